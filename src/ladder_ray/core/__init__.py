@@ -1,0 +1,1 @@
+"""What every layer shares: records, rules, protocols, settings, statistics and errors."""

@@ -1,0 +1,48 @@
+"""Array types that records can hold and still be written as JSON, and helpers on them."""
+
+import base64
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator
+
+
+def _encode(array: NDArray[Any]) -> str:
+    return base64.b64encode(safetensors.numpy.save({"array": np.ascontiguousarray(array)})).decode()
+
+
+def _decode(text: str) -> NDArray[Any]:
+    return safetensors.numpy.load(base64.b64decode(text))["array"]
+
+
+Floats = Annotated[NDArray[np.floating[Any]], PlainValidator(_decode), PlainSerializer(_encode)]
+Ints = Annotated[NDArray[np.integer[Any]], PlainValidator(_decode), PlainSerializer(_encode)]
+Bools = NDArray[np.bool_]
+Texts = NDArray[np.object_]
+
+
+def unit(vectors: Floats) -> Floats:
+    """Scale each vector along the last axis to length 1; zero vectors stay zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def centre_within(values: NDArray[Any], labels: Ints) -> Floats:
+    """Subtract from each row the mean of the rows that share its label."""
+    centred = values.astype(np.float64)
+    for rows in rows_by(labels):
+        centred[rows] -= centred[rows].mean(axis=0)
+    return centred
+
+
+def rows_by(labels: Ints) -> list[Ints]:
+    """The positions of each label that occurs, in the labels' order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
+
+
+def chunks(count: int, size: int) -> Iterator[slice]:
+    """Cover `range(count)` with consecutive slices of at most `size`."""
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))

@@ -1,0 +1,52 @@
+"""Qualities of an image that are measured, because an encoder names them badly."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ladder_ray.core.arrays import Floats
+
+_SIDE = 128
+
+
+class Ends(NamedTuple):
+    low: str
+    high: str
+
+
+PROPERTIES = {
+    "sharpness": Ends("with little fine detail", "with much fine detail"),
+    "brightness": Ends("that are dark overall", "that are bright overall"),
+    "contrast": Ends("with low contrast", "with high contrast"),
+    "colourfulness": Ends("with little colour", "with strong colours"),
+    "size": Ends("with few pixels", "with many pixels"),
+    "shape": Ends("that are narrow for their height", "that are wide for their height"),
+}
+
+
+def measure(image: Image.Image) -> Floats:
+    """The `PROPERTIES` of an RGB image, in that order. Larger images are measured at 128 pixels a side."""
+    small = image.resize((min(image.width, _SIDE), min(image.height, _SIDE)), Image.Resampling.BOX)
+    red, green, blue = np.moveaxis(np.asarray(small, dtype=np.float32) / 255, 2, 0)
+    grey = 0.299 * red + 0.587 * green + 0.114 * blue
+    edged = np.pad(grey, 1, mode="edge")
+    laplacian = edged[:-2, 1:-1] + edged[2:, 1:-1] + edged[1:-1, :-2] + edged[1:-1, 2:] - 4 * grey
+    rg, yb = red - green, (red + green) / 2 - blue
+    return np.array(
+        [
+            laplacian.std() / (grey.std() + 1e-3),  # relative to contrast, so that dim is not taken for blurred
+            grey.mean(),
+            grey.std(),
+            np.hypot(rg.std(), yb.std()) + 0.3 * np.hypot(rg.mean(), yb.mean()),  # Hasler and Suesstrunk, 2003
+            np.sqrt(image.width * image.height),
+            image.width / image.height,
+        ],
+        dtype=np.float32,
+    )
+
+
+def by_name(measured: Floats) -> Mapping[str, Floats]:
+    """(n, properties) -> each property's column"""
+    return dict(zip(PROPERTIES, measured.T, strict=True))

@@ -1,0 +1,50 @@
+"""What the pipeline hands to a method, so that methods know no library, no file and no Ray."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from ladder_ray.core.arrays import Floats
+
+Reply = TypeVar("Reply", bound=BaseModel)
+
+
+class TextEmbedder(Protocol):
+    def embed_texts(self, texts: Sequence[str]) -> Floats:
+        """n texts -> (n, embedding), each of length 1"""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    images: tuple[bytes, ...] = ()  # JPEG files
+
+
+class LanguageModel(Protocol):
+    def ask(self, prompt: Prompt, reply: type[Reply]) -> Reply:
+        """Answer with data that fits `reply`, or raise `LadderError`."""
+
+
+class Team(Protocol):
+    """The workers of one fit. All run the same function, each on its share of the rows, and add up their sums."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def total(self, values: Floats) -> Floats:
+        """The sum of every worker's `values`."""
+
+
+class Alone:
+    """A team of one."""
+
+    rank = 0
+    size = 1
+
+    def total(self, values: Floats) -> Floats:
+        return values

@@ -1,0 +1,192 @@
+"""The one typed config: defaults, then a YAML file, then `key=value` overrides."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic_core import ErrorDetails
+
+from ladder_ray.core.errors import InputError
+
+MAX_CONFIG_BYTES = 100_000
+RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "sequential", "slice"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class DataSettings(Section):
+    image_column: str = "file_name"
+    label_column: str = "label"
+    split_column: str = "split"
+    id_column: str = "id"
+    group_column: str | None = None
+    attribute_columns: tuple[str, ...] = ()
+    test_share: float = Field(0.3, ge=0, lt=1)
+    max_unreadable: float = Field(0.01, ge=0, le=1)
+
+    @field_validator("attribute_columns", mode="before")
+    @classmethod
+    def _one_name_is_a_list(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value or ()
+
+
+class EncoderSettings(Section):
+    model: str = "google/siglip-base-patch16-224"
+    library: Literal["transformers", "open_clip"] = "transformers"
+    resolution: int | None = Field(None, ge=32, le=2048)
+    sample: int | None = Field(None, ge=40)
+
+
+class CorpusSettings(Section):
+    file: str | None = None
+    column: str | None = None
+    captions: int = Field(200, ge=1)
+
+
+class LanguageSettings(Section):
+    model: str | None = None
+    endpoint: str | None = Field(None, pattern=r"^https?://[^/\s@]+(/\S*)?$")
+    api_key_variable: str = "LADDER_API_KEY"
+    max_tokens: int = Field(768, ge=1)
+    timeout: float = Field(300, gt=0)
+    attempts: int = Field(3, ge=1, le=10)
+
+    @model_validator(mode="after")
+    def _endpoint_needs_a_model(self) -> Self:
+        if self.endpoint and not self.model:
+            raise ValueError("an endpoint needs a model: set the name that the server knows it by")
+        return self
+
+
+class DiscoverSettings(Section):
+    sentences: int = Field(200, ge=1)
+    candidates: int = Field(3, ge=1, le=20)
+    min_images: int = Field(20, ge=10)
+
+
+class ConfirmSettings(Section):
+    false_discovery_rate: float = Field(0.05, ge=0.0001, lt=1)
+    min_gap: float = Field(0.05, ge=0, lt=1)
+
+
+class RepairSettings(Section):
+    method: RepairName = "auto"
+    phrase: str | None = None
+    n: int | None = Field(None, ge=1)
+    max_images: int = Field(50_000, ge=100)
+
+    @model_validator(mode="after")
+    def _slice_needs_a_phrase(self) -> Self:
+        if self.method == "slice" and not (self.phrase or "").strip():
+            raise ValueError('the method "slice" needs words for the slice: set repair.phrase')
+        return self
+
+
+class RaySettings(Section):
+    batch_size: int = Field(32, ge=1)
+    fit_on: Literal["auto", "driver", "train"] = "auto"
+    train_workers: int = Field(2, ge=1)
+
+
+class Settings(Section):
+    seed: int = Field(0, ge=0, lt=2**32)
+    data: DataSettings = DataSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    corpus: CorpusSettings = CorpusSettings()
+    llm: LanguageSettings = LanguageSettings()
+    vlm: LanguageSettings = LanguageSettings()
+    discover: DiscoverSettings = DiscoverSettings()
+    confirm: ConfirmSettings = ConfirmSettings()
+    repair: RepairSettings = RepairSettings()
+    ray: RaySettings = RaySettings()
+
+
+def load_settings(
+    file: str | Path | None = None, overrides: Mapping[str, object] | None = None, base: Settings | None = None
+) -> Settings:
+    """Lay a YAML file and then dotted overrides, such as `{"repair.n": 50}`, over `base` or the defaults."""
+    tree = (base or Settings()).model_dump()
+    known = [key for key, _ in _flatten(tree)]
+    for origin, given in ((f"{file}: ", _read_yaml(Path(file)) if file else {}), ("", overrides or {})):
+        for key, value in _flatten(given):
+            if isinstance(tree.get(key), dict) and value is None:
+                continue  # a heading with every line under it commented out
+            if key not in known:
+                close = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+                advice = f'Did you mean "{close[0]}"?' if close else "docs/settings.md lists them all."
+                raise InputError(f'{origin}"{key}" is not a setting. {advice}')
+            section, _, name = key.rpartition(".")
+            (tree[section] if section else tree)[name] = value
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from error
+
+
+def parse_overrides(assignments: Sequence[str]) -> dict[str, object]:
+    """Read `--set key=value`. A value stays text, for its setting to convert, unless it is `null` or a `[list]`."""
+    overrides: dict[str, object] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f'--set {assignment}: write it as key=value, such as "repair.method=ensemble".')
+        structured = value in _NULLS or (value.startswith("[") and value.endswith("]"))
+        overrides[key] = _parse_yaml(value, f"--set {key}") if structured else value
+    return overrides
+
+
+_NULLS = ("", "null", "~")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves scalars as text, since YAML would read a column called `no` as False and `010` as 8."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value in _NULLS else super().construct_scalar(node)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=node.start_mark)
+        return mapping
+
+
+def _parse_yaml(source: str | bytes, origin: str) -> object:
+    try:
+        return yaml.load(source, _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _read_yaml(file: Path) -> Mapping[str, object]:
+    if not file.is_file():
+        raise InputError(f"The config file {file} does not exist.")
+    if file.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{file} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config file.")
+    tree = _parse_yaml(file.read_bytes(), str(file)) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f'{file} must hold settings as "key: value" lines.')
+    return tree
+
+
+def _flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _explain(problem: ErrorDetails) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "value_error":
+        return f"Setting {key}: {problem['msg'].removeprefix('Value error, ')}."
+    if problem["type"] == "string_pattern_mismatch":
+        return f"Setting {key}: give an http:// or https:// address, with no user name or password in it."
+    given = f'"{problem["input"]}"' if isinstance(problem["input"], str | int | float) else "that"
+    return f"Setting {key} cannot be {given}. {problem['msg']}."

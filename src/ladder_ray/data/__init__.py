@@ -1,0 +1,1 @@
+"""Tables, splits, images and corpora: what the user brings, read and checked."""

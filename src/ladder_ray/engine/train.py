@@ -1,0 +1,60 @@
+"""Run a fit on Ray Train's workers, or, when it is small and Ray is local, in this process."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import torch
+
+from ladder_ray.core.arrays import Floats
+from ladder_ray.core.location import Location
+from ladder_ray.core.protocols import Alone, Team
+from ladder_ray.core.settings import RaySettings
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.failures import explained
+
+SMALL_FIT = 200_000_000  # numbers in the training set; below it, starting Ray Train takes longer than it saves
+T = TypeVar("T")
+
+
+class TorchTeam:
+    def __init__(self) -> None:
+        self.rank = torch.distributed.get_rank()
+        self.size = torch.distributed.get_world_size()
+
+    def total(self, values: Floats) -> Floats:
+        summed = torch.tensor(values)
+        torch.distributed.all_reduce(summed)
+        return np.asarray(summed.numpy())
+
+
+def fit(cluster: Cluster, job: Callable[[Team], T], numbers: int, settings: RaySettings, scratch: Location) -> T:
+    """Run `job` on every worker of a team, and return the first worker's result."""
+    small_and_local = cluster.is_local and numbers < SMALL_FIT
+    if settings.fit_on == "driver" or (settings.fit_on == "auto" and small_and_local):
+        return job(Alone())
+    pool, name = cluster.pool(), f"fit-{uuid.uuid4().hex}"
+    with cluster.working(), explained("Fitting", cluster.log):
+        import ray.train
+        from ray.train.torch import TorchConfig, TorchTrainer
+
+        cpus = min(pool.cpus or 1, (pool.cpus or 1) * pool.actors / settings.train_workers)
+        trainer = TorchTrainer(
+            _work,
+            train_loop_config={"job": ray.put(job)},
+            torch_config=TorchConfig(backend="gloo"),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=settings.train_workers, resources_per_worker={"CPU": int(cpus) if cpus >= 1 else cpus}
+            ),
+            run_config=ray.train.RunConfig(name=name, storage_path=scratch.path, storage_filesystem=scratch.filesystem),
+        )
+        result = trainer.fit().return_value
+    (scratch / name).remove()
+    return cast(T, result)
+
+
+def _work(config: dict[str, Any]) -> Any:
+    import ray
+
+    return ray.get(config["job"])(TorchTeam())

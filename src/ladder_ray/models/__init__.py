@@ -1,0 +1,1 @@
+"""The classifier, the encoder and the language models, each behind one narrow interface."""

@@ -1,0 +1,146 @@
+"""The image-text encoder, through transformers or open_clip."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import huggingface_hub
+import numpy as np
+import torch
+from PIL import Image
+
+from ladder_ray.core.arrays import Floats, unit
+from ladder_ray.core.digest import digest
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.protocols import TextEmbedder
+from ladder_ray.core.settings import EncoderSettings
+from ladder_ray.models.quiet import quiet_transformers
+from ladder_ray.models.view import ImageModel, Pixels, View, best_device
+
+_FEWEST_PATCHES = 7
+
+
+class Encoder(ImageModel, TextEmbedder, Protocol): ...
+
+
+@dataclass(frozen=True)
+class EncoderSource:
+    """Which encoder to load, in a form that can be sent to a worker."""
+
+    settings: EncoderSettings
+    thrifty: bool = False  # there is no GPU: halve the resolution, unless the user set one
+
+    def build(self) -> Encoder:
+        try:
+            return (OpenClipEncoder if self.settings.library == "open_clip" else TransformersEncoder)(self)
+        except Exception as error:  # each library, and the hub, raises its own kinds
+            raise self._refusal(error) from error
+
+    def fingerprint(self) -> str:
+        """Changes when the weights do, and is known without loading them."""
+        name, library = self.settings.model, self.settings.library
+        place = name.removeprefix("local-dir:").removeprefix("hf-hub:")
+        if Path(place).is_dir():
+            files = sorted(file for file in Path(place).iterdir() if file.is_file())
+            return digest(library, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+        if library == "open_clip" and ":" in place:
+            return digest(library, name)
+        try:
+            config = "open_clip_config.json" if library == "open_clip" else "config.json"
+            commit = Path(huggingface_hub.hf_hub_download(place, config)).parent.name
+        except Exception as error:
+            raise self._refusal(error) from error
+        return digest(library, place, commit)
+
+    def _refusal(self, error: Exception) -> InputError:
+        name, library = self.settings.model, self.settings.library
+        return InputError(f"The encoder {name} does not load with {library}: {first_line(error)}")
+
+
+class TransformersEncoder:
+    def __init__(self, source: EncoderSource) -> None:
+        transformers = quiet_transformers()
+        name = source.settings.model
+        self._device = best_device()
+        model, loaded = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+        if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
+            raise ValueError("it is not a model of both images and text")
+        if loaded["missing_keys"]:
+            raise ValueError(f"{len(loaded['missing_keys'])} of its weights are missing")
+        self._model = model.eval().to(self._device)
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        processor, vision = transformers.AutoImageProcessor.from_pretrained(name), model.config.vision_config
+        side = source.settings.resolution or vision.image_size
+        if source.thrifty and not source.settings.resolution:
+            side = min(side, max(_FEWEST_PATCHES, side // vision.patch_size // 2) * vision.patch_size)
+        self._resized = side != vision.image_size
+        crops = getattr(processor, "do_center_crop", False)
+        self.view = View(
+            input_size=(3, side, side),
+            interpolation=Image.Resampling(processor.resample).name.lower(),
+            mean=tuple(processor.image_mean),
+            std=tuple(processor.image_std),
+            crop_mode="center" if crops else "squash",
+        )
+
+    @torch.inference_mode()
+    def embed_images(self, pixels: Pixels) -> Floats:
+        options = {"interpolate_pos_encoding": True} if self._resized else {}
+        with torch.autocast("cuda", enabled=self._device.type == "cuda"):
+            output = self._model.get_image_features(pixel_values=self.view.normalise(pixels, self._device), **options)
+        return _embeddings(output.pooler_output)
+
+    @torch.inference_mode()
+    def embed_texts(self, texts: Sequence[str]) -> Floats:
+        # SigLIP pools its last position, so it must see the padding that it was trained with.
+        length = self._model.config.text_config.max_position_embeddings
+        tokens = self._tokenizer(
+            list(texts), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
+        )
+        return _embeddings(self._model.get_text_features(**tokens.to(self._device)).pooler_output)
+
+
+class OpenClipEncoder:
+    """Loads a folder, a hub name, or an architecture and a tag such as `ViT-B-32:openai`."""
+
+    def __init__(self, source: EncoderSource) -> None:
+        import open_clip
+
+        name, tag = source.settings.model, None
+        if Path(name).is_dir():
+            name = f"local-dir:{name}"
+        elif ":" not in name:
+            name = f"hf-hub:{name}"
+        elif not name.startswith(("hf-hub:", "local-dir:")):
+            name, tag = name.split(":", 1)
+        self._device = best_device()
+        # Unlike create_model_and_transforms, this raises when there are no weights.
+        self._model = open_clip.create_model_from_pretrained(
+            name, tag, device=self._device, force_image_size=source.settings.resolution, return_transform=False
+        ).eval()
+        self._tokenizer = open_clip.get_tokenizer(name)
+        config = open_clip.get_model_preprocess_cfg(self._model)
+        height, width = (config["size"],) * 2 if isinstance(config["size"], int) else config["size"]
+        modes: dict[str, Literal["center", "squash", "border"]]
+        modes = {"shortest": "center", "squash": "squash", "longest": "border"}
+        self.view = View(
+            input_size=(3, height, width),
+            interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
+            mean=tuple(config["mean"]),
+            std=tuple(config["std"]),
+            crop_mode=modes[config["resize_mode"]],
+        )
+
+    @torch.inference_mode()
+    def embed_images(self, pixels: Pixels) -> Floats:
+        with torch.autocast("cuda", enabled=self._device.type == "cuda"):
+            return _embeddings(self._model.encode_image(self.view.normalise(pixels, self._device)))
+
+    @torch.inference_mode()
+    def embed_texts(self, texts: Sequence[str]) -> Floats:
+        return _embeddings(self._model.encode_text(self._tokenizer(list(texts)).to(self._device)))
+
+
+def _embeddings(vectors: Any) -> Floats:
+    return unit(np.asarray(vectors.float().cpu().numpy()))

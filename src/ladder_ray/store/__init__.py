@@ -1,0 +1,1 @@
+"""What is kept: the run folder, its stage cache, and the bundle."""

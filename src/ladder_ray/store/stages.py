@@ -1,0 +1,44 @@
+"""A run's private cache: each stage's output under a hash of all that it depends on."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from pydantic import TypeAdapter
+
+from ladder_ray.core.digest import digest
+from ladder_ray.core.location import Location
+
+CACHE_VERSION = 1  # raise it whenever a stage would give another output for the same inputs
+T = TypeVar("T")
+
+
+class Stage(Generic[T]):
+    """A folder that counts as finished once its manifest, the stage's record, has been written."""
+
+    def __init__(self, stages: Location, name: str, kind: type[T], *inputs: object) -> None:
+        self.key = digest(CACHE_VERSION, name, *inputs)
+        self.folder = stages / f"{name}-{self.key}"
+        self._manifest = self.folder / "manifest"
+        self._codec = TypeAdapter(kind)
+
+    def load(self) -> T | None:
+        """The record, or None if the stage is unfinished or damaged."""
+        try:
+            checksum, _, content = self._manifest.read().partition(b"\n")
+            return self._codec.validate_json(content) if checksum == _checksum(content) else None
+        except (OSError, ValueError):
+            return None
+
+    def commit(self, record: T) -> T:
+        content = self._codec.dump_json(record)
+        self._manifest.write(_checksum(content) + b"\n" + content)
+        return record
+
+    def load_or(self, compute: Callable[[], T]) -> T:
+        record = self.load()
+        return self.commit(compute()) if record is None else record
+
+
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

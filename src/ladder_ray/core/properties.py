@@ -25,15 +25,19 @@ PROPERTIES = {
     "shape": Ends("that are narrow for their height", "that are wide for their height"),
 }
 
+MEASURES = len(PROPERTIES) + 6  # and the mean red, green and blue of the image's centre and of its edge
+
 
 def measure(image: Image.Image) -> Floats:
-    """The `PROPERTIES` of an RGB image, in that order. Larger images are measured at 128 pixels a side."""
+    """The `MEASURES` of an RGB image, which `by_name` takes apart. Larger images are measured at 128 pixels a side."""
     small = image.resize((min(image.width, _SIDE), min(image.height, _SIDE)), Image.Resampling.BOX)
     red, green, blue = np.moveaxis(np.asarray(small, dtype=np.float32) / 255, 2, 0)
     grey = 0.299 * red + 0.587 * green + 0.114 * blue
     edged = np.pad(grey, 1, mode="edge")
     laplacian = edged[:-2, 1:-1] + edged[2:, 1:-1] + edged[1:-1, :-2] + edged[1:-1, 2:] - 4 * grey
     rg, yb = red - green, (red + green) / 2 - blue
+    tiles = np.asarray(small.resize((6, 6), Image.Resampling.BOX), dtype=np.float32) / 255
+    edge = np.concatenate([tiles[0], tiles[-1], tiles[1:-1, 0], tiles[1:-1, -1]])
     return np.array(
         [
             laplacian.std() / (grey.std() + 1e-3),  # relative to contrast, so that dim is not taken for blurred
@@ -42,11 +46,14 @@ def measure(image: Image.Image) -> Floats:
             np.hypot(rg.std(), yb.std()) + 0.3 * np.hypot(rg.mean(), yb.mean()),  # Hasler and Suesstrunk, 2003
             np.sqrt(image.width * image.height),
             image.width / image.height,
+            *tiles[2:4, 2:4].mean(axis=(0, 1)),
+            *edge.mean(axis=0),
         ],
         dtype=np.float32,
     )
 
 
 def by_name(measured: Floats) -> Mapping[str, Floats]:
-    """(n, properties) -> each property's column"""
-    return dict(zip(PROPERTIES, measured.T, strict=True))
+    """(n, measures) -> each property's (n,), and the (n, 3) colours of the "centre" and the "edge" """
+    columns = dict(zip(PROPERTIES, measured.T, strict=False))
+    return {**columns, "centre": measured[:, -6:-3], "edge": measured[:, -3:]}

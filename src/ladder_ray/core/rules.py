@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ladder_ray.core.arrays import Bools, Floats, Texts
+from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,10 @@ class Observed:
     features: Floats  # (n, features)
     properties: Mapping[str, Floats] = field(default_factory=dict)
     columns: Mapping[str, Floats | Texts] = field(default_factory=dict)
+
+    def take(self, at: Ints) -> "Observed":
+        properties = {name: values[at] for name, values in self.properties.items()}
+        return Observed(self.features[at], properties, {name: values[at] for name, values in self.columns.items()})
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,12 @@
 #   bare       the same sentence without a phrase
 #   holds      how a slice is named when its images have the attribute
 #   lacks      how it is named when they do not
+#   region     where the pixels must bear the phrase out, since an encoder sees a colour but not whose it is
 #
 # A sentence with {subject} is embedded again for every class, so keep those facets short.
 
 - facet: colour
+  region: centre
   sentence: a photo of a {} {subject}
   bare: a photo of a {subject}
   holds: where the {subject} is {}
@@ -53,6 +55,7 @@
     at a campsite, in a studio]
 
 - facet: background
+  region: edge
   sentence: a photo with a {} background
   bare: a photo with a background
   holds: on a {} background

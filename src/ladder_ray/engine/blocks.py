@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import chunks
 from ladder_ray.core.location import Location
-from ladder_ray.core.properties import PROPERTIES, measure
+from ladder_ray.core.properties import MEASURES, measure
 from ladder_ray.data.images import UnreadableImageError, read_image
 from ladder_ray.models.view import ImageModel, View
 from ladder_ray.store.shards import Shard, write_shard
@@ -30,7 +30,7 @@ class Decode:
     def __call__(self, block: Block) -> Block:
         count, crop = len(block["row"]), self.view.cropper()
         pixels = np.zeros((count, *self.view.input_size), np.uint8)
-        properties = np.zeros((count, len(PROPERTIES)), np.float32)
+        properties = np.zeros((count, MEASURES), np.float32)
         problems = np.full(count, "", dtype=object)
         for at, path in enumerate(block["path"]):
             try:

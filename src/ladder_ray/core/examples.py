@@ -1,0 +1,51 @@
+"""Labelled images as a method sees them: arrays, a class or a sample at a time."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ladder_ray.core.arrays import Bools, Floats, Ints
+from ladder_ray.core.rules import Observed
+
+
+@dataclass(frozen=True)
+class Examples:
+    labels: Ints
+    margins: Floats  # the true class's logit less its best rival's
+    errors: Bools
+    groups: Ints | None
+    observed: Observed
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, at: Ints) -> "Examples":
+        groups = None if self.groups is None else self.groups[at]
+        return Examples(self.labels[at], self.margins[at], self.errors[at], groups, self.observed.take(at))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The examples that the encoder has seen too."""
+
+    examples: Examples
+    embeddings: Floats  # (n, embedding)
+
+    def take(self, at: Ints) -> "Sample":
+        return Sample(self.examples.take(at), self.embeddings[at])
+
+    def of(self, label: int | None) -> "Sample":
+        """One class; all of them, for None."""
+        return self if label is None else self.take(np.flatnonzero(self.examples.labels == label))
+
+
+class Half(Protocol):
+    """The proposing or the testing half of val, too large to hold at once."""
+
+    @property
+    def labels(self) -> list[int]:
+        """The classes that occur in it."""
+
+    def of(self, label: int | None) -> Examples:
+        """All of one class; for None, a uniform draw over the classes."""

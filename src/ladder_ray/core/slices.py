@@ -1,0 +1,44 @@
+"""A slice on its way from a guess to a finding."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ladder_ray.core.hypotheses import Wording
+from ladder_ray.core.rules import Rule
+from ladder_ray.core.statistics import Share
+
+Status = Literal["confirmed", "suspected", "rejected"]
+Kind = Literal["shortcut", "hard", "weak"]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What the proposing half puts forward."""
+
+    label: int | None  # None where it spans the classes
+    source: str
+    clause: str  # completes "cat images ..."
+    rule: Rule
+    wording: Wording | None = None  # None where the name is true by construction
+    retrieved: tuple[str, ...] = ()  # the sentences that led to it
+    also: tuple[str, ...] = ()  # clauses of candidates that picked the same images
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the testing half made of a candidate."""
+
+    candidate: Candidate
+    status: Status
+    name_verified: bool
+    q_value: float
+    inside: Share  # of the slice's images, those that are right
+    outside: Share  # the same for the rest of its class
+    gap: float  # how much more often the slice errs than the rest of its class
+    kind: Kind = "weak"
+    helps: tuple[int, ...] = ()  # of a shortcut: the classes that gain from the same attribute
+    overlaps: int | None = None  # the place of a more important finding that holds most of its errors
+
+
+def slice_name(candidate: Candidate, class_name: str | None) -> str:
+    return f"{'' if class_name is None else class_name + ' '}images {candidate.clause}"

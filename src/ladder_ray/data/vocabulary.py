@@ -1,0 +1,38 @@
+"""The built-in corpus, in which every phrase is a hypothesis already."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import yaml
+from pydantic import BaseModel
+
+from ladder_ray.core.hypotheses import Hypothesis, subject
+
+
+class _Facet(BaseModel):
+    sentence: str
+    bare: str
+    holds: str
+    lacks: str
+    region: Literal["centre", "edge"] | None = None
+    phrases: list[str]
+
+
+def vocabulary(class_name: str | None) -> list[Hypothesis]:
+    """The phrases as they read for one class, or for any. A phrase's rivals are its whole facet."""
+    hypotheses = []
+    for facet in _facets():
+        words = {"subject": subject(class_name)}
+        sentences = [facet.sentence.format(phrase, **words) for phrase in facet.phrases]
+        rivals = (*sentences, facet.bare.format(**words))
+        for phrase, sentence in zip(facet.phrases, sentences, strict=True):
+            holds, lacks = facet.holds.format(phrase, **words), facet.lacks.format(phrase, **words)
+            hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, facet.region))
+    return hypotheses
+
+
+@cache
+def _facets() -> list[_Facet]:
+    text = files(__package__).joinpath("vocabulary.yaml").read_text(encoding="utf-8")
+    return [_Facet.model_validate(facet) for facet in yaml.safe_load(text)]

@@ -1,0 +1,163 @@
+"""Putting candidates to the test, on images that had no part in proposing them.
+
+There are two claims, and each has its own test and its own false-discovery control: that the slice is weak, and that
+its name is right.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
+from ladder_ray.core.examples import Half, Sample
+from ladder_ray.core.settings import ConfirmSettings
+from ladder_ray.core.slices import Candidate, Finding, Status
+from ladder_ray.core.statistics import Share, association_p, excess_errors_p, q_values, share
+from ladder_ray.discover.verification import verify_names
+
+_FEWEST_TESTED = 4
+_MOST_CLASSES_HELPED = 50
+_REPEAT_DISCOUNT = 0.7
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate on the testing half: its class's images, or all of them."""
+
+    members: Bools
+    errors: Bools
+    margins: Floats
+    labels: Ints
+    groups: Ints | None
+
+    def accuracy(self, where: Bools) -> Share:
+        return share(~self.errors[where], None if self.groups is None else self.groups[where])
+
+    @property
+    def gap(self) -> float:
+        """The members' error rate less the rest's, within classes."""
+        members = centre_within(self.members, self.labels)
+        return float(members @ self.errors / (members @ members)) if members.any() else 0.0
+
+    def p_value(self, rng: np.random.Generator) -> float:
+        if self.groups is None:
+            return excess_errors_p(self.members, self.errors, self.labels)
+        return association_p(self.members, self.errors, self.labels, self.groups, rng)
+
+
+def weakness(trials: Sequence[Trial], settings: ConfirmSettings, rng: np.random.Generator) -> list[tuple[float, bool]]:
+    """Each trial's q-value, and whether its slice is confirmed: more errors than the rest, by a gap that matters."""
+    adjusted = q_values([trial.p_value(rng) for trial in trials])
+    return [
+        (q, q <= settings.false_discovery_rate and trial.gap >= settings.min_gap)
+        for trial, q in zip(trials, adjusted, strict=True)
+    ]
+
+
+def confirm(
+    candidates: Sequence[Candidate], half: Half, sample: Sample, settings: ConfirmSettings, rng: np.random.Generator
+) -> list[Finding]:
+    """The findings, most important first."""
+    trials = _trials(candidates, half)
+    named = verify_names(candidates, sample, settings.false_discovery_rate, rng)
+    findings = []
+    for candidate, trial, (q, weak), verified in zip(
+        candidates, trials, weakness(trials, settings, rng), named, strict=True
+    ):
+        inside, outside = trial.accuracy(trial.members), trial.accuracy(~trial.members)
+        status: Status = "confirmed" if weak else "rejected"
+        if not weak and verified and _open_question(candidate, trial, inside, outside, settings, rng):
+            status = "suspected"
+        finding = Finding(candidate, status, verified, q, inside, outside, trial.gap)
+        findings.append(_classify(finding, half, sample, settings, rng) if weak else finding)
+    return _by_importance(findings, trials)
+
+
+def _trials(candidates: Sequence[Candidate], half: Half) -> list[Trial]:
+    parts: list[list[Trial]] = [[] for _ in candidates]
+    for label in half.labels:
+        examples = half.of(label)
+        for found, candidate in zip(parts, candidates, strict=True):
+            if candidate.label in (None, label):
+                members = candidate.rule.holds(examples.observed)
+                found.append(Trial(members, examples.errors, examples.margins, examples.labels, examples.groups))
+    return [_join(found) for found in parts]
+
+
+def _join(parts: Sequence[Trial]) -> Trial:
+    if not parts:
+        return Trial(np.empty(0, bool), np.empty(0, bool), np.empty(0), np.empty(0, int), None)
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return Trial(*(None if column[0] is None else np.concatenate(column) for column in columns))
+
+
+def _open_question(
+    candidate: Candidate,
+    trial: Trial,
+    inside: Share,
+    outside: Share,
+    settings: ConfirmSettings,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether the slice's margins are low, and its errors too few to say if that costs a gap that matters."""
+    if inside.size < _FEWEST_TESTED or trial.gap < 0 or (outside.value or 0) - inside.interval[0] < settings.min_gap:
+        return False
+    if candidate.wording:  # verifying its name has shown the margins to follow it
+        return True
+    return association_p(trial.members, -trial.margins, trial.labels, trial.groups, rng) <= settings.false_discovery_rate / 5
+
+
+def _classify(
+    finding: Finding, half: Half, sample: Sample, settings: ConfirmSettings, rng: np.random.Generator
+) -> Finding:
+    """An attribute that hurts one class and helps another is a shortcut. One that hurts them all makes images hard."""
+    candidate = finding.candidate
+    if candidate.label is None:
+        return replace(finding, kind="hard")
+    if not finding.name_verified:
+        return finding
+    counts = np.bincount(sample.examples.labels)
+    others = [int(label) for label in np.argsort(-counts, kind="stable") if label != candidate.label and counts[label]]
+    others, helps = others[:_MOST_CLASSES_HELPED], []
+    for label in others:
+        if candidate.wording:
+            part = sample.of(label)
+            examples, attribute = part.examples, part.embeddings @ candidate.wording.direction
+        else:
+            examples = half.of(label)
+            attribute = candidate.rule.score(examples.observed)
+            examples, attribute = examples.take(np.flatnonzero(~np.isnan(attribute))), attribute[~np.isnan(attribute)]
+        p = association_p(attribute, examples.margins, examples.labels, examples.groups, rng)
+        if p <= settings.false_discovery_rate / len(others):
+            helps.append(label)
+    return replace(finding, kind="shortcut", helps=tuple(sorted(helps))) if helps else finding
+
+
+def _by_importance(findings: Sequence[Finding], trials: Sequence[Trial]) -> list[Finding]:
+    """By status, then the named, then the gap weighed by the slice's size.
+
+    A slice whose errors mostly lie in one above it may be the same fault in other words, so it counts for less.
+    """
+
+    def shared(one: int, other: int) -> float:
+        if findings[one].candidate.label != findings[other].candidate.label:
+            return 0.0
+        mine, theirs = trials[one], trials[other]
+        return float((mine.members & mine.errors & theirs.members).sum() / max(1, (mine.members & mine.errors).sum()))
+
+    def importance(at: int) -> tuple[int, bool, float]:
+        finding = findings[at]
+        weight = finding.gap * np.sqrt(finding.inside.size) * (1 - repeated[at][0] * _REPEAT_DISCOUNT)
+        return ("rejected", "suspected", "confirmed").index(finding.status), finding.name_verified, weight
+
+    repeated = [(0.0, 0)] * len(findings)  # the most of its errors that one slice above it holds, and which
+    left, ordered = list(range(len(findings))), []
+    while left:
+        best = max(left, key=importance)
+        left.remove(best)
+        share_above, above = repeated[best]
+        ordered.append(replace(findings[best], overlaps=above if share_above > 0.5 else None))
+        for at in left:
+            repeated[at] = max(repeated[at], (shared(at, best), len(ordered) - 1), key=lambda pair: pair[0])
+    return ordered

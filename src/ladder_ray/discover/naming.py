@@ -1,0 +1,110 @@
+"""Choosing the few hypotheses worth testing, on the encoder's own embeddings.
+
+Projected scores cannot do this: attributes that go together collapse onto one direction there, and any of them wins.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ladder_ray.core.arrays import Bools, Floats, centre_within, unit
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.hypotheses import Hypothesis, Wording, directions, subject
+from ladder_ray.core.protocols import TextEmbedder
+from ladder_ray.core.rules import Rule
+from ladder_ray.discover.merging import spans_classes
+from ladder_ray.discover.projection import Projection, left_out
+from ladder_ray.discover.thresholds import best_cut, doubts
+from ladder_ray.discover.verification import truth
+
+_WEAKEST = 2.5  # standard errors
+_SHORTLIST = 12
+_LEAST_TRUTH = 0.3
+_BACKDROP = 0.5  # a place explains a background's colour but not the reverse, so the colour must do much better
+_FILLER = {"a", "an", "the", "of", "photo", "image", "picture"}
+
+
+class _Option(NamedTuple):
+    merit: float
+    wording: Wording
+    rule: Rule
+    own: Floats  # (n,)
+    members: Bools  # (n,)
+
+
+@dataclass(frozen=True)
+class Namer:
+    """Chooses for one class, or for all of them pooled."""
+
+    sample: Sample
+    likeness: Floats  # (n,): how much each image looks like its class, to the encoder
+    projection: Projection
+    leverage: Floats  # (n,)
+    encoder: TextEmbedder
+
+    def choose(self, hypotheses: Sequence[Hypothesis], count: int) -> list[tuple[Wording, Rule]]:
+        """One at a time, each by how much more of the trouble it explains and how well it fits its slice.
+
+        Likeness to the class is explained first, or any phrase that goes with the class itself would win.
+        """
+        if not hypotheses:
+            return []
+        labels = self.sample.examples.labels
+        # Margins show a trend where there are no errors; doubts keep the easiest images from deciding.
+        trouble = unit(doubts(self.sample.examples)) - unit(centre_within(self.sample.examples.margins, labels))
+        scores = centre_within(self.sample.embeddings @ directions(hypotheses, self.encoder).T, labels)
+        explained = centre_within(self.likeness, labels)[:, None]
+        chosen: list[tuple[Wording, Rule]] = []
+        while len(chosen) < count:
+            correlation, spread = partial_correlation(scores, trouble, explained)
+            # A phrase that only rides on the true attribute correlates nearly as well, but images differ less by it.
+            merit = np.where(np.abs(correlation) * np.sqrt(len(labels)) >= _WEAKEST, correlation**2 * spread, 0)
+            shortlist = np.argsort(-merit, kind="stable")[: min(_SHORTLIST, np.count_nonzero(merit))]
+            options = (self._option(hypotheses[at], int(np.sign(correlation[at])), merit[at]) for at in shortlist)
+            best = max(filter(None, options), key=lambda option: option.merit, default=None)
+            if best is None:
+                break
+            chosen.append((best.wording, best.rule))
+            explained = np.column_stack([explained, centre_within(np.column_stack([best.own, best.members]), labels)])
+        return chosen
+
+    def _option(self, hypothesis: Hypothesis, sign: int, merit: float) -> _Option | None:
+        """The slice that a hypothesis gives, if it is weak and the words are true of it."""
+        examples, wording = self.sample.examples, Wording.of(hypothesis, sign, self.encoder)
+        rule = Rule("features", weight=self.projection.fold(wording.direction))
+        own = self.sample.embeddings @ wording.direction
+        if len(np.unique(examples.labels)) > 1 and not spans_classes(own, examples):
+            return None
+        scores = left_out(rule.score(examples.observed), own, self.leverage, examples.labels)
+        cut = best_cut(scores, examples, two_kinds=True)
+        if cut is None or cut.strength <= 0:
+            return None
+        members = scores > cut.threshold
+        fit = truth(wording, members, self.sample)
+        merit *= fit * cut.strength * (_BACKDROP if hypothesis.region == "edge" else 1)
+        return _Option(merit, wording, replace(rule, threshold=cut.threshold), own, members) if fit >= _LEAST_TRUTH else None
+
+
+def partial_correlation(scores: Floats, target: Floats, given: Floats) -> tuple[Floats, Floats]:
+    """Each column's correlation with the target once both are regressed on `given`, and the spread that it has left.
+
+    centred (n, k), (n,), (n, g) -> (k,), (k,)
+    """
+    both = np.column_stack([scores, target])
+    left = both - given @ np.linalg.lstsq(given, both)[0]
+    lengths = np.linalg.norm(left, axis=0)
+    alive = lengths > 1e-6 * np.linalg.norm(both, axis=0)
+    correlation = left[:, :-1].T @ left[:, -1] / np.maximum(lengths[:-1] * lengths[-1], 1e-300)
+    return correlation * alive[:-1] * alive[-1], lengths[:-1] / np.sqrt(len(target))
+
+
+def restates_a_class(hypothesis: Hypothesis, classes: Sequence[str]) -> bool:
+    """A phrase such as "dogs" is no finding about dogs, nor about cats."""
+    return any(_stems(hypothesis.phrase) <= _stems(subject(name)) for name in classes)
+
+
+def _stems(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in re.findall(r"\w+", text.casefold()) if word not in _FILLER}

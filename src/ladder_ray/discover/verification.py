@@ -1,0 +1,71 @@
+"""Whether a slice's name is right, by the encoder's own scores on the testing half.
+
+Projected scores are made of the classifier's features, so they follow its margins whatever the words.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ladder_ray.core.arrays import Bools, Floats, centre_within
+from ladder_ray.core.examples import Examples, Sample
+from ladder_ray.core.hypotheses import Wording
+from ladder_ray.core.rules import Rule
+from ladder_ray.core.slices import Candidate
+from ladder_ray.core.statistics import association_p, q_values, ranks_within
+
+_FEWEST_MEMBERS = 4
+_LEAST_AGREEMENT = 0.75  # the chance that a member outscores another image of its class
+_LEAST_TRUTH = 0.4
+
+
+def verify_names(candidates: Sequence[Candidate], sample: Sample, rate: float, rng: np.random.Generator) -> list[bool]:
+    """The name of a measured property or a column is true by construction."""
+    tests = {
+        at: _test(candidate.wording, candidate.rule, sample.of(candidate.label), rng)
+        for at, candidate in enumerate(candidates)
+        if candidate.wording
+    }
+    adjusted = dict(zip(tests, q_values([p for p, _ in tests.values()]), strict=True))
+    return [at not in tests or (adjusted[at] <= rate and tests[at][1]) for at in range(len(candidates))]
+
+
+def truth(wording: Wording, members: Bools, sample: Sample) -> float:
+    """The share of the members that the name describes, less the share of the rest; 1 if that cannot be told."""
+    if wording.hypothesis.region and _where_colours_differ(members, sample.examples) != wording.hypothesis.region:
+        return 0.0
+    true = wording.is_true_of(sample.embeddings)
+    return 1.0 if true is None else float(true[members].mean() - true[~members].mean())
+
+
+def _where_colours_differ(members: Bools, examples: Examples) -> str:
+    """To an encoder a red boot and a boot on red are much alike. The pixels can tell."""
+
+    def explained(region: str) -> float:
+        colours = centre_within(examples.observed.properties[region], examples.labels)
+        return float(np.linalg.norm(colours @ np.linalg.lstsq(colours, centre_within(members, examples.labels))[0]))
+
+    return max(("centre", "edge"), key=explained)
+
+
+def _test(wording: Wording, rule: Rule, sample: Sample, rng: np.random.Generator) -> tuple[float, bool]:
+    """The p-value that the words follow both the margin and the slice, and whether they fit the slice closely."""
+    examples = sample.examples
+    labels, members = examples.labels, rule.holds(examples.observed)
+    if min(members.sum(), (~members).sum()) < _FEWEST_MEMBERS:
+        return 1.0, False
+    own = sample.embeddings @ wording.direction
+    follows_slice = association_p(own, members, labels, examples.groups, rng)
+    ranks = ranks_within(own, labels)
+    agreement = 0.5 + ranks[members].mean() - ranks[~members].mean()  # in one class, the area under the ROC curve
+    fits = agreement >= _LEAST_AGREEMENT and truth(wording, members, sample) >= _LEAST_TRUTH
+    return max(_follows_margin(own, examples, rng), follows_slice), bool(fits)
+
+
+def _follows_margin(own: Floats, examples: Examples, rng: np.random.Generator) -> float:
+    """A name that spans classes must hold without the class where it holds best."""
+    if len(np.unique(examples.labels)) > 1:
+        pull = np.bincount(examples.labels, centre_within(own, examples.labels) * -examples.margins)
+        others = np.flatnonzero(examples.labels != np.argmax(pull))
+        own, examples = own[others], examples.take(others)
+    return association_p(own, -examples.margins, examples.labels, examples.groups, rng)

@@ -1,5 +1,6 @@
 """The errors that Ladder raises on purpose. Each message says what is wrong, where, and what to do."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -15,6 +16,11 @@ def first_line(error: BaseException) -> str:
     """The gist of a library's error, short enough to quote inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a file's or a class's name could drive a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def some(names: Sequence[str], limit: int = 8) -> str:

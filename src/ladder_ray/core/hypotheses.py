@@ -12,6 +12,7 @@ from ladder_ray.core.arrays import Bools, Floats, unit
 from ladder_ray.core.protocols import TextEmbedder
 
 _FEWEST_RIVALS = 4
+_CORPUS_RIVALS = 30
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,19 @@ def subject(class_name: str | None) -> str:
 
 
 def plain_sentence(class_name: str | None) -> str:
-    return f"a photo of a {subject(class_name)}"
+    return with_articles(f"a photo of a {subject(class_name)}")
 
 
 def with_articles(text: str) -> str:
+    """Turns "a orange cat" into "an orange cat"."""
     return re.sub(r"\ba (?=[aeio])", "an ", text)
+
+
+def from_sentences(sentences: Sequence[str]) -> list[Hypothesis]:
+    """Each sentence of a corpus as a hypothesis, set against a spread of the others."""
+    spread = tuple(sentences[:: max(1, len(sentences) // _CORPUS_RIVALS)][:_CORPUS_RIVALS])
+    rivals = spread if len(spread) > _FEWEST_RIVALS else ("a photo",)
+    return [
+        Hypothesis(text, f'that resemble "{text}"', f'that do not resemble "{text}"', (text,), rivals)
+        for text in sentences
+    ]

@@ -1,5 +1,6 @@
 """A slice on its way from a guess to a finding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,6 +40,13 @@ class Finding:
     helps: tuple[int, ...] = ()  # of a shortcut: the classes that gain from the same attribute
     overlaps: int | None = None  # the place of a more important finding that holds most of its errors
 
+    def name(self, classes: Sequence[str]) -> str:
+        """Words that failed their test never stand as the name of a slice that passed its own."""
+        class_name = None if self.candidate.label is None else classes[self.candidate.label]
+        if self.status != "rejected" and not self.name_verified:
+            return f"an unnamed group of {slice_name(class_name, '').strip()}"
+        return slice_name(class_name, self.candidate.clause)
 
-def slice_name(candidate: Candidate, class_name: str | None) -> str:
-    return f"{'' if class_name is None else class_name + ' '}images {candidate.clause}"
+
+def slice_name(class_name: str | None, clause: str) -> str:
+    return f"images {clause}" if class_name is None else f"{class_name} images {clause}"

@@ -60,7 +60,7 @@ def read_table(
         sheet = sheet.take([row for row, split in enumerate(splits) if split != "train"])
 
     given = _filled(sheet, settings.image_column)
-    paths = [posixpath.normpath(path.replace("\\", "/")) for path in given]
+    paths = [clean_path(path) for path in given]
     ids = _filled(sheet, settings.id_column) if sheet.has(settings.id_column) or settings.id_column != "id" else given
     _refuse_repeats(sheet, paths, "image")
     _refuse_repeats(sheet, ids, "id")
@@ -83,6 +83,11 @@ def read_table(
         groups=groups,
         columns={name: _attribute(sheet, name, settings)[order] for name in settings.attribute_columns},
     )
+
+
+def clean_path(path: str) -> str:
+    """One spelling for `./a/b.jpg` and `a\\b.jpg`."""
+    return posixpath.normpath(path.replace("\\", "/"))
 
 
 def _open(data: Location, settings: DataSettings) -> tuple[Sheet, Location]:

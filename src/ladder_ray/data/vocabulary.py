@@ -7,7 +7,7 @@ from typing import Literal
 import yaml
 from pydantic import BaseModel
 
-from ladder_ray.core.hypotheses import Hypothesis, subject
+from ladder_ray.core.hypotheses import Hypothesis, subject, with_articles
 
 
 class _Facet(BaseModel):
@@ -24,10 +24,10 @@ def vocabulary(class_name: str | None) -> list[Hypothesis]:
     hypotheses = []
     for facet in _facets():
         words = {"subject": subject(class_name)}
-        sentences = [facet.sentence.format(phrase, **words) for phrase in facet.phrases]
-        rivals = (*sentences, facet.bare.format(**words))
+        sentences = [with_articles(facet.sentence.format(phrase, **words)) for phrase in facet.phrases]
+        rivals = (*sentences, with_articles(facet.bare.format(**words)))
         for phrase, sentence in zip(facet.phrases, sentences, strict=True):
-            holds, lacks = facet.holds.format(phrase, **words), facet.lacks.format(phrase, **words)
+            holds, lacks = (with_articles(clause.format(phrase, **words)) for clause in (facet.holds, facet.lacks))
             hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, facet.region))
     return hypotheses
 

@@ -105,7 +105,10 @@ def _open_question(
         return False
     if candidate.wording:  # verifying its name has shown the margins to follow it
         return True
-    return association_p(trial.members, -trial.margins, trial.labels, trial.groups, rng) <= settings.false_discovery_rate / 5
+    return (
+        association_p(trial.members, -trial.margins, trial.labels, trial.groups, rng)
+        <= settings.false_discovery_rate / 5
+    )
 
 
 def _classify(

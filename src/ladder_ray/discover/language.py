@@ -35,7 +35,7 @@ def hypothesise(llm: LanguageModel, class_name: str | None, sentences: Sequence[
     thing = subject(class_name)
     listing = "\n".join(f"- {sentence[:_LONGEST_QUOTE]}" for sentence in sentences)
     question = (
-        f"These sentences describe one group of images of the class \"{thing}\", the most typical first:\n\n"
+        f'These sentences describe one group of images of the class "{thing}", the most typical first:\n\n'
         f"{listing}\n\n"
         "An image classifier treats this group differently from the other images of the class. Name up to five "
         "different visible attributes that recur in the sentences and might be the cause: a colour, a place, an "

@@ -85,7 +85,11 @@ class Namer:
         members = scores > cut.threshold
         fit = truth(wording, members, self.sample)
         merit *= fit * cut.strength * (_BACKDROP if hypothesis.region == "edge" else 1)
-        return _Option(merit, wording, replace(rule, threshold=cut.threshold), own, members) if fit >= _LEAST_TRUTH else None
+        return (
+            _Option(merit, wording, replace(rule, threshold=cut.threshold), own, members)
+            if fit >= _LEAST_TRUTH
+            else None
+        )
 
 
 def partial_correlation(scores: Floats, target: Floats, given: Floats) -> tuple[Floats, Floats]:

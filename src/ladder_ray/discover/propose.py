@@ -20,7 +20,7 @@ from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.retrieval import SentenceIndex, right_minus_wrong
 
 _QUOTED = 5
-_FEW_CLASSES = 30
+FEW_CLASSES = 30  # with more, embedding the vocabulary again for each class would cost too much
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Proposer:
         leverage = self.projection.leverage[slice(None) if label is None else self.sample.examples.labels == label]
         namer = Namer(sample, self._likeness(sample), self.projection, leverage, self.encoder)
         # The vocabulary is searched whole: its phrases are never read by a model, so there is nothing to save.
-        vocabulary = self.vocabulary(name)
+        vocabulary = self.vocabulary(name if len(self.classes) <= FEW_CLASSES else None)
         phrases = Library(vocabulary, self.encoder).retrieve(difference, len(vocabulary))
         sources = [("vocabulary", [*phrases[1], *phrases[-1]], phrases)]
         retrieved = self._library.retrieve(difference, count) if self._library else phrases
@@ -113,7 +113,7 @@ class Proposer:
 
     def _names(self, label: int | None) -> list[str]:
         """The classes that a phrase must not restate. Among very many, "grass" may be a class and still a place."""
-        few = len(self.classes) <= _FEW_CLASSES
+        few = len(self.classes) <= FEW_CLASSES
         return list(self.classes) if few else [] if label is None else [self.classes[label]]
 
     def _likeness(self, sample: Sample) -> Floats:

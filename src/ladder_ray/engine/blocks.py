@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ladder_ray.core.arrays import chunks
+from ladder_ray.core.arrays import Floats, Texts, chunks
 from ladder_ray.core.location import Location
 from ladder_ray.core.properties import MEASURES, measure
 from ladder_ray.data.images import UnreadableImageError, read_image
@@ -42,6 +42,13 @@ class Decode:
         return {"row": block["row"], "pixels": pixels, "properties": properties, "problem": problems}
 
 
+def embed_block(model: ImageModel, block: Block, batch_size: int) -> tuple[Floats, Texts]:
+    """A decoded block's vectors, and each image's problem."""
+    batches = chunks(len(block["row"]), batch_size)
+    vectors = np.concatenate([model.embed_images(block["pixels"][batch]) for batch in batches])
+    return vectors, np.where(np.isfinite(vectors).all(axis=1), block["problem"], "the model's output is not finite")
+
+
 @dataclass(frozen=True)
 class Embed:
     """A decoded block -> a shard with columns `vector` and `properties`."""
@@ -51,9 +58,7 @@ class Embed:
     batch_size: int
 
     def __call__(self, block: Block) -> Shard:
-        batches = chunks(len(block["row"]), self.batch_size)
-        vectors = np.concatenate([self.model.embed_images(block["pixels"][batch]) for batch in batches])
-        problems = np.where(np.isfinite(vectors).all(axis=1), block["problem"], "the model's output is not finite")
+        vectors, problems = embed_block(self.model, block, self.batch_size)
         good = problems == ""
         return write_shard(
             self.folder,

@@ -88,7 +88,9 @@ def load_classifier(model: str | Path) -> Classifier:
         view = View(**timm.data.resolve_model_data_config(module))
         head = _linear_head(module, view)
         classes, aliases = _class_names(module)
-        weights = safetensors.torch.save({key: value.contiguous().clone() for key, value in module.state_dict().items()})
+        weights = safetensors.torch.save(
+            {key: value.contiguous().clone() for key, value in module.state_dict().items()}
+        )
     except Exception as error:  # timm, torch, safetensors and the hub each raise their own kinds
         raise InputError(f"The model {model} does not load as a timm classifier: {first_line(error)}") from error
     architecture = Architecture("timm", module.pretrained_cfg["architecture"], timm.models.get_model_args(module))
@@ -127,5 +129,7 @@ def _class_names(module: Any) -> tuple[tuple[str, ...], dict[str, int]]:
         raise ValueError(f"its label_names must be {count} different names, one for each output")
     words = [descriptions.get(label, label).split(",")[0] if descriptions else label for label in labels]
     repeats = Counter(words)
-    classes = tuple(word if repeats[word] == 1 else f"{word} ({label})" for word, label in zip(words, labels, strict=True))
+    classes = tuple(
+        word if repeats[word] == 1 else f"{word} ({label})" for word, label in zip(words, labels, strict=True)
+    )
     return classes, {label: at for at, label in enumerate(labels)}

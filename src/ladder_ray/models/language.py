@@ -76,7 +76,9 @@ class EndpointBackend(Backend):
         text = f"{prompt.text}\n\nAnswer with JSON alone, in this schema: {json.dumps(schema)}"
         request = {
             "model": self.settings.model,
-            "messages": [{"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}],
+            "messages": [
+                {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
+            ],
             "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
             "max_tokens": self.settings.max_tokens,
             "temperature": _RETRY_TEMPERATURE if attempt else 0,
@@ -156,7 +158,10 @@ class TransformersBackend(Backend):
             return_dict=True,
             return_tensors="pt",
         ).to(model.device)
-        length, room = inputs["input_ids"].shape[1], getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        length, room = (
+            inputs["input_ids"].shape[1],
+            getattr(model.config.get_text_config(), "max_position_embeddings", None),
+        )
         if room and length + self.settings.max_tokens > room:
             raise InputError(
                 f"A prompt of {length} tokens and its answer do not fit in the {room} of {self.settings.model}. "

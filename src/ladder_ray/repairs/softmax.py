@@ -9,12 +9,14 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import Team
 
 _STEPS = 300
+_PRIOR_VARIANCE = 2.5  # of a logit. It sets the L2 penalty alike for features of any width and scale
 
 
 class Fitter:
     """Fits heads in a standard space: features centred, scaled by one number, and followed by a 1 for the bias.
 
-    A head here is (classes, features + 1), over the classes that have examples. The others keep their original rows.
+    A head here is (classes, features + 1), over the classes that have examples. Any others keep their original
+    rows, and then a fit is drawn to the original head and not to zero, so that old and new rows stay on one scale.
     """
 
     def __init__(self, features: Floats, labels: Ints, original: Heads, team: Team) -> None:
@@ -27,24 +29,18 @@ class Fitter:
         head = np.column_stack([weight * self._scale, bias + weight @ self._mean])
         self._level = head.mean(axis=0)  # what the classes share: a softmax ignores it, but an absent class would not
         self.original = head - self._level
+        self.penalty = features.shape[1] / _PRIOR_VARIANCE
+        self._centre = self.original * (len(self.classes) < original.bias.shape[1])
 
-    def fit(
-        self,
-        rows: Ints,
-        penalty: float,
-        *,
-        offset: Floats | None = None,
-        anchor: Floats | None = None,
-        start: Floats | None = None,
-    ) -> Floats:
+    def fit(self, rows: Ints, *, offset: Floats | None = None, anchor: Floats | None = None) -> Floats:
         """Minimise sum_i -log softmax(head x_i + offset_i)[y_i] + penalty / 2 * |head - anchor|^2, over `rows`.
 
         `offset` is (n, classes). The bias is all but free of the penalty.
         """
         mine = rows[self._team.rank :: self._team.size]
         inputs, truth = self.inputs[mine], (np.arange(len(mine)), self.labels[mine])
-        centre = np.zeros_like(self.original) if anchor is None else anchor
-        stiffness = np.append(np.full(inputs.shape[1] - 1, penalty), 1e-3)
+        centre = self._centre if anchor is None else anchor
+        stiffness = np.append(np.full(inputs.shape[1] - 1, self.penalty), 1e-3)
 
         def objective(flat: Floats) -> tuple[float, Floats]:
             head = flat.reshape(centre.shape)
@@ -56,11 +52,10 @@ class Fitter:
             pull = stiffness * (head - centre)
             return (sums[-1] + (pull * (head - centre)).sum() / 2) / len(rows), (sums[:-1] + pull.ravel()) / len(rows)
 
-        first = centre if start is None else start
-        options = {"maxiter": _STEPS, "ftol": 1e-7}
-        return np.asarray(minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options).x).reshape(
-            centre.shape
+        found = minimize(
+            objective, centre.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS, "ftol": 1e-7}
         )
+        return np.asarray(found.x).reshape(centre.shape)
 
     def heads(self, head: Floats) -> Heads:
         """A fitted head over the classifier's own features and all of its classes."""

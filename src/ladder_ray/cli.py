@@ -1,0 +1,123 @@
+"""The `ladder` command. Exit status: 0 done, 1 a failure, 2 bad input."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+import ladder_ray
+from ladder_ray.core.errors import InputError, LadderError, printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Out = Annotated[str, typer.Option(metavar="RUN", help="A new folder for the run, or a run to carry on with.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The folder that an audit wrote.")]
+Config = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("ladder-ray"))
+        raise typer.Exit
+
+
+@app.callback()
+def ladder(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find, name, prove and repair the slices where an image classifier fails."""
+
+
+@app.command()
+def demo(out: Out, config: Config = None, assignments: Set = None) -> None:
+    """Plant a shortcut in handwritten digits, and audit it."""
+    _show(ladder_ray.demo(out=out, config=config, settings=_overrides(assignments)))
+
+
+@app.command()
+def audit(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A folder with metadata.csv, or with class folders.")],
+    model: Annotated[str, typer.Option("--model", metavar="MODEL", help="A timm classifier: a folder or a hub name.")],
+    out: Out,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Find where a classifier fails, repair it, and write a report."""
+    _show(ladder_ray.audit(data, model=model, out=out, config=config, settings=_overrides(assignments)))
+
+
+@app.command()
+def repair(
+    run: RunArgument,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="auto, adjusted, class-balanced, ensemble, sequential or slice.")
+    ] = None,
+    phrase: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For the method slice: the slice, in words.")
+    ] = None,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Repair a run's classifier by another method."""
+    _show(ladder_ray.repair(run, method=method, phrase=phrase, config=config, settings=_overrides(assignments)))
+
+
+@app.command()
+def evaluate(
+    run: RunArgument,
+    truth: Annotated[str, typer.Option(metavar="TABLE", help="A CSV file of each image's true attributes.")],
+    attribute: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column to group by, if not all. May be repeated.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Score a run against known groups."""
+    from ladder_ray.report.terminal import print_evaluation
+
+    settings = _overrides(assignments)
+    scored = ladder_ray.evaluate(run, truth=truth, attributes=attribute or (), config=config, settings=settings)
+    if as_json:
+        print(scored.model_dump_json(indent=2))
+    else:
+        print_evaluation(scored)
+
+
+@app.command()
+def predict(
+    bundle: Annotated[str, typer.Argument(metavar="BUNDLE", help="A run, or its model folder.")],
+    images: Annotated[str, typer.Argument(metavar="IMAGES", help="An image, or a folder of them.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")],
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Classify images with a repaired model."""
+    answers = ladder_ray.predict(bundle, images, out=out, config=config, settings=_overrides(assignments))
+    unread = int(answers.problem.notna().sum())
+    note = f' {unread:,} could not be read; the column "problem" says why.' if unread else ""
+    print(printable(f"Classified {len(answers) - unread:,} of {len(answers):,} images into {out}.{note}"))
+
+
+def main() -> None:
+    try:
+        app(prog_name="ladder")
+    except LadderError as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, object]:
+    from ladder_ray.core.settings import parse_overrides
+
+    return parse_overrides(assignments or ())
+
+
+def _show(run: "ladder_ray.Run") -> None:
+    from ladder_ray.report.terminal import print_findings
+
+    print_findings(run.findings, run.report)

@@ -1,0 +1,1 @@
+"""The stages in order. This is where methods meet files, models and Ray."""

@@ -1,0 +1,64 @@
+"""What an audit left out and why, and what its reader should be wary of."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ladder_ray.core.errors import some
+from ladder_ray.pipeline.discovery import Discovery
+from ladder_ray.pipeline.examples import Extracted
+from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.store.findings import ClassResult, Skipped
+
+
+def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Iterator[Skipped]:
+    classes, labels, fewest = inputs.classifier.classes, inputs.table.labels, inputs.settings.discover.min_images
+    if inputs.llm is None:
+        corpus = " and of the corpus" if inputs.sentences or inputs.vlm else ""
+        yield Skipped(
+            what="Hypotheses from a language model",
+            why=f"No LLM is configured, so the best-scoring phrases of the built-in vocabulary{corpus} were the "
+            "hypotheses. Set llm.model to use one.",
+        )
+    in_val, proposing, sampled = (
+        np.bincount(labels[rows], minlength=len(classes))
+        for rows in (extracted.val, discovery.proposing, np.intersect1d(discovery.proposing, discovery.sampled))
+    )
+    for what, where, why in (
+        ("Classes", in_val == 0, "Val holds no images of them, so they were neither searched nor repaired."),
+        (
+            "Slices within",
+            (in_val > 0) & (proposing < fewest),
+            f"Too few images: a class needs about {2 * fewest} in val to be searched by itself.",
+        ),
+        (
+            "Slices in words within",
+            (proposing >= fewest) & (sampled < fewest),
+            "The encoder's sample holds too few of their images. Raise encoder.sample.",
+        ),
+    ):
+        if where.any():
+            yield Skipped(what=f"{what} {some([classes[label] for label in np.flatnonzero(where)])}", why=why)
+    if count := len(extracted.shards.unreadable):
+        yield Skipped(what=f"{count:,} of {len(inputs.table):,} images", why="They could not be read.")
+    if not len(extracted.test):
+        yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
+
+
+def warnings(inputs: Inputs, extracted: Extracted, classes: Sequence[ClassResult]) -> Iterator[str]:
+    if all_wrong := [one.name for one in classes if one.val.size and not one.val.right]:
+        yield (
+            f"Every val image of {some(all_wrong)} is classified wrongly, so no part of it can stand out. "
+            "Check that the labels and the model's class names agree."
+        )
+    if all_right := [one.name for one in classes if one.val.size and one.val.right == one.val.size]:
+        yield (
+            f"No val image of {some(all_right)} is classified wrongly, so no slice of it can be confirmed. "
+            "Check that the classifier was not trained on val."
+        )
+    groups = inputs.table.groups
+    if groups is not None and len(both := np.intersect1d(groups[extracted.val], groups[extracted.test])):
+        yield (
+            f"{len(both):,} values of {inputs.settings.data.group_column} have images in both val and test. "
+            "The repair trains on val, so the test figures may flatter it."
+        )

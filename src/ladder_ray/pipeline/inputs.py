@@ -1,0 +1,79 @@
+"""Everything that an audit starts from, read and checked before Ray starts or a file is written."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from ladder_ray.core.digest import digest
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.protocols import Team
+from ladder_ray.core.settings import Settings
+from ladder_ray.data.corpus import read_corpus
+from ladder_ray.data.table import Table, read_table
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.train import fit
+from ladder_ray.models.classifier import Classifier, load_classifier
+from ladder_ray.pipeline.tools import LazyEncoder, RememberingModel
+from ladder_ray.store.runs import RunFolder
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    run: RunFolder
+    settings: Settings
+    data: Location
+    table: Table
+    classifier: Classifier
+    sentences: list[str]  # the user's corpus
+    encoder: LazyEncoder
+    llm: RememberingModel | None
+    vlm: RememberingModel | None
+    cluster: Cluster
+    progress: Progress
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream for each purpose, so that a cached stage does not shift the draws of the next."""
+        return np.random.default_rng([self.settings.seed, int(digest(purpose), 16)])
+
+    def fit(self, job: Callable[[Team], T], numbers: int) -> T:
+        return fit(self.cluster, job, numbers, self.settings.ray, self.run.stages)
+
+
+def gather(data: Location, model: str, run: RunFolder, settings: Settings, progress: Progress) -> Inputs:
+    corpus = settings.corpus
+    sentences = read_corpus(Location.of(corpus.file), corpus.column) if corpus.file else []
+    if corpus.file:  # a later `ladder repair` may be run from another folder
+        corpus = corpus.model_copy(update={"file": str(Location.of(corpus.file))})
+    encoder = settings.encoder.model_copy(update={"model": _anchored(settings.encoder.model)})
+    llm, vlm = (
+        one.model_copy(update={"model": _anchored(one.model)}) if one.model and not one.endpoint else one
+        for one in (settings.llm, settings.vlm)
+    )
+    classifier = load_classifier(model)
+    table = read_table(data, classifier.classes, settings.data, settings.seed, classifier.aliases)
+    cluster = Cluster(Path(tempfile.mkdtemp(prefix="ladder-") if run.root.scheme else run.root.path, "ray.log"))
+    return Inputs(
+        run=run,
+        settings=settings.model_copy(update={"corpus": corpus, "encoder": encoder, "llm": llm, "vlm": vlm}),
+        data=data,
+        table=table,
+        classifier=classifier,
+        sentences=sentences,
+        encoder=LazyEncoder(encoder, lambda: not cluster.gpus, progress),
+        llm=RememberingModel(llm, run.stages) if llm.model else None,
+        vlm=RememberingModel(vlm, run.stages) if vlm.model else None,
+        cluster=cluster,
+        progress=progress,
+    )
+
+
+def _anchored(model: str) -> str:
+    folder = Path(model).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else model

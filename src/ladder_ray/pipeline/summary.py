@@ -1,0 +1,154 @@
+"""The record of a run, as `findings.json` holds it. Test labels are read here, to report and for nothing else."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.slices import Finding, slice_name
+from ladder_ray.core.statistics import share
+from ladder_ray.discover.sampling import uniform_sample
+from ladder_ray.pipeline.caveats import skipped, warnings
+from ladder_ray.pipeline.discovery import Discovery
+from ladder_ray.pipeline.examples import Extracted
+from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.pipeline.outcomes import Outcomes, Predictions
+from ladder_ray.repairs.methods import Repaired
+from ladder_ray.report.verdict import verdict
+from ladder_ray.store import findings as record
+
+_MOST_FOR_AUROC = 50_000
+
+
+@dataclass(frozen=True)
+class Summary:
+    inputs: Inputs
+    extracted: Extracted
+    discovery: Discovery
+    repaired: Repaired
+    outcomes: Outcomes
+
+    def findings(self) -> record.Findings:
+        inputs, repaired, table, settings = self.inputs, self.repaired, self.inputs.table, self.inputs.settings
+        classes = self._classes()
+        found = record.Findings(
+            slices=tuple(self._slice(at, finding) for at, finding in enumerate(self.discovery.findings)),
+            repair=record.RepairResult(
+                method=repaired.method,
+                account=repaired.account,
+                attributes=repaired.cues,
+                considered=dict(repaired.considered),
+                test=self._test(),
+            ),
+            val=self._tally(self.outcomes.original, self.extracted.val),
+            classes=classes,
+            suggestions=tuple(
+                record.Suggestion(
+                    class_name=self._name(one.label), phrase=one.hypothesis.phrase, sentences=one.hypothesis.sentences
+                )
+                for one in self.discovery.suggestions
+            ),
+            skipped=tuple(skipped(inputs, self.extracted, self.discovery)),
+            unreadable=tuple(
+                record.Skipped(what=table.ids[row], why=why) for row, why in self.extracted.shards.unreadable.items()
+            ),
+            warnings=tuple(warnings(inputs, self.extracted, classes)),
+            data=inputs.run.record(str(inputs.data)),
+            models=record.Models(
+                classifier=inputs.run.record(inputs.classifier.source),
+                encoder=settings.encoder.model,
+                llm=settings.llm.model,
+                vlm=settings.vlm.model,
+            ),
+            settings=settings,
+            seconds=inputs.progress.seconds,
+        )
+        return found.model_copy(update={"verdict": tuple(verdict(found))})
+
+    def _slice(self, at: int, finding: Finding) -> record.Slice:
+        candidate, classes, members = finding.candidate, self.inputs.classifier.classes, self.outcomes.members[at].rows
+        class_name = self._name(candidate.label)
+        return record.Slice(
+            id=_slice_id(at),
+            name=finding.name(classes),
+            name_verified=finding.name_verified,
+            class_name=class_name,
+            source=candidate.source,
+            status=finding.status,
+            q_value=finding.q_value,
+            size=finding.inside.size,
+            right=finding.inside.hits,
+            accuracy=finding.inside.value,
+            interval=finding.inside.interval,
+            rest_size=finding.outside.size,
+            rest_right=finding.outside.hits,
+            rest_accuracy=finding.outside.value,
+            rest_interval=finding.outside.interval,
+            kind=finding.kind,
+            helps=tuple(classes[label] for label in finding.helps),
+            overlaps=None if finding.overlaps is None else _slice_id(finding.overlaps),
+            hypothesis=slice_name(class_name, candidate.clause),
+            sentences=candidate.wording.hypothesis.sentences if candidate.wording else (),
+            retrieved=candidate.retrieved,
+            also=tuple(slice_name(class_name, clause) for clause in candidate.also),
+            test=self._change(members[self.inputs.table.is_test[members]]) if len(self.extracted.test) else None,
+        )
+
+    def _classes(self) -> tuple[record.ClassResult, ...]:
+        labels, val, test = self.inputs.table.labels, self.extracted.val, self.extracted.test
+        return tuple(
+            record.ClassResult(
+                name=self.inputs.classifier.classes[label],
+                val=self._tally(self.outcomes.original, val[labels[val] == label]),
+                test=self._change(test[labels[test] == label]) if len(test) else None,
+            )
+            for label in np.unique(labels)
+        )
+
+    def _test(self) -> record.TestResult | None:
+        test = self.extracted.test
+        if not len(test):
+            return None
+        outside = test
+        for finding, members in zip(self.discovery.findings, self.outcomes.members, strict=True):
+            if finding.status == "confirmed":
+                outside = outside[~np.isin(outside, members.rows)]
+        return record.TestResult(
+            overall=self._change(test),
+            outside_slices=self._change(outside),
+            original_auroc=self._auroc(self.extracted.head),
+            repaired_auroc=self._auroc(self.repaired.heads),
+        )
+
+    def _auroc(self, heads: Heads) -> float | None:
+        """Each class against the rest, then the mean over the classes that test holds."""
+        test, labels = self.extracted.test, self.inputs.table.labels
+        rows = test[uniform_sample(labels[test], _MOST_FOR_AUROC, self.inputs.rng("auroc"))]
+        present = np.unique(labels[rows])
+        if len(present) < 2:
+            return None
+        probabilities = heads.probabilities(self.extracted.shards.read("vector", rows))
+        return float(np.mean([roc_auc_score(labels[rows] == label, probabilities[:, label]) for label in present]))
+
+    def _change(self, rows: Ints) -> record.Change:
+        truth, original, repaired = self.inputs.table.labels[rows], self.outcomes.original, self.outcomes.repaired
+        before, after = original.labels[rows] == truth, repaired.labels[rows] == truth
+        return record.Change(
+            original=self._tally(original, rows),
+            repaired=self._tally(repaired, rows),
+            fixed=int((after & ~before).sum()),
+            broken=int((before & ~after).sum()),
+        )
+
+    def _tally(self, predictions: Predictions, rows: Ints) -> record.Tally:
+        table = self.inputs.table
+        return record.Tally.of(share(predictions.labels[rows] == table.labels[rows], table.groups_of(rows)))
+
+    def _name(self, label: int | None) -> str | None:
+        return None if label is None else self.inputs.classifier.classes[label]
+
+
+def _slice_id(place: int) -> str:
+    return f"s{place + 1}"

@@ -1,0 +1,57 @@
+"""The repairs by name, and `auto`, which chooses among them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.protocols import Team
+from ladder_ray.repairs.adjusted import adjusted, class_balanced
+from ladder_ray.repairs.balanced_sets import ensemble, one_slice, sequential
+from ladder_ray.repairs.judging import balanced_accuracy, lead
+from ladder_ray.repairs.softmax import Fitter
+from ladder_ray.repairs.training import Attempt, Repair, Training, keep_original
+
+REPAIRS: Mapping[str, Repair] = {
+    "adjusted": adjusted,
+    "class-balanced": class_balanced,
+    "ensemble": ensemble,
+    "sequential": sequential,
+    "slice": one_slice,
+}
+
+
+@dataclass(frozen=True)
+class Repaired:
+    method: str  # "none" where the original head is kept
+    heads: Heads
+    account: str
+    cues: tuple[str, ...]
+    considered: Mapping[str, float]  # each head that was tried, and its balanced accuracy out of fold
+
+
+def repair(method: str, training: Training, team: Team) -> Repaired:
+    if len(np.unique(training.labels)) < 2 or len(np.unique(training.folds)) < 2:
+        chosen = keep_original(training, "a repair needs val images of two classes or more, from two groups or more")
+        tried = [chosen]
+    else:
+        fitter = Fitter(training.features, training.labels, training.original, team)
+        original = keep_original(training, "no retrained head did clearly better on held-out folds of val")
+        balanced = class_balanced(training, fitter)
+        other = balanced if method == "class-balanced" else REPAIRS.get(method, adjusted)(training, fitter)
+        chosen = _choose(training, original, balanced, other) if method == "auto" else other
+        tried = [original, balanced, other]
+    considered = {attempt.method: balanced_accuracy(training, attempt.held_out) for attempt in tried}
+    return Repaired(chosen.method, chosen.heads, chosen.account, chosen.cues, considered)
+
+
+def _choose(training: Training, original: Attempt, balanced: Attempt, other: Attempt) -> Attempt:
+    """Slices hold few images, so the adjusted head has the benefit of the doubt over the class-balanced one.
+
+    Either must beat the original: by one standard error where a named slice was confirmed, and otherwise by two.
+    """
+    usable = other.method != "none" and lead(training, other.held_out, balanced.held_out) > -1
+    needed = 1 if any(cue.confirmed and cue.witnessed is not None for cue in training.cues) else 2
+    contenders = [other, balanced] if usable else [balanced]
+    return next((one for one in contenders if lead(training, one.held_out, original.held_out) > needed), original)

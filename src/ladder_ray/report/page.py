@@ -1,0 +1,77 @@
+"""`report.html`: one file, with no script, that opens offline."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import jinja2
+
+from ladder_ray.report import words
+from ladder_ray.store.findings import Change, Findings
+
+_MOST_CHARTED = 12
+
+
+@dataclass(frozen=True)
+class Picture:
+    jpeg: bytes
+    id: str
+    predicted: str
+    right: bool
+
+    @property
+    def uri(self) -> str:
+        return "data:image/jpeg;base64," + base64.b64encode(self.jpeg).decode()
+
+
+@dataclass(frozen=True)
+class Gallery:
+    inside: tuple[Picture, ...]
+    outside: tuple[Picture, ...]
+
+
+def render(findings: Findings, galleries: Sequence[Gallery]) -> str:
+    """`galleries` go with the first slices that were not rejected; any others are only listed."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ladder_ray.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for tell in (words.percent, words.counted, words.listed, words.capital, words.others, words.headline):
+        environment.filters[tell.__name__] = tell
+    standing = findings.with_status("confirmed", "suspected")
+    return environment.get_template("report.html").render(
+        findings=findings,
+        shown=list(zip(standing, galleries, strict=False)),
+        unshown=standing[len(galleries) :],
+        rejected=findings.with_status("rejected"),
+        chart=list(_chart(findings)),
+        version=version("ladder-ray"),
+    )
+
+
+def _chart(findings: Findings) -> Iterator[tuple[str, list[tuple[str, Change]]]]:
+    """Groups of rows. Of many classes, those that the repair hurts most are shown."""
+    if (test := findings.repair.test) is None:
+        return
+    standing = [one for one in findings.with_status("confirmed", "suspected") if one.test and one.test.original.size]
+    slices = [
+        (words.capital(one.name) + (" (suspected)" if one.status == "suspected" else ""), one.test)
+        for one in standing[:_MOST_CHARTED]
+        if one.test
+    ]
+    classes = [(words.capital(one.name), one.test) for one in findings.classes if one.test and one.test.original.size]
+    everything = [("All test images", test.overall)]
+    if 0 < test.outside_slices.original.size < test.overall.original.size:
+        everything.append(("Outside the confirmed slices", test.outside_slices))
+    if slices:
+        yield "Slices", slices
+    if len(classes) > _MOST_CHARTED:
+        classes.sort(key=lambda row: (row[1].fixed - row[1].broken) / row[1].original.size)
+        yield f"The {_MOST_CHARTED} classes that fare worst under the repair", classes[:_MOST_CHARTED]
+    else:
+        yield "Classes", classes
+    yield "Overall", everything

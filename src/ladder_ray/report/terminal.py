@@ -1,0 +1,101 @@
+"""Progress and results on the terminal. Users' text is printed as text: no markup and no control characters."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ladder_ray.core.errors import printable
+from ladder_ray.core.progress import Progress
+from ladder_ray.report.words import headline, percent
+from ladder_ray.store.evaluation import Evaluation
+from ladder_ray.store.findings import Findings
+
+_SHOWN = 5
+_WORST_GROUPS = 12
+
+
+class TerminalProgress(Progress):
+    """A bar for the running stage and a line for each finished one. In a log, a line at every quarter instead."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._console = Console(file=sys.stderr, highlight=False)  # bound now: while Ray works, stderr is its log
+        self._bar: bars.Progress | None = None
+        self._quarter = 0
+
+    @contextmanager
+    def stage(self, name: str, description: str) -> Iterator[None]:
+        self._quarter, self._bar = (
+            0,
+            bars.Progress(
+                bars.SpinnerColumn(),
+                bars.TextColumn("{task.description}"),
+                bars.BarColumn(),
+                bars.TextColumn("{task.fields[count]}"),
+                bars.TimeElapsedColumn(),
+                console=self._console,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+                disable=not self._console.is_terminal,
+            ),
+        )
+        self._bar.add_task(description, total=None, count="")
+        with self._bar, super().stage(name, description):
+            yield
+        self._console.print(Text.assemble(("done ", "green"), description, (f" ({self.seconds[name]:.0f} s)", "dim")))
+
+    def advance(self, done: int, total: int, unit: str) -> None:
+        if self._bar is None:
+            return
+        task, count = self._bar.tasks[0], f"{done:,} of {total:,} {unit}"
+        self._bar.update(task.id, completed=done, total=total, count=count)
+        if self._bar.disable and self._quarter < 4 * done // max(total, 1) < 4 and (task.elapsed or 0) > 5:
+            self._quarter = 4 * done // total
+            self._console.print(f"     {task.description}: {count}")
+
+
+def print_findings(findings: Findings, report: str) -> None:
+    """The verdict, then those of the top slices that it did not tell."""
+    console = Console(highlight=False, soft_wrap=True)
+    console.print()
+    top = findings.with_status("confirmed", "suspected")[:_SHOWN]
+    for sentence in findings.verdict:
+        console.print(plain(sentence, "bold" if any(sentence.startswith(headline(one)) for one in top) else ""))
+    if rest := [one for one in top if f"{headline(one)}." not in findings.verdict]:
+        console.print()
+        for one in rest:
+            console.print(plain(f"Also {one.status}. {headline(one)}."))
+    if notes := [*findings.warnings, *(f"Skipped: {one.what}. {one.why}" for one in findings.skipped)]:
+        console.print()
+        for note in notes:
+            console.print(plain(note, "yellow" if note in findings.warnings else "dim"))
+    console.print(plain(f"\nReport: {report}"))
+
+
+def print_evaluation(scored: Evaluation) -> None:
+    def figure(value: float | None) -> str:
+        return "n/a" if value is None else f"{value:.3f}"
+
+    before, after = scored.original, scored.repaired
+    scores = Table("On test", "Original", "Repaired", box=None)
+    scores.add_row("Mean accuracy", percent(before.mean, 1), percent(after.mean, 1))
+    scores.add_row("Worst group", percent(before.worst_group, 1), percent(after.worst_group, 1))
+    scores.add_row("Worst group per class", *(percent(one.worst_group_per_class, 1) for one in (before, after)))
+    scores.add_row("AUROC", figure(before.auroc), figure(after.auroc))
+    groups = Table("Groups, the worst first", "Images", "Original", "Repaired", box=None)
+    for group in sorted(scored.groups, key=lambda group: min(group.original, group.repaired))[:_WORST_GROUPS]:
+        name = ", ".join([group.class_name, *(f"{key} {value}" for key, value in group.attributes.items())])
+        groups.add_row(plain(name), f"{group.size:,}", percent(group.original, 1), percent(group.repaired, 1))
+    found = f" Precision@10 {figure(scored.precision_at_10)}, AccGap {figure(scored.acc_gap)}"
+    for part in (scores, "", groups, "", found):
+        Console(highlight=False).print(part)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)

@@ -1,0 +1,37 @@
+"""Figures and findings as plain words, the same in the verdict, the report and the terminal."""
+
+from collections.abc import Sequence
+
+from ladder_ray.store.findings import Slice
+
+
+def percent(rate: float | None, digits: int = 0) -> str:
+    """Never rounded to 0% or 100%, which would say "none" or "all"."""
+    if rate is None:
+        return "n/a"
+    while digits < 4 and 0 < rate < 1 and round(100 * rate, digits) in (0, 100):
+        digits += 1
+    return f"{100 * rate:.{digits}f}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    names = [*names[:limit], f"{len(names) - limit} more"] if len(names) > limit else names
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def others(found: Slice) -> str:
+    return "other images" if found.class_name is None else f"other {found.class_name} images"
+
+
+def headline(found: Slice) -> str:
+    """Such as "Cat images where the cat is white: 71% right, against 99% for other cat images"."""
+    rest = f"{percent(found.rest_accuracy)} for {others(found)}"
+    return f"{capital(found.name)}: {percent(found.accuracy)} right, against {rest}"

@@ -1,0 +1,146 @@
+"""The repaired model as a folder of safetensors and JSON.
+
+Tensor files are named for their content and `bundle.json` is written last, so a reader never sees half a bundle.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+import safetensors.numpy
+from pydantic import Field
+
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.location import Location
+from ladder_ray.core.rules import Observed, Rule
+from ladder_ray.models.classifier import Architecture, Backbone
+from ladder_ray.models.view import View
+from ladder_ray.store.findings import Record
+from ladder_ray.store.formats import read_record
+
+FORMAT = 1
+_FileName = Annotated[str, Field(pattern=r"^[a-z]+-[0-9a-f]{16}\.safetensors$")]
+
+
+@dataclass(frozen=True)
+class KnownSlice:
+    id: str
+    name: str
+    label: int | None
+    rule: Rule
+
+
+@dataclass(frozen=True)
+class Bundle:
+    backbone: Backbone
+    classes: tuple[str, ...]
+    heads: Heads
+    method: str
+    slices: tuple[KnownSlice, ...]
+
+    def slices_of(self, observed: Observed, predicted: Ints) -> list[list[str]]:
+        """For each image, the names of the weak slices that it falls in, taking its predicted class as its class."""
+        names: list[list[str]] = [[] for _ in predicted]
+        for known in self.slices:
+            for at in np.flatnonzero(known.rule.holds(observed) & (known.label is None or predicted == known.label)):
+                names[at].append(known.name)
+        return names
+
+
+class _Slice(Record):
+    id: str
+    name: str
+    class_name: str | None = Field(alias="class")
+    needs: Literal["features", "pixels"]
+    threshold: float
+    key: str
+    sign: int
+
+
+class _Backbone(Record):
+    architecture: Architecture
+    weights: _FileName
+
+
+class _Manifest(Record):
+    format: Literal[1] = 1
+    classes: tuple[str, ...]
+    method: str
+    backbone: _Backbone
+    preprocessing: View
+    heads: _FileName
+    slices: tuple[_Slice, ...]
+
+
+def write_bundle(bundle: Bundle, folder: Location) -> None:
+    """Slices that need a column of the table are left out, since a new image comes without one."""
+    tensors, slices = dict(vars(bundle.heads)), []
+    for known in bundle.slices:
+        rule, class_name = known.rule, None if known.label is None else bundle.classes[known.label]
+        if rule.needs != "column":
+            fields = {"needs": rule.needs, "threshold": rule.threshold, "key": rule.key, "sign": rule.sign}
+            slices.append(_Slice.model_validate({"id": known.id, "name": known.name, "class": class_name, **fields}))
+        if rule.weight is not None:
+            tensors[f"slice.{known.id}"] = rule.weight
+    heads = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in tensors.items()})
+    manifest = _Manifest(
+        classes=bundle.classes,
+        method=bundle.method,
+        backbone=_Backbone(
+            architecture=bundle.backbone.architecture, weights=_write(folder, "backbone", bundle.backbone.weights)
+        ),
+        preprocessing=bundle.backbone.view,
+        heads=_write(folder, "heads", heads),
+        slices=tuple(slices),
+    )
+    (folder / "bundle.json").write(manifest.model_dump_json(indent=2).encode() + b"\n")
+    for name in set(folder.files()) - {manifest.heads, manifest.backbone.weights}:
+        if name.startswith(("heads-", "backbone-")):
+            (folder / name).remove()
+
+
+def read_bundle(folder: Location) -> Bundle:
+    """Open a bundle, or the one in a run."""
+    place = next((place for place in (folder, folder / "model") if (place / "bundle.json").is_file()), None)
+    if place is None:
+        raise InputError(f"{folder} is not a bundle: it has no bundle.json. A run keeps its bundle in model/.")
+    manifest = read_record(place / "bundle.json", _Manifest, FORMAT)
+    tensors = safetensors.numpy.load(_read(place / manifest.heads))
+    heads = Heads(tensors["weight"], tensors["bias"], tensors["router_weight"], tensors["router_bias"])
+    if heads.bias.shape[1] != len(manifest.classes) or any(
+        one.class_name not in (None, *manifest.classes) for one in manifest.slices
+    ):
+        raise InputError(f"{place / 'bundle.json'} is damaged: its classes do not match its heads and slices.")
+    slices = tuple(
+        KnownSlice(
+            one.id,
+            one.name,
+            None if one.class_name is None else manifest.classes.index(one.class_name),
+            Rule(one.needs, one.threshold, tensors.get(f"slice.{one.id}"), one.key, one.sign),
+        )
+        for one in manifest.slices
+    )
+    backbone = Backbone(
+        manifest.backbone.architecture, manifest.preprocessing, _read(place / manifest.backbone.weights)
+    )
+    return Bundle(backbone, manifest.classes, heads, manifest.method, slices)
+
+
+def _name(kind: str, content: bytes) -> str:
+    return f"{kind}-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
+
+
+def _write(folder: Location, kind: str, content: bytes) -> str:
+    file = folder / _name(kind, content)
+    file.write(content)
+    return file.name
+
+
+def _read(file: Location) -> bytes:
+    content = file.read() if file.is_file() else b""
+    if _name(file.name.partition("-")[0], content) != file.name:
+        raise InputError(f"The bundle is damaged: {file} is missing, or is not the file that was written.")
+    return content

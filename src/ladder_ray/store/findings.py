@@ -1,0 +1,124 @@
+"""`findings.json`: all that a run found. Rates are fractions. docs/formats.md describes each field."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Kind, Status
+from ladder_ray.core.statistics import Share
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+
+
+class Tally(Record):
+    """How many of some images were classified rightly, with a 95% interval."""
+
+    size: int
+    right: int
+    accuracy: float | None
+    interval: tuple[float, float]
+
+    @classmethod
+    def of(cls, share: Share) -> Self:
+        return cls(size=share.size, right=share.hits, accuracy=share.value, interval=share.interval)
+
+
+class Change(Record):
+    """The same test images before and after the repair."""
+
+    original: Tally
+    repaired: Tally
+    fixed: int
+    broken: int
+
+
+class Slice(Record):
+    id: str
+    name: str
+    name_verified: bool
+    class_name: str | None = Field(alias="class")
+    source: str
+    status: Status
+    q_value: float
+    # From the testing half:
+    size: int
+    right: int
+    accuracy: float | None
+    interval: tuple[float, float]
+    rest_size: int
+    rest_right: int
+    rest_accuracy: float | None
+    rest_interval: tuple[float, float]
+
+    kind: Kind
+    helps: tuple[str, ...]
+    overlaps: str | None
+    hypothesis: str  # the words that were tested, which are the name only if they held up
+    sentences: tuple[str, ...]
+    retrieved: tuple[str, ...]
+    also: tuple[str, ...]
+    test: Change | None
+
+
+class ClassResult(Record):
+    name: str
+    val: Tally
+    test: Change | None
+
+
+class TestResult(Record):
+    overall: Change
+    outside_slices: Change
+    original_auroc: float | None
+    repaired_auroc: float | None
+
+
+class RepairResult(Record):
+    method: str
+    account: str
+    attributes: tuple[str, ...]
+    considered: dict[str, float]
+    test: TestResult | None
+
+
+class Models(Record):
+    classifier: str
+    encoder: str
+    llm: str | None
+    vlm: str | None
+
+
+class Suggestion(Record):
+    class_name: str | None = Field(alias="class")
+    phrase: str
+    sentences: tuple[str, ...]
+
+
+class Skipped(Record):
+    what: str
+    why: str
+
+
+class Findings(Record):
+    format: Literal[1] = 1
+    verdict: tuple[str, ...] = ()
+    slices: tuple[Slice, ...]
+    repair: RepairResult
+    val: Tally
+    classes: tuple[ClassResult, ...]
+    suggestions: tuple[Suggestion, ...]
+    skipped: tuple[Skipped, ...]
+    unreadable: tuple[Skipped, ...]
+    warnings: tuple[str, ...]
+    data: str
+    models: Models
+    settings: Settings
+    seconds: dict[str, float]
+
+    def with_status(self, *statuses: Status) -> list[Slice]:
+        return [one for one in self.slices if one.status in statuses]

@@ -1,0 +1,25 @@
+"""Reading a JSON file that carries a format number."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Numbered(BaseModel):
+    format: int
+
+
+def read_record(file: Location, model: type[M], newest: int) -> M:
+    content = file.read()
+    try:
+        if (number := _Numbered.model_validate_json(content).format) > newest:
+            raise InputError(f"{file} has format {number}, and this release reads up to {newest}. Upgrade Ladder.")
+        return model.model_validate_json(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{file} is damaged: {'.'.join(map(str, problem['loc']))} {problem['msg']}.") from error

@@ -26,7 +26,7 @@ Texts = NDArray[np.object_]
 
 def unit(vectors: Floats) -> Floats:
     """Scale each vector along the last axis to length 1; zero vectors stay zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
 
 
 def centre_within(values: NDArray[Any], labels: Ints) -> Floats:

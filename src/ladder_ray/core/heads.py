@@ -24,7 +24,7 @@ class Heads:
 
     def route(self, features: Floats) -> Ints:
         """H* = argmax_H s_H(X), section 2.3 of LADDER. (n, features) -> (n,)"""
-        return np.argmax(features @ self.router_weight.T + self.router_bias, axis=1)
+        return np.asarray(np.argmax(features @ self.router_weight.T + self.router_bias, axis=1))
 
     def logits(self, features: Floats) -> Floats:
         """(n, features) -> (n, classes)"""

@@ -4,7 +4,7 @@ import io
 import posixpath
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ladder_ray.core.errors import first_line
 from ladder_ray.core.location import Location
@@ -47,7 +47,7 @@ def decode(content: bytes) -> Image.Image:
         elif upright.mode in ("I", "F"):
             raise UnreadableImageError("its pixels are 32-bit and have no set range; save it with 8 or 16 bits")
         return (upright.convert("RGBA") if "transparency" in upright.info else upright).convert("RGB")
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise UnreadableImageError(f"not an image in a known format ({', '.join(_FORMATS)})") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise UnreadableImageError(first_line(error)) from error

@@ -88,8 +88,14 @@ def _trials(candidates: Sequence[Candidate], half: Half) -> list[Trial]:
 def _join(parts: Sequence[Trial]) -> Trial:
     if not parts:
         return Trial(np.empty(0, bool), np.empty(0, bool), np.empty(0), np.empty(0, int), None)
-    columns = zip(*(vars(part).values() for part in parts), strict=True)
-    return Trial(*(None if column[0] is None else np.concatenate(column) for column in columns))
+    groups = [part.groups for part in parts if part.groups is not None]
+    return Trial(
+        np.concatenate([part.members for part in parts]),
+        np.concatenate([part.errors for part in parts]),
+        np.concatenate([part.margins for part in parts]),
+        np.concatenate([part.labels for part in parts]),
+        np.concatenate(groups) if groups else None,
+    )
 
 
 def _open_question(
@@ -123,6 +129,7 @@ def _classify(
     counts = np.bincount(sample.examples.labels)
     others = [int(label) for label in np.argsort(-counts, kind="stable") if label != candidate.label and counts[label]]
     others, helps = others[:_MOST_CLASSES_HELPED], []
+    attribute: Floats
     for label in others:
         if candidate.wording:
             part = sample.of(label)

@@ -15,6 +15,7 @@ import torch
 
 from ladder_ray.core.errors import LadderError, first_line
 
+_STDERR = 2
 _SPARE_CPUS = 2  # actors that hold every CPU deadlock Ray Data and Ray Train
 _MOST_LOCAL_ACTORS = 8  # each holds a copy of the model, so a larger machine gives them more threads instead
 _TOKEN = secrets.token_hex(32)  # one for the process, because Ray keeps the first that it reads
@@ -87,7 +88,13 @@ class Cluster:
     def _logged(self) -> Iterator[None]:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a", buffering=1, encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
-            yield
+            terminal = os.dup(_STDERR)
+            os.dup2(log.fileno(), _STDERR)  # Ray's C++ core writes there, past sys.stderr
+            try:
+                yield
+            finally:
+                os.dup2(terminal, _STDERR)
+                os.close(terminal)
 
     def _start(self) -> None:
         local = self.is_local

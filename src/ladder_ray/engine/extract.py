@@ -57,7 +57,7 @@ def extract(
         import ray.data
 
         decode = Decode(root, view)
-        dataset = ray.data.from_arrow(blocks)
+        dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
         dataset.context.enable_progress_bars = False
         # With like resources Ray fuses decoding into the actors. Beside GPU actors it spreads over the CPUs.
         dataset = dataset.map_batches(decode.__call__, batch_size=None, num_cpus=pool.cpus or 1).map_batches(

@@ -49,9 +49,9 @@ def fit(cluster: Cluster, job: Callable[[Team], T], numbers: int, settings: RayS
             ),
             run_config=ray.train.RunConfig(name=name, storage_path=scratch.path, storage_filesystem=scratch.filesystem),
         )
-        result = trainer.fit().return_value
+        result: Any = trainer.fit()
     (scratch / name).remove()
-    return cast(T, result)
+    return cast(T, result.return_value)
 
 
 def _work(config: dict[str, Any]) -> Any:

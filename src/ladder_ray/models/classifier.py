@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.torch
 import timm
 import torch
+from pydantic import TypeAdapter
 
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
@@ -84,8 +85,8 @@ def load_classifier(model: str | Path) -> Classifier:
     else:
         source, name = name, f"hf-hub:{name}" if "/" in name and ":" not in name else name
     try:
-        module = timm.create_model(name, pretrained=True).eval()
-        view = View(**timm.data.resolve_model_data_config(module))
+        module: Any = timm.create_model(name, pretrained=True).eval()
+        view = TypeAdapter(View).validate_python(timm.data.resolve_model_data_config(module))
         head = _linear_head(module, view)
         classes, aliases = _class_names(module)
         weights = safetensors.torch.save(

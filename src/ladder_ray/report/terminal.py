@@ -1,8 +1,11 @@
 """Progress and results on the terminal. Users' text is printed as text: no markup and no control characters."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import TextIO
 
 from rich import progress as bars
 from rich.console import Console
@@ -24,7 +27,7 @@ class TerminalProgress(Progress):
 
     def __init__(self) -> None:
         super().__init__()
-        self._console = Console(file=sys.stderr, highlight=False)  # bound now: while Ray works, stderr is its log
+        self._console = Console(file=_stderr() if sys.stderr is sys.__stderr__ else sys.stderr, highlight=False)
         self._bar: bars.Progress | None = None
         self._quarter = 0
 
@@ -58,6 +61,12 @@ class TerminalProgress(Progress):
         if self._bar.disable and self._quarter < 4 * done // max(total, 1) < 4 and (task.elapsed or 0) > 5:
             self._quarter = 4 * done // total
             self._console.print(f"     {task.description}: {count}")
+
+
+@cache
+def _stderr() -> TextIO:
+    """A second handle on standard error, because the first goes to the log while Ray works."""
+    return os.fdopen(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="replace")
 
 
 def print_findings(findings: Findings, report: str) -> None:

@@ -1,0 +1,65 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+import ladder_ray
+from helpers import SMALL, rewrite
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.pipeline.demo import build_case
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(pytestconfig):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LADDER_CACHE", str(pytestconfig.cache.mkdir("ladder")))
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def program():
+    def find(*names):
+        if path := next(filter(None, map(shutil.which, names)), None):
+            return path
+        (pytest.fail if os.environ.get("LADDER_TESTS_NEED_PROGRAMS") else pytest.skip)(f"{names[0]} is not installed")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """One Ray for every test. An audit in this process joins it."""
+    with Cluster(tmp_path_factory.mktemp("ray") / "ray.log") as running:
+        with running.working():
+            pass
+        yield running
+
+
+@pytest.fixture(scope="session")
+def case(tmp_path_factory):
+    """The demo's digits and classifier, thinned, with one file that is no image."""
+    folder = tmp_path_factory.mktemp("case")
+    build_case(Location.of(folder), 0, Progress())
+    (folder / "images/broken.png").write_text("not an image")
+    broken = {"file_name": "images/broken.png", "label": "odd digit", "split": "val"}
+    rewrite(folder / "metadata.csv", lambda rows: [*rows[:10], *rows[-900:-200], broken])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def audited(cluster, case, tmp_path_factory):
+    """A real audit, with the pretrained encoder. Do not change it: `run` gives a copy."""
+    out = tmp_path_factory.mktemp("audited") / "run"
+    return ladder_ray.audit(case, model=case / "model", out=out, settings=SMALL, progress=False)
+
+
+@pytest.fixture
+def run(audited, tmp_path):
+    return shutil.copytree(audited.path, tmp_path / "run")

@@ -1,0 +1,48 @@
+import pytest
+
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.data.corpus import read_corpus
+from ladder_ray.data.vocabulary import vocabulary
+
+
+def read(folder, name, text, column=None):
+    (folder / name).write_text(text, encoding="utf-8")
+    return read_corpus(Location.of(folder / name), column)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "column"),
+    [
+        ("c.txt", "\ufeffa  dog, asleep\r\n\r\n a cat\na cat\n", None),
+        ("c.csv", 'image,Caption\n1,"a dog, asleep"\n2,a cat\n', None),
+        ("c.csv", 'caption\n"a dog, asleep"\na cat\n', None),
+        ("c.tsv", "note\timage\na dog, asleep\t1\na cat\t2\n", "note"),
+        ("c.jsonl", '{"text": "a cat"}\n\n{"text": "a dog, asleep"}\n', None),
+        ("c.json", '["a cat", "a dog, asleep"]', None),
+        ("c.json", '{"images": [], "annotations": [{"caption": "a cat\\n"}, {"caption": "a dog, asleep"}]}', None),
+    ],
+)
+def test_every_form_gives_the_same_sentences(tmp_path, name, text, column):
+    assert read(tmp_path, name, text, column) == ["a cat", "a dog, asleep"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("c.txt", "\n \n", "no sentences"),
+        ("c.jsonl", '{"text": "a"}\n{"text": }', "line 2: not JSON"),
+        ("c.json", '[{"note": "a"}]', "record 1: no text under caption"),
+        ("c.csv", "a,b\n1,2\n", "no column called caption"),
+    ],
+)
+def test_a_bad_corpus_is_refused(tmp_path, name, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, name, text)
+
+
+def test_the_vocabulary_takes_any_class_name_as_text():
+    phrases = vocabulary("{0} egret")
+    assert len(phrases) > 300
+    assert ("a photo of an orange {0} egret",) in [phrase.sentences for phrase in phrases]
+    assert all(phrase.holds != phrase.lacks for phrase in phrases)

@@ -1,0 +1,116 @@
+"""Proposing and confirming in a planted world, where each word is an axis of the embedding."""
+
+import numpy as np
+import pytest
+
+from helpers import ArrayHalf, examples_of
+from ladder_ray.core.arrays import unit
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.hypotheses import Hypothesis, from_sentences
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.properties import MEASURES, by_name
+from ladder_ray.core.protocols import Alone
+from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
+from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.projection import fit_projection
+from ladder_ray.discover.propose import Proposer
+
+CLASSES = ("gull", "wren")
+PLACES = ("sea", "forest", "snow", "street", "desert", "cave", "kitchen", "field")
+WORDS = ("photo", *CLASSES, *PLACES)
+SENTENCES = tuple(f"photo {place}" for place in PLACES)
+
+
+class Axes:
+    def embed_texts(self, texts):
+        return unit(np.array([[word in text for word in WORDS] for text in texts], float))
+
+
+def places(_):
+    return [Hypothesis(place, f"in {place}", f"not in {place}", (f"photo {place}",), SENTENCES) for place in PLACES]
+
+
+def half(rng, harm, blind):
+    """Gulls are mostly at sea and wrens in the forest. `harm` gives what each image's margin loses."""
+    labels = np.arange(800) % 2
+    place = np.where(rng.random(800) < 0.85, labels, 1 - labels)
+    content = np.column_stack([np.ones(800), np.eye(2)[labels], np.eye(len(PLACES))[place]])
+    features = content + 0.15 * rng.normal(size=content.shape)
+    embeddings = unit((0 if blind else content) + 0.15 * rng.normal(size=content.shape))
+    properties, site = by_name(rng.random((800, MEASURES))), rng.choice(np.array(["a", "b", "c"], object), 800)
+    margins = 2.5 + rng.normal(size=800) - harm(labels, place, properties, site)
+    examples = examples_of(labels, margins, features=features, properties=properties, columns={"site": site})
+    return Sample(examples, embeddings)
+
+
+def discover(harm, *, blind=False, llm=None, corpus=(), vocabulary=places, seed=0):
+    rng = np.random.default_rng(seed)
+    first, second = half(rng, harm, blind), half(rng, harm, blind)
+    projection = fit_projection(first.examples.observed.features, first.embeddings, first.examples.labels, Alone())
+    proposer = Proposer(
+        CLASSES, ArrayHalf(first.examples), first, projection, Axes(), vocabulary, corpus, llm, DiscoverSettings()
+    )
+    findings = confirm(proposer.propose(Progress()).candidates, ArrayHalf(second.examples), second, ConfirmSettings(), rng)
+    return [finding for finding in findings if finding.status != "rejected"]
+
+
+def out_of_place(labels, place, *_):
+    return 2.5 * (labels != place)
+
+
+def test_a_shortcut_is_found_in_each_class_and_named_for_what_its_members_show():
+    findings = {finding.candidate.label: finding for finding in discover(out_of_place)[:2]}
+    assert findings[0].name(CLASSES) in ("gull images in forest", "gull images not in sea")
+    assert findings[1].name(CLASSES) in ("wren images in sea", "wren images not in forest")
+    assert [(one.status, one.kind, one.helps) for one in (findings[0], findings[1])] == [
+        ("confirmed", "shortcut", (1,)),
+        ("confirmed", "shortcut", (0,)),
+    ]
+    assert findings[0].inside.size == pytest.approx(60, abs=15)
+
+
+def test_low_margins_without_errors_are_only_suspected():
+    findings = discover(lambda labels, place, *_: 1.5 * (labels != place) - 3)
+    assert {finding.status for finding in findings} == {"suspected"}
+
+
+def test_what_hurts_every_class_is_hard_and_no_shortcut():
+    (finding,) = discover(lambda _, __, properties, ___: 2.5 * (properties["sharpness"] < 0.2))
+    assert (finding.candidate.label, finding.kind, finding.candidate.source) == (None, "hard", "property")
+    assert -finding.candidate.rule.threshold == pytest.approx(0.2, abs=0.02)
+
+
+def test_a_named_column_gives_a_slice():
+    (finding,) = discover(lambda labels, _, __, site: 2.5 * ((site == "b") & (labels == 1)))
+    assert (finding.name(CLASSES), finding.kind) == ('wren images where site is "b"', "weak")
+
+
+def test_an_encoder_that_sees_nothing_names_nothing():
+    runs = [discover(out_of_place, blind=True, seed=seed) for seed in range(30)]
+    assert sum(any(one.name_verified and one.candidate.wording for one in run) for run in runs) <= 2
+
+
+def test_a_classifier_with_no_weak_slice_has_none_confirmed():
+    runs = [discover(lambda *_: 1.2, seed=seed) for seed in range(30)]
+    assert sum(any(one.status == "confirmed" for one in run) for run in runs) <= 3
+
+
+def test_a_corpus_gives_hypotheses_that_the_vocabulary_lacks():
+    best = discover(out_of_place, corpus=from_sentences(SENTENCES), vocabulary=lambda _: places(None)[2:4])[0]
+    assert (best.candidate.source, best.name_verified) == ("corpus", True)
+    assert best.candidate.wording.hypothesis.phrase in ("photo sea", "photo forest")
+
+
+def test_the_llm_reads_both_sides_and_its_wrong_guesses_go_nowhere():
+    prompts = []
+
+    class Guesser:
+        def ask(self, prompt, reply):
+            prompts.append(prompt.text)
+            guesses = [{"attribute": word, "sentences": [f"a photo {word}", f"one photo {word}"]} for word in ("gulls", "snow", "sea")]
+            return reply.model_validate({"hypotheses": guesses})
+
+    findings = discover(out_of_place, llm=Guesser(), corpus=from_sentences(SENTENCES))
+    assert [prompt.split("\n- ")[1] for prompt in prompts] == ["photo sea", "photo forest", "photo forest", "photo sea"]
+    names = {finding.name(CLASSES) for finding in findings if finding.candidate.source == "llm"}
+    assert names == {'gull images without "sea"', 'wren images with "sea"'}

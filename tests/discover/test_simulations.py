@@ -1,0 +1,52 @@
+"""Error rates of confirmation, over 1,000 seeded runs each."""
+
+import numpy as np
+
+from ladder_ray.core.settings import ConfirmSettings
+from ladder_ray.discover.confirm import Trial, weakness
+
+RUNS, IMAGES, CANDIDATES = 1000, 1000, 20
+
+
+def confirmed(candidates, errors, groups, rng):
+    trials = [Trial(members, errors, 1.0 - 2 * errors, np.zeros(len(errors), int), groups) for members in candidates]
+    return [weak for _, weak in weakness(trials, ConfirmSettings(), rng)]
+
+
+def rate(run):
+    found = np.mean([run(np.random.default_rng(seed)) for seed in range(RUNS)])
+    print(f"{found:.1%} of {RUNS} runs")
+    return found
+
+
+def by_patient(rng):
+    """Four images a patient. Both errors and membership go largely with the patient, but not with each other."""
+    groups = np.repeat(np.arange(IMAGES // 4), 4)
+    errors = rng.random(IMAGES) < rng.beta(0.1, 0.9, IMAGES // 4)[groups]
+    scores = rng.normal(size=(CANDIDATES, IMAGES // 4))[:, groups] + 0.3 * rng.normal(size=(CANDIDATES, IMAGES))
+    return scores > rng.uniform(0.5, 1.8, (CANDIDATES, 1)), errors, groups
+
+
+def test_errors_that_are_independent_of_the_images_confirm_nothing():
+    def run(rng):
+        candidates = rng.random((CANDIDATES, IMAGES)) < rng.uniform(0.03, 0.3, (CANDIDATES, 1))
+        return any(confirmed(candidates, rng.random(IMAGES) < 0.1, None, rng))
+
+    assert rate(run) <= 0.07
+
+
+def test_nor_do_they_with_four_correlated_images_a_patient():
+    assert rate(lambda rng: any(confirmed(*by_patient(rng), rng))) <= 0.07
+
+
+def test_counting_those_images_as_independent_would_raise_false_alarms():
+    rngs = map(np.random.default_rng, range(100))
+    assert np.mean([any(confirmed(*by_patient(rng)[:2], None, rng)) for rng in rngs]) > 0.2
+
+
+def test_a_real_slice_is_confirmed_among_twenty():
+    def run(rng):
+        candidates = rng.permuted(np.tile(np.arange(IMAGES) < 50, (CANDIDATES, 1)), axis=1)
+        return confirmed(candidates, rng.random(IMAGES) < np.where(candidates[0], 0.4, 0.05), None, rng)[0]
+
+    assert rate(run) >= 0.9

@@ -1,0 +1,53 @@
+"""What tests in more than one folder share."""
+
+import csv
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+from ladder_ray.core.examples import Examples
+from ladder_ray.core.rules import Observed
+
+SMALL = {"encoder.sample": 160, "ray.fit_on": "driver"}
+
+
+def rewrite(file, change, to=None):
+    """Pass a CSV file's rows, as dictionaries, through `change`."""
+    with file.open(newline="") as stream:
+        rows = change(list(csv.DictReader(stream)))
+    with (to or file).open("w", newline="") as stream:
+        writer = csv.DictWriter(stream, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return to or file
+
+
+def ladder(*arguments, before=()):
+    command = [*before, sys.executable, "-m", "ladder_ray", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def examples_of(labels, margins, *, features=None, groups=None, properties=None, columns=None):
+    features = np.zeros((len(labels), 1)) if features is None else features
+    return Examples(labels, margins, margins < 0, groups, Observed(features, properties or {}, columns or {}))
+
+
+@dataclass(frozen=True)
+class ArrayHalf:
+    examples: Examples
+
+    @property
+    def labels(self):
+        return np.unique(self.examples.labels).tolist()
+
+    def of(self, label):
+        return self.examples if label is None else self.examples.take(np.flatnonzero(self.examples.labels == label))

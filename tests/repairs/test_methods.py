@@ -1,0 +1,109 @@
+"""A planted world: one feature tells the class weakly, and another gives it away on nine images in ten."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.protocols import Alone
+from ladder_ray.core.settings import RepairName
+from ladder_ray.core.splits import folds
+from ladder_ray.repairs.balanced_sets import balanced_set
+from ladder_ray.repairs.methods import REPAIRS, repair
+from ladder_ray.repairs.softmax import Fitter
+from ladder_ray.repairs.training import Cue, Training
+
+
+def world(classes, agreement, seed, count=600):
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(classes), count)
+    attribute = np.where(rng.random(len(labels)) < agreement, labels % 2, 1 - labels % 2)
+    features = rng.normal(size=(len(labels), 16))
+    features[np.arange(len(labels)), labels] += 2.2
+    features[:, -1] += 6 * attribute
+    return features, labels, attribute
+
+
+def training_for(classes, agreement=0.9):
+    fitted = LogisticRegression().fit(*world(classes, 0.995 if agreement > 0.5 else 0.5, 0)[:2])
+    weight, bias = fitted.coef_, fitted.intercept_
+    if classes == 2:
+        weight, bias = np.vstack([-weight, weight]) / 2, np.append(-bias, bias) / 2
+    features, labels, attribute = world(classes, agreement, 1)
+    cues = tuple(
+        Cue(f"slice {label}", label, True, attribute != label, sign * features[:, -1], sign * np.eye(16)[-1], sign * attribute)
+        for label, sign in ((0, 1.0), (1, -1.0))
+    )
+    return Training(features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), cues)
+
+
+def worst_group(heads, classes):
+    features, labels, attribute = world(classes, 0.5, 2)
+    groups = 2 * labels + attribute
+    return (np.bincount(groups, heads.logits(features).argmax(axis=1) == labels) / np.bincount(groups)).min()
+
+
+def test_every_method_in_the_settings_exists():
+    assert set(get_args(RepairName)) == {"auto", *REPAIRS}
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("method", sorted({"auto", *REPAIRS} - {"class-balanced"}))
+def test_a_repair_undoes_the_shortcut(method, classes):
+    training = training_for(classes)
+    repaired = repair(method, training, Alone())
+    assert repaired.method == ("adjusted" if method == "auto" else method)
+    assert len(repaired.heads.bias) == (2 if method == "ensemble" else 1)
+    assert worst_group(repaired.heads, classes) > worst_group(training.original, classes) + 0.25
+    assert worst_group(repaired.heads, classes) > worst_group(repair("class-balanced", training, Alone()).heads, classes)
+
+
+def test_auto_keeps_a_head_that_nothing_beats():
+    training = replace(training_for(2, agreement=0.5), cues=())
+    repaired = repair("auto", training, Alone())
+    assert (repaired.method, set(repaired.considered)) == ("none", {"none", "class-balanced"})
+    assert repaired.heads is training.original
+
+
+@pytest.mark.parametrize("method", sorted(set(REPAIRS) - {"class-balanced"}))
+def test_a_method_with_no_hypothesis_keeps_the_original_and_says_why(method):
+    repaired = repair(method, replace(training_for(2), cues=()), Alone())
+    assert repaired.method == "none"
+    assert "kept: no " in repaired.account
+
+
+def test_class_balanced_retraining_serves_a_rare_class():
+    training = training_for(2, agreement=0.5)
+    rows = np.arange(630)
+    skewed = Training(training.features[rows], training.labels[rows], None, rows % 5, training.original, ())
+    assert worst_group(repair("class-balanced", skewed, Alone()).heads, 2) > 0.8
+
+
+def test_a_class_that_val_lacks_is_still_predicted():
+    training = training_for(4, agreement=0.5)
+    rows = np.flatnonzero(training.labels != 1)
+    partial = Training(training.features[rows], training.labels[rows], None, rows % 5, training.original, ())
+    assert worst_group(repair("class-balanced", partial, Alone()).heads, 4) > worst_group(training.original, 4) - 0.08
+
+
+def test_one_class_cannot_be_retrained():
+    training = training_for(2)
+    alone = Training(training.features[:50], training.labels[:50], None, np.arange(50) % 5, training.original, ())
+    assert repair("class-balanced", alone, Alone()).method == "none"
+
+
+def test_the_balanced_set_is_each_classs_two_ends():
+    scores, labels = np.array([5, 1, 3, 4, 2, 9, 8, 7]), np.array([0, 0, 0, 0, 0, 1, 1, 1])
+    assert balanced_set(scores, labels, np.arange(8), 1).tolist() == [0, 1, 5, 7]
+    assert balanced_set(scores, labels, np.arange(8), 2).tolist() == [0, 1, 3, 4, 5, 6, 7]
+
+
+def test_the_fit_is_scikit_learns_softmax_regression():
+    training = training_for(4)
+    fitter = Fitter(training.features, training.labels, training.original, Alone())
+    inputs = fitter.inputs[:, :-1]
+    expected = LogisticRegression(C=1 / fitter.penalty, tol=1e-8).fit(inputs, training.labels).predict_proba(inputs)
+    np.testing.assert_allclose(fitter.heads(fitter.fit(training.rows)).probabilities(training.features), expected, atol=5e-3)

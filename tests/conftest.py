@@ -2,10 +2,10 @@ import os
 import shutil
 
 import pytest
+from helpers import SMALL, rewrite
 from hypothesis import settings
 
 import ladder_ray
-from helpers import SMALL, rewrite
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.engine.cluster import Cluster

@@ -10,7 +10,10 @@ rows = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 15)), min_size=1, ma
 @given(rows, st.floats(0, 0.9), st.integers(0, 99))
 def test_a_group_is_never_parted(table, share, seed):
     labels, groups = table.T
-    for sides in (cut(labels, groups, share, np.random.default_rng(seed)), folds(labels, groups, 5, np.random.default_rng(seed))):
+    for sides in (
+        cut(labels, groups, share, np.random.default_rng(seed)),
+        folds(labels, groups, 5, np.random.default_rng(seed)),
+    ):
         assert all(len(set(sides[groups == group])) == 1 for group in groups)
 
 

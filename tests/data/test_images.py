@@ -13,7 +13,9 @@ def saved(image, kind="PNG", **options):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize(("mode", "kind"), [("L", "PNG"), ("P", "GIF"), ("RGBA", "PNG"), ("CMYK", "TIFF"), ("RGB", "BMP")])
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("L", "PNG"), ("P", "GIF"), ("RGBA", "PNG"), ("CMYK", "TIFF"), ("RGB", "BMP")]
+)
 def test_any_mode_becomes_the_same_rgb(mode, kind):
     decoded = decode(saved(Image.new("RGB", (4, 4), (102, 102, 102)).convert(mode), kind))
     assert (decoded.mode, decoded.getpixel((0, 0))) == ("RGB", (102, 102, 102))

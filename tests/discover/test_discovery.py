@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from helpers import ArrayHalf, examples_of
+
 from ladder_ray.core.arrays import unit
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import Hypothesis, from_sentences
@@ -50,7 +50,9 @@ def discover(harm, *, blind=False, llm=None, corpus=(), vocabulary=places, seed=
     proposer = Proposer(
         CLASSES, ArrayHalf(first.examples), first, projection, Axes(), vocabulary, corpus, llm, DiscoverSettings()
     )
-    findings = confirm(proposer.propose(Progress()).candidates, ArrayHalf(second.examples), second, ConfirmSettings(), rng)
+    findings = confirm(
+        proposer.propose(Progress()).candidates, ArrayHalf(second.examples), second, ConfirmSettings(), rng
+    )
     return [finding for finding in findings if finding.status != "rejected"]
 
 
@@ -107,7 +109,10 @@ def test_the_llm_reads_both_sides_and_its_wrong_guesses_go_nowhere():
     class Guesser:
         def ask(self, prompt, reply):
             prompts.append(prompt.text)
-            guesses = [{"attribute": word, "sentences": [f"a photo {word}", f"one photo {word}"]} for word in ("gulls", "snow", "sea")]
+            guesses = [
+                {"attribute": word, "sentences": [f"a photo {word}", f"one photo {word}"]}
+                for word in ("gulls", "snow", "sea")
+            ]
             return reply.model_validate({"hypotheses": guesses})
 
     findings = discover(out_of_place, llm=Guesser(), corpus=from_sentences(SENTENCES))

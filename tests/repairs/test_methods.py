@@ -34,10 +34,12 @@ def training_for(classes, agreement=0.9):
         weight, bias = np.vstack([-weight, weight]) / 2, np.append(-bias, bias) / 2
     features, labels, attribute = world(classes, agreement, 1)
     cues = tuple(
-        Cue(f"slice {label}", label, True, attribute != label, sign * features[:, -1], sign * np.eye(16)[-1], sign * attribute)
+        Cue(f"slice {label}", label, True, True, sign * features[:, -1], sign * np.eye(16)[-1], sign * attribute)
         for label, sign in ((0, 1.0), (1, -1.0))
     )
-    return Training(features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), cues)
+    return Training(
+        features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), cues
+    )
 
 
 def worst_group(heads, classes):
@@ -58,7 +60,9 @@ def test_a_repair_undoes_the_shortcut(method, classes):
     assert repaired.method == ("adjusted" if method == "auto" else method)
     assert len(repaired.heads.bias) == (2 if method == "ensemble" else 1)
     assert worst_group(repaired.heads, classes) > worst_group(training.original, classes) + 0.25
-    assert worst_group(repaired.heads, classes) > worst_group(repair("class-balanced", training, Alone()).heads, classes)
+    assert worst_group(repaired.heads, classes) > worst_group(
+        repair("class-balanced", training, Alone()).heads, classes
+    )
 
 
 def test_auto_keeps_a_head_that_nothing_beats():
@@ -106,4 +110,6 @@ def test_the_fit_is_scikit_learns_softmax_regression():
     fitter = Fitter(training.features, training.labels, training.original, Alone())
     inputs = fitter.inputs[:, :-1]
     expected = LogisticRegression(C=1 / fitter.penalty, tol=1e-8).fit(inputs, training.labels).predict_proba(inputs)
-    np.testing.assert_allclose(fitter.heads(fitter.fit(training.rows)).probabilities(training.features), expected, atol=5e-3)
+    np.testing.assert_allclose(
+        fitter.heads(fitter.fit(training.rows)).probabilities(training.features), expected, atol=5e-3
+    )

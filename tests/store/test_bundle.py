@@ -46,7 +46,11 @@ def test_rules_apply_for_the_predicted_class_and_need_no_column(folder):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "Upgrade Ladder"), ({"heads": "../other.safetensors"}, "damaged"), ({"classes": ["cat"]}, "damaged")],
+    [
+        ({"format": 2}, "Upgrade Ladder"),
+        ({"heads": "../other.safetensors"}, "damaged"),
+        ({"classes": ["cat"]}, "damaged"),
+    ],
 )
 def test_a_wrong_manifest_is_refused(folder, change, message):
     manifest = folder / "bundle.json"

@@ -29,9 +29,16 @@ def test_a_damaged_stage_is_computed_again(tmp_path):
 
 @pytest.fixture(scope="module")
 def shards(tmp_path_factory):
-    folder, blocks = Location.of(tmp_path_factory.mktemp("shards")), np.random.default_rng(0).permutation(30).reshape(3, 10)
-    written = [write_shard(folder, f"{at}", rows, {"vector": np.outer(rows, [1, 2])}, {}) for at, rows in enumerate(blocks)]
-    return Shards(folder, (*written, write_shard(folder, "bad", np.empty(0, int), {"vector": np.empty((0, 2))}, {30: "torn"})))
+    folder, blocks = (
+        Location.of(tmp_path_factory.mktemp("shards")),
+        np.random.default_rng(0).permutation(30).reshape(3, 10),
+    )
+    written = [
+        write_shard(folder, f"{at}", rows, {"vector": np.outer(rows, [1, 2])}, {}) for at, rows in enumerate(blocks)
+    ]
+    return Shards(
+        folder, (*written, write_shard(folder, "bad", np.empty(0, int), {"vector": np.empty((0, 2))}, {30: "torn"}))
+    )
 
 
 @given(st.lists(st.integers(0, 29)))

@@ -21,7 +21,7 @@ class Hypothesis:
     holds: str  # "where the cat is white": completes "cat images ..."
     lacks: str  # "where the cat is not white"
     sentences: tuple[str, ...]  # what the encoder reads for it
-    rivals: tuple[str, ...]  # like sentences about something else
+    rivals: tuple[str, ...]  # like sentences about something else, and last a bare one that claims nothing
     region: Literal["centre", "edge"] | None = None  # of a colour: where in the picture the words put it
 
 
@@ -37,7 +37,8 @@ class Wording:
     @classmethod
     def of(cls, hypothesis: Hypothesis, sign: int, encoder: TextEmbedder) -> "Wording":
         own = unit(encoder.embed_texts(hypothesis.sentences).mean(axis=0))
-        others = encoder.embed_texts([rival for rival in hypothesis.rivals if rival not in hypothesis.sentences])
+        *rivals, bare = hypothesis.rivals
+        others = encoder.embed_texts([*(one for one in rivals if one not in hypothesis.sentences), bare])
         return cls(hypothesis, sign, sign * directions([hypothesis], encoder)[0], np.vstack([own, others]))
 
     @property
@@ -87,7 +88,7 @@ def with_articles(text: str) -> str:
 def from_sentences(sentences: Sequence[str]) -> list[Hypothesis]:
     """Each sentence of a corpus as a hypothesis, set against a spread of the others."""
     spread = tuple(sentences[:: max(1, len(sentences) // _CORPUS_RIVALS)][:_CORPUS_RIVALS])
-    rivals = spread if len(spread) > _FEWEST_RIVALS else ("a photo",)
+    rivals = (*spread, "a photo") if len(spread) > _FEWEST_RIVALS else ("a photo",)
     return [
         Hypothesis(text, f'that resemble "{text}"', f'that do not resemble "{text}"', (text,), rivals)
         for text in sentences

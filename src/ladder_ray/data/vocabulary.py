@@ -21,13 +21,13 @@ class _Facet(BaseModel):
 
 def vocabulary(class_name: str | None) -> list[Hypothesis]:
     """The phrases as they read for one class, or for any. A phrase's rivals are its whole facet."""
-    hypotheses = []
+    thing, hypotheses = subject(class_name), []
+    noun = subject(None) if thing.endswith("ing") else thing  # not "where the reading is blue"
     for facet in _facets():
-        words = {"subject": subject(class_name)}
-        sentences = [with_articles(facet.sentence.format(phrase, **words)) for phrase in facet.phrases]
-        rivals = (*sentences, with_articles(facet.bare.format(**words)))
+        sentences = [with_articles(facet.sentence.format(phrase, subject=thing)) for phrase in facet.phrases]
+        rivals = (*sentences, with_articles(facet.bare.format(subject=thing)))
         for phrase, sentence in zip(facet.phrases, sentences, strict=True):
-            holds, lacks = (with_articles(clause.format(phrase, **words)) for clause in (facet.holds, facet.lacks))
+            holds, lacks = (with_articles(clause.format(phrase, subject=noun)) for clause in (facet.holds, facet.lacks))
             hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, facet.region))
     return hypotheses
 

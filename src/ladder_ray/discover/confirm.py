@@ -151,10 +151,14 @@ def _by_importance(findings: Sequence[Finding], trials: Sequence[Trial]) -> list
     """
 
     def shared(one: int, other: int) -> float:
+        """The share of one slice's errors that the other holds, beyond what its size would give it."""
         if findings[one].candidate.label != findings[other].candidate.label:
             return 0.0
         mine, theirs = trials[one], trials[other]
-        return float((mine.members & mine.errors & theirs.members).sum() / max(1, (mine.members & mine.errors).sum()))
+        wrong, by_chance = mine.members & mine.errors, theirs.members.mean()
+        if not wrong.any() or by_chance == 1:
+            return 0.0
+        return float((theirs.members[wrong].mean() - by_chance) / (1 - by_chance))
 
     def importance(at: int) -> tuple[int, bool, float]:
         finding = findings[at]

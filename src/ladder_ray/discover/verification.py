@@ -17,6 +17,8 @@ from ladder_ray.core.statistics import association_p, q_values, ranks_within
 _FEWEST_MEMBERS = 4
 _LEAST_AGREEMENT = 0.75  # the chance that a member outscores another image of its class
 _LEAST_TRUTH = 0.4
+_CLEAR_DIFFERENCE = 0.035  # in cosine
+_FAINTEST_COLOUR = 0.03  # of the full range
 
 
 def verify_names(candidates: Sequence[Candidate], sample: Sample, rate: float, rng: np.random.Generator) -> list[bool]:
@@ -34,8 +36,21 @@ def truth(wording: Wording, members: Bools, sample: Sample) -> float:
     """The share of the members that the name describes, less the share of the rest; 1 if that cannot be told."""
     if wording.hypothesis.region and _where_colours_differ(members, sample.examples) != wording.hypothesis.region:
         return 0.0
+    if not _is_seen(wording, members, sample.embeddings):
+        return 0.0
     true = wording.is_true_of(sample.embeddings)
     return 1.0 if true is None else float(true[members].mean() - true[~members].mean())
+
+
+def _is_seen(wording: Wording, members: Bools, embeddings: Floats) -> bool:
+    """Where no phrase fits, one still fits least badly: the loops of an 8 are more like a chain than a 1 is.
+
+    So the words must set the two sides clearly apart, or beat the bare sentence on their own side and only there.
+    """
+    own, shown = embeddings @ wording.direction, members == (wording.sign > 0)
+    over_bare = embeddings @ (wording.contenders[0] - wording.contenders[-1])
+    apart = own[members].mean() - own[~members].mean() >= _CLEAR_DIFFERENCE
+    return bool(apart or over_bare[shown].mean() > 0 > over_bare[~shown].mean())
 
 
 def _where_colours_differ(members: Bools, examples: Examples) -> str:
@@ -43,7 +58,8 @@ def _where_colours_differ(members: Bools, examples: Examples) -> str:
 
     def explained(region: str) -> float:
         colours = centre_within(examples.observed.properties[region], examples.labels)
-        return float(np.linalg.norm(colours @ np.linalg.lstsq(colours, centre_within(members, examples.labels))[0]))
+        link = colours.T @ members
+        return float(link @ np.linalg.solve(colours.T @ colours + len(members) * _FAINTEST_COLOUR**2 * np.eye(3), link))
 
     return max(("centre", "edge"), key=explained)
 

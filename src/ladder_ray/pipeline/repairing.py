@@ -59,13 +59,13 @@ class _CueMaker:
 
     def from_finding(self, finding: Finding) -> Cue:
         candidate, name = finding.candidate, finding.name(self._classes)
-        members, confirmed = candidate.rule.holds(self._observed), finding.status == "confirmed"
+        standing = (finding.status == "confirmed", finding.kind == "shortcut")
         if candidate.wording is None:
             scores = candidate.rule.score(self._observed)
-            return Cue(name, candidate.label, confirmed, members, scores, None, scores)
+            return Cue(name, candidate.label, *standing, scores, None, scores)
         weight = self._projection.fold(candidate.wording.sign * candidate.wording.direction)
         witnessed = self._witnessed(candidate.wording) if finding.name_verified else None
-        return Cue(name, candidate.label, confirmed, members, self._observed.features @ weight, weight, witnessed)
+        return Cue(name, candidate.label, *standing, self._observed.features @ weight, weight, witnessed)
 
     def from_phrase(self, phrase: str, findings: list[Finding]) -> Cue:
         """Equation 3: the hypothesis closest to the phrase. If none is close, the phrase is the hypothesis."""
@@ -74,8 +74,7 @@ class _CueMaker:
         if max(closeness, default=0) >= _SAME_MEANING:
             return self.from_finding(findings[int(np.argmax(closeness))])
         weight = self._projection.fold(own.direction)
-        scores = self._observed.features @ weight
-        return Cue(f'"{phrase}"', None, False, scores > np.median(scores), scores, weight, None)
+        return Cue(f'"{phrase}"', None, False, False, self._observed.features @ weight, weight, self._witnessed(own))
 
     def _witnessed(self, wording: Wording) -> Floats:
         witnessed = np.full(len(self._observed.features), np.nan)

@@ -7,8 +7,6 @@ class-balanced retraining (Menon et al., 2021). With log p(class | attributes) i
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression
 
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads
@@ -17,22 +15,21 @@ from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Attempt, Cue, Training, keep_original
 
 _STRENGTHS = (1.0, 0.85, 0.7, 0.5, 0.25)
-_MOST_CUES = 16
 # Below zero because slices were picked where margins were low, and for their hardest images a fair head overshoots.
 _LEAST_RELIANCE = -0.15
 
 
 def class_balanced(training: Training, fitter: Fitter) -> Attempt:
-    heads, held_out = _fit(training, fitter, _log_prior(fitter.labels))
+    heads, held_out = _fit(training, fitter, training.log_prior)
     return Attempt("class-balanced", heads, held_out, "The head was retrained on val, with every class weighing alike.")
 
 
 def adjusted(training: Training, fitter: Fitter) -> Attempt:
     """At the greatest strength that does not turn the shortcut round."""
-    cues = [cue for cue in training.cues if cue.witnessed is not None][:_MOST_CUES]
+    cues = training.attributes
     if not cues:
         return keep_original(training, "no slice with a verified name gave an attribute to adjust for")
-    prior, posterior = _log_prior(fitter.labels), _log_posterior(cues, fitter.labels)
+    prior, posterior = training.log_prior, training.log_posterior
     for strength in _STRENGTHS:
         heads, held_out = _fit(training, fitter, prior + strength * (posterior - prior))
         if reliance(cues, training.labels, held_out) >= _LEAST_RELIANCE:
@@ -51,20 +48,6 @@ def reliance(cues: Sequence[Cue], labels: Ints, margins: Floats) -> float:
         seen = np.isfinite(cue.witnessed) & (cue.label is None or labels == cue.label)
         correlations.append(correlation_within(cue.witnessed[seen], -margins[seen], labels[seen]))
     return float(np.mean(correlations))
-
-
-def _log_prior(labels: Ints) -> Floats:
-    """(n,) -> (n, classes)"""
-    logs = np.log(np.bincount(labels) / len(labels))
-    return np.broadcast_to(logs, (len(labels), len(logs)))
-
-
-def _log_posterior(cues: Sequence[Cue], labels: Ints) -> Floats:
-    """log p(class | s), by softmax regression on the cues' standardised scores. -> (n, classes)"""
-    scores = np.column_stack([cue.scores for cue in cues]).astype(np.float64)
-    scores = np.nan_to_num((scores - np.nanmean(scores, axis=0)) / np.maximum(np.nanstd(scores, axis=0), 1e-12))
-    logits = LogisticRegression(max_iter=1000).fit(scores, labels).decision_function(scores)
-    return np.asarray(log_softmax(np.column_stack([0 * logits, logits]) if logits.ndim == 1 else logits, axis=1))
 
 
 def _fit(training: Training, fitter: Fitter, offset: Floats) -> tuple[Heads, Floats]:

@@ -1,26 +1,23 @@
-"""Comparing repairs without true groups: accuracy out of fold, with each slice counting as much as the rest."""
+"""Comparing repairs without true groups: accuracy out of fold, as if the attributes told nothing about the class.
+
+Accuracy inside the slices would not do. Their members are picked by the classifier's own features, and many are
+ordinary images of the class that a fair head finds hard, so that measure favours keeping the shortcut.
+"""
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, centre_within, rows_by
+from ladder_ray.core.arrays import Floats, centre_within
 from ladder_ray.repairs.training import Training
 
-_FEWEST_MEMBERS = 5
+_HEAVIEST = 50  # times the weight of an image whose attributes tell nothing
 
 
 def balancing_weights(training: Training) -> Floats:
-    """Classes weigh alike, and so do the inside and the outside of each of a class's slices. -> (n,), summing to 1"""
-    weights = np.zeros(len(training.labels))
-    for rows in rows_by(training.labels):
-        sides = [cue.members[rows] for cue in training.cues if cue.label in (None, training.labels[rows[0]])]
-        even = [
-            np.where(members, 1 / members.sum(), 1 / (~members).sum())
-            for members in sides
-            if min(members.sum(), (~members).sum()) >= _FEWEST_MEMBERS
-        ]
-        mine = np.sum(even, axis=0) if even else np.ones(len(rows))
-        weights[rows] = mine / mine.sum()
-    return np.asarray(weights / weights.sum())
+    """1 / p(class | attributes), capped, and scaled so that the classes weigh alike. -> (n,), summing to 1"""
+    labels = np.unique(training.labels, return_inverse=True)[1]
+    surprise = (training.log_prior - training.log_posterior)[training.rows, labels]
+    weights = np.exp(np.minimum(surprise, np.log(_HEAVIEST)))
+    return np.asarray(weights / np.bincount(labels, weights)[labels] / (labels.max() + 1))
 
 
 def balanced_accuracy(training: Training, held_out: Floats) -> float:

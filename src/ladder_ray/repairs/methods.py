@@ -47,11 +47,17 @@ def repair(method: str, training: Training, team: Team) -> Repaired:
 
 
 def _choose(training: Training, original: Attempt, balanced: Attempt, other: Attempt) -> Attempt:
-    """Slices hold few images, so the adjusted head has the benefit of the doubt over the class-balanced one.
+    """The stronger the findings, the less a repair has to prove. Leads are in standard errors.
 
-    Either must beat the original: by one standard error where a named slice was confirmed, and otherwise by two.
+    Attribute scores are noisy, so a shortcut still earns something in the balanced accuracy. Where one is confirmed,
+    the adjusted head is therefore taken unless it is clearly worse than another.
     """
-    usable = other.method != "none" and lead(training, other.held_out, balanced.held_out) > -1
-    needed = 1 if any(cue.confirmed and cue.witnessed is not None for cue in training.cues) else 2
-    contenders = [other, balanced] if usable else [balanced]
-    return next((one for one in contenders if lead(training, one.held_out, original.held_out) > needed), original)
+
+    def ahead(first: Attempt, second: Attempt) -> float:
+        return lead(training, first.held_out, second.held_out)
+
+    if any(cue.shortcut for cue in training.attributes) and min(ahead(other, balanced), ahead(other, original)) > -2:
+        return other
+    needed = 1 if any(cue.confirmed for cue in training.attributes) else 2
+    contenders = [other, balanced] if other.method != "none" and ahead(other, balanced) > -1 else [balanced]
+    return next((one for one in contenders if ahead(one, original) > needed), original)

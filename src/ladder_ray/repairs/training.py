@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression
 
-from ladder_ray.core.arrays import Bools, Floats, Ints
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads, margins
 from ladder_ray.repairs.softmax import Fitter
+
+_MOST_ATTRIBUTES = 16
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class Cue:
     name: str
     label: int | None  # the slice's class; None for any
     confirmed: bool
-    members: Bools  # (n,)
+    shortcut: bool
     scores: Floats  # (n,)
     weight: Floats | None  # (features,): of a hypothesis, whose scores are a dot product with this
     witnessed: Floats | None  # (n,) the attribute as the encoder or the pixels show it, high inside the slice and NaN
@@ -38,6 +43,27 @@ class Training:
     @property
     def rows(self) -> Ints:
         return np.arange(len(self.labels))
+
+    @property
+    def attributes(self) -> list[Cue]:
+        """The cues whose names held up. An unnamed one may be the very thing that tells the classes apart."""
+        return [cue for cue in self.cues if cue.witnessed is not None][:_MOST_ATTRIBUTES]
+
+    @cached_property
+    def log_prior(self) -> Floats:
+        """log p(class), over the classes that occur. -> (n, classes)"""
+        logs = np.log(np.unique(self.labels, return_counts=True)[1] / len(self.labels))
+        return np.broadcast_to(logs, (len(self.labels), len(logs)))
+
+    @cached_property
+    def log_posterior(self) -> Floats:
+        """log p(class | s), by softmax regression on the attributes' standardised scores s. -> (n, classes)"""
+        if not self.attributes or self.log_prior.shape[1] < 2:
+            return self.log_prior
+        scores = np.column_stack([cue.scores for cue in self.attributes]).astype(np.float64)
+        scores = np.nan_to_num((scores - np.nanmean(scores, axis=0)) / np.maximum(np.nanstd(scores, axis=0), 1e-12))
+        logits = LogisticRegression(max_iter=1000).fit(scores, self.labels).decision_function(scores)
+        return np.asarray(log_softmax(np.column_stack([0 * logits, logits]) if logits.ndim == 1 else logits, axis=1))
 
     def held_out(self, fit: Callable[[Ints], Heads]) -> Floats:
         """Each example's margin under heads that were fitted without its fold. -> (n,)"""

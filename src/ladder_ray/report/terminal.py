@@ -76,10 +76,10 @@ def print_findings(findings: Findings, report: str) -> None:
     top = findings.with_status("confirmed", "suspected")[:_SHOWN]
     for sentence in findings.verdict:
         console.print(plain(sentence, "bold" if any(sentence.startswith(headline(one)) for one in top) else ""))
-    if rest := [one for one in top if f"{headline(one)}." not in findings.verdict]:
+    if rest := [one for one in top if f"{headline(one)}." not in findings.verdict and not one.overlaps]:
         console.print()
         for one in rest:
-            console.print(plain(f"Also {one.status}. {headline(one)}."))
+            console.print(plain(f"{one.status.capitalize()}. {headline(one)}."))
     if notes := [*findings.warnings, *(f"Skipped: {one.what}. {one.why}" for one in findings.skipped)]:
         console.print()
         for note in notes:

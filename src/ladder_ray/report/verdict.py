@@ -12,11 +12,8 @@ def verdict(findings: Findings) -> Iterator[str]:
     val, confirmed = findings.val, findings.with_status("confirmed")
     yield f"The classifier is right on {percent(val.accuracy, 1)} of {counted(val.size, 'val image')}."
     if confirmed:
-        yield f"It does worse on {counted(len(confirmed), 'slice')}, confirmed on held-out images."
-        told = [one for one in confirmed if one.overlaps is None][:_TOLD]
-        yield from (f"{headline(one)}." for one in told)
-        if shortcuts := [one for one in told if one.kind == "shortcut"]:
-            yield _shortcut(shortcuts[0], told.index(shortcuts[0]), len(told))
+        yield from _named([one for one in confirmed if one.name_verified])
+        yield from _unnamed(confirmed)
     elif findings.slices:
         yield (
             f"No weak slice was confirmed among the {len(findings.slices)} that were tested. "
@@ -27,9 +24,34 @@ def verdict(findings: Findings) -> Iterator[str]:
     yield _repair(findings)
 
 
-def _shortcut(found: Slice, place: int, told: int) -> str:
-    which = "That" if told == 1 else f"The {('first', 'second', 'third')[place]}"
-    return f"{which} is a shortcut: what counts against {found.class_name} here counts for {listed(found.helps)}."
+def _named(named: list[Slice]) -> Iterator[str]:
+    if not named:
+        return
+    distinct = [one for one in named if one.overlaps is None]
+    repeats = f", and {len(named) - len(distinct)} more with much the same errors" if distinct != named else ""
+    yield f"Held-out images confirm {counted(len(distinct), 'weak slice')}{repeats}."
+    told = distinct[:_TOLD]
+    yield from (f"{headline(one)}." for one in told)
+    if shortcuts := [one for one in told if one.kind == "shortcut"]:
+        first = shortcuts[0]
+        why = f"what counts against {first.class_name} counts for {listed(first.helps)}"
+        if len(told) == 1:
+            yield f"That is a shortcut: {why}."
+        elif shortcuts == told:
+            yield "Each is a shortcut: what counts against its class counts for another."
+        else:
+            yield f"The {('first', 'second', 'third')[told.index(first)]} is a shortcut: {why}."
+
+
+def _unnamed(confirmed: list[Slice]) -> Iterator[str]:
+    unnamed = [one for one in confirmed if not one.name_verified and one.overlaps is None]
+    if not any(one.name_verified for one in confirmed):
+        yield "No weak slice that words describe was confirmed."
+    if unnamed:
+        yield (
+            f"Errors {'also ' * (unnamed[0] is not confirmed[0])}gather in {counted(len(unnamed), 'unnamed group')}, "
+            "which may only hold hard images. The report shows the pictures."
+        )
 
 
 def _repair(findings: Findings) -> str:
@@ -40,7 +62,7 @@ def _repair(findings: Findings) -> str:
         return f"The head was repaired ({repair.method}), but there are no test images to measure it on."
     overall = repair.test.overall
     changes = f"from {percent(overall.original.accuracy, 1)} to {percent(overall.repaired.accuracy, 1)} overall"
-    first = next(iter(findings.with_status("confirmed")), None)
+    first = next((one for one in findings.with_status("confirmed") if one.name_verified), None)
     if first and first.test and first.test.original.size:
         before, after = percent(first.test.original.accuracy), percent(first.test.repaired.accuracy)
         changes += f", and from {before} to {after} on the first slice"

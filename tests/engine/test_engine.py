@@ -1,0 +1,65 @@
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pytest
+
+from ladder_ray.core.errors import LadderError
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.location import Location
+from ladder_ray.core.protocols import Alone
+from ladder_ray.core.settings import RaySettings
+from ladder_ray.data.images import read_image
+from ladder_ray.discover.projection import fit_projection
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.extract import extract
+from ladder_ray.engine.train import fit
+from ladder_ray.models.classifier import load_classifier
+from ladder_ray.repairs.methods import repair
+from ladder_ray.repairs.training import Cue, Training
+from ladder_ray.store.shards import Shards
+
+
+def test_ray_data_gives_each_image_its_own_features(cluster, case, tmp_path):
+    backbone, root, folder = load_classifier(case / "model").backbone, Location.of(case), Location.of(tmp_path)
+    paths = np.array([*(f"images/{at:04}.png" for at in range(40)), "images/broken.png"], object)
+    parts = np.array_split(np.random.default_rng(0).permutation(41), 2)
+    shards = Shards(folder, tuple(extract(cluster, backbone, backbone.view, root, paths, parts, folder, 8)))
+    pixels = np.stack([backbone.view.cropper()(read_image(root / path)) for path in paths[:40]])
+    np.testing.assert_allclose(shards.read("vector", np.arange(40)), backbone.build().embed_images(pixels), atol=1e-4)
+    assert list(shards.unreadable) == [40]
+
+
+def test_a_model_that_fails_in_an_actor_gives_one_message(cluster, case, tmp_path):
+    @dataclass
+    class Broken:
+        def build(self):
+            return self
+
+        def embed_images(self, pixels):
+            raise RuntimeError("out of memory")
+
+    view, paths = load_classifier(case / "model").backbone.view, np.array(["images/0000.png"], object)
+    with pytest.raises(LadderError, match=r"Extraction failed: .*out of memory.* Ray's log is"):
+        list(extract(cluster, Broken(), view, Location.of(case), paths, [np.arange(1)], Location.of(tmp_path), 8))
+
+
+def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
+    rng = np.random.default_rng(0)
+    labels = np.arange(301) % 3
+    features = rng.normal(size=(301, 12)) + 2 * np.eye(12)[labels]
+    cue = Cue("first", 0, True, True, features[:, 0], np.eye(12)[0], features[:, 0])
+    training = Training(features, labels, None, np.arange(301) % 2, Heads.single(np.eye(12)[:3], np.zeros(3)), (cue,))
+    jobs = [
+        partial(fit_projection, features, features[:, 3:8] + rng.normal(size=(301, 5)), labels),
+        partial(repair, "adjusted", training),
+    ]
+
+    def everything(team):
+        return team.size, *(job(team) for job in jobs)
+
+    workers, projection, repaired = fit(Cluster(cluster.log), everything, 0, RaySettings(), Location.of(tmp_path))
+    _, local_projection, local_repaired = everything(Alone())
+    assert workers == 2  # however small, a fit on a Ray that Ladder joined goes to Ray Train
+    np.testing.assert_allclose(projection.weight, local_projection.weight, atol=1e-6)
+    np.testing.assert_allclose(repaired.heads.logits(features), local_repaired.heads.logits(features), atol=1e-2)

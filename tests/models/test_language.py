@@ -1,0 +1,124 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import httpx
+import pytest
+from helpers import free_port
+from PIL import Image
+from pydantic import BaseModel
+from sklearn.datasets import load_sample_image
+
+from ladder_ray.core.errors import InputError, LadderError
+from ladder_ray.core.location import Location
+from ladder_ray.core.protocols import Prompt
+from ladder_ray.core.settings import LanguageSettings
+from ladder_ray.data.images import jpeg
+from ladder_ray.discover.language import caption, hypothesise
+from ladder_ray.models.language import language_model
+from ladder_ray.pipeline.tools import RememberingModel
+
+LLM, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+class Colour(BaseModel):
+    colour: str
+
+
+def test_a_tiny_llm_is_held_to_the_schema():
+    sentences = ["a white cat on a sofa", "a white cat in the snow", "a cat with white fur"]
+    hypotheses = hypothesise(language_model(LanguageSettings(model=LLM)), "cat", sentences)
+    assert 1 <= len(hypotheses) <= 5
+    assert all(one.phrase and one.sentences for one in hypotheses)
+
+
+def test_a_vlm_captions_what_it_is_shown():
+    picture = jpeg(Image.fromarray(load_sample_image("flower.jpg")), 256)
+    assert "flower" in caption(language_model(LanguageSettings(model=VLM)), picture).lower()
+
+
+def test_a_model_that_is_not_there_is_refused_before_any_work(tmp_path):
+    with pytest.raises(InputError, match="does not load"):
+        language_model(LanguageSettings(model=str(tmp_path))).check()
+
+
+@pytest.fixture
+def real_server(tmp_path):
+    port = free_port()
+    command = [Path(sys.executable).with_name("transformers"), "serve", "--host", "127.0.0.1", "--port", str(port)]
+    environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
+    with (
+        (tmp_path / "log").open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as server,
+    ):
+        try:
+            for _ in range(240):
+                try:
+                    httpx.get(f"http://127.0.0.1:{port}/health")
+                    break
+                except httpx.TransportError:
+                    assert server.poll() is None, (tmp_path / "log").read_text()
+                    time.sleep(0.5)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def test_a_real_server_answers_through_the_endpoint(real_server):
+    model = language_model(LanguageSettings(model=LLM, endpoint=real_server, max_tokens=40, attempts=6))
+    assert model.ask(Prompt('Repeat this JSON: {"colour": "green"}'), Colour) == Colour(colour="green")
+
+
+@pytest.fixture
+def scripted():
+    """A server that gives the answers put in `script`, and keeps the requests in `seen`."""
+    script, seen = [], []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            seen.append((self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            status, content = script.pop(0)
+            self.send_response(status)
+            self.send_header("Retry-After", "0")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": content}}]}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield LanguageSettings(model="m", endpoint=f"http://127.0.0.1:{server.server_port}/v1/"), script, seen
+        server.shutdown()
+
+
+def test_an_outage_and_a_bad_answer_are_retried(scripted, monkeypatch):
+    settings, script, seen = scripted
+    monkeypatch.setenv("LADDER_API_KEY", "secret")
+    script += [(503, ""), (200, "print('red')"), (200, 'Here:\n```json\n{"colour": "red"}\n```')]
+    assert language_model(settings).ask(Prompt("Which?", (b"JPEG",)), Colour).colour == "red"
+    headers, request = seen[0]
+    assert headers["Authorization"] == "Bearer secret"
+    assert request["response_format"]["json_schema"]["schema"] == Colour.model_json_schema()
+    assert request["messages"][0]["content"][0]["image_url"]["url"] == "data:image/jpeg;base64,SlBFRw=="
+
+
+def test_a_refusal_is_not_retried_and_hides_the_key(scripted, monkeypatch):
+    settings, script, seen = scripted
+    monkeypatch.setenv("LADDER_API_KEY", "secret")
+    script.append((401, "secret is wrong"))
+    with pytest.raises(LadderError, match=r"401.*\[key\] is wrong"):
+        language_model(settings).ask(Prompt("Which?"), Colour)
+    assert len(seen) == 1
+
+
+def test_replies_before_a_failure_are_kept(scripted, tmp_path):
+    settings, script, _ = scripted
+    script += [(200, '{"colour": "red"}'), *[(200, '{"color": 1}')] * 3]
+    model = RememberingModel(settings, Location.of(tmp_path))
+    model.ask(Prompt("First?"), Colour)
+    with pytest.raises(LadderError, match="failed 3 times; last, its answer did not fit"):
+        model.ask(Prompt("Second?"), Colour)
+    assert RememberingModel(settings, Location.of(tmp_path)).ask(Prompt("First?"), Colour).colour == "red"

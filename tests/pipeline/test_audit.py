@@ -1,0 +1,153 @@
+"""Whole audits of the demo's digits, with the pretrained encoder and a real Ray."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SMALL, free_port, rewrite
+from scipy.stats import binomtest
+
+import ladder_ray
+
+
+def stored(run, pattern):
+    return {file.name: file.read_bytes() for file in Path(run).glob(pattern)}
+
+
+def extractions(run):
+    return {file: file.stat().st_mtime_ns for file in Path(run).glob("stages/*/*.parquet")}
+
+
+def audit_again(case, run, table=None, **settings):
+    return ladder_ray.audit(table or case, model=case / "model", out=run, settings=SMALL | settings, progress=False)
+
+
+def test_the_planted_ink_is_named_and_the_name_is_true(audited, case):
+    ink, members = pd.read_csv(case / "truth.csv", index_col=0).ink, audited.members()
+    for found in audited.findings.slices[:2]:
+        assert (found.status, found.name_verified, found.kind) == ("confirmed", True, "shortcut")
+        lacks, colour = re.search(r"is (not )?(red|blue)$", found.name).groups()
+        assert ((ink[members.id[members.slice == found.id]] == colour) != bool(lacks)).mean() > 0.9
+    assert "shortcut" in " ".join(audited.findings.verdict)
+
+
+def test_the_repair_lifts_the_worst_group(audited, case):
+    scored = ladder_ray.evaluate(audited, truth=case / "truth.csv")
+    assert scored.original.worst_group < 0.2
+    assert scored.repaired.worst_group > 0.65
+    assert scored.precision_at_10 >= 0.9
+
+
+def test_the_files_keep_the_contract(audited):
+    findings, predictions = json.loads(Path(audited.path, "findings.json").read_text()), audited.predictions()
+    first = findings["slices"][0]
+    assert findings["format"] == 1
+    assert {"id", "name", "name_verified", "class", "source", "status", "q_value", "rest_accuracy"} <= set(first)
+    assert first["accuracy"] == first["right"] / first["size"]
+    assert first["interval"] == pytest.approx(binomtest(first["right"], first["size"]).proportion_ci())
+    assert findings["seconds"]["extract"] > 0
+    assert list(predictions) == [
+        "id",
+        "split",
+        "label",
+        "original",
+        "repaired",
+        "original_confidence",
+        "repaired_confidence",
+    ]
+    assert predictions.split.value_counts().to_dict() == {"val": 500, "test": 200}
+    test = predictions[predictions.split == "test"]
+    assert findings["repair"]["test"]["overall"]["repaired"]["right"] == (test.repaired == test.label).sum()
+    assert list(audited.members()) == ["slice", "id", "score"]
+
+
+def test_what_was_left_out_is_listed(audited):
+    assert [one.what for one in audited.findings.unreadable] == ["images/broken.png"]
+    assert any("No LLM" in one.why for one in audited.findings.skipped)
+
+
+def test_changing_every_test_label_changes_no_name_head_or_prediction(audited, case, tmp_path):
+    other = {"odd digit": "even digit", "even digit": "odd digit"}
+    table = rewrite(
+        case / "metadata.csv",
+        lambda rows: [row | {"label": other[row["label"]]} if row["split"] == "test" else row for row in rows],
+        case / "flipped.csv",
+    )
+    flipped = audit_again(case, tmp_path / "fresh", table)  # a fresh run, so that no cache can hide a leak
+    assert [one.model_dump(exclude={"test"}) for one in flipped.findings.slices] == [
+        one.model_dump(exclude={"test"}) for one in audited.findings.slices
+    ]
+    assert stored(flipped.bundle, "*") == stored(audited.bundle, "*")
+    before, after = audited.predictions(), flipped.predictions()
+    pd.testing.assert_frame_equal(after.drop(columns="label"), before.drop(columns="label"), check_exact=True)
+    assert ((after.label != before.label) == (before.split == "test")).all()
+
+
+def test_with_the_later_stages_gone_a_run_comes_out_the_same(audited, case, run):
+    before = extractions(run)
+    for stage in (run / "stages").glob("*-*"):
+        if not stage.name.startswith(("features", "embeddings")):
+            shutil.rmtree(stage)
+    again = audit_again(case, run)
+    assert again.findings.model_dump(exclude={"seconds"}) == audited.findings.model_dump(exclude={"seconds"})
+    assert extractions(run) == before
+
+
+@pytest.mark.parametrize("method", ["class-balanced", "ensemble", "sequential", "slice"])
+def test_the_bundle_of_each_repair_predicts_what_the_run_says(audited, case, run, tmp_path, method):
+    before = extractions(run)
+    repaired = ladder_ray.repair(
+        run, method=method, phrase="a red digit" if method == "slice" else None, progress=False
+    )
+    assert repaired.findings.repair.method == method
+    assert [one.name for one in repaired.findings.slices] == [one.name for one in audited.findings.slices]
+    assert stored(repaired.bundle, "heads*") != stored(audited.bundle, "heads*")
+    assert extractions(run) == before
+
+    expected = repaired.predictions().query("split == 'test'").head(64)
+    (tmp_path / "images").mkdir()
+    for name in expected.id:
+        shutil.copy(case / name, tmp_path / name)
+    answers = ladder_ray.predict(repaired.bundle, tmp_path / "images", progress=False)
+    assert answers.label.tolist() == expected.repaired.tolist()
+    np.testing.assert_allclose(answers.confidence, expected.repaired_confidence, atol=1e-4)
+    assert (answers["head"].nunique() > 1) == (method == "ensemble")
+    ours = answers[answers.label == expected.label.to_numpy()]
+    members = repaired.members().query("slice == 's1'").id.tolist()
+    assert [repaired.findings.slices[0].name in names for names in ours.slices] == [
+        f"images/{one}" in members for one in ours.id
+    ]
+
+
+def test_too_many_unreadable_images_stop_the_run(case, run):
+    with pytest.raises(ladder_ray.InputError, match=r"1 of 701 images cannot be read.*broken.png \(not an image"):
+        audit_again(case, run, **{"data.max_unreadable": 0.001})
+
+
+def test_an_llm_that_is_down_fails_clearly_and_loses_nothing(case, run):
+    before = extractions(run), stored(run, "*.json")
+    down = {"llm.model": "m", "llm.endpoint": f"http://127.0.0.1:{free_port()}/v1", "llm.attempts": 2}
+    with pytest.raises(ladder_ray.LadderError, match=r"failed 2 times.*did not answer") as caught:
+        audit_again(case, run, **down)
+    assert not isinstance(caught.value, ladder_ray.InputError)
+    assert (extractions(run), stored(run, "*.json")) == before
+
+
+def test_classes_with_no_errors_all_errors_or_few_images_are_reported(audited, case, tmp_path):
+    said = audited.predictions().query("split == 'val' and original == 'even digit'").id.tolist()
+    rows = [
+        {"file_name": name, "label": "odd digit" if at < 3 else "even digit", "split": "val", "patient": at // 2}
+        for at, name in enumerate(said[:45])
+    ]
+    table = rewrite(case / "metadata.csv", lambda _: rows, case / "odd.csv")
+    findings = audit_again(case, tmp_path / "run", table, **{"data.group_column": "patient"}).findings
+    assert not findings.with_status("confirmed")
+    assert [warning.split(" is classified")[0] for warning in findings.warnings] == [
+        "Every val image of odd digit",
+        "No val image of even digit",
+    ]
+    assert {"Slices within odd digit", "Figures before and after the repair"} <= {one.what for one in findings.skipped}

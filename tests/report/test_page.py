@@ -1,0 +1,68 @@
+"""The report, in a real browser."""
+
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from ladder_ray.report.page import Gallery, Picture, render
+from ladder_ray.report.words import headline
+
+NO_CALLING_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=NO_CALLING_HOME)
+
+
+def opened(browser, file, width=1200):
+    page, noise = browser.new_page(viewport={"width": width, "height": 900}, offline=True), []
+    page.on("request", lambda request: noise.append(request.url))
+    page.on("console", lambda message: noise.append(message.text))
+    page.goto(Path(file).as_uri())
+    assert [one for one in noise if not one.startswith("data:")] == [Path(file).as_uri()]
+    return page
+
+
+def test_the_report_tells_the_audit_in_order_with_its_pictures(browser, audited):
+    page, first = opened(browser, audited.report), audited.findings.slices[0]
+    assert [section.get_attribute("id") for section in page.locator("section").all()] == [
+        *("verdict", "slices", "repair", "rejected", "skipped")
+    ]
+    assert page.locator("#verdict p").all_inner_texts() == list(audited.findings.verdict)
+    card = page.locator("article").first
+    assert card.locator("h3").inner_text() == headline(first)
+    assert f"{first.right} of {first.size} right (95% interval" in card.inner_text()
+    assert first.retrieved[0] in card.inner_text()
+    members = audited.members().query("slice == 's1'").id.tolist()
+    for row, inside in ((".inside", True), (".outside", False)):
+        shown = card.locator(f"{row} img").evaluate_all("all => all.map(one => [one.alt, one.naturalWidth > 0])")
+        assert [(name in members, loaded) for name, loaded in shown] == [(inside, True)] * 8
+
+
+def test_the_chart_draws_each_figure_where_it_belongs(browser, audited):
+    row, overall = (
+        opened(browser, audited.report).locator(".row", has_text="All test images"),
+        audited.findings.repair.test.overall,
+    )
+    left, width = row.locator("svg").evaluate("one => [one.getBoundingClientRect().x, one.clientWidth]")
+    for kind, tally in (("before", overall.original), ("after", overall.repaired)):
+        dot = row.locator(f".{kind} circle").bounding_box()
+        assert (dot["x"] + dot["width"] / 2 - left) / width == pytest.approx(tally.accuracy, abs=0.005)
+
+
+def test_it_fits_a_phone(browser, audited):
+    assert opened(browser, audited.report, 380).evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_users_text_stays_text(browser, audited, tmp_path):
+    text = "<b id='planted'>{{ 7 * 7 }}</b>"
+    findings = type(audited.findings).model_validate_json(audited.findings.model_dump_json().replace("digit", text))
+    picture = Picture(b"", '"><b id="planted">', text, False)
+    (tmp_path / "report.html").write_text(render(findings, [Gallery((picture,), ())]), encoding="utf-8")
+    page = opened(browser, tmp_path / "report.html")
+    assert page.locator("#planted").count() == 0
+    assert text in page.locator("#verdict").inner_text()

@@ -1,0 +1,26 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ladder_ray.report.verdict import verdict
+from ladder_ray.report.words import percent
+
+
+@given(st.integers(2, 100_000).flatmap(lambda size: st.tuples(st.integers(1, size - 1), st.just(size))))
+def test_some_is_never_rounded_to_none_or_all(counts):
+    assert 0 < float(percent(counts[0] / counts[1]).rstrip("%")) < 100
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"status": "suspected"}, "No weak slice was confirmed"),
+        ({"status": "rejected"}, "No weak slice was confirmed"),
+        ({"name_verified": False, "kind": "weak"}, "may only hold hard images"),
+    ],
+)
+def test_the_verdict_rests_on_confirmed_names_alone(audited, change, said):
+    slices = tuple(one.model_copy(update=change) for one in audited.findings.slices)
+    text = " ".join(verdict(audited.findings.model_copy(update={"slices": slices}))).lower()
+    assert said.lower() in text
+    assert not any(word in text for word in ("shortcut", *(one.name for one in slices)))

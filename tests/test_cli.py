@@ -1,0 +1,85 @@
+"""The command, in a process of its own."""
+
+import csv
+import ipaddress
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ladder, rewrite
+
+import ladder_ray
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, ladder_ray.cli; print(sorted({'torch', 'ray', 'numpy', 'pyarrow'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+    commands = re.findall(r"^  ([a-z]+) ", ladder("--help").stdout, re.MULTILINE)
+    assert commands == ["demo", "audit", "repair", "evaluate", "predict"]
+    assert all(callable(getattr(ladder_ray, name)) for name in commands)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("data", "does not exist"),
+        ("setting", '"repair.metod" is not a setting'),
+        ("model", "does not load as a timm classifier"),
+        ("label", 'row 12: label "?[31modd" is not one of'),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2_before_anything_is_written(case, tmp_path, fault, message):
+    data = tmp_path / "absent" if fault == "data" else case
+    if fault == "label":
+        data = rewrite(
+            case / "metadata.csv", lambda rows: [row | {"label": "\x1b[31modd"} for row in rows], tmp_path / "t.csv"
+        )
+    extra = ["--set", "repair.metod=auto"] if fault == "setting" else []
+    done = ladder(
+        "audit", data, "--model", case / ("images" if fault == "model" else "model"), "--out", tmp_path / "run", *extra
+    )
+    (error,) = [line for line in done.stderr.splitlines() if not line.startswith("done ")]
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in error
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(
+    audited, case, tmp_path, program, monkeypatch
+):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # `audited` has fetched the encoder
+    table = rewrite(case / "metadata.csv", lambda rows: rows[450:560], case / "few.csv")
+    arguments = ("audit", table, "--model", case / "model", "--out", tmp_path / "run", "--set", "encoder.sample=40")
+    trace = [program("strace"), "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,execve", "-o", tmp_path / "trace"]
+
+    done = ladder(*arguments, before=trace)
+    assert done.returncode == 0, done.stderr
+    assert all(line.startswith(("done ", "     ")) for line in done.stderr.splitlines()), done.stderr
+    assert done.stdout.splitlines()[-1] == f"Report: {tmp_path / 'run/report.html'}"
+    calls = (tmp_path / "trace").read_text()
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', calls))
+    assert "raylet" in calls
+    assert addresses
+    assert all(ipaddress.ip_address(address).is_loopback for address in addresses), addresses
+
+    assert ladder(*arguments, before=trace).stdout == done.stdout
+    assert "raylet" not in (tmp_path / "trace").read_text()
+
+
+def test_evaluate_prints_tables_or_json(audited, case):
+    arguments = ("evaluate", audited.path, "--truth", case / "truth.csv")
+    worst = json.loads(ladder(*arguments, "--json").stdout)["repaired"]["worst_group"]
+    assert re.search(rf"Worst group .* {worst:.1%}", ladder(*arguments).stdout)
+
+
+def test_predict_lists_what_it_cannot_read_and_writes_no_formula(audited, case, tmp_path):
+    shutil.copy(case / "images/0000.png", tmp_path / "=1+1.png")
+    shutil.copy(case / "images/broken.png", tmp_path)
+    done = ladder("predict", audited.path, tmp_path, "--out", tmp_path / "answers.csv")
+    assert "Classified 1 of 2 images" in done.stdout
+    good, bad = csv.DictReader((tmp_path / "answers.csv").read_text().splitlines())
+    assert (good["id"], good["label"][-5:], good["head"], good["problem"]) == ("'=1+1.png", "digit", "0", "")
+    assert (bad["label"], bad["problem"][:12]) == ("", "not an image")

@@ -26,9 +26,11 @@ def _private_environment(pytestconfig):
 @pytest.fixture(scope="session")
 def program():
     def find(*names):
-        if path := next(filter(None, map(shutil.which, names)), None):
-            return path
-        (pytest.fail if os.environ.get("LADDER_TESTS_NEED_PROGRAMS") else pytest.skip)(f"{names[0]} is not installed")
+        path = next(filter(None, map(shutil.which, names)), None)
+        if path is None:
+            stop = pytest.fail if os.environ.get("LADDER_TESTS_NEED_PROGRAMS") else pytest.skip
+            stop(f"{names[0]} is not installed")
+        return path
 
     return find
 

@@ -22,7 +22,7 @@ def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Itera
         )
     in_val, proposing, sampled = (
         np.bincount(labels[rows], minlength=len(classes))
-        for rows in (extracted.val, discovery.proposing, np.intersect1d(discovery.proposing, discovery.sampled))
+        for rows in (extracted.val, discovery.draw.proposing, discovery.draw.seen)
     )
     for what, where, why in (
         ("Classes", in_val == 0, "Val holds no images of them, so they were neither searched nor repaired."),

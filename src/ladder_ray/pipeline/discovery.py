@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -28,14 +29,35 @@ _CAPTION_SIDE = 512
 
 
 @dataclass(frozen=True)
+class Draw:
+    """Val's two halves, and the encoder's sample of each, as rows of the table."""
+
+    proposing: Ints
+    testing: Ints
+    seen: Ints  # of the proposing half
+    unseen: Ints  # of the testing half
+
+    @classmethod
+    def of(cls, inputs: Inputs, extracted: Extracted) -> Self:
+        labels, val, rng = inputs.table.labels, extracted.val, inputs.rng("sample")
+        held_back = cut(labels[val], inputs.table.groups_of(val), 0.5, inputs.rng("halves"))
+        proposing, testing = val[~held_back], val[held_back]
+        size = inputs.settings.encoder.sample or (_GPU_SAMPLE if inputs.cluster.gpus else _CPU_SAMPLE)
+        seen = proposing[proposing_sample(labels[proposing], extracted.val_margins[proposing], size // 2, rng)]
+        return cls(proposing, testing, seen, testing[uniform_sample(labels[testing], size - len(seen), rng)])
+
+    @property
+    def sampled(self) -> Ints:
+        return np.concatenate([self.seen, self.unseen])
+
+
+@dataclass(frozen=True)
 class Discovery:
     key: str  # changes when any of the rest would
     findings: tuple[Finding, ...]
     suggestions: tuple[Suggestion, ...]
-    proposing: Ints  # rows of the table
-    testing: Ints
-    sampled: Ints  # those that the encoder saw
-    sample: Sample
+    draw: Draw
+    sample: Sample  # of `draw.sampled`
 
 
 def embed_corpus(inputs: Inputs) -> None:
@@ -48,34 +70,25 @@ def embed_corpus(inputs: Inputs) -> None:
 
 def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
     table, settings, progress, val = inputs.table, inputs.settings, inputs.progress, extracted.val
-    held_back = cut(table.labels[val], table.groups_of(val), 0.5, inputs.rng("halves"))
-    proposing, testing = val[~held_back], val[held_back]
-
     with progress.stage("embed", "Running the encoder on a sample"):
-        size, rng = (
-            (settings.encoder.sample or (_GPU_SAMPLE if inputs.cluster.gpus else _CPU_SAMPLE)),
-            inputs.rng("sample"),
-        )
-        first = proposing[proposing_sample(table.labels[proposing], extracted.val_margins[proposing], size // 2, rng)]
-        second = testing[uniform_sample(table.labels[testing], size - len(first), rng)]
-        sampled = np.concatenate([first, second])
-        sample = Sample(extracted.examples(sampled), extract_embeddings(inputs, sampled))
-    seen, unseen = sample.take(np.arange(len(first))), sample.take(np.arange(len(first), len(sampled)))
+        draw = Draw.of(inputs, extracted)
+        sample = Sample(extracted.examples(draw.sampled), extract_embeddings(inputs, draw.sampled))
+    seen, unseen = map(sample.take, np.split(np.arange(len(draw.sampled)), [len(draw.seen)]))
 
     with progress.stage("project", "Projecting features onto words"):
         projection = project(inputs, seen)
 
-    sentences = sorted({*inputs.sentences, *_captions(inputs, extracted, first)})
+    sentences = sorted({*inputs.sentences, *_captions(inputs, extracted, draw.seen)})
     key = digest(
         *(extracted.shards.folder.name, inputs.classifier.classes, val, table.labels[val], table.groups_of(val)),
         [(name, values[val]) for name, values in table.columns.items()],
-        *(held_back, sampled, sample.embeddings, inputs.encoder.fingerprint, vocabulary(None), sentences),
+        *(draw.proposing, draw.sampled, sample.embeddings, inputs.encoder.fingerprint, vocabulary(None), sentences),
         *(inputs.llm and inputs.llm.fingerprint, settings.seed, settings.discover),
     )
     with progress.stage("propose", "Proposing slices"):
         proposer = Proposer(
             classes=inputs.classifier.classes,
-            half=StoredHalf(extracted, proposing, settings.seed),
+            half=StoredHalf(extracted, draw.proposing, settings.seed),
             sample=seen,
             projection=projection,
             encoder=inputs.encoder.texts,
@@ -89,12 +102,12 @@ def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
             inputs.llm.unload()
 
     with progress.stage("confirm", "Testing them on held-out images"):
-        half = StoredHalf(extracted, testing, settings.seed)
+        half = StoredHalf(extracted, draw.testing, settings.seed)
         stage = Stage(inputs.run.stages, "findings", tuple[Finding, ...], key, settings.confirm)
         findings = stage.load_or(
             lambda: tuple(confirm(proposals.candidates, half, unseen, settings.confirm, inputs.rng("confirm")))
         )
-    return Discovery(stage.key, findings, proposals.suggestions, proposing, testing, sampled, sample)
+    return Discovery(stage.key, findings, proposals.suggestions, draw, sample)
 
 
 def project(inputs: Inputs, sample: Sample) -> Projection:

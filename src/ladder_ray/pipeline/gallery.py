@@ -18,7 +18,7 @@ _MOST_SLICES = 40
 
 def galleries(inputs: Inputs, discovery: Discovery, outcomes: Outcomes) -> Iterator[Gallery]:
     """One for each of the first slices that were not rejected, in their order."""
-    table, testing, rng = inputs.table, discovery.testing, inputs.rng("pictures")
+    table, testing, rng = inputs.table, discovery.draw.testing, inputs.rng("pictures")
 
     def pictures(rows: Ints) -> Iterator[Picture]:
         for row in rows[np.linspace(0, len(rows) - 1, min(_PER_ROW, len(rows))).round().astype(int)]:

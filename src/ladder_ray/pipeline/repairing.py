@@ -36,7 +36,7 @@ def repaired(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Repa
 
 def _training(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Training:
     settings, rng, val = inputs.settings.repair, inputs.rng("repair"), extracted.val
-    rows = np.union1d(val[uniform_sample(inputs.table.labels[val], settings.max_images, rng)], discovery.sampled)
+    rows = np.union1d(val[uniform_sample(inputs.table.labels[val], settings.max_images, rng)], discovery.draw.sampled)
     examples = extracted.examples(rows)
     # Testing is over, so the projection may now learn from both halves.
     maker = _CueMaker(inputs, discovery, project(inputs, discovery.sample), rows, examples.observed)
@@ -54,7 +54,7 @@ class _CueMaker:
         self, inputs: Inputs, discovery: Discovery, projection: Projection, rows: Ints, observed: Observed
     ) -> None:
         self._classes, self._texts = inputs.classifier.classes, inputs.encoder.texts
-        self._embeddings, self._seen = discovery.sample.embeddings, np.searchsorted(rows, discovery.sampled)
+        self._embeddings, self._seen = discovery.sample.embeddings, np.searchsorted(rows, discovery.draw.sampled)
         self._projection, self._observed = projection, observed
 
     def from_finding(self, finding: Finding) -> Cue:

@@ -44,6 +44,11 @@ def test_a_model_that_fails_in_an_actor_gives_one_message(cluster, case, tmp_pat
         list(extract(cluster, Broken(), view, Location.of(case), paths, [np.arange(1)], Location.of(tmp_path), 8))
 
 
+def test_a_fit_that_fails_in_a_worker_gives_one_message(cluster, tmp_path):
+    with pytest.raises(LadderError, match=r"Fitting failed: ZeroDivisionError: division by zero. Ray's log is"):
+        fit(Cluster(cluster.log), lambda team: 1 / 0, 0, RaySettings(train_workers=1), Location.of(tmp_path))
+
+
 def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
     rng = np.random.default_rng(0)
     labels = np.arange(301) % 3

@@ -19,7 +19,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.core.settings import LanguageSettings
 from ladder_ray.data.images import jpeg
-from ladder_ray.discover.language import caption, hypothesise
+from ladder_ray.discover.language import Guesses, caption, hypothesise
 from ladder_ray.models.language import language_model
 from ladder_ray.pipeline.tools import RememberingModel
 
@@ -103,6 +103,17 @@ def test_an_outage_and_a_bad_answer_are_retried(scripted, monkeypatch):
     assert headers["Authorization"] == "Bearer secret"
     assert request["response_format"]["json_schema"]["schema"] == Colour.model_json_schema()
     assert request["messages"][0]["content"][0]["image_url"]["url"] == "data:image/jpeg;base64,SlBFRw=="
+
+
+def test_a_server_that_ignores_the_schema_is_told_the_form_in_words(scripted):
+    settings, script, seen = scripted
+    script.append((200, '{"hypotheses": [{"attribute": "snow", "sentences": ["a cat in snow", "a snowy cat"]}]}'))
+    language_model(settings).ask(Prompt("Which?"), Guesses)
+    form = (
+        '{"hypotheses": [{"attribute": <string, 3 to 40 characters>, '
+        '"sentences": [<string, 8 to 100 characters>, ... <2 to 4 items>]}, ... <1 to 5 items>]}'
+    )
+    assert form in seen[0][1]["messages"][0]["content"]
 
 
 def test_a_refusal_is_not_retried_and_hides_the_key(scripted, monkeypatch):

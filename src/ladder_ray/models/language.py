@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import os
 import time
 from abc import ABC, abstractmethod
@@ -73,7 +72,8 @@ class EndpointBackend(Backend):
             {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64," + base64.b64encode(image).decode()}}
             for image in prompt.images
         ]
-        text = f"{prompt.text}\n\nAnswer with JSON alone, in this schema: {json.dumps(schema)}"
+        # For a server that ignores `response_format`. Shown the schema itself, a small model answers with it.
+        text = f"Answer with JSON alone, of this form: {outline(schema, schema.get('$defs', {}))}\n\n{prompt.text}"
         request = {
             "model": self.settings.model,
             "messages": [
@@ -177,6 +177,20 @@ class TransformersBackend(Backend):
                 logits_processor=[LogitsProcessor(compiler.compile_json_schema(schema, any_whitespace=False))],
             )
         return str(processor.decode(output[0, length:], skip_special_tokens=True))
+
+
+def outline(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
+    """The form of a reply, such as `{"tags": [<string, 1 to 20 characters>, ... <1 to 3 items>]}`."""
+    if "$ref" in schema:
+        return outline(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    if schema["type"] == "object":
+        fields = (f'"{name}": {outline(field, definitions)}' for name, field in schema["properties"].items())
+        return "{" + ", ".join(fields) + "}"
+    if schema["type"] == "array":
+        count = f" <{schema.get('minItems', 0)} to {schema['maxItems']} items>" if "maxItems" in schema else ""
+        return f"[{outline(schema['items'], definitions)}, ...{count}]"
+    length = f", {schema.get('minLength', 0)} to {schema['maxLength']} characters" if "maxLength" in schema else ""
+    return f"<{schema['type']}{length}>"
 
 
 def language_model(settings: LanguageSettings) -> Backend:

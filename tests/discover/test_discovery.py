@@ -10,7 +10,9 @@ from ladder_ray.core.hypotheses import Hypothesis, from_sentences
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.protocols import Alone
+from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
+from ladder_ray.core.slices import Candidate
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.discover.propose import Proposer
@@ -85,6 +87,21 @@ def test_what_hurts_every_class_is_hard_and_no_shortcut():
 def test_a_named_column_gives_a_slice():
     (finding,) = discover(lambda labels, _, __, site: 2.5 * ((site == "b") & (labels == 1)))
     assert (finding.name(CLASSES), finding.kind) == ('wren images where site is "b"', "weak")
+
+
+def test_a_fault_in_other_words_comes_after_a_lesser_fault_of_its_own():
+    at = np.arange(1000)
+    columns = {"great": at < 200, "again": (at >= 60) & (at < 240), "lesser": at >= 960}
+    wrong = (at < 200) & (at % 10 > 0) | (at >= 960) & (at % 5 < 3) | (at // 60 == 3)
+    examples = examples_of(np.zeros(1000, int), 1.0 - 2 * wrong, columns=columns)
+    candidates = [Candidate(0, "column", key, Rule("column", 0.5, key=key)) for key in columns]
+    sample = Sample(examples, np.zeros((1000, 1)))
+    findings = confirm(candidates, ArrayHalf(examples), sample, ConfirmSettings(), np.random.default_rng(0))
+    assert [(one.candidate.clause, one.overlaps) for one in findings] == [
+        ("great", None),
+        ("lesser", None),
+        ("again", 0),
+    ]
 
 
 def test_an_encoder_that_sees_nothing_names_nothing():

@@ -19,6 +19,7 @@ from ladder_ray.discover.verification import verify_names
 _FEWEST_TESTED = 4
 _MOST_CLASSES_HELPED = 50
 _REPEAT_DISCOUNT = 0.7
+_MOSTLY = 0.5
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,8 @@ def _classify(
 def _by_importance(findings: Sequence[Finding], trials: Sequence[Trial]) -> list[Finding]:
     """By status, then the named, then the gap weighed by the slice's size.
 
-    A slice whose errors mostly lie in one above it may be the same fault in other words, so it counts for less.
+    A slice counts for less as its errors lie in one above it. If most do, it may be the same fault in other words,
+    and it comes after the distinct faults.
     """
 
     def shared(one: int, other: int) -> float:
@@ -160,10 +162,11 @@ def _by_importance(findings: Sequence[Finding], trials: Sequence[Trial]) -> list
             return 0.0
         return float((theirs.members[wrong].mean() - by_chance) / (1 - by_chance))
 
-    def importance(at: int) -> tuple[int, bool, float]:
+    def importance(at: int) -> tuple[int, bool, bool, float]:
         finding = findings[at]
         weight = finding.gap * np.sqrt(finding.inside.size) * (1 - repeated[at][0] * _REPEAT_DISCOUNT)
-        return ("rejected", "suspected", "confirmed").index(finding.status), finding.name_verified, weight
+        standing = ("rejected", "suspected", "confirmed").index(finding.status)
+        return standing, finding.name_verified, repeated[at][0] <= _MOSTLY, weight
 
     repeated = [(0.0, 0)] * len(findings)  # the most of its errors that one slice above it holds, and which
     left, ordered = list(range(len(findings))), []
@@ -171,7 +174,7 @@ def _by_importance(findings: Sequence[Finding], trials: Sequence[Trial]) -> list
         best = max(left, key=importance)
         left.remove(best)
         share_above, above = repeated[best]
-        ordered.append(replace(findings[best], overlaps=above if share_above > 0.5 else None))
+        ordered.append(replace(findings[best], overlaps=above if share_above > _MOSTLY else None))
         for at in left:
             repeated[at] = max(repeated[at], (shared(at, best), len(ordered) - 1), key=lambda pair: pair[0])
     return ordered

@@ -1,10 +1,11 @@
 """The pictures of the report: from the testing half, evenly spread over each slice and not picked for effect."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from ladder_ray.core.arrays import Ints
+from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.data.images import UnreadableImageError, jpeg, read_image
 from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.inputs import Inputs
@@ -21,7 +22,7 @@ def galleries(inputs: Inputs, discovery: Discovery, outcomes: Outcomes) -> Itera
     table, testing, rng = inputs.table, discovery.draw.testing, inputs.rng("pictures")
 
     def pictures(rows: Ints) -> Iterator[Picture]:
-        for row in rows[np.linspace(0, len(rows) - 1, min(_PER_ROW, len(rows))).round().astype(int)]:
+        for row in rows:
             try:
                 content = jpeg(read_image(table.root / table.paths[row]), _SIDE)
             except UnreadableImageError:  # it has gone since it was extracted
@@ -34,4 +35,13 @@ def galleries(inputs: Inputs, discovery: Discovery, outcomes: Outcomes) -> Itera
             label = finding.candidate.label
             rest = np.setdiff1d(testing if label is None else testing[table.labels[testing] == label], members.rows)
             inside = members.rows[np.isin(members.rows, testing)]
-            yield Gallery(tuple(pictures(inside)), tuple(pictures(rng.permutation(rest))))
+            shown = spread(outcomes.original.labels[inside] != table.labels[inside], _PER_ROW)
+            yield Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:_PER_ROW])))
+
+
+def spread(wrong: Bools, count: int) -> Ints:
+    """`count` places, evenly spaced among the wrong and among the right. The wrong get their share, rounded up."""
+    count = min(count, len(wrong))
+    errors = math.ceil(count * wrong.sum() / max(len(wrong), 1))
+    kinds = ((np.flatnonzero(wrong), errors), (np.flatnonzero(~wrong), count - errors))
+    return np.sort(np.concatenate([at[np.linspace(0, len(at) - 1, n).round().astype(int)] for at, n in kinds]))

@@ -1,5 +1,6 @@
 """The `ladder` command. Exit status: 0 done, 1 a failure, 2 bad input."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -104,6 +105,8 @@ def predict(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class's name may be beyond the terminal's encoding
     try:
         app(prog_name="ladder")
     except LadderError as error:

@@ -91,3 +91,9 @@ def test_a_patient_lands_in_one_split_and_columns_are_read_only_when_named(read)
     assert not set(table.groups[table.is_test]) & set(table.groups[~table.is_test])
     assert np.nansum(table.columns["age"]) == sum(range(40))
     assert set(table.columns["site"]) == {"A", "b"}
+
+
+@pytest.mark.parametrize("number", ["34,5", "1 200", "1\u202f200,5"])
+def test_a_number_that_could_be_read_two_ways_is_not_taken_for_a_category(read, number):
+    with pytest.raises(InputError, match=r'row 3: .* in "age" is not a number'):
+        read(f"file_name;label;age\na/1.jpg;cat;61\na/2.jpg;cat;{number}\n", attribute_columns="age")

@@ -182,8 +182,9 @@ def _attribute(sheet: Sheet, column: str, settings: DataSettings) -> Floats | Te
     words = {value for value in values if not _is_number(value)}
     if not words and len(values) > 2:
         return np.array([float(cell or "nan") for cell in cells])
-    if len(values) > MAX_CATEGORIES or len(values) - len(words) > max(2, len(words)):
-        row = next(row for row, cell in enumerate(cells) if cell in words)
+    ambiguous = {word for word in words if _is_number("".join(word.replace(",", " ").split()))}  # 1,200 or 1 200
+    if ambiguous or len(values) > MAX_CATEGORIES or len(values) - len(words) > max(2, len(words)):
+        row = next(row for row, cell in enumerate(cells) if cell in (ambiguous or words))
         raise InputError(
             f'{sheet.where(row)}: "{cells[row]}" in "{column}" is not a number. An attribute column holds either '
             f"plain numbers, such as 1234.5, or at most {MAX_CATEGORIES} categories."

@@ -22,7 +22,9 @@ from ladder_ray.core.slices import Finding
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.projection import fit_projection
-from ladder_ray.discover.propose import Proposer
+from ladder_ray.discover.propose import propose
+from ladder_ray.discover.subgroups import decompose, subgroup_candidates
+from ladder_ray.discover.worded import Words
 from ladder_ray.pipeline.discovery import Draw
 from ladder_ray.pipeline.examples import Extracted, StoredHalf
 from ladder_ray.pipeline.extraction import extract_features
@@ -48,9 +50,14 @@ def phrases_tested(inputs: Inputs, extracted: Extracted, width: int) -> list[Fin
     seen, unseen = (Sample(extracted.examples(rows), noise.vectors(len(rows))) for rows in (draw.seen, draw.unseen))
     proposing, testing = (StoredHalf(extracted, rows, settings.seed) for rows in (draw.proposing, draw.testing))
     projection = fit_projection(seen.examples.observed.features, seen.embeddings, seen.examples.labels, Alone())
-    classes = inputs.classifier.classes
-    proposer = Proposer(classes, proposing, seen, projection, noise, vocabulary, (), None, settings.discover)
-    findings = confirm(proposer.propose(Progress()).candidates, testing, unseen, settings.confirm, inputs.rng("test"))
+    words = Words(inputs.classifier.classes, seen, projection, noise, vocabulary, (), None, settings.discover)
+    candidates = list(propose(proposing, words, settings.discover, Progress()).candidates)
+    for examples in map(proposing.of, proposing.labels):
+        logits = extracted.head.logits(examples.observed.features)
+        parts = decompose(examples, logits, None, settings.subgroups, settings.seed)
+        subgroups = subgroup_candidates(parts, examples, settings.discover.candidates)
+        candidates += [words.named(one) for one in subgroups if one.tested]
+    findings = confirm(candidates, testing, unseen, settings.confirm, inputs.rng("test"))
     return [finding for finding in findings if finding.candidate.wording]
 
 
@@ -64,7 +71,7 @@ def main() -> None:
     data, model = Location.of(run.resolve(stored.data)), run.resolve(stored.models.classifier)
     inputs = gather(data, model, run, stored.settings, Progress())
     with inputs.cluster:
-        extracted = Extracted(inputs.table, extract_features(inputs), inputs.classifier.head)
+        extracted = extract_features(inputs, inputs.table)
     width = inputs.encoder.texts.embed_texts(["a photo"]).shape[1]
     outcomes = [
         phrases_tested(replace(inputs, settings=inputs.settings.model_copy(update={"seed": seed})), extracted, width)

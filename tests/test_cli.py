@@ -18,7 +18,7 @@ def test_help_imports_nothing_heavy():
     script = "import sys, ladder_ray.cli; print(sorted({'torch', 'ray', 'numpy', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
     commands = re.findall(r"^  ([a-z]+) ", ladder("--help").stdout, re.MULTILINE)
-    assert commands == ["demo", "audit", "repair", "evaluate", "predict"]
+    assert commands == ["demo", "audit", "repair", "evaluate", "predict", "train"]
     assert all(callable(getattr(ladder_ray, name)) for name in commands)
 
 

@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ladder_ray.api import Run, audit, demo, evaluate, predict, repair
+    from ladder_ray.api import Run, audit, demo, evaluate, predict, repair, train
     from ladder_ray.core.errors import InputError, LadderError
 
-__all__ = ["InputError", "LadderError", "Run", "audit", "demo", "evaluate", "predict", "repair"]
+__all__ = ["InputError", "LadderError", "Run", "audit", "demo", "evaluate", "predict", "repair", "train"]
 
 
 def __getattr__(name: str) -> object:

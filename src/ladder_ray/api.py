@@ -18,6 +18,7 @@ from ladder_ray.report.terminal import TerminalProgress
 from ladder_ray.store.evaluation import Evaluation
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.trained import Trained
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -129,11 +130,35 @@ def predict(
     return prediction.predict(_folder(bundle).root, Location.of(images), file, chosen, _watcher(progress))
 
 
-def _audit(data: Place, model: Place, run: RunFolder, settings: Settings, progress: Progress) -> Run:
-    run.check()
+def train(
+    data: Place,
+    *,
+    model: Place,
+    out: Place,
+    config: Place | None = None,
+    settings: Overrides = None,
+    progress: bool = True,
+) -> Trained:
+    """Fine-tune the timm model `model` on the train rows of `data`, into a folder that `audit` reads."""
+    chosen, watcher, source = load_settings(config, settings), _watcher(progress), _existing(data)
+    with watcher.stage("start", "Loading libraries"):
+        from ladder_ray.pipeline import training
+        from ladder_ray.store.models import ModelFolder
+    folder = ModelFolder(Location.of(out))
+    folder.check()
+    return training.train(source, str(model), folder, chosen, watcher)
+
+
+def _existing(data: Place) -> Location:
     source = Location.of(data)
     if not (source.is_folder() or source.is_file()):
         raise InputError(f"The data folder {source} does not exist.")
+    return source
+
+
+def _audit(data: Place, model: Place, run: RunFolder, settings: Settings, progress: Progress) -> Run:
+    run.check()
+    source = _existing(data)
     with progress.stage("start", "Loading libraries"):
         from ladder_ray.pipeline import audit as pipeline
     pipeline.audit(source, str(model), run, settings, progress)

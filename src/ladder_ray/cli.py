@@ -12,6 +12,7 @@ from ladder_ray.core.errors import InputError, LadderError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A folder with metadata.csv, or with class folders.")]
 Out = Annotated[str, typer.Option(metavar="RUN", help="A new folder for the run, or a run to carry on with.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The folder that an audit wrote.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings.")]
@@ -41,7 +42,7 @@ def demo(out: Out, config: Config = None, assignments: Set = None) -> None:
 
 @app.command()
 def audit(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A folder with metadata.csv, or with class folders.")],
+    data: Data,
     model: Annotated[str, typer.Option("--model", metavar="MODEL", help="A timm classifier: a folder or a hub name.")],
     out: Out,
     config: Config = None,
@@ -55,7 +56,8 @@ def audit(
 def repair(
     run: RunArgument,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="auto, adjusted, class-balanced, ensemble, sequential or slice.")
+        str | None,
+        typer.Option(metavar="NAME", help="auto, adjusted, class-balanced, ensemble, lora, sequential or slice."),
     ] = None,
     phrase: Annotated[
         str | None, typer.Option(metavar="TEXT", help="For the method slice: the slice, in words.")
@@ -102,6 +104,20 @@ def predict(
     unread = int(answers.problem.notna().sum())
     note = f' {unread:,} could not be read; the column "problem" says why.' if unread else ""
     print(printable(f"Classified {len(answers) - unread:,} of {len(answers):,} images into {out}.{note}"))
+
+
+@app.command()
+def train(
+    data: Data,
+    model: Annotated[str, typer.Option("--model", metavar="BASE", help="The timm model to start from.")],
+    out: Annotated[str, typer.Option(metavar="MODEL", help="A new folder, or a training to carry on with.")],
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Fine-tune a classifier, to audit it or to use it as a surrogate."""
+    from ladder_ray.report.terminal import print_trained
+
+    print_trained(ladder_ray.train(data, model=model, out=out, config=config, settings=_overrides(assignments)))
 
 
 def main() -> None:

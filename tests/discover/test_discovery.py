@@ -15,7 +15,8 @@ from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
 from ladder_ray.core.slices import Candidate
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.projection import fit_projection
-from ladder_ray.discover.propose import Proposer
+from ladder_ray.discover.propose import propose
+from ladder_ray.discover.worded import Words
 
 CLASSES = ("gull", "wren")
 PLACES = ("sea", "forest", "snow", "street", "desert", "cave", "kitchen", "field")
@@ -49,12 +50,9 @@ def discover(harm, *, blind=False, llm=None, corpus=(), vocabulary=places, seed=
     rng = np.random.default_rng(seed)
     first, second = half(rng, harm, blind), half(rng, harm, blind)
     projection = fit_projection(first.examples.observed.features, first.embeddings, first.examples.labels, Alone())
-    proposer = Proposer(
-        CLASSES, ArrayHalf(first.examples), first, projection, Axes(), vocabulary, corpus, llm, DiscoverSettings()
-    )
-    findings = confirm(
-        proposer.propose(Progress()).candidates, ArrayHalf(second.examples), second, ConfirmSettings(), rng
-    )
+    words = Words(CLASSES, first, projection, Axes(), vocabulary, corpus, llm, DiscoverSettings())
+    candidates = propose(ArrayHalf(first.examples), words, DiscoverSettings(), Progress()).candidates
+    findings = confirm(candidates, ArrayHalf(second.examples), second, ConfirmSettings(), rng)
     return [finding for finding in findings if finding.status != "rejected"]
 
 

@@ -18,7 +18,6 @@ from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.data.images import jpeg
 from ladder_ray.discover.language import Guesses, caption, hypothesise
 from ladder_ray.models.language import language_model
 from ladder_ray.pipeline.tools import RememberingModel
@@ -38,7 +37,7 @@ def test_a_tiny_llm_is_held_to_the_schema():
 
 
 def test_a_vlm_captions_what_it_is_shown():
-    picture = jpeg(Image.fromarray(load_sample_image("flower.jpg")), 256)
+    picture = Image.fromarray(load_sample_image("flower.jpg"))
     assert "flower" in caption(language_model(LanguageSettings(model=VLM)), picture).lower()
 
 
@@ -111,7 +110,7 @@ def test_a_server_that_ignores_the_schema_is_told_the_form_in_words(scripted):
     language_model(settings).ask(Prompt("Which?"), Guesses)
     form = (
         '{"hypotheses": [{"attribute": <string, 3 to 40 characters>, '
-        '"sentences": [<string, 8 to 100 characters>, ... <2 to 4 items>]}, ... <1 to 5 items>]}'
+        '"sentences": [<string, 8 to 80 characters>, ... <2 to 3 items>]}, ... <1 to 5 items>]}'
     )
     assert form in seen[0][1]["messages"][0]["content"]
 

@@ -13,6 +13,7 @@ from ladder_ray.core.protocols import TextEmbedder
 
 _FEWEST_RIVALS = 4
 _CORPUS_RIVALS = 30
+_FILLER = {"a", "an", "the", "of", "and", "in", "on", "with", "photo", "image", "picture"}
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,11 @@ def subject(class_name: str | None) -> str:
 
 def plain_sentence(class_name: str | None) -> str:
     return with_articles(f"a photo of a {subject(class_name)}")
+
+
+def stems(text: str) -> set[str]:
+    """The words of a phrase that carry meaning, singular or plural alike."""
+    return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", text.casefold()) if word not in _FILLER}
 
 
 def with_articles(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
+from ladder_ray.core.heads import margins
 
 
 @dataclass(frozen=True)
@@ -16,24 +17,32 @@ class Observed:
     features: Floats  # (n, features)
     properties: Mapping[str, Floats] = field(default_factory=dict)
     columns: Mapping[str, Floats | Texts] = field(default_factory=dict)
+    surrogates: tuple[Floats, ...] = ()  # each (n, its features)
 
     def take(self, at: Ints) -> "Observed":
         properties = {name: values[at] for name, values in self.properties.items()}
-        return Observed(self.features[at], properties, {name: values[at] for name, values in self.columns.items()})
+        columns = {name: values[at] for name, values in self.columns.items()}
+        return Observed(self.features[at], properties, columns, tuple(block[at] for block in self.surrogates))
 
 
 @dataclass(frozen=True)
 class Rule:
     """An image is in the slice when its score is over the threshold. A higher score is more typical."""
 
-    needs: Literal["features", "pixels", "column"]
+    needs: Literal["features", "surrogates", "pixels", "column"]
     threshold: float = 0.0
     weight: Floats | None = None  # needs features: the score is a dot product with this
     key: str = ""  # otherwise: which property or column
     sign: int = 1  # -1 where low values are typical
     value: str | None = None  # a column of categories: the score is 1 for this one, else 0
+    # A subgroup: `weight` and `bias` score all the cells of a partition, and the score is this one's lead.
+    bias: Floats | None = None
+    cell: int | None = None
 
     def score(self, observed: Observed) -> Floats:
+        if self.weight is not None and self.bias is not None and self.cell is not None:
+            blocks = (observed.features, *(observed.surrogates if self.needs == "surrogates" else ()))
+            return margins(np.hstack(blocks) @ self.weight.T + self.bias, np.full(len(observed.features), self.cell))
         if self.weight is not None:
             return observed.features @ self.weight
         values = (observed.properties if self.needs == "pixels" else observed.columns)[self.key]

@@ -3,16 +3,17 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from ladder_ray.core.errors import InputError
 
 MAX_CONFIG_BYTES = 100_000
-RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "sequential", "slice"]
+RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "lora", "sequential", "slice"]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value or ())]
 
 
 class Section(BaseModel):
@@ -25,18 +26,13 @@ class DataSettings(Section):
     split_column: str = "split"
     id_column: str = "id"
     group_column: str | None = None
-    attribute_columns: tuple[str, ...] = ()
+    attribute_columns: Names = ()
     test_share: float = Field(0.3, ge=0, lt=1)
     max_unreadable: float = Field(0.01, ge=0, le=1)
 
-    @field_validator("attribute_columns", mode="before")
-    @classmethod
-    def _one_name_is_a_list(cls, value: object) -> object:
-        return (value,) if isinstance(value, str) else value or ()
-
 
 class EncoderSettings(Section):
-    model: str = "google/siglip-base-patch16-224"
+    model: str | None = "google/siglip-base-patch16-224"
     library: Literal["transformers", "open_clip"] = "transformers"
     resolution: int | None = Field(None, ge=32, le=2048)
     sample: int | None = Field(None, ge=40)
@@ -45,7 +41,7 @@ class EncoderSettings(Section):
 class CorpusSettings(Section):
     file: str | None = None
     column: str | None = None
-    captions: int = Field(200, ge=1)
+    captions: int = Field(200, ge=0)
 
 
 class LanguageSettings(Section):
@@ -69,6 +65,17 @@ class DiscoverSettings(Section):
     min_images: int = Field(20, ge=10)
 
 
+class SubgroupSettings(Section):
+    enabled: bool = True
+    delta: float = Field(0.05, gt=0, lt=1)
+    assignment: Literal["k-means", "cosine"] = "k-means"
+    class_similarity: bool = False
+    resolution: int | None = Field(None, ge=32, le=2048)
+    explained_classes: int = Field(3, ge=0)
+    rounds: int = Field(2, ge=1, le=20)
+    images: int = Field(4, ge=1, le=16)
+
+
 class ConfirmSettings(Section):
     false_discovery_rate: float = Field(0.05, ge=0.0001, lt=1)
     min_gap: float = Field(0.05, ge=0, lt=1)
@@ -87,6 +94,27 @@ class RepairSettings(Section):
         return self
 
 
+class DescentSettings(Section):
+    epochs: int = Field(2, ge=1)
+    batch_size: int = Field(64, ge=2)
+    learning_rate: float = Field(1e-3, gt=0)
+    flip: bool = False
+
+
+class LoraSettings(DescentSettings):
+    rank: int = Field(16, ge=1, le=1024)
+    subgroup_weight: float = Field(0.3, ge=0)
+    fisher: bool = True
+    fisher_images: int = Field(128, ge=1)
+
+
+class TrainSettings(DescentSettings):
+    epochs: int = Field(5, ge=1)
+    layers: Literal["all", "head"] = "all"
+    pretrained: bool = True
+    resolution: int | None = Field(None, ge=32, le=2048)
+
+
 class RaySettings(Section):
     batch_size: int = Field(32, ge=1)
     fit_on: Literal["auto", "driver", "train"] = "auto"
@@ -96,14 +124,30 @@ class RaySettings(Section):
 class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**32)
     data: DataSettings = DataSettings()
+    surrogates: Names | None = None
     encoder: EncoderSettings = EncoderSettings()
     corpus: CorpusSettings = CorpusSettings()
     llm: LanguageSettings = LanguageSettings()
     vlm: LanguageSettings = LanguageSettings()
     discover: DiscoverSettings = DiscoverSettings()
+    subgroups: SubgroupSettings = SubgroupSettings()
     confirm: ConfirmSettings = ConfirmSettings()
     repair: RepairSettings = RepairSettings()
+    lora: LoraSettings = LoraSettings()
+    train: TrainSettings = TrainSettings()
     ray: RaySettings = RaySettings()
+
+    @model_validator(mode="after")
+    def _words_need_an_encoder(self) -> Self:
+        worded = {
+            "corpus.file": self.corpus.file,
+            "llm.model": self.llm.model,
+            "subgroups.class_similarity": self.subgroups.class_similarity,
+            "repair.method=slice": self.repair.method == "slice",
+        }
+        if self.encoder.model is None and (needy := [key for key, given in worded.items() if given]):
+            raise ValueError(f"{needy[0]} needs an encoder, and encoder.model is null")
+        return self
 
 
 def load_settings(
@@ -185,7 +229,7 @@ def _flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str
 def _explain(problem: ErrorDetails) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "value_error":
-        return f"Setting {key}: {problem['msg'].removeprefix('Value error, ')}."
+        return f"Setting{' ' * bool(key)}{key}: {problem['msg'].removeprefix('Value error, ')}."
     if problem["type"] == "string_pattern_mismatch":
         return f"Setting {key}: give an http:// or https:// address, with no user name or password in it."
     given = f'"{problem["input"]}"' if isinstance(problem["input"], str | int | float) else "that"

@@ -13,6 +13,15 @@ Kind = Literal["shortcut", "hard", "weak"]
 
 
 @dataclass(frozen=True)
+class Explanation:
+    """What a VLM made of a subgroup."""
+
+    common: str  # what its images share
+    difference: str  # what sets them apart from the other subgroups of its class
+    wording: Wording | None = None  # the difference, embedded; None with no encoder
+
+
+@dataclass(frozen=True)
 class Candidate:
     """What the proposing half puts forward."""
 
@@ -20,9 +29,12 @@ class Candidate:
     source: str
     clause: str  # completes "cat images ..."
     rule: Rule
-    wording: Wording | None = None  # None where the name is true by construction
+    wording: Wording | None = None  # None for a property, a column, or a subgroup that no words fit
     retrieved: tuple[str, ...] = ()  # the sentences that led to it
     also: tuple[str, ...] = ()  # clauses of candidates that picked the same images
+    subgroup: int | None = None  # its number in its class
+    tested: bool = True  # False for a subgroup that did not look weak, which is only listed
+    explanation: Explanation | None = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +51,13 @@ class Finding:
     kind: Kind = "weak"
     helps: tuple[int, ...] = ()  # of a shortcut: the classes that gain from the same attribute
     overlaps: int | None = None  # the place of a more important finding that holds most of its errors
+    explanation_verified: bool = False
 
     def name(self, classes: Sequence[str]) -> str:
         """Words that failed their test never stand as the name of a slice that passed its own."""
         class_name = None if self.candidate.label is None else classes[self.candidate.label]
+        if self.candidate.subgroup and not self.name_verified:
+            return slice_name(class_name, f"in unnamed subgroup {self.candidate.subgroup}")
         if self.status != "rejected" and not self.name_verified:
             return f"an unnamed group of {slice_name(class_name, '').strip()}"
         return slice_name(class_name, self.candidate.clause)

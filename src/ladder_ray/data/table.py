@@ -4,7 +4,7 @@ import math
 import posixpath
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 
 @dataclass(frozen=True)
 class Table:
-    """The val and test rows, in the order of their paths. Train rows are never looked at."""
+    """Rows in the order of their paths: some to learn from, and some, `is_test`, only to measure on."""
 
     root: Location
     ids: Texts
@@ -44,42 +44,85 @@ class Table:
     def groups_of(self, rows: Ints) -> Ints | None:
         return None if self.groups is None else self.groups[rows]
 
+    def check_unreadable(self, unreadable: Mapping[int, str], limit: float) -> None:
+        """Refuse to skip more than a share `limit` of the images, or all that there are to learn from."""
+        if len(unreadable) > limit * len(self) or all(row in unreadable for row in np.flatnonzero(~self.is_test)):
+            listed = some([f"{self.paths[row]} ({why})" for row, why in unreadable.items()], 5)
+            raise InputError(
+                f"{len(unreadable):,} of {len(self):,} images cannot be read, which is too many to skip: {listed}. "
+                "Mend them, or raise data.max_unreadable."
+            )
+
 
 def read_table(
     root: Location, classes: Sequence[str], settings: DataSettings, seed: int, aliases: Mapping[str, int] | None = None
 ) -> Table:
-    """Read and check DATA. `aliases` are other names for the classes."""
+    """Read and check DATA's val and test rows. Train rows are never looked at. `aliases` also name the classes."""
     sheet, root = _open(root, settings)
     splits = _splits(sheet, settings.split_column)
-    if splits is not None:
-        if "val" not in splits:
-            raise InputError(
-                f'{sheet.name} has no "val" rows, and slices are found on val. Mark as val some images that the '
-                "classifier was not trained on."
-            )
-        sheet = sheet.take([row for row, split in enumerate(splits) if split != "train"])
+    if splits is None:
+        table = _table(sheet, root, classes, aliases or {}, settings, [False] * len(sheet.rows))
+        rng = np.random.default_rng([seed, 0])
+        return replace(table, is_test=cut(table.labels, table.groups, settings.test_share, rng))
+    if "val" not in splits:
+        raise InputError(
+            f'{sheet.name} has no "val" rows, and slices are found on val. Mark as val some images that the '
+            "classifier was not trained on."
+        )
+    rows = [row for row, split in enumerate(splits) if split != "train"]
+    return _table(sheet.take(rows), root, classes, aliases or {}, settings, [splits[row] == "test" for row in rows])
 
+
+def read_train_rows(
+    root: Location, classes: Sequence[str], settings: DataSettings, aliases: Mapping[str, int]
+) -> Table | None:
+    """Those that `read_table` leaves out, if there are any."""
+    sheet, root = _open(root, settings)
+    rows = [row for row, split in enumerate(_splits(sheet, settings.split_column) or ()) if split == "train"]
+    ungrouped = settings.model_copy(update={"group_column": None})
+    return _table(sheet.take(rows), root, classes, aliases, ungrouped, [False] * len(rows)) if rows else None
+
+
+def read_training_table(root: Location, settings: DataSettings) -> tuple[Table, tuple[str, ...]]:
+    """For a new classifier: the train rows, with val's to measure on, and their classes. With no splits, every row."""
+    sheet, root = _open(root, settings)
+    splits = _splits(sheet, settings.split_column) or ["train"] * len(sheet.rows)
+    if "train" not in splits:
+        raise InputError(f'{sheet.name} has no "train" rows. Mark as train the images to learn from.')
+    taught = _filled(sheet.take([row for row, split in enumerate(splits) if split == "train"]), settings.label_column)
+    classes = tuple(sorted({fold(name): name for name, _ in reversed(Counter(taught).most_common())}.values()))
+    if len(classes) < 2:
+        raise InputError(f'{sheet.name}: every train image is labelled "{classes[0]}". A classifier needs two classes.')
+    rows = [row for row, split in enumerate(splits) if split != "test"]
+    plain = settings.model_copy(update={"group_column": None, "attribute_columns": ()})
+    return _table(sheet.take(rows), root, classes, {}, plain, [splits[row] == "val" for row in rows]), classes
+
+
+def _table(
+    sheet: Sheet,
+    root: Location,
+    classes: Sequence[str],
+    aliases: Mapping[str, int],
+    settings: DataSettings,
+    is_test: Sequence[bool],
+) -> Table:
     given = _filled(sheet, settings.image_column)
     paths = [clean_path(path) for path in given]
     ids = _filled(sheet, settings.id_column) if sheet.has(settings.id_column) or settings.id_column != "id" else given
     _refuse_repeats(sheet, paths, "image")
     _refuse_repeats(sheet, ids, "id")
     order = np.argsort(paths, kind="stable")
-    labels = _labels(sheet, settings.label_column, classes, aliases or {})[order]
+    labels = _labels(sheet, settings.label_column, classes, aliases)[order]
     groups = None
     if settings.group_column:
         groups = np.unique(_filled(sheet, settings.group_column), return_inverse=True)[1][order]
-    if splits is None:
-        is_test = cut(labels, groups, settings.test_share, np.random.default_rng([seed, 0]))
-    else:
-        is_test = np.array([split == "test" for split in splits if split != "train"])[order]
     return Table(
         root=root,
         ids=np.array(ids, dtype=object)[order],
         paths=np.array(paths, dtype=object)[order],
         stamps=_stamps(sheet, root, paths)[order],
         labels=labels,
-        is_test=is_test,
+        is_test=np.array(is_test)[order],
         groups=groups,
         columns={name: _attribute(sheet, name, settings)[order] for name in settings.attribute_columns},
     )

@@ -14,7 +14,7 @@ from ladder_ray.core.examples import Half, Sample
 from ladder_ray.core.settings import ConfirmSettings
 from ladder_ray.core.slices import Candidate, Finding, Status
 from ladder_ray.core.statistics import Share, association_p, excess_errors_p, q_values, share
-from ladder_ray.discover.verification import verify_names
+from ladder_ray.discover.verification import verify_explanations, verify_names
 
 _FEWEST_TESTED = 4
 _MOST_CLASSES_HELPED = 50
@@ -60,19 +60,24 @@ def confirm(
     candidates: Sequence[Candidate], half: Half, sample: Sample, settings: ConfirmSettings, rng: np.random.Generator
 ) -> list[Finding]:
     """The findings, most important first."""
-    trials = _trials(candidates, half)
-    named = verify_names(candidates, sample, settings.false_discovery_rate, rng)
-    findings = []
-    for candidate, trial, (q, weak), verified in zip(
-        candidates, trials, weakness(trials, settings, rng), named, strict=True
-    ):
+    every, rate = _trials(candidates, half), settings.false_discovery_rate
+    tested = [candidate for candidate in candidates if candidate.tested]
+    trials = [trial for trial, candidate in zip(every, candidates, strict=True) if candidate.tested]
+    results = zip(verify_names(tested, sample, rate, rng), weakness(trials, settings, rng), strict=True)
+    explained = verify_explanations(candidates, sample, rate, rng)
+    findings, untested = [], []
+    for candidate, trial, holds in zip(candidates, every, explained, strict=True):
+        verified, (q, weak) = next(results) if candidate.tested else (False, (1.0, False))
         inside, outside = trial.accuracy(trial.members), trial.accuracy(~trial.members)
         status: Status = "confirmed" if weak else "rejected"
         if not weak and verified and _open_question(candidate, trial, inside, outside, settings, rng):
             status = "suspected"
-        finding = Finding(candidate, status, verified, q, inside, outside, trial.gap)
-        findings.append(_classify(finding, half, sample, settings, rng) if weak else finding)
-    return _by_importance(findings, trials)
+        finding = Finding(candidate, status, verified, q, inside, outside, trial.gap, explanation_verified=holds)
+        if candidate.tested:
+            findings.append(_classify(finding, half, sample, settings, rng) if weak else finding)
+        else:
+            untested.append(finding)
+    return [*_by_importance(findings, trials), *untested]
 
 
 def _trials(candidates: Sequence[Candidate], half: Half) -> list[Trial]:

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Annotated
 
+from PIL import Image
 from pydantic import BaseModel, Field
 
-from ladder_ray.core.hypotheses import Hypothesis, plain_sentence, subject
+from ladder_ray.core.hypotheses import Hypothesis, plain_sentence, stems, subject
 from ladder_ray.core.protocols import LanguageModel, Prompt
+from ladder_ray.data.images import jpeg
 
 _LONGEST_QUOTE = 300
+_CAPTION_SIDE = 512
 
 
 # Every length is bounded, or a small model talks until its tokens run out.
@@ -18,16 +21,17 @@ class Caption(BaseModel):
 
 class Guess(BaseModel):
     attribute: str = Field(min_length=3, max_length=40)
-    sentences: list[Annotated[str, Field(min_length=8, max_length=100)]] = Field(min_length=2, max_length=4)
+    sentences: list[Annotated[str, Field(min_length=8, max_length=80)]] = Field(min_length=2, max_length=3)
 
 
 class Guesses(BaseModel):
     hypotheses: list[Guess] = Field(min_length=1, max_length=5)
 
 
-def caption(vlm: LanguageModel, image: bytes) -> str:
+def caption(vlm: LanguageModel, image: Image.Image) -> str:
     question = "Describe this picture in one sentence: what it shows, its colours, and the setting."
-    return " ".join(vlm.ask(Prompt(question, (image,)), Caption).caption.split())
+    text = " ".join(vlm.ask(Prompt(question, (jpeg(image, _CAPTION_SIDE),)), Caption).caption.split())
+    return text[: text.rfind(". ") + 1] if ". " in text and not text.endswith(".") else text  # the bound may cut it
 
 
 def hypothesise(llm: LanguageModel, class_name: str | None, sentences: Sequence[str]) -> list[Hypothesis]:
@@ -38,18 +42,23 @@ def hypothesise(llm: LanguageModel, class_name: str | None, sentences: Sequence[
         f'These sentences describe one group of images of the class "{thing}", the most typical first:\n\n'
         f"{listing}\n\n"
         "An image classifier treats this group differently from the other images of the class. Name up to five "
-        "different visible attributes that recur in the sentences and might be the cause: a colour, a place, an "
-        "object, a quality of the image, a finding or a device. The class itself is not an attribute.\n"
-        'For each hypothesis give "attribute", a noun phrase of one to four words, and "sentences", three short '
-        f"captions for an image of a {thing} with that attribute. Each caption must mention the attribute, and "
-        "nothing else."
+        "different visible attributes that recur in these sentences, in the sentences' own words, the commonest first. "
+        f"For each, write short new captions of a {thing} that mention that attribute and nothing else.\n"
+        "For example, sentences about chairs with torn seats would give "
+        '{"attribute": "torn seat", "sentences": ["a chair with a torn seat", "a photo of a chair whose seat is torn"]}'
     )
-    hypotheses = {}
-    for guess in llm.ask(Prompt(question), Guesses).hypotheses:
-        phrase = " ".join(guess.attribute.split()).strip('."')
-        tests = tuple(dict.fromkeys(guess.sentences))
-        if phrase:
-            hypotheses[phrase.casefold()] = Hypothesis(
-                phrase, f'with "{phrase}"', f'without "{phrase}"', tests, (plain_sentence(class_name),)
-            )
-    return list(hypotheses.values())
+    guesses = {
+        " ".join(one.attribute.split()).strip('."'): one for one in llm.ask(Prompt(question), Guesses).hypotheses
+    }
+    return [_hypothesis(phrase, one.sentences, class_name, sentences) for phrase, one in guesses.items() if phrase]
+
+
+def _hypothesis(phrase: str, tests: Sequence[str], class_name: str | None, read: Sequence[str]) -> Hypothesis:
+    """The phrase becomes a slice's name, so the encoder must be reading about the phrase.
+
+    A sentence that does not mention it is dropped, as is one copied from the prompt, which says much else.
+    """
+    words, plain = stems(phrase) - stems(subject(class_name)), plain_sentence(class_name)
+    own = [test for test in tests if words & stems(test) and not any(one.startswith(test.strip()) for one in read)]
+    sentences = tuple(dict.fromkeys([f"{plain} with {phrase}", *own]))
+    return Hypothesis(phrase, f'with "{phrase}"', f'without "{phrase}"', sentences, (plain,))

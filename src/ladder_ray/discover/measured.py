@@ -9,9 +9,7 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.properties import PROPERTIES
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Candidate
-from ladder_ray.discover.thresholds import best_cut
-
-_WEAKEST = 2.0  # standard errors; testing a weaker cut would only cost the other candidates power
+from ladder_ray.discover.thresholds import WORTH_A_TEST, best_cut
 
 
 def property_candidates(examples: Examples, label: int | None, limit: int) -> list[Candidate]:
@@ -40,7 +38,7 @@ def _column_rules(examples: Examples) -> Iterator[Rule]:
 def _strongest(rules: Iterable[Rule], examples: Examples, limit: int) -> list[Rule]:
     cuts = [(cut, rule) for rule in rules if (cut := best_cut(rule.score(examples.observed), examples))]
     cuts.sort(key=lambda pair: -pair[0].strength)
-    return [replace(rule, threshold=cut.threshold) for cut, rule in cuts[:limit] if cut.strength >= _WEAKEST]
+    return [replace(rule, threshold=cut.threshold) for cut, rule in cuts[:limit] if cut.strength >= WORTH_A_TEST]
 
 
 def _bound(rule: Rule) -> str:

@@ -3,7 +3,6 @@
 Projected scores cannot do this: attributes that go together collapse onto one direction there, and any of them wins.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,19 +11,18 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, centre_within, unit
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.hypotheses import Hypothesis, Wording, directions, subject
+from ladder_ray.core.hypotheses import Hypothesis, Wording, directions, stems
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.rules import Rule
 from ladder_ray.discover.merging import spans_classes
 from ladder_ray.discover.projection import Projection, left_out
 from ladder_ray.discover.thresholds import best_cut, doubts
-from ladder_ray.discover.verification import truth
+from ladder_ray.discover.verification import FEWEST_MEMBERS, truth
 
 _WEAKEST = 2.5  # standard errors
 _SHORTLIST = 12
 _LEAST_TRUTH = 0.3
 _BACKDROP = 0.5  # a place explains a background's colour but not the reverse, so the colour must do much better
-_FILLER = {"a", "an", "the", "of", "photo", "image", "picture"}
 
 
 class _Option(NamedTuple):
@@ -92,6 +90,23 @@ class Namer:
         )
 
 
+def best_wording(
+    members: Bools, sample: Sample, hypotheses: Sequence[Hypothesis], encoder: TextEmbedder
+) -> Wording | None:
+    """For a slice that was found without words: the hypothesis that best tells it from the rest, if one is true."""
+    if not hypotheses or min(members.sum(), (~members).sum()) < FEWEST_MEMBERS:
+        return None
+    scores = sample.embeddings @ directions(hypotheses, encoder).T
+    correlation, spread = partial_correlation(scores, members.astype(float), np.ones((len(members), 1)))
+    merit = np.where(np.abs(correlation) * np.sqrt(len(members)) >= _WEAKEST, correlation**2 * spread, 0)
+    options = []
+    for at in np.argsort(-merit, kind="stable")[: min(_SHORTLIST, np.count_nonzero(merit))]:
+        wording = Wording.of(hypotheses[at], int(np.sign(correlation[at])), encoder)
+        if (fit := truth(wording, members, sample)) >= _LEAST_TRUTH:
+            options.append((merit[at] * fit * (_BACKDROP if wording.hypothesis.region == "edge" else 1), wording))
+    return max(options, key=lambda option: option[0])[1] if options else None
+
+
 def partial_correlation(scores: Floats, target: Floats, given: Floats) -> tuple[Floats, Floats]:
     """Each column's correlation with the target once both are regressed on `given`, and the spread that it has left.
 
@@ -107,8 +122,10 @@ def partial_correlation(scores: Floats, target: Floats, given: Floats) -> tuple[
 
 def restates_a_class(hypothesis: Hypothesis, classes: Sequence[str]) -> bool:
     """A phrase such as "dogs" is no finding about dogs, nor about cats."""
-    return any(_stems(hypothesis.phrase) <= _stems(subject(name)) for name in classes)
+    return any(stems(hypothesis.phrase) <= stems(name) for name in classes)
 
 
-def _stems(text: str) -> set[str]:
-    return {word.removesuffix("s") for word in re.findall(r"\w+", text.casefold()) if word not in _FILLER}
+def about_another_class(sentence: str, class_name: str, classes: Sequence[str]) -> bool:
+    """That a cat which is taken for a dog resembles the caption of a dog explains nothing."""
+    words = stems(sentence)
+    return not stems(class_name) <= words and any(stems(name) <= words for name in classes if stems(name))

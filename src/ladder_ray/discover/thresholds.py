@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ladder_ray.core.arrays import Floats, Ints, centre_within
+from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.examples import Examples
 
+WORTH_A_TEST = 2.0  # standard errors; testing a weaker slice would only cost the other candidates power
 _FEWEST_MEMBERS = 8
 _SMALLEST_SHARE, _LARGEST_SHARE = 0.02, 0.8
 
@@ -21,6 +22,13 @@ def doubts(examples: Examples) -> Floats:
     """A soft error, less its class's mean. It counts near misses too, so that a handful of errors does not decide."""
     spread = centre_within(examples.margins, examples.labels).std()
     return centre_within(expit(-examples.margins / max(spread / 2, 1e-9)), examples.labels)
+
+
+def excess_doubt(members: Bools, examples: Examples) -> float:
+    """How far the members' doubt is above the rest's, in standard errors; 0 for too few members."""
+    doubt = doubts(examples)
+    error = doubt.std() * np.sqrt(members.sum() * (~members).mean())
+    return float(doubt[members].sum() / error) if error > 1e-12 and members.sum() >= _FEWEST_MEMBERS else 0.0
 
 
 def best_cut(scores: Floats, examples: Examples, *, two_kinds: bool = False) -> Cut | None:

@@ -14,7 +14,7 @@ from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Candidate
 from ladder_ray.core.statistics import association_p, q_values, ranks_within
 
-_FEWEST_MEMBERS = 4
+FEWEST_MEMBERS = 4
 _LEAST_AGREEMENT = 0.75  # the chance that a member outscores another image of its class
 _LEAST_TRUTH = 0.4
 _CLEAR_DIFFERENCE = 0.035  # in cosine
@@ -23,13 +23,33 @@ _FAINTEST_COLOUR = 0.03  # of the full range
 
 def verify_names(candidates: Sequence[Candidate], sample: Sample, rate: float, rng: np.random.Generator) -> list[bool]:
     """The name of a measured property or a column is true by construction."""
+    passed = _passed([(one.wording, one) for one in candidates], sample, rate, rng, as_cause=True)
+    return [named or one.rule.needs in ("pixels", "column") for one, named in zip(candidates, passed, strict=True)]
+
+
+def verify_explanations(
+    candidates: Sequence[Candidate], sample: Sample, rate: float, rng: np.random.Generator
+) -> list[bool]:
+    """An explanation claims less than a name: only that its words set the subgroup's images apart."""
+    claims = [(one.explanation.wording if one.explanation else None, one) for one in candidates]
+    return _passed(claims, sample, rate, rng, as_cause=False)
+
+
+def _passed(
+    claims: Sequence[tuple[Wording | None, Candidate]],
+    sample: Sample,
+    rate: float,
+    rng: np.random.Generator,
+    *,
+    as_cause: bool,
+) -> list[bool]:
     tests = {
-        at: _test(candidate.wording, candidate.rule, sample.of(candidate.label), rng)
-        for at, candidate in enumerate(candidates)
-        if candidate.wording
+        at: _test(wording, candidate.rule, sample.of(candidate.label), rng, as_cause)
+        for at, (wording, candidate) in enumerate(claims)
+        if wording
     }
     adjusted = dict(zip(tests, q_values([p for p, _ in tests.values()]), strict=True))
-    return [at not in tests or (adjusted[at] <= rate and tests[at][1]) for at in range(len(candidates))]
+    return [at in tests and adjusted[at] <= rate and tests[at][1] for at in range(len(claims))]
 
 
 def truth(wording: Wording, members: Bools, sample: Sample) -> float:
@@ -64,18 +84,18 @@ def _where_colours_differ(members: Bools, examples: Examples) -> str:
     return max(("centre", "edge"), key=explained)
 
 
-def _test(wording: Wording, rule: Rule, sample: Sample, rng: np.random.Generator) -> tuple[float, bool]:
-    """The p-value that the words follow both the margin and the slice, and whether they fit the slice closely."""
+def _test(wording: Wording, rule: Rule, sample: Sample, rng: np.random.Generator, as_cause: bool) -> tuple[float, bool]:
+    """The p-value that the words follow the slice and, as its cause, the margin; and whether they fit it closely."""
     examples = sample.examples
     labels, members = examples.labels, rule.holds(examples.observed)
-    if min(members.sum(), (~members).sum()) < _FEWEST_MEMBERS:
+    if min(members.sum(), (~members).sum()) < FEWEST_MEMBERS:
         return 1.0, False
     own = sample.embeddings @ wording.direction
     follows_slice = association_p(own, members, labels, examples.groups, rng)
     ranks = ranks_within(own, labels)
     agreement = 0.5 + ranks[members].mean() - ranks[~members].mean()  # in one class, the area under the ROC curve
     fits = agreement >= _LEAST_AGREEMENT and truth(wording, members, sample) >= _LEAST_TRUTH
-    return max(_follows_margin(own, examples, rng), follows_slice), bool(fits)
+    return max(_follows_margin(own, examples, rng) if as_cause else 0.0, follows_slice), bool(fits)
 
 
 def _follows_margin(own: Floats, examples: Examples, rng: np.random.Generator) -> float:

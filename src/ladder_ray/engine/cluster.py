@@ -14,6 +14,7 @@ import joblib
 import torch
 
 from ladder_ray.core.errors import LadderError, first_line
+from ladder_ray.core.location import Location
 
 _STDERR = 2
 _SPARE_CPUS = 2  # actors that hold every CPU deadlock Ray Data and Ray Train
@@ -44,6 +45,10 @@ class Cluster:
         self.log = log
         self._exit = ExitStack()
         self._started_here = False
+
+    @classmethod
+    def logging_in(cls, folder: Location) -> Self:
+        return cls(Path(tempfile.mkdtemp(prefix="ladder-") if folder.scheme else folder.path, "ray.log"))
 
     def __enter__(self) -> Self:
         return self

@@ -34,18 +34,35 @@ def fit(cluster: Cluster, job: Callable[[Team], T], numbers: int, settings: RayS
     small_and_local = cluster.is_local and numbers < SMALL_FIT
     if settings.fit_on == "driver" or (settings.fit_on == "auto" and small_and_local):
         return job(Alone())
+    return _on_workers(cluster, job, settings.train_workers, False, scratch)
+
+
+def fit_network(
+    cluster: Cluster, job: Callable[[Team], T], settings: RaySettings, scratch: Location, batch_size: int | None = None
+) -> T:
+    """Like `fit`, but never small, and with a worker on each GPU where there are any."""
+    if settings.fit_on == "driver":
+        return job(Alone())
+    workers = cluster.gpus or settings.train_workers
+    if batch_size:  # batch norm needs two images
+        workers = min(workers, batch_size // 2)
+    return _on_workers(cluster, job, workers, bool(cluster.gpus), scratch)
+
+
+def _on_workers(cluster: Cluster, job: Callable[[Team], T], workers: int, gpus: bool, scratch: Location) -> T:
     pool, name = cluster.pool(), f"fit-{uuid.uuid4().hex}"
     with cluster.working(), explained("Fitting", cluster.log):
         import ray.train
         from ray.train.torch import TorchConfig, TorchTrainer
 
-        cpus = min(pool.cpus or 1, (pool.cpus or 1) * pool.actors / settings.train_workers)
+        cpus = (pool.cpus or 1) * pool.actors / workers
+        cpus = cpus if cluster.is_local else min(cpus, 1)  # a worker must fit on the smallest node
         trainer = TorchTrainer(
             _work,
             train_loop_config={"job": ray.put(job)},
-            torch_config=TorchConfig(backend="gloo"),
+            torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=settings.train_workers, resources_per_worker={"CPU": int(cpus) if cpus >= 1 else cpus}
+                num_workers=workers, use_gpu=gpus, resources_per_worker={"CPU": int(cpus) if cpus >= 1 else cpus}
             ),
             run_config=ray.train.RunConfig(name=name, storage_path=scratch.path, storage_filesystem=scratch.filesystem),
         )

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import safetensors.torch
@@ -37,16 +37,25 @@ class Backbone:
     view: View
     weights: bytes  # a safetensors file
 
+    @classmethod
+    def of(cls, module: Any, view: View) -> Self:
+        architecture = Architecture("timm", module.pretrained_cfg["architecture"], timm.models.get_model_args(module))
+        weights = {key: value.cpu().contiguous().clone() for key, value in module.state_dict().items()}
+        return cls(architecture, view, safetensors.torch.save(weights))
+
     @cached_property
     def fingerprint(self) -> str:
         return digest(self.architecture, self.view, self.weights)
 
     def build(self) -> "Network":
+        return Network(self.module(), self.view, best_device())
+
+    def module(self) -> Any:
         if not timm.is_model(self.architecture.name):
             raise InputError(f'This release of timm has no architecture "{self.architecture.name}".')
         module = timm.create_model(self.architecture.name, pretrained=False, **self.architecture.arguments)
         module.load_state_dict(safetensors.torch.load(self.weights))
-        return Network(module, self.view, best_device())
+        return module.eval()
 
 
 class Network:
@@ -73,7 +82,17 @@ class Classifier:
 
 
 def load_classifier(model: str | Path) -> Classifier:
-    """Load a timm folder, a hub name such as `timm/resnet50.a1_in1k`, or a name that timm knows."""
+    source, module, view = load_timm(model)
+    try:
+        return Classifier(source, Backbone.of(module, view), linear_head(module, view), *class_names(module))
+    except Exception as error:
+        raise _refusal(model, error) from error
+
+
+def load_timm(model: str | Path, side: int | None = None, *, pretrained: bool = True) -> tuple[str, Any, View]:
+    """A timm folder, a hub name such as `timm/resnet50.a1_in1k`, or a name that timm knows: where it is, its module,
+    and how it sees an image, at its own size or at `side`.
+    """
     folder, name = Path(model).expanduser(), str(model)
     if folder.is_dir():
         source = str(folder.resolve())
@@ -85,21 +104,21 @@ def load_classifier(model: str | Path) -> Classifier:
     else:
         source, name = name, f"hf-hub:{name}" if "/" in name and ":" not in name else name
     try:
-        module: Any = timm.create_model(name, pretrained=True).eval()
+        module: Any = timm.create_model(name, pretrained=pretrained)
+        if side and module.pretrained_cfg.get("fixed_input_size"):
+            module = timm.create_model(name, pretrained=pretrained, img_size=side)
         view = TypeAdapter(View).validate_python(timm.data.resolve_model_data_config(module))
-        head = _linear_head(module, view)
-        classes, aliases = _class_names(module)
-        weights = safetensors.torch.save(
-            {key: value.contiguous().clone() for key, value in module.state_dict().items()}
-        )
     except Exception as error:  # timm, torch, safetensors and the hub each raise their own kinds
-        raise InputError(f"The model {model} does not load as a timm classifier: {first_line(error)}") from error
-    architecture = Architecture("timm", module.pretrained_cfg["architecture"], timm.models.get_model_args(module))
-    return Classifier(source, Backbone(architecture, view, weights), head, classes, aliases)
+        raise _refusal(model, error) from error
+    return source, module.eval(), replace(view, input_size=(view.input_size[0], side, side)) if side else view
+
+
+def _refusal(model: str | Path, error: Exception) -> InputError:
+    return InputError(f"The model {model} does not load as a timm classifier: {first_line(error)}")
 
 
 @torch.inference_mode()
-def _linear_head(module: Any, view: View) -> Heads:
+def linear_head(module: Any, view: View) -> Heads:
     """Take the last layer, and check that it really turns the features into the model's own logits."""
     layer = module.get_classifier()
     if not isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) or module.num_classes < 2:
@@ -117,7 +136,7 @@ def _linear_head(module: Any, view: View) -> Heads:
     return Heads.single(weight, bias)
 
 
-def _class_names(module: Any) -> tuple[tuple[str, ...], dict[str, int]]:
+def class_names(module: Any) -> tuple[tuple[str, ...], dict[str, int]]:
     config, count = module.pretrained_cfg, module.num_classes
     labels, descriptions = config.get("label_names"), config.get("label_descriptions") or {}
     if isinstance(labels, dict):

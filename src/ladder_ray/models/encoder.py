@@ -5,20 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-import huggingface_hub
 import numpy as np
 import torch
-from PIL import Image
 
 from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
-from ladder_ray.models.quiet import quiet_transformers
+from ladder_ray.models.hub import halved, processor_view, quiet_transformers, revision
 from ladder_ray.models.view import ImageModel, Pixels, View, best_device
-
-_FEWEST_PATCHES = 7
 
 
 class Encoder(ImageModel, TextEmbedder, Protocol): ...
@@ -31,6 +27,10 @@ class EncoderSource:
     settings: EncoderSettings
     thrifty: bool = False  # there is no GPU: halve the resolution, unless the user set one
 
+    @property
+    def name(self) -> str:
+        return str(self.settings.model)
+
     def build(self) -> Encoder:
         try:
             return (OpenClipEncoder if self.settings.library == "open_clip" else TransformersEncoder)(self)
@@ -39,19 +39,16 @@ class EncoderSource:
 
     def fingerprint(self) -> str:
         """Changes when the weights do, and is known without loading them."""
-        name, library = self.settings.model, self.settings.library
+        name, library = self.name, self.settings.library
         place = name.removeprefix("local-dir:").removeprefix("hf-hub:")
-        if Path(place).is_dir():
-            files = sorted(file for file in Path(place).iterdir() if file.is_file())
-            return digest(library, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
-        if library == "open_clip" and ":" in place:
+        if library == "open_clip" and ":" in place and not Path(place).is_dir():
             return digest(library, name)
         try:
-            config = "open_clip_config.json" if library == "open_clip" else "config.json"
-            commit = Path(huggingface_hub.hf_hub_download(place, config)).parent.name
+            return digest(
+                library, *revision(place, "open_clip_config.json" if library == "open_clip" else "config.json")
+            )
         except Exception as error:
             raise self._refusal(error) from error
-        return digest(library, place, commit)
 
     def _refusal(self, error: Exception) -> InputError:
         name, library = self.settings.model, self.settings.library
@@ -61,7 +58,7 @@ class EncoderSource:
 class TransformersEncoder:
     def __init__(self, source: EncoderSource) -> None:
         transformers = quiet_transformers()
-        name = source.settings.model
+        name = source.name
         self._device = best_device()
         model, loaded = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
         if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
@@ -73,16 +70,9 @@ class TransformersEncoder:
         processor, vision = transformers.AutoImageProcessor.from_pretrained(name), model.config.vision_config
         side = source.settings.resolution or vision.image_size
         if source.thrifty and not source.settings.resolution:
-            side = min(side, max(_FEWEST_PATCHES, side // vision.patch_size // 2) * vision.patch_size)
+            side = halved(side, vision.patch_size)
         self._resized = side != vision.image_size
-        crops = getattr(processor, "do_center_crop", False)
-        self.view = View(
-            input_size=(3, side, side),
-            interpolation=Image.Resampling(processor.resample).name.lower(),
-            mean=tuple(processor.image_mean),
-            std=tuple(processor.image_std),
-            crop_mode="center" if crops else "squash",
-        )
+        self.view = processor_view(processor, side)
 
     @torch.inference_mode()
     def embed_images(self, pixels: Pixels) -> Floats:
@@ -107,7 +97,7 @@ class OpenClipEncoder:
     def __init__(self, source: EncoderSource) -> None:
         import open_clip
 
-        name, tag = source.settings.model, None
+        name, tag = source.name, None
         if Path(name).is_dir():
             name = f"local-dir:{name}"
         elif ":" not in name:

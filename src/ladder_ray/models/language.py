@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.protocols import Prompt, Reply
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.models.quiet import quiet_transformers
+from ladder_ray.models.hub import quiet_transformers
 from ladder_ray.models.view import best_device
 
 _RETRY_TEMPERATURE = 0.7  # a greedy retry would only repeat the bad answer

@@ -3,13 +3,13 @@
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
+from ladder_ray.pipeline.adapting import adapted
 from ladder_ray.pipeline.discovery import discover, embed_corpus
-from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.extraction import extract_features
 from ladder_ray.pipeline.gallery import galleries
 from ladder_ray.pipeline.inputs import gather
 from ladder_ray.pipeline.outcomes import members_table, outcomes_of, predictions_table
-from ladder_ray.pipeline.repairing import repaired
+from ladder_ray.pipeline.repairing import with_new_heads
 from ladder_ray.pipeline.summary import Summary
 from ladder_ray.report.page import render
 from ladder_ray.store.bundle import Bundle, KnownSlice, write_bundle
@@ -17,32 +17,35 @@ from ladder_ray.store.findings import Findings
 from ladder_ray.store.runs import RunFolder
 
 
-def audit(data: Location, model: str, run: RunFolder, settings: Settings, progress: Progress) -> Findings:
+def audit(data: Location, source: str, run: RunFolder, settings: Settings, progress: Progress) -> Findings:
     """Stages that the run has finished with the same inputs are read, not run again."""
     with progress.stage("load", "Reading the data and the model"):
-        inputs = gather(data, model, run, settings, progress)
+        inputs = gather(data, source, run, settings, progress)
     classifier = inputs.classifier
     with run.claimed(), inputs.cluster:
-        with progress.stage("corpus", "Embedding the corpus"):
-            embed_corpus(inputs)
-        with progress.stage("extract", "Running the classifier"):
-            extracted = Extracted(inputs.table, extract_features(inputs), classifier.head)
+        models = "the classifier and its surrogates" if inputs.surrogates else "the classifier"
+        if inputs.encoder:
+            with progress.stage("corpus", "Embedding the corpus"):
+                embed_corpus(inputs, inputs.encoder)
+        with progress.stage("extract", f"Running {models}"):
+            extracted = extract_features(inputs, inputs.table)
         discovery = discover(inputs, extracted)
-        with progress.stage("repair", "Repairing"):
-            repair = repaired(inputs, extracted, discovery)
+        if settings.repair.method == "lora" and any(one.status == "confirmed" for one in discovery.findings):
+            model = adapted(inputs, extracted, discovery.findings)
+        else:
+            model = with_new_heads(inputs, extracted, discovery)
         with progress.stage("report", "Writing the report"):
             candidates = [finding.candidate for finding in discovery.findings]
-            outcomes = outcomes_of(extracted, repair.heads, candidates)
-            findings = Summary(inputs, extracted, discovery, repair, outcomes).findings()
+            outcomes = outcomes_of(extracted, model, candidates)
+            findings = Summary(inputs, extracted, discovery, model, outcomes).findings()
             page = render(findings, list(galleries(inputs, discovery, outcomes)))
             known = tuple(
-                KnownSlice(one.id, one.name, candidate.label, candidate.rule)
-                for one, candidate in zip(findings.slices, candidates, strict=True)
+                KnownSlice(one.id, one.name, candidate.label, rule)
+                for one, candidate, rule in zip(findings.slices, candidates, model.rules, strict=True)
                 if one.status == "confirmed"
             )
-            write_bundle(
-                Bundle(classifier.backbone, classifier.classes, repair.heads, repair.method, known), run.bundle
-            )
+            heads, method = model.repaired.heads, model.repaired.method
+            write_bundle(Bundle(model.backbone, classifier.classes, heads, method, known), run.bundle)
             run.write_table("predictions", predictions_table(extracted, outcomes, classifier.classes))
             run.write_table("members", members_table(extracted, outcomes, [one.id for one in findings.slices]))
             run.report.write(page.encode())

@@ -13,7 +13,9 @@ from ladder_ray.store.findings import ClassResult, Skipped
 
 def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Iterator[Skipped]:
     classes, labels, fewest = inputs.classifier.classes, inputs.table.labels, inputs.settings.discover.min_images
-    if inputs.llm is None:
+    if inputs.encoder is None:
+        yield Skipped(what="Slices and names in words", why="encoder.model is null.")
+    elif inputs.llm is None:
         corpus = " and of the corpus" if inputs.sentences or inputs.vlm else ""
         yield Skipped(
             what="Hypotheses from a language model",
@@ -33,12 +35,17 @@ def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Itera
         ),
         (
             "Slices in words within",
-            (proposing >= fewest) & (sampled < fewest),
+            (proposing >= fewest) & (sampled < fewest) & (inputs.encoder is not None),
             "The encoder's sample holds too few of their images. Raise encoder.sample.",
         ),
     ):
         if where.any():
             yield Skipped(what=f"{what} {some([classes[label] for label in np.flatnonzero(where)])}", why=why)
+    for problem in dict.fromkeys(one.problem for one in discovery.subgroups.whole):
+        names = [classes[one.label] for one in discovery.subgroups.whole if one.problem == problem]
+        yield Skipped(what=f"Subgroups of {some(names)}", why=problem)
+    if inputs.settings.repair.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
+        yield Skipped(what="The LoRA repair", why="No weak slice was confirmed for it to work on, so auto ran instead.")
     if count := len(extracted.shards.unreadable):
         yield Skipped(what=f"{count:,} of {len(inputs.table):,} images", why="They could not be read.")
     if not len(extracted.test):

@@ -4,10 +4,8 @@ The digits are scikit-learn's copy of the UCI optical digits (Alpaydin and Kayna
 """
 
 import io
-import json
 
 import numpy as np
-import safetensors.torch
 import timm
 import torch
 from PIL import Image
@@ -16,7 +14,9 @@ from sklearn.datasets import load_digits
 from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
+from ladder_ray.models.classifier import Backbone
 from ladder_ray.models.view import Pixels, View
+from ladder_ray.store.models import ModelFolder
 
 _CLASSES = ("even digit", "odd digit")
 _INKS = {"red": (205, 30, 30), "blue": (25, 60, 205)}  # the usual ink of each class
@@ -43,7 +43,8 @@ def build_case(folder: Location, seed: int, progress: Progress) -> None:
         image.save(buffer, "PNG")
         (folder / f"images/{at:04}.png").write(buffer.getvalue())
     count, crop = _SPLITS["train"][0], _VIEW.cropper()
-    _save(_train(np.stack([crop(image) for image in images[:count]]), labels[:count], seed, progress), folder / "model")
+    network = _train(np.stack([crop(image) for image in images[:count]]), labels[:count], seed, progress)
+    ModelFolder(folder / "model").write(Backbone.of(network, _VIEW), _CLASSES)
     truth = [f"{row},{ink}" for row, ink in zip(rows, inks, strict=True)]
     (folder / "truth.csv").write("\n".join(["file_name,label,split,ink", *truth, ""]).encode())
     (folder / "metadata.csv").write("\n".join(["file_name,label,split", *rows, ""]).encode())
@@ -70,14 +71,3 @@ def _train(pixels: Pixels, labels: Ints, seed: int, progress: Progress) -> torch
                 torch.nn.functional.cross_entropy(network(inputs[order[at]]), targets[order[at]]).backward()
                 optimiser.step()
     return network
-
-
-def _save(network: torch.nn.Module, folder: Location) -> None:
-    config = {
-        "architecture": _ARCHITECTURE,
-        "num_classes": len(_CLASSES),
-        "label_names": _CLASSES,
-        "pretrained_cfg": {**vars(_VIEW), "classifier": "fc"},
-    }
-    (folder / "config.json").write(json.dumps(config, indent=2).encode())
-    (folder / "model.safetensors").write(safetensors.torch.save(network.state_dict()))

@@ -6,26 +6,28 @@ from typing import Self
 
 import numpy as np
 
-from ladder_ray.core.arrays import Ints
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.digest import digest
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import directions, from_sentences
 from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import cut
-from ladder_ray.data.images import jpeg, read_image
+from ladder_ray.data.images import read_image
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.language import caption
 from ladder_ray.discover.projection import Projection, fit_projection
-from ladder_ray.discover.propose import FEW_CLASSES, Proposals, Proposer, Suggestion
+from ladder_ray.discover.propose import Proposals, Suggestion, propose
 from ladder_ray.discover.sampling import proposing_sample, uniform_sample
+from ladder_ray.discover.worded import FEW_CLASSES, Words
 from ladder_ray.pipeline.examples import Extracted, StoredHalf
 from ladder_ray.pipeline.extraction import extract_embeddings
 from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.pipeline.subgroups import Subgroups, find_subgroups
+from ladder_ray.pipeline.tools import LazyEncoder
 from ladder_ray.store.stages import Stage
 
 _CPU_SAMPLE, _GPU_SAMPLE = 1_000, 20_000
-_CAPTION_SIDE = 512
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Draw:
         labels, val, rng = inputs.table.labels, extracted.val, inputs.rng("sample")
         held_back = cut(labels[val], inputs.table.groups_of(val), 0.5, inputs.rng("halves"))
         proposing, testing = val[~held_back], val[held_back]
+        if inputs.encoder is None:
+            return cls(proposing, testing, val[:0], val[:0])
         size = inputs.settings.encoder.sample or (_GPU_SAMPLE if inputs.cluster.gpus else _CPU_SAMPLE)
         seen = proposing[proposing_sample(labels[proposing], extracted.val_margins[proposing], size // 2, rng)]
         return cls(proposing, testing, seen, testing[uniform_sample(labels[testing], size - len(seen), rng)])
@@ -56,58 +60,60 @@ class Discovery:
     key: str  # changes when any of the rest would
     findings: tuple[Finding, ...]
     suggestions: tuple[Suggestion, ...]
+    subgroups: Subgroups
     draw: Draw
     sample: Sample  # of `draw.sampled`
 
 
-def embed_corpus(inputs: Inputs) -> None:
+def embed_corpus(inputs: Inputs, encoder: LazyEncoder) -> None:
     """Slow on a CPU, and cached for each encoder, so it is a stage of its own."""
     classes, present = inputs.classifier.classes, np.unique(inputs.table.labels[~inputs.table.is_test])
     names = [None, *(classes[label] for label in present if len(classes) <= FEW_CLASSES)]
     phrases = [hypothesis for name in names for hypothesis in vocabulary(name)]
-    directions([*phrases, *from_sentences(inputs.sentences)], inputs.encoder.texts)
+    directions([*phrases, *from_sentences(inputs.sentences)], encoder.texts)
 
 
 def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
     table, settings, progress, val = inputs.table, inputs.settings, inputs.progress, extracted.val
-    with progress.stage("embed", "Running the encoder on a sample"):
-        draw = Draw.of(inputs, extracted)
-        sample = Sample(extracted.examples(draw.sampled), extract_embeddings(inputs, draw.sampled))
+    draw = Draw.of(inputs, extracted)
+    embeddings: Floats = np.empty((0, 0))
+    if inputs.encoder:
+        with progress.stage("embed", "Running the encoder on a sample"):
+            embeddings = extract_embeddings(inputs, inputs.encoder, draw.sampled)
+    sample = Sample(extracted.examples(draw.sampled), embeddings)
     seen, unseen = map(sample.take, np.split(np.arange(len(draw.sampled)), [len(draw.seen)]))
+    words = _words(inputs, inputs.encoder, extracted, seen, draw.seen) if inputs.encoder else None
+    proposing, testing = (StoredHalf(extracted, rows, settings.seed) for rows in (draw.proposing, draw.testing))
+    subgroups = find_subgroups(inputs, proposing, words)
+    if inputs.vlm:
+        inputs.vlm.unload()
 
-    with progress.stage("project", "Projecting features onto words"):
-        projection = project(inputs, seen)
-
-    sentences = sorted({*inputs.sentences, *_captions(inputs, extracted, draw.seen)})
     key = digest(
         *(extracted.shards.folder.name, inputs.classifier.classes, val, table.labels[val], table.groups_of(val)),
         [(name, values[val]) for name, values in table.columns.items()],
-        *(draw.proposing, draw.sampled, sample.embeddings, inputs.encoder.fingerprint, vocabulary(None), sentences),
+        *(draw.proposing, draw.sampled, embeddings, inputs.encoder and inputs.encoder.fingerprint, vocabulary(None)),
+        words and [hypothesis.phrase for hypothesis in words.corpus],
         *(inputs.llm and inputs.llm.fingerprint, settings.seed, settings.discover),
     )
     with progress.stage("propose", "Proposing slices"):
-        proposer = Proposer(
-            classes=inputs.classifier.classes,
-            half=StoredHalf(extracted, draw.proposing, settings.seed),
-            sample=seen,
-            projection=projection,
-            encoder=inputs.encoder.texts,
-            vocabulary=vocabulary,
-            corpus=from_sentences(sentences),
-            llm=inputs.llm,
-            settings=settings.discover,
-        )
-        proposals = Stage(inputs.run.stages, "proposals", Proposals, key).load_or(partial(proposer.propose, progress))
+        stage = Stage(inputs.run.stages, "proposals", Proposals, key)
+        proposals = stage.load_or(partial(propose, proposing, words, settings.discover, progress))
         if inputs.llm:
             inputs.llm.unload()
-
     with progress.stage("confirm", "Testing them on held-out images"):
-        half = StoredHalf(extracted, draw.testing, settings.seed)
-        stage = Stage(inputs.run.stages, "findings", tuple[Finding, ...], key, settings.confirm)
-        findings = stage.load_or(
-            lambda: tuple(confirm(proposals.candidates, half, unseen, settings.confirm, inputs.rng("confirm")))
-        )
-    return Discovery(stage.key, findings, proposals.suggestions, draw, sample)
+        candidates = (*proposals.candidates, *subgroups.candidates)
+        findings = tuple(confirm(candidates, testing, unseen, settings.confirm, inputs.rng("confirm")))
+    outcome = [(one.name(inputs.classifier.classes), one.status, one.kind, one.inside.size) for one in findings]
+    key = digest(key, extracted.key, settings.subgroups, outcome)
+    return Discovery(key, findings, proposals.suggestions, subgroups, draw, sample)
+
+
+def _words(inputs: Inputs, encoder: LazyEncoder, extracted: Extracted, seen: Sample, rows: Ints) -> Words:
+    with inputs.progress.stage("project", "Projecting features onto words"):
+        projection = project(inputs, seen)
+    corpus = from_sentences(sorted({*inputs.sentences, *_captions(inputs, extracted, rows)}))
+    classes, settings = inputs.classifier.classes, inputs.settings.discover
+    return Words(classes, seen, projection, encoder.texts, vocabulary, corpus, inputs.llm, settings)
 
 
 def project(inputs: Inputs, sample: Sample) -> Projection:
@@ -118,13 +124,12 @@ def project(inputs: Inputs, sample: Sample) -> Projection:
 
 def _captions(inputs: Inputs, extracted: Extracted, rows: Ints) -> list[str]:
     """Of the proposing half alone, with its errors well represented."""
-    if inputs.vlm is None:
+    if inputs.vlm is None or not inputs.settings.corpus.captions:
         return []
     table, count, captions = inputs.table, inputs.settings.corpus.captions, list[str]()
     chosen = rows[proposing_sample(table.labels[rows], extracted.val_margins[rows], count, inputs.rng("captions"))]
     with inputs.progress.stage("caption", "Captioning a sample"):
         for row in chosen:
             inputs.progress.advance(len(captions), len(chosen), "images")
-            captions.append(caption(inputs.vlm, jpeg(read_image(table.root / table.paths[row]), _CAPTION_SIDE)))
-        inputs.vlm.unload()
+            captions.append(caption(inputs.vlm, read_image(table.root / table.paths[row])))
     return [text for text in captions if text]

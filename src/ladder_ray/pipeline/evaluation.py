@@ -108,8 +108,8 @@ def _acc_gap(group: _TrueGroup, closest: Sequence[pd.DataFrame], images: pd.Data
 def _closest(group: _TrueGroup, found: Sequence[Slice], settings: Settings) -> list[Slice]:
     """Equation 3: of the slices of its class, those whose words are nearest to the group's attributes."""
     mine = [one for one in found if one.class_name in (None, group.class_name)]
-    if len(mine) <= _CLOSEST:
-        return mine
+    if len(mine) <= _CLOSEST or settings.encoder.model is None:
+        return mine[:_CLOSEST]
     from ladder_ray.pipeline.tools import LazyEncoder  # it brings PyTorch, which nothing else here needs
 
     texts = LazyEncoder(settings.encoder, lambda: False, Progress()).texts

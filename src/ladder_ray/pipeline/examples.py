@@ -24,6 +24,12 @@ class Extracted:
     table: Table
     shards: Shards
     head: Heads
+    surrogates: tuple[Shards, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Changes when any of the vectors would."""
+        return tuple(shards.folder.name for shards in (self.shards, *self.surrogates))
 
     @cached_property
     def val(self) -> Ints:
@@ -47,7 +53,8 @@ class Extracted:
 
     def observed(self, rows: Ints) -> Observed:
         columns = {name: values[rows] for name, values in self.table.columns.items()}
-        return Observed(self.shards.read("vector", rows), by_name(self.shards.read("properties", rows)), columns)
+        features, *others = (shards.read("vector", rows) for shards in (self.shards, *self.surrogates))
+        return Observed(features, by_name(self.shards.read("properties", rows)), columns, tuple(others))
 
     def examples(self, rows: Ints) -> Examples:
         """The one way by which labels reach a method."""

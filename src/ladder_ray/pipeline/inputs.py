@@ -1,8 +1,8 @@
 """Everything that an audit starts from, read and checked before Ray starts or a file is written."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,13 +14,15 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import Team
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.corpus import read_corpus
-from ladder_ray.data.table import Table, read_table
+from ladder_ray.data.table import Table, read_table, read_train_rows
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.train import fit
 from ladder_ray.models.classifier import Classifier, load_classifier
+from ladder_ray.models.surrogate import Surrogate, load_surrogate
 from ladder_ray.pipeline.tools import LazyEncoder, RememberingModel
 from ladder_ray.store.runs import RunFolder
 
+_GPU_SURROGATES = ("facebook/dinov2-base",)
 T = TypeVar("T")
 
 
@@ -30,13 +32,24 @@ class Inputs:
     settings: Settings
     data: Location
     table: Table
+    train_table: Table | None  # read only for a repair that changes the backbone
     classifier: Classifier
     sentences: list[str]  # the user's corpus
-    encoder: LazyEncoder
+    encoder: LazyEncoder | None
     llm: RememberingModel | None
     vlm: RememberingModel | None
     cluster: Cluster
     progress: Progress
+
+    @cached_property
+    def surrogates(self) -> dict[str, Surrogate]:
+        """By name. On a CPU there are none unless the user asks, and they see no more pixels than the classifier."""
+        names, settings = self.settings.surrogates, self.settings.subgroups
+        if not settings.enabled or names == ():
+            return {}
+        side = None if self.cluster.gpus else max(self.classifier.backbone.view.input_size[1:])
+        names = names or (() if side else _GPU_SURROGATES)
+        return {name: load_surrogate(name, settings.resolution, side) for name in names}
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that a cached stage does not shift the draws of the next."""
@@ -51,22 +64,29 @@ def gather(data: Location, model: str, run: RunFolder, settings: Settings, progr
     sentences = read_corpus(Location.of(corpus.file), corpus.column) if corpus.file else []
     if corpus.file:  # a later `ladder repair` may be run from another folder
         corpus = corpus.model_copy(update={"file": str(Location.of(corpus.file))})
-    encoder = settings.encoder.model_copy(update={"model": _anchored(settings.encoder.model)})
+    encoder = settings.encoder.model_copy(
+        update={"model": settings.encoder.model and _anchored(settings.encoder.model)}
+    )
+    surrogates = settings.surrogates and tuple(map(_anchored, settings.surrogates))
     llm, vlm = (
         one.model_copy(update={"model": _anchored(one.model)}) if one.model and not one.endpoint else one
         for one in (settings.llm, settings.vlm)
     )
     classifier = load_classifier(model)
     table = read_table(data, classifier.classes, settings.data, settings.seed, classifier.aliases)
-    cluster = Cluster(Path(tempfile.mkdtemp(prefix="ladder-") if run.root.scheme else run.root.path, "ray.log"))
+    train_table, cluster = None, Cluster.logging_in(run.root)
+    if settings.repair.method == "lora":
+        train_table = read_train_rows(data, classifier.classes, settings.data, classifier.aliases)
+    anchored = {"corpus": corpus, "encoder": encoder, "llm": llm, "vlm": vlm, "surrogates": surrogates}
     return Inputs(
         run=run,
-        settings=settings.model_copy(update={"corpus": corpus, "encoder": encoder, "llm": llm, "vlm": vlm}),
+        settings=settings.model_copy(update=anchored),
         data=data,
         table=table,
+        train_table=train_table,
         classifier=classifier,
         sentences=sentences,
-        encoder=LazyEncoder(encoder, lambda: not cluster.gpus, progress),
+        encoder=LazyEncoder(encoder, lambda: not cluster.gpus, progress) if encoder.model else None,
         llm=RememberingModel(llm, run.stages) if llm.model else None,
         vlm=RememberingModel(vlm, run.stages) if vlm.model else None,
         cluster=cluster,

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ladder_ray.core.arrays import Floats, Ints
-from ladder_ray.core.heads import Heads
 from ladder_ray.core.slices import Candidate
 from ladder_ray.pipeline.examples import Extracted
+from ladder_ray.pipeline.repairing import RepairedModel
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,17 @@ class Outcomes:
     members: list[Members]  # for each candidate
 
 
-def outcomes_of(extracted: Extracted, repaired: Heads, candidates: Sequence[Candidate]) -> Outcomes:
+def outcomes_of(extracted: Extracted, model: RepairedModel, candidates: Sequence[Candidate]) -> Outcomes:
     table = extracted.table
     before, after = (Predictions(np.full(len(table), -1), np.full(len(table), np.nan)) for _ in range(2))
     parts: list[list[tuple[Ints, Floats]]] = [[] for _ in candidates]
     for rows in (*extracted.batches(extracted.val), *extracted.batches(extracted.test)):
         observed = extracted.observed(rows)
-        for predictions, heads in ((before, extracted.head), (after, repaired)):
-            probabilities = heads.probabilities(observed.features)
+        features = observed.features if model.shards is extracted.shards else model.shards.read("vector", rows)
+        for predictions, probabilities in (
+            (before, extracted.head.probabilities(observed.features)),
+            (after, model.repaired.heads.probabilities(features)),
+        ):
             predictions.labels[rows], predictions.confidences[rows] = probabilities.argmax(1), probabilities.max(1)
         for found, candidate in zip(parts, candidates, strict=True):
             at = np.flatnonzero(table.labels[rows] == candidate.label) if candidate.label is not None else None

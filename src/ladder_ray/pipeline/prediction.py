@@ -43,7 +43,7 @@ def predict(
         raise InputError(f"{images} {'holds no images' if images.is_folder() else 'does not exist'}.")
     with progress.stage("predict", "Classifying"):
         bundle = read_bundle(folder)
-        network, decode, parts = bundle.backbone.build(), Decode(root, bundle.backbone.view), []
+        network, decode, parts = bundle.backbone.build(), Decode(root, (bundle.backbone.view,)), []
         for at in chunks(len(paths), settings.ray.batch_size):
             progress.advance(at.start, len(paths), "images")
             block = decode({"row": np.arange(at.start, at.stop), "path": np.array(paths[at], dtype=object)})

@@ -1,22 +1,27 @@
 """From findings to repaired heads."""
 
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, unit
 from ladder_ray.core.hypotheses import Hypothesis, Wording, plain_sentence
 from ladder_ray.core.protocols import TextEmbedder
-from ladder_ray.core.rules import Observed
+from ladder_ray.core.rules import Observed, Rule
 from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import folds
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import uniform_sample
+from ladder_ray.models.classifier import Backbone
 from ladder_ray.pipeline.discovery import Discovery, project
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.repairs.fisher import Layer
 from ladder_ray.repairs.methods import Repaired, repair
 from ladder_ray.repairs.training import Cue, Training
+from ladder_ray.store.shards import Shards
 from ladder_ray.store.stages import Stage
 
 _FOLDS = 5
@@ -24,24 +29,36 @@ _MOST_CUES = 200
 _SAME_MEANING = 0.5  # cosine
 
 
-def repaired(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Repaired:
+@dataclass(frozen=True)
+class RepairedModel:
+    repaired: Repaired
+    backbone: Backbone
+    shards: Shards  # its features
+    rules: tuple[Rule, ...]  # each finding's, for those features
+    layers: tuple[Layer, ...] = ()
+
+
+def with_new_heads(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> RepairedModel:
     settings = inputs.settings.repair
+    method = "auto" if settings.method == "lora" else settings.method  # LoRA has found nothing to work on
 
     def compute() -> Repaired:
         training = _training(inputs, extracted, discovery)
-        return inputs.fit(partial(repair, settings.method, training), training.features.size)
+        return inputs.fit(partial(repair, method, training), training.features.size)
 
-    return Stage(inputs.run.stages, "repair", Repaired, discovery.key, settings).load_or(compute)
+    with inputs.progress.stage("repair", "Repairing"):
+        repaired = Stage(inputs.run.stages, "repair", Repaired, discovery.key, settings).load_or(compute)
+    rules = tuple(finding.candidate.rule for finding in discovery.findings)
+    return RepairedModel(repaired, inputs.classifier.backbone, extracted.shards, rules)
 
 
 def _training(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Training:
     settings, rng, val = inputs.settings.repair, inputs.rng("repair"), extracted.val
     rows = np.union1d(val[uniform_sample(inputs.table.labels[val], settings.max_images, rng)], discovery.draw.sampled)
     examples = extracted.examples(rows)
-    # Testing is over, so the projection may now learn from both halves.
-    maker = _CueMaker(inputs, discovery, project(inputs, discovery.sample), rows, examples.observed)
-    held_up = [finding for finding in discovery.findings if finding.status != "rejected"][:_MOST_CUES]
-    cues = [maker.from_finding(finding) for finding in held_up]
+    held_up = _held_up(discovery.findings)
+    maker = _CueMaker(inputs, discovery, rows, examples.observed)
+    cues = [maker.from_finding(finding) for finding in held_up[:_MOST_CUES]]
     if settings.method == "slice":
         cues.insert(0, maker.from_phrase(str(settings.phrase).strip(), held_up))
     dealt = folds(examples.labels, examples.groups, _FOLDS, rng)
@@ -49,13 +66,27 @@ def _training(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Tra
     return Training(features, examples.labels, examples.groups, dealt, head, tuple(cues), settings.n)
 
 
+def _held_up(findings: Sequence[Finding]) -> list[Finding]:
+    """A subgroup is a region of one class's features. It gives an attribute only by a name that no other slice has."""
+    standing = [one for one in findings if one.status != "rejected"]
+    known = {(one.candidate.label, one.candidate.clause) for one in standing if not one.candidate.subgroup}
+    return [
+        one
+        for one in standing
+        if not one.candidate.subgroup
+        or (one.name_verified and (one.candidate.label, one.candidate.clause) not in known)
+    ]
+
+
 class _CueMaker:
-    def __init__(
-        self, inputs: Inputs, discovery: Discovery, projection: Projection, rows: Ints, observed: Observed
-    ) -> None:
-        self._classes, self._texts = inputs.classifier.classes, inputs.encoder.texts
-        self._embeddings, self._seen = discovery.sample.embeddings, np.searchsorted(rows, discovery.draw.sampled)
-        self._projection, self._observed = projection, observed
+    def __init__(self, inputs: Inputs, discovery: Discovery, rows: Ints, observed: Observed) -> None:
+        self._inputs, self._classes, self._observed = inputs, inputs.classifier.classes, observed
+        self._sample, self._seen = discovery.sample, np.searchsorted(rows, discovery.draw.sampled)
+
+    @cached_property
+    def _projection(self) -> Projection:
+        """Testing is over, so it may now learn from both halves."""
+        return project(self._inputs, self._sample)
 
     def from_finding(self, finding: Finding) -> Cue:
         candidate, name = finding.candidate, finding.name(self._classes)
@@ -69,8 +100,10 @@ class _CueMaker:
 
     def from_phrase(self, phrase: str, findings: list[Finding]) -> Cue:
         """Equation 3: the hypothesis closest to the phrase. If none is close, the phrase is the hypothesis."""
-        own = Wording.of(Hypothesis(phrase, phrase, phrase, (phrase,), (plain_sentence(None),)), 1, self._texts)
-        closeness = [_closeness(own, finding.candidate.wording, self._texts) for finding in findings]
+        assert self._inputs.encoder, "the settings refuse a phrase without one"
+        texts = self._inputs.encoder.texts
+        own = Wording.of(Hypothesis(phrase, phrase, phrase, (phrase,), (plain_sentence(None),)), 1, texts)
+        closeness = [_closeness(own, finding.candidate.wording, texts) for finding in findings]
         if max(closeness, default=0) >= _SAME_MEANING:
             return self.from_finding(findings[int(np.argmax(closeness))])
         weight = self._projection.fold(own.direction)
@@ -78,7 +111,7 @@ class _CueMaker:
 
     def _witnessed(self, wording: Wording) -> Floats:
         witnessed = np.full(len(self._observed.features), np.nan)
-        witnessed[self._seen] = self._embeddings @ wording.direction
+        witnessed[self._seen] = self._sample.embeddings @ wording.direction
         return witnessed
 
 

@@ -15,9 +15,10 @@ from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
 from ladder_ray.pipeline.outcomes import Outcomes, Predictions
-from ladder_ray.repairs.methods import Repaired
+from ladder_ray.pipeline.repairing import RepairedModel
 from ladder_ray.report.verdict import verdict
 from ladder_ray.store import findings as record
+from ladder_ray.store.shards import Shards
 
 _MOST_FOR_AUROC = 50_000
 
@@ -27,11 +28,11 @@ class Summary:
     inputs: Inputs
     extracted: Extracted
     discovery: Discovery
-    repaired: Repaired
+    model: RepairedModel
     outcomes: Outcomes
 
     def findings(self) -> record.Findings:
-        inputs, repaired, table, settings = self.inputs, self.repaired, self.inputs.table, self.inputs.settings
+        inputs, repaired, table, settings = self.inputs, self.model.repaired, self.inputs.table, self.inputs.settings
         classes = self._classes()
         found = record.Findings(
             slices=tuple(self._slice(at, finding) for at, finding in enumerate(self.discovery.findings)),
@@ -40,6 +41,7 @@ class Summary:
                 account=repaired.account,
                 attributes=repaired.cues,
                 considered=dict(repaired.considered),
+                layers=tuple(record.Layer(**vars(layer)) for layer in self.model.layers),
                 test=self._test(),
             ),
             val=self._tally(self.outcomes.original, self.extracted.val),
@@ -59,6 +61,7 @@ class Summary:
             models=record.Models(
                 classifier=inputs.run.record(inputs.classifier.source),
                 encoder=settings.encoder.model,
+                surrogates=tuple(inputs.surrogates),
                 llm=settings.llm.model,
                 vlm=settings.vlm.model,
             ),
@@ -69,7 +72,7 @@ class Summary:
 
     def _slice(self, at: int, finding: Finding) -> record.Slice:
         candidate, classes, members = finding.candidate, self.inputs.classifier.classes, self.outcomes.members[at].rows
-        class_name = self._name(candidate.label)
+        class_name, told = self._name(candidate.label), candidate.explanation
         return record.Slice(
             id=_slice_id(at),
             name=finding.name(classes),
@@ -93,6 +96,12 @@ class Summary:
             sentences=candidate.wording.hypothesis.sentences if candidate.wording else (),
             retrieved=candidate.retrieved,
             also=tuple(slice_name(class_name, clause) for clause in candidate.also),
+            tested=candidate.tested,
+            subgroup=candidate.subgroup,
+            explanation=told
+            and record.Explanation(
+                common=told.common, difference=told.difference, verified=finding.explanation_verified
+            ),
             test=self._change(members[self.inputs.table.is_test[members]]) if len(self.extracted.test) else None,
         )
 
@@ -118,18 +127,18 @@ class Summary:
         return record.TestResult(
             overall=self._change(test),
             outside_slices=self._change(outside),
-            original_auroc=self._auroc(self.extracted.head),
-            repaired_auroc=self._auroc(self.repaired.heads),
+            original_auroc=self._auroc(self.extracted.head, self.extracted.shards),
+            repaired_auroc=self._auroc(self.model.repaired.heads, self.model.shards),
         )
 
-    def _auroc(self, heads: Heads) -> float | None:
+    def _auroc(self, heads: Heads, shards: Shards) -> float | None:
         """Each class against the rest, then the mean over the classes that test holds."""
         test, labels = self.extracted.test, self.inputs.table.labels
         rows = test[uniform_sample(labels[test], _MOST_FOR_AUROC, self.inputs.rng("auroc"))]
         present = np.unique(labels[rows])
         if len(present) < 2:
             return None
-        probabilities = heads.probabilities(self.extracted.shards.read("vector", rows))
+        probabilities = heads.probabilities(shards.read("vector", rows))
         return float(np.mean([roc_auc_score(labels[rows] == label, probabilities[:, label]) for label in present]))
 
     def _change(self, rows: Ints) -> record.Change:

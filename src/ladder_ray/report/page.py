@@ -11,6 +11,7 @@ from ladder_ray.report import words
 from ladder_ray.store.findings import Change, Findings
 
 _MOST_CHARTED = 12
+_MOST_SUBGROUPS = 1000
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,14 @@ def render(findings: Findings, galleries: Sequence[Gallery]) -> str:
     for tell in (words.percent, words.counted, words.listed, words.capital, words.others, words.headline):
         environment.filters[tell.__name__] = tell
     standing = findings.with_status("confirmed", "suspected")
+    subgroups = [one for one in findings.slices if one.subgroup]
     return environment.get_template("report.html").render(
         findings=findings,
         shown=list(zip(standing, galleries, strict=False)),
         unshown=standing[len(galleries) :],
-        rejected=findings.with_status("rejected"),
+        rejected=[one for one in findings.with_status("rejected") if one.tested],
+        subgroups=sorted(subgroups[:_MOST_SUBGROUPS], key=lambda one: (one.class_name, one.subgroup)),
+        subgroup_count=len(subgroups),
         chart=list(_chart(findings)),
         version=version("ladder-ray"),
     )

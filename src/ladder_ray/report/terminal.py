@@ -12,11 +12,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ladder_ray.core.errors import printable
+from ladder_ray.core.errors import printable, some
 from ladder_ray.core.progress import Progress
-from ladder_ray.report.words import headline, percent
+from ladder_ray.report.words import counted, headline, percent
 from ladder_ray.store.evaluation import Evaluation
 from ladder_ray.store.findings import Findings
+from ladder_ray.store.trained import Trained
 
 _SHOWN = 5
 _WORST_GROUPS = 12
@@ -104,6 +105,19 @@ def print_evaluation(scored: Evaluation) -> None:
     found = f" Precision@10 {figure(scored.precision_at_10)}, AccGap {figure(scored.acc_gap)}"
     for part in (scores, "", groups, "", found):
         Console(highlight=False).print(part)
+
+
+def print_trained(trained: Trained) -> None:
+    lines = [f"Trained on {counted(trained.images, 'image')} of {len(trained.classes)} classes."]
+    if trained.val_images:
+        lines.append(
+            f"It is right on {percent(trained.val_accuracy, 1)} of {counted(trained.val_images, 'val image')}."
+        )
+    else:
+        lines.append("There are no val images to measure it on. Audit it on other images than these.")
+    if trained.unreadable:
+        lines.append(f"Skipped as unreadable: {some(trained.unreadable)}.")
+    Console(highlight=False, soft_wrap=True).print(plain("\n".join(["", *lines, "", f"Model: {trained.path}"])))
 
 
 def plain(text: str, style: str = "") -> Text:

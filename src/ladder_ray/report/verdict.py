@@ -14,9 +14,9 @@ def verdict(findings: Findings) -> Iterator[str]:
     if confirmed:
         yield from _named([one for one in confirmed if one.name_verified])
         yield from _unnamed(confirmed)
-    elif findings.slices:
+    elif tested := sum(one.tested for one in findings.slices):
         yield (
-            f"No weak slice was confirmed among the {len(findings.slices)} that were tested. "
+            f"No weak slice was confirmed among the {tested} that were tested. "
             "One that is small, or that none of them describes, could still exist."
         )
     else:
@@ -59,7 +59,7 @@ def _repair(findings: Findings) -> str:
     if repair.method == "none":
         return repair.account
     if repair.test is None:
-        return f"The head was repaired ({repair.method}), but there are no test images to measure it on."
+        return f"The model was repaired ({repair.method}), but there are no test images to measure it on."
     overall = repair.test.overall
     changes = f"from {percent(overall.original.accuracy, 1)} to {percent(overall.repaired.accuracy, 1)} overall"
     first = next((one for one in findings.with_status("confirmed") if one.name_verified), None)

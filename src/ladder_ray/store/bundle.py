@@ -47,7 +47,7 @@ class Bundle:
         for known in self.slices:
             for at in np.flatnonzero(known.rule.holds(observed) & (known.label is None or predicted == known.label)):
                 names[at].append(known.name)
-        return names
+        return [list(dict.fromkeys(some)) for some in names]  # two sources may find one slice
 
 
 class _Slice(Record):
@@ -58,6 +58,7 @@ class _Slice(Record):
     threshold: float
     key: str
     sign: int
+    cell: int | None = None
 
 
 class _Backbone(Record):
@@ -76,15 +77,15 @@ class _Manifest(Record):
 
 
 def write_bundle(bundle: Bundle, folder: Location) -> None:
-    """Slices that need a column of the table are left out, since a new image comes without one."""
+    """Slices that need a column of the table or a surrogate are left out, since a new image comes without them."""
     tensors, slices = dict(vars(bundle.heads)), []
     for known in bundle.slices:
         rule, class_name = known.rule, None if known.label is None else bundle.classes[known.label]
-        if rule.needs != "column":
-            fields = {"needs": rule.needs, "threshold": rule.threshold, "key": rule.key, "sign": rule.sign}
+        if rule.needs in ("features", "pixels"):
+            fields = {name: getattr(rule, name) for name in ("needs", "threshold", "key", "sign", "cell")}
             slices.append(_Slice.model_validate({"id": known.id, "name": known.name, "class": class_name, **fields}))
-        if rule.weight is not None:
-            tensors[f"slice.{known.id}"] = rule.weight
+            arrays = {f"slice.{known.id}": rule.weight, f"slice.{known.id}.bias": rule.bias}
+            tensors.update({name: values for name, values in arrays.items() if values is not None})
     heads = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in tensors.items()})
     manifest = _Manifest(
         classes=bundle.classes,
@@ -119,7 +120,11 @@ def read_bundle(folder: Location) -> Bundle:
             one.id,
             one.name,
             None if one.class_name is None else manifest.classes.index(one.class_name),
-            Rule(one.needs, one.threshold, tensors.get(f"slice.{one.id}"), one.key, one.sign),
+            Rule(
+                *(one.needs, one.threshold, tensors.get(f"slice.{one.id}"), one.key, one.sign),
+                bias=tensors.get(f"slice.{one.id}.bias"),
+                cell=one.cell,
+            ),
         )
         for one in manifest.slices
     )

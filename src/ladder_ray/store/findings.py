@@ -37,6 +37,14 @@ class Change(Record):
     broken: int
 
 
+class Explanation(Record):
+    """What a VLM said of a subgroup."""
+
+    common: str
+    difference: str
+    verified: bool
+
+
 class Slice(Record):
     id: str
     name: str
@@ -62,6 +70,9 @@ class Slice(Record):
     sentences: tuple[str, ...]
     retrieved: tuple[str, ...]
     also: tuple[str, ...]
+    tested: bool = True
+    subgroup: int | None = None
+    explanation: Explanation | None = None
     test: Change | None
 
 
@@ -78,17 +89,25 @@ class TestResult(Record):
     repaired_auroc: float | None
 
 
+class Layer(Record):
+    name: str
+    importance: float | None
+    rate: float
+
+
 class RepairResult(Record):
     method: str
     account: str
     attributes: tuple[str, ...]
     considered: dict[str, float]
+    layers: tuple[Layer, ...] = ()
     test: TestResult | None
 
 
 class Models(Record):
     classifier: str
-    encoder: str
+    encoder: str | None
+    surrogates: tuple[str, ...] = ()
     llm: str | None
     vlm: str | None
 

@@ -22,6 +22,10 @@ class Shard:
     checksum: int
     unreadable: Mapping[int, str]  # the block's other rows, and why each could not be read
 
+    @property
+    def images(self) -> int:
+        return len(self.rows) + len(self.unreadable)
+
 
 def write_shard(
     folder: Location, name: str, rows: Ints, columns: Mapping[str, Floats], unreadable: Mapping[int, str]
@@ -50,7 +54,7 @@ class Shards:
     @cached_property
     def _index(self) -> Ints:
         """(rows, 2): each row's shard and its place there, or -1"""
-        index = np.full((sum(len(shard.rows) + len(shard.unreadable) for shard in self.shards), 2), -1)
+        index = np.full((sum(shard.images for shard in self.shards), 2), -1)
         for number, shard in enumerate(self.shards):
             index[shard.rows] = np.column_stack([np.full(len(shard.rows), number), np.arange(len(shard.rows))])
         return index

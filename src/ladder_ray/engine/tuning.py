@@ -1,0 +1,137 @@
+"""What a Train worker does to a network. These are plain callables: they run, and are tested, without Ray."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ladder_ray.core.arrays import Floats, Ints, Texts, chunks
+from ladder_ray.core.location import Location
+from ladder_ray.core.protocols import Team
+from ladder_ray.core.settings import LoraSettings
+from ladder_ray.data.images import UnreadableImageError, read_image
+from ladder_ray.models.classifier import Backbone
+from ladder_ray.models.view import View, best_device
+from ladder_ray.repairs.descent import Checkpoints, Schedule, descend
+from ladder_ray.repairs.fisher import Layer, fisher_sums
+from ladder_ray.repairs.lora import Adapted, Targets
+
+_LOADERS_PER_GPU = 6
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class ImageFiles(torch.utils.data.Dataset[Tensor]):
+    """Images by row, through the one decoder."""
+
+    root: Location
+    paths: Texts
+    view: View
+
+    def __getitem__(self, row: int) -> Tensor:
+        return torch.from_numpy(self.view.cropper()(read_image(self.root / self.paths[row])))
+
+    def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
+        loaders = _LOADERS_PER_GPU if device.type == "cuda" else 0  # on a CPU the network needs the cores
+        for pixels in torch.utils.data.DataLoader(self, batch_sampler=map(list, plan), num_workers=loaders):
+            yield self.view.normalise(pixels.numpy(), device)
+
+    def labelled(self, rows: Ints, labels: Ints, team: Team) -> Iterator[tuple[Tensor, Tensor]]:
+        """This worker's share of `rows`, in batches."""
+        mine, device = rows[team.rank :: team.size], best_device()
+        plan = [mine[at] for at in chunks(len(mine), _BATCH)]
+        for batch, inputs in zip(plan, self.batches(plan, device), strict=True):
+            yield inputs, torch.tensor(labels[batch], device=device)
+
+    def unreadable(self, team: Team) -> dict[int, str]:
+        """The team tries every image once."""
+        bad = np.zeros(len(self.paths), np.float32)
+        for row in range(team.rank, len(bad), team.size):
+            bad[row] = bool(self._problem(row))
+        return {row: self._problem(row) for row in np.flatnonzero(team.total(bad)).tolist()}
+
+    def _problem(self, row: int) -> str:
+        try:
+            read_image(self.root / self.paths[row])
+        except UnreadableImageError as error:
+            return str(error)
+        return ""
+
+
+@dataclass(frozen=True)
+class Fisher:
+    """-> (sets of rows, layers): each layer's Fisher information on each set."""
+
+    backbone: Backbone
+    layers: Sequence[str]
+    images: ImageFiles
+    labels: Ints
+    sets: Sequence[Ints]
+
+    def __call__(self, team: Team) -> Floats:
+        network = self.backbone.module().to(best_device())
+        sums = [fisher_sums(network, self.layers, self.images.labelled(rows, self.labels, team)) for rows in self.sets]
+        return np.asarray(team.total(np.stack(sums)) / [[len(rows)] for rows in self.sets])
+
+
+@dataclass(frozen=True)
+class Lora:
+    """-> the merged weights, as a safetensors file."""
+
+    backbone: Backbone
+    layers: Sequence[Layer]
+    images: ImageFiles
+    targets: Targets
+    settings: LoraSettings
+    seed: int
+    checkpoints: Checkpoints
+
+    def __call__(self, team: Team) -> bytes:
+        with torch.random.fork_rng():
+            torch.manual_seed(self.seed)
+            adapted = _placed(Adapted(self.backbone.module(), self.layers, self.targets, self.settings))
+        schedule = Schedule(np.arange(len(self.images.paths)), self.settings, self.seed)
+        descend(adapted, adapted.rates(), schedule, self.images, self.checkpoints, team)
+        return Backbone.of(adapted.merged(), self.backbone.view).weights
+
+
+@dataclass(frozen=True)
+class FineTune:
+    """-> the weights, as a safetensors file, and how many of the `val` rows they get right."""
+
+    backbone: Backbone
+    head_only: bool
+    images: ImageFiles
+    labels: Ints
+    schedule: Schedule
+    val: Ints
+    checkpoints: Checkpoints
+
+    def __call__(self, team: Team) -> tuple[bytes, int]:
+        network = _placed(self.backbone.module()).train(not self.head_only)
+        trained = list((network.get_classifier() if self.head_only else network).parameters())
+        objective = _CrossEntropy(network, self.labels)
+        descend(objective, [(trained, 1.0)], self.schedule, self.images, self.checkpoints, team)
+        for buffer in network.eval().buffers() if team.size > 1 else ():
+            torch.distributed.broadcast(buffer, 0)  # each worker has its own batch statistics, and the first's are kept
+        with torch.inference_mode():
+            batches = self.images.labelled(self.val, self.labels, team)
+            right = sum(int((network.eval()(inputs).argmax(1) == labels).sum()) for inputs, labels in batches)
+        return Backbone.of(network, self.backbone.view).weights, int(team.total(np.array([float(right)]))[0])
+
+
+class _CrossEntropy(nn.Module):
+    def __init__(self, network: nn.Module, labels: Ints) -> None:
+        super().__init__()
+        self.network, self._labels = network, labels
+
+    def forward(self, inputs: Tensor, rows: Ints) -> Tensor:
+        labels = torch.tensor(self._labels[rows], device=inputs.device)
+        return nn.functional.cross_entropy(self.network(inputs), labels, reduction="none")
+
+
+def _placed(module: Any) -> Any:
+    return module.to(best_device(), memory_format=torch.channels_last)

@@ -1,0 +1,91 @@
+"""Surrogates: other backbones, whose features show what the classifier's own leave out."""
+
+import inspect
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ladder_ray.core.arrays import Floats
+from ladder_ray.core.digest import digest
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.models.classifier import Backbone, load_timm
+from ladder_ray.models.hub import halved, model_file, processor_view, quiet_transformers, revision
+from ladder_ray.models.view import ImageModel, Pixels, View, best_device
+
+
+@dataclass(frozen=True)
+class TransformersBackbone:
+    """Which model to load, in a form that can be sent to a worker."""
+
+    name: str
+    view: View
+    fingerprint: str
+
+    def build(self) -> ImageModel:
+        try:
+            return _Transformer(self)
+        except Exception as error:  # transformers and the hub raise many kinds
+            raise _refusal(self.name, error) from error
+
+
+Surrogate = Backbone | TransformersBackbone
+
+
+def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) -> Surrogate:
+    """A timm or transformers model, by folder or hub name.
+
+    With no `resolution`, a vision transformer from transformers sees little more than `thrifty_side` pixels a side.
+    """
+    try:
+        has_config = "/" in name or Path(name).is_dir()
+        if (
+            not has_config
+            or ":" in name
+            or "model_type" not in json.loads(model_file(name, "config.json").read_bytes())
+        ):
+            return Backbone.of(*load_timm(name, resolution)[1:])
+        transformers = quiet_transformers()
+        config = transformers.AutoConfig.from_pretrained(name)
+        processor = transformers.AutoImageProcessor.from_pretrained(name)
+        size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
+        side = size.height or size.shortest_edge
+        patch = getattr(getattr(config, "vision_config", config), "patch_size", 0)
+        if thrifty_side and patch:
+            side = min(halved(side, patch), -(-thrifty_side // patch) * patch)
+        view = processor_view(processor, resolution or side)
+        return TransformersBackbone(name, view, digest(revision(name), view))
+    except InputError:
+        raise
+    except Exception as error:
+        raise _refusal(name, error) from error
+
+
+def _refusal(name: str, error: Exception) -> InputError:
+    return InputError(f"The surrogate {name} does not load with timm or transformers: {first_line(error)}")
+
+
+class _Transformer:
+    def __init__(self, source: TransformersBackbone) -> None:
+        self.view, self._device = source.view, best_device()
+        load = quiet_transformers().AutoModel.from_pretrained
+        model, loaded = load(source.name, dtype=torch.float32, output_loading_info=True)
+        missing = loaded["missing_keys"]
+        if not all("pooler." in key for key in missing):
+            raise ValueError(f"{len(missing)} of its weights are missing")
+        self._pools = not missing  # a ViT that was trained to classify has no pooler, and reads its first token
+        self._model: Any = getattr(model, "vision_model", model).eval().to(self._device)
+        resizes = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if resizes else {}
+        self.embed_images(np.zeros((1, *self.view.input_size), np.uint8))
+
+    @torch.inference_mode()
+    def embed_images(self, pixels: Pixels) -> Floats:
+        with torch.autocast("cuda", enabled=self._device.type == "cuda"):
+            output = self._model(pixel_values=self.view.normalise(pixels, self._device), **self._options)
+        pooled = getattr(output, "pooler_output", None) if self._pools else None
+        features = output.last_hidden_state[:, 0] if pooled is None else pooled
+        return np.asarray(features.flatten(1).float().cpu().numpy())

@@ -1,0 +1,90 @@
+"""`ladder train`: fine-tune a classifier into a model folder."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import Settings, TrainSettings
+from ladder_ray.data.sheet import fold
+from ladder_ray.data.table import Table, read_training_table
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.train import fit_network
+from ladder_ray.engine.tuning import FineTune, ImageFiles
+from ladder_ray.models.classifier import Backbone, class_names, linear_head, load_timm
+from ladder_ray.repairs.descent import Schedule
+from ladder_ray.store.checkpoints import CheckpointFile
+from ladder_ray.store.models import ModelFolder
+from ladder_ray.store.stages import Stage
+from ladder_ray.store.trained import Trained
+
+
+@dataclass(frozen=True)
+class _Start:
+    backbone: Backbone
+    classes: tuple[str, ...]
+    table: Table  # its "test" rows are val's
+
+
+def train(data: Location, model: str, out: ModelFolder, settings: Settings, progress: Progress) -> Trained:
+    """The same command carries on from the last checkpoint."""
+    with progress.stage("load", "Reading the data and the model"):
+        start = _start(data, model, settings)
+    table, backbone, chosen = start.table, start.backbone, settings.train
+    key = (backbone.fingerprint, start.classes, table.paths, table.stamps, table.labels, table.is_test)
+    stage = Stage(out.stages, "training", Trained, key, chosen, settings.seed)
+    with out.claimed(), Cluster.logging_in(out.root) as cluster:
+        if out.finished:
+            if (done := stage.load()) is None:
+                raise InputError(
+                    f"{out.root} holds a model trained on other data or settings. Give --out a new folder."
+                )
+            return done.model_copy(update={"path": str(out.root)})
+        images, checkpoints = ImageFiles(table.root, table.paths, backbone.view), CheckpointFile(stage.folder)
+        with progress.stage("check", "Checking the images"):
+            checked = Stage(out.stages, "unreadable", dict[int, str], table.paths, table.stamps)
+            unreadable = checked.load_or(lambda: fit_network(cluster, images.unreadable, settings.ray, out.stages))
+            table.check_unreadable(unreadable, settings.data.max_unreadable)
+        rows, val = (np.setdiff1d(np.flatnonzero(part), list(unreadable)) for part in (~table.is_test, table.is_test))
+        schedule = Schedule(rows, chosen, settings.seed)
+        job = FineTune(backbone, chosen.layers == "head", images, table.labels, schedule, val, checkpoints)
+        with progress.stage("train", "Training"), checkpoints.watched(progress):
+            weights, right = fit_network(cluster, job, settings.ray, out.stages, chosen.batch_size)
+        done = Trained(
+            path=str(out.root),
+            classes=start.classes,
+            images=len(rows),
+            val_images=len(val),
+            val_accuracy=right / len(val) if len(val) else None,
+            unreadable=tuple(table.ids[list(unreadable)]),
+        )
+        stage.commit(done)
+        out.write(replace(backbone, weights=weights), start.classes)
+        checkpoints.remove()
+    return done
+
+
+def _start(data: Location, model: str, settings: Settings) -> _Start:
+    table, labels = read_training_table(data, settings.data)
+    with torch.random.fork_rng():
+        torch.manual_seed(settings.seed)
+        backbone, classes = _base(model, labels, settings.train)
+    order = np.array([list(map(fold, classes)).index(fold(label)) for label in labels])
+    return _Start(backbone, classes, replace(table, labels=order[table.labels]))
+
+
+def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple[Backbone, tuple[str, ...]]:
+    """A model of the same classes keeps its head, and their order. Any other gets a new head."""
+    _, module, view = load_timm(model, settings.resolution, pretrained=settings.pretrained)
+    try:
+        classes = class_names(module)[0]
+        if sorted(map(fold, classes)) != sorted(map(fold, labels)):
+            classes = labels
+            module.reset_classifier(len(classes))
+        linear_head(module.eval(), view)
+    except Exception as error:  # torch raises many kinds for a size that a network cannot take
+        raise InputError(f"The model {model} cannot be trained as a classifier: {first_line(error)}") from error
+    return Backbone.of(module, view), classes

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from stored import reopen
 
 from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import Alone
 from ladder_ray.core.slices import Finding
@@ -27,9 +27,7 @@ from ladder_ray.discover.subgroups import decompose, subgroup_candidates
 from ladder_ray.discover.worded import Words
 from ladder_ray.pipeline.discovery import Draw
 from ladder_ray.pipeline.examples import Extracted, StoredHalf
-from ladder_ray.pipeline.extraction import extract_features
-from ladder_ray.pipeline.inputs import Inputs, gather
-from ladder_ray.store.runs import RunFolder
+from ladder_ray.pipeline.inputs import Inputs
 
 
 class Noise:
@@ -66,12 +64,7 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
-    run = RunFolder(Location.of(arguments.run))
-    stored = run.read_findings()
-    data, model = Location.of(run.resolve(stored.data)), run.resolve(stored.models.classifier)
-    inputs = gather(data, model, run, stored.settings, Progress())
-    with inputs.cluster:
-        extracted = extract_features(inputs, inputs.table)
+    inputs, extracted = reopen(arguments.run)
     width = inputs.encoder.texts.embed_texts(["a photo"]).shape[1]
     outcomes = [
         phrases_tested(replace(inputs, settings=inputs.settings.model_copy(update={"seed": seed})), extracted, width)

@@ -62,6 +62,14 @@ def audited(cluster, case, tmp_path_factory):
     return ladder_ray.audit(case, model=case / "model", out=out, settings=SMALL, progress=False)
 
 
+@pytest.fixture(scope="session")
+def adapted(audited, tmp_path_factory):
+    """The same audit, repaired by LoRA."""
+    copy = shutil.copytree(audited.path, tmp_path_factory.mktemp("adapted") / "run")
+    settings = {"lora.epochs": 8, "lora.batch_size": 32, "lora.fisher_images": 16}
+    return ladder_ray.repair(copy, method="lora", settings=settings, progress=False)
+
+
 @pytest.fixture
 def run(audited, tmp_path):
     return shutil.copytree(audited.path, tmp_path / "run")

@@ -12,6 +12,7 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.rules import Observed
 
 SMALL = {"encoder.sample": 160, "ray.fit_on": "driver"}
+NO_ENCODER = {"encoder.model": None, "ray.fit_on": "driver"}
 
 
 def rewrite(file, change, to=None):
@@ -36,9 +37,38 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def examples_of(labels, margins, *, features=None, groups=None, properties=None, columns=None):
+def examples_of(labels, margins, *, features=None, groups=None, properties=None, columns=None, surrogates=()):
     features = np.zeros((len(labels), 1)) if features is None else features
-    return Examples(labels, margins, margins < 0, groups, Observed(features, properties or {}, columns or {}))
+    observed = Observed(features, properties or {}, columns or {}, surrogates)
+    return Examples(labels, margins, margins < 0, groups, observed)
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """Images that are ready for a network."""
+
+    inputs: object
+
+    def batches(self, plan, device):
+        return (self.inputs[rows] for rows in plan)
+
+
+class Kept:
+    """Checkpoints in memory, and an interruption after step `fail_at`."""
+
+    def __init__(self, fail_at=None):
+        self.tensors, self.steps, self.fail_at = {}, [], fail_at
+
+    def load(self):
+        return self.tensors
+
+    def save(self, tensors):
+        self.tensors = {name: value.clone() for name, value in tensors.items()}
+
+    def note(self, done, total):
+        self.steps.append(done)
+        if done == self.fail_at:
+            raise KeyboardInterrupt
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -8,26 +8,34 @@ from ladder_ray.core.errors import LadderError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Alone
-from ladder_ray.core.settings import RaySettings
+from ladder_ray.core.settings import LoraSettings, RaySettings
 from ladder_ray.data.images import read_image
 from ladder_ray.discover.projection import fit_projection
+from ladder_ray.engine.blocks import Job
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.extract import extract
-from ladder_ray.engine.train import fit
+from ladder_ray.engine.train import fit, fit_network
+from ladder_ray.engine.tuning import Fisher, ImageFiles, Lora
 from ladder_ray.models.classifier import load_classifier
+from ladder_ray.repairs.fisher import Layer, adaptable_layers
+from ladder_ray.repairs.lora import Targets
 from ladder_ray.repairs.methods import repair
 from ladder_ray.repairs.training import Cue, Training
+from ladder_ray.store.checkpoints import CheckpointFile
 from ladder_ray.store.shards import Shards
 
 
-def test_ray_data_gives_each_image_its_own_features(cluster, case, tmp_path):
-    backbone, root, folder = load_classifier(case / "model").backbone, Location.of(case), Location.of(tmp_path)
+def test_ray_data_gives_each_image_its_own_features_from_each_model(cluster, case, tmp_path):
+    root, first = Location.of(case), load_classifier(case / "model").backbone
+    backbones = (first, replace(first, view=replace(first.view, input_size=(3, 48, 48))))
+    jobs = [Job(one, one.view, Location.of(tmp_path / str(at))) for at, one in enumerate(backbones)]
     paths = np.array([*(f"images/{at:04}.png" for at in range(40)), "images/broken.png"], object)
     parts = np.array_split(np.random.default_rng(0).permutation(41), 2)
-    shards = Shards(folder, tuple(extract(cluster, backbone, backbone.view, root, paths, parts, folder, 8)))
-    pixels = np.stack([backbone.view.cropper()(read_image(root / path)) for path in paths[:40]])
-    np.testing.assert_allclose(shards.read("vector", np.arange(40)), backbone.build().embed_images(pixels), atol=1e-4)
-    assert list(shards.unreadable) == [40]
+    for job, written in zip(jobs, zip(*extract(cluster, jobs, root, paths, parts, 8), strict=True), strict=True):
+        shards, pixels = Shards(job.folder, written), [job.view.cropper()(read_image(root / one)) for one in paths[:40]]
+        expected = job.source.build().embed_images(np.stack(pixels))
+        np.testing.assert_allclose(shards.read("vector", np.arange(40)), expected, atol=1e-4)
+        assert list(shards.unreadable) == [40]
 
 
 def test_a_model_that_fails_in_an_actor_gives_one_message(cluster, case, tmp_path):
@@ -41,7 +49,9 @@ def test_a_model_that_fails_in_an_actor_gives_one_message(cluster, case, tmp_pat
 
     view, paths = load_classifier(case / "model").backbone.view, np.array(["images/0000.png"], object)
     with pytest.raises(LadderError, match=r"Extraction failed: .*out of memory.* Ray's log is"):
-        list(extract(cluster, Broken(), view, Location.of(case), paths, [np.arange(1)], Location.of(tmp_path), 8))
+        list(
+            extract(cluster, [Job(Broken(), view, Location.of(tmp_path))], Location.of(case), paths, [np.arange(1)], 8)
+        )
 
 
 def test_a_fit_that_fails_in_a_worker_gives_one_message(cluster, tmp_path):
@@ -68,3 +78,27 @@ def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
     assert workers == 2  # however small, a fit on a Ray that Ladder joined goes to Ray Train
     np.testing.assert_allclose(projection.weight, local_projection.weight, atol=1e-6)
     np.testing.assert_allclose(repaired.heads.logits(features), local_repaired.heads.logits(features), atol=1e-2)
+
+
+def test_two_workers_give_the_gradients_and_the_fisher_information_of_one(cluster, case, tmp_path):
+    backbone, rng = load_classifier(case / "model").backbone, np.random.default_rng(0)
+    images = ImageFiles(Location.of(case), np.array([f"images/{at:04}.png" for at in range(15)], object), backbone.view)
+    names, targets = (
+        adaptable_layers(backbone.module()),
+        Targets(np.arange(15) % 2, np.arange(15) % 4, rng.random(15) / 50),
+    )
+    fisher = Fisher(backbone, names, images, targets.labels, [np.arange(5), np.arange(5, 6)])
+    layers, settings = [Layer(name, None, 1.0) for name in names], LoraSettings(epochs=1, batch_size=15)
+
+    def work(team):
+        checkpoints = CheckpointFile(Location.of(tmp_path / str(team.size)))
+        Lora(backbone, layers, images, targets, settings, 0, checkpoints)(team)
+        return fisher(team)
+
+    np.testing.assert_allclose(fit_network(cluster, work, RaySettings(), Location.of(tmp_path)), work(Alone()), 1e-3)
+    # After one step, Adam's first moment is a tenth of the gradient.
+    one, two = (CheckpointFile(Location.of(tmp_path / name)).load() for name in "12")
+    moments = [name for name in one if name.endswith("/exp_avg")]
+    gradient = np.concatenate([one[name].flatten() for name in moments]) * 10
+    assert 0 < np.linalg.norm(gradient) < 4  # so not clipped, which would hide a wrong scale
+    np.testing.assert_allclose(np.concatenate([two[name].flatten() for name in moments]) * 10, gradient, atol=1e-5)

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
 from ladder_ray.report.page import Gallery, Picture, render
-from ladder_ray.report.words import headline
+from ladder_ray.report.words import headline, percent
 
 NO_CALLING_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -54,8 +55,20 @@ def test_the_chart_draws_each_figure_where_it_belongs(browser, audited):
         assert (dot["x"] + dot["width"] / 2 - left) / width == pytest.approx(tally.accuracy, abs=0.005)
 
 
-def test_it_fits_a_phone(browser, audited):
-    assert opened(browser, audited.report, 380).evaluate("document.documentElement.scrollWidth") <= 380
+def test_after_lora_it_shows_each_layer_and_each_subgroup(browser, adapted):
+    page, findings = opened(browser, adapted.report), adapted.findings
+    widths = np.array([bar.bounding_box()["width"] for bar in page.locator(".layers rect").all()])
+    importance = np.array([layer.importance for layer in findings.repair.layers])
+    np.testing.assert_allclose(widths / widths.max(), importance / importance.max(), atol=0.01)
+    page.locator("#subgroups summary").click()
+    subgroups = sorted((one for one in findings.slices if one.subgroup), key=lambda one: (one.class_name, one.subgroup))
+    assert [row.locator("td").all_inner_texts()[-2:] for row in page.locator("#subgroups tr").all()[1:]] == [
+        [percent(one.test.original.accuracy), percent(one.test.repaired.accuracy)] for one in subgroups
+    ]
+
+
+def test_it_fits_a_phone(browser, adapted):
+    assert opened(browser, adapted.report, 380).evaluate("document.documentElement.scrollWidth") <= 380
 
 
 def test_users_text_stays_text(browser, audited, tmp_path):

@@ -7,7 +7,7 @@ from functools import cached_property
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
-from ladder_ray.core.hypotheses import Hypothesis, Wording, directions, plain_sentence
+from ladder_ray.core.hypotheses import Hypothesis, directions, plain_sentence
 from ladder_ray.core.protocols import LanguageModel, TextEmbedder
 from ladder_ray.core.settings import DiscoverSettings
 from ladder_ray.core.slices import Candidate

@@ -1,0 +1,17 @@
+"""A finished run's inputs and features, for benchmarks that repeat a part of the audit."""
+
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.pipeline.examples import Extracted
+from ladder_ray.pipeline.extraction import extract_features
+from ladder_ray.pipeline.inputs import Inputs, gather
+from ladder_ray.store.runs import RunFolder
+
+
+def reopen(path: str) -> tuple[Inputs, Extracted]:
+    run = RunFolder(Location.of(path))
+    stored = run.read_findings()
+    data, model = Location.of(run.resolve(stored.data)), run.resolve(stored.models.classifier)
+    inputs = gather(data, model, run, stored.settings, Progress())
+    with inputs.cluster:
+        return inputs, extract_features(inputs, inputs.table)

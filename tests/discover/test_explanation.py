@@ -1,0 +1,60 @@
+import io
+
+import numpy as np
+from helpers import examples_of
+from PIL import Image
+
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.hypotheses import Hypothesis, Wording
+from ladder_ray.core.rules import Rule
+from ladder_ray.core.slices import Candidate, Explanation
+from ladder_ray.discover.explanation import explain
+from ladder_ray.discover.verification import verify_explanations
+
+COLOURS = ("red", "lime", "blue")
+
+
+def colour_at(content, down):
+    picture = Image.open(io.BytesIO(content))
+    return COLOURS[np.argmax(picture.getpixel((picture.width * 2 // 5, int(picture.height * down))))]
+
+
+class Looker:
+    """Answers from the pixels that it is shown."""
+
+    def __init__(self):
+        self.prompts = []
+
+    def ask(self, prompt, reply):
+        self.prompts.append(prompt.text)
+        fields = list(reply.model_fields)
+        if fields == ["caption"]:
+            return reply(caption=f"a square that is all {colour_at(prompt.images[0], 0.5)}")
+        if fields == ["in_common"]:
+            return reply(in_common="they are " + next(name for name in COLOURS if f"all {name}" in prompt.text))
+        rows = {name: colour_at(prompt.images[0], (at + 0.5) / len(fields)) for at, name in enumerate(fields)}
+        return reply(**{name: f"only these are {colour}" for name, colour in rows.items()})
+
+
+def test_each_round_sees_a_row_for_each_subgroup_and_what_was_said_before():
+    vlm, rows = Looker(), [[Image.new("RGB", (30, 30), name)] * 2 for name in COLOURS]
+    assert explain(vlm, "tile", [rows, rows]) == [
+        Explanation(f"they are {name}", f"only these are {name}") for name in COLOURS
+    ]
+    first, second = vlm.prompts[:10], vlm.prompts[10:]  # six captions, three summaries and one contrast
+    assert ("they are red" in first[2], "they are red" in second[2]) == (False, True)
+    assert ("only these are blue" in first[-1], "only these are blue" in second[-1]) == (False, True)
+
+
+def test_an_explanation_holds_only_if_the_encoder_sees_it_in_the_members():
+    rng, shown = np.random.default_rng(0), np.eye(4)[np.arange(90) % 3]
+    sample = Sample(
+        examples_of(np.zeros(90, int), rng.normal(size=90), features=shown), shown + rng.normal(0, 0.1, (90, 4))
+    )
+
+    def claim(axis):
+        wording = Wording(Hypothesis("", "", "", (), ()), 1, np.eye(4)[axis], np.eye(4)[[axis, 3]])
+        rule = Rule("features", 0.5, np.eye(4)[0])
+        return Candidate(0, "subgroups", "", rule, explanation=Explanation("", "", None if axis == 3 else wording))
+
+    assert verify_explanations([claim(0), claim(1), claim(3)], sample, 0.05, rng) == [True, False, False]

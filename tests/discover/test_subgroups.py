@@ -1,0 +1,96 @@
+"""Decomposition of planted clusters."""
+
+import numpy as np
+import pytest
+from helpers import ArrayHalf, examples_of
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
+
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.heads import margins
+from ladder_ray.core.settings import ConfirmSettings, SubgroupSettings
+from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.subgroups import decompose, dynamic_svd, subgroup_candidates
+
+WIDTH = 128
+
+
+def planted(clusters, classes, seed=0, size=600):
+    """Each image's cluster, its features, and the logits of a random head."""
+    rng = np.random.default_rng(seed)
+    centres, head = 6 * np.linalg.qr(rng.normal(size=(WIDTH, clusters)))[0].T, rng.normal(size=(classes, WIDTH))
+    truth = rng.integers(clusters, size=size)
+    features = centres[truth] + rng.normal(size=(size, WIDTH)) / 2
+    return truth, features, features @ head.T
+
+
+def subgroups(features, logits, surrogates=(), **settings):
+    labels = np.zeros(len(logits), int)
+    examples = examples_of(labels, margins(logits, labels), features=features, surrogates=surrogates)
+    decomposition = decompose(examples, logits, None, SubgroupSettings(**settings), 0)
+    candidates = subgroup_candidates(decomposition, examples, 3)
+    return np.array([one.rule.holds(examples.observed) for one in candidates]), decomposition.problem
+
+
+@pytest.mark.parametrize("classes", [2, 20, 100])
+def test_the_number_of_subgroups_follows_the_number_of_clusters(classes):
+    found = []
+    for clusters in range(2, 9):
+        truth, features, logits = planted(clusters, classes, seed=clusters)
+        members, _ = subgroups(features, logits)
+        found.append(len(members))
+        assert adjusted_rand_score(truth, members.argmax(axis=0)) > 0.7
+    print(found)
+    assert np.abs(np.array(found) - np.arange(2, 9)).max() <= 1
+
+
+@pytest.mark.parametrize("assignment", ["k-means", "cosine"])
+def test_every_image_is_in_one_subgroup_and_a_looser_delta_gives_fewer(assignment):
+    _, features, logits = planted(8, 20)
+    tight, loose = (subgroups(features, logits, assignment=assignment, delta=delta)[0] for delta in (0.01, 0.3))
+    assert (tight.sum(axis=0) == 1).all()
+    assert len(loose) < len(tight)
+
+
+def test_a_surrogate_shows_what_the_classifier_cannot_see_whatever_its_scale():
+    truth, seen, logits = planted(4, 20)
+    blind = np.random.default_rng(1).normal(size=seen.shape)
+    assert adjusted_rand_score(truth, subgroups(blind, logits)[0].argmax(axis=0)) < 0.05
+    assert adjusted_rand_score(truth, subgroups(blind, logits, (seen / 1000,))[0].argmax(axis=0)) > 0.9
+
+
+@given(st.integers(0, 1000), st.floats(0.01, 0.9))
+def test_the_rank_is_the_least_that_meets_equation_1(seed, delta):
+    rng = np.random.default_rng(seed)
+    x, signals = rng.normal(size=(40, 9)), rng.normal(size=(40, 6))
+    basis, cross = dynamic_svd(x, signals, delta), signals.T @ x
+
+    def error(rank):
+        return ((cross - cross @ basis[:rank].T @ basis[:rank]) ** 2).sum() / (cross**2).sum()
+
+    assert error(len(basis)) <= delta < error(len(basis) - 1)
+
+
+def test_a_small_class_and_constant_features_are_stated():
+    _, features, logits = planted(3, 20)
+    assert "Too few images" in subgroups(features[:29], logits[:29])[1]
+    members, problem = subgroups(np.full((100, 8), 0.1, np.float32), np.ones((100, 2)))
+    assert (len(members), "constant" in problem) == (0, True)
+
+
+def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
+    truth, features, logits = planted(5, 20, size=1200)
+    noise = np.random.default_rng(0).normal(size=1200)
+    examples = examples_of(np.zeros(1200, int), 2 + noise - 2 * (truth == 3), features=features)
+    first, second = examples.take(np.arange(600)), examples.take(np.arange(600, 1200))
+    candidates = subgroup_candidates(decompose(first, logits[:600], None, SubgroupSettings(), 0), first, 3)
+    nothing = Sample(second.take(np.arange(0)), np.empty((0, 0)))
+    weak, *rest = confirm(candidates, ArrayHalf(second), nothing, ConfirmSettings(), np.random.default_rng(0))
+    assert (weak.status, weak.name_verified, weak.name(["cat"])) == (
+        "confirmed",
+        False,
+        "cat images in unnamed subgroup 1",
+    )
+    np.testing.assert_array_equal(weak.candidate.rule.holds(second.observed), truth[600:] == 3)
+    assert [(one.status, one.candidate.tested, one.q_value) for one in rest] == [("rejected", False, 1)] * 4

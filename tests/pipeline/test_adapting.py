@@ -1,0 +1,68 @@
+"""Subgroups and the LoRA repair in whole audits."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import NO_ENCODER, rewrite
+
+import ladder_ray
+
+
+def test_with_no_encoder_every_image_is_in_one_subgroup_and_the_weak_ones_are_the_planted_ones(case, run):
+    done = ladder_ray.audit(case, model=case / "model", out=run, settings=NO_ENCODER, progress=False)
+    subgroups, members = [one for one in done.findings.slices if one.source == "subgroups"], done.members()
+    assert sorted(members.id[members.slice.isin([one.id for one in subgroups])]) == sorted(done.predictions().id)
+    assert not any(one.name_verified for one in subgroups)
+    weak = [one for one in subgroups if one.status == "confirmed"]
+    assert {one.class_name for one in weak} == {"even digit", "odd digit"}
+    assert ladder_ray.evaluate(done, truth=case / "truth.csv").precision_at_10 >= 0.9
+    assert "Slices and names in words" in [one.what for one in done.findings.skipped]
+
+
+def test_lora_lifts_the_worst_group_and_its_bundle_predicts_what_the_run_says(audited, adapted, case, tmp_path):
+    repair, scored = adapted.findings.repair, ladder_ray.evaluate(adapted, truth=case / "truth.csv")
+    assert (repair.method, "500 val images and 10 train images" in repair.account) == ("lora", True)
+    assert 0 < sum(layer.rate > 0 for layer in repair.layers) < len(repair.layers)
+    assert scored.repaired.worst_group > scored.original.worst_group + 0.4
+    assert adapted.predictions().original.equals(audited.predictions().original)
+
+    expected = adapted.predictions().query("split == 'test'")
+    (tmp_path / "images").mkdir()
+    for name in expected.id:
+        shutil.copy(case / name, tmp_path / name)
+    answers = ladder_ray.predict(adapted.bundle, tmp_path / "images", progress=False)
+    assert answers.label.tolist() == expected.repaired.tolist()
+    np.testing.assert_allclose(answers.confidence, expected.repaired_confidence, atol=1e-4)
+    first, right = adapted.findings.slices[0], answers[answers.label == expected.label.to_numpy()]
+    members = ("images/" + right.id).isin(adapted.members().query("slice == @first.id").id)
+    assert (right.slices.map(lambda names: first.name in names) == members).mean() > 0.9
+
+
+def test_a_repair_that_fails_leaves_the_previous_bundle_whole(adapted, tmp_path):
+    run = shutil.copytree(adapted.path, tmp_path / "run")
+
+    def results():
+        return {file: file.read_bytes() for file in (*run.glob("model/*"), *run.glob("*.json"), *run.glob("*.parquet"))}
+
+    before = results()
+    with pytest.raises(ladder_ray.LadderError, match="Lower the learning rate"):
+        ladder_ray.repair(run, settings={"lora.learning_rate": 1e12}, progress=False)
+    assert results() == before
+
+
+def test_without_a_train_split_it_learns_from_val_and_says_so(case, run):
+    table = rewrite(case / "metadata.csv", lambda rows: rows[10:], case / "untrained.csv")
+    settings = NO_ENCODER | {"repair.method": "lora", "lora.epochs": 1, "lora.fisher": False}
+    repair = ladder_ray.audit(table, model=case / "model", out=run, settings=settings, progress=False).findings.repair
+    assert "alone, since the data has no train split" in repair.account
+    assert {(layer.importance, layer.rate) for layer in repair.layers} == {(None, 1)}
+
+
+def test_without_a_weak_slice_it_says_so_and_auto_runs(run):
+    done = ladder_ray.repair(
+        run, method="lora", settings={"discover.min_images": 1000, "subgroups.enabled": False}, progress=False
+    )
+    assert done.findings.repair.method != "lora"
+    assert "The LoRA repair" in Path(done.report).read_text(encoding="utf-8")

@@ -53,7 +53,7 @@ def phrases_tested(inputs: Inputs, extracted: Extracted, width: int) -> list[Fin
     for examples in map(proposing.of, proposing.labels):
         logits = extracted.head.logits(examples.observed.features)
         parts = decompose(examples, logits, None, settings.subgroups, settings.seed)
-        subgroups = subgroup_candidates(parts, examples, settings.discover.candidates)
+        subgroups = subgroup_candidates(parts, examples)
         candidates += [words.named(one) for one in subgroups if one.tested]
     findings = confirm(candidates, testing, unseen, settings.confirm, inputs.rng("test"))
     return [finding for finding in findings if finding.candidate.wording]

@@ -12,7 +12,7 @@ from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.protocols import Alone
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
-from ladder_ray.core.slices import Candidate
+from ladder_ray.core.slices import Candidate, Explanation
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.discover.propose import propose
@@ -46,11 +46,15 @@ def half(rng, harm, blind):
     return Sample(examples, embeddings)
 
 
+def words_of(sample, vocabulary=places, corpus=(), llm=None):
+    projection = fit_projection(sample.examples.observed.features, sample.embeddings, sample.examples.labels, Alone())
+    return Words(CLASSES, sample, projection, Axes(), vocabulary, corpus, llm, DiscoverSettings())
+
+
 def discover(harm, *, blind=False, llm=None, corpus=(), vocabulary=places, seed=0):
     rng = np.random.default_rng(seed)
     first, second = half(rng, harm, blind), half(rng, harm, blind)
-    projection = fit_projection(first.examples.observed.features, first.embeddings, first.examples.labels, Alone())
-    words = Words(CLASSES, first, projection, Axes(), vocabulary, corpus, llm, DiscoverSettings())
+    words = words_of(first, vocabulary, corpus, llm)
     candidates = propose(ArrayHalf(first.examples), words, DiscoverSettings(), Progress()).candidates
     findings = confirm(candidates, ArrayHalf(second.examples), second, ConfirmSettings(), rng)
     return [finding for finding in findings if finding.status != "rejected"]
@@ -85,6 +89,42 @@ def test_what_hurts_every_class_is_hard_and_no_shortcut():
 def test_a_named_column_gives_a_slice():
     (finding,) = discover(lambda labels, _, __, site: 2.5 * ((site == "b") & (labels == 1)))
     assert (finding.name(CLASSES), finding.kind) == ('wren images where site is "b"', "weak")
+
+
+def test_a_column_is_seen_to_be_a_shortcut_with_no_encoder():
+    rng = np.random.default_rng(0)
+    examples = half(rng, lambda labels, _, __, site: (site == "b") * np.where(labels, 2.5, -2.5), False).examples
+    candidate = Candidate(1, "column", "at b", Rule("column", 0.5, key="site", value="b"))
+    nothing = Sample(examples.take(np.arange(0)), np.empty((0, 0)))
+    (finding,) = confirm([candidate], ArrayHalf(examples), nothing, ConfirmSettings(), rng)
+    assert (finding.kind, finding.helps) == ("shortcut", (0,))
+
+
+def gulls_high_in(word, threshold):
+    rule = Rule("features", threshold, np.eye(len(WORDS))[WORDS.index(word)])
+    return Candidate(0, "subgroups", "in subgroup 1", rule, subgroup=1)
+
+
+def test_a_named_subgroup_does_not_pass_for_all_that_its_words_describe():
+    rng = np.random.default_rng(0)
+    first, second = half(rng, out_of_place, False), half(rng, out_of_place, False)
+    named = words_of(first).named(gulls_high_in("forest", 1.0))  # half of the gulls in the forest
+    (finding,) = confirm([named], ArrayHalf(second.examples), second, ConfirmSettings(), rng)
+    assert finding.name(CLASSES) in ("gull images in subgroup 1, in forest", "gull images in subgroup 1, not in sea")
+
+
+def test_a_subgroup_is_never_named_for_looking_like_another_class():
+    sample = half(np.random.default_rng(0), out_of_place, False)
+    subgroup = gulls_high_in("wren", 0.15)
+    sample.embeddings[subgroup.rule.holds(sample.examples.observed), WORDS.index("wren")] += 0.5
+    assert words_of(sample, corpus=from_sentences(["a small wren", *SENTENCES])).named(subgroup).wording is None
+
+
+def test_an_explanation_that_names_a_class_or_fits_two_subgroups_cannot_be_verified():
+    said = ["a photo of a gull", "a small wren", "photo sea", "photo sea", "photo forest"]
+    words = words_of(half(np.random.default_rng(0), out_of_place, False))
+    embedded = words.embedded([Explanation("", one) for one in said], 0)
+    assert [one.difference for one in embedded if one.wording] == ["photo forest"]
 
 
 def test_a_fault_in_other_words_comes_after_a_lesser_fault_of_its_own():

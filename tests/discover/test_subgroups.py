@@ -16,12 +16,12 @@ from ladder_ray.discover.subgroups import decompose, dynamic_svd, subgroup_candi
 WIDTH = 128
 
 
-def planted(clusters, classes, seed=0, size=600):
+def planted(clusters, classes, seed=0, size=600, noise=0.5):
     """Each image's cluster, its features, and the logits of a random head."""
     rng = np.random.default_rng(seed)
     centres, head = 6 * np.linalg.qr(rng.normal(size=(WIDTH, clusters)))[0].T, rng.normal(size=(classes, WIDTH))
     truth = rng.integers(clusters, size=size)
-    features = centres[truth] + rng.normal(size=(size, WIDTH)) / 2
+    features = centres[truth] + rng.normal(size=(size, WIDTH)) * noise
     return truth, features, features @ head.T
 
 
@@ -29,20 +29,22 @@ def subgroups(features, logits, surrogates=(), **settings):
     labels = np.zeros(len(logits), int)
     examples = examples_of(labels, margins(logits, labels), features=features, surrogates=surrogates)
     decomposition = decompose(examples, logits, None, SubgroupSettings(**settings), 0)
-    candidates = subgroup_candidates(decomposition, examples, 3)
+    candidates = subgroup_candidates(decomposition, examples)
     return np.array([one.rule.holds(examples.observed) for one in candidates]), decomposition.problem
 
 
+@pytest.mark.parametrize("noise", [0.5, 1])
 @pytest.mark.parametrize("classes", [2, 20, 100])
-def test_the_number_of_subgroups_follows_the_number_of_clusters(classes):
+def test_the_number_of_subgroups_follows_the_number_of_clusters(classes, noise):
     found = []
     for clusters in range(2, 9):
-        truth, features, logits = planted(clusters, classes, seed=clusters)
+        truth, features, logits = planted(clusters, classes, seed=clusters, noise=noise)
         members, _ = subgroups(features, logits)
         found.append(len(members))
         assert adjusted_rand_score(truth, members.argmax(axis=0)) > 0.7
     print(found)
     assert np.abs(np.array(found) - np.arange(2, 9)).max() <= 1
+    assert "they make one subgroup" in subgroups(*planted(1, classes, noise=noise)[1:])[1]
 
 
 @pytest.mark.parametrize("assignment", ["k-means", "cosine"])
@@ -56,7 +58,7 @@ def test_every_image_is_in_one_subgroup_and_a_looser_delta_gives_fewer(assignmen
 def test_a_surrogate_shows_what_the_classifier_cannot_see_whatever_its_scale():
     truth, seen, logits = planted(4, 20)
     blind = np.random.default_rng(1).normal(size=seen.shape)
-    assert adjusted_rand_score(truth, subgroups(blind, logits)[0].argmax(axis=0)) < 0.05
+    assert len(subgroups(blind, logits)[0]) == 0
     assert adjusted_rand_score(truth, subgroups(blind, logits, (seen / 1000,))[0].argmax(axis=0)) > 0.9
 
 
@@ -84,7 +86,7 @@ def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
     noise = np.random.default_rng(0).normal(size=1200)
     examples = examples_of(np.zeros(1200, int), 2 + noise - 2 * (truth == 3), features=features)
     first, second = examples.take(np.arange(600)), examples.take(np.arange(600, 1200))
-    candidates = subgroup_candidates(decompose(first, logits[:600], None, SubgroupSettings(), 0), first, 3)
+    candidates = subgroup_candidates(decompose(first, logits[:600], None, SubgroupSettings(), 0), first)
     nothing = Sample(second.take(np.arange(0)), np.empty((0, 0)))
     weak, *rest = confirm(candidates, ArrayHalf(second), nothing, ConfirmSettings(), np.random.default_rng(0))
     assert (weak.status, weak.name_verified, weak.name(["cat"])) == (
@@ -94,3 +96,10 @@ def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
     )
     np.testing.assert_array_equal(weak.candidate.rule.holds(second.observed), truth[600:] == 3)
     assert [(one.status, one.candidate.tested, one.q_value) for one in rest] == [("rejected", False, 1)] * 4
+
+
+def test_every_weak_cluster_is_tested_however_many_there_are():
+    truth, features, logits = planted(8, 20)
+    examples = examples_of(np.zeros(600, int), np.where(truth < 5, -1.0, 3.0), features=features)
+    candidates = subgroup_candidates(decompose(examples, logits, None, SubgroupSettings(), 0), examples)
+    assert [one.tested for one in candidates] == [True] * 5 + [False] * 3

@@ -18,7 +18,7 @@ class Explanation:
 
     common: str  # what its images share
     difference: str  # what sets them apart from the other subgroups of its class
-    wording: Wording | None = None  # the difference, embedded; None with no encoder
+    wording: Wording | None = None  # the difference, embedded; None if it cannot be checked
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class Finding:
         class_name = None if self.candidate.label is None else classes[self.candidate.label]
         if self.candidate.subgroup and not self.name_verified:
             return slice_name(class_name, f"in unnamed subgroup {self.candidate.subgroup}")
+        if self.candidate.subgroup:  # the words describe it, but its figures are not those of all that they describe
+            return slice_name(class_name, f"in subgroup {self.candidate.subgroup}, {self.candidate.clause}")
         if self.status != "rejected" and not self.name_verified:
             return f"an unnamed group of {slice_name(class_name, '').strip()}"
         return slice_name(class_name, self.candidate.clause)

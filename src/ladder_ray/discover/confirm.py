@@ -4,6 +4,7 @@ There are two claims, and each has its own test and its own false-discovery cont
 its name is right.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -132,9 +133,9 @@ def _classify(
         return replace(finding, kind="hard")
     if not finding.name_verified:
         return finding
-    counts = np.bincount(sample.examples.labels)
-    others = [int(label) for label in np.argsort(-counts, kind="stable") if label != candidate.label and counts[label]]
-    others, helps = others[:_MOST_CLASSES_HELPED], []
+    sampled = Counter(sample.examples.labels.tolist())
+    others = [label for label in half.labels if label != candidate.label and (sampled[label] or not candidate.wording)]
+    others, helps = sorted(others, key=lambda label: -sampled[label])[:_MOST_CLASSES_HELPED], []
     attribute: Floats
     for label in others:
         if candidate.wording:

@@ -91,13 +91,17 @@ class Namer:
 
 
 def best_wording(
-    members: Bools, sample: Sample, hypotheses: Sequence[Hypothesis], encoder: TextEmbedder
+    members: Bools, sample: Sample, likeness: Floats, hypotheses: Sequence[Hypothesis], encoder: TextEmbedder
 ) -> Wording | None:
-    """For a slice that was found without words: the hypothesis that best tells it from the rest, if one is true."""
+    """For a slice that was found without words: the hypothesis that best tells it from the rest, if one is true.
+
+    A weak subgroup often just looks less like its class, so that is explained first here too.
+    """
     if not hypotheses or min(members.sum(), (~members).sum()) < FEWEST_MEMBERS:
         return None
     scores = sample.embeddings @ directions(hypotheses, encoder).T
-    correlation, spread = partial_correlation(scores, members.astype(float), np.ones((len(members), 1)))
+    given = np.column_stack([np.ones(len(members)), likeness])
+    correlation, spread = partial_correlation(scores, members.astype(float), given)
     merit = np.where(np.abs(correlation) * np.sqrt(len(members)) >= _WEAKEST, correlation**2 * spread, 0)
     options = []
     for at in np.argsort(-merit, kind="stable")[: min(_SHORTLIST, np.count_nonzero(merit))]:

@@ -49,7 +49,9 @@ def decompose(
     basis = dynamic_svd(x, supervision(x, logits, label, similarity), settings.delta)
     if not len(basis):
         return whole("Their features are constant, so nothing tells one image from another.")
-    most = len(examples) // IMAGES_EACH
+    basis, most = basis[: rank_above_noise(x)], len(examples) // IMAGES_EACH
+    if not len(basis):
+        return whole("Their features vary alike in every direction, so they make one subgroup.")
     if settings.assignment == "cosine":
         directions = basis[:most]
     else:  # once centred, k groups span k - 1 directions
@@ -99,6 +101,15 @@ def dynamic_svd(x: Floats, signals: Floats, delta: float) -> Floats:
     return np.asarray(vectors[: np.count_nonzero(left_out > delta * left_out[0])])
 
 
+def rank_above_noise(x: Floats) -> int:
+    """How many directions stand out from white noise (Gavish and Donoho, 2014). centred (n, features) -> a count
+
+    Logits follow the features' noise too, so equation 1 alone would cut one round cloud into many groups.
+    """
+    values, shape = np.linalg.svd(x, compute_uv=False), min(x.shape) / max(x.shape)
+    return int(np.count_nonzero(values > np.polyval([0.56, -0.95, 1.82, 1.43], shape) * np.median(values)))
+
+
 def spherical_k_means(x: Floats, count: int, seed: int) -> Floats:
     """(n, features) -> (count, features), each of length 1"""
     means = faiss.Kmeans(x.shape[1], count, nredo=_RESTARTS, spherical=True, seed=seed % 2**31)
@@ -107,8 +118,8 @@ def spherical_k_means(x: Floats, count: int, seed: int) -> Floats:
     return np.asarray(means.centroids)
 
 
-def subgroup_candidates(decomposition: Decomposition, examples: Examples, limit: int) -> list[Candidate]:
-    """Every subgroup, numbered from the weakest. At most `limit` are tested, since each test costs the others power."""
+def subgroup_candidates(decomposition: Decomposition, examples: Examples) -> list[Candidate]:
+    """Every subgroup, numbered from the weakest. Only those that look weak are to be tested."""
     needs, weight, bias = examples.observed.surrogates, decomposition.weight, decomposition.bias
     rules = [Rule("surrogates" if needs else "features", 0.0, weight, bias=bias, cell=at) for at in range(len(bias))]
     strengths = [excess_doubt(rule.holds(examples.observed), examples) for rule in rules]
@@ -119,7 +130,7 @@ def subgroup_candidates(decomposition: Decomposition, examples: Examples, limit:
             f"in subgroup {place + 1}",
             rules[at],
             subgroup=place + 1,
-            tested=place < limit and strengths[at] >= WORTH_A_TEST,
+            tested=strengths[at] >= WORTH_A_TEST,
         )
         for place, at in enumerate(np.argsort(np.negative(strengths), kind="stable"))
     ]

@@ -1,16 +1,17 @@
 """LADDER's source of candidates: retrieved sentences, hypotheses, and the slices that their scores give."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
-from ladder_ray.core.hypotheses import Hypothesis, directions, plain_sentence
+from ladder_ray.core.hypotheses import Hypothesis, Wording, directions, from_sentences, plain_sentence
 from ladder_ray.core.protocols import LanguageModel, TextEmbedder
 from ladder_ray.core.settings import DiscoverSettings
-from ladder_ray.core.slices import Candidate
+from ladder_ray.core.slices import Candidate, Explanation
 from ladder_ray.discover.language import hypothesise
 from ladder_ray.discover.naming import Namer, about_another_class, best_wording, restates_a_class
 from ladder_ray.discover.projection import Projection
@@ -70,8 +71,7 @@ class Words:
 
         candidates = []
         for source, hypotheses, evidence in sources:
-            fresh = [hypothesis for hypothesis in hypotheses if not restates_a_class(hypothesis, self._names(label))]
-            for wording, rule in namer.choose(fresh, self.settings.candidates):
+            for wording, rule in namer.choose(self._beyond_classes(hypotheses, label), self.settings.candidates):
                 quoted = tuple(entry.sentences[0] for entry in evidence[wording.sign][:_QUOTED])
                 candidates.append(Candidate(label, source, wording.clause, rule, wording, quoted))
         return candidates, suggested
@@ -79,12 +79,19 @@ class Words:
     def named(self, subgroup: Candidate) -> Candidate:
         """With the words that describe it best, if any do. A VLM's explanation goes first."""
         sample, told = self.sample.of(subgroup.label), subgroup.explanation.wording if subgroup.explanation else None
-        members, names = subgroup.rule.holds(sample.examples.observed), self._names(subgroup.label)
-        known = [one for one in (*self._phrases(subgroup.label), *self.corpus) if not restates_a_class(one, names)]
-        wording = best_wording(members, sample, [told.hypothesis] if told else [], self.encoder)
+        best = partial(best_wording, subgroup.rule.holds(sample.examples.observed), sample, self._likeness(sample))
+        wording = best([told.hypothesis] if told else [], self.encoder)
         if wording is None or wording.sign < 0:
-            wording = best_wording(members, sample, known, self.encoder) or told
+            known = self._beyond_classes([*self._phrases(subgroup.label), *self.corpus], subgroup.label)
+            wording = best(known, self.encoder)
         return replace(subgroup, wording=wording, clause=wording.clause) if wording else subgroup
+
+    def embedded(self, explanations: Sequence[Explanation], label: int) -> list[Explanation]:
+        """Ready to be checked, unless the answer only names a class, or was given for another subgroup too."""
+        counts = Counter(one.difference for one in explanations)
+        said = self._beyond_classes(from_sentences(sorted(counts)), label)
+        wordings = {one.phrase: Wording.of(one, 1, self.encoder) for one in said if counts[one.phrase] == 1}
+        return [replace(one, wording=wordings.get(one.difference)) for one in explanations]
 
     def class_similarity(self, label: int) -> Floats:
         """The vector whose dot product with features is the projected similarity to the class's name."""
@@ -94,13 +101,19 @@ class Words:
         return self.vocabulary(self.classes[label] if label is not None and len(self.classes) <= FEW_CLASSES else None)
 
     def _retrieve(self, corpus: Library, difference: Floats, label: int | None) -> dict[int, list[Hypothesis]]:
-        count, names = self.settings.sentences, self._names(label)
-
-        def fits(entry: Hypothesis) -> bool:
-            return label is None or not about_another_class(entry.phrase, self.classes[label], names)
-
+        count = self.settings.sentences
         sides = corpus.retrieve(difference, count * _SPARE)
-        return {sign: list(filter(fits, side))[:count] for sign, side in sides.items()}
+        return {sign: self._beyond_classes(side, label)[:count] for sign, side in sides.items()}
+
+    def _beyond_classes(self, hypotheses: Sequence[Hypothesis], label: int | None) -> list[Hypothesis]:
+        """Those that say more than which class an image looks like."""
+        names = self._names(label)
+        return [
+            one
+            for one in hypotheses
+            if not restates_a_class(one, names)
+            and (label is None or not about_another_class(one.phrase, self.classes[label], names))
+        ]
 
     def _names(self, label: int | None) -> list[str]:
         """The classes that a phrase must not restate. Among very many, "grass" may be a class and still a place."""

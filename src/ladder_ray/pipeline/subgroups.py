@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ladder_ray.core.arrays import Ints
-from ladder_ray.core.hypotheses import Wording, from_sentences
 from ladder_ray.core.protocols import LanguageModel
-from ladder_ray.core.slices import Candidate
+from ladder_ray.core.slices import Candidate, Explanation
 from ladder_ray.data.images import read_image
 from ladder_ray.discover.explanation import Rows, explain
 from ladder_ray.discover.subgroups import Decomposition, decompose, subgroup_candidates
@@ -34,7 +33,7 @@ def find_subgroups(inputs: Inputs, half: StoredHalf, words: Words | None) -> Sub
         decompositions = _decompositions(inputs, half, words if settings.subgroups.class_similarity else None)
         for one in decompositions:
             examples = half.of(one.label)
-            by_class[one.label] = found = subgroup_candidates(one, examples, settings.discover.candidates)
+            by_class[one.label] = found = subgroup_candidates(one, examples)
             if weak := [candidate.rule.holds(examples.observed) for candidate in found if candidate.tested]:
                 to_gain[one.label] = int(examples.errors[np.any(weak, axis=0)].sum())
     if inputs.vlm:
@@ -42,7 +41,10 @@ def find_subgroups(inputs: Inputs, half: StoredHalf, words: Words | None) -> Sub
             chosen = sorted(to_gain, key=lambda label: -to_gain[label])[: settings.subgroups.explained_classes]
             for done, label in enumerate(chosen):
                 inputs.progress.advance(done, len(chosen), "classes")
-                by_class[label][:_MOST_ROWS] = _explained(inputs, inputs.vlm, half, label, by_class[label][:_MOST_ROWS])
+                shown = by_class[label][:_MOST_ROWS]
+                explanations = _explanations(inputs, inputs.vlm, half, label, shown)
+                for at, told in enumerate(words.embedded(explanations, label) if words else explanations):
+                    by_class[label][at] = replace(shown[at], explanation=told)
     candidates = (words.named(one) if words and one.tested else one for found in by_class.values() for one in found)
     return Subgroups(tuple(candidates), tuple(one for one in decompositions if one.problem))
 
@@ -63,9 +65,9 @@ def _decompositions(inputs: Inputs, half: StoredHalf, words: Words | None) -> tu
     return Stage(inputs.run.stages, "subgroups", tuple[Decomposition, ...], key, seed).load_or(lambda: tuple(each()))
 
 
-def _explained(
+def _explanations(
     inputs: Inputs, vlm: LanguageModel, half: StoredHalf, label: int, subgroups: Sequence[Candidate]
-) -> list[Candidate]:
+) -> list[Explanation]:
     table, settings, rng = inputs.table, inputs.settings.subgroups, inputs.rng(f"explain {label}")
     rows = half.rows[table.labels[half.rows] == label]
     observed = half.extracted.observed(rows)
@@ -75,9 +77,4 @@ def _explained(
         drawn = (np.roll(queue, -turn * settings.images)[: settings.images] for queue in queues)
         return [[read_image(table.root / path) for path in table.paths[some]] for some in drawn]
 
-    explanations = explain(vlm, inputs.classifier.classes[label], map(shown, range(settings.rounds)))
-    if inputs.encoder:
-        said = {one.phrase: one for one in from_sentences(sorted({one.difference for one in explanations}))}
-        texts = inputs.encoder.texts
-        explanations = [replace(one, wording=Wording.of(said[one.difference], 1, texts)) for one in explanations]
-    return [replace(one, explanation=told) for one, told in zip(subgroups, explanations, strict=True)]
+    return explain(vlm, inputs.classifier.classes[label], map(shown, range(settings.rounds)))

@@ -125,7 +125,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a class's name may be beyond the terminal's encoding
     try:
         app(prog_name="ladder")
-    except LadderError as error:
+    except (LadderError, OSError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
 

@@ -4,7 +4,7 @@ import pytest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
-from ladder_ray.data.table import read_table
+from ladder_ray.data.table import read_table, read_train_rows, read_training_table
 
 CLEAN = "file_name,label,split\na/1.jpg,cat,val\na/2.jpg,big dog,test\na/3.jpg,cat,train\n"
 
@@ -59,6 +59,14 @@ def test_a_table_as_people_save_it_reads_the_same(read, text):
 def test_a_bad_table_is_refused_with_its_row(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_test_image_is_never_learnt_from(read, tmp_path):
+    read(CLEAN + "./a/2.jpg,big dog,train\n")
+    with pytest.raises(InputError, match=r"row 5: image .* is already in metadata.csv, row 3"):
+        read_train_rows(Location.of(tmp_path), ("cat", "big dog"), DataSettings(), {})
+    with pytest.raises(InputError, match=r"row 5: image .* is already in metadata.csv, row 3"):
+        read_training_table(Location.of(tmp_path), DataSettings())
 
 
 def test_another_encoding_is_named_not_guessed(read):

@@ -84,7 +84,7 @@ def test_two_workers_give_the_gradients_and_the_fisher_information_of_one(cluste
     backbone, rng = load_classifier(case / "model").backbone, np.random.default_rng(0)
     images = ImageFiles(Location.of(case), np.array([f"images/{at:04}.png" for at in range(15)], object), backbone.view)
     names, targets = (
-        adaptable_layers(backbone.module()),
+        adaptable_layers(backbone.module(), backbone.view.input_size),
         Targets(np.arange(15) % 2, np.arange(15) % 4, rng.random(15) / 50),
     )
     fisher = Fisher(backbone, names, images, targets.labels, [np.arange(5), np.arange(5, 6)])

@@ -5,9 +5,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import NO_ENCODER, rewrite
+from helpers import NO_ENCODER, SMALL, rewrite
 
 import ladder_ray
+
+QUICK_LORA = NO_ENCODER | {"repair.method": "lora", "lora.epochs": 1, "lora.fisher": False}
+
+
+class Boaster:
+    """A VLM whose answers have nothing to do with the pictures."""
+
+    def check(self):
+        pass
+
+    def ask(self, _, reply):
+        return reply(**{name: f"the words for {name}".ljust(20) for name in reply.model_fields})
 
 
 def test_with_no_encoder_every_image_is_in_one_subgroup_and_the_weak_ones_are_the_planted_ones(case, run):
@@ -19,6 +31,19 @@ def test_with_no_encoder_every_image_is_in_one_subgroup_and_the_weak_ones_are_th
     assert {one.class_name for one in weak} == {"even digit", "odd digit"}
     assert ladder_ray.evaluate(done, truth=case / "truth.csv").precision_at_10 >= 0.9
     assert "Slices and names in words" in [one.what for one in done.findings.skipped]
+
+
+def test_a_vlms_explanations_are_checked_against_the_images(case, run, monkeypatch):
+    monkeypatch.setattr("ladder_ray.pipeline.tools.language_model", lambda _: Boaster())
+    settings = SMALL | {"vlm.model": "boaster", "corpus.captions": 0, "subgroups.explained_classes": 1}
+    done = ladder_ray.audit(case, model=case / "model", out=run, settings=settings, progress=False)
+    explained = [one for one in done.findings.slices if one.explanation]
+    assert len({one.class_name for one in explained}) == 1
+    assert {one.explanation.difference for one in explained} == {
+        f"the words for row_{one.subgroup}" for one in explained
+    }
+    assert not any(one.explanation.verified for one in explained)
+    assert "(unverified)" in Path(done.report).read_text(encoding="utf-8")
 
 
 def test_lora_lifts_the_worst_group_and_its_bundle_predicts_what_the_run_says(audited, adapted, case, tmp_path):
@@ -51,11 +76,27 @@ def test_a_repair_that_fails_leaves_the_previous_bundle_whole(adapted, tmp_path)
         ladder_ray.repair(run, settings={"lora.learning_rate": 1e12}, progress=False)
     assert results() == before
 
+    (run / "members.parquet.part").mkdir()  # so that a late write fails
+    with pytest.raises(OSError, match=r"members\.parquet"):
+        ladder_ray.repair(run, method="class-balanced", progress=False)
+    assert all(content == before[file] for file, content in results().items() if file.suffix != ".parquet")
+
+
+def test_a_patient_in_both_train_and_test_is_warned_of(case, run):
+    def by_patient(rows):
+        return [row | {"patient": f"{row['split'] == 'val'} {at % 50}"} for at, row in enumerate(rows)]
+
+    table = rewrite(case / "metadata.csv", by_patient, case / "patients.csv")
+    settings = QUICK_LORA | {"data.group_column": "patient"}
+    findings = ladder_ray.audit(table, model=case / "model", out=run, settings=settings, progress=False).findings
+    assert [one.split(".")[0] for one in findings.warnings] == [
+        "10 values of patient have images in both train and test"
+    ]
+
 
 def test_without_a_train_split_it_learns_from_val_and_says_so(case, run):
     table = rewrite(case / "metadata.csv", lambda rows: rows[10:], case / "untrained.csv")
-    settings = NO_ENCODER | {"repair.method": "lora", "lora.epochs": 1, "lora.fisher": False}
-    repair = ladder_ray.audit(table, model=case / "model", out=run, settings=settings, progress=False).findings.repair
+    repair = ladder_ray.audit(table, model=case / "model", out=run, settings=QUICK_LORA, progress=False).findings.repair
     assert "alone, since the data has no train split" in repair.account
     assert {(layer.importance, layer.rate) for layer in repair.layers} == {(None, 1)}
 

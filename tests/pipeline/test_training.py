@@ -60,6 +60,19 @@ def test_training_the_head_alone_changes_nothing_else(case, table, tmp_path):
     assert {name for name in old if (old[name] != new[name]).any()} == {"fc.weight", "fc.bias"}
 
 
+def test_a_model_keeps_its_head_when_the_table_uses_its_other_names(case, table, tmp_path):
+    model = shutil.copytree(case / "model", tmp_path / "coded")
+    config, codes = json.loads((model / "config.json").read_text()), {"even digit": "n2", "odd digit": "n1"}
+    config |= {"label_names": list(codes.values()), "label_descriptions": {code: name for name, code in codes.items()}}
+    (model / "config.json").write_text(json.dumps(config))
+    coded = rewrite(table, lambda rows: [row | {"label": codes[row["label"]]} for row in rows], case / "coded.csv")
+    settings = DRIVER | {"train.layers": "head", "train.epochs": 1, "train.learning_rate": 1e-9}
+    done = ladder_ray.train(coded, model=model, out=tmp_path / "new", settings=settings, progress=False)
+    old, new = (safetensors.numpy.load_file(one / "model.safetensors") for one in (model, tmp_path / "new"))
+    assert done.classes == ("n2", "n1")
+    assert new["fc.weight"] == pytest.approx(old["fc.weight"], abs=1e-6)
+
+
 def test_a_trained_model_is_never_replaced(trained, case, table, tmp_path):
     copy = shutil.copytree(trained.path, tmp_path / "copy")
     again = ladder_ray.train(table, model="resnet10t", out=copy, settings=QUICK | {"train.epochs": 8}, progress=False)

@@ -27,11 +27,11 @@ def network(architecture):
     return timm.create_model(architecture, num_classes=3, **size).eval()
 
 
-def adapt(architecture, checkpoints, settings=SETTINGS):
+def adapt(architecture, checkpoints, settings=SETTINGS, labels=LABELS):
     """Every other layer."""
     base = network(architecture)
-    layers = [Layer(name, None, 1 - at % 2) for at, name in enumerate(adaptable_layers(base))]
-    adapted = Adapted(base, layers, Targets(LABELS, np.arange(24) % 6, np.ones(24)), settings)
+    layers = [Layer(name, None, 1 - at % 2) for at, name in enumerate(adaptable_layers(base, INPUTS.shape[1:]))]
+    adapted = Adapted(base, layers, Targets(labels, np.arange(24) % 6, np.ones(24)), settings)
     descend(adapted, adapted.rates(), Schedule(np.arange(24), settings, 0), Tensors(INPUTS), checkpoints, Alone())
     return adapted, layers
 
@@ -39,7 +39,7 @@ def adapt(architecture, checkpoints, settings=SETTINGS):
 @FAMILIES
 def test_fisher_agrees_with_a_plain_loop_over_the_images(architecture):
     model, labels = network(architecture), torch.tensor(LABELS)
-    layers = adaptable_layers(model)
+    layers = adaptable_layers(model, INPUTS.shape[1:])
     expected = np.zeros(len(layers))
     for image, label in zip(INPUTS[:7], labels[:7], strict=True):
         model.zero_grad()
@@ -77,6 +77,18 @@ def test_the_merged_network_predicts_what_the_adapted_one_did_and_only_chosen_la
     moved = {name for name, value in before.state_dict().items() if not torch.equal(value, merged.state_dict()[name])}
     head = before.pretrained_cfg["classifier"]
     assert moved == {f"{layer.name}.weight" for layer in layers if layer.rate} | {f"{head}.weight", f"{head}.bias"}
+
+
+def test_a_layer_whose_adapter_would_be_passed_by_is_left_out():
+    model = timm.create_model("beit_base_patch16_224", img_size=32, embed_dim=24, depth=1, num_classes=3).eval()
+    layers = adaptable_layers(model, INPUTS.shape[1:])
+    assert layers == ["patch_embed.proj", "blocks.0.attn.proj", "blocks.0.mlp.fc1", "blocks.0.mlp.fc2"]
+
+
+def test_a_class_with_no_images_is_not_trained_away():
+    before = network("test_resnet").get_classifier().weight
+    after = adapt("test_resnet", Kept(), labels=1 + LABELS % 2)[0].merged().get_classifier().weight
+    assert [torch.allclose(old, new, rtol=0.01) for old, new in zip(before, after, strict=True)] == [True, False, False]
 
 
 def test_a_resumed_training_ends_as_an_unbroken_one(monkeypatch):

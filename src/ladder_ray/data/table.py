@@ -35,7 +35,8 @@ class Table:
     stamps: Texts  # each file's size and time, which change when it does
     labels: Ints
     is_test: Bools
-    groups: Ints | None
+    groups: Ints | None  # places in `group_names`
+    group_names: Texts
     columns: Mapping[str, Floats | Texts]
 
     def __len__(self) -> int:
@@ -79,8 +80,8 @@ def read_train_rows(
     """Those that `read_table` leaves out, if there are any."""
     sheet, root = _open(root, settings)
     rows = [row for row, split in enumerate(_splits(sheet, settings.split_column) or ()) if split == "train"]
-    ungrouped = settings.model_copy(update={"group_column": None})
-    return _table(sheet.take(rows), root, classes, aliases, ungrouped, [False] * len(rows)) if rows else None
+    _refuse_repeated_images(sheet, settings)
+    return _table(sheet.take(rows), root, classes, aliases, settings, [False] * len(rows)) if rows else None
 
 
 def read_training_table(root: Location, settings: DataSettings) -> tuple[Table, tuple[str, ...]]:
@@ -89,6 +90,7 @@ def read_training_table(root: Location, settings: DataSettings) -> tuple[Table, 
     splits = _splits(sheet, settings.split_column) or ["train"] * len(sheet.rows)
     if "train" not in splits:
         raise InputError(f'{sheet.name} has no "train" rows. Mark as train the images to learn from.')
+    _refuse_repeated_images(sheet, settings)
     taught = _filled(sheet.take([row for row, split in enumerate(splits) if split == "train"]), settings.label_column)
     classes = tuple(sorted({fold(name): name for name, _ in reversed(Counter(taught).most_common())}.values()))
     if len(classes) < 2:
@@ -113,9 +115,8 @@ def _table(
     _refuse_repeats(sheet, ids, "id")
     order = np.argsort(paths, kind="stable")
     labels = _labels(sheet, settings.label_column, classes, aliases)[order]
-    groups = None
-    if settings.group_column:
-        groups = np.unique(_filled(sheet, settings.group_column), return_inverse=True)[1][order]
+    cells = _filled(sheet, settings.group_column) if settings.group_column else []
+    group_names, groups = np.unique(np.array(cells, dtype=object), return_inverse=True)
     return Table(
         root=root,
         ids=np.array(ids, dtype=object)[order],
@@ -123,7 +124,8 @@ def _table(
         stamps=_stamps(sheet, root, paths)[order],
         labels=labels,
         is_test=np.array(is_test)[order],
-        groups=groups,
+        groups=groups[order] if cells else None,
+        group_names=group_names,
         columns={name: _attribute(sheet, name, settings)[order] for name in settings.attribute_columns},
     )
 
@@ -183,6 +185,11 @@ def _splits(sheet: Sheet, column: str) -> list[str] | None:
         if cell.casefold() not in _SPLITS:
             raise InputError(f'{sheet.where(row)}: split "{cell}" is not one of train, val and test.')
     return [_SPLITS[cell.casefold()] for cell in cells]
+
+
+def _refuse_repeated_images(sheet: Sheet, settings: DataSettings) -> None:
+    """Over all the splits, or a network could learn from an image that it is then measured on."""
+    _refuse_repeats(sheet, list(map(clean_path, _filled(sheet, settings.image_column))), "image")
 
 
 def _refuse_repeats(sheet: Sheet, values: Sequence[str], what: str) -> None:

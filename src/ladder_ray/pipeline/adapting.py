@@ -7,7 +7,6 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Ints, Texts
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Finding
 from ladder_ray.discover.sampling import uniform_sample
@@ -77,10 +76,9 @@ def _lessons(source: Extracted, audited: Extracted, findings: Sequence[Finding])
     table, rows = source.table, source.val
     places, weak = np.full(len(table), -1), np.zeros(len(table), bool)
     for batch in source.batches(rows):
-        observed, labels = source.observed(batch), table.labels[batch]
-        for place, finding in reversed(
-            list(enumerate(findings))
-        ):  # the confirmed come first, so they have the last word
+        examples = source.examples(batch)
+        observed, labels = examples.observed, examples.labels
+        for place, finding in reversed(list(enumerate(findings))):  # so that the first has the last word
             candidate, confirmed = finding.candidate, finding.status == "confirmed"
             if (confirmed or candidate.subgroup) and _applies(candidate.rule, source, audited):
                 at = np.flatnonzero((candidate.label is None) | (labels == candidate.label))
@@ -97,9 +95,7 @@ def _applies(rule: Rule, source: Extracted, audited: Extracted) -> bool:
 def _layers(inputs: Inputs, images: ImageFiles, lessons: _Lessons, in_val: int) -> tuple[tuple[Layer, ...], str]:
     """Importance is measured on val, since the classifier has seen the train images and their gradients are small."""
     backbone, settings, rng = inputs.classifier.backbone, inputs.settings, inputs.rng("fisher")
-    names, weak = adaptable_layers(backbone.module()), lessons.weak[:in_val]
-    if not names:
-        raise InputError(f"LoRA needs plain convolutions or linear layers, and {backbone.architecture.name} has none.")
+    names, weak = adaptable_layers(backbone.module(), backbone.view.input_size), lessons.weak[:in_val]
     if not settings.lora.fisher or weak.all():
         why = "every val image is in a weak slice" if settings.lora.fisher else "lora.fisher is off"
         return tuple(Layer(name, None, 1.0) for name in names), f"all {len(names)} layers, since {why}"
@@ -130,11 +126,11 @@ def _model(
 
 
 def _rules(inputs: Inputs, extracted: Extracted, shards: Shards, findings: Sequence[Finding]) -> Iterator[Rule]:
-    """Those of confirmed slices that read features are fitted again, to the same members."""
+    """Those of confirmed slices that read the features alone are fitted again, to the same members."""
     labels, val = inputs.table.labels, extracted.val
     for finding in findings:
         label, rule = finding.candidate.label, finding.candidate.rule
-        if finding.status == "confirmed" and rule.weight is not None:
+        if finding.status == "confirmed" and rule.needs == "features":
             rows = val if label is None else val[labels[val] == label]
             rows = rows[uniform_sample(labels[rows], _MOST_FOR_A_RULE, inputs.rng("refit"))]
             rule = refit_rule(shards.read("vector", rows), rule.holds(extracted.observed(rows)))

@@ -44,11 +44,14 @@ def audit(data: Location, source: str, run: RunFolder, settings: Settings, progr
                 for one, candidate, rule in zip(findings.slices, candidates, model.rules, strict=True)
                 if one.status == "confirmed"
             )
+            predictions = predictions_table(extracted, outcomes, classifier.classes)
+            members = members_table(extracted, outcomes, [one.id for one in findings.slices])
+            # Nothing is replaced until all is worked out, and the bundle, which may be in use, goes last.
+            run.write_table("predictions", predictions)
+            run.write_table("members", members)
+            run.report.write(page.encode())
             heads, method = model.repaired.heads, model.repaired.method
             write_bundle(Bundle(model.backbone, classifier.classes, heads, method, known), run.bundle)
-            run.write_table("predictions", predictions_table(extracted, outcomes, classifier.classes))
-            run.write_table("members", members_table(extracted, outcomes, [one.id for one in findings.slices]))
-            run.report.write(page.encode())
         findings = findings.model_copy(update={"seconds": dict(progress.seconds)})
         run.write_findings(findings)
     return findings

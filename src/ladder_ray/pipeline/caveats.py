@@ -27,7 +27,11 @@ def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Itera
         for rows in (extracted.val, discovery.draw.proposing, discovery.draw.seen)
     )
     for what, where, why in (
-        ("Classes", in_val == 0, "Val holds no images of them, so they were neither searched nor repaired."),
+        (
+            "Classes",
+            in_val == 0,
+            "Val holds no images of them, so they were not searched, and no head was fitted to them.",
+        ),
         (
             "Slices within",
             (in_val > 0) & (proposing < fewest),
@@ -52,7 +56,7 @@ def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Itera
         yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
 
 
-def warnings(inputs: Inputs, extracted: Extracted, classes: Sequence[ClassResult]) -> Iterator[str]:
+def warnings(inputs: Inputs, extracted: Extracted, classes: Sequence[ClassResult], method: str) -> Iterator[str]:
     if all_wrong := [one.name for one in classes if one.val.size and not one.val.right]:
         yield (
             f"Every val image of {some(all_wrong)} is classified wrongly, so no part of it can stand out. "
@@ -63,9 +67,15 @@ def warnings(inputs: Inputs, extracted: Extracted, classes: Sequence[ClassResult
             f"No val image of {some(all_right)} is classified wrongly, so no slice of it can be confirmed. "
             "Check that the classifier was not trained on val."
         )
-    groups = inputs.table.groups
-    if groups is not None and len(both := np.intersect1d(groups[extracted.val], groups[extracted.test])):
-        yield (
-            f"{len(both):,} values of {inputs.settings.data.group_column} have images in both val and test. "
-            "The repair trains on val, so the test figures may flatter it."
-        )
+    table, train = inputs.table, inputs.train_table if method == "lora" else None
+    if table.groups is not None:
+        val, test = (set(table.group_names[table.groups[rows]]) for rows in (extracted.val, extracted.test))
+        for split, names in (("val", val), ("train", train.group_names if train else ())):
+            if both := test.intersection(names):
+                yield (
+                    f"{len(both):,} values of {inputs.settings.data.group_column} have images in both {split} and "
+                    f"test. The repair trains on {split}, so the test figures may flatter it."
+                )
+    taught = {*table.labels[extracted.val], *(train.labels if train else ())}
+    if method == "lora" and (absent := [name for at, name in enumerate(inputs.classifier.classes) if at not in taught]):
+        yield f"LoRA changed the backbone with no image of {some(absent)}. The repaired model may do worse on them."

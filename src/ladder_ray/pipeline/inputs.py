@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from ladder_ray.core.digest import digest
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import Team
@@ -20,6 +21,7 @@ from ladder_ray.engine.train import fit
 from ladder_ray.models.classifier import Classifier, load_classifier
 from ladder_ray.models.surrogate import Surrogate, load_surrogate
 from ladder_ray.pipeline.tools import LazyEncoder, RememberingModel
+from ladder_ray.repairs.fisher import adaptable_layers
 from ladder_ray.store.runs import RunFolder
 
 _GPU_SURROGATES = ("facebook/dinov2-base",)
@@ -76,6 +78,8 @@ def gather(data: Location, model: str, run: RunFolder, settings: Settings, progr
     table = read_table(data, classifier.classes, settings.data, settings.seed, classifier.aliases)
     train_table, cluster = None, Cluster.logging_in(run.root)
     if settings.repair.method == "lora":
+        if not adaptable_layers(classifier.backbone.module(), classifier.backbone.view.input_size):
+            raise InputError(f"LoRA needs plain convolutions or linear layers, and the model {model} has none.")
         train_table = read_train_rows(data, classifier.classes, settings.data, classifier.aliases)
     anchored = {"corpus": corpus, "encoder": encoder, "llm": llm, "vlm": vlm, "surrogates": surrogates}
     return Inputs(

@@ -56,7 +56,7 @@ class Summary:
             unreadable=tuple(
                 record.Skipped(what=table.ids[row], why=why) for row, why in self.extracted.shards.unreadable.items()
             ),
-            warnings=tuple(warnings(inputs, self.extracted, classes)),
+            warnings=tuple(warnings(inputs, self.extracted, classes, repaired.method)),
             data=inputs.run.record(str(inputs.data)),
             models=record.Models(
                 classifier=inputs.run.record(inputs.classifier.source),

@@ -1,6 +1,7 @@
 """`ladder train`: fine-tune a classifier into a model folder."""
 
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 import torch
@@ -71,20 +72,23 @@ def _start(data: Location, model: str, settings: Settings) -> _Start:
     table, labels = read_training_table(data, settings.data)
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
-        backbone, classes = _base(model, labels, settings.train)
-    order = np.array([list(map(fold, classes)).index(fold(label)) for label in labels])
-    return _Start(backbone, classes, replace(table, labels=order[table.labels]))
+        backbone, classes, order = _base(model, labels, settings.train)
+    return _Start(backbone, classes, replace(table, labels=np.array(order)[table.labels]))
 
 
-def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple[Backbone, tuple[str, ...]]:
-    """A model of the same classes keeps its head, and their order. Any other gets a new head."""
+def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple[Backbone, tuple[str, ...], list[int]]:
+    """With its classes, and each label's place among them. Only a model of the same classes keeps its head."""
     _, module, view = load_timm(model, settings.resolution, pretrained=settings.pretrained)
     try:
-        classes = class_names(module)[0]
-        if sorted(map(fold, classes)) != sorted(map(fold, labels)):
-            classes = labels
+        classes, aliases = class_names(module)
+        places = {fold(name): at for name, at in (*aliases.items(), *zip(classes, count()))}
+        order = [places.get(fold(label), -1) for label in labels]
+        if sorted(order) == list(range(len(classes))):
+            classes = tuple(labels[at] for at in np.argsort(order))  # as the table spells them, for an audit of it
+        else:
+            classes, order = labels, list(range(len(labels)))
             module.reset_classifier(len(classes))
         linear_head(module.eval(), view)
     except Exception as error:  # torch raises many kinds for a size that a network cannot take
         raise InputError(f"The model {model} cannot be trained as a classifier: {first_line(error)}") from error
-    return Backbone.of(module, view), classes
+    return Backbone.of(module, view), classes, order

@@ -22,14 +22,20 @@ class Layer:
     rate: float  # the factor on its learning rate; 0 if it is left as it is
 
 
-def adaptable_layers(network: Any) -> list[str]:
-    """The plain convolutions and linear layers under the head. A grouped convolution's adapter cannot be merged."""
+def adaptable_layers(network: Any, input_size: Sequence[int]) -> list[str]:
+    """The plain convolutions and linear layers under the head that an image passes through.
+
+    A grouped convolution's adapter cannot be merged. And some networks read a layer's weight without calling the
+    layer, which would pass its adapter by.
+    """
+    called = set[nn.Module]()
+    with torch.no_grad(), nn.modules.module.register_module_forward_hook(lambda layer, *_: called.add(layer)):
+        network(torch.zeros(1, *input_size))
+    called.discard(network.get_classifier())
     return [
         name
         for name, layer in network.named_modules()
-        if type(layer) in (nn.Conv2d, nn.Linear)
-        and getattr(layer, "groups", 1) == 1
-        and layer is not network.get_classifier()
+        if layer in called and type(layer) in (nn.Conv2d, nn.Linear) and getattr(layer, "groups", 1) == 1
     ]
 
 

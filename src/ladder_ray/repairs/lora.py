@@ -46,6 +46,7 @@ class Adapted(nn.Module):
         super().__init__()
         self._rates = {layer.name: layer.rate for layer in layers if layer.rate}
         self._targets, self._share = targets, settings.subgroup_weight
+        self._present, self._places = np.unique(targets.labels, return_inverse=True)
         self.auxiliary = nn.Linear(network.get_classifier().weight.shape[1], int(targets.groups.max()) + 1)
         # A pattern, because a list of names would match by suffix, and "conv1" would take every block's conv1 too.
         pattern = "|".join(name.replace(".", r"\.") for name in self._rates)
@@ -61,11 +62,13 @@ class Adapted(nn.Module):
     def forward(self, inputs: Tensor, rows: Ints) -> Tensor:
         network, targets = self.network.model, self._targets
         labels, groups, weights = (
-            torch.tensor(values[rows], device=inputs.device) for values in vars(targets).values()
+            torch.tensor(values[rows], device=inputs.device)
+            for values in (self._places, targets.groups, targets.weights)
         )
         maps = network.forward_features(inputs)
         guesses = self.auxiliary(network.forward_head(maps, pre_logits=True).flatten(1))
-        own = nn.functional.cross_entropy(network.forward_head(maps), labels, reduction="none")
+        logits = network.forward_head(maps)[:, self._present]  # or it would learn never to answer the absent classes
+        own = nn.functional.cross_entropy(logits, labels, reduction="none")
         return weights.float() * (own + self._share * nn.functional.cross_entropy(guesses, groups, reduction="none"))
 
     def merged(self) -> Any:

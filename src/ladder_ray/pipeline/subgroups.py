@@ -36,16 +36,19 @@ def find_subgroups(inputs: Inputs, half: StoredHalf, words: Words | None) -> Sub
             by_class[one.label] = found = subgroup_candidates(one, examples)
             if weak := [candidate.rule.holds(examples.observed) for candidate in found if candidate.tested]:
                 to_gain[one.label] = int(examples.errors[np.any(weak, axis=0)].sum())
-    if inputs.vlm:
+    chosen = sorted(to_gain, key=lambda label: -to_gain[label])[: settings.subgroups.explained_classes]
+    if inputs.vlm and chosen:
         with inputs.progress.stage("explain", "Explaining subgroups"):
-            chosen = sorted(to_gain, key=lambda label: -to_gain[label])[: settings.subgroups.explained_classes]
             for done, label in enumerate(chosen):
                 inputs.progress.advance(done, len(chosen), "classes")
                 shown = by_class[label][:_MOST_ROWS]
                 explanations = _explanations(inputs, inputs.vlm, half, label, shown)
                 for at, told in enumerate(words.embedded(explanations, label) if words else explanations):
                     by_class[label][at] = replace(shown[at], explanation=told)
-    candidates = (words.named(one) if words and one.tested else one for found in by_class.values() for one in found)
+    candidates = [one for found in by_class.values() for one in found]
+    if words:
+        with inputs.progress.stage("name", "Naming subgroups"):
+            candidates = [words.named(one) if one.tested else one for one in candidates]
     return Subgroups(tuple(candidates), tuple(one for one in decompositions if one.problem))
 
 

@@ -14,6 +14,7 @@ from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
 from ladder_ray.core.slices import Candidate, Explanation
 from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.measured import property_candidates
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.discover.propose import propose
 from ladder_ray.discover.worded import Words
@@ -84,6 +85,14 @@ def test_what_hurts_every_class_is_hard_and_no_shortcut():
     (finding,) = discover(lambda _, __, properties, ___: 2.5 * (properties["sharpness"] < 0.2))
     assert (finding.candidate.label, finding.kind, finding.candidate.source) == (None, "hard", "property")
     assert -finding.candidate.rule.threshold == pytest.approx(0.2, abs=0.02)
+
+
+def test_a_property_is_named_against_the_rest_of_its_class():
+    brightness = np.linspace(0.01, 0.05, 400)  # all but black
+    properties = {**by_name(np.zeros((400, MEASURES))), "brightness": brightness}
+    examples = examples_of(np.zeros(400, int), np.where(brightness > 0.04, -1.0, 3.0), properties=properties)
+    (candidate,) = property_candidates(examples, 0, 3)
+    assert candidate.clause == "that are brighter (brightness over 0.04)"
 
 
 def test_a_named_column_gives_a_slice():

@@ -16,13 +16,14 @@ class Ends(NamedTuple):
     high: str
 
 
+# Comparatives, since a slice is set against the rest of its class: the brighter X-rays may all be dark.
 PROPERTIES = {
-    "sharpness": Ends("with little fine detail", "with much fine detail"),
-    "brightness": Ends("that are dark overall", "that are bright overall"),
-    "contrast": Ends("with low contrast", "with high contrast"),
-    "colourfulness": Ends("with little colour", "with strong colours"),
-    "size": Ends("with few pixels", "with many pixels"),
-    "shape": Ends("that are narrow for their height", "that are wide for their height"),
+    "sharpness": Ends("with less fine detail", "with more fine detail"),
+    "brightness": Ends("that are darker", "that are brighter"),
+    "contrast": Ends("with lower contrast", "with higher contrast"),
+    "colourfulness": Ends("with less colour", "with more colour"),
+    "size": Ends("with fewer pixels", "with more pixels"),
+    "shape": Ends("that are narrower for their height", "that are wider for their height"),
 }
 
 MEASURES = len(PROPERTIES) + 6  # and the mean red, green and blue of the image's centre and of its edge

@@ -48,8 +48,8 @@ def worst_group(heads, classes):
     return (np.bincount(groups, heads.logits(features).argmax(axis=1) == labels) / np.bincount(groups)).min()
 
 
-def test_every_method_in_the_settings_exists():
-    assert set(get_args(RepairName)) == {"auto", *REPAIRS}
+def test_every_head_repair_in_the_settings_exists():
+    assert set(get_args(RepairName)) - {"lora"} == {"auto", *REPAIRS}
 
 
 @pytest.mark.parametrize("classes", [2, 4])

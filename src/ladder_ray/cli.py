@@ -1,5 +1,7 @@
 """The `ladder` command. Exit status: 0 done, 1 a failure, 2 bad input."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib.metadata import version
@@ -121,6 +123,9 @@ def train(
 
 
 def main() -> None:
+    # PyTorch's imports make very many lasting objects. Searching them for cycles takes seconds, and again at exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class's name may be beyond the terminal's encoding
     try:

@@ -43,6 +43,7 @@ def test_a_vlms_explanations_are_checked_against_the_images(case, run, monkeypat
         f"the words for row_{one.subgroup}" for one in explained
     }
     assert not any(one.explanation.verified for one in explained)
+    assert not any("corpus" in one.why for one in done.findings.skipped)  # nothing was captioned for one
     assert "(unverified)" in Path(done.report).read_text(encoding="utf-8")
 
 

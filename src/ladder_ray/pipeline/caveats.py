@@ -16,7 +16,7 @@ def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Itera
     if inputs.encoder is None:
         yield Skipped(what="Slices and names in words", why="encoder.model is null.")
     elif inputs.llm is None:
-        corpus = " and of the corpus" if inputs.sentences or inputs.vlm else ""
+        corpus = " and of the corpus" if inputs.sentences or (inputs.vlm and inputs.settings.corpus.captions) else ""
         yield Skipped(
             what="Hypotheses from a language model",
             why=f"No LLM is configured, so the best-scoring phrases of the built-in vocabulary{corpus} were the "

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from helpers import SMALL, rewrite
 from hypothesis import settings
+from machines import S3_ENVIRONMENT, s3_store
 
 import ladder_ray
 from ladder_ray.core.location import Location
@@ -19,7 +20,10 @@ settings.load_profile("seeded")
 def _private_environment(pytestconfig):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LADDER_CACHE", str(pytestconfig.cache.mkdir("ladder")))
-        patch.delenv("RAY_ADDRESS", raising=False)
+        for name in ("RAY_ADDRESS", "LADDER_SERVE_TOKEN", *(name for name in os.environ if name.startswith("AWS_"))):
+            patch.delenv(name, raising=False)
+        for name, value in S3_ENVIRONMENT.items():
+            patch.setenv(name, value)
         yield
 
 
@@ -36,9 +40,16 @@ def program():
 
 
 @pytest.fixture(scope="session")
+def s3(program, tmp_path_factory):
+    """From a key to its URI on a real S3 server, SeaweedFS."""
+    with s3_store(program("weed"), tmp_path_factory.mktemp("s3")) as uri:
+        yield uri
+
+
+@pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     """One Ray for every test. An audit in this process joins it."""
-    with Cluster(tmp_path_factory.mktemp("ray") / "ray.log") as running:
+    with Cluster(Location.of(tmp_path_factory.mktemp("ray") / "ray.log")) as running:
         with running.working():
             pass
         yield running

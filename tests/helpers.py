@@ -1,6 +1,7 @@
 """What tests in more than one folder share."""
 
 import csv
+import re
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.rules import Observed
 
-SMALL = {"encoder.sample": 160, "ray.fit_on": "driver"}
+SMALL = {"encoder.sample": 160, "effort": "light", "ray.fit_on": "driver"}
 NO_ENCODER = {"encoder.model": None, "ray.fit_on": "driver"}
 
 
@@ -26,9 +27,22 @@ def rewrite(file, change, to=None):
     return to or file
 
 
-def ladder(*arguments, before=()):
+def ladder(*arguments, before=(), environment=None):
     command = [*before, sys.executable, "-m", "ladder_ray", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600, check=False)
+
+
+def tracing(strace, file):
+    return [strace, "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg,execve", "-o", file]
+
+
+def addresses_in(trace):
+    """All that a traced command, which must have started Ray, connected or sent to."""
+    calls = trace.read_text()
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', calls))
+    assert "raylet" in calls
+    assert addresses
+    return addresses
 
 
 def free_port():

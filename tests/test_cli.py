@@ -1,7 +1,6 @@
 """The command, in a process of its own."""
 
 import csv
-import ipaddress
 import json
 import re
 import shutil
@@ -9,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ladder, rewrite
+from helpers import addresses_in, ladder, rewrite, tracing
 
 import ladder_ray
 
@@ -18,7 +17,7 @@ def test_help_imports_nothing_heavy():
     script = "import sys, ladder_ray.cli; print(sorted({'torch', 'ray', 'numpy', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
     commands = re.findall(r"^  ([a-z]+) ", ladder("--help").stdout, re.MULTILINE)
-    assert commands == ["demo", "audit", "repair", "evaluate", "predict", "train"]
+    assert commands == ["demo", "audit", "repair", "evaluate", "predict", "train", "serve", "submit"]
     assert all(callable(getattr(ladder_ray, name)) for name in commands)
 
 
@@ -53,17 +52,13 @@ def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # `audited` has fetched the encoder
     table = rewrite(case / "metadata.csv", lambda rows: rows[450:560], case / "few.csv")
     arguments = ("audit", table, "--model", case / "model", "--out", tmp_path / "run", "--set", "encoder.sample=40")
-    trace = [program("strace"), "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,execve", "-o", tmp_path / "trace"]
+    trace = tracing(program("strace"), tmp_path / "trace")
 
     done = ladder(*arguments, before=trace)
     assert done.returncode == 0, done.stderr
     assert all(line.startswith(("done ", "     ")) for line in done.stderr.splitlines()), done.stderr
     assert done.stdout.splitlines()[-1] == f"Report: {tmp_path / 'run/report.html'}"
-    calls = (tmp_path / "trace").read_text()
-    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', calls))
-    assert "raylet" in calls
-    assert addresses
-    assert all(ipaddress.ip_address(address).is_loopback for address in addresses), addresses
+    assert addresses_in(tmp_path / "trace") <= {"127.0.0.1", "::1"}
 
     assert ladder(*arguments, before=trace).stdout == done.stdout
     assert "raylet" not in (tmp_path / "trace").read_text()

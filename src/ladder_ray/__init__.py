@@ -7,10 +7,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ladder_ray.api import Run, audit, demo, evaluate, predict, repair, train
+    from ladder_ray.api import Run, Server, audit, demo, evaluate, predict, repair, serve, serve_app, submit, train
     from ladder_ray.core.errors import InputError, LadderError
 
-__all__ = ["InputError", "LadderError", "Run", "audit", "demo", "evaluate", "predict", "repair", "train"]
+__all__ = [
+    "InputError",
+    "LadderError",
+    "Run",
+    "Server",
+    "audit",
+    "demo",
+    "evaluate",
+    "predict",
+    "repair",
+    "serve",
+    "serve_app",
+    "submit",
+    "train",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings, load_settings
 from ladder_ray.report.terminal import TerminalProgress
+from ladder_ray.serving.access import Access
+from ladder_ray.serving.server import Server as Server
+from ladder_ray.serving.server import start
 from ladder_ray.store.evaluation import Evaluation
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.runs import RunFolder
@@ -65,10 +68,10 @@ def audit(
 def demo(*, out: Place, config: Place | None = None, settings: Overrides = None, progress: bool = True) -> Run:
     """Plant a shortcut in handwritten digits, train a classifier on them, and audit it."""
     chosen, run, watcher = load_settings(config, settings), RunFolder(Location.of(out)), _watcher(progress)
-    if run.root.scheme:
+    if run.root.is_remote:
         raise InputError(f"The demo trains its classifier into the run, so {out} must be a local folder.")
     case = run.root / "demo"
-    with run.claimed():
+    with run.claimed(watcher):
         if not (case / "metadata.csv").is_file():
             with watcher.stage("demo", "Training a classifier with a shortcut"):
                 from ladder_ray.pipeline.demo import build_case
@@ -149,9 +152,52 @@ def train(
     return training.train(source, str(model), folder, chosen, watcher)
 
 
+def serve(
+    bundle: Place | Run,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    no_auth: bool = False,
+    config: Place | None = None,
+    settings: Overrides = None,
+    progress: bool = True,
+) -> Server:
+    """Serve a bundle over HTTP from this machine. It returns once the server answers."""
+    return start(_folder(bundle).root, host, port, no_auth, load_settings(config, settings), _watcher(progress))
+
+
+def serve_app(arguments: Mapping[str, object]) -> Any:
+    """The Ray Serve application for a cluster. `arguments` hold `bundle`, and may hold `settings` and `no_auth`."""
+    given = dict(arguments)
+    bundle, settings, no_auth = (
+        given.pop("bundle", None),
+        given.pop("settings", None) or {},
+        given.pop("no_auth", False),
+    )
+    if given or not (isinstance(bundle, Place | Run) and isinstance(settings, Mapping) and isinstance(no_auth, bool)):
+        raise InputError("serve_app takes bundle (a path or a URI), settings (a mapping) and no_auth (true or false).")
+    from ladder_ray.serving.app import cluster_application
+
+    return cluster_application(_folder(bundle).root, load_settings(None, settings), Access.from_environment(no_auth))
+
+
+def submit(
+    command: Sequence[Place],
+    *,
+    address: str,
+    config: Place | None = None,
+    settings: Overrides = None,
+    progress: bool = True,
+) -> int:
+    """Run a command such as `["audit", data, ...]` as a Ray job, print its log, and return its exit status."""
+    from ladder_ray.pipeline import submitting
+
+    return submitting.submit(address, list(map(str, command)), config, settings or {}, _watcher(progress))
+
+
 def _existing(data: Place) -> Location:
     source = Location.of(data)
-    if not (source.is_folder() or source.is_file()):
+    if not source.exists():
         raise InputError(f"The data folder {source} does not exist.")
     return source
 

@@ -3,7 +3,9 @@
 import atexit
 import gc
 import io
+import signal
 import sys
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated
 
@@ -17,6 +19,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A folder with metadata.csv, or with class folders.")]
 Out = Annotated[str, typer.Option(metavar="RUN", help="A new folder for the run, or a run to carry on with.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The folder that an audit wrote.")]
+BundleArgument = Annotated[str, typer.Argument(metavar="BUNDLE", help="A run, or its model folder.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")]
 
@@ -95,7 +98,7 @@ def evaluate(
 
 @app.command()
 def predict(
-    bundle: Annotated[str, typer.Argument(metavar="BUNDLE", help="A run, or its model folder.")],
+    bundle: BundleArgument,
     images: Annotated[str, typer.Argument(metavar="IMAGES", help="An image, or a folder of them.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")],
     config: Config = None,
@@ -120,6 +123,36 @@ def train(
     from ladder_ray.report.terminal import print_trained
 
     print_trained(ladder_ray.train(data, model=model, out=out, config=config, settings=_overrides(assignments)))
+
+
+@app.command()
+def serve(
+    bundle: BundleArgument,
+    host: Annotated[str, typer.Option(metavar="H", help="Beyond loopback, set $LADDER_SERVE_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="P", help="0 takes any that is free.")] = 8000,
+    no_auth: Annotated[bool, typer.Option("--no-auth", help="Answer anyone, with no token.")] = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Serve a repaired model over HTTP."""
+    settings = _overrides(assignments)
+    with ladder_ray.serve(bundle, host=host, port=port, no_auth=no_auth, config=config, settings=settings) as server:
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            print(f"Serving at {server.url}/predict, with docs at {server.url}/docs. Ctrl-C stops it.", flush=True)
+            server.wait()
+
+
+@app.command()
+def submit(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Such as: audit DATA --model ...")],
+    address: Annotated[str, typer.Option(metavar="URL", help="Ray's dashboard, such as http://127.0.0.1:8265.")],
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Run a command on a Ray cluster, and follow its log."""
+    raise typer.Exit(ladder_ray.submit(command, address=address, config=config, settings=_overrides(assignments)))
 
 
 def main() -> None:

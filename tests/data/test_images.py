@@ -1,7 +1,10 @@
 import io
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from ladder_ray.data.images import UnreadableImageError, decode
@@ -29,6 +32,18 @@ def test_a_photo_is_turned_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
     assert decode(saved(Image.new("RGB", (8, 4)), "JPEG", exif=exif)).size == (4, 8)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(
+    st.sampled_from(["JPEG", "PNG", "TIFF", "WEBP", "GIF"]), st.dictionaries(st.integers(0, 150), st.integers(0, 255))
+)
+def test_a_damaged_file_decodes_or_says_why(kind, damage):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x011A] = 6, 72
+    content = bytes(damage.get(at, byte) for at, byte in enumerate(saved(Image.new("RGB", (8, 4)), kind, exif=exif)))
+    with suppress(UnreadableImageError):
+        assert decode(content, 10_000).mode == "RGB"
 
 
 def test_an_unreadable_image_says_why():

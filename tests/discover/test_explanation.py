@@ -25,6 +25,9 @@ class Looker:
     def __init__(self):
         self.prompts = []
 
+    def ask_all(self, prompts, reply):
+        return [self.ask(prompt, reply) for prompt in prompts]
+
     def ask(self, prompt, reply):
         self.prompts.append(prompt.text)
         fields = list(reply.model_fields)
@@ -42,7 +45,7 @@ def test_each_round_sees_a_row_for_each_subgroup_and_what_was_said_before():
         Explanation(f"they are {name}", f"only these are {name}") for name in COLOURS
     ]
     first, second = vlm.prompts[:10], vlm.prompts[10:]  # six captions, three summaries and one contrast
-    assert ("they are red" in first[2], "they are red" in second[2]) == (False, True)
+    assert ("they are red" in first[6], "they are red" in second[6]) == (False, True)
     assert ("only these are blue" in first[-1], "only these are blue" in second[-1]) == (False, True)
 
 

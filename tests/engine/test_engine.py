@@ -1,3 +1,4 @@
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from ladder_ray.data.images import read_image
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.engine.blocks import Job
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.extract import extract
+from ladder_ray.engine.extract import Images, extract
 from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.engine.tuning import Fisher, ImageFiles, Lora
 from ladder_ray.models.classifier import load_classifier
@@ -25,33 +26,49 @@ from ladder_ray.store.checkpoints import CheckpointFile
 from ladder_ray.store.shards import Shards
 
 
-def test_ray_data_gives_each_image_its_own_features_from_each_model(cluster, case, tmp_path):
-    root, first = Location.of(case), load_classifier(case / "model").backbone
+def extracted(cluster, jobs, case, names, wanted=None, parts=None):
+    paths = np.array([f"images/{name}.png" for name in names], object)
+    images = Images(Location.of(case), paths, paths, parts or [np.arange(len(paths))])
+    list(extract(cluster, jobs, images, wanted or [np.ones(len(paths), bool)], 8))
+    return [Shards.found(job.folder, paths) for job in jobs]
+
+
+def test_ray_data_gives_each_model_its_own_features_of_the_images_that_it_wants(cluster, case, tmp_path):
+    first, names = load_classifier(case / "model").backbone, [*(f"{at:04}" for at in range(40)), "broken"]
     backbones = (first, replace(first, view=replace(first.view, input_size=(3, 48, 48))))
     jobs = [Job(one, one.view, Location.of(tmp_path / str(at))) for at, one in enumerate(backbones)]
-    paths = np.array([*(f"images/{at:04}.png" for at in range(40)), "images/broken.png"], object)
-    parts = np.array_split(np.random.default_rng(0).permutation(41), 2)
-    for job, written in zip(jobs, zip(*extract(cluster, jobs, root, paths, parts, 8), strict=True), strict=True):
-        shards, pixels = Shards(job.folder, written), [job.view.cropper()(read_image(root / one)) for one in paths[:40]]
-        expected = job.source.build().embed_images(np.stack(pixels))
-        np.testing.assert_allclose(shards.read("vector", np.arange(40)), expected, atol=1e-4)
-        assert list(shards.unreadable) == [40]
+    parts, wanted = np.array_split(np.random.default_rng(0).permutation(41), 2), [np.arange(41) > 2, np.arange(41) > 35]
+    for job, mask, shards in zip(jobs, wanted, extracted(cluster, jobs, case, names, wanted, parts), strict=True):
+        rows = np.flatnonzero(mask[:40])
+        pixels = [job.view.cropper()(read_image(Location.of(case) / path)) for path in shards.images[rows]]
+        np.testing.assert_allclose(
+            shards.read("vector", rows), job.source.build().embed_images(np.stack(pixels)), atol=1e-4
+        )
+        assert (list(shards.unreadable), shards.missing.tolist()) == ([40], (~mask).tolist())
 
 
-def test_a_model_that_fails_in_an_actor_gives_one_message(cluster, case, tmp_path):
+@pytest.mark.parametrize(
+    ("fault", "name", "message"),
+    [
+        (partial(divmod, 1, 0), "0000", r"Extraction failed: ZeroDivisionError.* Ray's log is"),
+        (partial(os._exit, 1), "0000", "workers died 3 times with nothing done"),
+        (None, "absent", r"^The image .*absent.png cannot be opened on .*: it is not there.$"),
+    ],
+    ids=["error", "crash", "absent"],
+)
+def test_a_failure_in_an_actor_gives_one_message_and_no_shard(cluster, case, tmp_path, fault, name, message):
     @dataclass
     class Broken:
         def build(self):
             return self
 
         def embed_images(self, pixels):
-            raise RuntimeError("out of memory")
+            fault()
 
-    view, paths = load_classifier(case / "model").backbone.view, np.array(["images/0000.png"], object)
-    with pytest.raises(LadderError, match=r"Extraction failed: .*out of memory.* Ray's log is"):
-        list(
-            extract(cluster, [Job(Broken(), view, Location.of(tmp_path))], Location.of(case), paths, [np.arange(1)], 8)
-        )
+    job = Job(Broken(), load_classifier(case / "model").backbone.view, Location.of(tmp_path))
+    with pytest.raises(LadderError, match=message):
+        extracted(cluster, [job], case, [name])
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_fit_that_fails_in_a_worker_gives_one_message(cluster, tmp_path):

@@ -6,10 +6,13 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
+import torch
 from helpers import free_port
+from machines import until
 from PIL import Image
 from pydantic import BaseModel
 from sklearn.datasets import load_sample_image
@@ -18,9 +21,12 @@ from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.discover.language import Guesses, caption, hypothesise
+from ladder_ray.discover.language import Guesses, captions, hypothesise
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.language import ActorBackend
 from ladder_ray.models.language import language_model
-from ladder_ray.pipeline.tools import RememberingModel
+from ladder_ray.models.language.vllm import has_vllm
+from ladder_ray.pipeline.tools import RememberingModel, choose_language_model
 
 LLM, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 
@@ -38,7 +44,7 @@ def test_a_tiny_llm_is_held_to_the_schema():
 
 def test_a_vlm_captions_what_it_is_shown():
     picture = Image.fromarray(load_sample_image("flower.jpg"))
-    assert "flower" in caption(language_model(LanguageSettings(model=VLM)), picture).lower()
+    assert "flower" in captions(language_model(LanguageSettings(model=VLM)), [picture])[0].lower()
 
 
 def test_a_model_that_is_not_there_is_refused_before_any_work(tmp_path):
@@ -127,8 +133,58 @@ def test_a_refusal_is_not_retried_and_hides_the_key(scripted, monkeypatch):
 def test_replies_before_a_failure_are_kept(scripted, tmp_path):
     settings, script, _ = scripted
     script += [(200, '{"colour": "red"}'), *[(200, '{"color": 1}')] * 3]
-    model = RememberingModel(settings, Location.of(tmp_path))
-    model.ask(Prompt("First?"), Colour)
+    model = RememberingModel(language_model(settings), Location.of(tmp_path))
     with pytest.raises(LadderError, match="failed 3 times; last, its answer did not fit"):
-        model.ask(Prompt("Second?"), Colour)
-    assert RememberingModel(settings, Location.of(tmp_path)).ask(Prompt("First?"), Colour).colour == "red"
+        model.ask_all([Prompt("First?"), Prompt("Second?")], Colour)
+    assert (
+        RememberingModel(language_model(settings), Location.of(tmp_path)).ask(Prompt("First?"), Colour).colour == "red"
+    )
+
+
+def test_of_a_batch_only_the_prompts_that_failed_are_asked_again(scripted):
+    settings, script, seen = scripted
+    script += [(200, '{"colour": "red"}'), (200, "no"), (200, '{"colour": "blue"}'), (200, '{"colour": "green"}')]
+    model = language_model(settings)
+    model.batch_size = 3
+    assert [one.colour for one in model.ask_all(list(map(Prompt, "abc")), Colour)] == ["red", "green", "blue"]
+    assert [request["messages"][0]["content"][-1] for _, request in seen] == list("abcb")
+
+
+@pytest.mark.parametrize(
+    ("given", "vllm", "gpus", "expected"),
+    [
+        ({}, True, 1, (VLM, "vllm", True)),
+        ({}, True, 0, None),
+        ({}, False, 1, None),
+        ({"model": None}, True, 1, None),
+        ({"model": LLM}, True, 0, (LLM, "transformers", False)),
+        ({"model": LLM}, False, 1, (LLM, "transformers", True)),
+        ({"model": LLM, "backend": "transformers"}, True, 1, (LLM, "transformers", True)),
+        ({"backend": "vllm"}, False, 1, "gpu extra"),
+        ({"backend": "vllm"}, True, 0, "no GPU"),
+        ({"gpus": 2}, True, 1, "2 GPUs of one node"),
+    ],
+)
+def test_vllm_is_the_default_where_it_can_run(monkeypatch, tmp_path, given, vllm, gpus, expected):
+    monkeypatch.setattr("ladder_ray.pipeline.tools.has_vllm", lambda: vllm)
+    cluster = SimpleNamespace(gpus=gpus, gpus_on_one_node=gpus, at_exit=lambda _: None)
+    arguments = (LanguageSettings(**given), VLM, cluster, Location.of(tmp_path))
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            choose_language_model(*arguments)
+    else:
+        backend = (model := choose_language_model(*arguments)) and model._backend
+        assert expected == (model and (model.name, backend.settings.backend, isinstance(backend, ActorBackend)))
+
+
+@pytest.mark.skipif(not (has_vllm() and torch.cuda.is_available()), reason="vLLM needs the gpu extra and a GPU")
+def test_vllm_captions_a_batch_under_the_schema_and_gives_the_gpus_back(cluster, tmp_path):
+    gpus, free = torch.cuda.device_count(), torch.cuda.mem_get_info()[0]
+    settings = LanguageSettings(model="Qwen/Qwen3-VL-2B-Instruct", backend="vllm", gpus=min(2, gpus))
+    with Cluster(cluster.log) as joined:
+        vlm = choose_language_model(settings, None, joined, Location.of(tmp_path))
+        said = captions(vlm, [Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg")])
+        assert hypothesise(vlm, "picture", said)
+        assert torch.cuda.mem_get_info()[0] < free / 2
+    assert ("flower" in said[0].lower(), "flower" in said[1].lower()) == (False, True)
+    until(lambda: torch.cuda.mem_get_info()[0] > 0.9 * free, 60)

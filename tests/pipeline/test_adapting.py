@@ -1,5 +1,6 @@
 """Subgroups and the LoRA repair in whole audits."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,18 +9,22 @@ import pytest
 from helpers import NO_ENCODER, SMALL, rewrite
 
 import ladder_ray
+from ladder_ray.models.language.backend import Backend
 
 QUICK_LORA = NO_ENCODER | {"repair.method": "lora", "lora.epochs": 1, "lora.fisher": False}
 
 
-class Boaster:
+class Boaster(Backend):
     """A VLM whose answers have nothing to do with the pictures."""
 
     def check(self):
         pass
 
-    def ask(self, _, reply):
-        return reply(**{name: f"the words for {name}".ljust(20) for name in reply.model_fields})
+    def revision(self):
+        return ()
+
+    def generate(self, prompts, schema, attempt):
+        return [json.dumps({name: f"the words for {name}".ljust(20) for name in schema["properties"]})] * len(prompts)
 
 
 def test_with_no_encoder_every_image_is_in_one_subgroup_and_the_weak_ones_are_the_planted_ones(case, run):
@@ -34,7 +39,7 @@ def test_with_no_encoder_every_image_is_in_one_subgroup_and_the_weak_ones_are_th
 
 
 def test_a_vlms_explanations_are_checked_against_the_images(case, run, monkeypatch):
-    monkeypatch.setattr("ladder_ray.pipeline.tools.language_model", lambda _: Boaster())
+    monkeypatch.setattr("ladder_ray.models.language.TransformersBackend", Boaster)
     settings = SMALL | {"vlm.model": "boaster", "corpus.captions": 0, "subgroups.explained_classes": 1}
     done = ladder_ray.audit(case, model=case / "model", out=run, settings=settings, progress=False)
     explained = [one for one in done.findings.slices if one.explanation]
@@ -77,8 +82,9 @@ def test_a_repair_that_fails_leaves_the_previous_bundle_whole(adapted, tmp_path)
         ladder_ray.repair(run, settings={"lora.learning_rate": 1e12}, progress=False)
     assert results() == before
 
-    (run / "members.parquet.part").mkdir()  # so that a late write fails
-    with pytest.raises(OSError, match=r"members\.parquet"):
+    (run / "report.html").unlink()
+    (run / "report.html").mkdir()  # so that a late write fails
+    with pytest.raises(OSError, match=r"report\.html"):
         ladder_ray.repair(run, method="class-balanced", progress=False)
     assert all(content == before[file] for file, content in results().items() if file.suffix != ".parquet")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, free_port, rewrite
+from helpers import NO_ENCODER, SMALL, free_port, rewrite
 from scipy.stats import binomtest
 
 import ladder_ray
@@ -121,6 +121,31 @@ def test_the_bundle_of_each_repair_predicts_what_the_run_says(audited, case, run
     assert [repaired.findings.slices[0].name in names for names in ours.slices] == [
         f"images/{one}" in members for one in ours.id
     ]
+
+
+def test_a_repair_where_there_are_gpus_keeps_what_was_found_without(audited, run, monkeypatch):
+    before = extractions(run)
+    monkeypatch.setattr("ladder_ray.engine.cluster.Cluster.gpus", 1)
+    monkeypatch.setattr("ladder_ray.pipeline.tools.has_vllm", lambda: True)
+    assert ladder_ray.repair(run, progress=False).findings.slices == audited.findings.slices
+    assert extractions(run) == before
+
+
+def test_a_changed_image_is_the_only_one_extracted_again(cluster, case, tmp_path):
+    data = shutil.copytree(case, tmp_path / "data")
+    rewrite(data / "metadata.csv", lambda rows: rows[450:560])
+    first = audit_again(data, tmp_path / "run", **NO_ENCODER).predictions().set_index("id").original_confidence
+    before, stages, (source, changed) = (
+        extractions(tmp_path / "run"),
+        set(tmp_path.glob("run/stages/*")),
+        first.index[-2:],
+    )
+    shutil.copyfile(data / source, data / changed)
+    second = audit_again(data, tmp_path / "run", **NO_ENCODER).predictions().set_index("id").original_confidence
+    (new,) = extractions(tmp_path / "run").items() - before.items()
+    assert len(pd.read_parquet(new[0])) == 1
+    assert second[changed] == pytest.approx(first[source], abs=1e-5) != first[changed]
+    assert set(tmp_path.glob("run/stages/*")) == stages  # it is a test image, so nothing that was found depends on it
 
 
 def test_too_many_unreadable_images_stop_the_run(case, run):

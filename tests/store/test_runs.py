@@ -2,11 +2,12 @@ import pytest
 
 from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
 from ladder_ray.store.runs import RunFolder
 
 
 def claim(path):
-    with RunFolder(Location.of(path)).claimed():
+    with RunFolder(Location.of(path)).claimed(Progress()):
         pass
 
 
@@ -20,8 +21,14 @@ def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path, name):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, '{"format": 1}')]
 
 
+def test_a_command_killed_as_it_marked_the_folder_does_not_bar_the_next(tmp_path):
+    (tmp_path / ".ladder-run.0a1b2c3d.part").touch()
+    claim(tmp_path)
+    assert (tmp_path / ".ladder-run").is_file()
+
+
 def test_one_command_works_in_a_run_at_a_time(tmp_path):
-    with RunFolder(Location.of(tmp_path)).claimed(), pytest.raises(LadderError, match="Another command"):
+    with RunFolder(Location.of(tmp_path)).claimed(Progress()), pytest.raises(LadderError, match="Another command"):
         claim(tmp_path)
     claim(tmp_path)
 

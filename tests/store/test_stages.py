@@ -1,12 +1,8 @@
 import numpy as np
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.store.shards import Shards, write_shard
 from ladder_ray.store.stages import Stage
 from ladder_ray.store.texts import CachedTexts
 
@@ -25,33 +21,6 @@ def test_a_damaged_stage_is_computed_again(tmp_path):
     manifest.write_bytes(manifest.read_bytes()[:-1])
     assert stage.load_or(lambda: 7) == 7
     assert stage.load() == 7
-
-
-@pytest.fixture(scope="module")
-def shards(tmp_path_factory):
-    folder, blocks = (
-        Location.of(tmp_path_factory.mktemp("shards")),
-        np.random.default_rng(0).permutation(30).reshape(3, 10),
-    )
-    written = [
-        write_shard(folder, f"{at}", rows, {"vector": np.outer(rows, [1, 2])}, {}) for at, rows in enumerate(blocks)
-    ]
-    return Shards(
-        folder, (*written, write_shard(folder, "bad", np.empty(0, int), {"vector": np.empty((0, 2))}, {30: "torn"}))
-    )
-
-
-@given(st.lists(st.integers(0, 29)))
-def test_shards_give_back_any_rows_in_the_order_asked(shards, rows):
-    np.testing.assert_array_equal(shards.read("vector", np.array(rows, int)), np.outer(rows, [1, 2]))
-
-
-def test_a_changed_shard_is_noticed(tmp_path):
-    folder = Location.of(tmp_path)
-    shards = Shards(folder, (write_shard(folder, "a", np.arange(2), {"vector": np.ones((2, 2))}, {}),))
-    assert shards.whole()
-    write_shard(folder, "a", np.arange(2), {"vector": np.zeros((2, 2))}, {})
-    assert not shards.whole()
 
 
 def test_a_text_is_embedded_once_and_is_not_stored(tmp_path):

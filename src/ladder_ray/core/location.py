@@ -1,39 +1,67 @@
-"""A file or folder on any of pyarrow's file systems."""
+"""A file or folder on a disk, S3 or GCS, through pyarrow's file systems."""
 
 import posixpath
-from dataclasses import dataclass
+import re
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
 
 from ladder_ray.core.errors import InputError, first_line
 
+DRAFT = ".part"
+_URI = re.compile(r"(?P<scheme>[^:]*)://(?P<user>[^?]*:[^?]*@|[^/?]*@)?[^?]*(?P<query>\?.*)?", re.DOTALL)
+_REQUESTS = 16  # to an object store at one time
+T = TypeVar("T")
+U = TypeVar("U")
+
 
 @dataclass(frozen=True)
 class Location:
     filesystem: fs.FileSystem
     path: str
-    scheme: str = ""
+    # What surrounds the path in the URI of an object store, such as "s3://" and "?region=eu-west-1".
+    prefix: str = ""
+    query: str = ""
 
     @classmethod
     def of(cls, where: str | Path) -> Self:
-        """Read a local path or a URI such as `s3://bucket/key`."""
-        if "://" not in str(where):
+        """Read a local path, or a URI such as `s3://bucket/key` whose store must answer."""
+        uri = _URI.fullmatch(str(where))
+        if uri is None:
             return cls(fs.LocalFileSystem(), Path(where).expanduser().resolve().as_posix())
+        if uri["user"] not in (None, "anonymous@") or re.search("(secret|access)_key|token", uri["query"] or ""):
+            raise InputError(
+                "A URI may not hold credentials, because runs record their URIs. Put them in the environment, "
+                "such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        if uri["scheme"] not in ("file", "s3", "gs", "gcs"):
+            raise InputError(f"{where} cannot be opened: give a path, or a URI that starts with s3:// or gs://.")
         try:
-            filesystem, path = fs.FileSystem.from_uri(str(where))
+            filesystem, path = fs.FileSystem.from_uri(quote(uri[0], safe="%/:?&=@+"))
+            if uri["scheme"] == "file":
+                return cls.of(path)
+            filesystem.get_file_info(path.rstrip("/"))
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{where} cannot be opened: {first_line(error)}") from error
-        local = isinstance(filesystem, fs.LocalFileSystem)
-        return cls(filesystem, path.rstrip("/"), "" if local else str(where).split("://")[0] + "://")
+        return cls(filesystem, path.rstrip("/"), f"{uri['scheme']}://{uri['user'] or ''}", uri["query"] or "")
 
     def __truediv__(self, name: str) -> Self:
-        return type(self)(self.filesystem, posixpath.normpath(posixpath.join(self.path, name)), self.scheme)
+        return replace(self, path=posixpath.normpath(posixpath.join(self.path, name)))
 
     def __str__(self) -> str:
-        return self.scheme + self.path
+        """What `of` reads back."""
+        return self.prefix + quote(self.path, safe="/+=") + self.query if self.is_remote else self.path
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.prefix)
 
     @property
     def name(self) -> str:
@@ -43,11 +71,17 @@ class Location:
     def parent(self) -> Self:
         return self / ".."
 
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
     def is_file(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+        return bool(self.info().type == fs.FileType.File)
 
     def is_folder(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+        return bool(self.info().type == fs.FileType.Directory)
 
     def entries(self, *, recursive: bool = False) -> list[fs.FileInfo]:
         """What the folder holds, by path; nothing if it does not exist."""
@@ -58,24 +92,48 @@ class Location:
         """Every file under the folder, relative to it."""
         return [posixpath.relpath(entry.path, self.path) for entry in self.entries(recursive=True) if entry.is_file]
 
+    def infos(self, names: Sequence[str]) -> list[fs.FileInfo]:
+        """Of many files under the folder. An object store lists a thousand in the time it takes to describe one."""
+        paths = [posixpath.normpath(posixpath.join(self.path, name)) for name in names]
+        if not self.is_remote:
+            return list(self.filesystem.get_file_info(paths))
+        folders = [replace(self, path=path) for path in set(map(posixpath.dirname, paths))]
+        listed = {entry.path: entry for entries in concurrently(Location.entries, folders) for entry in entries}
+        return [listed.get(path) or fs.FileInfo(path, fs.FileType.NotFound) for path in paths]
+
     def read(self) -> bytes:
         with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return bytes(stream.read())
 
     def write(self, content: bytes) -> None:
         """Replace the file in one step: object stores do so by themselves, and a disk needs a rename."""
+        if self.is_remote:
+            return self._put(content)
         self.parent.make_folder()
-        draft = self.path if self.scheme else self.path + ".part"
-        with self.filesystem.open_output_stream(draft, compression=None) as stream:
+        draft = self.parent / f"{self.name}.{secrets.token_hex(4)}{DRAFT}"  # a retried task may be writing it too
+        try:
+            draft._put(content)
+            return self.filesystem.move(draft.path, self.path)  # type: ignore[no-any-return]
+        except OSError:
+            draft.remove()
+            raise
+
+    def _put(self, content: bytes) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
             stream.write(content)
-        if draft != self.path:
-            self.filesystem.move(draft, self.path)
 
     def make_folder(self) -> None:
-        self.filesystem.create_dir(self.path, recursive=True)
+        if not self.is_remote:
+            self.filesystem.create_dir(self.path, recursive=True)
 
     def remove(self) -> None:
         if self.is_folder():
             self.filesystem.delete_dir(self.path)
         elif self.is_file():
             self.filesystem.delete_file(self.path)
+
+
+def concurrently(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """`map`, for work that waits on a store."""
+    with ThreadPoolExecutor(_REQUESTS) as threads:
+        return list(threads.map(request, items))

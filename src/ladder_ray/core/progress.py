@@ -17,3 +17,6 @@ class Progress:
 
     def advance(self, done: int, total: int, unit: str) -> None:
         """Say how far the current stage has come."""
+
+    def say(self, news: str) -> None:
+        """Tell of something that the user would otherwise wonder at, such as a wait."""

@@ -23,8 +23,11 @@ class Prompt:
 
 
 class LanguageModel(Protocol):
+    def ask_all(self, prompts: Sequence[Prompt], reply: type[Reply]) -> list[Reply]:
+        """Answer each with data that fits `reply`, or raise `LadderError`."""
+
     def ask(self, prompt: Prompt, reply: type[Reply]) -> Reply:
-        """Answer with data that fits `reply`, or raise `LadderError`."""
+        return self.ask_all([prompt], reply)[0]
 
 
 class Team(Protocol):

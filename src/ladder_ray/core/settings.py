@@ -10,8 +10,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import ErrorDetails
 
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
 
 MAX_CONFIG_BYTES = 100_000
+MAX_PIXELS = 150_000_000
+AUTO = "auto"
 RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "lora", "sequential", "slice"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value or ())]
 
@@ -45,16 +48,24 @@ class CorpusSettings(Section):
 
 
 class LanguageSettings(Section):
-    model: str | None = None
+    model: str | None = AUTO
+    backend: Literal["auto", "transformers", "vllm"] = "auto"
+    gpus: int = Field(1, ge=1)
+    gpu_memory: float = Field(0.8, gt=0, le=1)
     endpoint: str | None = Field(None, pattern=r"^https?://[^/\s@]+(/\S*)?$")
     api_key_variable: str = "LADDER_API_KEY"
     max_tokens: int = Field(768, ge=1)
     timeout: float = Field(300, gt=0)
     attempts: int = Field(3, ge=1, le=10)
 
+    @property
+    def named(self) -> str | None:
+        """The model, if the user chose one."""
+        return None if self.model == AUTO else self.model
+
     @model_validator(mode="after")
     def _endpoint_needs_a_model(self) -> Self:
-        if self.endpoint and not self.model:
+        if self.endpoint and not self.named:
             raise ValueError("an endpoint needs a model: set the name that the server knows it by")
         return self
 
@@ -119,10 +130,31 @@ class RaySettings(Section):
     batch_size: int = Field(32, ge=1)
     fit_on: Literal["auto", "driver", "train"] = "auto"
     train_workers: int = Field(2, ge=1)
+    gpus: int | None = Field(None, ge=1)
+
+
+class ServeSettings(Section):
+    name: str = Field("ladder", pattern=r"^\w[\w.-]*$")
+    batch_size: int = Field(16, ge=1)
+    min_replicas: int = Field(1, ge=1)
+    max_replicas: int | None = Field(None, ge=1)
+    max_bytes: int = Field(64 * 2**20, ge=1)
+    max_pixels: int = Field(64_000_000, ge=1, le=MAX_PIXELS)
+    max_images: int = Field(64, ge=1)
+    max_queue: int = Field(256, ge=1)
+
+    @model_validator(mode="after")
+    def _limits_agree(self) -> Self:
+        if self.max_replicas and self.max_replicas < self.min_replicas:
+            raise ValueError("max_replicas is under min_replicas")
+        if self.max_queue < self.max_images:
+            raise ValueError("max_queue is under max_images, so a full request could never be taken")
+        return self
 
 
 class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**32)
+    effort: Literal["auto", "light", "full"] = "auto"
     data: DataSettings = DataSettings()
     surrogates: Names | None = None
     encoder: EncoderSettings = EncoderSettings()
@@ -136,12 +168,13 @@ class Settings(Section):
     lora: LoraSettings = LoraSettings()
     train: TrainSettings = TrainSettings()
     ray: RaySettings = RaySettings()
+    serve: ServeSettings = ServeSettings()
 
     @model_validator(mode="after")
     def _words_need_an_encoder(self) -> Self:
         worded = {
             "corpus.file": self.corpus.file,
-            "llm.model": self.llm.model,
+            "llm.model": self.llm.named,
             "subgroups.class_similarity": self.subgroups.class_similarity,
             "repair.method=slice": self.repair.method == "slice",
         }
@@ -155,31 +188,39 @@ def load_settings(
 ) -> Settings:
     """Lay a YAML file and then dotted overrides, such as `{"repair.n": 50}`, over `base` or the defaults."""
     tree = (base or Settings()).model_dump()
-    known = [key for key, _ in _flatten(tree)]
-    for origin, given in ((f"{file}: ", _read_yaml(Path(file)) if file else {}), ("", overrides or {})):
-        for key, value in _flatten(given):
-            if isinstance(tree.get(key), dict) and value is None:
-                continue  # a heading with every line under it commented out
-            if key not in known:
-                close = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
-                advice = f'Did you mean "{close[0]}"?' if close else "docs/settings.md lists them all."
-                raise InputError(f'{origin}"{key}" is not a setting. {advice}')
-            section, _, name = key.rpartition(".")
-            (tree[section] if section else tree)[name] = value
+    for key, value in {**(read_config(file) if file else {}), **check_keys(overrides or {})}.items():
+        section, _, name = key.rpartition(".")
+        (tree[section] if section else tree)[name] = value
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from error
 
 
+def check_keys(given: Mapping[str, object], origin: str = "") -> dict[str, object]:
+    """Nested or dotted settings -> dotted ones, all of which exist. Their values are not yet checked."""
+    tree = Settings().model_dump()
+    known = [key for key, _ in _flatten(tree)]
+    # A heading may have every line under it commented out.
+    flat = {key: value for key, value in _flatten(given) if not (isinstance(tree.get(key), dict) and value is None)}
+    for key in flat:
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+            advice = f'Did you mean "{close[0]}"?' if close else "docs/settings.md lists them all."
+            raise InputError(f'{origin}"{key}" is not a setting. {advice}')
+    return flat
+
+
 def parse_overrides(assignments: Sequence[str]) -> dict[str, object]:
-    """Read `--set key=value`. A value stays text, for its setting to convert, unless it is `null` or a `[list]`."""
+    """Read `--set key=value`. A value stays text, for its setting to convert, unless it is `null`, a `[list]` or
+    in double quotes.
+    """
     overrides: dict[str, object] = {}
     for assignment in assignments:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise InputError(f'--set {assignment}: write it as key=value, such as "repair.method=ensemble".')
-        structured = value in _NULLS or (value.startswith("[") and value.endswith("]"))
+        structured = value in _NULLS or (len(value) > 1 and value[0] + value[-1] in ("[]", '""'))
         overrides[key] = _parse_yaml(value, f"--set {key}") if structured else value
     return overrides
 
@@ -207,15 +248,16 @@ def _parse_yaml(source: str | bytes, origin: str) -> object:
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
 
 
-def _read_yaml(file: Path) -> Mapping[str, object]:
+def read_config(path: str | Path) -> dict[str, object]:
+    file = Location.of(path)
     if not file.is_file():
         raise InputError(f"The config file {file} does not exist.")
-    if file.stat().st_size > MAX_CONFIG_BYTES:
+    if file.info().size > MAX_CONFIG_BYTES:
         raise InputError(f"{file} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config file.")
-    tree = _parse_yaml(file.read_bytes(), str(file)) or {}
+    tree = _parse_yaml(file.read(), str(file)) or {}
     if not isinstance(tree, dict):
         raise InputError(f'{file} must hold settings as "key: value" lines.')
-    return tree
+    return check_keys(tree, f"{file}: ")
 
 
 def _flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
@@ -230,7 +272,7 @@ def _explain(problem: ErrorDetails) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "value_error":
         return f"Setting{' ' * bool(key)}{key}: {problem['msg'].removeprefix('Value error, ')}."
-    if problem["type"] == "string_pattern_mismatch":
+    if problem["type"] == "string_pattern_mismatch" and key.endswith(".endpoint"):
         return f"Setting {key}: give an http:// or https:// address, with no user name or password in it."
     given = f'"{problem["input"]}"' if isinstance(problem["input"], str | int | float) else "that"
     return f"Setting {key} cannot be {given}. {problem['msg']}."

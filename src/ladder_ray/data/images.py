@@ -2,20 +2,26 @@
 
 import io
 import posixpath
+import socket
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ladder_ray.core.errors import first_line
+from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
+from ladder_ray.core.settings import MAX_PIXELS
 
-MAX_PIXELS = 150_000_000
+MAX_ASPECT = 200  # resizing by the short side would make a thinner image enormous
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 _SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 
 
 class UnreadableImageError(Exception):
     """One image cannot be used. The message says why."""
+
+
+class OversizedImageError(UnreadableImageError):
+    pass
 
 
 def find_images(folder: Location) -> list[str]:
@@ -29,18 +35,23 @@ def find_images(folder: Location) -> list[str]:
 
 
 def read_image(file: Location) -> Image.Image:
+    """A file that cannot be fetched is no unreadable image: that verdict is kept, and this may be mended."""
     try:
-        return decode(file.read())
+        content = file.read()
     except (FileNotFoundError, PermissionError) as error:  # other faults of a store are for Ray to retry
-        raise UnreadableImageError(first_line(error)) from error
+        why = "it is not there" if isinstance(error, FileNotFoundError) else "permission is denied"
+        raise InputError(f"The image {file} cannot be opened on {socket.gethostname()}: {why}.") from error
+    return decode(content)
 
 
-def decode(content: bytes) -> Image.Image:
+def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Upright 8-bit RGB. Alpha is dropped, as training pipelines drop it, and 16 bits keep their top 8."""
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise UnreadableImageError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
+        if image.width * image.height > max_pixels:
+            raise OversizedImageError(f"{image.width} x {image.height} is over the limit of {max_pixels:,} pixels")
+        if max(image.size) > MAX_ASPECT * min(image.size):
+            raise UnreadableImageError(f"{image.width} x {image.height} is thinner than the limit of 1 to {MAX_ASPECT}")
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I;16"):  # Pillow's own conversion would clip these to white
             upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
@@ -49,7 +60,11 @@ def decode(content: bytes) -> Image.Image:
         return (upright.convert("RGBA") if "transparency" in upright.info else upright).convert("RGB")
     except UnidentifiedImageError as error:
         raise UnreadableImageError(f"not an image in a known format ({', '.join(_FORMATS)})") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise OversizedImageError(f"it is over the limit of {max_pixels:,} pixels") from error
+    except (UnreadableImageError, MemoryError):
+        raise
+    except Exception as error:  # on a damaged file, Pillow's decoders and its EXIF code raise a dozen kinds
         raise UnreadableImageError(first_line(error)) from error
 
 

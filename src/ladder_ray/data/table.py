@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
@@ -32,7 +33,7 @@ class Table:
     root: Location
     ids: Texts
     paths: Texts  # relative to root
-    stamps: Texts  # each file's size and time, which change when it does
+    fingerprints: Texts  # of each file's place, size and time, so they change when it does
     labels: Ints
     is_test: Bools
     groups: Ints | None  # places in `group_names`
@@ -41,6 +42,11 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def witness(self) -> dict[str, Location]:
+        """For `Cluster.require`: an image that a worker must be able to see."""
+        return {f"the data {self.root}": self.root / self.paths[0]}
 
     def groups_of(self, rows: Ints) -> Ints | None:
         return None if self.groups is None else self.groups[rows]
@@ -121,7 +127,7 @@ def _table(
         root=root,
         ids=np.array(ids, dtype=object)[order],
         paths=np.array(paths, dtype=object)[order],
-        stamps=_stamps(sheet, root, paths)[order],
+        fingerprints=_fingerprints(sheet, root, paths)[order],
         labels=labels,
         is_test=np.array(is_test)[order],
         groups=groups[order] if cells else None,
@@ -214,13 +220,13 @@ def _labels(sheet: Sheet, column: str, classes: Sequence[str], aliases: Mapping[
     return np.array(labels)
 
 
-def _stamps(sheet: Sheet, root: Location, paths: Sequence[str]) -> Texts:
-    entries = root.filesystem.get_file_info([posixpath.join(root.path, path) for path in paths])
+def _fingerprints(sheet: Sheet, root: Location, paths: Sequence[str]) -> Texts:
+    entries = root.infos(paths)
     missing = [row for row, entry in enumerate(entries) if not entry.is_file]
     if missing:
         others = f" Nor do {len(missing) - 1} more of its images." if len(missing) > 1 else ""
         raise InputError(f"{sheet.where(missing[0])}: the image {root / paths[missing[0]]} does not exist.{others}")
-    return np.array([f"{entry.size}:{entry.mtime_ns}" for entry in entries], dtype=object)
+    return np.array([digest(root.prefix + one.path, one.size, one.mtime_ns) for one in entries], dtype=object)
 
 
 def _attribute(sheet: Sheet, column: str, settings: DataSettings) -> Floats | Texts:

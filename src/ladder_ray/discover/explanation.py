@@ -1,6 +1,7 @@
 """A VLM's progressive explanation of a class's subgroups (section 3.3 of the subgroups paper)."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from typing import Annotated, Any
 
 from PIL import Image, ImageDraw, ImageOps
@@ -10,7 +11,7 @@ from ladder_ray.core.hypotheses import subject
 from ladder_ray.core.protocols import LanguageModel, Prompt
 from ladder_ray.core.slices import Explanation
 from ladder_ray.data.images import jpeg
-from ladder_ray.discover.language import caption
+from ladder_ray.discover.language import captions
 
 _TILE, _GUTTER = 160, 40
 
@@ -26,7 +27,7 @@ def explain(vlm: LanguageModel, class_name: str, rounds: Iterable[Rows]) -> list
     explanations: list[Explanation] = []
     for rows in rounds:
         before = explanations or [Explanation("", "")] * len(rows)
-        common = [_summarise(vlm, row, old.common) for row, old in zip(rows, before, strict=True)]
+        common = _summarise(vlm, rows, [old.common for old in before])
         different = _contrast(vlm, subject(class_name), rows, common, [old.difference for old in before])
         explanations = [Explanation(*pair) for pair in zip(common, different, strict=True)]
     return explanations
@@ -44,10 +45,13 @@ def composite(rows: Rows) -> Image.Image:
     return sheet
 
 
-def _summarise(vlm: LanguageModel, images: Sequence[Image.Image], before: str) -> str:
-    listing = "\n".join(f"- {text}" for text in [*(caption(vlm, image) for image in images), before] if text)
-    question = f"These describe pictures of one group:\n{listing}\n\nSay in a few words what most of the pictures show."
-    return " ".join(vlm.ask(Prompt(question), Summary).in_common.split())
+def _summarise(vlm: LanguageModel, rows: Rows, before: Sequence[str]) -> list[str]:
+    said, prompts = iter(captions(vlm, chain(*rows))), []
+    for row, old in zip(rows, before, strict=True):
+        listing = "\n".join(f"- {text}" for text in [*islice(said, len(row)), old] if text)
+        question = "Say in a few words what most of the pictures show."
+        prompts.append(Prompt(f"These describe pictures of one group:\n{listing}\n\n{question}"))
+    return [" ".join(reply.in_common.split()) for reply in vlm.ask_all(prompts, Summary)]
 
 
 def _contrast(vlm: LanguageModel, thing: str, rows: Rows, common: Sequence[str], before: Sequence[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """What Ladder asks of language models: captions, and hypotheses with test sentences (LADDER, section 2.2)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 from PIL import Image
@@ -28,10 +28,15 @@ class Guesses(BaseModel):
     hypotheses: list[Guess] = Field(min_length=1, max_length=5)
 
 
-def caption(vlm: LanguageModel, image: Image.Image) -> str:
+def captions(vlm: LanguageModel, images: Iterable[Image.Image]) -> list[str]:
     question = "Describe this picture in one sentence: what it shows, its colours, and the setting."
-    text = " ".join(vlm.ask(Prompt(question, (jpeg(image, _CAPTION_SIDE),)), Caption).caption.split())
-    return text[: text.rfind(". ") + 1] if ". " in text and not text.endswith(".") else text  # the bound may cut it
+    replies = vlm.ask_all([Prompt(question, (jpeg(image, _CAPTION_SIDE),)) for image in images], Caption)
+    return [_whole_sentences(" ".join(reply.caption.split())) for reply in replies]
+
+
+def _whole_sentences(text: str) -> str:
+    """The bound on its length may have cut the last."""
+    return text[: text.rfind(". ") + 1] if ". " in text and not text.endswith(".") else text
 
 
 def hypothesise(llm: LanguageModel, class_name: str | None, sentences: Sequence[str]) -> list[Hypothesis]:

@@ -11,10 +11,11 @@ from ladder_ray.core.arrays import Floats, Texts, chunks
 from ladder_ray.core.location import Location
 from ladder_ray.core.properties import MEASURES, measure
 from ladder_ray.data.images import UnreadableImageError, read_image
-from ladder_ray.models.view import ImageModel, View
-from ladder_ray.store.shards import Shard, write_shard
+from ladder_ray.models.view import ImageModel, Pixels, View
+from ladder_ray.store.shards import Shard, open_shard, shard_name, write_shard
 
 Block = dict[str, NDArray[Any]]  # Ray Data's batch: a column for each name
+NOT_FINITE = "the model's output is not finite"
 
 
 class ModelSource(Protocol):
@@ -32,7 +33,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Decode:
-    """Columns `row` and `path` -> `row`, `properties`, `problem`, which is empty for a good image, and for each view
+    """To a block with a column `path`, add `properties`, `problem`, which is empty for a good image, and for each view
     its pixels, as `pixels0`, `pixels1` and so on.
     """
 
@@ -40,7 +41,7 @@ class Decode:
     views: tuple[View, ...]
 
     def __call__(self, block: Block) -> Block:
-        count, crops = len(block["row"]), [view.cropper() for view in self.views]
+        count, crops = len(block["path"]), [view.cropper() for view in self.views]
         pixels = {f"pixels{at}": np.zeros((count, *view.input_size), np.uint8) for at, view in enumerate(self.views)}
         properties = np.zeros((count, MEASURES), np.float32)
         problems = np.full(count, "", dtype=object)
@@ -53,31 +54,31 @@ class Decode:
             properties[at] = measure(image)
             for column, crop in zip(pixels.values(), crops, strict=True):
                 column[at] = crop(image)
-        return {"row": block["row"], **pixels, "properties": properties, "problem": problems}
-
-
-def embed_block(model: ImageModel, block: Block, batch_size: int, view: int = 0) -> tuple[Floats, Texts]:
-    """A decoded block's vectors, and each image's problem."""
-    batches = chunks(len(block["row"]), batch_size)
-    vectors = np.concatenate([model.embed_images(block[f"pixels{view}"][batch]) for batch in batches])
-    return vectors, np.where(np.isfinite(vectors).all(axis=1), block["problem"], "the model's output is not finite")
+        return {**block, **pixels, "properties": properties, "problem": problems}
 
 
 class Embed:
-    """A decoded block -> for each job, a shard with columns `vector` and `properties`."""
+    """A decoded block, with each image's fingerprint in `image` and whether each job wants it in `wanted0`, `wanted1`
+    and so on -> the number and the shard of each job that wants any.
+    """
 
     def __init__(self, jobs: Sequence[Job], batch_size: int) -> None:
         self._models = [(job.source.build(), job.folder) for job in jobs]
         self._batch_size = batch_size
 
-    def __call__(self, block: Block) -> Iterator[Shard]:
-        for view, (model, folder) in enumerate(self._models):
-            vectors, problems = embed_block(model, block, self._batch_size, view)
-            good = problems == ""
-            yield write_shard(
-                folder,
-                f"{block['row'][0]:09}.parquet",
-                block["row"][good],
-                {"vector": vectors[good], "properties": block["properties"][good]},
-                dict(zip(block["row"][~good].tolist(), problems[~good].tolist(), strict=True)),
-            )
+    def __call__(self, block: Block) -> Iterator[tuple[int, Shard]]:
+        for number, (model, folder) in enumerate(self._models):
+            wanted = block[f"wanted{number}"]
+            if not wanted.any():
+                continue
+            images = block["image"][wanted].astype(object)
+            shard = open_shard(folder, shard_name(images))  # a worker may have died between writing it and saying so
+            if shard is None:
+                vectors, problems = self._embed(model, block[f"pixels{number}"][wanted], block["problem"][wanted])
+                columns = {"vector": vectors, "properties": block["properties"][wanted]}
+                shard = write_shard(folder, images, problems, columns)
+            yield number, shard
+
+    def _embed(self, model: ImageModel, pixels: Pixels, problems: Texts) -> tuple[Floats, Texts]:
+        vectors = np.concatenate([model.embed_images(pixels[at]) for at in chunks(len(pixels), self._batch_size)])
+        return vectors, np.where(np.isfinite(vectors).all(axis=1), problems, NOT_FINITE)

@@ -1,11 +1,10 @@
-"""Ray, started on first need and kept on this machine, or joined through `RAY_ADDRESS`."""
+"""The Ray that a command works on: its own, started on first need, or one that it joins through `RAY_ADDRESS`."""
 
 import os
-import secrets
-import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -13,20 +12,16 @@ from typing import Self
 import joblib
 import torch
 
-from ladder_ray.core.errors import LadderError, first_line
+from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.engine.embedded import QUIET, SPARE_CPUS, embedded_ray, environment, is_running
+from ladder_ray.engine.failures import explained
+from ladder_ray.engine.reach import Reach
+from ladder_ray.store.folders import OwnFolder
 
 _STDERR = 2
-_SPARE_CPUS = 2  # actors that hold every CPU deadlock Ray Data and Ray Train
 _MOST_LOCAL_ACTORS = 8  # each holds a copy of the model, so a larger machine gives them more threads instead
-_TOKEN = secrets.token_hex(32)  # one for the process, because Ray keeps the first that it reads
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-_ONE_MACHINE = {
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray finds its address by way of a public DNS server
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "RAY_AUTH_TOKEN": _TOKEN,
-}
 
 
 @dataclass(frozen=True)
@@ -37,49 +32,90 @@ class Pool:
     cpus: float
     gpus: int
 
+    @classmethod
+    def on_this_machine(cls, gpus: int) -> Self:
+        threads = -(-joblib.cpu_count() // _MOST_LOCAL_ACTORS)
+        return cls(gpus, 0, 1) if gpus else cls(joblib.cpu_count() // threads, threads, 0)
+
 
 class Cluster:
     """Leaving the `with` block stops only a Ray that this object started."""
 
-    def __init__(self, log: Path) -> None:
-        self.log = log
-        self._exit = ExitStack()
-        self._started_here = False
-
-    @classmethod
-    def logging_in(cls, folder: Location) -> Self:
-        return cls(Path(tempfile.mkdtemp(prefix="ladder-") if folder.scheme else folder.path, "ray.log"))
+    def __init__(self, log: Location, gpus: int | None = None) -> None:
+        """`gpus` are how many to use, if not all that are there now."""
+        self.log, self.reach = log, Reach()
+        self._gpus, self._exit, self._started_here = gpus, ExitStack(), False
+        self._log_file, self._releases = Path(log.path), list[Callable[[], None]]()
+        if gpus and self.is_local and gpus > torch.cuda.device_count():
+            raise InputError(f"ray.gpus is {gpus}, and this machine has {torch.cuda.device_count()}.")
+        if os.environ.get("RAY_ADDRESS", "").startswith("ray://"):
+            raise InputError("Ray Data does not work through Ray Client (ray://). Use `ladder submit`.")
 
     def __enter__(self) -> Self:
+        if self.log.is_remote:  # an object cannot be appended to
+            folder = self._exit.enter_context(tempfile.TemporaryDirectory(prefix="ladder-"))
+            self._log_file = Path(folder, self.log.name)
+            self._exit.callback(self._upload_log)
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._exit.close()
+        with self._exit:
+            for release in self._releases:
+                release()
+
+    def at_exit(self, release: Callable[[], None]) -> None:
+        """`release` is called while Ray still runs."""
+        self._releases.append(release)
 
     @property
     def is_local(self) -> bool:
         """Whether Ladder runs its own Ray, on this machine alone."""
         joins = os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
-        return self._started_here or not (joins or _is_running())
+        return self._started_here or not (joins or is_running())
 
     @property
     def gpus(self) -> int:
-        return torch.cuda.device_count() if self.is_local else int(self._resources().get("GPU", 0))
+        """Counted once, since the autoscaler takes idle nodes away between stages."""
+        if self._gpus is None:
+            self._gpus = torch.cuda.device_count() if self.is_local else int(self._resources().get("GPU", 0))
+        return self._gpus
+
+    @property
+    def gpus_on_one_node(self) -> int:
+        """The most; of nodes that are yet to be started, the best is assumed."""
+        if self.is_local:
+            return self.gpus
+        with self.working():
+            import ray
+
+            return int(max(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"])) or self.gpus
 
     def pool(self) -> Pool:
-        if self.gpus:
-            return Pool(self.gpus, 0, 1)
-        if self.is_local:
-            threads = -(-joblib.cpu_count() // _MOST_LOCAL_ACTORS)
-            return Pool(joblib.cpu_count() // threads, threads, 0)
+        if self.gpus or self.is_local:
+            return Pool.on_this_machine(self.gpus)
         cpus = self._resources().get("CPU", 0)
-        return Pool(int(cpus) - _SPARE_CPUS, 1, 0) if cpus > _SPARE_CPUS + 1 else Pool(2, cpus / 4 or 1, 0)
+        return Pool(int(cpus) - SPARE_CPUS, 1, 0) if cpus > SPARE_CPUS + 1 else Pool(2, cpus / 4 or 1, 0)
+
+    def require(self, out: OwnFolder, places: Mapping[str, Location], progress: Progress) -> None:
+        """Fail now if a worker cannot reach `out` or one of the `places`, which are keyed by what they are."""
+        if self.is_local:
+            return
+        with progress.stage("cluster", "Checking the cluster"):
+            witness = out.scratch / uuid.uuid4().hex  # a worker's own disk may have a folder of the same name
+            witness.write(b"seen")
+            self.reach = Reach({**places, f"the {out.kind} {out.root}": witness})
+            with self.working(), explained("Checking the workers", self.log):
+                self.reach.check_everywhere()
+            if (present := int(self._resources().get("GPU", 0))) < self.gpus:
+                progress.say(f"The cluster has {present} of the {self.gpus} GPUs in ray.gpus. Ray is asked for more.")
+            elif not self.gpus:
+                progress.say("The cluster has no GPU now, so none is used. If it can start some, set ray.gpus.")
 
     @contextmanager
     def working(self) -> Iterator[None]:
         """Ray is up inside this block, and what it prints goes to the log."""
         with self._logged():
-            if not _is_running():
+            if not is_running():
                 self._start()
             yield
 
@@ -91,8 +127,12 @@ class Cluster:
 
     @contextmanager
     def _logged(self) -> Iterator[None]:
-        self.log.parent.mkdir(parents=True, exist_ok=True)
-        with self.log.open("a", buffering=1, encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+        self._log_file.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            self._log_file.open("a", buffering=1, encoding="utf-8") as log,
+            redirect_stdout(log),
+            redirect_stderr(log),
+        ):
             terminal = os.dup(_STDERR)
             os.dup2(log.fileno(), _STDERR)  # Ray's C++ core writes there, past sys.stderr
             try:
@@ -101,62 +141,32 @@ class Cluster:
                 os.dup2(terminal, _STDERR)
                 os.close(terminal)
 
+    def _upload_log(self) -> None:
+        with suppress(OSError):  # there is none if Ray was not needed
+            self.log.write(self._log_file.read_bytes())
+
     def _start(self) -> None:
-        local = self.is_local
-        self._exit.enter_context(_environment({**_QUIET, **(_ONE_MACHINE if local else {})}))
+        local, running = self.is_local, ExitStack()
         try:
-            self._start_local() if local else _join(os.environ["RAY_ADDRESS"])
+            running.enter_context(embedded_ray(torch.cuda.device_count()) if local else _joined())
         except Exception as error:  # Ray raises plain Exceptions here too
             what = "start" if local else f"be joined at {os.environ['RAY_ADDRESS']}"
             raise LadderError(f"Ray could not {what}: {first_line(error)} Its log is {self.log}.") from error
         self._started_here = local
-        self._exit.callback(self._stop)
+        self._exit.callback(self._stop, running)
 
-    def _start_local(self) -> None:
-        import ray
-        from ray._private import ray_constants
-
-        ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the caller's program may have done already
-        # Ray probes the clouds' metadata addresses unless its home holds this file, so it gets a home of its own.
-        home = Path(self._exit.enter_context(tempfile.TemporaryDirectory(prefix="ladder-ray-home-")))
-        (home / "ray_bootstrap_config.yaml").write_text("{}")
-        real_home = str(Path.home())
-        with _environment({"HOME": str(home)}):
-            ray.init(
-                address="local",
-                num_cpus=joblib.cpu_count() + _SPARE_CPUS,
-                num_gpus=torch.cuda.device_count(),
-                include_dashboard=False,
-                log_to_driver=False,
-                runtime_env={"env_vars": {"HOME": real_home}},
-            )
-
-    def _stop(self) -> None:
-        import ray
-
+    def _stop(self, running: ExitStack) -> None:
         with self._logged():
-            ray.shutdown()
-
-
-def _join(address: str) -> None:
-    import ray
-
-    ray.init(address=address, log_to_driver=False)
-
-
-def _is_running() -> bool:
-    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+            running.close()
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+def _joined() -> Iterator[None]:
+    with environment(QUIET):
+        import ray
+
+        ray.init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
+        try:
+            yield
+        finally:
+            ray.shutdown()

@@ -1,76 +1,127 @@
 """Run models over images with a Ray Data actor pool, into Parquet shards."""
 
 import math
+import traceback
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from ladder_ray.core.arrays import Ints, Texts, chunks
-from ladder_ray.core.errors import LadderError
+from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
+from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.engine.blocks import Block, Decode, Embed, Job
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.failures import explained
+from ladder_ray.engine.failures import explained, is_a_death
+from ladder_ray.engine.reach import Reach
 from ladder_ray.models.view import View
 from ladder_ray.store.shards import Shard
 
 _BLOCK_BYTES = 64 * 2**20
-_SHARDS = TypeAdapter(tuple[Shard, ...])
+_FRUITLESS_POOLS = 3
+
+
+@dataclass(frozen=True)
+class Images:
+    root: Location
+    paths: Texts
+    fingerprints: Texts
+    # Positions, in the order to store them. No block mixes two parts, so not even the rounding of one part's vectors
+    # depends on another's images.
+    parts: Sequence[Ints]
+
+
+@dataclass(frozen=True)
+class Finished:
+    block: int
+    images: int
+    shards: dict[int, Shard]  # by the job's number
+
+
+_FINISHED = TypeAdapter(Finished)
 
 
 class ModelActor:
-    def __init__(self, jobs: Any, batch_size: int) -> None:
+    def __init__(self, jobs: Any, batch_size: int, reach: Reach, decode: Decode | None) -> None:
         import ray
 
-        self._embed = Embed(ray.get(jobs), batch_size)
+        reach.check()
+        self._embed, self._decode = Embed(ray.get(jobs), batch_size), decode
 
     def __call__(self, block: Block) -> Block:
-        return {"shards": np.array([_SHARDS.dump_json(tuple(self._embed(block))).decode()], dtype=object)}
+        shards = dict(self._embed(self._decode(block) if self._decode else block))
+        finished = Finished(int(block["block"][0]), len(block["block"]), shards)
+        return {"finished": np.array([_FINISHED.dump_json(finished).decode()], dtype=object)}
 
 
 def extract(
-    cluster: Cluster, jobs: Sequence[Job], root: Location, paths: Texts, parts: Sequence[Ints], batch_size: int
-) -> Iterator[tuple[Shard, ...]]:
-    """Decode each image once for all the jobs. Yield each block's shards, one for each job, as they are written.
+    cluster: Cluster, jobs: Sequence[Job], images: Images, wanted: Sequence[Bools], batch_size: int
+) -> Iterator[Finished]:
+    """Decode each image once for all the jobs that want it, and yield each block as its shards are written.
 
-    `parts` list positions in `paths`, in the order to store them. No block mixes two parts, so not even the rounding
-    of one part's vectors depends on another's images.
+    When a worker or a node dies, a new pool takes the blocks that are left. Ray's own restarts would wait for ever for
+    a lost node's resources, and would never give up on a block that kills every worker.
     """
-    pool, views = cluster.pool(), tuple(job.view for job in jobs)
-    blocks = [
-        pa.table({"row": part[at], "path": pa.array(paths[part[at]], pa.string())})
-        for part in parts
-        for at in chunks(len(part), _block_size(len(part), views, batch_size))
-    ]
-    actors = min(pool.actors, len(blocks))
+    left, fruitless = dict(enumerate(_blocks(images, wanted, [job.view for job in jobs], batch_size))), 0
     with cluster.working(), explained("Extraction", cluster.log):
-        import ray.data
+        from ray.exceptions import RayError
 
-        decode = Decode(root, views)
-        dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
-        dataset.context.enable_progress_bars = False
-        # With like resources Ray fuses decoding into the actors. Beside GPU actors it spreads over the CPUs.
-        dataset = dataset.map_batches(decode.__call__, batch_size=None, num_cpus=pool.cpus or 1).map_batches(
-            ModelActor,
-            fn_constructor_args=(ray.put(jobs), batch_size),
-            batch_size=None,
-            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
-            num_cpus=pool.cpus,
-            num_gpus=pool.gpus,
-        )
-        seen = 0
-        for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
-            for shards in map(_SHARDS.validate_json, batch["shards"]):
-                seen += shards[0].images
-                yield shards
-    if seen != sum(map(len, parts)):
-        raise LadderError(f"Extraction returned {seen} of {sum(map(len, parts))} images. Ray's log is {cluster.log}.")
+        while left:
+            before, why = len(left), "Blocks went missing."
+            try:
+                for finished in _run_pool(cluster, jobs, images.root, list(left.values()), batch_size):
+                    if left.pop(finished.block, None) is not None:
+                        yield finished
+            except RayError as error:
+                if not is_a_death(error):
+                    raise
+                traceback.print_exc()
+                why = first_line(error)
+            fruitless = fruitless + 1 if len(left) == before else 0
+            if fruitless == _FRUITLESS_POOLS:
+                raise LadderError(
+                    f"Extraction's workers died {fruitless} times with nothing done. {why} If memory is short, "
+                    f"lower ray.batch_size. Ray's log is {cluster.log}."
+                )
 
 
-def _block_size(count: int, views: Sequence[View], batch_size: int) -> int:
-    """Whole batches: few enough to fit in memory, and for a small job few enough to keep the actors level."""
-    images = min(_BLOCK_BYTES // sum(math.prod(view.input_size) for view in views), count // 16)
-    return max(1, images // batch_size) * batch_size
+def _blocks(images: Images, wanted: Sequence[Bools], views: Sequence[View], batch_size: int) -> Iterator[pa.Table]:
+    """Their size does not depend on what is left to do, so a command that carries on cuts them as the first did."""
+    anyone, number = np.any(wanted, axis=0), 0
+    for part in images.parts:
+        # Whole batches: few enough to fit in memory, and for a small job few enough to keep the actors level.
+        most = min(_BLOCK_BYTES // sum(math.prod(view.input_size) for view in views), len(part) // 16)
+        left = part[anyone[part]]
+        for rows in (left[at] for at in chunks(len(left), max(1, most // batch_size) * batch_size)):
+            columns = {"path": images.paths[rows].tolist(), "image": images.fingerprints[rows].tolist()}
+            wants = {f"wanted{at}": mask[rows] for at, mask in enumerate(wanted)}
+            yield pa.table({"block": np.full(len(rows), number), **columns, **wants})
+            number += 1
+
+
+def _run_pool(
+    cluster: Cluster, jobs: Sequence[Job], root: Location, blocks: list[pa.Table], batch_size: int
+) -> Iterator[Finished]:
+    import ray.data
+
+    pool, decode = cluster.pool(), Decode(root, tuple(job.view for job in jobs))
+    dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
+    context = dataset.context
+    context.enable_progress_bars = False
+    context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
+    if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
+        dataset = dataset.map_batches(decode.__call__, batch_size=None, num_cpus=1)
+    dataset = dataset.map_batches(
+        ModelActor,
+        fn_constructor_args=(ray.put(jobs), batch_size, cluster.reach, None if pool.gpus else decode),
+        batch_size=None,
+        compute=ray.data.ActorPoolStrategy(size=min(pool.actors, len(blocks)), max_tasks_in_flight_per_actor=2),
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
+        max_restarts=0,
+    )
+    for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
+        yield from map(_FINISHED.validate_json, batch["finished"])

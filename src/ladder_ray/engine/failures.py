@@ -4,20 +4,34 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from ladder_ray.core.errors import LadderError, first_line
+from ladder_ray.core.errors import InputError, LadderError, first_line
+from ladder_ray.core.location import Location
 
+_OURS = re.compile(r"^ladder_ray\.core\.errors\.(Input|Ladder)Error: (.+)", re.MULTILINE)
 _CAUSE = re.compile(r"^(?!ray\.)(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE)
 
 
 @contextmanager
-def explained(work: str, log: Path) -> Iterator[None]:
+def explained(work: str, log: Location) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # Ray wraps whatever a worker raised in kinds of its own
+    except Exception as error:  # Ray wraps whatever a worker raised in kinds of its own, or keeps only its text
         traceback.print_exc()
+        trace = traceback.format_exc()
+        if ours := _OURS.search(trace):
+            raise (InputError if ours[1] == "Input" else LadderError)(ours[2]) from error
         # A worker's own error comes first in the trace, and Ray's advice last.
-        cause = _CAUSE.search(traceback.format_exc())
+        cause = _CAUSE.search(trace)
         gist = cause[1][:300] if cause else first_line(error)
         raise LadderError(f"{work} failed: {gist.rstrip('.')}. Ray's log is {log}.") from error
+
+
+def is_a_death(error: Exception) -> bool:
+    """As against an error in what a worker ran, which would only happen again."""
+    from ray import exceptions
+
+    if isinstance(error, exceptions.RayActorError):
+        return not error.actor_init_failed
+    lost = (exceptions.NodeDiedError, exceptions.LocalRayletDiedError, exceptions.ObjectLostError)
+    return isinstance(error, (*lost, exceptions.WorkerCrashedError, exceptions.OutOfMemoryError))

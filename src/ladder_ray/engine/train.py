@@ -59,7 +59,7 @@ def _on_workers(cluster: Cluster, job: Callable[[Team], T], workers: int, gpus: 
         cpus = cpus if cluster.is_local else min(cpus, 1)  # a worker must fit on the smallest node
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"job": ray.put(job)},
+            train_loop_config={"job": ray.put(job), "reach": cluster.reach},
             torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers, use_gpu=gpus, resources_per_worker={"CPU": int(cpus) if cpus >= 1 else cpus}
@@ -67,11 +67,11 @@ def _on_workers(cluster: Cluster, job: Callable[[Team], T], workers: int, gpus: 
             run_config=ray.train.RunConfig(name=name, storage_path=scratch.path, storage_filesystem=scratch.filesystem),
         )
         result: Any = trainer.fit()
-    (scratch / name).remove()
     return cast(T, result.return_value)
 
 
 def _work(config: dict[str, Any]) -> Any:
     import ray
 
+    config["reach"].check()
     return ray.get(config["job"])(TorchTeam())

@@ -1,7 +1,9 @@
 """The audited classifier, split into a backbone that gives features and a linear head."""
 
+import tempfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,7 @@ from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.heads import Heads
+from ladder_ray.core.location import Location
 from ladder_ray.models.view import Pixels, View, best_device
 
 
@@ -93,6 +96,9 @@ def load_timm(model: str | Path, side: int | None = None, *, pretrained: bool = 
     """A timm folder, a hub name such as `timm/resnet50.a1_in1k`, or a name that timm knows: where it is, its module,
     and how it sees an image, at its own size or at `side`.
     """
+    if "://" in str(model):
+        with _fetched(place := Location.of(model)) as copy:
+            return str(place), *load_timm(copy, side, pretrained=pretrained)[1:]
     folder, name = Path(model).expanduser(), str(model)
     if folder.is_dir():
         source = str(folder.resolve())
@@ -111,6 +117,21 @@ def load_timm(model: str | Path, side: int | None = None, *, pretrained: bool = 
     except Exception as error:  # timm, torch, safetensors and the hub each raise their own kinds
         raise _refusal(model, error) from error
     return source, module.eval(), replace(view, input_size=(view.input_size[0], side, side)) if side else view
+
+
+@contextmanager
+def _fetched(folder: Location) -> Iterator[str]:
+    """A copy on this machine, because timm reads no object store."""
+    if not (folder / "config.json").is_file():
+        raise InputError(f"The model {folder} has no config.json. Give the timm folder that holds it and the weights.")
+    with tempfile.TemporaryDirectory(prefix="ladder-model-") as copy:
+        for entry in folder.entries():
+            if entry.is_file:
+                Path(copy, entry.base_name).write_bytes((folder / entry.base_name).read())
+        try:
+            yield copy
+        except InputError as error:
+            raise InputError(str(error).replace(str(Path(copy).resolve()), str(folder))) from error
 
 
 def _refusal(model: str | Path, error: Exception) -> InputError:

@@ -25,7 +25,7 @@ class EncoderSource:
     """Which encoder to load, in a form that can be sent to a worker."""
 
     settings: EncoderSettings
-    thrifty: bool = False  # there is no GPU: halve the resolution, unless the user set one
+    thrifty: bool = False  # at light effort: halve the resolution, unless the user set one
 
     @property
     def name(self) -> str:

@@ -33,7 +33,7 @@ class _Lessons:
     """The images to learn from: val's, then train's."""
 
     paths: Texts
-    stamps: Texts
+    fingerprints: Texts
     labels: Ints
     places: Ints  # of the finding that stands for each image, or -1
     weak: Bools
@@ -52,13 +52,13 @@ def adapted(inputs: Inputs, extracted: Extracted, findings: Sequence[Finding]) -
     groups = np.unique(np.column_stack([lessons.labels, lessons.places]), axis=0, return_inverse=True)[1]
     targets = Targets(lessons.labels, groups, loss_weights(lessons.labels, lessons.weak))
 
-    key = (backbone.fingerprint, lessons.paths, lessons.stamps, *vars(targets).values(), layers)
+    key = (backbone.fingerprint, lessons.fingerprints, *vars(targets).values(), layers)
     stage = Stage(inputs.run.stages, "lora", str, key, settings.lora, settings.seed)
     file, checkpoints = stage.folder / "merged.safetensors", CheckpointFile(stage.folder)
     with inputs.progress.stage("lora", "Training the adapters"), checkpoints.watched(inputs.progress):
         if not file.is_file() or stage.load() != digest(file.read()):
             job = Lora(backbone, layers, images, targets, settings.lora, settings.seed, checkpoints)
-            weights = fit_network(inputs.cluster, job, settings.ray, inputs.run.stages, settings.lora.batch_size)
+            weights = fit_network(inputs.cluster, job, settings.ray, inputs.run.scratch, settings.lora.batch_size)
             file.write(weights)
             stage.commit(digest(weights))
             checkpoints.remove()
@@ -84,7 +84,7 @@ def _lessons(source: Extracted, audited: Extracted, findings: Sequence[Finding])
                 at = np.flatnonzero((candidate.label is None) | (labels == candidate.label))
                 inside = batch[at[candidate.rule.holds(observed.take(at))]]
                 places[inside], weak[inside] = place, confirmed
-    return _Lessons(table.paths[rows], table.stamps[rows], table.labels[rows], places[rows], weak[rows])
+    return _Lessons(table.paths[rows], table.fingerprints[rows], table.labels[rows], places[rows], weak[rows])
 
 
 def _applies(rule: Rule, source: Extracted, audited: Extracted) -> bool:
@@ -101,10 +101,10 @@ def _layers(inputs: Inputs, images: ImageFiles, lessons: _Lessons, in_val: int) 
         return tuple(Layer(name, None, 1.0) for name in names), f"all {len(names)} layers, since {why}"
     sets = [rng.permutation(np.flatnonzero(side))[: settings.lora.fisher_images] for side in (weak, ~weak)]
     job = Fisher(backbone, names, images, lessons.labels, sets)
-    key = [(lessons.paths[rows], lessons.stamps[rows], lessons.labels[rows]) for rows in sets]
+    key = [(lessons.fingerprints[rows], lessons.labels[rows]) for rows in sets]
     with inputs.progress.stage("fisher", "Measuring each layer's importance"):
         stage = Stage(inputs.run.stages, "fisher", list[list[float]], backbone.fingerprint, key)
-        measured = stage.load_or(lambda: fit_network(inputs.cluster, job, settings.ray, inputs.run.stages).tolist())
+        measured = stage.load_or(lambda: fit_network(inputs.cluster, job, settings.ray, inputs.run.scratch).tolist())
     return important_layers(names, *np.array(measured))
 
 

@@ -22,7 +22,8 @@ def audit(data: Location, source: str, run: RunFolder, settings: Settings, progr
     with progress.stage("load", "Reading the data and the model"):
         inputs = gather(data, source, run, settings, progress)
     classifier = inputs.classifier
-    with run.claimed(), inputs.cluster:
+    with run.claimed(progress) as confirm_claim, inputs.cluster:
+        inputs.prepare()
         models = "the classifier and its surrogates" if inputs.surrogates else "the classifier"
         if inputs.encoder:
             with progress.stage("corpus", "Embedding the corpus"):
@@ -47,6 +48,7 @@ def audit(data: Location, source: str, run: RunFolder, settings: Settings, progr
             predictions = predictions_table(extracted, outcomes, classifier.classes)
             members = members_table(extracted, outcomes, [one.id for one in findings.slices])
             # Nothing is replaced until all is worked out, and the bundle, which may be in use, goes last.
+            confirm_claim()
             run.write_table("predictions", predictions)
             run.write_table("members", members)
             run.report.write(page.encode())

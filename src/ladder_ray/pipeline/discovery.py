@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.digest import digest
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import directions, from_sentences
@@ -15,7 +15,7 @@ from ladder_ray.core.splits import cut
 from ladder_ray.data.images import read_image
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
-from ladder_ray.discover.language import caption
+from ladder_ray.discover.language import captions
 from ladder_ray.discover.projection import Projection, fit_projection
 from ladder_ray.discover.propose import Proposals, Suggestion, propose
 from ladder_ray.discover.sampling import proposing_sample, uniform_sample
@@ -27,7 +27,7 @@ from ladder_ray.pipeline.subgroups import Subgroups, find_subgroups
 from ladder_ray.pipeline.tools import LazyEncoder
 from ladder_ray.store.stages import Stage
 
-_CPU_SAMPLE, _GPU_SAMPLE = 1_000, 20_000
+_LIGHT_SAMPLE, _FULL_SAMPLE = 1_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Draw:
         proposing, testing = val[~held_back], val[held_back]
         if inputs.encoder is None:
             return cls(proposing, testing, val[:0], val[:0])
-        size = inputs.settings.encoder.sample or (_GPU_SAMPLE if inputs.cluster.gpus else _CPU_SAMPLE)
+        size = inputs.settings.encoder.sample or (_LIGHT_SAMPLE if inputs.thrifty else _FULL_SAMPLE)
         seen = proposing[proposing_sample(labels[proposing], extracted.val_margins[proposing], size // 2, rng)]
         return cls(proposing, testing, seen, testing[uniform_sample(labels[testing], size - len(seen), rng)])
 
@@ -86,10 +86,10 @@ def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
     proposing, testing = (StoredHalf(extracted, rows, settings.seed) for rows in (draw.proposing, draw.testing))
     subgroups = find_subgroups(inputs, proposing, words)
     if inputs.vlm:
-        inputs.vlm.unload()
+        inputs.vlm.release()
 
     key = digest(
-        *(extracted.shards.folder.name, inputs.classifier.classes, val, table.labels[val], table.groups_of(val)),
+        *(extracted.key[0], inputs.classifier.classes, val, table.labels[val], table.groups_of(val)),
         [(name, values[val]) for name, values in table.columns.items()],
         *(draw.proposing, draw.sampled, embeddings, inputs.encoder and inputs.encoder.fingerprint, vocabulary(None)),
         words and [hypothesis.phrase for hypothesis in words.corpus],
@@ -99,7 +99,7 @@ def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
         stage = Stage(inputs.run.stages, "proposals", Proposals, key)
         proposals = stage.load_or(partial(propose, proposing, words, settings.discover, progress))
         if inputs.llm:
-            inputs.llm.unload()
+            inputs.llm.release()
     with progress.stage("confirm", "Testing them on held-out images"):
         candidates = (*proposals.candidates, *subgroups.candidates)
         findings = tuple(confirm(candidates, testing, unseen, settings.confirm, inputs.rng("confirm")))
@@ -126,10 +126,10 @@ def _captions(inputs: Inputs, extracted: Extracted, rows: Ints) -> list[str]:
     """Of the proposing half alone, with its errors well represented."""
     if inputs.vlm is None or not inputs.settings.corpus.captions:
         return []
-    table, count, captions = inputs.table, inputs.settings.corpus.captions, list[str]()
+    table, count, said = inputs.table, inputs.settings.corpus.captions, list[str]()
     chosen = rows[proposing_sample(table.labels[rows], extracted.val_margins[rows], count, inputs.rng("captions"))]
     with inputs.progress.stage("caption", "Captioning a sample"):
-        for row in chosen:
-            inputs.progress.advance(len(captions), len(chosen), "images")
-            captions.append(caption(inputs.vlm, read_image(table.root / table.paths[row])))
-    return [text for text in captions if text]
+        for at in chunks(len(chosen), inputs.vlm.batch_size):
+            inputs.progress.advance(at.start, len(chosen), "images")
+            said += captions(inputs.vlm, (read_image(table.root / path) for path in table.paths[chosen[at]]))
+    return [text for text in said if text]

@@ -26,10 +26,10 @@ class Extracted:
     head: Heads
     surrogates: tuple[Shards, ...] = ()
 
-    @property
+    @cached_property
     def key(self) -> tuple[str, ...]:
-        """Changes when any of the vectors would."""
-        return tuple(shards.folder.name for shards in (self.shards, *self.surrogates))
+        """Changes when any of val's vectors would."""
+        return tuple(shards.key(self.val) for shards in (self.shards, *self.surrogates))
 
     @cached_property
     def val(self) -> Ints:

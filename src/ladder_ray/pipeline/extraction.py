@@ -9,14 +9,14 @@ from ladder_ray.core.arrays import Floats, Ints, Texts
 from ladder_ray.core.errors import LadderError
 from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import Job, ModelSource
-from ladder_ray.engine.extract import extract
+from ladder_ray.engine.extract import Images, extract
 from ladder_ray.models.surrogate import Surrogate, TransformersBackbone
 from ladder_ray.models.view import View
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
 from ladder_ray.pipeline.tools import LazyEncoder
 from ladder_ray.store.shards import Shard, Shards
-from ladder_ray.store.stages import Stage
+from ladder_ray.store.stages import stage_folder
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,20 @@ def run_backbones(inputs: Inputs, table: Table, backbones: Sequence[Surrogate]) 
                 backbone.build()
             return backbone.view
 
-        return _Wanted((backbone.fingerprint,), backbone, prepare)
+        return _Wanted(backbone.fingerprint, backbone, prepare)
 
-    return _extracted(inputs, "features", list(map(wanted, backbones)), table, np.arange(len(table)), parts)
+    name = "features" if table is inputs.table else "train-features"  # apart, so that an audit need not look at them
+    images = Images(table.root, table.paths, table.fingerprints, parts)
+    return _extracted(inputs, name, list(map(wanted, backbones)), images)
 
 
 def extract_embeddings(inputs: Inputs, encoder: LazyEncoder, rows: Ints) -> Floats:
     """(n,) rows of the table -> (n, embedding)"""
+    table, everything = inputs.table, np.arange(len(rows))
     key = (encoder.fingerprint, encoder.source.settings.resolution, encoder.source.thrifty)
-    wanted, everything = _Wanted(key, encoder.source, lambda: encoder.load().view), np.arange(len(rows))
-    (shards,) = _extracted(inputs, "embeddings", [wanted], inputs.table, rows, [everything])
-    require_readable("The encoder", inputs.table.paths[rows], shards, {})
+    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [everything])
+    (shards,) = _extracted(inputs, "embeddings", [_Wanted(key, encoder.source, lambda: encoder.load().view)], images)
+    require_readable("The encoder", images.paths, shards, {})
     return shards.read("vector", everything)
 
 
@@ -68,27 +71,20 @@ def require_readable(model: str, paths: Texts, shards: Shards, excused: Containe
             raise LadderError(f"{model} could not take {paths[at]}, though the classifier did: {why}.")
 
 
-def _extracted(
-    inputs: Inputs, name: str, wanted: Sequence[_Wanted], table: Table, rows: Ints, parts: Sequence[Ints]
-) -> list[Shards]:
-    """Each model's output is a stage of its own, and one pass runs those that are not finished."""
-    paths, batch = table.paths[rows], inputs.settings.ray.batch_size
-    images = (str(table.root), paths, table.stamps[rows])
-    stages = [Stage(inputs.run.stages, name, tuple[Shard, ...], one.key, *images) for one in wanted]
+def _extracted(inputs: Inputs, name: str, wanted: Sequence[_Wanted], images: Images) -> list[Shards]:
+    """Each model's output has a folder of its own, and one pass gives each the images that it lacks."""
     found = {
-        stage.key: shards
-        for stage in stages
-        if (kept := stage.load()) and (shards := Shards(stage.folder, kept)).whole()
+        one.key: Shards.found(stage_folder(inputs.run.stages, name, one.key), images.fingerprints) for one in wanted
     }
-    missing = {stage.key: (stage, one) for stage, one in zip(stages, wanted, strict=True) if stage.key not in found}
-    if missing:
-        jobs, blocks, done = [Job(one.source, one.prepare(), stage.folder) for stage, one in missing.values()], [], 0
-        inputs.progress.advance(0, len(rows), "images")
-        for block in extract(inputs.cluster, jobs, table.root, paths, parts, batch):
-            blocks.append(block)
-            done += block[0].images
-            inputs.progress.advance(done, len(rows), "images")
-        blocks.sort(key=lambda block: block[0].name)
-        for (stage, _), written in zip(missing.values(), zip(*blocks, strict=True), strict=True):
-            found[stage.key] = Shards(stage.folder, stage.commit(written))
-    return [found[stage.key] for stage in stages]
+    if unfinished := list({one.key: one for one in wanted if found[one.key].missing.any()}.values()):
+        jobs = [Job(one.source, one.prepare(), found[one.key].folder) for one in unfinished]
+        lacking, written = [found[one.key].missing for one in unfinished], [list[Shard]() for _ in jobs]
+        done = int((~np.any(lacking, axis=0)).sum())
+        inputs.progress.advance(done, len(images.paths), "images")
+        for block in extract(inputs.cluster, jobs, images, lacking, inputs.settings.ray.batch_size):
+            for number, shard in block.shards.items():
+                written[number].append(shard)
+            done += block.images
+            inputs.progress.advance(done, len(images.paths), "images")
+        found |= {one.key: found[one.key].including(more) for one, more in zip(unfinished, written, strict=True)}
+    return [found[one.key] for one in wanted]

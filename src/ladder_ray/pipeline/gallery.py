@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Ints
+from ladder_ray.core.errors import InputError
 from ladder_ray.data.images import UnreadableImageError, jpeg, read_image
 from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.inputs import Inputs
@@ -25,7 +26,7 @@ def galleries(inputs: Inputs, discovery: Discovery, outcomes: Outcomes) -> Itera
         for row in rows:
             try:
                 content = jpeg(read_image(table.root / table.paths[row]), _SIDE)
-            except UnreadableImageError:  # it has gone since it was extracted
+            except (InputError, UnreadableImageError):  # it has gone or changed since it was extracted
                 continue
             predicted = outcomes.original.labels[row]
             yield Picture(content, table.ids[row], inputs.classifier.classes[predicted], predicted == table.labels[row])

@@ -1,22 +1,19 @@
-"""A bundle's answers for new images, by the same decoder and the same heads as the audit's."""
+"""`ladder predict`: a bundle's answers for a folder of images, as a table."""
 
 import posixpath
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ladder_ray.core.answers import Answer, Refusal
 from ladder_ray.core.arrays import chunks
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.properties import by_name
-from ladder_ray.core.rules import Observed
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.images import find_images
-from ladder_ray.engine.blocks import Block, Decode, embed_block
-from ladder_ray.models.view import ImageModel
-from ladder_ray.store.bundle import Bundle, read_bundle
+from ladder_ray.engine.predictor import Predictor, Prepared
+from ladder_ray.store.bundle import read_bundle
 from ladder_ray.store.runs import parquet
 
 _SCHEMA = pa.schema(
@@ -42,12 +39,11 @@ def predict(
     if not paths:
         raise InputError(f"{images} {'holds no images' if images.is_folder() else 'does not exist'}.")
     with progress.stage("predict", "Classifying"):
-        bundle = read_bundle(folder)
-        network, decode, parts = bundle.backbone.build(), Decode(root, (bundle.backbone.view,)), []
+        predictor, parts = Predictor(read_bundle(folder)), []
         for at in chunks(len(paths), settings.ray.batch_size):
             progress.advance(at.start, len(paths), "images")
-            block = decode({"row": np.arange(at.start, at.stop), "path": np.array(paths[at], dtype=object)})
-            parts.append(_answers(bundle, network, block, paths[at]))
+            answers = predictor.answer([_prepared(predictor, root / path) for path in paths[at]])
+            parts.append(pa.Table.from_pylist(list(map(_row, paths[at], answers)), _SCHEMA))
     table = pa.concat_tables(parts)
     if table["label"].null_count == len(paths):
         raise InputError(f"No image could be read. {root / paths[0]}: {table['problem'][0]}.")
@@ -60,21 +56,17 @@ def predict(
     return frame
 
 
-def _answers(bundle: Bundle, network: ImageModel, block: Block, ids: list[str]) -> pa.Table:
-    features, problems = embed_block(network, block, len(ids))
-    features = np.nan_to_num(features, posinf=0, neginf=0)
-    probabilities, bad = bundle.heads.probabilities(features), problems != ""
-    labels = probabilities.argmax(axis=1)
-    slices = bundle.slices_of(Observed(features, by_name(block["properties"])), labels)
-    columns = [
-        ids,
-        pa.array(np.array(bundle.classes, dtype=object)[labels], pa.string(), mask=bad),
-        pa.array(probabilities.max(axis=1), mask=bad),
-        pa.array(bundle.heads.route(features), mask=bad),
-        [[] if unread else names for names, unread in zip(slices, bad, strict=True)],
-        pa.array(problems, pa.string(), mask=~bad),
-    ]
-    return pa.table(columns, schema=_SCHEMA)
+def _prepared(predictor: Predictor, file: Location) -> Prepared | Refusal:
+    try:
+        return predictor.prepare(file.read())
+    except (FileNotFoundError, PermissionError) as error:
+        return Refusal(first_line(error))
+
+
+def _row(path: str, answer: Answer | Refusal) -> dict[str, object]:
+    if isinstance(answer, Refusal):
+        return {"id": path, "slices": [], "problem": answer.reason}
+    return {"id": path, **vars(answer)}
 
 
 def _csv(frame: pd.DataFrame) -> bytes:

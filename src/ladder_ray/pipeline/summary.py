@@ -32,7 +32,7 @@ class Summary:
     outcomes: Outcomes
 
     def findings(self) -> record.Findings:
-        inputs, repaired, table, settings = self.inputs, self.model.repaired, self.inputs.table, self.inputs.settings
+        inputs, repaired, table, settings = self.inputs, self.model.repaired, self.inputs.table, self.inputs.settled
         classes = self._classes()
         found = record.Findings(
             slices=tuple(self._slice(at, finding) for at, finding in enumerate(self.discovery.findings)),

@@ -1,17 +1,22 @@
 """The encoder and the language models, loaded only when an answer is not in a cache."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from ladder_ray.core.digest import digest
-from ladder_ray.core.location import Location
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.protocols import Prompt, Reply
+from ladder_ray.core.protocols import LanguageModel, Prompt, Reply
 from ladder_ray.core.settings import EncoderSettings, LanguageSettings
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.language import ActorBackend
 from ladder_ray.models.encoder import Encoder, EncoderSource
-from ladder_ray.models.language import Backend, language_model
+from ladder_ray.models.language import language_model
+from ladder_ray.models.language.backend import Backend
+from ladder_ray.models.language.vllm import has_vllm
 from ladder_ray.store.stages import Stage
 from ladder_ray.store.texts import CachedTexts
 
@@ -34,23 +39,42 @@ class LazyEncoder:
         return self.source.build()
 
 
-class RememberingModel:
-    """A `LanguageModel` whose every reply is a finished stage, so a failure half way loses nothing."""
+class RememberingModel(LanguageModel):
+    """Every reply is a finished stage, so a failure half way loses nothing."""
 
-    def __init__(self, settings: LanguageSettings, stages: Location) -> None:
-        self.fingerprint = digest(settings.model, settings.endpoint, settings.max_tokens)
-        self._settings, self._stages = settings, stages
-        self._backend: Backend = language_model(settings)
-        self._backend.check()
+    def __init__(self, backend: Backend, stages: Location) -> None:
+        backend.check()
+        self.name, self.batch_size, self.release = backend.settings.model, backend.batch_size, backend.release
+        self.fingerprint = digest(backend.revision(), backend.settings.max_tokens)
+        self._backend, self._folder = backend, stages / "replies"
 
-    def ask(self, prompt: Prompt, reply: type[Reply]) -> Reply:
-        inputs = (self.fingerprint, prompt.text, prompt.images, reply.model_json_schema())
-        return Stage(self._stages / "replies", "reply", reply, *inputs).load_or(
-            lambda: self._backend.ask(prompt, reply)
-        )
+    def ask_all(self, prompts: Sequence[Prompt], reply: type[Reply]) -> list[Reply]:
+        key = (self.fingerprint, reply.model_json_schema())
+        stages = [Stage(self._folder, "reply", reply, key, prompt.text, prompt.images) for prompt in prompts]
+        known = {at: kept for at, kept in enumerate(concurrently(Stage.load, stages)) if kept is not None}
+        new = [at for at in range(len(prompts)) if at not in known]
+        for place, answer in self._backend.replies([prompts[at] for at in new], reply):
+            known[new[place]] = stages[new[place]].commit(answer)
+        return [known[at] for at in range(len(prompts))]
 
-    def unload(self) -> None:
-        self._backend = language_model(self._settings)
+
+def choose_language_model(
+    settings: LanguageSettings, default: str | None, cluster: Cluster, stages: Location
+) -> RememberingModel | None:
+    """`default` stands for the model "auto" where vLLM can run. Weights go to an actor wherever there is a GPU."""
+    if settings.endpoint:
+        return RememberingModel(language_model(settings), stages)
+    if not (settings.named or (settings.model and default)):
+        return None
+    vllm = settings.backend != "transformers" and has_vllm() and bool(cluster.gpus)
+    if settings.backend == "vllm" and not vllm:
+        lacking = "there is no GPU" if has_vllm() else "it is not installed. Install Ladder's gpu extra"
+        raise InputError(f"The backend is set to vllm, and {lacking}.")
+    if not (settings.named or vllm):
+        return None
+    update = {"model": settings.named or default, "backend": "vllm" if vllm else "transformers"}
+    chosen = settings.model_copy(update=update)
+    return RememberingModel(ActorBackend(chosen, cluster) if cluster.gpus else language_model(chosen), stages)
 
 
 def _user_cache() -> Location:

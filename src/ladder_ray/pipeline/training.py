@@ -35,25 +35,27 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
     with progress.stage("load", "Reading the data and the model"):
         start = _start(data, model, settings)
     table, backbone, chosen = start.table, start.backbone, settings.train
-    key = (backbone.fingerprint, start.classes, table.paths, table.stamps, table.labels, table.is_test)
+    key = (backbone.fingerprint, start.classes, table.fingerprints, table.labels, table.is_test)
     stage = Stage(out.stages, "training", Trained, key, chosen, settings.seed)
-    with out.claimed(), Cluster.logging_in(out.root) as cluster:
+    cluster = Cluster(out.log, settings.ray.gpus)
+    with out.claimed(progress) as confirm_claim, cluster:
         if out.finished:
             if (done := stage.load()) is None:
                 raise InputError(
                     f"{out.root} holds a model trained on other data or settings. Give --out a new folder."
                 )
             return done.model_copy(update={"path": str(out.root)})
+        cluster.require(out, table.witness, progress)
         images, checkpoints = ImageFiles(table.root, table.paths, backbone.view), CheckpointFile(stage.folder)
         with progress.stage("check", "Checking the images"):
-            checked = Stage(out.stages, "unreadable", dict[int, str], table.paths, table.stamps)
-            unreadable = checked.load_or(lambda: fit_network(cluster, images.unreadable, settings.ray, out.stages))
+            checked = Stage(out.stages, "unreadable", dict[int, str], table.fingerprints)
+            unreadable = checked.load_or(lambda: fit_network(cluster, images.unreadable, settings.ray, out.scratch))
             table.check_unreadable(unreadable, settings.data.max_unreadable)
         rows, val = (np.setdiff1d(np.flatnonzero(part), list(unreadable)) for part in (~table.is_test, table.is_test))
         schedule = Schedule(rows, chosen, settings.seed)
         job = FineTune(backbone, chosen.layers == "head", images, table.labels, schedule, val, checkpoints)
         with progress.stage("train", "Training"), checkpoints.watched(progress):
-            weights, right = fit_network(cluster, job, settings.ray, out.stages, chosen.batch_size)
+            weights, right = fit_network(cluster, job, settings.ray, out.scratch, chosen.batch_size)
         done = Trained(
             path=str(out.root),
             classes=start.classes,
@@ -62,6 +64,7 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
             val_accuracy=right / len(val) if len(val) else None,
             unreadable=tuple(table.ids[list(unreadable)]),
         )
+        confirm_claim()
         stage.commit(done)
         out.write(replace(backbone, weights=weights), start.classes)
         checkpoints.remove()

@@ -63,6 +63,9 @@ class TerminalProgress(Progress):
             self._quarter = 4 * done // total
             self._console.print(f"     {task.description}: {count}")
 
+    def say(self, news: str) -> None:
+        self._console.print(Text(f"     {printable(news)}"), soft_wrap=True)
+
 
 @cache
 def _stderr() -> TextIO:

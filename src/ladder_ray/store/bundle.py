@@ -12,6 +12,7 @@ import safetensors.numpy
 from pydantic import Field
 
 from ladder_ray.core.arrays import Ints
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
@@ -40,6 +41,11 @@ class Bundle:
     heads: Heads
     method: str
     slices: tuple[KnownSlice, ...]
+
+    @property
+    def fingerprint(self) -> str:
+        rules = [(known.name, known.label, *vars(known.rule).values()) for known in self.slices]
+        return digest(self.backbone.fingerprint, self.classes, tuple(vars(self.heads).values()), rules)
 
     def slices_of(self, observed: Observed, predicted: Ints) -> list[list[str]]:
         """For each image, the names of the weak slices that it falls in, taking its predicted class as its class."""

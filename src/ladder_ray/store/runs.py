@@ -33,8 +33,9 @@ class RunFolder(OwnFolder):
         return False
 
     def record(self, place: str) -> str:
-        """A place inside the run is recorded relative to it, so that the run can be moved."""
-        return "./" + place.removeprefix(f"{self.root}/") if place.startswith(f"{self.root}/") else place
+        """A place inside a run on a disk is recorded relative to it, so that the run can be moved."""
+        inside = not self.root.is_remote and place.startswith(f"{self.root}/")
+        return "./" + place.removeprefix(f"{self.root}/") if inside else place
 
     def resolve(self, recorded: str) -> str:
         return str(self.root / recorded) if recorded.startswith("./") else recorded

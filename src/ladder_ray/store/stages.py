@@ -9,16 +9,19 @@ from pydantic import TypeAdapter
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location
 
-CACHE_VERSION = 1  # raise it whenever a stage would give another output for the same inputs
+CACHE_VERSION = 2  # raise it whenever a stage would give another output for the same inputs
 T = TypeVar("T")
+
+
+def stage_folder(stages: Location, name: str, *inputs: object) -> Location:
+    return stages / f"{name}-{digest(CACHE_VERSION, name, *inputs)}"
 
 
 class Stage(Generic[T]):
     """A folder that counts as finished once its manifest, the stage's record, has been written."""
 
     def __init__(self, stages: Location, name: str, kind: type[T], *inputs: object) -> None:
-        self.key = digest(CACHE_VERSION, name, *inputs)
-        self.folder = stages / f"{name}-{self.key}"
+        self.folder = stage_folder(stages, name, *inputs)
         self._manifest = self.folder / "manifest"
         self._codec = TypeAdapter(kind)
 

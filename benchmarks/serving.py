@@ -1,0 +1,120 @@
+"""`ladder serve` under load, against the bare network on the same cores. Run it with nothing else running.
+
+    python benchmarks/serving.py BUNDLE IMAGES
+
+Each client sends one image, waits for the answer, and sends the next. The clients share the machine with the server.
+"""
+
+import argparse
+import asyncio
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import cycle
+
+import aiohttp
+import numpy as np
+import psutil
+
+from ladder_ray.core.location import Location
+from ladder_ray.core.settings import ServeSettings
+from ladder_ray.data.images import decode, find_images
+from ladder_ray.store.bundle import read_bundle
+
+REPLICA = "ServeReplica:ladder:Model"
+
+
+def bare(bundle: str, files: list[bytes], seconds: float = 15) -> float:
+    """Images a second through the network alone: decoded beforehand, in full batches, on every core."""
+    backbone = read_bundle(Location.of(bundle)).backbone
+    network, crop = backbone.build(), backbone.view.cropper()
+    batch = np.stack([crop(decode(file)) for file in files[: ServeSettings().batch_size]])
+    network.embed_images(batch)
+    start, done = time.monotonic(), 0
+    while time.monotonic() - start < seconds:
+        done += len(network.embed_images(batch))
+    return done / (time.monotonic() - start)
+
+
+async def load(url: str, files: list[bytes], clients: int, seconds: float) -> tuple[float, list[float], Counter[int]]:
+    """Images a second, each request's time, and the statuses."""
+    times, statuses, queue, start = [], Counter[int](), cycle(files), time.monotonic()
+
+    async def client(session: aiohttp.ClientSession) -> None:
+        while (sent := time.monotonic()) - start < seconds:
+            async with session.post(f"{url}/predict", data=next(queue)) as response:
+                await response.read()
+            times.append(time.monotonic() - sent)
+            statuses[response.status] += 1
+
+    async with aiohttp.ClientSession() as session:
+        await asyncio.gather(*(client(session) for _ in range(clients)))
+    return statuses[200] / (time.monotonic() - start), times, statuses
+
+
+def processes(server: psutil.Process, title: str = "") -> list[psutil.Process]:
+    found = []
+    for one in (server, *server.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            found += [one] * (title in " ".join(one.cmdline()))
+    return found
+
+
+async def memory(server: psutil.Process, seconds: float) -> list[float]:
+    """The resident megabytes of all the server's processes, at seven times."""
+    samples = []
+    for pause in (0, *[seconds / 6] * 6):
+        await asyncio.sleep(pause)
+        samples.append(sum(one.memory_info().rss for one in processes(server)) / 1e6)
+    return samples
+
+
+async def recovery(server: psutil.Process) -> float:
+    """Kill a replica, and wait until as many as before are at work."""
+    await asyncio.sleep(3)
+    before = processes(server, REPLICA)
+    before[0].kill()
+    start = time.monotonic()
+    while sum(".handle_request" in " ".join(one.cmdline()) for one in processes(server, REPLICA)) < len(before):
+        await asyncio.sleep(0.5)
+    return time.monotonic() - start
+
+
+async def measure(server: psutil.Process, url: str, files: list[bytes], clients: int, seconds: float) -> float:
+    await load(url, files, clients, 20)  # for the replicas to scale and warm up
+    (rate, times, statuses), sizes = await asyncio.gather(load(url, files, clients, seconds), memory(server, seconds))
+    p50, p99 = np.percentile(times, [50, 99]) * 1000
+    print(f"Served: {rate:.1f} images/s by {len(processes(server, REPLICA))} replicas, statuses {dict(statuses)}")
+    print(f"Latency: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
+    print("Memory, MB:", *(f"{size:.0f}" for size in sizes))
+    (_, times, statuses), taken = await asyncio.gather(load(url, files, clients, 45), recovery(server))
+    print(f"A replica killed: replaced in {taken:.0f} s, slowest answer {max(times):.1f} s, statuses {dict(statuses)}")
+    return rate
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("bundle")
+    parser.add_argument("images", type=Location.of)
+    parser.add_argument("--clients", type=int, default=32)
+    parser.add_argument("--seconds", type=float, default=60)
+    given = parser.parse_args()
+    files = [(given.images / name).read() for name in find_images(given.images)[:500]]
+    rates = [bare(given.bundle, files)]
+    command = [sys.executable, "-m", "ladder_ray", "serve", given.bundle, "--port", "0"]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.findall(r"http://[\d.:]+", server.stdout.readline())[0]
+            served = asyncio.run(measure(server, url, files, given.clients, given.seconds))
+        finally:
+            server.terminate()
+    rates.append(bare(given.bundle, files))
+    print(f"Bare network: {rates[0]:.1f} images/s before and {rates[1]:.1f} after")
+    print(f"Served, as a share of their mean: {served / np.mean(rates):.0%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+# An autoscaling cluster on AWS. Fill in the image, then from the project's folder: ray up cluster.yaml
+cluster_name: ladder
+auth_mode: token
+max_workers: 12
+idle_timeout_minutes: 10
+
+provider:
+  type: aws
+  region: us-west-2
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  # It runs the driver, which holds the table and searches for slices, and takes no tasks.
+  head:
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: m7i.4xlarge
+      # AWS's "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)" in your region.
+      ImageId: &image ami-FILL-IN
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+  # They decode images and fit heads.
+  cpu_workers:
+    min_workers: 1
+    max_workers: 8
+    resources: {CPU: 32}
+    node_config:
+      InstanceType: c7i.8xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
+      # Ray makes this profile for the head. Give a narrower one if you have it: workers need only your buckets.
+      IamInstanceProfile: &profile {Name: ray-autoscaler-v1}
+  # They run the classifier, the encoder, vLLM and LoRA. A job asks for them with --set ray.gpus=N.
+  gpu_workers:
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 16, GPU: 1}
+    node_config:
+      InstanceType: g6.4xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
+      IamInstanceProfile: *profile
+
+file_mounts:
+  ~/ladder: .
+rsync_exclude: ["**/.git"]
+rsync_filter: [.gitignore]
+
+setup_commands:
+  - sudo apt-get update -qq && sudo apt-get install -y -qq python3-dev python3-venv
+  - test -d ~/venv || (python3 -m venv ~/venv && echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc)
+  - cd ~/ladder && ~/venv/bin/pip install --quiet '.[gpu]'
+head_setup_commands:
+  - ~/venv/bin/pip install --quiet boto3
+
+# The dashboard stays on the head's loopback. `ray dashboard cluster.yaml` brings it to http://127.0.0.1:8265.
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -n 65536;
+    ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,0 +1,5 @@
+train:
+  epochs: 5
+  batch_size: 128  # over all the workers, of which there is one for each GPU
+ray:
+  # gpus: 4  # needed when the autoscaler has yet to start the GPU workers

@@ -1,0 +1,17 @@
+"""What a bundle makes of one new image."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Answer:
+    label: str
+    confidence: float
+    head: int
+    slices: tuple[str, ...]  # the names of the weak slices that it falls in, for that label
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    too_large: bool = False

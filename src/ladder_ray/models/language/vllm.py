@@ -1,0 +1,74 @@
+"""A language model run by vLLM, many prompts at a time, on one or more GPUs of one machine."""
+
+import io
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any
+
+from PIL import Image
+
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.protocols import Prompt
+from ladder_ray.models.language.backend import RETRY_TEMPERATURE, WeightsBackend
+
+# Or vLLM reports its usage, and finds its own address by way of a public DNS server.
+_QUIET = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+_AS_LONG_AS_FITS = -1
+
+
+def has_vllm() -> bool:
+    return find_spec("vllm") is not None
+
+
+class VllmBackend(WeightsBackend):
+    batch_size = 64
+
+    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str]:
+        chats, engine = [[{"role": "user", "content": self._content(prompt)}] for prompt in prompts], self._engine
+        from vllm.exceptions import VLLMValidationError
+        from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+        sampling = SamplingParams(
+            temperature=RETRY_TEMPERATURE if attempt else 0.0,
+            seed=attempt,
+            max_tokens=self.settings.max_tokens,
+            structured_outputs=StructuredOutputsParams(json=schema),
+        )
+        try:
+            outputs = engine.chat(chats, sampling, use_tqdm=False, chat_template_kwargs={"enable_thinking": False})
+        except VLLMValidationError as error:
+            raise InputError(
+                f"vLLM refused a prompt for {self.settings.model}: {first_line(error)} "
+                "If it is too long, lower discover.sentences."
+            ) from error
+        return [output.outputs[0].text for output in outputs]
+
+    def release(self) -> None:
+        if engine := vars(self).pop("_engine", None):
+            engine.llm_engine.engine_core.shutdown()  # its own processes hold the GPUs
+
+    def _content(self, prompt: Prompt) -> object:
+        if not self._takes_images(prompt):
+            return prompt.text
+        pictures = [{"type": "image_pil", "image_pil": Image.open(io.BytesIO(image))} for image in prompt.images]
+        return [*pictures, {"type": "text", "text": prompt.text}]
+
+    @cached_property
+    def _engine(self) -> Any:
+        os.environ.update(_QUIET)
+        try:
+            from vllm import LLM
+
+            return LLM(
+                model=self.settings.model,
+                tensor_parallel_size=self.settings.gpus,
+                distributed_executor_backend="mp" if self.settings.gpus > 1 else "uni",  # the actor holds the GPUs
+                gpu_memory_utilization=self.settings.gpu_memory,
+                max_model_len=_AS_LONG_AS_FITS,
+                limit_mm_per_prompt={"image": 1, "video": 0},
+                structured_outputs_config={"backend": "xgrammar", "disable_any_whitespace": True},
+            )
+        except Exception as error:  # vLLM, transformers and the hub raise many kinds
+            raise self._refusal(error) from error

@@ -1,0 +1,77 @@
+"""`ladder submit`: a command line, rewritten so that it means on the cluster what it means here."""
+
+import json
+import shlex
+import sysconfig
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ladder_ray.core.errors import InputError, printable
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import check_keys, parse_overrides, read_config
+from ladder_ray.engine.jobs import Jobs
+
+_COMMANDS = ("audit", "repair", "train", "evaluate", "predict", "demo")
+_FLAGS = ("--json", "--help")  # every other option takes a value
+_PLACES = ("", "--out", "--truth")  # the first is any argument that is no option
+_MAY_BE_PLACES = ("corpus.file", "encoder.model", "llm.model", "vlm.model", "surrogates")
+
+
+def submit(
+    address: str,
+    arguments: Sequence[str],
+    config: str | Path | None,
+    settings: Mapping[str, object],
+    progress: Progress,
+) -> int:
+    jobs, command = Jobs(address), portable(arguments, (read_config(config) if config else {}) | check_keys(settings))
+    # On a cluster of this machine, or one that shares its disk, Ray may have been started without `ladder` on its PATH.
+    job_id = jobs.submit(f'PATH="$PATH":{shlex.quote(sysconfig.get_path("scripts"))} ladder {shlex.join(command)}')
+    progress.say(f"Submitted. To stop it: ray job stop --address {shlex.quote(jobs.address)} {job_id}")
+    return jobs.follow(job_id, lambda line: print(printable(line), flush=True))
+
+
+def portable(arguments: Sequence[str], settings: Mapping[str, object]) -> list[str]:
+    """Paths are made absolute, and config files, which the cluster cannot see, become `--set` options."""
+    if not arguments or arguments[0] not in _COMMANDS:
+        raise InputError(f"Give the command to run after --, starting with one of {', '.join(_COMMANDS)}.")
+    command, merged, assignments = [arguments[0]], dict(settings), []
+    for option, value in _options(arguments[1:]):
+        if value is None:
+            command.append(option)
+        elif option == "--config":
+            merged |= read_config(value)
+        elif option == "--set":
+            assignments.append(value)
+        else:
+            place = _absolute(value) if option in _PLACES else _if_here(value) if option == "--model" else value
+            command.append(f"{option}={place}" if option else place)
+    merged |= check_keys(parse_overrides(assignments))
+    return [*command, *(f"--set={key}={_written(value, key in _MAY_BE_PLACES)}" for key, value in merged.items())]
+
+
+def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    rest = iter(arguments)
+    for argument in rest:
+        option, equals, value = argument.partition("=")
+        if not argument.startswith("--"):
+            yield "", argument
+        else:
+            yield option, value if equals else None if option in _FLAGS else next(rest, None)
+
+
+def _absolute(place: str) -> str:
+    return place if "://" in place else str(Path(place).expanduser().absolute())
+
+
+def _if_here(name: str) -> str:
+    """Otherwise it is a name on the hub, or a place that only the cluster has."""
+    return _absolute(name) if name and Path(name).expanduser().exists() else name
+
+
+def _written(value: object, may_be_place: bool) -> str:
+    """As `parse_overrides` reads it."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(_written(one, may_be_place) for one in value)}]"
+    text = _if_here(str(value)) if may_be_place else str(value)
+    return "null" if value is None else json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,104 @@
+"""`ladder serve`: the application on a Ray of its own."""
+
+import shutil
+import socket
+import tempfile
+import threading
+from contextlib import ExitStack
+from typing import Self
+
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import Settings
+from ladder_ray.engine.embedded import environment, is_running
+from ladder_ray.serving.access import TOKEN_VARIABLE, Access
+
+_REQUEST_SECONDS = 120
+
+
+class Server:
+    """A running server at `url`. Leaving a `with` block stops it."""
+
+    def __init__(self, url: str, running: ExitStack) -> None:
+        self.url = url
+        self._running, self._stopped = running, threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    def wait(self) -> None:
+        """Until `stop` is called, or the program is interrupted."""
+        self._stopped.wait()
+
+    def stop(self) -> None:
+        """Requests that are under way are answered first."""
+        self._running.close()
+        self._stopped.set()
+
+
+def start(folder: Location, host: str, port: int, no_auth: bool, settings: Settings, progress: Progress) -> Server:
+    access, (family, address) = Access.from_environment(no_auth), _address(host, port)
+    if not access.allows(address):
+        raise InputError(
+            f"On {host}, other machines could call the model. Put a secret in ${TOKEN_VARIABLE} for them to send, "
+            "or pass --no-auth to go without."
+        )
+    port = _free_port(family, address, port)
+    if is_running():
+        raise InputError("Ray is running in this program already. Give serve_app(...) to ray.serve.run instead.")
+    with progress.stage("serve", "Starting the server"), ExitStack() as running:
+        _deploy(folder, {"host": address, "port": port}, settings, access, running)
+        return Server(f"http://{f'[{address}]' if ':' in address else address}:{port}", running.pop_all())
+
+
+def _deploy(folder: Location, where: dict[str, object], settings: Settings, access: Access, running: ExitStack) -> None:
+    running.enter_context(environment({"RAY_ADDRESS": ""}))
+    from ray import serve
+
+    from ladder_ray.engine.cluster import Cluster
+    from ladder_ray.engine.failures import explained
+    from ladder_ray.serving.app import QUIET_LOGS, application, tried_bundle
+    from ladder_ray.store.bundle import write_bundle
+
+    bundle, scratch = tried_bundle(folder), Location.of(tempfile.mkdtemp(prefix="ladder-serve-"))
+    # A copy, so that a replica that starts after `ladder repair` has rewritten the run agrees with the others.
+    running.callback((scratch / "model").remove)
+    write_bundle(bundle, scratch / "model")
+    tidy = running.enter_context(ExitStack())  # the log is kept only if the start fails
+    cluster = running.enter_context(Cluster(scratch / "ray.log", settings.ray.gpus))
+    pool = cluster.pool()
+    if (asked := settings.serve.max_replicas or settings.serve.min_replicas) > pool.actors:
+        raise InputError(f"serve.* asks for {asked} replicas, and this machine has room for {pool.actors}.")
+
+    def shut_down() -> None:
+        with cluster.working():
+            serve.shutdown()
+
+    with cluster.working(), explained("Serving", cluster.log):
+        cluster.at_exit(shut_down)
+        serve.start(http_options={**where, "request_timeout_s": _REQUEST_SECONDS}, logging_config=QUIET_LOGS)
+        serve.run(application(bundle, scratch / "model", settings.serve, pool, access), name=settings.serve.name)
+    tidy.callback(shutil.rmtree, scratch.path, ignore_errors=True)
+
+
+def _address(host: str, port: int) -> tuple[socket.AddressFamily, str]:
+    if not 0 <= port < 2**16:
+        raise InputError(f"The port cannot be {port}. Give one from 1 to 65535, or 0 for any that is free.")
+    try:
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4 first
+    except (OSError, UnicodeError) as error:
+        raise InputError(f'The host "{host}" is no address of this machine: {first_line(error)}') from error
+    return family, str(address[0])
+
+
+def _free_port(family: socket.AddressFamily, address: str, port: int) -> int:
+    """Ray would retry a port that is taken for a minute, and then not say why it failed."""
+    try:
+        with socket.create_server((address, port), family=family) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise InputError(f"Port {port} of {address} cannot be used: {first_line(error)}") from error

@@ -1,0 +1,55 @@
+"""Where work lands, and what a worker can see. The GPUs are only declared: Ray schedules by them all the same."""
+
+import subprocess
+import sys
+
+import pytest
+from helpers import ladder, rewrite
+
+ASK = """
+import sys, time
+import ray
+from ladder_ray.core.location import Location
+from ladder_ray.core.settings import LanguageSettings
+from ladder_ray.discover.language import hypothesise
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.pipeline.tools import choose_language_model
+
+folder = Location.of(sys.argv[1])
+with Cluster(folder / "ray.log") as cluster:
+    llm = choose_language_model(LanguageSettings(model="HuggingFaceTB/SmolLM2-135M-Instruct"), None, cluster, folder)
+    assert hypothesise(llm, "cat", ["a white cat on a sofa", "a white cat in the snow", "a cat with white fur"])
+    assert ray.available_resources().get("GPU", 0) == 1
+    llm.release()
+    while ray.available_resources().get("GPU", 0) < 2:
+        time.sleep(0.1)
+"""
+
+
+def audit(nodes, case, out):
+    table = rewrite(case / "metadata.csv", lambda rows: rows[450:560], case / "placed.csv")
+    settings = ["encoder.model=null", "surrogates=[]", "ray.fit_on=driver", "repair.method=class-balanced"]
+    options = ["--model", case / "model", "--out", out, *(f"--set={one}" for one in settings)]
+    return ladder("audit", table, *options, environment=nodes.environment)
+
+
+def test_models_land_on_the_node_with_gpus_and_a_language_model_gives_its_own_back(nodes, case, tmp_path):
+    before = {actor["actor_id"] for actor in nodes.state("actors")}
+    with nodes.node(cpus=0, gpus=2) as gpu_node:
+        done = audit(nodes, case, tmp_path / "run")
+        assert done.returncode == 0, done.stderr
+        subprocess.run([sys.executable, "-c", ASK, tmp_path], env=nodes.environment, check=True, timeout=300)
+    actors = [actor for actor in nodes.state("actors") if actor["actor_id"] not in before]
+    for name, count in (("ModelActor", 2), ("LanguageActor", 1)):
+        assert [one["node_id"] for one in actors if name in one["class_name"]] == [gpu_node.node_id] * count
+
+
+def test_a_folder_that_a_worker_cannot_see_fails_before_any_work(nodes, case, tmp_path, program):
+    hide = [program("unshare"), "-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', tmp_path]
+    if subprocess.run([*hide, "true"], check=False).returncode:
+        pytest.skip("this machine does not allow a process its own mounts")
+    with nodes.node(cpus=1, before=hide):
+        done = audit(nodes, case, tmp_path / "run")
+    assert done.returncode == 2
+    assert f"cannot reach the run {tmp_path / 'run'}: it is not there. Put it on S3" in done.stderr
+    assert not list(tmp_path.glob("run/stages/features*"))

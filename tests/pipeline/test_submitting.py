@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.settings import load_settings, parse_overrides
+from ladder_ray.pipeline.submitting import portable
+
+
+def settings_of(command):
+    return load_settings(overrides=parse_overrides([one[6:] for one in command if one.startswith("--set=")]))
+
+
+def test_paths_and_config_files_mean_on_the_cluster_what_they_mean_here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("said.txt").touch()
+    Path("a.yaml").write_text("seed: 1\nsurrogates: [timm/x]\ncorpus: {file: said.txt}\nrepair: {n: 5}")
+    given = ["audit", "--set", "seed=2", "data", "--model", "timm/y", "--config=a.yaml", "--out", "s3://b/run?a=b"]
+    command = portable(given, {"repair.n": 4, "llm.model": None})
+    assert command[:4] == ["audit", str(tmp_path / "data"), "--model=timm/y", "--out=s3://b/run?a=b"]
+    changes = {"seed": 2, "llm.model": None, "corpus.file": str(tmp_path / "said.txt")}
+    assert settings_of(command) == load_settings("a.yaml", changes)
+
+
+@given(st.text())
+def test_any_text_arrives_as_it_was(text):
+    settings = settings_of(portable(["repair", "run"], {"repair.phrase": text, "data.attribute_columns": [text]}))
+    assert (settings.repair.phrase, settings.data.attribute_columns) == (text, (text,))
+
+
+@pytest.mark.parametrize(("command", "why"), [(["serve", "run"], "one of audit"), (["audit", "--set=sead=1"], "seed")])
+def test_a_mistake_is_caught_before_anything_is_sent(command, why):
+    with pytest.raises(InputError, match=why):
+        portable(command, {})

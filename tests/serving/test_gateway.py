@@ -1,0 +1,123 @@
+"""The routes, with a model that answers each file with its own text."""
+
+import base64
+import json
+import struct
+
+import pytest
+from fastapi.testclient import TestClient
+from hypothesis import given
+from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
+
+from ladder_ray.core.answers import Answer
+from ladder_ray.core.settings import ServeSettings
+from ladder_ray.serving.access import Access
+from ladder_ray.serving.gateway import gateway
+from ladder_ray.serving.service import Card, Outcome, Service
+
+AWKWARD = 'cats with "a\\b"\n} 1'
+INFER = "/v2/models/ladder/infer"
+FORM = {"Content-Type": "multipart/form-data; boundary=b"}
+PART = b'--b\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\nfile\r\n'
+
+
+class Echo:
+    async def classify(self, files):
+        return [Outcome(Answer(file.hex(), 0.5, 1, (AWKWARD,)), 1) for file in files]
+
+    async def ready(self):
+        return True
+
+
+def client_of(access=None, address="127.0.0.1"):
+    service = Service(Echo(), Card(2, (AWKWARD,)), ServeSettings(max_images=4))
+    return TestClient(gateway(service, access or Access()), base_url=f"http://{address}")  # no socket is opened
+
+
+@pytest.fixture(scope="module")
+def client():
+    return client_of()
+
+
+def tensor(**changes):
+    return {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": ["AAAA"]} | changes]}
+
+
+def binary(tail, count=1, **parameters):
+    head = json.dumps(tensor(shape=[count], data=None, parameters={"binary_data_size": len(tail)} | parameters))
+    return {"content": head.encode() + tail, "headers": {"Inference-Header-Content-Length": str(len(head))}}
+
+
+@given(st.lists(st.binary(max_size=40), min_size=1, max_size=4))
+def test_files_arrive_whole_by_every_way_in(client, files):
+    expected = [file.hex() for file in files]
+    form = client.post("/predict", files=[("image", file) for file in files])
+    assert [one["label"] for one in form.json()["predictions"]] == expected
+    texts = [[base64.encodebytes(file).decode()] for file in files]
+    packed = b"".join(struct.pack("<I", len(file)) + file for file in files)
+    for request in ({"json": tensor(shape=[len(files), 1], data=texts)}, binary(packed, len(files))):
+        assert client.post(INFER, **request).json()["outputs"][0]["data"] == expected
+
+
+@given(st.binary(max_size=60))
+def test_no_body_is_a_server_error(client, noise):
+    requests = [(INFER, {"content": noise}), (INFER, binary(noise))]
+    requests += [
+        ("/predict", {"content": start + noise + b"--b--", "headers": FORM}) for start in (b"", PART, PART[:9])
+    ]
+    for path, request in requests:
+        assert client.post(path, **request).status_code in (200, 400)
+
+
+@pytest.mark.parametrize(
+    ("path", "sent", "status", "why"),
+    [
+        ("/predict", {"files": [("image", b"a")] * 5}, 413, "5 images, over the limit of 4"),
+        ("/predict", {"files": {"url": (None, "http://127.0.0.1/a.png")}}, 400, "'url' is text"),
+        ("/predict", {"content": PART * 2, "headers": FORM}, 400, "cut short"),
+        ("/predict", {"content": b"a", "headers": {"Content-Encoding": "gzip"}}, 415, "compressed"),
+        ("/v2/models/other/infer", {"json": tensor()}, 404, "This server has 'ladder'"),
+        ("/v2/repository/models/other/load", {}, 404, "Not Found"),
+        (INFER, {"content": b"{"}, 400, "Invalid JSON"),
+        (INFER, {"json": tensor(datatype="FP32")}, 400, "datatype: Input should be 'BYTES'"),
+        (INFER, {"json": tensor(shape=[2])}, 400, "do not fill its shape"),
+        (INFER, {"json": tensor(shape=[10**12])}, 413, "over the limit of 4"),
+        (INFER, {"json": tensor(data=["http://127.0.0.1/a.png"])}, 400, "no URL is fetched"),
+        (INFER, {"json": tensor() | {"outputs": [{"name": "logits"}]}}, 400, "no output 'logits'"),
+        (INFER, binary(b"\x09\0\0\0ab"), 400, "runs past the end"),
+        (INFER, binary(b"\x01\0\0\0a", binary_data_size=3), 400, "binary_data_size is 3, and 5 bytes"),
+    ],
+)
+def test_a_wrong_request_is_told_why(client, path, sent, status, why):
+    response = client.post(path, **sent)
+    assert (response.status_code, why in response.json()["error"]) == (status, True), response.text
+
+
+def test_a_slices_name_stays_text_in_the_metrics():
+    client = client_of()
+    client.post("/predict", content=b"a")
+    families = {one.name: one.samples for one in text_string_to_metric_families(client.get("/metrics").text)}
+    assert [(one.labels, one.value) for one in families["ladder_slice_share"]] == [({"slice": AWKWARD}, 1)]
+    assert [one.value for one in families["ladder_head_share"]] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("token", "no_auth", "address", "sent", "status"),
+    [
+        ("", False, "127.0.0.1", "", 200),
+        ("", False, "192.0.2.1", "Bearer ", 403),
+        ("", True, "192.0.2.1", "", 200),
+        ("secret", False, "127.0.0.1", "", 401),
+        ("secret", False, "192.0.2.1", "Basic secret", 401),
+        ("secret\n", False, "192.0.2.1", "bearer secret", 200),
+    ],
+)
+def test_who_is_answered(monkeypatch, token, no_auth, address, sent, status):
+    monkeypatch.setenv("LADDER_SERVE_TOKEN", token)
+    client, headers = client_of(Access.from_environment(no_auth), address), {"Authorization": sent}
+    assert client.post("/predict", content=b"a", headers=headers).status_code == status
+    assert client.get("/metrics", headers=headers).status_code == status
+    assert client.get("/v2/health/ready").status_code == 200
+    described = client.get("/openapi.json").json()
+    assert ("security" in described, "/predict" in described["paths"]) == (bool(token), True)

@@ -14,7 +14,7 @@ from ladder_ray.data.images import UnreadableImageError, read_image
 from ladder_ray.models.view import ImageModel, Pixels, View
 from ladder_ray.store.shards import Shard, open_shard, shard_name, write_shard
 
-Block = dict[str, NDArray[Any]]  # Ray Data's batch: a column for each name
+Block = dict[str, NDArray[Any]]  # a column for each name, with a row for each image
 NOT_FINITE = "the model's output is not finite"
 
 

@@ -1,4 +1,7 @@
-"""Run models over images with a Ray Data actor pool, into Parquet shards."""
+"""Run models over images with a Ray Data actor pool, into Parquet shards.
+
+To Ray Data a whole block of images is one row, so that it neither splits nor joins them: a block is what a shard holds.
+"""
 
 import math
 import traceback
@@ -22,6 +25,7 @@ from ladder_ray.store.shards import Shard
 
 _BLOCK_BYTES = 64 * 2**20
 _FRUITLESS_POOLS = 3
+Row = dict[str, Any]  # the number of a block, in "block", and a list or an array for each of its columns
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,19 @@ class ModelActor:
         reach.check()
         self._embed, self._decode = Embed(ray.get(jobs), batch_size), decode
 
-    def __call__(self, block: Block) -> Block:
+    def __call__(self, row: Row) -> Row:
+        block = _block_of(row)
         shards = dict(self._embed(self._decode(block) if self._decode else block))
-        finished = Finished(int(block["block"][0]), len(block["block"]), shards)
-        return {"finished": np.array([_FINISHED.dump_json(finished).decode()], dtype=object)}
+        return {"finished": _FINISHED.dump_json(Finished(row["block"], len(block["image"]), shards)).decode()}
+
+
+def _decoded(row: Row, decode: Decode) -> Row:
+    block = decode(_block_of(row))
+    return row | {name: values.tolist() if values.ndim == 1 else values for name, values in block.items()}
+
+
+def _block_of(row: Row) -> Block:
+    return {name: np.asarray(values) for name, values in row.items() if name != "block"}
 
 
 def extract(
@@ -97,8 +110,8 @@ def _blocks(images: Images, wanted: Sequence[Bools], views: Sequence[View], batc
         left = part[anyone[part]]
         for rows in (left[at] for at in chunks(len(left), max(1, most // batch_size) * batch_size)):
             columns = {"path": images.paths[rows].tolist(), "image": images.fingerprints[rows].tolist()}
-            wants = {f"wanted{at}": mask[rows] for at, mask in enumerate(wanted)}
-            yield pa.table({"block": np.full(len(rows), number), **columns, **wants})
+            wants = {f"wanted{at}": mask[rows].tolist() for at, mask in enumerate(wanted)}
+            yield pa.Table.from_pylist([{"block": number, **columns, **wants}])
             number += 1
 
 
@@ -113,11 +126,10 @@ def _run_pool(
     context.enable_progress_bars = False
     context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
-        dataset = dataset.map_batches(decode.__call__, batch_size=None, num_cpus=1)
-    dataset = dataset.map_batches(
+        dataset = dataset.map(_decoded, fn_args=(decode,), num_cpus=1)
+    dataset = dataset.map(
         ModelActor,
         fn_constructor_args=(ray.put(jobs), batch_size, cluster.reach, None if pool.gpus else decode),
-        batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=min(pool.actors, len(blocks)), max_tasks_in_flight_per_actor=2),
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,

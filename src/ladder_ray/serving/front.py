@@ -12,6 +12,7 @@ from ray.serve.exceptions import RayServeException
 from ladder_ray.core.settings import ServeSettings
 from ladder_ray.serving.access import Access
 from ladder_ray.serving.gateway import gateway
+from ladder_ray.serving.loopback import confine_replica
 from ladder_ray.serving.service import Card, Outcome, RequestError, Service
 
 _TRIES = 3
@@ -47,6 +48,7 @@ class Replicas:
 
 class Gateway:
     def __init__(self, model: Any, card: Card, settings: ServeSettings, access: Access) -> None:
+        confine_replica()
         self._app = gateway(Service(Replicas(model), card, settings), access)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

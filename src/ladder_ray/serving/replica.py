@@ -12,6 +12,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import ServeSettings
 from ladder_ray.engine.predictor import Predictor, Prepared
+from ladder_ray.serving.loopback import confine_replica
 from ladder_ray.serving.service import Outcome
 from ladder_ray.store.bundle import read_bundle
 
@@ -20,6 +21,7 @@ _GATHERING_SECONDS = 0.005
 
 class Model:
     def __init__(self, folder: Location, fingerprint: str, settings: ServeSettings, decoders: int) -> None:
+        confine_replica()
         bundle = read_bundle(folder)
         if bundle.fingerprint != fingerprint:
             raise InputError(f"{folder} has changed since it was deployed, and replicas must agree. Deploy it again.")

@@ -4,7 +4,8 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.extraction import extract_features
-from ladder_ray.pipeline.inputs import Inputs, gather
+from ladder_ray.pipeline.gathering import gather
+from ladder_ray.pipeline.inputs import Inputs
 from ladder_ray.store.runs import RunFolder
 
 
@@ -12,6 +13,6 @@ def reopen(path: str) -> tuple[Inputs, Extracted]:
     run = RunFolder(Location.of(path))
     stored = run.read_findings()
     data, model = Location.of(run.resolve(stored.data)), run.resolve(stored.models.classifier)
-    inputs = gather(data, model, run, stored.settings, Progress())
+    inputs = gather(data, model, run, stored.settings, Progress()).placed()
     with inputs.cluster:
         return inputs, extract_features(inputs, inputs.table)

@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from helpers import SMALL, rewrite
@@ -37,6 +38,15 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def samples(pytestconfig):
+    """Public sample files that may not be kept in this repository."""
+    folder = Path(os.environ.get("LADDER_SAMPLES") or pytestconfig.rootpath.parent / "shared/data")
+    if not folder.is_dir():
+        pytest.skip("the sample files are not here; see docs/development.md")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,14 @@
 """What tests in more than one folder share."""
 
 import csv
+import io
 import re
 import socket
 import subprocess
 import sys
+import tarfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -25,6 +28,25 @@ def rewrite(file, change, to=None):
         writer.writeheader()
         writer.writerows(rows)
     return to or file
+
+
+def saved(image, kind="PNG", **options):
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+def write_tar(file, members):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(file, "w:gz" if file.suffix == ".gz" else "w") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return file
+
+
+def extractions(run):
+    return {file: file.stat().st_mtime_ns for file in Path(run).glob("stages/*/*.parquet")}
 
 
 def ladder(*arguments, before=(), environment=None):
@@ -54,7 +76,7 @@ def free_port():
 def examples_of(labels, margins, *, features=None, groups=None, properties=None, columns=None, surrogates=()):
     features = np.zeros((len(labels), 1)) if features is None else features
     observed = Observed(features, properties or {}, columns or {}, surrogates)
-    return Examples(labels, margins, margins < 0, groups, observed)
+    return Examples(labels, margins, margins < 0, groups, observed, labels)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,20 @@ def test_help_imports_nothing_heavy():
     script = "import sys, ladder_ray.cli; print(sorted({'torch', 'ray', 'numpy', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
     commands = re.findall(r"^  ([a-z]+) ", ladder("--help").stdout, re.MULTILINE)
-    assert commands == ["demo", "audit", "repair", "evaluate", "predict", "train", "serve", "submit"]
+    assert commands == [
+        "demo",
+        "audit",
+        "probe",
+        "errors",
+        "repair",
+        "evaluate",
+        "check",
+        "export",
+        "predict",
+        "train",
+        "serve",
+        "submit",
+    ]
     assert all(callable(getattr(ladder_ray, name)) for name in commands)
 
 
@@ -26,7 +39,7 @@ def test_help_imports_nothing_heavy():
     [
         ("data", "does not exist"),
         ("setting", '"repair.metod" is not a setting'),
-        ("model", "does not load as a timm classifier"),
+        ("model", "does not load as a classifier"),
         ("label", 'row 12: label "?[31modd" is not one of'),
     ],
 )
@@ -68,6 +81,20 @@ def test_evaluate_prints_tables_or_json(audited, case):
     arguments = ("evaluate", audited.path, "--truth", case / "truth.csv")
     worst = json.loads(ladder(*arguments, "--json").stdout)["repaired"]["worst_group"]
     assert re.search(rf"Worst group .* {worst:.1%}", ladder(*arguments).stdout)
+
+
+def test_check_says_which_model_and_exits_3_unless_it_passes(audited):
+    for options, status, said in (
+        (["0.5"], 3, "Fail: the original model"),
+        (["0.3", "--model", "repaired"], 0, "Pass: the repaired model"),
+    ):
+        done = ladder("check", audited.path, "--min-slice-accuracy", *options)
+        assert (done.returncode, said in done.stdout) == (status, True), done.stdout + done.stderr
+
+
+def test_probe_prints_its_answer(audited):
+    done = ladder("probe", audited.path, "a red digit")
+    assert done.stdout.splitlines()[-1] == 'Held-out images confirm a weak slice for "a red digit".', done.stderr
 
 
 def test_predict_lists_what_it_cannot_read_and_writes_no_formula(audited, case, tmp_path):

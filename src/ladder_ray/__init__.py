@@ -7,7 +7,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ladder_ray.api import Run, Server, audit, demo, evaluate, predict, repair, serve, serve_app, submit, train
+    from ladder_ray.api import (
+        Run,
+        Server,
+        audit,
+        check,
+        demo,
+        errors,
+        evaluate,
+        export,
+        predict,
+        probe,
+        repair,
+        serve,
+        serve_app,
+        submit,
+        train,
+    )
     from ladder_ray.core.errors import InputError, LadderError
 
 __all__ = [
@@ -16,9 +32,13 @@ __all__ = [
     "Run",
     "Server",
     "audit",
+    "check",
     "demo",
+    "errors",
     "evaluate",
+    "export",
     "predict",
+    "probe",
     "repair",
     "serve",
     "serve_app",

@@ -6,9 +6,11 @@ The pipeline is imported inside each function, after the checks that need no PyT
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import html
+import os
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
@@ -18,13 +20,19 @@ from ladder_ray.report.terminal import TerminalProgress
 from ladder_ray.serving.access import Access
 from ladder_ray.serving.server import Server as Server
 from ladder_ray.serving.server import start
+from ladder_ray.store.answers import Check, Exported, Gated, Probe
 from ladder_ray.store.evaluation import Evaluation
 from ladder_ray.store.findings import Findings
+from ladder_ray.store.folders import OwnFolder
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.trained import Trained
 
 if TYPE_CHECKING:
     import pandas as pd
+    from torch import nn
+    from torch.utils.data import Dataset
+
+    Data: TypeAlias = str | Path | pd.DataFrame | Dataset[Any] | Mapping[str, Any] | Sized
 
 Place = str | Path
 Overrides = Mapping[str, object] | None
@@ -37,11 +45,18 @@ class Run:
         self._folder = RunFolder(Location.of(path))
         self.path: str = str(self._folder.root)
         self.report: str = str(self._folder.report)
+        self.shareable_report: str = str(self._folder.shareable)
         self.bundle: str = str(self._folder.bundle)
         self.findings: Findings = self._folder.read_findings()
+        self._module: nn.Module | None = None  # the classifier, if this program handed it over
 
     def __repr__(self) -> str:
         return f"Run({self.path!r})"
+
+    def _repr_html_(self) -> str:
+        """The report, in a frame so that its styles stay out of the notebook's."""
+        page = html.escape(self._folder.report.read().decode())
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
 
     def predictions(self) -> pd.DataFrame:
         """The original and the repaired answer for each image."""
@@ -51,17 +66,32 @@ class Run:
         """The images of each slice, the most typical first."""
         return self._folder.read_table("members").to_pandas()
 
+    def images(self) -> pd.DataFrame:
+        """The predictions, with each image's `filepath`, confirmed `slices` and named columns."""
+        from ladder_ray.pipeline import review
+
+        return review.images(self._folder, self.findings)
+
+    def slices(self) -> pd.DataFrame:
+        """A row for each slice."""
+        from ladder_ray.pipeline import review
+
+        return review.slices(self.findings)
+
 
 def audit(
-    data: Place,
+    data: Data,
     *,
-    model: Place,
+    model: Place | nn.Module | None = None,
     out: Place,
     config: Place | None = None,
     settings: Overrides = None,
     progress: bool = True,
 ) -> Run:
-    """Find, name and confirm the slices of `data` where `model` fails, repair it, and write a run to `out`."""
+    """Find, name and confirm the slices of `data` where `model` fails, repair it, and write a run to `out`.
+
+    With no `model`, the data holds its features and logits.
+    """
     return _audit(data, model, RunFolder(Location.of(out)), load_settings(config, settings), _watcher(progress))
 
 
@@ -96,8 +126,66 @@ def repair(
     chosen = load_settings(config, {**(settings or {}), **named}, before.settings)
     if phrase is not None and chosen.repair.method != "slice":
         raise InputError(f'A phrase is for the method "slice", not "{chosen.repair.method}".')
-    data, model = folder.resolve(before.data), folder.resolve(before.models.classifier)
-    return _audit(data, model, folder, chosen, _watcher(progress))
+    model, code = before.models.classifier and folder.resolve(before.models.classifier), _code(run, chosen)
+    if model and model.startswith("python:"):  # a run is data, and may not choose what is imported
+        if not isinstance(code, str):
+            raise InputError(f"The classifier is your own code. To import it again: --set model.code={model[7:]}")
+        model = f"python:{code}"
+    module = None if isinstance(code, str) else code
+    return _audit(folder.resolve(before.data), model if module is None else module, folder, chosen, _watcher(progress))
+
+
+def probe(
+    run: Place | Run, phrase: str, *, config: Place | None = None, settings: Overrides = None, progress: bool = True
+) -> Probe:
+    """Test whether the images that `phrase` describes, or those that it does not, are a weak slice."""
+    folder, chosen = _opened(run, config, settings)
+    from ladder_ray.pipeline import probing
+
+    return probing.probe(folder, phrase, chosen, _watcher(progress))
+
+
+def check(
+    run: Place | Run,
+    *,
+    min_slice_accuracy: float,
+    model: Gated = "original",
+    config: Place | None = None,
+    settings: Overrides = None,
+) -> Check:
+    """Hold every class, named column and confirmed slice to an accuracy. The result is true only if it passes."""
+    folder, chosen = _opened(run, config, settings)
+    from ladder_ray.pipeline import checking
+
+    return checking.check(folder, min_slice_accuracy, model, chosen)
+
+
+def errors(
+    run: Place | Run,
+    *,
+    slices: Sequence[str] = (),
+    out: Place | None = None,
+    config: Place | None = None,
+    settings: Overrides = None,
+) -> pd.DataFrame:
+    """List the classifier's errors for review, slice by slice. `out` is a .csv or .parquet file to write as well."""
+    folder, _ = _opened(run, config, settings)
+    from ladder_ray.pipeline import review
+    from ladder_ray.store.sheets import check_name, write_sheet
+
+    listed = review.errors(folder, folder.read_findings(), [slices] if isinstance(slices, str) else slices)
+    if out is not None:
+        check_name(file := Location.of(out))
+        write_sheet(listed, file)
+    return listed
+
+
+def export(run: Place | Run, *, out: Place, config: Place | None = None, settings: Overrides = None) -> Exported:
+    """Write the repaired model in the form that the classifier came in."""
+    folder, chosen = _opened(run, config, settings)
+    from ladder_ray.pipeline import exporting
+
+    return exporting.export(folder, Location.of(out), chosen, _code(run, chosen))
 
 
 def evaluate(
@@ -109,8 +197,7 @@ def evaluate(
     settings: Overrides = None,
 ) -> Evaluation:
     """Score a run against a table of true attributes. The run is not changed."""
-    folder = _folder(run)
-    chosen = load_settings(config, settings, folder.read_findings().settings)
+    folder, chosen = _opened(run, config, settings)
     from ladder_ray.pipeline import evaluation
 
     names = [attributes] if isinstance(attributes, str) else attributes
@@ -129,12 +216,14 @@ def predict(
     """Classify an image, or all those under a folder. `out` is a .csv or .parquet file to write as well."""
     chosen, file = load_settings(config, settings), None if out is None else Location.of(out)
     from ladder_ray.pipeline import prediction
+    from ladder_ray.store.bundle import read_bundle
 
-    return prediction.predict(_folder(bundle).root, Location.of(images), file, chosen, _watcher(progress))
+    opened = read_bundle(_folder(bundle).root, _code(bundle, chosen))
+    return prediction.predict(opened, Location.of(images), file, chosen, _watcher(progress))
 
 
 def train(
-    data: Place,
+    data: Data,
     *,
     model: Place,
     out: Place,
@@ -143,12 +232,13 @@ def train(
     progress: bool = True,
 ) -> Trained:
     """Fine-tune the timm model `model` on the train rows of `data`, into a folder that `audit` reads."""
-    chosen, watcher, source = load_settings(config, settings), _watcher(progress), _existing(data)
+    chosen, watcher = load_settings(config, settings), _watcher(progress)
     with watcher.stage("start", "Loading libraries"):
         from ladder_ray.pipeline import training
         from ladder_ray.store.models import ModelFolder
     folder = ModelFolder(Location.of(out))
     folder.check()
+    source, chosen = _source(data, folder, chosen, watcher)
     return training.train(source, str(model), folder, chosen, watcher)
 
 
@@ -195,20 +285,41 @@ def submit(
     return submitting.submit(address, list(map(str, command)), config, settings or {}, _watcher(progress))
 
 
-def _existing(data: Place) -> Location:
-    source = Location.of(data)
-    if not source.exists():
-        raise InputError(f"The data folder {source} does not exist.")
-    return source
+def _source(data: Data, out: OwnFolder, settings: Settings, progress: Progress) -> tuple[Location, Settings]:
+    """Data from Python is written into `out` first. Its paths are relative to the working directory."""
+    if isinstance(data, str | os.PathLike):
+        if not (source := Location.of(os.fspath(data))).exists():
+            raise InputError(f"The data {source} does not exist.")
+        return source, settings
+    from ladder_ray.data.objects import tables_of
+    from ladder_ray.store.handed import keep_data
+
+    with out.claimed(progress), progress.stage("keep", "Keeping the data"):
+        keep_data(tables_of(data), out.data)
+    rooted = settings.data.model_copy(update={"root": settings.data.root or str(Path.cwd())})
+    return out.data, settings.model_copy(update={"data": rooted})
 
 
-def _audit(data: Place, model: Place, run: RunFolder, settings: Settings, progress: Progress) -> Run:
+def _audit(data: Data, model: Place | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress) -> Run:
     run.check()
-    source = _existing(data)
+    source, settings = _source(data, run, settings, progress)
     with progress.stage("start", "Loading libraries"):
         from ladder_ray.pipeline import audit as pipeline
-    pipeline.audit(source, str(model), run, settings, progress)
-    return Run(str(run.root))
+    named = str(model) if isinstance(model, Path) else model
+    pipeline.audit(source, named, run, settings, progress)
+    finished = Run(str(run.root))
+    finished._module = None if isinstance(named, str) else named
+    return finished
+
+
+def _opened(run: Place | Run, config: Place | None, settings: Overrides) -> tuple[RunFolder, Settings]:
+    """A finished run, and its settings with these laid over them."""
+    folder = _folder(run)
+    return folder, load_settings(config, settings, folder.read_findings().settings)
+
+
+def _code(run: Place | Run, settings: Settings) -> nn.Module | str | None:
+    return settings.model.code or (run._module if isinstance(run, Run) else None)
 
 
 def _folder(run: Place | Run) -> RunFolder:

@@ -1,13 +1,14 @@
-"""The `ladder` command. Exit status: 0 done, 1 a failure, 2 bad input."""
+"""The `ladder` command. Exit status: 0 done, 1 a failure, 2 bad input, 3 a gate that was not passed."""
 
 import atexit
 import gc
 import io
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,10 +17,12 @@ from ladder_ray.core.errors import InputError, LadderError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A folder with metadata.csv, or with class folders.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A table, or a folder of class folders or of shards.")]
 Out = Annotated[str, typer.Option(metavar="RUN", help="A new folder for the run, or a run to carry on with.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The folder that an audit wrote.")]
 BundleArgument = Annotated[str, typer.Argument(metavar="BUNDLE", help="A run, or its model folder.")]
+OutFile = Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")]
 
@@ -48,13 +51,50 @@ def demo(out: Out, config: Config = None, assignments: Set = None) -> None:
 @app.command()
 def audit(
     data: Data,
-    model: Annotated[str, typer.Option("--model", metavar="MODEL", help="A timm classifier: a folder or a hub name.")],
     out: Out,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="A timm or transformers folder or hub name, torchvision:NAME, zero-shot:NAME or python:MODULE:NAME. "
+            "None, if DATA holds features and logits.",
+        ),
+    ] = None,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
     """Find where a classifier fails, repair it, and write a report."""
     _show(ladder_ray.audit(data, model=model, out=out, config=config, settings=_overrides(assignments)))
+
+
+@app.command()
+def probe(
+    run: RunArgument,
+    phrase: Annotated[str, typer.Argument(metavar="PHRASE", help='Such as "a photo taken at night".')],
+    as_json: AsJson = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Test a hunch of your own on a finished run."""
+    from ladder_ray.report.terminal import print_probe
+
+    _print(ladder_ray.probe(run, phrase, config=config, settings=_overrides(assignments)), print_probe, as_json)
+
+
+@app.command()
+def errors(
+    run: RunArgument,
+    out: OutFile,
+    slices: Annotated[
+        list[str] | None, typer.Option("--slice", metavar="ID", help="Only this one, such as s1. May be repeated.")
+    ] = None,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """List each slice's errors for review."""
+    listed = ladder_ray.errors(run, slices=slices or (), out=out, config=config, settings=_overrides(assignments))
+    print(printable(f"Listed {listed.id.nunique():,} errors in {out}."))
 
 
 @app.command()
@@ -81,7 +121,7 @@ def evaluate(
     attribute: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="A column to group by, if not all. May be repeated.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
+    as_json: AsJson = False,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
@@ -90,17 +130,51 @@ def evaluate(
 
     settings = _overrides(assignments)
     scored = ladder_ray.evaluate(run, truth=truth, attributes=attribute or (), config=config, settings=settings)
-    if as_json:
-        print(scored.model_dump_json(indent=2))
-    else:
-        print_evaluation(scored)
+    _print(scored, print_evaluation, as_json)
+
+
+@app.command()
+def check(
+    run: RunArgument,
+    min_slice_accuracy: Annotated[
+        float, typer.Option(metavar="FRACTION", help="What every part must be shown to reach.")
+    ],
+    model: Annotated[Literal["original", "repaired"], typer.Option(help="Which model to gate.")] = "original",
+    as_json: AsJson = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Gate a model on its classes, named columns and confirmed slices."""
+    from ladder_ray.report.terminal import print_check
+
+    settings = _overrides(assignments)
+    checked = ladder_ray.check(
+        run, min_slice_accuracy=min_slice_accuracy, model=model, config=config, settings=settings
+    )
+    _print(checked, print_check, as_json)
+    raise typer.Exit(0 if checked.passed else 3)
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    out: Annotated[str, typer.Option(metavar="MODEL", help="A new folder, or a new file for a checkpoint.")],
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Write the repaired model in the form that the classifier came in."""
+    done = ladder_ray.export(run, out=out, config=config, settings=_overrides(assignments))
+    note = f" Keep your threshold of {done.threshold:g}: the bias allows for it." if done.threshold else ""
+    print(printable(f"Wrote {done.path} ({done.form}).{note}"))
 
 
 @app.command()
 def predict(
     bundle: BundleArgument,
-    images: Annotated[str, typer.Argument(metavar="IMAGES", help="An image, or a folder of them.")],
-    out: Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")],
+    images: Annotated[
+        str, typer.Argument(metavar="IMAGES", help="An image, a folder of them, or a table of features.")
+    ],
+    out: OutFile,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
@@ -172,6 +246,13 @@ def _overrides(assignments: list[str] | None) -> dict[str, object]:
     from ladder_ray.core.settings import parse_overrides
 
     return parse_overrides(assignments or ())
+
+
+def _print(result: Any, in_words: Callable[[Any], None], as_json: bool) -> None:
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        in_words(result)
 
 
 def _show(run: "ladder_ray.Run") -> None:

@@ -72,7 +72,7 @@ def test_a_jobs_log_and_exit_status_come_back(nodes, tmp_path):
     absent = tmp_path / "it's $(absent); `so`"
     command = ["submit", "--address", nodes.url, "--", "audit", absent, "--model", "m", "--out", tmp_path / "run"]
     done = ladder(*command, environment=nodes.environment)
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (2, f"Error: The data folder {absent} does not exist.")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (2, f"Error: The data {absent} does not exist.")
 
 
 def test_a_wrong_token_or_address_is_named(nodes, monkeypatch):

@@ -41,7 +41,8 @@ def test_models_land_on_the_node_with_gpus_and_a_language_model_gives_its_own_ba
         subprocess.run([sys.executable, "-c", ASK, tmp_path], env=nodes.environment, check=True, timeout=300)
     actors = [actor for actor in nodes.state("actors") if actor["actor_id"] not in before]
     for name, count in (("ModelActor", 2), ("LanguageActor", 1)):
-        assert [one["node_id"] for one in actors if name in one["class_name"]] == [gpu_node.node_id] * count
+        places = [one["node_id"] for one in actors if name in one["class_name"]]  # None: the work ended before it began
+        assert (len(places), set(places) - {None}) == (count, {gpu_node.node_id})
 
 
 def test_a_folder_that_a_worker_cannot_see_fails_before_any_work(nodes, case, tmp_path, program):

@@ -1,14 +1,16 @@
+import pandas as pd
 import pytest
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
+from ladder_ray.core.settings import CorpusSettings
 from ladder_ray.data.corpus import read_corpus
 from ladder_ray.data.vocabulary import vocabulary
 
 
-def read(folder, name, text, column=None):
+def read(folder, name, text, column=None, reports=None):
     (folder / name).write_text(text, encoding="utf-8")
-    return read_corpus(Location.of(folder / name), column)
+    return read_corpus(Location.of(folder / name), CorpusSettings(column=column, reports=reports))
 
 
 @pytest.mark.parametrize(
@@ -17,6 +19,7 @@ def read(folder, name, text, column=None):
         ("c.txt", "\ufeffa  dog, asleep\r\n\r\n a cat\na cat\n", None),
         ("c.csv", 'image,Caption\n1,"a dog, asleep"\n2,a cat\n', None),
         ("c.csv", 'caption\n"a dog, asleep"\na cat\n', None),
+        ("c.csv", 'blip_caption\n"a dog, asleep"\na cat\n', None),
         ("c.tsv", "note\timage\na dog, asleep\t1\na cat\t2\n", "note"),
         ("c.jsonl", '{"text": "a cat"}\n\n{"text": "a dog, asleep"}\n', None),
         ("c.json", '["a cat", "a dog, asleep"]', None),
@@ -39,6 +42,31 @@ def test_every_form_gives_the_same_sentences(tmp_path, name, text, column):
 def test_a_bad_corpus_is_refused(tmp_path, name, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, name, text)
+
+
+REPORT = """INDICATION: Cough.
+
+FINDINGS: There is a 1.5 cm nodule in the right
+upper lobe, e.g. a granuloma. No pneumothorax
+
+IMPRESSION:
+1. Chest tube in place.
+2. Discussed with Dr. Example."""
+
+
+def test_reports_are_split_into_sentences(tmp_path):
+    expected = ["Chest tube in place.", "Cough.", "Discussed with Dr. Example.", "No pneumothorax"]
+    expected.append("There is a 1.5 cm nodule in the right upper lobe, e.g. a granuloma.")
+    assert read(tmp_path, "c.csv", f'id,Report\n1,"{REPORT}"\n2,\n') == expected
+    assert read(tmp_path, "c.txt", REPORT, reports=True) == expected
+    assert read_corpus(Location.of(tmp_path), CorpusSettings()) == expected
+
+
+@pytest.mark.parametrize("name", ["GPT", "blip"])
+def test_ladders_own_caption_files_load_as_they_are(samples, name):
+    file = samples / f"captions/va_metadata_waterbirds_captioning_{name}.csv"
+    expected = {" ".join(one.split()) for one in pd.read_csv(file).iloc[:, -1].dropna()}
+    assert set(read_corpus(Location.of(file), CorpusSettings())) == expected
 
 
 def test_the_vocabulary_takes_any_class_name_as_text():

@@ -1,19 +1,14 @@
-import io
 from contextlib import suppress
 
 import numpy as np
+import png
 import pytest
+from helpers import saved
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from ladder_ray.data.images import UnreadableImageError, decode
-
-
-def saved(image, kind="PNG", **options):
-    buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
-    return buffer.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -24,8 +19,29 @@ def test_any_mode_becomes_the_same_rgb(mode, kind):
     assert (decoded.mode, decoded.getpixel((0, 0))) == ("RGB", (102, 102, 102))
 
 
-def test_sixteen_bits_are_scaled_not_clipped():
-    assert decode(saved(Image.fromarray(np.full((2, 2), 0x8000, np.uint16)))).getpixel((0, 0)) == (128, 128, 128)
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
+def test_sixteen_bits_are_scaled_not_clipped(kind):
+    assert decode(saved(Image.fromarray(np.full((2, 2), 0x8000, np.uint16)), kind)).getpixel((0, 0)) == (128, 128, 128)
+
+
+def test_the_eight_exif_orientations_come_out_one_way_up(samples):
+    files = sorted(samples.glob("formats/exif/*.jpg"))
+    first, *others = (np.asarray(decode(file.read_bytes()).reduce(16), float) for file in files)
+    assert len(others) == 7
+    assert max(np.abs(one - first).mean() for one in others) < 3 < np.abs(first[:, ::-1] - first).mean()
+
+
+def test_every_png_of_the_suite_is_as_pypng_reads_it(samples):
+    files = sorted(samples.glob("formats/pngsuite/*.png"))
+    assert len(files) > 150
+    for file in files:
+        width, height, rows, info = png.Reader(bytes=file.read_bytes()).read()
+        stored = np.array(list(map(list, rows))).reshape(height, width, -1)
+        if info["planes"] == 1 and not info["greyscale"]:
+            theirs = np.array(info["palette"])[stored[..., 0], :3]
+        else:
+            theirs = stored[..., [0, 0, 0] if info["greyscale"] else [0, 1, 2]] * 255 / (2 ** info["bitdepth"] - 1)
+        np.testing.assert_allclose(decode(file.read_bytes()), theirs, atol=1, rtol=0, err_msg=file.name)
 
 
 def test_a_photo_is_turned_upright():

@@ -1,23 +1,27 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
-from ladder_ray.data.table import read_table, read_train_rows, read_training_table
+from ladder_ray.data.table import Data
 
+PETS = Classes(("cat", "big dog"), {"n02121620": 0, "n02084071": 1})
+FINDING = Classes(("no edema", "edema"), {}, "edema")
 CLEAN = "file_name,label,split\na/1.jpg,cat,val\na/2.jpg,big dog,test\na/3.jpg,cat,train\n"
 
 
 @pytest.fixture
 def read(tmp_path):
-    def reader(text=None, files=("a/1.jpg", "a/2.jpg"), encoding="utf-8", **settings):
+    def reader(text=None, files=("a/1.jpg", "a/2.jpg"), encoding="utf-8", classes=PETS, **settings):
         for name in files:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).touch()
         if text is not None:
             (tmp_path / "metadata.csv").write_bytes(text.encode(encoding))
-        return read_table(Location.of(tmp_path), ("cat", "big dog"), DataSettings(**settings), 0)
+        return Data(Location.of(tmp_path), DataSettings(**settings)).audited(classes, 0)
 
     return reader
 
@@ -33,6 +37,9 @@ def read(tmp_path):
         CLEAN.replace("/", "\\"),
         "My images,,\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("file_name,label", "File Name,LABEL").replace("big dog", "Big_Dog").replace("val", "Validation"),
+        CLEAN.replace("cat", "0").replace("big dog", "1.0"),
+        CLEAN.replace("cat", "n02121620").replace("big dog", "n02084071"),
+        "id,filename,split,y,a\n1,a/1.jpg,1,0,1\n2,a/2.jpg,2,1,1\n3,a/3.jpg,0,0,0\n",
     ],
 )
 def test_a_table_as_people_save_it_reads_the_same(read, text):
@@ -54,6 +61,11 @@ def test_a_table_as_people_save_it_reads_the_same(read, text):
         (CLEAN.replace("label", "kind"), 'no column "label"'),
         ("file_name,label\n", "no rows"),
         ("", "no column called"),
+        (CLEAN.replace("cat", "1").replace("big dog", "2"), 'row 3: label "2" is not one of'),
+        (CLEAN.replace("cat", "1"), 'row 2: label "1" is not one of'),
+        (CLEAN + "./a/2.jpg,big dog,train\n", "row 5: image .* is already in metadata.csv, row 3"),
+        ("file_name,label,split\na/1.jpg,cat,1\na/2.jpg,cat,1\na/3.jpg,cat,0\n", "split 0 usually means train"),
+        (CLEAN.replace("a/", "/elsewhere/a/"), "Nor do 1 more. Give their folder with data.root"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_row(read, text, message):
@@ -62,11 +74,65 @@ def test_a_bad_table_is_refused_with_its_row(read, text, message):
 
 
 def test_a_test_image_is_never_learnt_from(read, tmp_path):
-    read(CLEAN + "./a/2.jpg,big dog,train\n")
+    (tmp_path / "metadata.csv").write_text(CLEAN + "./a/2.jpg,big dog,train\n")
     with pytest.raises(InputError, match=r"row 5: image .* is already in metadata.csv, row 3"):
-        read_train_rows(Location.of(tmp_path), ("cat", "big dog"), DataSettings(), {})
-    with pytest.raises(InputError, match=r"row 5: image .* is already in metadata.csv, row 3"):
-        read_training_table(Location.of(tmp_path), DataSettings())
+        Data(Location.of(tmp_path), DataSettings()).to_learn()
+
+
+def test_a_patient_in_two_splits_is_named_unless_allowed(read):
+    text = "file_name,label,split,patient\na/1.jpg,cat,val,7\na/2.jpg,cat,test,8\na/3.jpg,cat,train,8\n"
+    with pytest.raises(InputError, match=r'row 4: patient "8" is in train here, and in test at metadata.csv, row 3'):
+        read(text, group_column="patient")
+    assert len(read(text, group_column="patient", allow_overlap=True)) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("path,y,split\nD:\\x\\a\\1.jpg,0,2\nD:\\x\\a\\2.jpg,1,0\n", {"path_prefix": "D:\\x", "val": 2, "test": 0}),
+        ("who,scan,label,split\na,1,cat,val\na,2,big dog,test\n", {"image_column": "{who}/{scan}.jpg"}),
+        (
+            CLEAN.replace("label", "Big").replace("cat", "-1").replace("big dog", "1"),
+            {"label_column": "big", "positive": 1},
+        ),
+        (CLEAN.replace("big dog", "pup|Dog").replace("cat", "hot dog"), {"positive": "dog"}),
+    ],
+)
+def test_another_layout_can_be_stated(read, text, settings):
+    table = read(text, **settings)
+    assert (table.paths.tolist(), table.labels.tolist()) == (["a/1.jpg", "a/2.jpg"], [0, 1])
+    assert table.is_test.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("cells", [("0", "1"), ("FALSE", "TRUE"), ("no edema", "Edema"), ("0.0", "1.0")])
+def test_a_finding_is_read_from_its_own_column(read, cells):
+    text = "path,mass,Edema,split\na/1.jpg,1,{},val\na/2.jpg,0,{},val\n".format(*cells)
+    assert read(text, classes=FINDING).labels.tolist() == [0, 1]
+
+
+def test_classes_that_are_called_by_numbers_are_not_read_as_indices(read):
+    grades = Classes(("1", "2", "3"))
+    assert read(CLEAN.replace("cat", "1").replace("big dog", "2"), classes=grades).labels.tolist() == [0, 1]
+    with pytest.raises(InputError, match='label "0" is not one of'):
+        read(CLEAN.replace("cat", "0").replace("big dog", "2"), classes=grades)
+
+
+def test_an_image_that_is_moved_to_another_class_keeps_its_fingerprint(read, tmp_path):
+    before = read(files=["cat/1.png", "cat/2.png", "big dog/2.png"])
+    (tmp_path / "cat/1.png").rename(tmp_path / "big dog/1.png")
+    assert set(read(files=()).fingerprints) == set(before.fingerprints)
+    assert len(set(before.fingerprints)) == 3
+
+
+def test_the_waterbirds_metadata_loads_as_it_is(samples, tmp_path):
+    file = samples / "captions/metadata_waterbirds.csv"
+    rows = pd.read_csv(file, dtype={"id": str}).query("split > 0").set_index("id")
+    for name in rows.filename:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    table = Data(Location.of(file), DataSettings(root=str(tmp_path))).audited(Classes(("landbird", "waterbird")), 0)
+    assert np.bincount(table.is_test).tolist() == [1199, 5794]
+    assert (table.labels.tolist(), table.columns) == (rows.y[table.ids].tolist(), {})
 
 
 def test_another_encoding_is_named_not_guessed(read):

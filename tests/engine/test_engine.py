@@ -34,7 +34,7 @@ def extracted(cluster, jobs, case, names, wanted=None, parts=None):
 
 
 def test_ray_data_gives_each_model_its_own_features_of_the_images_that_it_wants(cluster, case, tmp_path):
-    first, names = load_classifier(case / "model").backbone, [*(f"{at:04}" for at in range(40)), "broken"]
+    first, names = load_classifier(str(case / "model")).backbone, [*(f"{at:04}" for at in range(40)), "broken"]
     backbones = (first, replace(first, view=replace(first.view, input_size=(3, 48, 48))))
     jobs = [Job(one, one.view, Location.of(tmp_path / str(at))) for at, one in enumerate(backbones)]
     parts, wanted = np.array_split(np.random.default_rng(0).permutation(41), 2), [np.arange(41) > 2, np.arange(41) > 35]
@@ -65,7 +65,7 @@ def test_a_failure_in_an_actor_gives_one_message_and_no_shard(cluster, case, tmp
         def embed_images(self, pixels):
             fault()
 
-    job = Job(Broken(), load_classifier(case / "model").backbone.view, Location.of(tmp_path))
+    job = Job(Broken(), load_classifier(str(case / "model")).backbone.view, Location.of(tmp_path))
     with pytest.raises(LadderError, match=message):
         extracted(cluster, [job], case, [name])
     assert not list(tmp_path.iterdir())
@@ -98,7 +98,7 @@ def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
 
 
 def test_two_workers_give_the_gradients_and_the_fisher_information_of_one(cluster, case, tmp_path):
-    backbone, rng = load_classifier(case / "model").backbone, np.random.default_rng(0)
+    backbone, rng = load_classifier(str(case / "model")).backbone, np.random.default_rng(0)
     images = ImageFiles(Location.of(case), np.array([f"images/{at:04}.png" for at in range(15)], object), backbone.view)
     names, targets = (
         adaptable_layers(backbone.module(), backbone.view.input_size),

@@ -94,11 +94,9 @@ def test_a_patient_in_both_train_and_test_is_warned_of(case, run):
         return [row | {"patient": f"{row['split'] == 'val'} {at % 50}"} for at, row in enumerate(rows)]
 
     table = rewrite(case / "metadata.csv", by_patient, case / "patients.csv")
-    settings = QUICK_LORA | {"data.group_column": "patient"}
+    settings = QUICK_LORA | {"data.group_column": "patient", "data.allow_overlap": True}
     findings = ladder_ray.audit(table, model=case / "model", out=run, settings=settings, progress=False).findings
-    assert [one.split(".")[0] for one in findings.warnings] == [
-        "10 values of patient have images in both train and test"
-    ]
+    assert [one.split(",")[0] for one in findings.warnings] == ["Some values of patient have images in two splits"]
 
 
 def test_without_a_train_split_it_learns_from_val_and_says_so(case, run):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import NO_ENCODER, SMALL, free_port, rewrite
+from helpers import NO_ENCODER, SMALL, extractions, free_port, rewrite
 from scipy.stats import binomtest
 
 import ladder_ray
@@ -16,10 +16,6 @@ import ladder_ray
 
 def stored(run, pattern):
     return {file.name: file.read_bytes() for file in Path(run).glob(pattern)}
-
-
-def extractions(run):
-    return {file: file.stat().st_mtime_ns for file in Path(run).glob("stages/*/*.parquet")}
 
 
 def audit_again(case, run, table=None, **settings):
@@ -146,6 +142,18 @@ def test_a_changed_image_is_the_only_one_extracted_again(cluster, case, tmp_path
     assert len(pd.read_parquet(new[0])) == 1
     assert second[changed] == pytest.approx(first[source], abs=1e-5) != first[changed]
     assert set(tmp_path.glob("run/stages/*")) == stages  # it is a test image, so nothing that was found depends on it
+
+
+def test_after_labels_are_corrected_nothing_is_extracted_again(audited, case, run):
+    corrected = ladder_ray.errors(audited, slices="s1").query("split == 'val'").head(20).set_index("id").original
+    table = rewrite(
+        case / "metadata.csv",
+        lambda rows: [row | {"label": corrected.get(row["file_name"], row["label"])} for row in rows],
+        case / "corrected.csv",
+    )
+    before = extractions(run)
+    assert audit_again(case, run, table).findings.val.right == audited.findings.val.right + 20
+    assert extractions(run) == before
 
 
 def test_too_many_unreadable_images_stop_the_run(case, run):

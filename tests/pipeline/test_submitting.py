@@ -24,6 +24,11 @@ def test_paths_and_config_files_mean_on_the_cluster_what_they_mean_here(tmp_path
     assert settings_of(command) == load_settings("a.yaml", changes)
 
 
+def test_a_phrase_is_not_taken_for_a_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert portable(["probe", "run", "at night"], {}) == ["probe", str(tmp_path / "run"), "at night"]
+
+
 @given(st.text())
 def test_any_text_arrives_as_it_was(text):
     settings = settings_of(portable(["repair", "run"], {"repair.phrase": text, "data.attribute_columns": [text]}))

@@ -10,6 +10,7 @@ from ladder_ray.core.errors import LadderError
 from ladder_ray.core.protocols import Alone
 from ladder_ray.core.rules import Observed
 from ladder_ray.core.settings import LoraSettings
+from ladder_ray.models.network import Tapped
 from ladder_ray.repairs.descent import Schedule, descend
 from ladder_ray.repairs.fisher import Layer, adaptable_layers, fisher_sums, important_layers
 from ladder_ray.repairs.lora import Adapted, Targets, loss_weights
@@ -27,11 +28,15 @@ def network(architecture):
     return timm.create_model(architecture, num_classes=3, **size).eval()
 
 
+def tapped(model):
+    return Tapped(model, model.pretrained_cfg["classifier"])
+
+
 def adapt(architecture, checkpoints, settings=SETTINGS, labels=LABELS):
     """Every other layer."""
     base = network(architecture)
     layers = [Layer(name, None, 1 - at % 2) for at, name in enumerate(adaptable_layers(base, INPUTS.shape[1:]))]
-    adapted = Adapted(base, layers, Targets(labels, np.arange(24) % 6, np.ones(24)), settings)
+    adapted = Adapted(tapped(base), layers, Targets(labels, np.arange(24) % 6, np.ones(24)), settings)
     descend(adapted, adapted.rates(), Schedule(np.arange(24), settings, 0), Tensors(INPUTS), checkpoints, Alone())
     return adapted, layers
 
@@ -46,7 +51,7 @@ def test_fisher_agrees_with_a_plain_loop_over_the_images(architecture):
         torch.nn.functional.cross_entropy(model(image[None]), label[None]).backward()
         expected += [model.get_submodule(name).weight.grad.square().mean().item() for name in layers]
     assert expected.min() > 0
-    found = fisher_sums(model, layers, [(INPUTS[:4], labels[:4]), (INPUTS[4:7], labels[4:7])])
+    found = fisher_sums(tapped(model), layers, [(INPUTS[:4], labels[:4]), (INPUTS[4:7], labels[4:7])])
     np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
@@ -69,7 +74,7 @@ def test_rates_follow_importance_and_the_choice_is_told(biased, rates, said):
 def test_the_merged_network_predicts_what_the_adapted_one_did_and_only_chosen_layers_move(architecture):
     (adapted, layers), before = adapt(architecture, Kept()), network(architecture)
     with torch.no_grad():
-        logits = adapted.network(INPUTS)
+        logits = adapted.tapped(INPUTS)
         merged = network(architecture)
         merged.load_state_dict(adapted.merged().state_dict())
         torch.testing.assert_close(merged(INPUTS), logits, atol=1e-4, rtol=1e-4)

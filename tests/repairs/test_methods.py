@@ -111,5 +111,5 @@ def test_the_fit_is_scikit_learns_softmax_regression():
     inputs = fitter.inputs[:, :-1]
     expected = LogisticRegression(C=1 / fitter.penalty, tol=1e-8).fit(inputs, training.labels).predict_proba(inputs)
     np.testing.assert_allclose(
-        fitter.heads(fitter.fit(training.rows)).probabilities(training.features), expected, atol=5e-3
+        fitter.heads(fitter.fit(training.rows)).answers(training.features)[1], expected, atol=5e-3
     )

@@ -7,7 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from ladder_ray.report.page import Gallery, Picture, render
+from ladder_ray.report.sharing import shareable
 from ladder_ray.report.words import headline, percent
+from ladder_ray.store.findings import Explanation, Suggestion
 
 NO_CALLING_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -31,7 +33,7 @@ def opened(browser, file, width=1200):
 def test_the_report_tells_the_audit_in_order_with_its_pictures(browser, audited):
     page, first = opened(browser, audited.report), audited.findings.slices[0]
     assert [section.get_attribute("id") for section in page.locator("section").all()] == [
-        *("verdict", "slices", "repair", "rejected", "skipped")
+        *("verdict", "slices", "repair", "errors", "rejected", "skipped")
     ]
     assert page.locator("#verdict p").all_inner_texts() == list(audited.findings.verdict)
     card = page.locator("article").first
@@ -71,11 +73,47 @@ def test_it_fits_a_phone(browser, adapted):
     assert opened(browser, adapted.report, 380).evaluate("document.documentElement.scrollWidth") <= 380
 
 
+def test_in_a_notebook_a_run_shows_as_its_report(browser, audited, tmp_path):
+    (tmp_path / "cell.html").write_text(f"<meta charset=utf-8>{audited._repr_html_()}", encoding="utf-8")
+    frame = opened(browser, tmp_path / "cell.html").frame_locator("iframe")
+    assert frame.locator("#verdict p").first.inner_text() == audited.findings.verdict[0]
+
+
+def test_the_shareable_report_has_the_findings_and_no_picture_or_path(browser, audited, case):
+    page, source = opened(browser, audited.shareable_report), Path(audited.shareable_report).read_text(encoding="utf-8")
+    assert page.locator("#verdict p").all_inner_texts() == list(audited.findings.verdict)
+    assert page.locator("article h3").first.inner_text() == headline(audited.findings.slices[0])
+    assert not [one for one in ("<img", "base64", ".png", str(case.parent)) if one in source]
+
+
+def test_the_shareable_report_has_no_words_from_a_corpus_or_a_language_model(audited):
+    secret, findings = "Mrs Example has a secret", audited.findings
+    told = {"name": secret, "hypothesis": secret, "sentences": (secret,), "source": "corpus"}
+    beside = {
+        "retrieved": (secret,),
+        "also": (secret,),
+        "explanation": Explanation(common=secret, difference=secret, verified=True),
+    }
+    findings = findings.model_copy(
+        update={
+            "slices": tuple(
+                one.model_copy(update=beside | (told if at % 2 == 0 else {})) for at, one in enumerate(findings.slices)
+            ),
+            "suggestions": (Suggestion(class_name=None, phrase=secret, sentences=(secret,)),),
+            "repair": findings.repair.model_copy(update={"attributes": (secret,)}),
+            "verdict": (secret,),
+            "models": findings.models.model_copy(update={"llm": f"/{secret}"}),
+        }
+    )
+    assert "has a secret" in render(findings)
+    assert "has a secret" not in render(shareable(findings), shared=True)
+
+
 def test_users_text_stays_text(browser, audited, tmp_path):
     text = "<b id='planted'>{{ 7 * 7 }}</b>"
     findings = type(audited.findings).model_validate_json(audited.findings.model_dump_json().replace("digit", text))
-    picture = Picture(b"", '"><b id="planted">', text, False)
-    (tmp_path / "report.html").write_text(render(findings, [Gallery((picture,), ())]), encoding="utf-8")
+    picture = Picture(b"", '"><b id="planted">', "label", text)
+    (tmp_path / "report.html").write_text(render(findings, [Gallery((picture,), ())], [picture]), encoding="utf-8")
     page = opened(browser, tmp_path / "report.html")
     assert page.locator("#planted").count() == 0
     assert text in page.locator("#verdict").inner_text()

@@ -1,9 +1,12 @@
 """The routes, with a model that answers each file with its own text."""
 
+import asyncio
 import base64
 import json
 import struct
+from types import SimpleNamespace
 
+import httpx
 import pytest
 from fastapi.testclient import TestClient
 from hypothesis import given
@@ -14,6 +17,7 @@ from ladder_ray.core.answers import Answer
 from ladder_ray.core.settings import ServeSettings
 from ladder_ray.serving.access import Access
 from ladder_ray.serving.gateway import gateway
+from ladder_ray.serving.replicas import Replicas
 from ladder_ray.serving.service import Card, Outcome, Service
 
 AWKWARD = 'cats with "a\\b"\n} 1'
@@ -121,3 +125,34 @@ def test_who_is_answered(monkeypatch, token, no_auth, address, sent, status):
     assert client.get("/v2/health/ready").status_code == 200
     described = client.get("/openapi.json").json()
     assert ("security" in described, "/predict" in described["paths"]) == (bool(token), True)
+
+
+def test_requests_that_come_together_share_a_call_and_each_gets_its_own_answers():
+    calls, requests = [], [[bytes([at, part]) for part in range(1 + at % 3)] for at in range(12)]
+
+    async def remote(files):
+        calls.append(len(files))
+        return await Echo().classify(files)
+
+    async def ask():
+        replicas = Replicas(SimpleNamespace(classify=SimpleNamespace(remote=remote)), 16)
+        leaving, *staying = (asyncio.create_task(replicas.classify(files)) for files in requests)
+        await asyncio.sleep(0)
+        leaving.cancel()
+        return await asyncio.gather(*staying)
+
+    assert [[bytes.fromhex(one.answer.label) for one in some] for some in asyncio.run(ask())] == requests[1:]
+    assert calls == [9, 9, 6]
+
+
+def test_a_body_that_never_ends_gets_a_408(monkeypatch):
+    async def stalled():
+        yield b"half"
+        await asyncio.sleep(60)
+
+    async def ask():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(client_of().app)) as asking:
+            return await asking.post("http://127.0.0.1/predict", content=stalled())
+
+    monkeypatch.setattr("ladder_ray.serving.guard.REQUEST_SECONDS", 0.1)
+    assert asyncio.run(ask()).status_code == 408

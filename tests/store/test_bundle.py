@@ -7,7 +7,8 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.rules import Observed, Rule
-from ladder_ray.models.classifier import Architecture, Backbone
+from ladder_ray.models.architecture import Architecture
+from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.view import View
 from ladder_ray.store.bundle import Bundle, KnownSlice, read_bundle, write_bundle
 

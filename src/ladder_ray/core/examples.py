@@ -16,13 +16,15 @@ class Examples:
     errors: Bools
     groups: Ints | None
     observed: Observed
+    strata: Ints  # what an image is compared within: its class, or several that are too small to stand alone
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, at: Ints) -> "Examples":
         groups = None if self.groups is None else self.groups[at]
-        return Examples(self.labels[at], self.margins[at], self.errors[at], groups, self.observed.take(at))
+        observed = self.observed.take(at)
+        return Examples(self.labels[at], self.margins[at], self.errors[at], groups, observed, self.strata[at])
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Linear heads over the classifier's features: the original one, and whatever a repair makes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 from ladder_ray.core.arrays import Floats, Ints, rows_by
 
@@ -17,26 +17,45 @@ class Heads:
     bias: Floats  # (H, classes)
     router_weight: Floats  # (H, features)
     router_bias: Floats  # (H,)
+    threshold: float | None = None  # of two classes: the second is the answer where its probability is over this
 
     @classmethod
     def single(cls, weight: Floats, bias: Floats) -> Self:
         return cls(weight[None], bias[None], np.zeros((1, weight.shape[1]), weight.dtype), np.zeros(1, weight.dtype))
+
+    @classmethod
+    def of_layer(cls, weight: Floats, bias: Floats, output: int | None, threshold: float | None) -> Self:
+        """A model's last layer, or one `output` of it. A sigmoid is a softmax over 0 and the logit."""
+        if output is None:
+            return replace(cls.single(weight, bias), threshold=threshold)
+        pair = (np.stack([np.zeros_like(values[output]), values[output]]) for values in (weight, bias))
+        return replace(cls.single(*pair), threshold=threshold or 0.5)
+
+    @property
+    def cutoff(self) -> float:
+        """The threshold as a logit."""
+        return 0.0 if self.threshold is None else float(logit(self.threshold))
 
     def route(self, features: Floats) -> Ints:
         """H* = argmax_H s_H(X), section 2.3 of LADDER. (n, features) -> (n,)"""
         return np.asarray(np.argmax(features @ self.router_weight.T + self.router_bias, axis=1))
 
     def logits(self, features: Floats) -> Floats:
-        """(n, features) -> (n, classes)"""
+        """With any threshold taken off, so that the highest is the answer. (n, features) -> (n, classes)"""
         logits = np.empty((len(features), self.bias.shape[1]))
         route = self.route(features)
         for rows in rows_by(route):
             head = route[rows[0]]
             logits[rows] = features[rows] @ self.weight[head].T + self.bias[head]
+        logits[:, -1] -= self.cutoff
         return logits
 
-    def probabilities(self, features: Floats) -> Floats:
-        return np.asarray(softmax(self.logits(features), axis=1))
+    def answers(self, features: Floats) -> tuple[Ints, Floats]:
+        """Each image's class, and the probabilities of all the classes. -> (n,), (n, classes)"""
+        logits = self.logits(features)
+        labels = logits.argmax(axis=1)
+        logits[:, -1] += self.cutoff
+        return labels, np.asarray(softmax(logits, axis=1))
 
 
 def margins(logits: Floats, labels: Ints) -> Floats:

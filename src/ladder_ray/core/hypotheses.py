@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, unit
+from ladder_ray.core.classes import UNNAMED
 from ladder_ray.core.protocols import TextEmbedder
 
 _FEWEST_RIVALS = 4
@@ -74,7 +75,8 @@ def directions(hypotheses: Sequence[Hypothesis], encoder: TextEmbedder) -> Float
 
 def subject(class_name: str | None) -> str:
     """A class as a sentence would say it; any class, for None."""
-    return "subject" if class_name is None else class_name.replace("_", " ")
+    nameless = class_name is None or class_name.isdigit() or class_name in UNNAMED
+    return "subject" if nameless else str(class_name).replace("_", " ")
 
 
 def plain_sentence(class_name: str | None) -> str:

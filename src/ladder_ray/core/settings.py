@@ -15,23 +15,87 @@ from ladder_ray.core.location import Location
 MAX_CONFIG_BYTES = 100_000
 MAX_PIXELS = 150_000_000
 AUTO = "auto"
+Held = Literal["specificity", "sensitivity"]
 RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "lora", "sequential", "slice"]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value or ())]
+
+
+def _listed(value: object) -> object:
+    """One value stands for a list of one, and `null` for an empty list."""
+    return () if value is None else (value,) if isinstance(value, str | int | float) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
+Sides = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=8192)], ...],
+    BeforeValidator(_listed),
+    Field(max_length=2),
+]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 class DataSettings(Section):
-    image_column: str = "file_name"
-    label_column: str = "label"
-    split_column: str = "split"
-    id_column: str = "id"
+    image_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    id_column: str | None = None
+    root: str | None = None
+    path_prefix: str | None = None
+    train: Names = ()
+    val: Names = ()
+    test: Names = ()
+    positive: str | None = None
+    allow_overlap: bool = False
     group_column: str | None = None
     attribute_columns: Names = ()
     test_share: float = Field(0.3, ge=0, lt=1)
     max_unreadable: float = Field(0.01, ge=0, le=1)
+
+
+class ModelSettings(Section):
+    checkpoint: str | None = None
+    prefix: str | None = None
+    classes: Names = ()
+    output: str | None = None
+    threshold: float | None = Field(None, gt=0, lt=1)
+    prompts: Names = ("a photo of a {}",)
+    code: str | None = None
+    trust_pickle: bool = False
+
+    @model_validator(mode="after")
+    def _prompts_take_a_name(self) -> Self:
+        if not self.prompts or not all("{}" in prompt for prompt in self.prompts):
+            raise ValueError("each of the prompts needs {} where the class's name goes")
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("two of the classes have one name")
+        return self
+
+
+class PreprocessSettings(Section):
+    """As torchvision's Resize, CenterCrop and Normalize take them."""
+
+    resize: Sides = ()
+    crop: Sides = ()
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] = "bilinear"
+    mean: Numbers = ()
+    std: Numbers = ()
+    pretrained: bool = False
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if len(self.mean) != len(self.std) or len(self.mean) not in (0, 1, 3) or min(self.std, default=1) <= 0:
+            raise ValueError("mean and std need one number each for grey, or three for colour, and std is over 0")
+        if max(map(abs, (*self.mean, *self.std)), default=0) > 10:
+            raise ValueError("mean and std are for pixels from 0 to 1, so divide yours by 255")
+        if len(self.resize) == 1 and not self.crop:
+            raise ValueError("one number resizes the short side, so give crop too, or resize to [height, width]")
+        if self.crop and not self.resize:
+            raise ValueError("crop needs resize")
+        return self
 
 
 class EncoderSettings(Section):
@@ -44,6 +108,7 @@ class EncoderSettings(Section):
 class CorpusSettings(Section):
     file: str | None = None
     column: str | None = None
+    reports: bool | None = None
     captions: int = Field(200, ge=0)
 
 
@@ -96,6 +161,7 @@ class RepairSettings(Section):
     method: RepairName = "auto"
     phrase: str | None = None
     n: int | None = Field(None, ge=1)
+    hold: Held = "specificity"
     max_images: int = Field(50_000, ge=100)
 
     @model_validator(mode="after")
@@ -156,6 +222,8 @@ class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**32)
     effort: Literal["auto", "light", "full"] = "auto"
     data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    preprocess: PreprocessSettings = PreprocessSettings()
     surrogates: Names | None = None
     encoder: EncoderSettings = EncoderSettings()
     corpus: CorpusSettings = CorpusSettings()
@@ -182,12 +250,16 @@ class Settings(Section):
             raise ValueError(f"{needy[0]} needs an encoder, and encoder.model is null")
         return self
 
+    def distrustful(self) -> Self:
+        """Without leave to run code. That is given anew to each command, and never read from a run."""
+        return self.model_copy(update={"model": self.model.model_copy(update={"code": None, "trust_pickle": False})})
+
 
 def load_settings(
     file: str | Path | None = None, overrides: Mapping[str, object] | None = None, base: Settings | None = None
 ) -> Settings:
     """Lay a YAML file and then dotted overrides, such as `{"repair.n": 50}`, over `base` or the defaults."""
-    tree = (base or Settings()).model_dump()
+    tree = (base or Settings()).distrustful().model_dump()
     for key, value in {**(read_config(file) if file else {}), **check_keys(overrides or {})}.items():
         section, _, name = key.rpartition(".")
         (tree[section] if section else tree)[name] = value

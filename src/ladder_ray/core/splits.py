@@ -4,6 +4,9 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Ints
 
+FEWEST_IN_A_CLASS = 10  # val images
+_SHARED_STRATA = 8
+
 
 def cut(labels: Ints, groups: Ints | None, share: float, rng: np.random.Generator) -> Bools:
     """Mark `share` of each class. A group is marked whole or not at all."""
@@ -14,6 +17,14 @@ def cut(labels: Ints, groups: Ints | None, share: float, rng: np.random.Generato
 def folds(labels: Ints, groups: Ints | None, count: int, rng: np.random.Generator) -> Ints:
     """Deal each class over `count` folds. A group goes to one fold."""
     return _queue(labels, groups, rng) % count
+
+
+def strata_of(labels: Ints, classes: int) -> Ints:
+    """Each class's stratum. Within a class of one or two images nothing can be compared, so such classes share."""
+    counts = np.bincount(labels, minlength=classes)
+    strata, small = np.arange(classes), np.flatnonzero((counts > 0) & (counts < FEWEST_IN_A_CLASS))
+    strata[small] = small[np.arange(len(small)) % _SHARED_STRATA]
+    return strata
 
 
 def _queue(labels: Ints, groups: Ints | None, rng: np.random.Generator) -> Ints:

@@ -1,58 +1,80 @@
-"""The user's own corpus: a text file with a sentence on each line, or a table or JSON file of captions."""
+"""The user's own corpus: sentences, captions or reports, in a text file, a table, or a folder of text files."""
 
-import json
 import posixpath
+import re
+from collections.abc import Iterator, Sequence
 
 from ladder_ray.core.errors import InputError, some
-from ladder_ray.core.location import Location
-from ladder_ray.data.sheet import read_sheet, read_text
+from ladder_ray.core.location import Location, concurrently
+from ladder_ray.core.settings import CorpusSettings
+from ladder_ray.data.delimited import parse_json, read_json_lines, read_text
+from ladder_ray.data.images import is_litter
+from ladder_ray.data.sheet import fold
+from ladder_ray.data.sources import open_table
 
 MAX_SENTENCES = 1_000_000
-_USUAL_COLUMNS = ("caption", "text", "sentence")
+_REPORTS = ("report", "findings", "impression")
+_USUAL_COLUMNS = ("caption", "text", "sentence", "*_caption", *_REPORTS)
+_HEADING = re.compile(r"\b[A-Z][A-Z /()]{2,40}:|^ *[A-Z][a-z]+(?: [A-Za-z]+)?:|^ *(?:[-*]|\d{1,2}[.)]) ", re.MULTILINE)
+_BREAK = re.compile(r"\n\s*\n|(?<!\bDr\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)(?<=[.!?])\s+")
 
 
-def read_corpus(file: Location, column: str | None) -> list[str]:
-    """The distinct sentences, sorted. `column` names the field that holds them in a table or in JSON records."""
-    names = (column,) if column else _USUAL_COLUMNS
-    suffix = posixpath.splitext(file.name)[1].lower()
-    if suffix in (".csv", ".tsv"):
-        sheet = read_sheet(file, names)
-        lines = sheet.column(next(name for name in names if sheet.has(name)))
-    elif suffix in (".json", ".jsonl"):
-        lines = [_field(record, names, f"{file.name}, record {at}") for at, record in enumerate(_records(file), 1)]
-    else:
-        lines = read_text(file).splitlines()
-    sentences = sorted({" ".join(line.split()) for line in lines} - {""})
+def read_corpus(place: Location, settings: CorpusSettings) -> list[str]:
+    """The distinct sentences, sorted."""
+    texts, are_reports = _texts(place, settings)
+    if are_reports if settings.reports is None else settings.reports:
+        texts = [sentence for report in texts for sentence in sentences_of(report)]
+    sentences = sorted({" ".join(text.split()) for text in texts} - {""})
     if not sentences:
-        raise InputError(f"The corpus {file} holds no sentences.")
+        raise InputError(f"The corpus {place} holds no sentences.")
     if len(sentences) > MAX_SENTENCES:
-        raise InputError(f"The corpus {file} is over the limit of {MAX_SENTENCES:,} sentences. Give a sample of it.")
+        raise InputError(f"The corpus {place} is over the limit of {MAX_SENTENCES:,} sentences. Give a sample of it.")
     return sentences
+
+
+def sentences_of(report: str) -> Iterator[str]:
+    """Lines may be wrapped. Headings such as "FINDINGS:" and the numbers of a list are dropped."""
+    return (part for part in _BREAK.split(_HEADING.sub("\n\n", report)) if any(map(str.isalpha, part)))
+
+
+def _texts(place: Location, settings: CorpusSettings) -> tuple[list[str], bool]:
+    """And whether they look like reports."""
+    if place.is_folder():
+        names = [name for name in place.files() if name.lower().endswith(".txt") and not is_litter(name)]
+        return concurrently(read_text, [place / name for name in names]), True
+    suffix = posixpath.splitext(place.name)[1].lower()
+    if suffix in (".csv", ".tsv", ".parquet"):
+        sheet = open_table(place, (settings.column,) if settings.column else _USUAL_COLUMNS).sheet
+        columns = _columns(sheet.header, settings.column, place.name)
+        return [cell for column in columns for cell in sheet.column(column)], fold(columns[0]) in _REPORTS
+    if suffix not in (".json", ".jsonl"):
+        return ([read_text(place)] if settings.reports else read_text(place).splitlines()), False
+    texts, columns = [], [""]
+    for number, record in enumerate(_records(place), start=1):
+        where = f"{place.name}, record {number}"
+        if isinstance(record, dict):
+            columns = _columns(list(record), settings.column, where)
+        for value in [record[column] or "" for column in columns] if isinstance(record, dict) else [record]:
+            if not isinstance(value, str):
+                raise InputError(f"{where}: it is not text.")
+            texts.append(value)
+    return texts, fold(columns[0]) in _REPORTS
+
+
+def _columns(header: Sequence[str], named: str | None, where: str) -> list[str]:
+    kinds = [(fold(named),)] if named else [("caption",), ("text",), ("sentence",), ("*",), _REPORTS]
+    for names in kinds:
+        if found := [one for one in header if fold(one) in names or ("*" in names and fold(one).endswith("_caption"))]:
+            return found
+    raise InputError(f"{where}: no text under {named or some(_USUAL_COLUMNS)}. Name the field with corpus.column.")
 
 
 def _records(file: Location) -> list[object]:
     """JSON Lines, a JSON list, or COCO's captions, which are a list under "annotations"."""
-    text = read_text(file)
     if file.name.lower().endswith(".jsonl"):
-        return [_parse(line, file, at) for at, line in enumerate(text.split("\n")) if line.strip()]
-    whole = _parse(text, file, 0)
+        return list(read_json_lines(file).values())
+    whole = parse_json(read_text(file), file.name)
     records = whole.get("annotations") if isinstance(whole, dict) else whole
     if not isinstance(records, list):
         raise InputError(f'{file.name} must hold a list of captions, by itself or under "annotations".')
     return records
-
-
-def _parse(text: str, file: Location, lines_before: int) -> object:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{file.name}, line {lines_before + error.lineno}: not JSON ({error.msg}).") from error
-    except RecursionError as error:
-        raise InputError(f"{file.name} is nested too deeply to be a list of captions.") from error
-
-
-def _field(record: object, names: tuple[str, ...], where: str) -> str:
-    value = next((record[name] for name in names if name in record), None) if isinstance(record, dict) else record
-    if not isinstance(value, str):
-        raise InputError(f"{where}: no text under {some(names)}. Name the field with corpus.column.")
-    return value

@@ -1,42 +1,74 @@
-"""Delimited text as spreadsheets save it, read into cells that know their row."""
+"""A table of any format as cells of text that know where they came from."""
 
-import csv
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, some
-from ladder_ray.core.location import Location
 
-MAX_BYTES = 2_000_000_000
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 30
+SEPARATOR = "|"  # between the items of a cell that is a list
 
 
 @dataclass(frozen=True)
 class Sheet:
     name: str
-    header: list[str]
-    rows: list[list[str]]
-    numbers: list[int]  # each row's number as a spreadsheet shows it
+    header: Sequence[str]
+    rows: Sequence[int]  # of the source, which `cells`, `place` and `vectors` cover whole
+    cells: Callable[[int], Sequence[str]]  # of the column at a place in the header
+    place: Callable[[int], str]  # of a row, for a message
+    vectors: Callable[[int], Floats] | None = None  # (rows, width), where the format has lists of numbers
+
+    @classmethod
+    def of(cls, name: str, header: Sequence[str], rows: Sequence[Sequence[str]], place: Callable[[int], str]) -> Self:
+        return cls(name, header, range(len(rows)), lambda at: [row[at] for row in rows], place)
+
+    @classmethod
+    def of_records(cls, name: str, records: Sequence[dict[str, object]], place: Callable[[int], str]) -> Self:
+        header = list(dict.fromkeys(key for record in records for key in record))
+        return cls(name, header, range(len(records)), lambda at: [text(one.get(header[at])) for one in records], place)
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     def has(self, column: str) -> bool:
         return fold(column) in map(fold, self.header)
 
-    def column(self, column: str) -> list[str]:
+    def first(self, columns: Sequence[str]) -> str | None:
+        """The first of `columns` that it has, as it spells it."""
+        return next((self.header[self.find(column)] for column in columns if self.has(column)), None)
+
+    def find(self, column: str) -> int:
         found = [at for at, title in enumerate(self.header) if fold(title) == fold(column)]
         if not found:
             raise InputError(f'{self.name} has no column "{column}". Its columns are: {some(self.header)}.')
         if len(found) > 1:
             raise InputError(f'{self.name} has {len(found)} columns called "{column}". Rename all but one.')
-        return [row[found[0]] for row in self.rows]
+        return found[0]
+
+    def column(self, column: str) -> list[str]:
+        cells = self.cells(self.find(column))
+        return [cells[row] for row in self.rows]
+
+    def filled(self, column: str) -> list[str]:
+        cells = self.column(column)
+        if "" in cells:
+            raise InputError(f'{self.where(cells.index(""))}: "{column}" is empty.')
+        return cells
 
     def where(self, row: int) -> str:
-        return f"{self.name}, row {self.numbers[row]}"
+        return self.place(self.rows[row])
 
-    def take(self, rows: Sequence[int]) -> "Sheet":
-        return Sheet(self.name, self.header, [self.rows[at] for at in rows], [self.numbers[at] for at in rows])
+    def take(self, rows: Sequence[int]) -> Self:
+        return replace(self, rows=[self.rows[at] for at in rows])
+
+    def refuse_repeats(self, values: Sequence[str], what: str) -> None:
+        seen: dict[str, int] = {}
+        for row, value in enumerate(values):
+            if (first := seen.setdefault(value, row)) != row:
+                raise InputError(
+                    f'{self.where(row)}: {what} "{value}" is already in {self.where(first)}. List it once.'
+                )
 
 
 def fold(name: str) -> str:
@@ -44,58 +76,10 @@ def fold(name: str) -> str:
     return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
 
 
-def read_text(file: Location) -> str:
-    if not file.is_file():
-        raise InputError(f"The file {file} does not exist.")
-    if file.filesystem.get_file_info(file.path).size > MAX_BYTES:
-        raise InputError(f"{file} is over the limit of {MAX_BYTES:,} bytes for a table or a corpus.")
-    try:
-        return file.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise InputError(f'{file.name}, line {line}: not UTF-8 text. Save it as "CSV UTF-8" or UTF-8.') from error
-
-
-def read_sheet(file: Location, landmarks: Sequence[str]) -> Sheet:
-    """Read a table whose header is the first row to hold one of the `landmarks` as a column's name."""
-    text = read_text(file)
-    delimiter, top = _find_header(file.name, text, landmarks)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    header: list[str] = []
-    rows, numbers = [], []
-    try:
-        for number, record in enumerate(reader, start=1):
-            cells = [cell.strip() for cell in record]
-            if number == top:
-                header = cells
-            elif number > top and any(cells):
-                if any(cells[len(header) :]):
-                    raise InputError(
-                        f"{file.name}, row {number}: more cells than the header's {len(header)}. "
-                        f'Put quotes around a value that holds "{delimiter}".'
-                    )
-                rows.append(cells + [""] * (len(header) - len(cells)))
-                numbers.append(number)
-    except csv.Error as error:
-        raise InputError(f"{file.name}, line {reader.line_num}: {error}. Is a quote left open?") from error
-    if not rows:
-        raise InputError(f"{file.name} has a header but no rows.")
-    return Sheet(file.name, header, rows, numbers)
-
-
-def _find_header(name: str, text: str, landmarks: Sequence[str]) -> tuple[str, int]:
-    wanted, start = set(map(fold, landmarks)), text[:100_000]
-    found = [
-        (len(cells), -number, delimiter)
-        for delimiter in _DELIMITERS
-        for number, cells in enumerate(
-            islice(csv.reader(io.StringIO(start, newline=""), delimiter=delimiter), _HEADER_WITHIN), start=1
-        )
-        if wanted & set(map(fold, cells))
-    ]
-    if not found:
-        raise InputError(
-            f"{name} has no column called {' or '.join(landmarks)}. It begins: {start.lstrip()[:80].splitlines()[:1]}"
-        )
-    _, number, delimiter = max(found, key=lambda match: (match[0] > 1, match[1], match[0]))
-    return delimiter, -number
+def text(value: object) -> str:
+    """A typed value as a CSV file would hold it. pandas turns whole numbers into floats beside a missing one."""
+    if isinstance(value, list):
+        return SEPARATOR.join(map(text, value))
+    if isinstance(value, float):
+        return "" if value != value else repr(value).removesuffix(".0")
+    return "" if value is None else str(value).strip()

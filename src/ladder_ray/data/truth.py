@@ -7,8 +7,9 @@ import pandas as pd
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
-from ladder_ray.data.sheet import fold, read_sheet
-from ladder_ray.data.table import MAX_CATEGORIES, clean_path
+from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, clean_path
+from ladder_ray.data.sheet import fold
+from ladder_ray.data.sources import open_table
 
 
 def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], settings: DataSettings) -> pd.DataFrame:
@@ -16,11 +17,13 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
 
     With no `attributes` named, they are all the columns that the audit has no other use for.
     """
-    sheet = read_sheet(file, (settings.id_column, settings.image_column))
+    naming = (settings.id_column or "id", *([settings.image_column] if settings.image_column else IMAGE_COLUMNS))
+    sheet = open_table(file, naming).sheet
     known = {clean_path(one): one for one in ids}
     keys = max(
-        (sheet.column(name) for name in (settings.id_column, settings.image_column) if sheet.has(name)),
+        (sheet.column(name) for name in naming if sheet.has(name)),
         key=lambda cells: sum(clean_path(cell) in known for cell in cells),
+        default=[],
     )
     rows: dict[str, int] = {}
     for row, key in enumerate(map(clean_path, keys)):
@@ -28,8 +31,12 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
             raise InputError(f'{sheet.where(row)}: "{keys[row]}" is already in {sheet.where(first)}. List it once.')
     if not rows:
         raise InputError(f"{sheet.name} holds none of the run's images, whose ids are such as {some(ids, 2)}.")
-    roles = (settings.id_column, settings.image_column, settings.label_column, settings.split_column)
-    used = set(map(fold, (*roles, settings.group_column or "", "")))
+    roles = (
+        settings.label_column or sheet.first(LABEL_COLUMNS),
+        Roles.split_of(sheet, settings),
+        settings.group_column,
+    )
+    used = {fold(name or "") for name in (*naming, *roles, "")}
     names = list(attributes) or [title for title in sheet.header if fold(title) not in used]
     if not names:
         raise InputError(f"{sheet.name} has no attribute column. Its columns are: {some(sheet.header)}.")

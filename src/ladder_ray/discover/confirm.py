@@ -30,7 +30,7 @@ class Trial:
     members: Bools
     errors: Bools
     margins: Floats
-    labels: Ints
+    strata: Ints
     groups: Ints | None
 
     def accuracy(self, where: Bools) -> Share:
@@ -39,13 +39,13 @@ class Trial:
     @property
     def gap(self) -> float:
         """The members' error rate less the rest's, within classes."""
-        members = centre_within(self.members, self.labels)
+        members = centre_within(self.members, self.strata)
         return float(members @ self.errors / (members @ members)) if members.any() else 0.0
 
     def p_value(self, rng: np.random.Generator) -> float:
         if self.groups is None:
-            return excess_errors_p(self.members, self.errors, self.labels)
-        return association_p(self.members, self.errors, self.labels, self.groups, rng)
+            return excess_errors_p(self.members, self.errors, self.strata)
+        return association_p(self.members, self.errors, self.strata, self.groups, rng)
 
 
 def weakness(trials: Sequence[Trial], settings: ConfirmSettings, rng: np.random.Generator) -> list[tuple[float, bool]]:
@@ -88,7 +88,7 @@ def _trials(candidates: Sequence[Candidate], half: Half) -> list[Trial]:
         for found, candidate in zip(parts, candidates, strict=True):
             if candidate.label in (None, label):
                 members = candidate.rule.holds(examples.observed)
-                found.append(Trial(members, examples.errors, examples.margins, examples.labels, examples.groups))
+                found.append(Trial(members, examples.errors, examples.margins, examples.strata, examples.groups))
     return [_join(found) for found in parts]
 
 
@@ -100,7 +100,7 @@ def _join(parts: Sequence[Trial]) -> Trial:
         np.concatenate([part.members for part in parts]),
         np.concatenate([part.errors for part in parts]),
         np.concatenate([part.margins for part in parts]),
-        np.concatenate([part.labels for part in parts]),
+        np.concatenate([part.strata for part in parts]),
         np.concatenate(groups) if groups else None,
     )
 
@@ -119,7 +119,7 @@ def _open_question(
     if candidate.wording:  # verifying its name has shown the margins to follow it
         return True
     return (
-        association_p(trial.members, -trial.margins, trial.labels, trial.groups, rng)
+        association_p(trial.members, -trial.margins, trial.strata, trial.groups, rng)
         <= settings.false_discovery_rate / 5
     )
 
@@ -145,7 +145,7 @@ def _classify(
             examples = half.of(label)
             attribute = candidate.rule.score(examples.observed)
             examples, attribute = examples.take(np.flatnonzero(~np.isnan(attribute))), attribute[~np.isnan(attribute)]
-        p = association_p(attribute, examples.margins, examples.labels, examples.groups, rng)
+        p = association_p(attribute, examples.margins, examples.strata, examples.groups, rng)
         if p <= settings.false_discovery_rate / len(others):
             helps.append(label)
     return replace(finding, kind="shortcut", helps=tuple(sorted(helps))) if helps else finding

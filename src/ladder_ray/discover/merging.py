@@ -31,10 +31,10 @@ def merge(candidates: Sequence[Candidate], examples: Examples, settled: Sequence
 
 def spans_classes(attribute: Floats | Bools, examples: Examples) -> bool:
     """Whether an attribute still goes with doubt without the class where it does so most, which could carry it."""
-    doubt, members = doubts(examples), centre_within(attribute, examples.labels)
-    excess = np.bincount(examples.labels, members * doubt)
-    sizes = np.maximum(np.bincount(examples.labels), 1)
-    variance = np.bincount(examples.labels, members**2) * np.bincount(examples.labels, doubt**2) / sizes
+    doubt, members = doubts(examples), centre_within(attribute, examples.strata)
+    excess = np.bincount(examples.strata, members * doubt)
+    sizes = np.maximum(np.bincount(examples.strata), 1)
+    variance = np.bincount(examples.strata, members**2) * np.bincount(examples.strata, doubt**2) / sizes
     others = np.arange(len(excess)) != np.argmax(excess)
     return bool(excess[others].sum() > _WEAKEST_ELSEWHERE * np.sqrt(variance[others].sum()) + 1e-9)
 

@@ -50,23 +50,23 @@ class Namer:
         """
         if not hypotheses:
             return []
-        labels = self.sample.examples.labels
+        strata = self.sample.examples.strata
         # Margins show a trend where there are no errors; doubts keep the easiest images from deciding.
-        trouble = unit(doubts(self.sample.examples)) - unit(centre_within(self.sample.examples.margins, labels))
-        scores = centre_within(self.sample.embeddings @ directions(hypotheses, self.encoder).T, labels)
-        explained = centre_within(self.likeness, labels)[:, None]
+        trouble = unit(doubts(self.sample.examples)) - unit(centre_within(self.sample.examples.margins, strata))
+        scores = centre_within(self.sample.embeddings @ directions(hypotheses, self.encoder).T, strata)
+        explained = centre_within(self.likeness, strata)[:, None]
         chosen: list[tuple[Wording, Rule]] = []
         while len(chosen) < count:
             correlation, spread = partial_correlation(scores, trouble, explained)
             # A phrase that only rides on the true attribute correlates nearly as well, but images differ less by it.
-            merit = np.where(np.abs(correlation) * np.sqrt(len(labels)) >= _WEAKEST, correlation**2 * spread, 0)
+            merit = np.where(np.abs(correlation) * np.sqrt(len(strata)) >= _WEAKEST, correlation**2 * spread, 0)
             shortlist = np.argsort(-merit, kind="stable")[: min(_SHORTLIST, np.count_nonzero(merit))]
             options = (self._option(hypotheses[at], int(np.sign(correlation[at])), merit[at]) for at in shortlist)
             best = max(filter(None, options), key=lambda option: option.merit, default=None)
             if best is None:
                 break
             chosen.append((best.wording, best.rule))
-            explained = np.column_stack([explained, centre_within(np.column_stack([best.own, best.members]), labels)])
+            explained = np.column_stack([explained, centre_within(np.column_stack([best.own, best.members]), strata)])
         return chosen
 
     def _option(self, hypothesis: Hypothesis, sign: int, merit: float) -> _Option | None:
@@ -74,9 +74,9 @@ class Namer:
         examples, wording = self.sample.examples, Wording.of(hypothesis, sign, self.encoder)
         rule = Rule("features", weight=self.projection.fold(wording.direction))
         own = self.sample.embeddings @ wording.direction
-        if len(np.unique(examples.labels)) > 1 and not spans_classes(own, examples):
+        if len(np.unique(examples.strata)) > 1 and not spans_classes(own, examples):
             return None
-        scores = left_out(rule.score(examples.observed), own, self.leverage, examples.labels)
+        scores = left_out(rule.score(examples.observed), own, self.leverage, examples.strata)
         cut = best_cut(scores, examples, two_kinds=True)
         if cut is None or cut.strength <= 0:
             return None

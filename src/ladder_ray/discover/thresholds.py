@@ -20,8 +20,8 @@ class Cut(NamedTuple):
 
 def doubts(examples: Examples) -> Floats:
     """A soft error, less its class's mean. It counts near misses too, so that a handful of errors does not decide."""
-    spread = centre_within(examples.margins, examples.labels).std()
-    return centre_within(expit(-examples.margins / max(spread / 2, 1e-9)), examples.labels)
+    spread = centre_within(examples.margins, examples.strata).std()
+    return centre_within(expit(-examples.margins / max(spread / 2, 1e-9)), examples.strata)
 
 
 def excess_doubt(members: Bools, examples: Examples) -> float:

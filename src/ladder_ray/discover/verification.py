@@ -77,7 +77,7 @@ def _where_colours_differ(members: Bools, examples: Examples) -> str:
     """To an encoder a red boot and a boot on red are much alike. The pixels can tell."""
 
     def explained(region: str) -> float:
-        colours = centre_within(examples.observed.properties[region], examples.labels)
+        colours = centre_within(examples.observed.properties[region], examples.strata)
         link = colours.T @ members
         return float(link @ np.linalg.solve(colours.T @ colours + len(members) * _FAINTEST_COLOUR**2 * np.eye(3), link))
 
@@ -87,12 +87,12 @@ def _where_colours_differ(members: Bools, examples: Examples) -> str:
 def _test(wording: Wording, rule: Rule, sample: Sample, rng: np.random.Generator, as_cause: bool) -> tuple[float, bool]:
     """The p-value that the words follow the slice and, as its cause, the margin; and whether they fit it closely."""
     examples = sample.examples
-    labels, members = examples.labels, rule.holds(examples.observed)
+    strata, members = examples.strata, rule.holds(examples.observed)
     if min(members.sum(), (~members).sum()) < FEWEST_MEMBERS:
         return 1.0, False
     own = sample.embeddings @ wording.direction
-    follows_slice = association_p(own, members, labels, examples.groups, rng)
-    ranks = ranks_within(own, labels)
+    follows_slice = association_p(own, members, strata, examples.groups, rng)
+    ranks = ranks_within(own, strata)
     agreement = 0.5 + ranks[members].mean() - ranks[~members].mean()  # in one class, the area under the ROC curve
     fits = agreement >= _LEAST_AGREEMENT and truth(wording, members, sample) >= _LEAST_TRUTH
     return max(_follows_margin(own, examples, rng) if as_cause else 0.0, follows_slice), bool(fits)
@@ -100,8 +100,8 @@ def _test(wording: Wording, rule: Rule, sample: Sample, rng: np.random.Generator
 
 def _follows_margin(own: Floats, examples: Examples, rng: np.random.Generator) -> float:
     """A name that spans classes must hold without the class where it holds best."""
-    if len(np.unique(examples.labels)) > 1:
-        pull = np.bincount(examples.labels, centre_within(own, examples.labels) * -examples.margins)
-        others = np.flatnonzero(examples.labels != np.argmax(pull))
+    if len(np.unique(examples.strata)) > 1:
+        pull = np.bincount(examples.strata, centre_within(own, examples.strata) * -examples.margins)
+        others = np.flatnonzero(examples.strata != np.argmax(pull))
         own, examples = own[others], examples.take(others)
-    return association_p(own, -examples.margins, examples.labels, examples.groups, rng)
+    return association_p(own, -examples.margins, examples.strata, examples.groups, rng)

@@ -81,4 +81,4 @@ class Embed:
 
     def _embed(self, model: ImageModel, pixels: Pixels, problems: Texts) -> tuple[Floats, Texts]:
         vectors = np.concatenate([model.embed_images(pixels[at]) for at in chunks(len(pixels), self._batch_size)])
-        return vectors, np.where(np.isfinite(vectors).all(axis=1), problems, NOT_FINITE)
+        return vectors, np.where(np.isfinite(vectors).all(axis=1) | (problems != ""), problems, NOT_FINITE)

@@ -6,8 +6,9 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 import joblib
 import torch
@@ -125,14 +126,15 @@ class Cluster:
 
             return dict(ray.cluster_resources())
 
+    @cached_property
+    def _stream(self) -> TextIO:
+        """Open until the end, because Ray's loggers keep the stream that they first see."""
+        self._log_file.parent.mkdir(parents=True, exist_ok=True)
+        return self._exit.enter_context(self._log_file.open("a", buffering=1, encoding="utf-8"))
+
     @contextmanager
     def _logged(self) -> Iterator[None]:
-        self._log_file.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            self._log_file.open("a", buffering=1, encoding="utf-8") as log,
-            redirect_stdout(log),
-            redirect_stderr(log),
-        ):
+        with redirect_stdout(log := self._stream), redirect_stderr(log):
             terminal = os.dup(_STDERR)
             os.dup2(log.fileno(), _STDERR)  # Ray's C++ core writes there, past sys.stderr
             try:

@@ -5,7 +5,7 @@ To Ray Data a whole block of images is one row, so that it neither splits nor jo
 
 import math
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,7 +72,7 @@ def _block_of(row: Row) -> Block:
 
 def extract(
     cluster: Cluster, jobs: Sequence[Job], images: Images, wanted: Sequence[Bools], batch_size: int
-) -> Iterator[Finished]:
+) -> Generator[Finished, None, None]:
     """Decode each image once for all the jobs that want it, and yield each block as its shards are written.
 
     When a worker or a node dies, a new pool takes the blocks that are left. Ray's own restarts would wait for ever for
@@ -126,7 +126,7 @@ def _run_pool(
     context.enable_progress_bars = False
     context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
-        dataset = dataset.map(_decoded, fn_args=(decode,), num_cpus=1)
+        dataset = dataset.map(lambda row: _decoded(row, decode), num_cpus=1)
     dataset = dataset.map(
         ModelActor,
         fn_constructor_args=(ray.put(jobs), batch_size, cluster.reach, None if pool.gpus else decode),

@@ -1,6 +1,6 @@
 """A bundle at work, for `predict` and for serving, by the same decoder and the same heads as the audit's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +10,12 @@ from PIL import Image
 from ladder_ray.core.answers import Answer, Refusal
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, first_line
-from ladder_ray.core.properties import by_name, measure
+from ladder_ray.core.properties import MEASURES, by_name, measure
 from ladder_ray.core.rules import Observed
 from ladder_ray.core.settings import MAX_PIXELS
 from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode
 from ladder_ray.engine.blocks import NOT_FINITE
-from ladder_ray.models.classifier import Network
-from ladder_ray.models.view import Pixels, best_device
+from ladder_ray.models.view import Pixels
 from ladder_ray.store.bundle import Bundle
 
 
@@ -30,9 +29,11 @@ class Predictor:
     def __init__(self, bundle: Bundle, device: torch.device | None = None) -> None:
         """It classifies a blank image, which warms it up and shows that the bundle's parts fit together."""
         backbone, blank = bundle.backbone, Image.new("RGB", (8, 8))
-        self._bundle = bundle
+        if backbone is None:
+            raise InputError("This bundle was made from features alone, so it has no network to run on images.")
+        self._bundle, self._measured = bundle, any(known.rule.needs == "pixels" for known in bundle.slices)
         try:
-            self._network = Network(backbone.module(), backbone.view, device or best_device())
+            self._network = backbone.build(device)
             self._crop = backbone.view.cropper()
             (trial,) = self._answers([Prepared(self._crop(blank), measure(blank))])
             if isinstance(trial, Refusal):
@@ -47,7 +48,7 @@ class Predictor:
             image = decode(file, max_pixels)
         except UnreadableImageError as error:
             return Refusal(str(error), isinstance(error, OversizedImageError))
-        return Prepared(self._crop(image), measure(image))
+        return Prepared(self._crop(image), measure(image) if self._measured else np.zeros(MEASURES, np.float32))
 
     def answer(self, batch: Sequence[Prepared | Refusal]) -> list[Answer | Refusal]:
         """A refusal keeps its place, and does not touch the others."""
@@ -56,15 +57,18 @@ class Predictor:
         return [next(answers) if isinstance(one, Prepared) else one for one in batch]
 
     def _answers(self, batch: Sequence[Prepared]) -> list[Answer | Refusal]:
-        bundle, features = self._bundle, self._network.embed_images(np.stack([one.pixels for one in batch]))
-        finite = np.asarray(np.isfinite(features).all(axis=1))
-        features = np.where(finite[:, None], features, 0)
-        probabilities, heads = bundle.heads.probabilities(features), bundle.heads.route(features)
-        labels = probabilities.argmax(axis=1)
-        slices = bundle.slices_of(Observed(features, by_name(np.stack([one.properties for one in batch]))), labels)
-        return [
-            Answer(bundle.classes[label], float(probabilities[at, label]), int(heads[at]), tuple(slices[at]))
-            if finite[at]
-            else Refusal(NOT_FINITE)
-            for at, label in enumerate(labels)
-        ]
+        features = self._network.embed_images(np.stack([one.pixels for one in batch]))
+        return answers_for(self._bundle, features, by_name(np.stack([one.properties for one in batch])))
+
+
+def answers_for(bundle: Bundle, features: Floats, properties: Mapping[str, Floats]) -> list[Answer | Refusal]:
+    finite = np.asarray(np.isfinite(features).all(axis=1))
+    features = np.where(finite[:, None], features, 0)
+    (labels, probabilities), heads = bundle.heads.answers(features), bundle.heads.route(features)
+    slices = bundle.slices_of(Observed(features, properties), labels)
+    return [
+        Answer(bundle.classes[label], float(probabilities[at, label]), int(heads[at]), tuple(slices[at]))
+        if finite[at]
+        else Refusal(NOT_FINITE)
+        for at, label in enumerate(labels)
+    ]

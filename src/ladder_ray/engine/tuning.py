@@ -13,7 +13,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Team
 from ladder_ray.core.settings import LoraSettings
 from ladder_ray.data.images import UnreadableImageError, read_image
-from ladder_ray.models.classifier import Backbone
+from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.view import View, best_device
 from ladder_ray.repairs.descent import Checkpoints, Schedule, descend
 from ladder_ray.repairs.fisher import Layer, fisher_sums
@@ -72,7 +72,7 @@ class Fisher:
     sets: Sequence[Ints]
 
     def __call__(self, team: Team) -> Floats:
-        network = self.backbone.module().to(best_device())
+        network = self.backbone.tapped().to(best_device())
         sums = [fisher_sums(network, self.layers, self.images.labelled(rows, self.labels, team)) for rows in self.sets]
         return np.asarray(team.total(np.stack(sums)) / [[len(rows)] for rows in self.sets])
 
@@ -92,10 +92,10 @@ class Lora:
     def __call__(self, team: Team) -> bytes:
         with torch.random.fork_rng():
             torch.manual_seed(self.seed)
-            adapted = _placed(Adapted(self.backbone.module(), self.layers, self.targets, self.settings))
+            adapted = _placed(Adapted(self.backbone.tapped(), self.layers, self.targets, self.settings))
         schedule = Schedule(np.arange(len(self.images.paths)), self.settings, self.seed)
         descend(adapted, adapted.rates(), schedule, self.images, self.checkpoints, team)
-        return Backbone.of(adapted.merged(), self.backbone.view).weights
+        return weights_of(adapted.merged())
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class FineTune:
         with torch.inference_mode():
             batches = self.images.labelled(self.val, self.labels, team)
             right = sum(int((network.eval()(inputs).argmax(1) == labels).sum()) for inputs, labels in batches)
-        return Backbone.of(network, self.backbone.view).weights, int(team.total(np.array([float(right)]))[0])
+        return weights_of(network), int(team.total(np.array([float(right)]))[0])
 
 
 class _CrossEntropy(nn.Module):

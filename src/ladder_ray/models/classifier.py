@@ -1,176 +1,114 @@
 """The audited classifier, split into a backbone that gives features and a linear head."""
 
-import tempfile
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any, Literal, Self
 
 import numpy as np
 import safetensors.torch
-import timm
 import torch
-from pydantic import TypeAdapter
 
-from ladder_ray.core.arrays import Floats
+from ladder_ray.core.classes import Classes, audited_classes
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
-from ladder_ray.models.view import Pixels, View, best_device
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """Enough for a library to rebuild the network without any download."""
-
-    library: Literal["timm"]
-    name: str
-    arguments: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Backbone:
-    """A network as data, which can be sent to a worker or kept in a bundle."""
-
-    architecture: Architecture
-    view: View
-    weights: bytes  # a safetensors file
-
-    @classmethod
-    def of(cls, module: Any, view: View) -> Self:
-        architecture = Architecture("timm", module.pretrained_cfg["architecture"], timm.models.get_model_args(module))
-        weights = {key: value.cpu().contiguous().clone() for key, value in module.state_dict().items()}
-        return cls(architecture, view, safetensors.torch.save(weights))
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return digest(self.architecture, self.view, self.weights)
-
-    def build(self) -> "Network":
-        return Network(self.module(), self.view, best_device())
-
-    def module(self) -> Any:
-        if not timm.is_model(self.architecture.name):
-            raise InputError(f'This release of timm has no architecture "{self.architecture.name}".')
-        module = timm.create_model(self.architecture.name, pretrained=False, **self.architecture.arguments)
-        module.load_state_dict(safetensors.torch.load(self.weights))
-        return module.eval()
-
-
-class Network:
-    def __init__(self, module: Any, view: View, device: torch.device) -> None:
-        self.view = view
-        self._device = device
-        self._module = module.eval().to(device, memory_format=torch.channels_last)
-
-    @torch.inference_mode()
-    def embed_images(self, pixels: Pixels) -> Floats:
-        # cuDNN rounds convolutions to TF32 unless told not to, which can change an audited prediction.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            maps = self._module.forward_features(self.view.normalise(pixels, self._device))
-            return np.asarray(self._module.forward_head(maps, pre_logits=True).flatten(1).cpu().numpy())
+from ladder_ray.core.settings import PreprocessSettings, Settings
+from ladder_ray.models.architecture import Loaded
+from ladder_ray.models.backbone import Backbone, weights_of
+from ladder_ray.models.checkpoint import Checkpoint
+from ladder_ray.models.libraries.timm import imagenet
+from ladder_ray.models.loading import explained, load_model
+from ladder_ray.models.network import Network, find_head
+from ladder_ray.models.view import View
 
 
 @dataclass(frozen=True)
 class Classifier:
-    source: str
-    backbone: Backbone
+    source: str | None  # None, as is the backbone, where the data holds the features
+    backbone: Backbone | None
     head: Heads
-    classes: tuple[str, ...]
-    aliases: Mapping[str, int]  # other names that a table may give the classes
+    classes: Classes
+    output: int | None = None  # where one logit is audited, its place among the model's
+
+    @property
+    def network(self) -> Backbone:
+        assert self.backbone, "this is asked only of an audit of images"
+        return self.backbone
 
 
-def load_classifier(model: str | Path) -> Classifier:
-    source, module, view = load_timm(model)
-    try:
-        return Classifier(source, Backbone.of(module, view), linear_head(module, view), *class_names(module))
-    except Exception as error:
-        raise _refusal(model, error) from error
+def load_classifier(
+    model: str | Loaded, settings: Settings | None = None, labels: Callable[[], Sequence[str]] = tuple
+) -> Classifier:
+    """`labels` gives the data's, which a zero-shot model takes for its classes."""
+    settings = settings or Settings()
+    chosen, stated = settings.model, settings.preprocess
+    with explained(model if isinstance(model, str) else model.source):
+        loaded = load_model(model, chosen, _size(stated), labels) if isinstance(model, str) else model
+        view, module = view_of(loaded, settings), loaded.module
+        if chosen.checkpoint:
+            checkpoint = Checkpoint.read(Location.of(chosen.checkpoint), trust_pickle=chosen.trust_pickle)
+            checkpoint.load_into(module, view, chosen.prefix)
+        elif loaded.architecture.library == "python" and isinstance(model, str):
+            _refuse_random_weights(loaded, load_model(model, chosen, None, labels))
+        backbone = _backbone(loaded, view, model)
+    count = len(module.get_submodule(backbone.architecture.head).weight)
+    if loaded.multi_label and count > 1 and chosen.output is None:
+        raise InputError(f"The model {loaded.source} is multi-label. Choose the label to audit with model.output.")
+    classes, output = audited_classes(_outputs(loaded, count, settings), chosen)
+    return Classifier(loaded.source, backbone, head_of(backbone, output, chosen.threshold), classes, output)
 
 
-def load_timm(model: str | Path, side: int | None = None, *, pretrained: bool = True) -> tuple[str, Any, View]:
-    """A timm folder, a hub name such as `timm/resnet50.a1_in1k`, or a name that timm knows: where it is, its module,
-    and how it sees an image, at its own size or at `side`.
-    """
-    if "://" in str(model):
-        with _fetched(place := Location.of(model)) as copy:
-            return str(place), *load_timm(copy, side, pretrained=pretrained)[1:]
-    folder, name = Path(model).expanduser(), str(model)
-    if folder.is_dir():
-        source = str(folder.resolve())
-        name = f"local-dir:{source}"
-    elif folder.is_file():
-        raise InputError(f"The model {model} is a file. Give the timm folder that holds config.json and the weights.")
-    elif name.startswith(("/", ".", "~")) or name.count("/") > 1 or ("/" in name and folder.parent.is_dir()):
-        raise InputError(f"The model folder {model} does not exist.")
-    else:
-        source, name = name, f"hf-hub:{name}" if "/" in name and ":" not in name else name
-    try:
-        module: Any = timm.create_model(name, pretrained=pretrained)
-        if side and module.pretrained_cfg.get("fixed_input_size"):
-            module = timm.create_model(name, pretrained=pretrained, img_size=side)
-        view = TypeAdapter(View).validate_python(timm.data.resolve_model_data_config(module))
-    except Exception as error:  # timm, torch, safetensors and the hub each raise their own kinds
-        raise _refusal(model, error) from error
-    return source, module.eval(), replace(view, input_size=(view.input_size[0], side, side)) if side else view
+def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> Heads:
+    weights, layer = safetensors.torch.load(backbone.weights), backbone.architecture.head
+    weight = weights[f"{layer}.weight"].flatten(1).numpy()
+    bias = weights[f"{layer}.bias"].numpy() if f"{layer}.bias" in weights else np.zeros(len(weight), weight.dtype)
+    return Heads.of_layer(weight, bias, output, threshold)
 
 
-@contextmanager
-def _fetched(folder: Location) -> Iterator[str]:
-    """A copy on this machine, because timm reads no object store."""
-    if not (folder / "config.json").is_file():
-        raise InputError(f"The model {folder} has no config.json. Give the timm folder that holds it and the weights.")
-    with tempfile.TemporaryDirectory(prefix="ladder-model-") as copy:
-        for entry in folder.entries():
-            if entry.is_file:
-                Path(copy, entry.base_name).write_bytes((folder / entry.base_name).read())
-        try:
-            yield copy
-        except InputError as error:
-            raise InputError(str(error).replace(str(Path(copy).resolve()), str(folder))) from error
+def view_of(loaded: Loaded, settings: Settings) -> View:
+    """The model's own, with what the user states laid over it. Nothing is guessed."""
+    stated, size = settings.preprocess, _size(settings.preprocess)
+    own = loaded.view if stated.pretrained or not settings.model.checkpoint else None
+    if own is None and not (size and stated.mean):
+        unsaid = "A checkpoint does not" if settings.model.checkpoint else f"The model ({loaded.source}) does not"
+        shortcut = " Or set preprocess.pretrained=true, if it kept that of the pretrained weights." * bool(loaded.view)
+        raise InputError(
+            f"{unsaid} say how images are prepared. State preprocess.resize, crop, mean and std, such as 256, 224, "
+            f"[0.485, 0.456, 0.406] and [0.229, 0.224, 0.225].{shortcut}"
+        )
+    mean, std = (stated.mean, stated.std) if stated.mean or own is None else (own.mean, own.std)
+    if size:
+        return View((len(mean), *size), stated.interpolation, mean, std, resize=stated.resize)
+    assert own
+    return replace(own, input_size=(len(mean), *own.input_size[1:]), mean=mean, std=std)
 
 
-def _refusal(model: str | Path, error: Exception) -> InputError:
-    return InputError(f"The model {model} does not load as a timm classifier: {first_line(error)}")
+def _size(stated: PreprocessSettings) -> tuple[int, int] | None:
+    sides = stated.crop or stated.resize
+    return (sides[0], sides[-1]) if sides else None
 
 
-@torch.inference_mode()
-def linear_head(module: Any, view: View) -> Heads:
-    """Take the last layer, and check that it really turns the features into the model's own logits."""
-    layer = module.get_classifier()
-    if not isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) or module.num_classes < 2:
-        raise ValueError("it must end in one linear layer with an output for each of two or more classes")
-    weight = layer.weight.flatten(1).numpy().copy()
-    bias = np.zeros(len(weight), weight.dtype) if layer.bias is None else layer.bias.numpy().copy()
-    probe = np.random.default_rng(0).integers(0, 256, (1, *view.input_size), dtype=np.uint8)
-    cpu = torch.device("cpu")
-    features = Network(module, view, cpu).embed_images(probe)
-    logits = module(view.normalise(probe, cpu)).numpy()
-    if not np.isfinite(logits).all():
-        raise ValueError("its output is not finite")
-    if features.shape[1] != weight.shape[1] or not np.allclose(features @ weight.T + bias, logits, 1e-3, 1e-3):
-        raise ValueError("its logits are not a linear function of its last features")
-    return Heads.single(weight, bias)
+def _backbone(loaded: Loaded, view: View, given: str | Loaded) -> Backbone:
+    module, architecture = loaded.module, replace(loaded.architecture, head=find_head(loaded.module, view))
+    if architecture.library != "python":
+        return Backbone(architecture, view, weights_of(module))
+    # Weights do not show a change to the code, so what it makes of two images is part of the fingerprint too.
+    trial = Network(module, architecture.head, view, torch.device("cpu")).embed_images(view.noise())
+    architecture = replace(architecture, arguments={"trial": digest(f"{np.abs(trial).sum():.4g}", repr(type(module)))})
+    return Backbone(architecture, view, weights_of(module), given if isinstance(given, str) else module)
 
 
-def class_names(module: Any) -> tuple[tuple[str, ...], dict[str, int]]:
-    config, count = module.pretrained_cfg, module.num_classes
-    labels, descriptions = config.get("label_names"), config.get("label_descriptions") or {}
-    if isinstance(labels, dict):
-        labels = [labels.get(str(at), labels.get(at, at)) for at in range(count)]
-    if not labels and (subset := timm.data.infer_imagenet_subset(module)):
-        known = timm.data.ImageNetInfo(subset)  # timm's own weights carry no names; it keeps them here
-        labels, descriptions = known.label_names(), known.label_descriptions(as_dict=True)
-    labels = [str(label) for label in labels or range(count)]
-    if len(set(labels)) != count or len(labels) != count:
-        raise ValueError(f"its label_names must be {count} different names, one for each output")
-    words = [descriptions.get(label, label).split(",")[0] if descriptions else label for label in labels]
-    repeats = Counter(words)
-    classes = tuple(
-        word if repeats[word] == 1 else f"{word} ({label})" for word, label in zip(words, labels, strict=True)
+def _refuse_random_weights(once: Loaded, again: Loaded) -> None:
+    if weights_of(once.module) != weights_of(again.module):
+        raise InputError(f"{once.source} gives other weights each time, so they are random. Set model.checkpoint.")
+
+
+def _outputs(loaded: Loaded, count: int, settings: Settings) -> Classes:
+    """A checkpoint's classes need not be those of its architecture's pretrained weights."""
+    own, known = loaded.outputs, imagenet()
+    if own and len(own.names) == count and not (settings.model.classes and settings.model.checkpoint):
+        return own
+    synsets = (
+        {name: at for name, at in known.aliases.items() if name[1:].isdigit()} if count == len(known.names) else {}
     )
-    return classes, {label: at for at, label in enumerate(labels)}
+    return Classes(Classes.numbered(count).names, {**synsets, **{f"LABEL_{at}": at for at in range(count)}})

@@ -65,7 +65,7 @@ class TransformersEncoder:
             raise ValueError("it is not a model of both images and text")
         if loaded["missing_keys"]:
             raise ValueError(f"{len(loaded['missing_keys'])} of its weights are missing")
-        self._model = model.eval().to(self._device)
+        self.model = model.eval().to(self._device)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         processor, vision = transformers.AutoImageProcessor.from_pretrained(name), model.config.vision_config
         side = source.settings.resolution or vision.image_size
@@ -78,17 +78,17 @@ class TransformersEncoder:
     def embed_images(self, pixels: Pixels) -> Floats:
         options = {"interpolate_pos_encoding": True} if self._resized else {}
         with torch.autocast("cuda", enabled=self._device.type == "cuda"):
-            output = self._model.get_image_features(pixel_values=self.view.normalise(pixels, self._device), **options)
+            output = self.model.get_image_features(pixel_values=self.view.normalise(pixels, self._device), **options)
         return _embeddings(output.pooler_output)
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         # SigLIP pools its last position, so it must see the padding that it was trained with.
-        length = self._model.config.text_config.max_position_embeddings
+        length = self.model.config.text_config.max_position_embeddings
         tokens = self._tokenizer(
             list(texts), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
         )
-        return _embeddings(self._model.get_text_features(**tokens.to(self._device)).pooler_output)
+        return _embeddings(self.model.get_text_features(**tokens.to(self._device)).pooler_output)
 
 
 class OpenClipEncoder:
@@ -106,11 +106,11 @@ class OpenClipEncoder:
             name, tag = name.split(":", 1)
         self._device = best_device()
         # Unlike create_model_and_transforms, this raises when there are no weights.
-        self._model = open_clip.create_model_from_pretrained(
+        self.model = open_clip.create_model_from_pretrained(
             name, tag, device=self._device, force_image_size=source.settings.resolution, return_transform=False
         ).eval()
-        self._tokenizer = open_clip.get_tokenizer(name)
-        config = open_clip.get_model_preprocess_cfg(self._model)
+        self._tokenizer, self.config = open_clip.get_tokenizer(name), open_clip.get_model_config(name)
+        config = open_clip.get_model_preprocess_cfg(self.model)
         height, width = (config["size"],) * 2 if isinstance(config["size"], int) else config["size"]
         modes: dict[str, Literal["center", "squash", "border"]]
         modes = {"shortest": "center", "squash": "squash", "longest": "border"}
@@ -125,11 +125,11 @@ class OpenClipEncoder:
     @torch.inference_mode()
     def embed_images(self, pixels: Pixels) -> Floats:
         with torch.autocast("cuda", enabled=self._device.type == "cuda"):
-            return _embeddings(self._model.encode_image(self.view.normalise(pixels, self._device)))
+            return _embeddings(self.model.encode_image(self.view.normalise(pixels, self._device)))
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
-        return _embeddings(self._model.encode_text(self._tokenizer(list(texts)).to(self._device)))
+        return _embeddings(self.model.encode_text(self._tokenizer(list(texts)).to(self._device)))
 
 
 def _embeddings(vectors: Any) -> Floats:

@@ -1,9 +1,7 @@
 """Surrogates: other backbones, whose features show what the classifier's own leave out."""
 
 import inspect
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,9 @@ import torch
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, first_line
-from ladder_ray.models.classifier import Backbone, load_timm
-from ladder_ray.models.hub import halved, model_file, processor_view, quiet_transformers, revision
+from ladder_ray.models.backbone import Backbone, timm_backbone
+from ladder_ray.models.hub import halved, processor_view, quiet_transformers, revision
+from ladder_ray.models.loading import is_transformers, load_timm
 from ladder_ray.models.view import ImageModel, Pixels, View, best_device
 
 
@@ -41,13 +40,10 @@ def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) 
     With no `resolution`, a vision transformer from transformers sees little more than `thrifty_side` pixels a side.
     """
     try:
-        has_config = "/" in name or Path(name).is_dir()
-        if (
-            not has_config
-            or ":" in name
-            or "model_type" not in json.loads(model_file(name, "config.json").read_bytes())
-        ):
-            return Backbone.of(*load_timm(name, resolution)[1:])
+        if not is_transformers(name):
+            loaded = load_timm(name, resolution)
+            assert loaded.view
+            return timm_backbone(loaded.module, loaded.view)
         transformers = quiet_transformers()
         config = transformers.AutoConfig.from_pretrained(name)
         processor = transformers.AutoImageProcessor.from_pretrained(name)
@@ -57,7 +53,7 @@ def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) 
         if thrifty_side and patch:
             side = min(halved(side, patch), -(-thrifty_side // patch) * patch)
         view = processor_view(processor, resolution or side)
-        return TransformersBackbone(name, view, digest(revision(name), view))
+        return TransformersBackbone(name, view, digest(revision(name), repr(view)))
     except InputError:
         raise
     except Exception as error:

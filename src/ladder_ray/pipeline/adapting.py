@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ladder_ray.core.arrays import Bools, Ints, Texts
+from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
 from ladder_ray.core.digest import digest
+from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Finding
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.train import fit_network
 from ladder_ray.engine.tuning import Fisher, ImageFiles, Lora
-from ladder_ray.models.classifier import Backbone, linear_head
+from ladder_ray.models.backbone import Backbone
+from ladder_ray.models.classifier import head_of
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.extraction import extract_features, require_readable, run_backbones
 from ladder_ray.pipeline.inputs import Inputs
@@ -20,6 +22,7 @@ from ladder_ray.pipeline.repairing import RepairedModel
 from ladder_ray.repairs.fisher import Layer, adaptable_layers, important_layers
 from ladder_ray.repairs.lora import Targets, loss_weights
 from ladder_ray.repairs.methods import Repaired
+from ladder_ray.repairs.operating import with_threshold
 from ladder_ray.repairs.refit import refit_rule
 from ladder_ray.store.checkpoints import CheckpointFile
 from ladder_ray.store.shards import Shards
@@ -41,7 +44,7 @@ class _Lessons:
 
 def adapted(inputs: Inputs, extracted: Extracted, findings: Sequence[Finding]) -> RepairedModel:
     """At least one of the findings must be confirmed."""
-    settings, backbone, sources = inputs.settings, inputs.classifier.backbone, [extracted]
+    settings, backbone, sources = inputs.settings, inputs.classifier.network, [extracted]
     if inputs.train_table:
         with inputs.progress.stage("extract-train", "Finding the slices in the train images"):
             sources.append(extract_features(inputs, inputs.train_table))
@@ -94,7 +97,7 @@ def _applies(rule: Rule, source: Extracted, audited: Extracted) -> bool:
 
 def _layers(inputs: Inputs, images: ImageFiles, lessons: _Lessons, in_val: int) -> tuple[tuple[Layer, ...], str]:
     """Importance is measured on val, since the classifier has seen the train images and their gradients are small."""
-    backbone, settings, rng = inputs.classifier.backbone, inputs.settings, inputs.rng("fisher")
+    backbone, settings, rng = inputs.classifier.network, inputs.settings, inputs.rng("fisher")
     names, weak = adaptable_layers(backbone.module(), backbone.view.input_size), lessons.weak[:in_val]
     if not settings.lora.fisher or weak.all():
         why = "every val image is in a weak slice" if settings.lora.fisher else "lora.fisher is off"
@@ -121,8 +124,19 @@ def _model(
         (shards,) = run_backbones(inputs, inputs.table, [backbone])
         require_readable("The repaired model", inputs.table.paths, shards, extracted.shards.unreadable)
         rules = tuple(_rules(inputs, extracted, shards, findings))
-    repaired = Repaired("lora", linear_head(backbone.module(), backbone.view), account, (), {})
+    repaired = Repaired("lora", _head(inputs, extracted, backbone, shards), account, (), {})
     return RepairedModel(repaired, backbone, shards, rules, layers)
+
+
+def _head(inputs: Inputs, extracted: Extracted, backbone: Backbone, shards: Shards) -> Heads:
+    head = head_of(backbone, inputs.classifier.output, None)
+    if extracted.head.threshold is None:
+        return head
+    val = extracted.val
+    logits = np.concatenate([head.logits(shards.read("vector", val[at])) for at in chunks(len(val), _MOST_FOR_A_RULE)])
+    positive = inputs.table.labels[val] == 1
+    said = (extracted.val_margins[val] > 0) == positive
+    return with_threshold(head, logits[:, 1] - logits[:, 0], positive, said, inputs.settings.repair.hold)
 
 
 def _rules(inputs: Inputs, extracted: Extracted, shards: Shards, findings: Sequence[Finding]) -> Iterator[Rule]:

@@ -1,19 +1,26 @@
 """What an audit left out and why, and what its reader should be wary of."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import some
+from ladder_ray.core.splits import FEWEST_IN_A_CLASS
+from ladder_ray.discover.permuted import permutation
+from ladder_ray.discover.worded import FEW_CLASSES
 from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
-from ladder_ray.store.findings import ClassResult, Skipped
+from ladder_ray.store.findings import Skipped
 
 
 def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Iterator[Skipped]:
-    classes, labels, fewest = inputs.classifier.classes, inputs.table.labels, inputs.settings.discover.min_images
-    if inputs.encoder is None:
+    classes, labels, fewest = inputs.classifier.classes.names, inputs.table.labels, inputs.settings.discover.min_images
+    if inputs.given:
+        yield Skipped(what="Slices in words, measured properties and pictures", why="The data has only features.")
+    elif inputs.encoder is None:
         yield Skipped(what="Slices and names in words", why="encoder.model is null.")
     elif inputs.llm is None:
         corpus = " and of the corpus" if inputs.sentences or (inputs.vlm and inputs.settings.corpus.captions) else ""
@@ -56,26 +63,52 @@ def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Itera
         yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
 
 
-def warnings(inputs: Inputs, extracted: Extracted, classes: Sequence[ClassResult], method: str) -> Iterator[str]:
-    if all_wrong := [one.name for one in classes if one.val.size and not one.val.right]:
+def duplicates(extracted: Extracted, given: bool) -> list[Skipped]:
+    """Rows that repeat another under a new name. Two images that agree in every measured property are one image."""
+    table, first, found = extracted.table, dict[str, int](), []
+    for rows in extracted.batches(np.flatnonzero(extracted.shards.readable)):
+        for row, values in zip(rows, extracted.shards.read("vector" if given else "properties", rows), strict=True):
+            if (twin := first.setdefault(digest(values), row)) != row:
+                found.append(sorted((int(row), int(twin))))
+    names = {row: f"{table.ids[row]} ({'test' if table.is_test[row] else 'val'})" for pair in found for row in pair}
+    return [Skipped(what=names[row], why=f"the same as {names[twin]}") for twin, row in sorted(found)]
+
+
+def warnings(inputs: Inputs, extracted: Extracted, predicted: Ints, method: str, repeats: int) -> Iterator[str]:
+    """None holds a path or an id, since the shareable report shows them too."""
+    table, classes, val = inputs.table, inputs.classifier.classes, extracted.val
+    labels, names = table.labels[val], classes.names
+    if renamed := permutation(labels, predicted[val]):
+        pairs = some([f'"{names[label]}" as "{names[other]}"' for label, other in renamed.items()], 3)
+        yield (
+            f"The labels look permuted: the classifier would do far better with {pairs}. Check that the labels and "
+            "the model's outputs are in the same order. Until then, trust nothing else here."
+        )
+    sizes, right = (np.bincount(one, minlength=len(names)) for one in (labels, labels[labels == predicted[val]]))
+    enough = sizes >= (FEWEST_IN_A_CLASS if len(names) > FEW_CLASSES else 1)
+    if all_wrong := [names[at] for at in np.flatnonzero(enough & (right == 0))]:
         yield (
             f"Every val image of {some(all_wrong)} is classified wrongly, so no part of it can stand out. "
             "Check that the labels and the model's class names agree."
         )
-    if all_right := [one.name for one in classes if one.val.size and one.val.right == one.val.size]:
+    if all_right := [names[at] for at in np.flatnonzero(enough & (right == sizes))]:
         yield (
             f"No val image of {some(all_right)} is classified wrongly, so no slice of it can be confirmed. "
             "Check that the classifier was not trained on val."
         )
-    table, train = inputs.table, inputs.train_table if method == "lora" else None
-    if table.groups is not None:
-        val, test = (set(table.group_names[table.groups[rows]]) for rows in (extracted.val, extracted.test))
-        for split, names in (("val", val), ("train", train.group_names if train else ())):
-            if both := test.intersection(names):
-                yield (
-                    f"{len(both):,} values of {inputs.settings.data.group_column} have images in both {split} and "
-                    f"test. The repair trains on {split}, so the test figures may flatter it."
-                )
+    if repeats:
+        yield (
+            f"{repeats:,} of the images {'repeats' if repeats == 1 else 'repeat'} another. Repeats count as separate "
+            "evidence, and one in both val and test flatters the repair."
+        )
+    if inputs.data.overlap():
+        yield (
+            f"Some values of {inputs.settings.data.group_column} have images in two splits, so the figures may "
+            "flatter the classifier and the repair."
+        )
+    if inputs.encoder and not classes.are_named:
+        yield "The classes have no names, so no phrase could mention them. Give them with model.classes."
+    train = inputs.train_table if method == "lora" else None
     taught = {*table.labels[extracted.val], *(train.labels if train else ())}
-    if method == "lora" and (absent := [name for at, name in enumerate(inputs.classifier.classes) if at not in taught]):
+    if method == "lora" and (absent := [name for at, name in enumerate(names) if at not in taught]):
         yield f"LoRA changed the backbone with no image of {some(absent)}. The repaired model may do worse on them."

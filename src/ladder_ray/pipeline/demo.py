@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits
 from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.models.classifier import Backbone
+from ladder_ray.models.backbone import timm_backbone
 from ladder_ray.models.view import Pixels, View
 from ladder_ray.store.models import ModelFolder
 
@@ -44,7 +44,7 @@ def build_case(folder: Location, seed: int, progress: Progress) -> None:
         (folder / f"images/{at:04}.png").write(buffer.getvalue())
     count, crop = _SPLITS["train"][0], _VIEW.cropper()
     network = _train(np.stack([crop(image) for image in images[:count]]), labels[:count], seed, progress)
-    ModelFolder(folder / "model").write(Backbone.of(network, _VIEW), _CLASSES)
+    ModelFolder(folder / "model").write(timm_backbone(network, _VIEW), _CLASSES)
     truth = [f"{row},{ink}" for row, ink in zip(rows, inks, strict=True)]
     (folder / "truth.csv").write("\n".join(["file_name,label,split,ink", *truth, ""]).encode())
     (folder / "metadata.csv").write("\n".join(["file_name,label,split", *rows, ""]).encode())

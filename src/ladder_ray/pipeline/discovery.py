@@ -23,6 +23,7 @@ from ladder_ray.discover.worded import FEW_CLASSES, Words
 from ladder_ray.pipeline.examples import Extracted, StoredHalf
 from ladder_ray.pipeline.extraction import extract_embeddings
 from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.pipeline.remembering import remembered
 from ladder_ray.pipeline.subgroups import Subgroups, find_subgroups
 from ladder_ray.pipeline.tools import LazyEncoder
 from ladder_ray.store.stages import Stage
@@ -41,14 +42,32 @@ class Draw:
 
     @classmethod
     def of(cls, inputs: Inputs, extracted: Extracted) -> Self:
-        labels, val, rng = inputs.table.labels, extracted.val, inputs.rng("sample")
-        held_back = cut(labels[val], inputs.table.groups_of(val), 0.5, inputs.rng("halves"))
-        proposing, testing = val[~held_back], val[held_back]
-        if inputs.encoder is None:
-            return cls(proposing, testing, val[:0], val[:0])
-        size = inputs.settings.encoder.sample or (_LIGHT_SAMPLE if inputs.thrifty else _FULL_SAMPLE)
-        seen = proposing[proposing_sample(labels[proposing], extracted.val_margins[proposing], size // 2, rng)]
-        return cls(proposing, testing, seen, testing[uniform_sample(labels[testing], size - len(seen), rng)])
+        val, settings, classifier = extracted.val, inputs.settings, inputs.classifier
+        size = (settings.encoder.sample or (_LIGHT_SAMPLE if inputs.thrifty else _FULL_SAMPLE)) * bool(inputs.encoder)
+
+        def fresh() -> Ints:
+            labels, rng = inputs.table.labels, inputs.rng("sample")
+            held_back = cut(labels[val], inputs.table.groups_of(val), 0.5, inputs.rng("halves"))
+            proposing, testing = val[~held_back], val[held_back]
+            seen = proposing[proposing_sample(labels[proposing], extracted.val_margins[proposing], size // 2, rng)]
+            return cls(proposing, testing, seen, testing[uniform_sample(labels[testing], size - len(seen), rng)]).lots(
+                val
+            )
+
+        key = (extracted.shards.folder.name, classifier.classes.names, classifier.output, size, settings.seed)
+        return cls.from_lots(val, remembered(inputs.run.stages, inputs.table, val, key, fresh))
+
+    def lots(self, val: Ints) -> Ints:
+        """For each row of val, 1 if it is in the testing half, and 2 more if it is in the sample."""
+        return np.asarray(np.isin(val, self.testing) + 2 * np.isin(val, self.sampled), np.int8)
+
+    @classmethod
+    def from_lots(cls, val: Ints, lots: Ints) -> Self:
+        return cls(val[lots % 2 == 0], val[lots % 2 == 1], val[lots == 2], val[lots == 3])
+
+    def parts(self, sample: Sample) -> list[Sample]:
+        """The sample of `sampled`, as those of `seen` and `unseen`."""
+        return list(map(sample.take, np.split(np.arange(len(self.sampled)), [len(self.seen)])))
 
     @property
     def sampled(self) -> Ints:
@@ -63,11 +82,12 @@ class Discovery:
     subgroups: Subgroups
     draw: Draw
     sample: Sample  # of `draw.sampled`
+    projection: Projection | None  # from the proposing half
 
 
 def embed_corpus(inputs: Inputs, encoder: LazyEncoder) -> None:
     """Slow on a CPU, and cached for each encoder, so it is a stage of its own."""
-    classes, present = inputs.classifier.classes, np.unique(inputs.table.labels[~inputs.table.is_test])
+    classes, present = inputs.classifier.classes.names, np.unique(inputs.table.labels[~inputs.table.is_test])
     names = [None, *(classes[label] for label in present if len(classes) <= FEW_CLASSES)]
     phrases = [hypothesis for name in names for hypothesis in vocabulary(name)]
     directions([*phrases, *from_sentences(inputs.sentences)], encoder.texts)
@@ -81,7 +101,7 @@ def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
         with progress.stage("embed", "Running the encoder on a sample"):
             embeddings = extract_embeddings(inputs, inputs.encoder, draw.sampled)
     sample = Sample(extracted.examples(draw.sampled), embeddings)
-    seen, unseen = map(sample.take, np.split(np.arange(len(draw.sampled)), [len(draw.seen)]))
+    seen, unseen = draw.parts(sample)
     words = _words(inputs, inputs.encoder, extracted, seen, draw.seen) if inputs.encoder else None
     proposing, testing = (StoredHalf(extracted, rows, settings.seed) for rows in (draw.proposing, draw.testing))
     subgroups = find_subgroups(inputs, proposing, words)
@@ -89,7 +109,8 @@ def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
         inputs.vlm.release()
 
     key = digest(
-        *(extracted.key[0], inputs.classifier.classes, val, table.labels[val], table.groups_of(val)),
+        *(extracted.key[0], inputs.classifier.classes.names, val, table.labels[val], table.groups_of(val)),
+        tuple(vars(extracted.head).values()),
         [(name, values[val]) for name, values in table.columns.items()],
         *(draw.proposing, draw.sampled, embeddings, inputs.encoder and inputs.encoder.fingerprint, vocabulary(None)),
         words and [hypothesis.phrase for hypothesis in words.corpus],
@@ -103,21 +124,21 @@ def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
     with progress.stage("confirm", "Testing them on held-out images"):
         candidates = (*proposals.candidates, *subgroups.candidates)
         findings = tuple(confirm(candidates, testing, unseen, settings.confirm, inputs.rng("confirm")))
-    outcome = [(one.name(inputs.classifier.classes), one.status, one.kind, one.inside.size) for one in findings]
+    outcome = [(one.name(inputs.classifier.classes.names), one.status, one.kind, one.inside.size) for one in findings]
     key = digest(key, extracted.key, settings.subgroups, outcome)
-    return Discovery(key, findings, proposals.suggestions, subgroups, draw, sample)
+    return Discovery(key, findings, proposals.suggestions, subgroups, draw, sample, words.projection if words else None)
 
 
 def _words(inputs: Inputs, encoder: LazyEncoder, extracted: Extracted, seen: Sample, rows: Ints) -> Words:
     with inputs.progress.stage("project", "Projecting features onto words"):
         projection = project(inputs, seen)
     corpus = from_sentences(sorted({*inputs.sentences, *_captions(inputs, extracted, rows)}))
-    classes, settings = inputs.classifier.classes, inputs.settings.discover
+    classes, settings = inputs.classifier.classes.names, inputs.settings.discover
     return Words(classes, seen, projection, encoder.texts, vocabulary, corpus, inputs.llm, settings)
 
 
 def project(inputs: Inputs, sample: Sample) -> Projection:
-    arrays = (sample.examples.observed.features, sample.embeddings, sample.examples.labels)
+    arrays = (sample.examples.observed.features, sample.embeddings, sample.examples.strata)
     stage = Stage(inputs.run.stages, "projection", Projection, arrays)
     return stage.load_or(lambda: inputs.fit(partial(fit_projection, *arrays), arrays[0].size + arrays[1].size))
 

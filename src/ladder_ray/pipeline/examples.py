@@ -11,6 +11,7 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads, margins
 from ladder_ray.core.properties import by_name
 from ladder_ray.core.rules import Observed
+from ladder_ray.core.splits import strata_of
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.store.shards import Shards
@@ -47,6 +48,10 @@ class Extracted:
             found[rows] = self.examples(rows).margins
         return found
 
+    @cached_property
+    def _strata(self) -> Ints:
+        return strata_of(self.table.labels[self.val], self.head.bias.shape[1])
+
     def batches(self, rows: Ints) -> Iterator[Ints]:
         ordered = self.shards.in_stored_order(rows)
         return (ordered[at] for at in chunks(len(ordered), _BATCH))
@@ -63,7 +68,9 @@ class Extracted:
         observed, labels = self.observed(rows), self.table.labels[rows]
         logits = self.head.logits(observed.features)
         errors = logits.argmax(axis=1) != labels
-        return Examples(labels, margins(logits, labels), errors, self.table.groups_of(rows), observed)
+        return Examples(
+            labels, margins(logits, labels), errors, self.table.groups_of(rows), observed, self._strata[labels]
+        )
 
 
 @dataclass(frozen=True)
@@ -79,8 +86,11 @@ class StoredHalf:
         return [int(label) for label in np.unique(self.extracted.table.labels[self.rows])]
 
     def of(self, label: int | None) -> Examples:
+        return self.extracted.examples(self.rows_of(label))
+
+    def rows_of(self, label: int | None) -> Ints:
         labels = self.extracted.table.labels[self.rows]
         at = (
             uniform_sample(labels, _MOST_POOLED, np.random.default_rng(self.seed)) if label is None else labels == label
         )
-        return self.extracted.examples(self.rows[at])
+        return self.rows[at]

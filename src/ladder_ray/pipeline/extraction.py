@@ -1,12 +1,15 @@
 """The passes over images: the classifier's and the surrogates' over a table, and the encoder's over a sample."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints, Texts
+from ladder_ray.core.arrays import Floats, Ints, Texts, chunks
 from ladder_ray.core.errors import LadderError
+from ladder_ray.core.properties import MEASURES
 from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import Job, ModelSource
 from ladder_ray.engine.extract import Images, extract
@@ -15,8 +18,10 @@ from ladder_ray.models.view import View
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
 from ladder_ray.pipeline.tools import LazyEncoder
-from ladder_ray.store.shards import Shard, Shards
+from ladder_ray.store.shards import Shard, Shards, write_shard
 from ladder_ray.store.stages import stage_folder
+
+_ROWS_IN_A_SHARD = 2048
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,25 @@ class _Wanted:
 
 def extract_features(inputs: Inputs, table: Table) -> Extracted:
     """The classifier's features and the surrogates'."""
-    own, *others = run_backbones(inputs, table, [inputs.classifier.backbone, *inputs.surrogates.values()])
+    if inputs.vectors is not None:
+        return Extracted(table, _stored(inputs, inputs.vectors), inputs.classifier.head)
+    own, *others = run_backbones(inputs, table, [inputs.classifier.network, *inputs.surrogates.values()])
     table.check_unreadable(own.unreadable, inputs.settings.data.max_unreadable)
     for name, shards in zip(inputs.surrogates, others, strict=True):
         require_readable(f"The surrogate {name}", table.paths, shards, own.unreadable)
     return Extracted(table, own, inputs.classifier.head, tuple(others))
+
+
+def _stored(inputs: Inputs, vectors: Floats) -> Shards:
+    """Features that the table gave, as if a model had made them. Nothing is measured, so every property is 0."""
+    table = inputs.table
+    found = Shards.found(stage_folder(inputs.run.stages, "features", inputs.given), table.fingerprints)
+    lacking = np.flatnonzero(found.missing)
+    lacking, written = lacking[np.lexsort((table.labels[lacking], table.is_test[lacking]))], []
+    for rows in (lacking[at] for at in chunks(len(lacking), _ROWS_IN_A_SHARD)):
+        columns = {"vector": vectors[rows], "properties": np.zeros((len(rows), MEASURES))}
+        written.append(write_shard(found.folder, table.fingerprints[rows], np.full(len(rows), "", object), columns))
+    return found.including(written)
 
 
 def run_backbones(inputs: Inputs, table: Table, backbones: Sequence[Surrogate]) -> list[Shards]:
@@ -42,7 +61,7 @@ def run_backbones(inputs: Inputs, table: Table, backbones: Sequence[Surrogate]) 
 
     def wanted(backbone: Surrogate) -> _Wanted:
         def prepare() -> View:  # if a model will not load, better to know before the long pass
-            if inputs.encoder and table is inputs.table and backbone is inputs.classifier.backbone:
+            if inputs.encoder and table is inputs.table and backbone is inputs.classifier.network:
                 inputs.encoder.load()
             if isinstance(backbone, TransformersBackbone):
                 backbone.build()
@@ -52,7 +71,8 @@ def run_backbones(inputs: Inputs, table: Table, backbones: Sequence[Surrogate]) 
 
     name = "features" if table is inputs.table else "train-features"  # apart, so that an audit need not look at them
     images = Images(table.root, table.paths, table.fingerprints, parts)
-    return _extracted(inputs, name, list(map(wanted, backbones)), images)
+    limit = inputs.settings.data.max_unreadable
+    return _extracted(inputs, name, list(map(wanted, backbones)), images, partial(table.check_unreadable, limit=limit))
 
 
 def extract_embeddings(inputs: Inputs, encoder: LazyEncoder, rows: Ints) -> Floats:
@@ -71,8 +91,17 @@ def require_readable(model: str, paths: Texts, shards: Shards, excused: Containe
             raise LadderError(f"{model} could not take {paths[at]}, though the classifier did: {why}.")
 
 
-def _extracted(inputs: Inputs, name: str, wanted: Sequence[_Wanted], images: Images) -> list[Shards]:
-    """Each model's output has a folder of its own, and one pass gives each the images that it lacks."""
+def _extracted(
+    inputs: Inputs,
+    name: str,
+    wanted: Sequence[_Wanted],
+    images: Images,
+    check: Callable[[Mapping[int, str]], None] = lambda _: None,
+) -> list[Shards]:
+    """Each model's output has a folder of its own, and one pass gives each the images that it lacks.
+
+    `check` is shown the unreadable images as they turn up, so that it can stop a pass that is bound to fail.
+    """
     found = {
         one.key: Shards.found(stage_folder(inputs.run.stages, name, one.key), images.fingerprints) for one in wanted
     }
@@ -81,10 +110,15 @@ def _extracted(inputs: Inputs, name: str, wanted: Sequence[_Wanted], images: Ima
         lacking, written = [found[one.key].missing for one in unfinished], [list[Shard]() for _ in jobs]
         done = int((~np.any(lacking, axis=0)).sum())
         inputs.progress.advance(done, len(images.paths), "images")
-        for block in extract(inputs.cluster, jobs, images, lacking, inputs.settings.ray.batch_size):
-            for number, shard in block.shards.items():
-                written[number].append(shard)
-            done += block.images
-            inputs.progress.advance(done, len(images.paths), "images")
+        rows, unreadable = {image: row for row, image in enumerate(images.fingerprints)}, dict[int, str]()
+        with closing(extract(inputs.cluster, jobs, images, lacking, inputs.settings.ray.batch_size)) as blocks:
+            for block in blocks:
+                for number, shard in block.shards.items():
+                    written[number].append(shard)
+                    if shard.problems:
+                        unreadable |= {rows[shard.images[at]]: why for at, why in shard.problems.items()}
+                        check(unreadable)
+                done += block.images
+                inputs.progress.advance(done, len(images.paths), "images")
         found |= {one.key: found[one.key].including(more) for one, more in zip(unfinished, written, strict=True)}
     return [found[one.key] for one in wanted]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -11,33 +12,40 @@ from ladder_ray.data.images import UnreadableImageError, jpeg, read_image
 from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.inputs import Inputs
 from ladder_ray.pipeline.outcomes import Outcomes
-from ladder_ray.report.page import Gallery, Picture
+from ladder_ray.report.page import MOST_SLICES, Gallery, Picture
 
 _PER_ROW = 8
 _SIDE = 192
-_MOST_SLICES = 40
 
 
 def galleries(inputs: Inputs, discovery: Discovery, outcomes: Outcomes) -> Iterator[Gallery]:
     """One for each of the first slices that were not rejected, in their order."""
     table, testing, rng = inputs.table, discovery.draw.testing, inputs.rng("pictures")
-
-    def pictures(rows: Ints) -> Iterator[Picture]:
-        for row in rows:
-            try:
-                content = jpeg(read_image(table.root / table.paths[row]), _SIDE)
-            except (InputError, UnreadableImageError):  # it has gone or changed since it was extracted
-                continue
-            predicted = outcomes.original.labels[row]
-            yield Picture(content, table.ids[row], inputs.classifier.classes[predicted], predicted == table.labels[row])
-
-    for finding, members in zip(discovery.findings[:_MOST_SLICES], outcomes.members, strict=False):
+    pictures = partial(_pictures, inputs, outcomes)
+    for finding, members in zip(discovery.findings[:MOST_SLICES], outcomes.members, strict=False):
         if finding.status != "rejected":
             label = finding.candidate.label
             rest = np.setdiff1d(testing if label is None else testing[table.labels[testing] == label], members.rows)
             inside = members.rows[np.isin(members.rows, testing)]
             shown = spread(outcomes.original.labels[inside] != table.labels[inside], _PER_ROW)
             yield Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:_PER_ROW])))
+
+
+def surest_errors(inputs: Inputs, val: Ints, outcomes: Outcomes) -> tuple[Picture, ...]:
+    """Where a wrong label is most likely to be."""
+    wrong = val[outcomes.original.labels[val] != inputs.table.labels[val]]
+    surest = wrong[np.argsort(-outcomes.original.confidences[wrong], kind="stable")]
+    return tuple(_pictures(inputs, outcomes, surest[: 2 * _PER_ROW]))
+
+
+def _pictures(inputs: Inputs, outcomes: Outcomes, rows: Ints) -> Iterator[Picture]:
+    table, names = inputs.table, inputs.classifier.classes.names
+    for row in () if inputs.given else rows:
+        try:
+            content = jpeg(read_image(table.root / table.paths[row]), _SIDE)
+        except (InputError, UnreadableImageError):  # it has gone or changed since it was extracted
+            continue
+        yield Picture(content, table.ids[row], names[table.labels[row]], names[outcomes.original.labels[row]])
 
 
 def spread(wrong: Bools, count: int) -> Ints:

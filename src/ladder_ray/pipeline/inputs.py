@@ -1,29 +1,31 @@
-"""Everything that an audit starts from, read and checked before Ray starts or a file is written."""
+"""What the stages of an audit work from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import Team
 from ladder_ray.core.settings import LanguageSettings, Settings
-from ladder_ray.data.corpus import read_corpus
-from ladder_ray.data.table import Table, read_table, read_train_rows
+from ladder_ray.data.table import Data, Table
+from ladder_ray.data.vectors import Given
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.train import fit
-from ladder_ray.models.classifier import Classifier, load_classifier
-from ladder_ray.models.language import language_model
+from ladder_ray.models.architecture import Loaded
+from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.surrogate import Surrogate, load_surrogate
+from ladder_ray.pipeline.remembering import remembered
 from ladder_ray.pipeline.tools import LazyEncoder, RememberingModel, choose_language_model
-from ladder_ray.repairs.fisher import adaptable_layers
+from ladder_ray.store.handed import keep_model
 from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.unpacked import unpacked
 
 _GPU_SURROGATES = ("facebook/dinov2-base",)
 # Apache-licensed and not gated, and each fits a GPU of 24 GB.
@@ -35,10 +37,13 @@ T = TypeVar("T")
 class Inputs:
     run: RunFolder
     settings: Settings
-    data: Location
+    data: Data
     table: Table
     train_table: Table | None  # read only for a repair that changes the backbone
     classifier: Classifier
+    handed: Loaded | None  # the classifier as it was handed over in Python
+    given: Given | None  # where the data holds the features and logits
+    vectors: Floats | None  # those, for each row of the table
     sentences: list[str]  # the user's corpus
     encoder: LazyEncoder | None
     cluster: Cluster
@@ -46,12 +51,12 @@ class Inputs:
 
     @property
     def thrifty(self) -> bool:
-        return _is_thrifty(self.settings, self.cluster)
+        return is_thrifty(self.settings, self.cluster)
 
     @property
     def settled(self) -> Settings:
         """With what the hardware decided written in, so that a repair on other hardware keeps the same findings."""
-        settings = self.settings
+        settings = self.settings.distrustful()
         return settings.model_copy(
             update={
                 "effort": "light" if self.thrifty else "full",
@@ -67,7 +72,7 @@ class Inputs:
         names, settings = self.settings.surrogates, self.settings.subgroups
         if not settings.enabled or names == ():
             return {}
-        side = max(self.classifier.backbone.view.input_size[1:]) if self.thrifty else None
+        side = max(self.classifier.network.view.input_size[1:]) if self.thrifty else None
         names = names or (() if side else _GPU_SURROGATES)
         return {name: load_surrogate(name, settings.resolution, side) for name in names}
 
@@ -83,6 +88,24 @@ class Inputs:
         """Without an encoder, nothing that it said could be checked."""
         wanted = self.encoder and not self.thrifty
         return choose_language_model(settings, default if wanted else None, self.cluster, self.run.stages)
+
+    def placed(self) -> Self:
+        """Once the run is claimed: with a file for every image, and val and test cut as this run first cut them."""
+        stages, settings, cut = self.run.stages, self.settings, self.table.is_test.astype(np.int8)
+        if self.handed:
+            keep_model(self.handed, self.classifier.network, self.run.classifier)
+        table = unpacked(self.table, stages, self.progress)
+        if self.data.splits is None:
+            key = (
+                "test",
+                self.classifier.classes.names,
+                self.classifier.output,
+                settings.seed,
+                settings.data.test_share,
+            )
+            table = replace(table, is_test=remembered(stages, table, np.arange(len(table)), key, lambda: cut) > 0)
+        train = self.train_table and unpacked(self.train_table, stages, self.progress)
+        return replace(self, table=table, train_table=train)
 
     def prepare(self) -> None:
         """What depends on the cluster, checked before the long work."""
@@ -101,47 +124,5 @@ class Inputs:
         return fit(self.cluster, job, numbers, self.settings.ray, self.run.scratch)
 
 
-def gather(data: Location, model: str, run: RunFolder, settings: Settings, progress: Progress) -> Inputs:
-    corpus = settings.corpus
-    sentences = read_corpus(Location.of(corpus.file), corpus.column) if corpus.file else []
-    if corpus.file:  # a later `ladder repair` may be run from another folder
-        corpus = corpus.model_copy(update={"file": str(Location.of(corpus.file))})
-    encoder = settings.encoder.model_copy(
-        update={"model": settings.encoder.model and _anchored(settings.encoder.model)}
-    )
-    surrogates = settings.surrogates and tuple(map(_anchored, settings.surrogates))
-    llm, vlm = (
-        one.model_copy(update={"model": _anchored(one.named)}) if one.named and not one.endpoint else one
-        for one in (settings.llm, settings.vlm)
-    )
-    for named in (one for one in (llm, vlm) if one.named):
-        language_model(named).check()
-    classifier = load_classifier(model)
-    table = read_table(data, classifier.classes, settings.data, settings.seed, classifier.aliases)
-    train_table, cluster = None, Cluster(run.log, settings.ray.gpus)
-    if settings.repair.method == "lora":
-        if not adaptable_layers(classifier.backbone.module(), classifier.backbone.view.input_size):
-            raise InputError(f"LoRA needs plain convolutions or linear layers, and the model {model} has none.")
-        train_table = read_train_rows(data, classifier.classes, settings.data, classifier.aliases)
-    anchored = {"corpus": corpus, "encoder": encoder, "llm": llm, "vlm": vlm, "surrogates": surrogates}
-    return Inputs(
-        run=run,
-        settings=settings.model_copy(update=anchored),
-        data=data,
-        table=table,
-        train_table=train_table,
-        classifier=classifier,
-        sentences=sentences,
-        encoder=LazyEncoder(encoder, partial(_is_thrifty, settings, cluster), progress) if encoder.model else None,
-        cluster=cluster,
-        progress=progress,
-    )
-
-
-def _is_thrifty(settings: Settings, cluster: Cluster) -> bool:
+def is_thrifty(settings: Settings, cluster: Cluster) -> bool:
     return not cluster.gpus if settings.effort == "auto" else settings.effort == "light"
-
-
-def _anchored(model: str) -> str:
-    folder = Path(model).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else model

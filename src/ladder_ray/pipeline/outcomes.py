@@ -10,6 +10,7 @@ from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.slices import Candidate
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.repairing import RepairedModel
+from ladder_ray.store.runs import COLUMN, RunFolder
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,14 @@ def outcomes_of(extracted: Extracted, model: RepairedModel, candidates: Sequence
     for rows in (*extracted.batches(extracted.val), *extracted.batches(extracted.test)):
         observed = extracted.observed(rows)
         features = observed.features if model.shards is extracted.shards else model.shards.read("vector", rows)
-        for predictions, probabilities in (
-            (before, extracted.head.probabilities(observed.features)),
-            (after, model.repaired.heads.probabilities(features)),
+        for predictions, (labels, probabilities) in (
+            (before, extracted.head.answers(observed.features)),
+            (after, model.repaired.heads.answers(features)),
         ):
-            predictions.labels[rows], predictions.confidences[rows] = probabilities.argmax(1), probabilities.max(1)
+            predictions.labels[rows], predictions.confidences[rows] = (
+                labels,
+                probabilities[np.arange(len(rows)), labels],
+            )
         for found, candidate in zip(parts, candidates, strict=True):
             at = np.flatnonzero(table.labels[rows] == candidate.label) if candidate.label is not None else None
             scores = candidate.rule.score(observed if at is None else observed.take(at))
@@ -73,6 +77,14 @@ def predictions_table(extracted: Extracted, outcomes: Outcomes, classes: Sequenc
             "repaired_confidence": outcomes.repaired.confidences[rows],
         }
     )
+
+
+def images_table(extracted: Extracted, run: RunFolder) -> pa.Table:
+    table, rows = extracted.table, np.flatnonzero(extracted.shards.readable)
+    files = [run.record(str(table.root / path)) if path else None for path in table.paths[rows]]
+    columns = {COLUMN + name: values[rows].tolist() for name, values in table.columns.items()}
+    groups = {} if table.groups is None else {"group": table.group_names[table.groups[rows]].tolist()}
+    return pa.table({"id": table.ids[rows].tolist(), "filepath": pa.array(files, pa.string()), **groups, **columns})
 
 
 def members_table(extracted: Extracted, outcomes: Outcomes, slice_ids: Sequence[str]) -> pa.Table:

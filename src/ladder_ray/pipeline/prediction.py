@@ -1,6 +1,6 @@
 """`ladder predict`: a bundle's answers for a folder of images, as a table."""
 
-import posixpath
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 import pyarrow as pa
@@ -12,10 +12,13 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.images import find_images
-from ladder_ray.engine.predictor import Predictor, Prepared
-from ladder_ray.store.bundle import read_bundle
-from ladder_ray.store.runs import parquet
+from ladder_ray.data.sources import open_listing
+from ladder_ray.data.vectors import LANDMARKS, Given
+from ladder_ray.engine.predictor import Predictor, Prepared, answers_for
+from ladder_ray.store.bundle import Bundle
+from ladder_ray.store.sheets import check_name, write_sheet
 
+_Part = tuple[Sequence[str], Sequence[Answer | Refusal]]
 _SCHEMA = pa.schema(
     {
         "id": pa.string(),
@@ -26,34 +29,43 @@ _SCHEMA = pa.schema(
         "problem": pa.string(),
     }
 )
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def predict(
-    folder: Location, images: Location, out: Location | None, settings: Settings, progress: Progress
+    bundle: Bundle, images: Location, out: Location | None, settings: Settings, progress: Progress
 ) -> pd.DataFrame:
     """A row for each image. One that cannot be read has a `problem` and no label."""
-    if out and (posixpath.splitext(out.name)[1].lower() not in (".csv", ".parquet") or out.is_folder()):
-        raise InputError(f"{out} must be a file whose name ends in .csv or .parquet.")
+    if out:
+        check_name(out)
+    with progress.stage("predict", "Classifying"):
+        parts = (
+            _of_table(bundle, bundle.given, images, settings)
+            if bundle.given
+            else _of_images(bundle, images, settings, progress)
+        )
+        table = pa.concat_tables(pa.Table.from_pylist(list(map(_row, *part)), _SCHEMA) for part in parts)
+    if table["label"].null_count == len(table):
+        raise InputError(f"No image could be read. {table['id'][0]}: {table['problem'][0]}.")
+    frame = table.to_pandas().astype({"head": "Int64"}).assign(slices=table["slices"].to_pylist())
+    if out:
+        write_sheet(frame, out, _SCHEMA)
+    return frame
+
+
+def _of_images(bundle: Bundle, images: Location, settings: Settings, progress: Progress) -> Iterator[_Part]:
     root, paths = (images.parent, [images.name]) if images.is_file() else (images, find_images(images))
     if not paths:
         raise InputError(f"{images} {'holds no images' if images.is_folder() else 'does not exist'}.")
-    with progress.stage("predict", "Classifying"):
-        predictor, parts = Predictor(read_bundle(folder)), []
-        for at in chunks(len(paths), settings.ray.batch_size):
-            progress.advance(at.start, len(paths), "images")
-            answers = predictor.answer([_prepared(predictor, root / path) for path in paths[at]])
-            parts.append(pa.Table.from_pylist(list(map(_row, paths[at], answers)), _SCHEMA))
-    table = pa.concat_tables(parts)
-    if table["label"].null_count == len(paths):
-        raise InputError(f"No image could be read. {root / paths[0]}: {table['problem'][0]}.")
-    frame = table.to_pandas().astype({"head": "Int64"}).assign(slices=table["slices"].to_pylist())
-    if out:
-        try:
-            out.write(_csv(frame) if out.name.lower().endswith(".csv") else parquet(table))
-        except OSError as error:
-            raise InputError(f"{out} cannot be written: {first_line(error)}") from error
-    return frame
+    predictor = Predictor(bundle)
+    for at in chunks(len(paths), settings.ray.batch_size):
+        progress.advance(at.start, len(paths), "images")
+        yield paths[at], predictor.answer([_prepared(predictor, root / path) for path in paths[at]])
+
+
+def _of_table(bundle: Bundle, given: Given, table: Location, settings: Settings) -> Iterator[_Part]:
+    sheet = open_listing(table, LANDMARKS).sheet
+    column = settings.data.id_column or sheet.first(["id"])
+    yield sheet.filled(column) if column else list(map(str, sheet.rows)), answers_for(bundle, given.read(sheet), {})
 
 
 def _prepared(predictor: Predictor, file: Location) -> Prepared | Refusal:
@@ -67,11 +79,3 @@ def _row(path: str, answer: Answer | Refusal) -> dict[str, object]:
     if isinstance(answer, Refusal):
         return {"id": path, "slices": [], "problem": answer.reason}
     return {"id": path, **vars(answer)}
-
-
-def _csv(frame: pd.DataFrame) -> bytes:
-    """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
-    cells = frame.assign(slices=frame.slices.map("; ".join))
-    for name in ("id", "label", "slices", "problem"):
-        cells[name] = cells[name].map(lambda text: "'" * text.startswith(_FORMULA_STARTS) + text, na_action="ignore")
-    return str(cells.to_csv(index=False)).encode()

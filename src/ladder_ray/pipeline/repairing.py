@@ -14,7 +14,7 @@ from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import folds
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.models.classifier import Backbone
+from ladder_ray.models.backbone import Backbone
 from ladder_ray.pipeline.discovery import Discovery, project
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
@@ -32,7 +32,7 @@ _SAME_MEANING = 0.5  # cosine
 @dataclass(frozen=True)
 class RepairedModel:
     repaired: Repaired
-    backbone: Backbone
+    backbone: Backbone | None
     shards: Shards  # its features
     rules: tuple[Rule, ...]  # each finding's, for those features
     layers: tuple[Layer, ...] = ()
@@ -63,7 +63,7 @@ def _training(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Tra
         cues.insert(0, maker.from_phrase(str(settings.phrase).strip(), held_up))
     dealt = folds(examples.labels, examples.groups, _FOLDS, rng)
     features, head = examples.observed.features, inputs.classifier.head
-    return Training(features, examples.labels, examples.groups, dealt, head, tuple(cues), settings.n)
+    return Training(features, examples.labels, examples.groups, dealt, head, tuple(cues), settings.n, settings.hold)
 
 
 def _held_up(findings: Sequence[Finding]) -> list[Finding]:
@@ -80,7 +80,7 @@ def _held_up(findings: Sequence[Finding]) -> list[Finding]:
 
 class _CueMaker:
     def __init__(self, inputs: Inputs, discovery: Discovery, rows: Ints, observed: Observed) -> None:
-        self._inputs, self._classes, self._observed = inputs, inputs.classifier.classes, observed
+        self._inputs, self._classes, self._observed = inputs, inputs.classifier.classes.names, observed
         self._sample, self._seen = discovery.sample, np.searchsorted(rows, discovery.draw.sampled)
 
     @cached_property

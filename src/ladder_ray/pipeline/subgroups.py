@@ -64,7 +64,15 @@ def _decompositions(inputs: Inputs, half: StoredHalf, words: Words | None) -> tu
             similarity = None if vector is None else features @ vector
             yield decompose(examples, half.extracted.head.logits(features), similarity, settings, seed)
 
-    key = (half.extracted.key, half.rows, inputs.table.labels[half.rows], vectors, settings.delta, settings.assignment)
+    key = (
+        half.extracted.key,
+        half.extracted.head.bias,
+        half.rows,
+        inputs.table.labels[half.rows],
+        vectors,
+        settings.delta,
+        settings.assignment,
+    )
     return Stage(inputs.run.stages, "subgroups", tuple[Decomposition, ...], key, seed).load_or(lambda: tuple(each()))
 
 
@@ -80,4 +88,4 @@ def _explanations(
         drawn = (np.roll(queue, -turn * settings.images)[: settings.images] for queue in queues)
         return [[read_image(table.root / path) for path in table.paths[some]] for some in drawn]
 
-    return explain(vlm, inputs.classifier.classes[label], map(shown, range(settings.rounds)))
+    return explain(vlm, inputs.classifier.classes.names[label], map(shown, range(settings.rounds)))

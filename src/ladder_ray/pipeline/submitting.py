@@ -11,10 +11,18 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import check_keys, parse_overrides, read_config
 from ladder_ray.engine.jobs import Jobs
 
-_COMMANDS = ("audit", "repair", "train", "evaluate", "predict", "demo")
+_COMMANDS = ("audit", "repair", "train", "evaluate", "predict", "demo", "probe", "check", "errors", "export")
 _FLAGS = ("--json", "--help")  # every other option takes a value
 _PLACES = ("", "--out", "--truth")  # the first is any argument that is no option
-_MAY_BE_PLACES = ("corpus.file", "encoder.model", "llm.model", "vlm.model", "surrogates")
+_MAY_BE_PLACES = (
+    "corpus.file",
+    "data.root",
+    "model.checkpoint",
+    "encoder.model",
+    "llm.model",
+    "vlm.model",
+    "surrogates",
+)
 
 
 def submit(
@@ -44,7 +52,9 @@ def portable(arguments: Sequence[str], settings: Mapping[str, object]) -> list[s
         elif option == "--set":
             assignments.append(value)
         else:
-            place = _absolute(value) if option in _PLACES else _if_here(value) if option == "--model" else value
+            is_phrase = command[0] == "probe" and not option and any(one[:2] != "--" for one in command[1:])
+            place = _if_here(value) if option == "--model" and command[0] != "check" else value
+            place = _absolute(value) if option in _PLACES and not is_phrase else place
             command.append(f"{option}={place}" if option else place)
     merged |= check_keys(parse_overrides(assignments))
     return [*command, *(f"--set={key}={_written(value, key in _MAY_BE_PLACES)}" for key, value in merged.items())]

@@ -1,16 +1,18 @@
 """The record of a run, as `findings.json` holds it. Test labels are read here, to report and for nothing else."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from ladder_ray.core.arrays import Ints
+from ladder_ray.core.diagnostics import Diagnostics, diagnostics
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.slices import Finding, slice_name
 from ladder_ray.core.statistics import share
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.pipeline.caveats import skipped, warnings
+from ladder_ray.pipeline.caveats import duplicates, skipped, warnings
 from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
@@ -21,6 +23,7 @@ from ladder_ray.store import findings as record
 from ladder_ray.store.shards import Shards
 
 _MOST_FOR_AUROC = 50_000
+_MOST_CONFUSIONS = 20
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,11 @@ class Summary:
 
     def findings(self) -> record.Findings:
         inputs, repaired, table, settings = self.inputs, self.model.repaired, self.inputs.table, self.inputs.settled
-        classes = self._classes()
+        classes, twins, classifier = (
+            self._classes(),
+            duplicates(self.extracted, inputs.given is not None),
+            inputs.classifier,
+        )
         found = record.Findings(
             slices=tuple(self._slice(at, finding) for at, finding in enumerate(self.discovery.findings)),
             repair=record.RepairResult(
@@ -56,10 +63,17 @@ class Summary:
             unreadable=tuple(
                 record.Skipped(what=table.ids[row], why=why) for row, why in self.extracted.shards.unreadable.items()
             ),
-            warnings=tuple(warnings(inputs, self.extracted, classes, repaired.method)),
-            data=inputs.run.record(str(inputs.data)),
+            duplicates=tuple(twins),
+            confusions=self._confusions(),
+            threshold=self._threshold(),
+            columns={role: name for role, name in vars(inputs.data.roles(classifier.classes)).items() if name},
+            warnings=tuple(
+                warnings(inputs, self.extracted, self.outcomes.original.labels, repaired.method, len(twins))
+            ),
+            data=inputs.run.record(str(inputs.data.place)),
             models=record.Models(
-                classifier=inputs.run.record(inputs.classifier.source),
+                classifier=classifier.source and inputs.run.record(classifier.source),
+                preprocessing=str(classifier.backbone.view) if classifier.backbone else None,
                 encoder=settings.encoder.model,
                 surrogates=tuple(inputs.surrogates),
                 llm=settings.llm.model,
@@ -71,7 +85,11 @@ class Summary:
         return found.model_copy(update={"verdict": tuple(verdict(found))})
 
     def _slice(self, at: int, finding: Finding) -> record.Slice:
-        candidate, classes, members = finding.candidate, self.inputs.classifier.classes, self.outcomes.members[at].rows
+        candidate, classes, members = (
+            finding.candidate,
+            self.inputs.classifier.classes.names,
+            self.outcomes.members[at].rows,
+        )
         class_name, told = self._name(candidate.label), candidate.explanation
         return record.Slice(
             id=_slice_id(at),
@@ -109,7 +127,7 @@ class Summary:
         labels, val, test = self.inputs.table.labels, self.extracted.val, self.extracted.test
         return tuple(
             record.ClassResult(
-                name=self.inputs.classifier.classes[label],
+                name=self.inputs.classifier.classes.names[label],
                 val=self._tally(self.outcomes.original, val[labels[val] == label]),
                 test=self._change(test[labels[test] == label]) if len(test) else None,
             )
@@ -138,7 +156,7 @@ class Summary:
         present = np.unique(labels[rows])
         if len(present) < 2:
             return None
-        probabilities = heads.probabilities(shards.read("vector", rows))
+        probabilities = heads.answers(shards.read("vector", rows))[1]
         return float(np.mean([roc_auc_score(labels[rows] == label, probabilities[:, label]) for label in present]))
 
     def _change(self, rows: Ints) -> record.Change:
@@ -149,14 +167,36 @@ class Summary:
             repaired=self._tally(repaired, rows),
             fixed=int((after & ~before).sum()),
             broken=int((before & ~after).sum()),
+            original_diagnostics=self._diagnostics(original, rows),
+            repaired_diagnostics=self._diagnostics(repaired, rows),
         )
+
+    def _diagnostics(self, predictions: Predictions, rows: Ints) -> Diagnostics | None:
+        labels, test = self.inputs.table.labels, self.extracted.test
+        if self.extracted.head.threshold is None or not len(rows):
+            return None
+        rows = np.concatenate([rows, test[~np.isin(labels[test], labels[rows])]])
+        said, confidences = predictions.labels[rows] == 1, predictions.confidences[rows]
+        return diagnostics(labels[rows] == 1, said, np.where(said, confidences, 1 - confidences), labels[test].mean())
+
+    def _threshold(self) -> record.Threshold | None:
+        before, after = self.extracted.head.threshold, self.model.repaired.heads.threshold
+        if before is None or after is None:
+            return None
+        return record.Threshold(positive=self.inputs.classifier.classes.names[1], original=before, repaired=after)
+
+    def _confusions(self) -> tuple[record.Confusion, ...]:
+        val, names = self.extracted.val, self.inputs.classifier.classes.names
+        pairs = zip(self.inputs.table.labels[val].tolist(), self.outcomes.original.labels[val].tolist(), strict=True)
+        counts = Counter((label, said) for label, said in pairs if label != said).most_common(_MOST_CONFUSIONS)
+        return tuple(record.Confusion(label=names[one], original=names[other], count=n) for (one, other), n in counts)
 
     def _tally(self, predictions: Predictions, rows: Ints) -> record.Tally:
         table = self.inputs.table
         return record.Tally.of(share(predictions.labels[rows] == table.labels[rows], table.groups_of(rows)))
 
     def _name(self, label: int | None) -> str | None:
-        return None if label is None else self.inputs.classifier.classes[label]
+        return None if label is None else self.inputs.classifier.classes.names[label]
 
 
 def _slice_id(place: int) -> str:

@@ -6,21 +6,25 @@ from itertools import count
 import numpy as np
 import torch
 
+from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings, TrainSettings
 from ladder_ray.data.sheet import fold
-from ladder_ray.data.table import Table, read_training_table
+from ladder_ray.data.table import Data, Table
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.train import fit_network
 from ladder_ray.engine.tuning import FineTune, ImageFiles
-from ladder_ray.models.classifier import Backbone, class_names, linear_head, load_timm
+from ladder_ray.models.backbone import Backbone, timm_backbone
+from ladder_ray.models.loading import load_timm
+from ladder_ray.models.network import find_head
 from ladder_ray.repairs.descent import Schedule
 from ladder_ray.store.checkpoints import CheckpointFile
 from ladder_ray.store.models import ModelFolder
 from ladder_ray.store.stages import Stage
 from ladder_ray.store.trained import Trained
+from ladder_ray.store.unpacked import unpacked
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,11 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
     """The same command carries on from the last checkpoint."""
     with progress.stage("load", "Reading the data and the model"):
         start = _start(data, model, settings)
-    table, backbone, chosen = start.table, start.backbone, settings.train
-    key = (backbone.fingerprint, start.classes, table.fingerprints, table.labels, table.is_test)
-    stage = Stage(out.stages, "training", Trained, key, chosen, settings.seed)
-    cluster = Cluster(out.log, settings.ray.gpus)
+    backbone, chosen, cluster = start.backbone, settings.train, Cluster(out.log, settings.ray.gpus)
     with out.claimed(progress) as confirm_claim, cluster:
+        table = unpacked(start.table, out.stages, progress)
+        key = (backbone.fingerprint, start.classes, table.fingerprints, table.labels, table.is_test)
+        stage = Stage(out.stages, "training", Trained, key, chosen, settings.seed)
         if out.finished:
             if (done := stage.load()) is None:
                 raise InputError(
@@ -72,7 +76,7 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
 
 
 def _start(data: Location, model: str, settings: Settings) -> _Start:
-    table, labels = read_training_table(data, settings.data)
+    table, labels = Data(data, settings.data, train=True).to_learn()
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
         backbone, classes, order = _base(model, labels, settings.train)
@@ -81,9 +85,11 @@ def _start(data: Location, model: str, settings: Settings) -> _Start:
 
 def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple[Backbone, tuple[str, ...], list[int]]:
     """With its classes, and each label's place among them. Only a model of the same classes keeps its head."""
-    _, module, view = load_timm(model, settings.resolution, pretrained=settings.pretrained)
+    loaded = load_timm(model, settings.resolution, pretrained=settings.pretrained)
+    module, view, outputs = loaded.module, loaded.view, loaded.outputs or Classes.numbered(loaded.module.num_classes)
+    assert view, "timm always says"
     try:
-        classes, aliases = class_names(module)
+        classes, aliases = outputs.names, outputs.aliases
         places = {fold(name): at for name, at in (*aliases.items(), *zip(classes, count()))}
         order = [places.get(fold(label), -1) for label in labels]
         if sorted(order) == list(range(len(classes))):
@@ -91,7 +97,7 @@ def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple
         else:
             classes, order = labels, list(range(len(labels)))
             module.reset_classifier(len(classes))
-        linear_head(module.eval(), view)
+        find_head(module, view)
     except Exception as error:  # torch raises many kinds for a size that a network cannot take
         raise InputError(f"The model {model} cannot be trained as a classifier: {first_line(error)}") from error
-    return Backbone.of(module, view), classes, order
+    return timm_backbone(module, view), classes, order

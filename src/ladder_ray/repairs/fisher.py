@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ladder_ray.core.arrays import Floats
+from ladder_ray.models.network import Tapped, layers_in_use
 
 _MOST_GRADIENT_NUMBERS = 100_000_000  # held at once
 _GREATEST_FACTOR = 4.0
@@ -28,23 +29,20 @@ def adaptable_layers(network: Any, input_size: Sequence[int]) -> list[str]:
     A grouped convolution's adapter cannot be merged. And some networks read a layer's weight without calling the
     layer, which would pass its adapter by.
     """
-    called = set[nn.Module]()
-    with torch.no_grad(), nn.modules.module.register_module_forward_hook(lambda layer, *_: called.add(layer)):
-        network(torch.zeros(1, *input_size))
-    called.discard(network.get_classifier())
+    called = set(layers_in_use(network, input_size)[:-1])
     return [
         name
         for name, layer in network.named_modules()
-        if layer in called and type(layer) in (nn.Conv2d, nn.Linear) and getattr(layer, "groups", 1) == 1
+        if name in called and type(layer) in (nn.Conv2d, nn.Linear) and getattr(layer, "groups", 1) == 1
     ]
 
 
-def fisher_sums(network: nn.Module, layers: Sequence[str], batches: Iterable[tuple[Tensor, Tensor]]) -> Floats:
+def fisher_sums(network: Tapped, layers: Sequence[str], batches: Iterable[tuple[Tensor, Tensor]]) -> Floats:
     """For each layer, each image's squared gradient of the loss: averaged over the weights, summed over the images.
 
     batches of inputs and labels -> (layers,)
     """
-    weights = {f"{name}.weight": network.get_parameter(f"{name}.weight").detach() for name in layers}
+    weights = {key: network.get_parameter(key).detach() for key in (f"network.{name}.weight" for name in layers)}
     at_once = max(1, _MOST_GRADIENT_NUMBERS // sum(weight.numel() for weight in weights.values()))
 
     def loss(weights: dict[str, Tensor], image: Tensor, label: Tensor) -> Tensor:

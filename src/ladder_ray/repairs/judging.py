@@ -17,7 +17,10 @@ def balancing_weights(training: Training) -> Floats:
     labels = np.unique(training.labels, return_inverse=True)[1]
     surprise = (training.log_prior - training.log_posterior)[training.rows, labels]
     weights = np.exp(np.minimum(surprise, np.log(_HEAVIEST)))
-    return np.asarray(weights / np.bincount(labels, weights)[labels] / (labels.max() + 1))
+    weights /= np.bincount(labels, weights)[labels]
+    if training.original.threshold is not None and labels.any():  # every head does alike on the held class
+        weights[labels == (training.hold == "sensitivity")] = 0
+    return np.asarray(weights / weights.sum())
 
 
 def balanced_accuracy(training: Training, held_out: Floats) -> float:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
 from ladder_ray.core.settings import LoraSettings
+from ladder_ray.models.network import Tapped
 from ladder_ray.repairs.fisher import Layer
 
 _HEAVIEST = 10  # times the weight of the rest of its class
@@ -35,42 +36,43 @@ def loss_weights(labels: Ints, weak: Bools) -> Floats:
 
 
 class Adapted(nn.Module):
-    """A timm classifier with adapters, as an objective for `descend`.
+    """A classifier with adapters, as an objective for `descend`.
 
     It stays in evaluation mode: batch norm's statistics would drift, and are no part of an adapter.
     """
 
-    def __init__(self, network: Any, layers: Sequence[Layer], targets: Targets, settings: LoraSettings) -> None:
+    def __init__(self, tapped: Tapped, layers: Sequence[Layer], targets: Targets, settings: LoraSettings) -> None:
         import peft
 
         super().__init__()
         self._rates = {layer.name: layer.rate for layer in layers if layer.rate}
         self._targets, self._share = targets, settings.subgroup_weight
         self._present, self._places = np.unique(targets.labels, return_inverse=True)
-        self.auxiliary = nn.Linear(network.get_classifier().weight.shape[1], int(targets.groups.max()) + 1)
+        self.auxiliary = nn.Linear(tapped.head.weight.shape[1], int(targets.groups.max()) + 1)
         # A pattern, because a list of names would match by suffix, and "conv1" would take every block's conv1 too.
         pattern = "|".join(name.replace(".", r"\.") for name in self._rates)
         config = peft.LoraConfig(r=settings.rank, lora_alpha=settings.rank, target_modules=pattern)
-        self.network: Any = peft.LoraModel(network, config, "default")
+        self.tapped = tapped  # peft changes its network in place
+        self._merge = peft.LoraModel(tapped.network, config, "default").merge_and_unload
         self.eval()
 
     def rates(self) -> list[tuple[Sequence[nn.Parameter], float]]:
-        heads = [*self.network.model.get_classifier().parameters(), *self.auxiliary.parameters()]
-        adapters = ((self.network.model.get_submodule(name), rate) for name, rate in self._rates.items())
+        heads = [*self.tapped.head.parameters(), *self.auxiliary.parameters()]
+        adapters = ((self.tapped.network.get_submodule(name), rate) for name, rate in self._rates.items())
         return [(heads, 1.0), *(([*one.lora_A.parameters(), *one.lora_B.parameters()], rate) for one, rate in adapters)]
 
     def forward(self, inputs: Tensor, rows: Ints) -> Tensor:
-        network, targets = self.network.model, self._targets
+        targets = self._targets
         labels, groups, weights = (
             torch.tensor(values[rows], device=inputs.device)
             for values in (self._places, targets.groups, targets.weights)
         )
-        maps = network.forward_features(inputs)
-        guesses = self.auxiliary(network.forward_head(maps, pre_logits=True).flatten(1))
-        logits = network.forward_head(maps)[:, self._present]  # or it would learn never to answer the absent classes
+        features, logits = self.tapped.both(inputs)
+        guesses = self.auxiliary(features)
+        logits = logits[:, self._present]  # or it would learn never to answer the absent classes
         own = nn.functional.cross_entropy(logits, labels, reduction="none")
         return weights.float() * (own + self._share * nn.functional.cross_entropy(guesses, groups, reduction="none"))
 
     def merged(self) -> Any:
         """The classifier in its own architecture again, with the adapters folded into its weights."""
-        return self.network.merge_and_unload(safe_merge=True)
+        return self._merge(safe_merge=True)

@@ -7,9 +7,11 @@ import numpy as np
 
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import Team
+from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.repairs.adjusted import adjusted, class_balanced
 from ladder_ray.repairs.balanced_sets import ensemble, one_slice, sequential
 from ladder_ray.repairs.judging import balanced_accuracy, lead
+from ladder_ray.repairs.operating import at_the_same_operating_point
 from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Attempt, Repair, Training, keep_original
 
@@ -35,11 +37,17 @@ def repair(method: str, training: Training, team: Team) -> Repaired:
     if len(np.unique(training.labels)) < 2 or len(np.unique(training.folds)) < 2:
         chosen = keep_original(training, "a repair needs val images of two classes or more, from two groups or more")
         tried = [chosen]
+    elif method == "auto" and np.median(np.bincount(training.labels)[training.labels]) < FEWEST_IN_A_CLASS:
+        chosen = keep_original(
+            training, f"most classes have under {FEWEST_IN_A_CLASS} val images to train a new one on"
+        )
+        tried = [chosen]
     else:
         fitter = Fitter(training.features, training.labels, training.original, team)
         original = keep_original(training, "no retrained head did clearly better on held-out folds of val")
-        balanced = class_balanced(training, fitter)
-        other = balanced if method == "class-balanced" else REPAIRS.get(method, adjusted)(training, fitter)
+        balanced = other = at_the_same_operating_point(class_balanced(training, fitter), training)
+        if method != "class-balanced":
+            other = at_the_same_operating_point(REPAIRS.get(method, adjusted)(training, fitter), training)
         chosen = _choose(training, original, balanced, other) if method == "auto" else other
         tried = [original, balanced, other]
     considered = {attempt.method: balanced_accuracy(training, attempt.held_out) for attempt in tried}

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads, margins
+from ladder_ray.core.settings import Held
 from ladder_ray.repairs.softmax import Fitter
 
 _MOST_ATTRIBUTES = 16
@@ -39,6 +40,7 @@ class Training:
     original: Heads
     cues: tuple[Cue, ...]  # the most important first
     n: int | None = None  # the paper's repairs: how many of the highest and lowest scorers; None to choose
+    hold: Held = "specificity"  # what a new threshold keeps
 
     @property
     def rows(self) -> Ints:

@@ -7,9 +7,11 @@ from importlib.metadata import version
 
 import jinja2
 
+from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.report import words
 from ladder_ray.store.findings import Change, Findings
 
+MOST_SLICES = 40
 _MOST_CHARTED = 12
 _MOST_SUBGROUPS = 1000
 
@@ -18,8 +20,12 @@ _MOST_SUBGROUPS = 1000
 class Picture:
     jpeg: bytes
     id: str
+    label: str
     predicted: str
-    right: bool
+
+    @property
+    def right(self) -> bool:
+        return self.label == self.predicted
 
     @property
     def uri(self) -> str:
@@ -32,8 +38,11 @@ class Gallery:
     outside: tuple[Picture, ...]
 
 
-def render(findings: Findings, galleries: Sequence[Gallery]) -> str:
+def render(
+    findings: Findings, galleries: Sequence[Gallery] = (), errors: Sequence[Picture] = (), *, shared: bool = False
+) -> str:
     """`galleries` go with the first slices that were not rejected; any others are only listed."""
+    galleries = [Gallery((), ())] * MOST_SLICES if shared else galleries
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ladder_ray.report"),
         autoescape=True,
@@ -47,6 +56,8 @@ def render(findings: Findings, galleries: Sequence[Gallery]) -> str:
     subgroups = [one for one in findings.slices if one.subgroup]
     return environment.get_template("report.html").render(
         findings=findings,
+        shared=shared,
+        errors=errors,
         shown=list(zip(standing, galleries, strict=False)),
         unshown=standing[len(galleries) :],
         rejected=[one for one in findings.with_status("rejected") if one.tested],
@@ -68,14 +79,19 @@ def _chart(findings: Findings) -> Iterator[tuple[str, list[tuple[str, Change]]]]
         if one.test
     ]
     classes = [(words.capital(one.name), one.test) for one in findings.classes if one.test and one.test.original.size]
+    if len(classes) > _MOST_CHARTED:  # among many, some small ones are always all wrong by chance
+        classes = [row for row in classes if row[1].original.size >= FEWEST_IN_A_CLASS]
     everything = [("All test images", test.overall)]
     if 0 < test.outside_slices.original.size < test.overall.original.size:
         everything.append(("Outside the confirmed slices", test.outside_slices))
     if slices:
         yield "Slices", slices
-    if len(classes) > _MOST_CHARTED:
+    if len(classes) > _MOST_CHARTED and findings.repair.method == "none":
+        classes.sort(key=lambda row: row[1].original.interval[1])
+        yield f"The {_MOST_CHARTED} classes that are most surely weak", classes[:_MOST_CHARTED]
+    elif len(classes) > _MOST_CHARTED:
         classes.sort(key=lambda row: (row[1].fixed - row[1].broken) / row[1].original.size)
         yield f"The {_MOST_CHARTED} classes that fare worst under the repair", classes[:_MOST_CHARTED]
-    else:
+    elif classes:
         yield "Classes", classes
     yield "Overall", everything

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,13 +15,23 @@ from rich.text import Text
 
 from ladder_ray.core.errors import printable, some
 from ladder_ray.core.progress import Progress
-from ladder_ray.report.words import counted, headline, percent
+from ladder_ray.core.slices import slice_name
+from ladder_ray.report.words import capital, counted, headline, percent
+from ladder_ray.store.answers import Check, Probe
 from ladder_ray.store.evaluation import Evaluation
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.trained import Trained
 
 _SHOWN = 5
 _WORST_GROUPS = 12
+_MOST_CHECKS = 30
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_PROBED = {  # by status, and whether the words held
+    ("confirmed", True): "Confirmed.",
+    ("confirmed", False): "They are weak, but the phrase is not shown to describe them.",
+    ("suspected", True): "Suspected: the classifier is less sure there, but errors are too few to tell.",
+    ("rejected", True): "Not confirmed.",
+}
 
 
 class TerminalProgress(Progress):
@@ -88,7 +99,56 @@ def print_findings(findings: Findings, report: str) -> None:
         console.print()
         for note in notes:
             console.print(plain(note, "yellow" if note in findings.warnings else "dim"))
+    for title, listed in (("Unreadable", findings.unreadable), ("Repeated", findings.duplicates)):
+        if listed:
+            console.print(plain(f"{title}: {some([f'{one.what}: {one.why}' for one in listed], 2)}.", "dim"))
     console.print(plain(f"\nReport: {report}"))
+
+
+def print_probe(probe: Probe) -> None:
+    console, held = Console(highlight=False, soft_wrap=True), False
+    for one in probe.slices:
+        held |= one.name_verified and one.status == "confirmed"
+        said = _PROBED[one.status, one.name_verified or one.status == "rejected"]
+        rates = f"{percent(one.accuracy)} of {one.size:,} right, against {percent(one.rest_accuracy)} for the rest"
+        # Unless the words hold, they only order the images, and the top of that order need not match them.
+        name = (
+            one.name
+            if one.name_verified
+            else slice_name(one.class_name, f"{'most' if one.matches else 'least'} like it")
+        )
+        console.print(plain(f"{capital(name)}: {rates}. {said}", "bold" if one.status == "confirmed" else ""))
+        if one.status != "rejected":
+            console.print(plain(f"  Such as: {', '.join(one.examples)}", "dim"))
+    if not probe.slices:
+        console.print("There are too few val images to test it on.")
+    console.print(
+        plain(f'\nHeld-out images {"confirm" if held else "do not confirm"} a weak slice for "{probe.phrase}".')
+    )
+
+
+def print_check(check: Check) -> None:
+    table, counts = (
+        Table("", "", "Images", "Right", "95% interval", box=None),
+        Counter(one.outcome for one in check.checks),
+    )
+    for one in check.checks[:_MOST_CHECKS]:
+        span = " to ".join(percent(end, 1) for end in one.interval)
+        table.add_row(
+            plain(one.outcome, _COLOURS[one.outcome]), plain(one.name), f"{one.size:,}", percent(one.accuracy, 1), span
+        )
+    console = Console(highlight=False)
+    console.print(table)
+    thin = " Inconclusive means too few images to tell." * ("inconclusive" in counts)
+    tally = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
+    console.print(
+        plain(
+            f"\n{check.outcome.capitalize()}: the {check.model} model, held to {check.min_slice_accuracy:.4g} on the "
+            f"{check.images} images ({tally}).{thin}",
+            "bold",
+        ),
+        soft_wrap=True,
+    )
 
 
 def print_evaluation(scored: Evaluation) -> None:

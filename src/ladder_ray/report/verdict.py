@@ -11,17 +11,33 @@ _TOLD = 3
 def verdict(findings: Findings) -> Iterator[str]:
     val, confirmed = findings.val, findings.with_status("confirmed")
     yield f"The classifier is right on {percent(val.accuracy, 1)} of {counted(val.size, 'val image')}."
+    if findings.threshold and len(findings.classes) == 2:
+        negative, positive = (percent(one.val.accuracy, 1) for one in findings.classes)
+        threshold = findings.threshold.original
+        yield f"At a threshold of {threshold:g}, its sensitivity is {positive} and its specificity {negative}."
+    if small := _small_classes(findings):
+        yield small
     if confirmed:
         yield from _named([one for one in confirmed if one.name_verified])
         yield from _unnamed(confirmed)
     elif tested := sum(one.tested for one in findings.slices):
         yield (
-            f"No weak slice was confirmed among the {tested} that were tested. "
+            f"No weak slice was confirmed among {counted(tested, 'candidate')} tested. "
             "One that is small, or that none of them describes, could still exist."
         )
     else:
         yield "Nothing stood out enough to be tested, so no weak slice was confirmed."
     yield _repair(findings)
+
+
+def _small_classes(findings: Findings) -> str | None:
+    small = [one.val.size for one in findings.classes if 0 < one.val.size < 2 * findings.settings.discover.min_images]
+    if len(small) < 2 or 2 * sum(small) < findings.val.size:
+        return None
+    return (
+        f"Most are in {len(small):,} classes that are too small to search one by one, so only a slice that spans "
+        "classes could be found there."
+    )
 
 
 def _named(named: list[Slice]) -> Iterator[str]:
@@ -50,7 +66,7 @@ def _unnamed(confirmed: list[Slice]) -> Iterator[str]:
     if unnamed:
         yield (
             f"Errors {'also ' * (unnamed[0] is not confirmed[0])}gather in {counted(len(unnamed), 'unnamed group')}, "
-            "which may only hold hard images. The report shows the pictures."
+            "which may only hold hard images."
         )
 
 
@@ -62,8 +78,13 @@ def _repair(findings: Findings) -> str:
         return f"The model was repaired ({repair.method}), but there are no test images to measure it on."
     overall = repair.test.overall
     changes = f"from {percent(overall.original.accuracy, 1)} to {percent(overall.repaired.accuracy, 1)} overall"
+    measure, was, now = "accuracy", overall.original_diagnostics, overall.repaired_diagnostics
+    if was and now:
+        measure = "specificity"
+        changes = f"from {percent(was.specificity, 1)} to {percent(now.specificity, 1)}, sensitivity "
+        changes += f"from {percent(was.sensitivity, 1)} to {percent(now.sensitivity, 1)}"
     first = next((one for one in findings.with_status("confirmed") if one.name_verified), None)
     if first and first.test and first.test.original.size:
         before, after = percent(first.test.original.accuracy), percent(first.test.repaired.accuracy)
-        changes += f", and from {before} to {after} on the first slice"
-    return f"On the test images, the repair ({repair.method}) takes accuracy {changes}."
+        changes += f", and {'accuracy ' * bool(was)}from {before} to {after} on the first slice"
+    return f"On the test images, the repair ({repair.method}) takes {measure} {changes}."

@@ -7,7 +7,7 @@ import torch
 from ray import serve
 
 from ladder_ray.core.location import Location
-from ladder_ray.core.settings import ServeSettings, Settings
+from ladder_ray.core.settings import Settings
 from ladder_ray.engine.cluster import Pool
 from ladder_ray.engine.predictor import Predictor
 from ladder_ray.serving.access import Access
@@ -21,9 +21,9 @@ _DECODERS_PER_GPU = 4
 _BEING_REFUSED = 256  # requests that the gateway may hold beyond its queue, to answer them 503
 
 
-def tried_bundle(folder: Location) -> Bundle:
+def tried_bundle(folder: Location, settings: Settings) -> Bundle:
     """One that has been seen to classify, so that a damaged one is refused before anything starts."""
-    bundle = read_bundle(folder)
+    bundle = read_bundle(folder, settings.model.code)
     Predictor(bundle, torch.device("cpu"))
     return bundle
 
@@ -33,11 +33,24 @@ def cluster_application(folder: Location, settings: Settings, access: Access) ->
     resources = ray.cluster_resources() if ray.is_initialized() else {}
     gpus = settings.ray.gpus or int(resources.get("GPU", 0))
     pool = Pool(gpus, 0, 1) if gpus else Pool(int(resources.get("CPU", 1)), 1, 0)
-    return application(tried_bundle(folder), folder, settings.serve, pool, access)
+    bundle = tried_bundle(folder, settings)
+    front = serve.deployment(serve.ingress()(Gateway)).options(
+        ray_actor_options={"num_cpus": 0},
+        max_ongoing_requests=settings.serve.max_queue + _BEING_REFUSED,
+        max_queued_requests=_BEING_REFUSED,
+        health_check_period_s=2,
+        logging_config=QUIET_LOGS,
+    )
+    return front.bind(model_application(bundle, folder, settings, pool), card_of(bundle), settings.serve, access)
 
 
-def application(bundle: Bundle, folder: Location, settings: ServeSettings, pool: Pool, access: Access) -> Any:
+def card_of(bundle: Bundle) -> Card:
+    return Card(len(bundle.heads.bias), tuple(known.name for known in bundle.slices))
+
+
+def model_application(bundle: Bundle, folder: Location, everything: Settings, pool: Pool) -> Any:
     """Replicas read `bundle` from `folder`."""
+    settings = everything.serve
     most = settings.max_replicas or max(pool.actors, settings.min_replicas)
     model = serve.deployment(Model).options(
         ray_actor_options={"num_cpus": pool.cpus, "num_gpus": pool.gpus},
@@ -46,19 +59,11 @@ def application(bundle: Bundle, folder: Location, settings: ServeSettings, pool:
             "min_replicas": settings.min_replicas,
             "initial_replicas": max(settings.min_replicas, min(2, most)),
             "max_replicas": most,
-            "target_ongoing_requests": max(1, settings.batch_size / 4),
+            "target_ongoing_requests": 2,
             "upscale_delay_s": 5,
         },
         health_check_period_s=2,
         logging_config=QUIET_LOGS,
     )
-    front = serve.deployment(serve.ingress()(Gateway)).options(
-        ray_actor_options={"num_cpus": 0},
-        max_ongoing_requests=settings.max_queue + _BEING_REFUSED,
-        max_queued_requests=_BEING_REFUSED,
-        health_check_period_s=2,
-        logging_config=QUIET_LOGS,
-    )
-    card = Card(len(bundle.heads.bias), tuple(known.name for known in bundle.slices))
     decoders = int(pool.cpus) or _DECODERS_PER_GPU
-    return front.bind(model.bind(folder, bundle.fingerprint, settings, decoders), card, settings, access)
+    return model.bind(folder, bundle.fingerprint, everything.model.code, settings, decoders)

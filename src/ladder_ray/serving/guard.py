@@ -1,5 +1,6 @@
 """What every request passes before its route: the token, the limit on bytes, and the count."""
 
+import asyncio
 import re
 import time
 
@@ -8,7 +9,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ladder_ray.serving.access import Access
-from ladder_ray.serving.service import RequestError, Service
+from ladder_ray.serving.service import REQUEST_SECONDS, RequestError, Service
 
 _OPEN = re.compile(r"/docs|/openapi\.json|/v2/health/(live|ready)")  # probes and browsers send no token
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
@@ -29,7 +30,10 @@ class Guard:
 
         async def limited() -> Message:
             nonlocal received
-            message = await receive()
+            try:
+                message = await asyncio.wait_for(receive(), start + REQUEST_SECONDS - time.monotonic())
+            except TimeoutError as error:
+                raise RequestError(408, f"The body took over {REQUEST_SECONDS} seconds to arrive.") from error
             received += len(message.get("body", b""))
             self._check_size(received)
             return message

@@ -20,9 +20,11 @@ _GATHERING_SECONDS = 0.005
 
 
 class Model:
-    def __init__(self, folder: Location, fingerprint: str, settings: ServeSettings, decoders: int) -> None:
+    def __init__(
+        self, folder: Location, fingerprint: str, code: str | None, settings: ServeSettings, decoders: int
+    ) -> None:
         confine_replica()
-        bundle = read_bundle(folder)
+        bundle = read_bundle(folder, code)
         if bundle.fingerprint != fingerprint:
             raise InputError(f"{folder} has changed since it was deployed, and replicas must agree. Deploy it again.")
         self._predictor, self._max_pixels = Predictor(bundle), settings.max_pixels

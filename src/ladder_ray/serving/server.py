@@ -1,5 +1,6 @@
 """`ladder serve`: the application on a Ray of its own."""
 
+import logging
 import shutil
 import socket
 import tempfile
@@ -13,8 +14,6 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.engine.embedded import environment, is_running
 from ladder_ray.serving.access import TOKEN_VARIABLE, Access
-
-_REQUEST_SECONDS = 120
 
 
 class Server:
@@ -47,24 +46,29 @@ def start(folder: Location, host: str, port: int, no_auth: bool, settings: Setti
             f"On {host}, other machines could call the model. Put a secret in ${TOKEN_VARIABLE} for them to send, "
             "or pass --no-auth to go without."
         )
-    port = _free_port(family, address, port)
-    if is_running():
-        raise InputError("Ray is running in this program already. Give serve_app(...) to ray.serve.run instead.")
     with progress.stage("serve", "Starting the server"), ExitStack() as running:
-        _deploy(folder, {"host": address, "port": port}, settings, access, running)
+        bound = running.enter_context(_bound(family, address, port))
+        if is_running():
+            raise InputError("Ray is running in this program already. Give serve_app(...) to ray.serve.run instead.")
+        port = bound.getsockname()[1]
+        _deploy(folder, bound, settings, access, running)
         return Server(f"http://{f'[{address}]' if ':' in address else address}:{port}", running.pop_all())
 
 
-def _deploy(folder: Location, where: dict[str, object], settings: Settings, access: Access, running: ExitStack) -> None:
+def _deploy(folder: Location, bound: socket.socket, settings: Settings, access: Access, running: ExitStack) -> None:
     running.enter_context(environment({"RAY_ADDRESS": ""}))
     from ray import serve
 
     from ladder_ray.engine.cluster import Cluster
     from ladder_ray.engine.failures import explained
-    from ladder_ray.serving.app import QUIET_LOGS, application, tried_bundle
+    from ladder_ray.serving.app import QUIET_LOGS, card_of, model_application, tried_bundle
+    from ladder_ray.serving.gateway import gateway
+    from ladder_ray.serving.listener import listening
+    from ladder_ray.serving.replicas import Replicas
+    from ladder_ray.serving.service import Service
     from ladder_ray.store.bundle import write_bundle
 
-    bundle, scratch = tried_bundle(folder), Location.of(tempfile.mkdtemp(prefix="ladder-serve-"))
+    bundle, scratch = tried_bundle(folder, settings), Location.of(tempfile.mkdtemp(prefix="ladder-serve-"))
     # A copy, so that a replica that starts after `ladder repair` has rewritten the run agrees with the others.
     running.callback((scratch / "model").remove)
     write_bundle(bundle, scratch / "model")
@@ -74,15 +78,27 @@ def _deploy(folder: Location, where: dict[str, object], settings: Settings, acce
     if (asked := settings.serve.max_replicas or settings.serve.min_replicas) > pool.actors:
         raise InputError(f"serve.* asks for {asked} replicas, and this machine has room for {pool.actors}.")
 
+    # The router lives in this process, and would tell the terminal of every replica that comes and goes.
+    logging.getLogger("ray.serve").addFilter(_is_error)
+    running.callback(logging.getLogger("ray.serve").removeFilter, _is_error)
+
     def shut_down() -> None:
         with cluster.working():
             serve.shutdown()
 
     with cluster.working(), explained("Serving", cluster.log):
         cluster.at_exit(shut_down)
-        serve.start(http_options={**where, "request_timeout_s": _REQUEST_SECONDS}, logging_config=QUIET_LOGS)
-        serve.run(application(bundle, scratch / "model", settings.serve, pool, access), name=settings.serve.name)
+        serve.start(proxy_location="Disabled", logging_config=QUIET_LOGS)
+        handle = serve.run(
+            model_application(bundle, scratch / "model", settings, pool), name=settings.serve.name, route_prefix=None
+        )
+    service = Service(Replicas(handle, settings.serve.batch_size), card_of(bundle), settings.serve)
+    running.enter_context(listening(gateway(service, access), bound))
     tidy.callback(shutil.rmtree, scratch.path, ignore_errors=True)
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
 
 
 def _address(host: str, port: int) -> tuple[socket.AddressFamily, str]:
@@ -95,10 +111,8 @@ def _address(host: str, port: int) -> tuple[socket.AddressFamily, str]:
     return family, str(address[0])
 
 
-def _free_port(family: socket.AddressFamily, address: str, port: int) -> int:
-    """Ray would retry a port that is taken for a minute, and then not say why it failed."""
+def _bound(family: socket.AddressFamily, address: str, port: int) -> socket.socket:
     try:
-        with socket.create_server((address, port), family=family) as probe:
-            return int(probe.getsockname()[1])
+        return socket.create_server((address, port), family=family)
     except OSError as error:
         raise InputError(f"Port {port} of {address} cannot be used: {first_line(error)}") from error

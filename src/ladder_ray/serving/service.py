@@ -11,6 +11,8 @@ from ladder_ray.core.answers import Answer, Refusal
 from ladder_ray.core.settings import ServeSettings
 from ladder_ray.serving.metrics import Metrics
 
+REQUEST_SECONDS = 120  # for a body to arrive, and again for the model to answer
+
 
 class RequestError(Exception):
     def __init__(self, status: int, message: str) -> None:

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 import safetensors.numpy
 from pydantic import Field
+from torch import nn
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.digest import digest
@@ -17,12 +18,15 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.rules import Observed, Rule
-from ladder_ray.models.classifier import Architecture, Backbone
+from ladder_ray.data.vectors import Given
+from ladder_ray.models.architecture import Architecture
+from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.view import View
 from ladder_ray.store.findings import Record
 from ladder_ray.store.formats import read_record
 
 FORMAT = 1
+_HEAD_TENSORS = ("weight", "bias", "router_weight", "router_bias")
 _FileName = Annotated[str, Field(pattern=r"^[a-z]+-[0-9a-f]{16}\.safetensors$")]
 
 
@@ -36,16 +40,20 @@ class KnownSlice:
 
 @dataclass(frozen=True)
 class Bundle:
-    backbone: Backbone
+    backbone: Backbone | None
     classes: tuple[str, ...]
     heads: Heads
     method: str
     slices: tuple[KnownSlice, ...]
+    output: int | None = None  # where the classes stand for one of the backbone's logits, which
+    given: Given | None = None  # in place of a backbone
 
     @property
     def fingerprint(self) -> str:
         rules = [(known.name, known.label, *vars(known.rule).values()) for known in self.slices]
-        return digest(self.backbone.fingerprint, self.classes, tuple(vars(self.heads).values()), rules)
+        return digest(
+            self.backbone and self.backbone.fingerprint, self.classes, tuple(vars(self.heads).values()), rules
+        )
 
     def slices_of(self, observed: Observed, predicted: Ints) -> list[list[str]]:
         """For each image, the names of the weak slices that it falls in, taking its predicted class as its class."""
@@ -76,15 +84,18 @@ class _Manifest(Record):
     format: Literal[1] = 1
     classes: tuple[str, ...]
     method: str
-    backbone: _Backbone
-    preprocessing: View
+    backbone: _Backbone | None
+    preprocessing: View | None
+    given: Given | None = None
+    output: int | None = None
+    threshold: float | None = Field(None, gt=0, lt=1)
     heads: _FileName
     slices: tuple[_Slice, ...]
 
 
 def write_bundle(bundle: Bundle, folder: Location) -> None:
     """Slices that need a column of the table or a surrogate are left out, since a new image comes without them."""
-    tensors, slices = dict(vars(bundle.heads)), []
+    tensors, slices, backbone = {name: getattr(bundle.heads, name) for name in _HEAD_TENSORS}, [], bundle.backbone
     for known in bundle.slices:
         rule, class_name = known.rule, None if known.label is None else bundle.classes[known.label]
         if rule.needs in ("features", "pixels"):
@@ -96,27 +107,31 @@ def write_bundle(bundle: Bundle, folder: Location) -> None:
     manifest = _Manifest(
         classes=bundle.classes,
         method=bundle.method,
-        backbone=_Backbone(
-            architecture=bundle.backbone.architecture, weights=_write(folder, "backbone", bundle.backbone.weights)
-        ),
-        preprocessing=bundle.backbone.view,
+        backbone=backbone
+        and _Backbone(architecture=backbone.architecture, weights=_write(folder, "backbone", backbone.weights)),
+        preprocessing=backbone and backbone.view,
+        given=bundle.given,
+        output=bundle.output,
+        threshold=bundle.heads.threshold,
         heads=_write(folder, "heads", heads),
         slices=tuple(slices),
     )
     (folder / "bundle.json").write(manifest.model_dump_json(indent=2).encode() + b"\n")
-    for name in set(folder.files()) - {manifest.heads, manifest.backbone.weights}:
+    for name in set(folder.files()) - {manifest.heads, manifest.backbone and manifest.backbone.weights}:
         if name.startswith(("heads-", "backbone-")):
             (folder / name).remove()
 
 
-def read_bundle(folder: Location) -> Bundle:
-    """Open a bundle, or the one in a run."""
+def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle:
+    """Open a bundle, or the one in a run. `code` is the user's, for a backbone that needs it."""
     place = next((place for place in (folder, folder / "model") if (place / "bundle.json").is_file()), None)
     if place is None:
         raise InputError(f"{folder} is not a bundle: it has no bundle.json. A run keeps its bundle in model/.")
     manifest = read_record(place / "bundle.json", _Manifest, FORMAT)
     tensors = safetensors.numpy.load(_read(place / manifest.heads))
-    heads = Heads(tensors["weight"], tensors["bias"], tensors["router_weight"], tensors["router_bias"])
+    heads = Heads(
+        tensors["weight"], tensors["bias"], tensors["router_weight"], tensors["router_bias"], manifest.threshold
+    )
     if heads.bias.shape[1] != len(manifest.classes) or any(
         one.class_name not in (None, *manifest.classes) for one in manifest.slices
     ):
@@ -134,10 +149,11 @@ def read_bundle(folder: Location) -> Bundle:
         )
         for one in manifest.slices
     )
-    backbone = Backbone(
-        manifest.backbone.architecture, manifest.preprocessing, _read(place / manifest.backbone.weights)
-    )
-    return Bundle(backbone, manifest.classes, heads, manifest.method, slices)
+    stored, view = manifest.backbone, manifest.preprocessing
+    backbone = Backbone(stored.architecture, view, _read(place / stored.weights), code) if stored and view else None
+    if not (backbone or manifest.given):
+        raise InputError(f"{place / 'bundle.json'} is damaged: it has no backbone, or no preprocessing.")
+    return Bundle(backbone, manifest.classes, heads, manifest.method, slices, manifest.output, manifest.given)
 
 
 def _name(kind: str, content: bytes) -> str:

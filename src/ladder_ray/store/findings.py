@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ladder_ray.core.diagnostics import Diagnostics
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Kind, Status
 from ladder_ray.core.statistics import Share
@@ -35,6 +36,23 @@ class Change(Record):
     repaired: Tally
     fixed: int
     broken: int
+    # Where the classifier answers by a threshold. A slice of one class is taken with all of the other class.
+    original_diagnostics: Diagnostics | None = None
+    repaired_diagnostics: Diagnostics | None = None
+
+
+class Threshold(Record):
+    """On the probability of the class `positive`."""
+
+    positive: str
+    original: float
+    repaired: float
+
+
+class Confusion(Record):
+    label: str
+    original: str
+    count: int
 
 
 class Explanation(Record):
@@ -105,7 +123,8 @@ class RepairResult(Record):
 
 
 class Models(Record):
-    classifier: str
+    classifier: str | None
+    preprocessing: str | None = None
     encoder: str | None
     surrogates: tuple[str, ...] = ()
     llm: str | None
@@ -133,6 +152,10 @@ class Findings(Record):
     suggestions: tuple[Suggestion, ...]
     skipped: tuple[Skipped, ...]
     unreadable: tuple[Skipped, ...]
+    duplicates: tuple[Skipped, ...] = ()
+    confusions: tuple[Confusion, ...] = ()
+    threshold: Threshold | None = None
+    columns: dict[str, str] = {}
     warnings: tuple[str, ...]
     data: str
     models: Models

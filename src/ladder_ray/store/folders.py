@@ -25,6 +25,11 @@ class OwnFolder:
         return self.root / "stages"
 
     @property
+    def data(self) -> Location:
+        """For data that was handed over in Python."""
+        return self.root / "data"
+
+    @property
     def log(self) -> Location:
         return self.root / "ray.log"
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from ladder_ray.models.classifier import Backbone
+from ladder_ray.models.backbone import Backbone
 from ladder_ray.store.folders import OwnFolder
 
 
@@ -16,14 +16,19 @@ class ModelFolder(OwnFolder):
 
     def write(self, backbone: Backbone, classes: Sequence[str]) -> None:
         """The config comes last, so that timm never loads half a model."""
-        view, own = backbone.view, backbone.module().pretrained_cfg
-        layout = {name: own[name] for name in ("first_conv", "classifier", "fixed_input_size") if name in own}
-        config = {
-            "architecture": backbone.architecture.name,
-            "num_classes": len(classes),
-            "label_names": classes,
-            "model_args": backbone.architecture.arguments,
-            "pretrained_cfg": {**vars(view), **layout, "num_classes": len(classes)},
-        }
         (self.root / "model.safetensors").write(backbone.weights)
-        (self.root / "config.json").write(json.dumps(config, indent=2).encode())
+        (self.root / "config.json").write(timm_config(backbone, classes))
+
+
+def timm_config(backbone: Backbone, classes: Sequence[str]) -> bytes:
+    module = backbone.module()
+    own, count = module.pretrained_cfg, module.num_classes
+    layout = {name: own[name] for name in ("first_conv", "classifier", "fixed_input_size") if name in own}
+    config = {
+        "architecture": backbone.architecture.name,
+        "num_classes": count,
+        **({"label_names": classes} if classes else {}),
+        "model_args": backbone.architecture.arguments,
+        "pretrained_cfg": {**backbone.view.timm_config, **layout, "num_classes": count},
+    }
+    return json.dumps(config, indent=2).encode()

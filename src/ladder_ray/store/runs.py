@@ -11,6 +11,8 @@ from ladder_ray.store.findings import FORMAT, Findings
 from ladder_ray.store.folders import OwnFolder
 from ladder_ray.store.formats import read_record
 
+COLUMN = "column."  # before a named column's own name, in images.parquet
+
 
 class RunFolder(OwnFolder):
     kind = "run"
@@ -22,6 +24,14 @@ class RunFolder(OwnFolder):
     @property
     def report(self) -> Location:
         return self.root / "report.html"
+
+    @property
+    def shareable(self) -> Location:
+        return self.root / "shareable.html"
+
+    @property
+    def classifier(self) -> Location:
+        return self.root / "classifier"
 
     @property
     def _findings(self) -> Location:

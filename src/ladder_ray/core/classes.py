@@ -1,0 +1,55 @@
+"""A classifier's classes, and the other names by which a table may call them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.settings import ModelSettings
+
+UNNAMED = ("negative", "positive")
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: tuple[str, ...]
+    aliases: Mapping[str, int] = field(default_factory=dict)
+    finding: str | None = None  # where one logit is audited: what it looks for, which is the second class
+
+    @classmethod
+    def numbered(cls, count: int) -> Self:
+        return cls(tuple(map(str, range(count))))
+
+    @classmethod
+    def described(cls, labels: Sequence[str], descriptions: Sequence[str]) -> Self:
+        """From labels such as "n01443537" and descriptions such as "goldfish, Carassius auratus"."""
+        words = [description.split(",")[0] for description in descriptions]
+        repeats, pairs = Counter(words), list(zip(words, labels, strict=True))
+        names = tuple(word if repeats[word] == 1 else f"{word} ({label})" for word, label in pairs)
+        whole = {one: at for at, one in enumerate(descriptions) if descriptions.count(one) == 1}
+        return cls(names, whole | {label: at for at, label in enumerate(labels)})
+
+    @property
+    def are_named(self) -> bool:
+        return self.names != UNNAMED and self.names != Classes.numbered(len(self.names)).names
+
+
+def audited_classes(outputs: Classes, settings: ModelSettings) -> tuple[Classes, int | None]:
+    """From the names of a model's outputs: the classes of the audit and, if it is of one logit, which."""
+    count, stated = len(outputs.names), settings.classes
+    if count == 1 and len(stated) == 2:
+        return Classes(stated, {}, stated[1]), 0
+    if stated and len(stated) != count:
+        raise InputError(f"model.classes has {len(stated):,} names, and the model has {count:,} outputs.")
+    outputs = Classes(stated, outputs.aliases) if stated else outputs
+    if settings.output is None and count > 1:
+        if settings.threshold and count > 2:
+            raise InputError("model.threshold is for two classes. For a multi-label model, set model.output too.")
+        return outputs, None
+    places = {str(at): at for at in range(count)} | {name.casefold(): at for at, name in enumerate(outputs.names)}
+    output = 0 if settings.output is None else places.get(settings.output.casefold())
+    if output is None:
+        raise InputError(f'model.output: "{settings.output}" is not one of the outputs ({some(outputs.names)}).')
+    name = outputs.names[output]
+    return (Classes((f"non-{name}", name), {}, name) if outputs.are_named else Classes(UNNAMED, {}, UNNAMED[1])), output

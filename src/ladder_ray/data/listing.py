@@ -1,0 +1,41 @@
+"""What DATA lists, whatever its form, before any column is given a meaning."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ladder_ray.core.location import Location
+from ladder_ray.data.sheet import Sheet
+
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Pack:
+    """A file with images inside: one for each of the next `count` rows."""
+
+    file: Location
+    count: int
+    images: Callable[[], Iterator[bytes]]
+    part: str = ""  # which of its images, where it has several columns of them
+
+
+@dataclass(frozen=True)
+class Listing:
+    sheet: Sheet
+    root: Location  # of relative paths
+    packs: Mapping[str, Sequence[Pack]] = field(default_factory=dict)  # by the column whose images they hold
+    names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the column whose indices they name
+    by_folders: bool = False  # the label is the name of the folder
+
+
+def splits_of_files(names: Sequence[str]) -> list[str] | None:
+    """From names such as `val/0.tar` or `test-00000-of-00001.parquet`, if each tells one and they are not all alike."""
+    told = [{SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS} for name in names]
+    if any(len(splits) != 1 for splits in told) or len(set().union(*told)) < 2:
+        return None
+    return [splits.pop() for splits in told]

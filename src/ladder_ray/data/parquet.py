@@ -1,0 +1,121 @@
+"""Parquet tables. A column is read only when it is asked for, so the images inside cost nothing to list."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ladder_ray.core.arrays import Floats
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.location import Location, concurrently
+from ladder_ray.data.listing import Listing, Pack, splits_of_files
+from ladder_ray.data.sheet import Sheet, fold, text
+
+_BATCH = 64
+
+
+def read_parquet(root: Location, names: Sequence[str]) -> Listing:
+    """The files `names` under `root`, as one table. A column of images reads as their paths, where they have any."""
+    files = [root / name for name in names]
+    schemas, counts = zip(*concurrently(_outline, files), strict=True)
+    schema, ends, splits = schemas[0], np.cumsum(counts), splits_of_files(names)
+    for name, other in zip(names, schemas, strict=True):
+        if set(other.names) != set(schema.names) or _class_names(other) != _class_names(schema):
+            raise InputError(f"{name} and {names[0]} have different columns or classes, so they are not one table.")
+    if not ends[-1]:
+        raise InputError(f"{names[0]} has no rows.")
+    header = [*schema.names, *["split"] * bool(splits and "split" not in map(fold, schema.names))]
+
+    @cache
+    def cells(at: int) -> list[str]:
+        if at == len(schema):
+            return [split for split, count in zip(splits or (), counts, strict=True) for _ in range(count)]
+        return [cell for part in concurrently(partial(_cells, schema.field(at)), files) for cell in part]
+
+    def place(row: int) -> str:
+        at = int(np.searchsorted(ends, row, side="right"))
+        return f"{names[at]}, row {row - ends[at] + counts[at]} (from 0)"
+
+    def vectors(at: int) -> Floats:
+        parts = [_vectors(header[at], file) for file, count in zip(files, counts, strict=True) if count]
+        if len({part.shape[1] for part in parts}) > 1:
+            raise InputError(f'The lists in "{header[at]}" are not of one length in all the files of {root}.')
+        return np.concatenate(parts)
+
+    packs = {
+        one.name: [
+            Pack(file, count, partial(_images, one, file), one.name) for file, count in zip(files, counts, strict=True)
+        ]
+        for one in schema
+        if _holds_images(one, files[int(np.argmax(np.array(counts) > 0))])
+    }
+    name = names[0] if len(names) == 1 else str(root)
+    return Listing(Sheet(name, header, range(ends[-1]), cells, place, vectors), root, packs, _class_names(schema))
+
+
+@contextmanager
+def _opened(file: Location) -> Iterator[pq.ParquetFile]:
+    try:
+        with file.filesystem.open_input_file(file.path) as stream:
+            yield pq.ParquetFile(stream)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{file} cannot be read as Parquet: {first_line(error)}") from error
+
+
+def _outline(file: Location) -> tuple[pa.Schema, int]:
+    with _opened(file) as table:
+        return table.schema_arrow, table.metadata.num_rows
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind))
+
+
+def _has(column: pa.Field, part: str) -> bool:
+    """Hugging Face keeps an image as a struct of `bytes` and `path`."""
+    return bool(pa.types.is_struct(column.type) and column.type.get_field_index(part) >= 0)
+
+
+def _holds_images(column: pa.Field, file: Location) -> bool:
+    return _is_binary(column.type) or (_has(column, "bytes") and bool(next(_images(column, file))))
+
+
+def _cells(column: pa.Field, file: Location) -> list[str]:
+    with _opened(file) as table:
+        if _has(column, "path"):
+            return list(map(text, table.read([f"{column.name}.path"]).flatten()[0].to_pylist()))
+        if _is_binary(column.type) or _has(column, "bytes"):
+            return [""] * int(table.metadata.num_rows)
+        return list(map(text, table.read([column.name])[column.name].to_pylist()))
+
+
+def _images(column: pa.Field, file: Location) -> Iterator[bytes]:
+    with _opened(file) as table:
+        for batch in table.iter_batches(_BATCH, columns=[column.name]):
+            values = batch[0] if _is_binary(column.type) else pc.struct_field(batch[0], "bytes")
+            yield from (content or b"" for content in values.to_pylist())
+
+
+def _vectors(column: str, file: Location) -> Floats:
+    with _opened(file) as table:
+        values = table.read([column])[column]
+        if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
+            return np.asarray(values.to_numpy(), np.float32)[:, None]
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        if (odd := np.flatnonzero((lengths != lengths[0]) | (lengths == 0))).size:
+            raise InputError(f'{file.name}, row {odd[0]} (from 0): "{column}" is empty, or not as long as the first.')
+        numbers = pc.list_flatten(values).cast(pa.float32(), safe=False)
+        return np.asarray(numbers.to_numpy().reshape(len(values), -1))
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Hugging Face stores a class as its index, and the names in the file's metadata."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: list(map(str, one["names"])) for name, one in features.items() if "names" in one}
+    return {}

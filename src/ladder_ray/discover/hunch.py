@@ -1,0 +1,46 @@
+"""The user's own phrase as candidates: for each class, the images that it describes and those that it does not."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.hypotheses import Hypothesis, Wording
+from ladder_ray.core.protocols import TextEmbedder
+from ladder_ray.core.rules import Rule
+from ladder_ray.core.slices import Candidate
+from ladder_ray.discover.merging import spans_classes
+from ladder_ray.discover.projection import Projection, left_out
+from ladder_ray.discover.thresholds import WORTH_A_TEST, best_cut
+from ladder_ray.discover.worded import FEW_CLASSES
+
+
+def as_hypothesis(phrase: str, vocabulary: Sequence[Hypothesis], encoder: TextEmbedder) -> Hypothesis:
+    """Set against the vocabulary's nearest facet: night against the other kinds of light."""
+    closeness = encoder.embed_texts([one.sentences[0] for one in vocabulary]) @ encoder.embed_texts([phrase])[0]
+    rivals = vocabulary[int(np.argmax(closeness))].rivals
+    return Hypothesis(phrase, f'that match "{phrase}"', f'that do not match "{phrase}"', (phrase,), rivals)
+
+
+def hunch_candidates(
+    hypothesis: Hypothesis, sample: Sample, projection: Projection, encoder: TextEmbedder, fewest: int
+) -> Iterator[Candidate]:
+    """`sample` is of the proposing half. Of the two sides, only the one that looks weaker there is put forward."""
+    labels, counts = np.unique(sample.examples.labels, return_counts=True)
+    wordings = [Wording.of(hypothesis, sign, encoder) for sign in (1, -1)]
+    scopes: list[int | None] = labels[counts >= fewest].tolist()
+    for label in [*scopes, None] if len(labels) > 1 else scopes:
+        part = sample.of(label)
+        leverage = projection.leverage[slice(None) if label is None else sample.examples.labels == label]
+        options = []
+        for wording in wordings:
+            rule, own = Rule("features", weight=projection.fold(wording.direction)), part.embeddings @ wording.direction
+            scores = left_out(rule.score(part.examples.observed), own, leverage, part.examples.strata)
+            cut = best_cut(scores, part.examples, two_kinds=True)
+            if cut and (label is not None or not 0 < len(scopes) <= FEW_CLASSES or spans_classes(own, part.examples)):
+                options.append((cut.strength, wording, replace(rule, threshold=cut.threshold)))
+        if options:
+            strength, wording, rule = max(options, key=lambda option: option[0])
+            if label is None or len(scopes) <= FEW_CLASSES or strength >= WORTH_A_TEST:
+                yield Candidate(label, "probe", wording.clause, rule, wording)

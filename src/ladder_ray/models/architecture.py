@@ -1,0 +1,29 @@
+"""What a library gives when it loads a model."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ladder_ray.core.classes import Classes
+from ladder_ray.models.view import View
+
+Library = Literal["timm", "torchvision", "transformers", "zero-shot", "python"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Enough for a library to rebuild the network without any download."""
+
+    library: Library
+    name: str  # for "python", an import path; empty for a module that was handed over
+    arguments: dict[str, Any]
+    head: str = ""  # the last layer's name, if it is a classifier
+
+
+@dataclass(frozen=True)
+class Loaded:
+    source: str  # by which it can be loaded again
+    module: Any
+    architecture: Architecture
+    view: View | None  # None where the model does not say
+    outputs: Classes | None  # likewise
+    multi_label: bool = False

@@ -1,0 +1,70 @@
+"""A network as data, which can be sent to a worker or kept in a bundle."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from ladder_ray.core.digest import digest
+from ladder_ray.core.errors import InputError
+from ladder_ray.models.architecture import Architecture, Library
+from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
+from ladder_ray.models.network import Network, Tapped, first_convolution, reshape
+from ladder_ray.models.view import View, best_device
+
+_BUILDERS: Mapping[Library, Callable[[Architecture], Any]] = {
+    "timm": timm.build,
+    "torchvision": torchvision.build,
+    "transformers": transformers.build,
+    "zero-shot": zero_shot.build,
+}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    architecture: Architecture
+    view: View
+    weights: bytes  # a safetensors file
+    # For the library "python": the user's module, or the import path that they gave this command. Never from a file.
+    code: nn.Module | str | None = field(default=None, compare=False)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.architecture, repr(self.view), self.weights)
+
+    def build(self, device: torch.device | None = None) -> Network:
+        return Network(self.module(), self.architecture.head, self.view, device or best_device())
+
+    def tapped(self) -> Tapped:
+        return Tapped(self.module(), self.architecture.head)
+
+    def module(self) -> Any:
+        """The library's own."""
+        module, weights = self._blank(), safetensors.torch.load(self.weights)
+        for layer in filter(None, (first_convolution(module), self.architecture.head)):
+            reshape(module, layer, weights)
+        module.load_state_dict(weights)
+        return module.eval()
+
+    def _blank(self) -> Any:
+        if self.architecture.library != "python":
+            return _BUILDERS[self.architecture.library](self.architecture)
+        if self.code is None:
+            raise InputError(
+                "This network is built by your own code, which Ladder imports only when you name it: "
+                f"--set model.code={self.architecture.name or 'package.module:function'}"
+            )
+        return python.load(self.code).module if isinstance(self.code, str) else copy.deepcopy(self.code)
+
+
+def weights_of(module: nn.Module) -> bytes:
+    return safetensors.torch.save({key: value.cpu().contiguous().clone() for key, value in module.state_dict().items()})
+
+
+def timm_backbone(module: Any, view: View) -> Backbone:
+    return Backbone(timm.architecture_of(module), view, weights_of(module))

@@ -1,0 +1,140 @@
+"""A user's checkpoint: where in it an architecture's weights lie, and how to put others in their place."""
+
+import argparse
+import io
+import pickle
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.location import Location
+from ladder_ray.models.network import first_convolution, layers_in_use, reshape
+from ladder_ray.models.view import View
+
+_PLACES = ("state_dict", "model_dict", "model_state_dict", "model_state", "model", "net")
+_SCALAR = np.float64().__reduce__()[0]
+# Training scripts save their arguments and their best score beside the weights. These build data and run nothing.
+_HARMLESS: list[Any] = [argparse.Namespace, np.dtype, _SCALAR, (_SCALAR, "numpy.core.multiarray.scalar")]
+_HARMLESS += [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32, np.int64)]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    file: Location
+    whole: Any  # all that the file holds
+    tensors: Mapping[str, Tensor]  # the part of it that is a state dict
+
+    @classmethod
+    def read(cls, file: Location, *, trust_pickle: bool) -> Self:
+        if not file.is_file():
+            raise InputError(f"The checkpoint {file} does not exist.")
+        try:
+            if file.name.endswith(".safetensors"):
+                whole = safetensors.torch.load(file.read())
+            else:
+                with torch.serialization.safe_globals(_HARMLESS):
+                    whole = torch.load(io.BytesIO(file.read()), "cpu", weights_only=not trust_pickle)
+        except Exception as error:  # torch, pickle and safetensors raise many kinds
+            if isinstance(error, pickle.UnpicklingError) and not trust_pickle:
+                raise InputError(
+                    f"{file} is not a checkpoint of weights alone, and loading the rest could run any code. If you "
+                    "trust where it came from, set model.trust_pickle=true."
+                ) from error
+            raise InputError(f"{file} cannot be read as a checkpoint: {first_line(error)}") from error
+        for part in (*map(whole.get, _PLACES), whole) if isinstance(whole, Mapping) else (whole,):
+            part = part.state_dict() if isinstance(part, nn.Module) else part
+            if isinstance(part, Mapping) and (found := {k: v for k, v in part.items() if isinstance(v, Tensor)}):
+                return cls(file, whole, found)
+        raise InputError(f"{file} holds no state dict, by itself or under {', '.join(_PLACES)}.")
+
+    def load_into(self, module: nn.Module, view: View, prefix: str | None) -> dict[str, str]:
+        """Every weight is set, or it is refused. Returns the checkpoint's key for each of the module's."""
+        stated, prefix = prefix is not None, self._prefix(module) if prefix is None else prefix
+        keys = {key.removeprefix(prefix): key for key in self.tensors if key.startswith(prefix)}
+        first = first_convolution(module)
+        if f"{first}.weight" in keys and self.tensors[keys[f"{first}.weight"]].shape[1:2] == (1,):
+            reshape(module, str(first), {own: self.tensors[key] for own, key in keys.items()})
+        head = layers_in_use(module.eval(), view.input_size)[-1]
+        width = module.get_parameter(f"{head}.weight").shape[1]
+        if f"{head}.weight" not in keys:
+            keys |= self._head_apart(module, head, width, prefix, keys)
+        if self.tensors[keys[f"{head}.weight"]].shape[1:2] == (width,):
+            reshape(module, head, {own: self.tensors[key] for own, key in keys.items()})
+        wanted = module.state_dict()
+        for own, values in wanted.items():
+            if own not in keys and not own.endswith("num_batches_tracked"):
+                raise self._misfit(f'it has no "{prefix}{own}"')
+            if own in keys and (shape := self.tensors[keys[own]].shape) != values.shape:
+                raise self._misfit(f'"{keys[own]}" is {list(shape)} in it, and {list(values.shape)} in the model')
+        keys = {own: key for own, key in keys.items() if own in wanted}
+        self._refuse_spare_layers(module, keys, prefix, stated)
+        module.load_state_dict(wanted | {own: self.tensors[key] for own, key in keys.items()})
+        return keys
+
+    @torch.no_grad()
+    def rewritten(self, weights: Mapping[str, Tensor]) -> bytes:
+        """The same file with other values under these keys, and under any that is a copy of one."""
+        changed = [key for key, new in weights.items() if not torch.equal(self.tensors[key].to(new), new)]
+        copies = {
+            name: key for key in changed for name in self.tensors if name not in weights and self._same(name, key)
+        }
+        for name, key in {**copies, **{key: key for key in changed}}.items():
+            self.tensors[name].copy_(weights[key])
+        if self.file.name.endswith(".safetensors"):
+            return safetensors.torch.save(self.whole, {"format": "pt"})
+        torch.save(self.whole, buffer := io.BytesIO())
+        return buffer.getvalue()
+
+    def _prefix(self, module: nn.Module) -> str:
+        """What wrappers have put before the keys, such as "module." or "featurizer.network."."""
+        own, counts = set(module.state_dict()), Counter[str]()
+        for key in self.tensors:
+            starts = [0, *(at + 1 for at, letter in enumerate(key) if letter == ".")]
+            counts.update(key[:start] for start in starts if key[start:] in own)
+        if not counts:
+            raise self._misfit(f'its keys are such as "{next(iter(self.tensors))}", not "{min(own)}"')
+        best, *rivals = (prefix for prefix, count in counts.items() if count == max(counts.values()))
+        for rival in rivals:
+            if not all(self._same(best + key, rival + key) for key in own if best + key in self.tensors):
+                raise InputError(
+                    f'{self.file} holds two such models, "{best}" and "{rival}". Choose with model.prefix.'
+                )
+        return best
+
+    def _head_apart(
+        self, module: nn.Module, head: str, width: int, prefix: str, keys: Mapping[str, str]
+    ) -> dict[str, str]:
+        """The last layer, where training put one of its own in the architecture's place."""
+        used = {keys[own] for own in module.state_dict() if own in keys}
+        found = [
+            key
+            for key, values in self.tensors.items()
+            if key.endswith(".weight")
+            and values.shape[1:] == (width,)
+            and not any(self._same(key, one) for one in used)
+        ]
+        if not found or not all(self._same(found[0], other) for other in found):
+            raise self._misfit(f'it has no "{prefix}{head}.weight", and not one other last layer for {width} features')
+        parts = {f"{head}.{part}": found[0].removesuffix("weight") + part for part in ("weight", "bias")}
+        return {own: key for own, key in parts.items() if key in self.tensors}
+
+    def _refuse_spare_layers(self, module: nn.Module, keys: Mapping[str, str], prefix: str, stated: bool) -> None:
+        """A deeper network has all of a shallower one's keys. A loss's weights or a metric's counts do no harm."""
+        used, parts = set(keys.values()), tuple(f"{prefix}{name}." for name, _ in module.named_children())
+        for key, values in self.tensors.items():
+            is_layer = key.startswith(parts) or (key.endswith(".weight") and values.ndim > 1 and not stated)
+            if is_layer and key not in used and not any(self._same(key, one) for one in used):
+                raise self._misfit(f'the model has no place for "{key}"')
+
+    def _same(self, one: str, other: str) -> bool:
+        return other in self.tensors and torch.equal(self.tensors[one], self.tensors[other])
+
+    def _misfit(self, why: str) -> InputError:
+        return InputError(f"The checkpoint {self.file} does not fit the architecture: {why}.")

@@ -1,0 +1,41 @@
+"""torchvision's classifiers: `resnet50` with its default weights, or `resnet50.IMAGENET1K_V1`."""
+
+from typing import Any
+
+from torchvision import models
+
+from ladder_ray.core.classes import Classes
+from ladder_ray.core.errors import some
+from ladder_ray.models.architecture import Architecture, Loaded
+from ladder_ray.models.libraries.timm import imagenet
+from ladder_ray.models.view import View
+
+PREFIX = "torchvision:"
+# Their builders change the network when they are given weights, so it is the one that people fine-tune.
+_AS_PRETRAINED = {"inception_v3": {"aux_logits": True}, "googlenet": {"aux_logits": False}}
+
+
+def load(source: str, *, pretrained: bool = True) -> Loaded:
+    name, _, tag = source.removeprefix(PREFIX).partition(".")
+    choices = models.get_model_weights(name)
+    if tag and tag not in choices.__members__:
+        raise ValueError(f"its weights are {some(list(choices.__members__))}")
+    weights = choices[tag or "DEFAULT"]
+    own, arguments = weights.transforms(), dict[str, Any]()
+    if name in _AS_PRETRAINED:
+        arguments = {**_AS_PRETRAINED[name], "transform_input": True, "init_weights": False}
+    elif name.startswith("vit_"):
+        arguments = {"image_size": own.crop_size[0]}
+    architecture = Architecture("torchvision", name, arguments)
+    module = models.get_model(name, weights=weights, progress=False) if pretrained else build(architecture)
+    size = (3, own.crop_size[0], own.crop_size[-1])
+    view = View(size, own.interpolation.value, tuple(own.mean), tuple(own.std), resize=tuple(own.resize_size))
+    outputs = imagenet()  # in the same order, under names that differ a little
+    theirs = {category: at for at, category in enumerate(weights.meta["categories"])}
+    return Loaded(source, module, architecture, view, Classes(outputs.names, {**theirs, **outputs.aliases}))
+
+
+def build(architecture: Architecture) -> Any:
+    if architecture.name not in models.list_models(models):
+        raise ValueError(f'this release of torchvision has no classifier "{architecture.name}"')
+    return models.get_model(architecture.name, **{**architecture.arguments, "weights": None})

@@ -1,0 +1,77 @@
+"""`ladder check`: whether every class, named column and confirmed slice is shown to be accurate enough."""
+
+from collections.abc import Iterator
+from typing import Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.statistics import share
+from ladder_ray.store.answers import Check, Checked, Gated, Outcome
+from ladder_ray.store.findings import Findings, Tally
+from ladder_ray.store.runs import COLUMN, RunFolder
+
+_ORDER: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
+_BANDS = 4
+Kind = Literal["class", "column", "slice"]
+
+
+def check(run: RunFolder, least: float, model: Gated, settings: Settings) -> Check:
+    """A pass needs every lower bound to reach `least`, so it takes no correction for how many there are."""
+    findings = run.read_findings()
+    if not 0 < least < 1:
+        raise InputError(f"The least accuracy cannot be {least}. Give a fraction between 0 and 1, such as 0.8.")
+    if model not in get_args(Gated):
+        raise InputError(f'The model to check is "original" or "repaired", not "{model}".')
+    if settings.data.group_column != findings.settings.data.group_column or not (
+        set(settings.data.attribute_columns) <= set(findings.settings.data.attribute_columns)
+    ):
+        raise InputError("A check reads the columns that the audit was given. Audit again with these: that is quick.")
+    # The repair learnt from val, so with no test images there is nothing to judge it by.
+    split: Literal["test", "val"] = "val" if model == "original" and findings.repair.test is None else "test"
+    images = run.read_table("predictions").to_pandas().merge(run.read_table("images").to_pandas(), on="id")
+    checks = [
+        Checked(**vars(tally), kind=kind, name=name, outcome=_outcome(tally, least))
+        for kind, name, tally in (*_parts(images, split, model, settings), *_slices(findings, split, model))
+    ]
+    checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))
+    return Check(model=model, images=split, min_slice_accuracy=least, outcome=checks[0].outcome, checks=tuple(checks))
+
+
+def _outcome(tally: Tally, least: float) -> Outcome:
+    return "pass" if tally.interval[0] >= least else "fail" if tally.interval[1] < least else "inconclusive"
+
+
+def _parts(images: pd.DataFrame, split: str, model: Gated, settings: Settings) -> Iterator[tuple[Kind, str, Tally]]:
+    """A column is taken class by class, or a rare class's failures would hide among the other's successes."""
+
+    def tally(rows: pd.DataFrame) -> Tally:
+        rows = rows[rows.split == split]
+        groups = pd.factorize(rows.group)[0] if "group" in rows else None
+        return Tally.of(share((rows[model] == rows.label).to_numpy(), groups))
+
+    for label, rows in images.groupby("label"):
+        yield "class", f"{label} images", tally(rows)
+    for column in settings.data.attribute_columns:
+        for (label, value), rows in images.groupby([images.label, _values(images[COLUMN + column])]):
+            yield "column", f"{label} images where {column} is {value}", tally(rows)
+
+
+def _values(column: pd.Series) -> pd.Series:
+    """In words. Numbers of many values are cut at their quartiles."""
+    if not pd.api.types.is_numeric_dtype(column):
+        return column.map(lambda value: f'"{value}"' if value else "missing")
+    bands = pd.qcut(column, _BANDS, labels=False, duplicates="drop") if column.nunique() > 2 * _BANDS else column
+    low, high = (column.groupby(bands.fillna(-np.inf)).transform(end).map("{:g}".format) for end in ("min", "max"))
+    return low.where(low == high, low + " to " + high).where(column.notna(), "missing")
+
+
+def _slices(findings: Findings, split: str, model: Gated) -> Iterator[tuple[Kind, str, Tally]]:
+    for one in findings.with_status("confirmed"):
+        if split == "val":  # its testing half, since the other half chose it
+            tally = Tally(size=one.size, right=one.right, accuracy=one.accuracy, interval=one.interval)
+        else:
+            tally = getattr(one.test, model) if one.test else Tally.of(share(np.empty(0, bool)))
+        yield "slice", f"{one.name} ({one.id})", tally

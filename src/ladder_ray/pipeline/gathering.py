@@ -1,0 +1,138 @@
+"""Everything that an audit starts from, read and checked before Ray starts or a file is written."""
+
+from dataclasses import replace
+from functools import partial
+
+from torch import nn
+
+from ladder_ray.core.classes import Classes, audited_classes
+from ladder_ray.core.digest import digest, distinct
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import Settings, load_settings
+from ladder_ray.data.corpus import read_corpus
+from ladder_ray.data.table import Data
+from ladder_ray.data.vectors import Given
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.models.architecture import Loaded
+from ladder_ray.models.classifier import Classifier, load_classifier
+from ladder_ray.models.language import language_model
+from ladder_ray.models.loading import anchored, explained, handed_over
+from ladder_ray.pipeline.inputs import Inputs, is_thrifty
+from ladder_ray.pipeline.tools import LazyEncoder
+from ladder_ray.repairs.fisher import adaptable_layers
+from ladder_ray.store.handed import is_kept_model, kept_model
+from ladder_ray.store.runs import RunFolder
+
+
+def gather(
+    place: Location, model: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress
+) -> Inputs:
+    """With no `model`, the data holds its features and logits."""
+    settings, lora = (
+        _anchored(settings if model is not None else _imageless(settings)),
+        settings.repair.method == "lora",
+    )
+    data = Data(place, settings.data, images=model is not None, train=lora)
+    sentences = read_corpus(Location.of(settings.corpus.file), settings.corpus) if settings.corpus.file else []
+    for named in (one for one in (settings.llm, settings.vlm) if one.named):
+        language_model(named).check()
+    handed, given, vectors = None, None, None
+    if model is None:
+        given = Given.of(data.audited_sheet())
+        classes, output = audited_classes(_outputs_of(data, given), settings.model)
+        classifier = Classifier(
+            None, None, Heads.of_layer(*given.layer, output, settings.model.threshold), classes, output
+        )
+    else:
+        source = _source(model, run, settings)
+        handed = source if isinstance(source, Loaded) and not isinstance(model, str) else None
+        classifier = load_classifier(source, settings, data.class_names)
+    table = data.audited(classifier.classes, settings.seed)
+    if given:
+        vectors = given.read(data.sheet.take(table.rows.tolist()))
+        table = replace(table, fingerprints=distinct(map(digest, vectors)))
+    if lora:
+        _check_adaptable(classifier)
+    cluster = Cluster(run.log, settings.ray.gpus)
+    thrifty = partial(is_thrifty, settings, cluster)
+    return Inputs(
+        run=run,
+        settings=settings,
+        data=data,
+        table=table,
+        train_table=data.train(classifier.classes) if lora else None,
+        classifier=classifier,
+        handed=handed,
+        given=given,
+        vectors=vectors,
+        sentences=sentences,
+        encoder=LazyEncoder(settings.encoder, thrifty, progress) if settings.encoder.model else None,
+        cluster=cluster,
+        progress=progress,
+    )
+
+
+def _source(model: str | nn.Module, run: RunFolder, settings: Settings) -> str | Loaded:
+    if isinstance(model, nn.Module):
+        with explained(type(model).__name__):
+            return replace(handed_over(model), source=str(run.classifier))
+    if not isinstance(model, str):
+        raise InputError(f"The model cannot be a {type(model).__name__}. Give a name, a folder or a torch.nn.Module.")
+    if model == str(run.classifier) and is_kept_model(run.classifier):
+        return kept_model(run.classifier, settings.model.code)
+    return model
+
+
+def _outputs_of(data: Data, given: Given) -> Classes:
+    own = data.own_class_names()
+    return Classes(tuple(own)) if len(own) == given.logits else Classes.numbered(given.logits)
+
+
+def _imageless(settings: Settings) -> Settings:
+    needy = {
+        "repair.method": settings.repair.method in ("lora", "slice"),
+        "corpus.file": settings.corpus.file,
+        "llm.model": settings.llm.named,
+        "vlm.model": settings.vlm.named,
+        "surrogates": settings.surrogates,
+        "model.checkpoint": settings.model.checkpoint,
+        "subgroups.class_similarity": settings.subgroups.class_similarity,
+    }
+    if key := next((key for key, given in needy.items() if given), None):
+        raise InputError(f"That setting of {key} needs images and --model, and this audit has only features.")
+    return load_settings(None, {"encoder.model": None, "surrogates": []}, settings)
+
+
+def _check_adaptable(classifier: Classifier) -> None:
+    backbone = classifier.network
+    tapped = backbone.tapped()
+    if classifier.output is not None and len(tapped.head.weight) > 1:
+        raise InputError(
+            "LoRA would change what a multi-label model says of its other labels. Repair the head instead."
+        )
+    if not adaptable_layers(tapped.network, backbone.view.input_size):
+        raise InputError(f"LoRA needs plain convolutions or linear layers, and {classifier.source} has none.")
+
+
+def _anchored(settings: Settings) -> Settings:
+    """With whole paths, since a later `ladder repair` may be run from another folder."""
+    places = {"corpus.file": settings.corpus.file, "data.root": settings.data.root}
+    models = {"encoder.model": settings.encoder.model}
+    models |= {
+        f"{key}.model": one.named for key, one in (("llm", settings.llm), ("vlm", settings.vlm)) if not one.endpoint
+    }
+    whole: dict[str, object] = {
+        **{
+            key: str(Location.of(one))
+            for key, one in (places | {"model.checkpoint": settings.model.checkpoint}).items()
+            if one
+        },
+        **{key: anchored(one) for key, one in models.items() if one},
+        "surrogates": settings.surrogates and list(map(anchored, settings.surrogates)),
+        "model.code": settings.model.code,
+        "model.trust_pickle": settings.model.trust_pickle,
+    }
+    return load_settings(None, whole, settings)

@@ -1,0 +1,60 @@
+"""What `probe`, `check` and `export` return. None of it is stored."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ladder_ray.core.slices import Status
+from ladder_ray.store.findings import Record, Tally
+
+Outcome = Literal["pass", "fail", "inconclusive"]
+Gated = Literal["original", "repaired"]
+
+
+class Probed(Record):
+    """One side of a phrase, in one class or in all, on the testing half."""
+
+    name: str
+    name_verified: bool
+    class_name: str | None = Field(alias="class")
+    matches: bool  # whether the slice is the images that the phrase describes, or the others
+    status: Status
+    q_value: float
+    size: int
+    accuracy: float | None
+    interval: tuple[float, float]
+    rest_accuracy: float | None
+    examples: tuple[str, ...]  # the ids of the most typical
+
+
+class Probe(Record):
+    phrase: str
+    slices: tuple[Probed, ...]
+
+
+class Checked(Tally):
+    kind: Literal["class", "column", "slice"]
+    name: str
+    outcome: Outcome
+
+
+class Check(Record):
+    model: Gated
+    images: Literal["test", "val"]
+    min_slice_accuracy: float
+    outcome: Outcome
+    checks: tuple[Checked, ...]  # the worst first
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "pass"
+
+    def __bool__(self) -> bool:
+        """So that `assert check(...)` can fail."""
+        return self.passed
+
+
+class Exported(Record):
+    path: str
+    form: Literal["timm", "transformers", "checkpoint", "state dict", "head"]
+    threshold: float | None

@@ -1,0 +1,66 @@
+"""Data and a classifier that were handed over in Python, kept in the run so that later commands can read them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Literal
+
+import pyarrow as pa
+from torch import nn
+
+from ladder_ray.core.classes import Classes
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.models.architecture import Architecture, Loaded
+from ladder_ray.models.backbone import Backbone
+from ladder_ray.models.loading import explained
+from ladder_ray.models.view import View
+from ladder_ray.store.findings import Record
+from ladder_ray.store.formats import read_record
+from ladder_ray.store.runs import parquet
+
+_RECORD, _WEIGHTS = "classifier.json", "classifier.safetensors"
+
+
+class _Kept(Record):
+    format: Literal[1] = 1
+    architecture: Architecture
+    preprocessing: View
+    outputs: Classes | None
+    multi_label: bool
+
+
+def keep_data(tables: Iterable[pa.Table], folder: Location) -> None:
+    """The data of the run before is removed only once this is whole."""
+    drafts = []
+    for at, table in enumerate(tables):
+        drafts.append(folder / f".{at:06}.parquet")  # hidden, so that it is not read as data
+        drafts[-1].write(parquet(table))
+    if not drafts:
+        raise InputError("The data has no rows.")
+    for name in set(folder.files()) - {draft.name for draft in drafts}:
+        (folder / name).remove()
+    for draft in drafts:
+        folder.filesystem.move(draft.path, (folder / draft.name[1:]).path)
+
+
+def keep_model(loaded: Loaded, backbone: Backbone, folder: Location) -> None:
+    kept = _Kept(
+        architecture=backbone.architecture,
+        preprocessing=backbone.view,
+        outputs=loaded.outputs,
+        multi_label=loaded.multi_label,
+    )
+    (folder / _WEIGHTS).write(backbone.weights)
+    (folder / _RECORD).write(kept.model_dump_json(indent=2).encode())
+
+
+def is_kept_model(folder: Location) -> bool:
+    return (folder / _RECORD).is_file()
+
+
+def kept_model(folder: Location, code: nn.Module | str | None) -> Loaded:
+    kept = read_record(folder / _RECORD, _Kept, 1)
+    with explained(str(folder)):
+        module = Backbone(kept.architecture, kept.preprocessing, (folder / _WEIGHTS).read(), code).module()
+    architecture = replace(kept.architecture, head="")
+    return Loaded(str(folder), module, architecture, kept.preprocessing, kept.outputs, kept.multi_label)

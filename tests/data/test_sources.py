@@ -1,0 +1,115 @@
+"""Tables that are not CSV, and files with images inside, when something is wrong with them."""
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import write_tar
+
+from ladder_ray.core.classes import Classes
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import DataSettings
+from ladder_ray.data.objects import tables_of
+from ladder_ray.data.table import Data
+from ladder_ray.data.vectors import Given
+from ladder_ray.store.unpacked import unpacked
+
+PETS = Classes(("cat", "dog"))
+
+
+def read(place, classes=PETS):
+    return Data(Location.of(place), DataSettings()).audited(classes, 0)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"1.jpg": b"a", "1.cls": b"0", "2.cls": b"1"}, 'the sample "2" has 0 images'),
+        ({"1.jpg": b"a", "1.mask.png": b"b", "1.cls": b"0"}, 'the sample "1" has 2 images'),
+        ({"1.jpg": b"a", "1.json": b"{"}, "1.json, line 1: not JSON"),
+        ({"1.jpg": b"a", "1.cls": b"0", "2.jpg": b"b"}, 'a.tar, 2.jpg: "cls" is empty'),
+    ],
+)
+def test_a_bad_shard_names_the_sample(tmp_path, members, message):
+    with pytest.raises(InputError, match=message):
+        read(write_tar(tmp_path / "a.tar", members))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("a.parquet", "as Parquet"), ("a.tar", "as a tar"), ("a.jsonl", "line 1")]
+)
+def test_a_damaged_file_is_named(tmp_path, name, message):
+    (tmp_path / name).write_bytes(b"[1]")
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / name)
+
+
+def test_a_tables_own_names_for_its_indices_decide_their_order(tmp_path):
+    features = datasets.Features(
+        {"image": datasets.Value("binary"), "label": datasets.ClassLabel(names=["dog", "cat"])}
+    )
+    datasets.Dataset.from_dict({"image": [b"a", b"b"], "label": [0, 1]}, features).to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path).labels.tolist() == [1, 0]
+    assert read(tmp_path, Classes.numbered(2)).labels.tolist() == [0, 1]
+    with pytest.raises(InputError, match='label "dog" is not one of'):
+        read(tmp_path, Classes(("cat", "hound")))
+
+
+def test_unpacked_images_keep_their_fingerprints_when_labels_change_and_come_back_when_lost(tmp_path):
+    def unpack(labels):
+        pd.DataFrame({"image": [b"a", b"b", b"a"], "label": labels}).to_parquet(tmp_path / "a.parquet")
+        return unpacked(read(tmp_path / "a.parquet"), Location.of(tmp_path / "stages"), Progress())
+
+    first = unpack([0, 1, 0])
+    (first.root / first.paths[1]).remove()
+    second = unpack([1, 1, 0])
+    assert [(second.root / path).read() for path in second.paths] == [b"a", b"b", b"a"]
+    assert (second.ids.tolist(), second.fingerprints.tolist()) == (["0", "1", "2"], first.fingerprints.tolist())
+    assert len(set(first.fingerprints)) == 3
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([(torch.rand(3, 4, 4), 0)], "Item 0 .* may have been preprocessed"),
+        ([(1, 2, 3)], "Item 0"),
+        (iter([]), "cannot be"),
+    ],
+)
+def test_what_cannot_be_taken_from_python_says_why(data, message):
+    with pytest.raises(InputError, match=message):
+        list(tables_of(data))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "label,feature_1,feature_0,logit\ncat,2,1,-8\ndog,6,5,8\n",
+        'label,features,logits\ncat,"[1, 2]",[-8]\ndog,5 6,8.0\n',
+    ],
+)
+def test_features_give_their_logits_back(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    sheet = Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet
+    given = Given.of(sheet)
+    assert given.read(sheet)[:, :2].tolist() == [[1, 2], [5, 6]]
+    np.testing.assert_array_equal(given.read(sheet) @ given.layer[0].T, [[-8], [8]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("label;feature_0;logit\ncat;1;1\ndog;2;nan\n", 'row 3: "logit" is missing, NaN or infinite'),
+        ("label;feature_0;logit\ncat;1;1,5\n", 'row 2: "1,5" in "logit" is not a number'),
+        ("label;feature_0;feature_2;logit\ncat;1;1;1\n", "a gap or a repeat"),
+        ("label;features;logit\ncat;1 2;1\ndog;1;1\n", 'row 3: "features" is not as long'),
+        ("label;file_name\ncat;a.jpg\n", "To audit images, give --model"),
+    ],
+)
+def test_bad_features_name_their_row(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        Given.of(Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet)

@@ -1,0 +1,29 @@
+import shutil
+
+import pandas as pd
+import pytest
+
+import ladder_ray
+
+
+def test_a_true_hunch_is_confirmed_with_no_classifier_or_data(run, case, monkeypatch):
+    monkeypatch.delattr("ladder_ray.models.network.Network.embed_images")
+    shutil.rmtree(run / "model")
+    found = {one.class_name: one for one in ladder_ray.probe(run, "a digit in red ink", progress=False).slices}
+    ink = pd.read_csv(case / "truth.csv", index_col=0).ink
+    for name, matches, colour in (("odd digit", True, "red"), ("even digit", False, "blue")):
+        assert (found[name].status, found[name].name_verified, found[name].matches) == ("confirmed", True, matches)
+        assert set(ink[list(found[name].examples)]) == {colour}
+
+
+@pytest.mark.parametrize("phrase", ["a photo taken at night", "a giraffe", "a blurry photo", "a photo with snow"])
+def test_a_false_one_is_not(audited, phrase):
+    found = ladder_ray.probe(audited, phrase, progress=False).slices
+    assert found
+    assert not any(one.name_verified for one in found)
+
+
+def test_without_its_stages_it_says_what_to_do(run):
+    shutil.rmtree(run / "stages")
+    with pytest.raises(ladder_ray.InputError, match="Run the audit again"):
+        ladder_ray.probe(run, "red", progress=False)

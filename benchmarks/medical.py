@@ -1,9 +1,10 @@
 """A drawn case in the shape of a medical one, audited and scored.
 
-    python benchmarks/medical.py CASE RUN [--seed N]
+    python benchmarks/medical.py CASE RUN [--seed N] [--threshold T]
 
 The images are 16-bit grey chests, several to a patient. One in twenty has a nodule, and most of those also show a small
-marker, as treated patients show a tube. The classifier has one logit, and a threshold for 95% specificity.
+marker, as treated patients show a tube.
+The classifier has one logit, and by default a threshold for 95% specificity.
 """
 
 import argparse
@@ -85,6 +86,7 @@ def main() -> None:
     parser.add_argument("case", type=Path)
     parser.add_argument("run", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--threshold", type=float)
     given = parser.parse_args()
     case, config = given.case, given.case / "ladder.yaml"
     if not config.is_file():
@@ -93,7 +95,8 @@ def main() -> None:
         rows[["file_name", "marker"]].to_csv(case / "truth.csv", index=False)
         threshold = train(case, rows[rows.split == "train"])
         config.write_text(f"data:\n  group_column: patient\nmodel:\n  threshold: {threshold:.3g}\n")
-    run = ladder_ray.audit(case, model=case / "model", out=given.run, config=config)
+    settings = {"model.threshold": given.threshold} if given.threshold else {}
+    run = ladder_ray.audit(case, model=case / "model", out=given.run, config=config, settings=settings)
     print(*run.findings.verdict, sep="\n")
     images = run.images().merge(pd.read_csv(case / "truth.csv"), left_on="id", right_on="file_name")
     missed = (images.label == "nodule") & (images.marker == "no")

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -238,8 +239,8 @@ def train(
         from ladder_ray.store.models import ModelFolder
     folder = ModelFolder(Location.of(out))
     folder.check()
-    source, chosen = _source(data, folder, chosen, watcher)
-    return training.train(source, str(model), folder, chosen, watcher)
+    with _source(data, folder, chosen, watcher) as (source, chosen):
+        return training.train(source, str(model), folder, chosen, watcher)
 
 
 def serve(
@@ -285,28 +286,29 @@ def submit(
     return submitting.submit(address, list(map(str, command)), config, settings or {}, _watcher(progress))
 
 
-def _source(data: Data, out: OwnFolder, settings: Settings, progress: Progress) -> tuple[Location, Settings]:
+@contextmanager
+def _source(data: Data, out: OwnFolder, settings: Settings, progress: Progress) -> Iterator[tuple[Location, Settings]]:
     """Data from Python is written into `out` first. Its paths are relative to the working directory."""
     if isinstance(data, str | os.PathLike):
         if not (source := Location.of(os.fspath(data))).exists():
             raise InputError(f"The data {source} does not exist.")
-        return source, settings
+        yield source, settings
+        return
     from ladder_ray.data.objects import tables_of
-    from ladder_ray.store.handed import keep_data
+    from ladder_ray.store.handed import kept_data
 
-    with out.claimed(progress), progress.stage("keep", "Keeping the data"):
-        keep_data(tables_of(data), out.data)
     rooted = settings.data.model_copy(update={"root": settings.data.root or str(Path.cwd())})
-    return out.data, settings.model_copy(update={"data": rooted})
+    with kept_data(tables_of(data), out, progress) as source:
+        yield source, settings.model_copy(update={"data": rooted})
 
 
 def _audit(data: Data, model: Place | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress) -> Run:
     run.check()
-    source, settings = _source(data, run, settings, progress)
-    with progress.stage("start", "Loading libraries"):
-        from ladder_ray.pipeline import audit as pipeline
     named = str(model) if isinstance(model, Path) else model
-    pipeline.audit(source, named, run, settings, progress)
+    with _source(data, run, settings, progress) as (source, settings):
+        with progress.stage("start", "Loading libraries"):
+            from ladder_ray.pipeline import audit as pipeline
+        pipeline.audit(source, named, run, settings, progress)
     finished = Run(str(run.root))
     finished._module = None if isinstance(named, str) else named
     return finished

@@ -24,6 +24,11 @@ def test_sixteen_bits_are_scaled_not_clipped(kind):
     assert decode(saved(Image.fromarray(np.full((2, 2), 0x8000, np.uint16)), kind)).getpixel((0, 0)) == (128, 128, 128)
 
 
+def test_a_sixteen_bit_tiff_in_which_zero_is_white():
+    content = saved(Image.fromarray(np.zeros((2, 2), np.uint16)), "TIFF", tiffinfo={262: 0})
+    assert decode(content).getpixel((0, 0)) == (255, 255, 255)
+
+
 def test_the_eight_exif_orientations_come_out_one_way_up(samples):
     files = sorted(samples.glob("formats/exif/*.jpg"))
     first, *others = (np.asarray(decode(file.read_bytes()).reduce(16), float) for file in files)

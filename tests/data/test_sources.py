@@ -54,8 +54,24 @@ def test_a_tables_own_names_for_its_indices_decide_their_order(tmp_path):
     datasets.Dataset.from_dict({"image": [b"a", b"b"], "label": [0, 1]}, features).to_parquet(tmp_path / "a.parquet")
     assert read(tmp_path).labels.tolist() == [1, 0]
     assert read(tmp_path, Classes.numbered(2)).labels.tolist() == [0, 1]
-    with pytest.raises(InputError, match='label "dog" is not one of'):
-        read(tmp_path, Classes(("cat", "hound")))
+    for others in (("cat", "hound"), ("cats", "dogs")):
+        with pytest.raises(InputError, match='label "dog" is not one of'):
+            read(tmp_path, Classes(others))
+
+
+def test_a_shard_whose_split_is_unclear_is_not_pooled_with_train(tmp_path):
+    for name in ("train-0.parquet", "holdout-0.parquet"):
+        pd.DataFrame({"image": [name.encode()], "label": [0]}).to_parquet(tmp_path / name)
+    with pytest.raises(InputError, match=r"holdout-0\.parquet does not say if it is train, val or test"):
+        read(tmp_path)
+
+
+def test_a_frames_features_may_be_whole_numbers_and_its_other_columns_anything():
+    frame = pd.DataFrame(
+        {"features": [[1, 2], [3, 4]], "logits": list(np.ones((2, 1))), "boxes": [[[0.5], [1, 2]], None]}
+    )
+    (table,) = tables_of(frame)
+    assert table.select(["features", "logits"]).to_pydict() == {"features": [[1, 2], [3, 4]], "logits": [[1], [1]]}
 
 
 def test_unpacked_images_keep_their_fingerprints_when_labels_change_and_come_back_when_lost(tmp_path):

@@ -80,7 +80,7 @@ def test_a_test_image_is_never_learnt_from(read, tmp_path):
 
 
 def test_a_patient_in_two_splits_is_named_unless_allowed(read):
-    text = "file_name,label,split,patient\na/1.jpg,cat,val,7\na/2.jpg,cat,test,8\na/3.jpg,cat,train,8\n"
+    text = "file_name,label,split,patient\na/1.jpg,cat,val,7\na/2.jpg,cat,test,8\na/3.jpg,cat,train,8.0\n"
     with pytest.raises(InputError, match=r'row 4: patient "8" is in train here, and in test at metadata.csv, row 3'):
         read(text, group_column="patient")
     assert len(read(text, group_column="patient", allow_overlap=True)) == 2
@@ -96,6 +96,9 @@ def test_a_patient_in_two_splits_is_named_unless_allowed(read):
             {"label_column": "big", "positive": 1},
         ),
         (CLEAN.replace("big dog", "pup|Dog").replace("cat", "hot dog"), {"positive": "dog"}),
+        (CLEAN.replace("big dog", "\"['pup', 'dog']\"").replace("cat", ""), {"positive": "dog"}),
+        (CLEAN.replace("big dog", "fox"), {"positive": "cat"}),
+        (CLEAN.replace("split", "Set"), {}),
     ],
 )
 def test_another_layout_can_be_stated(read, text, settings):

@@ -120,6 +120,9 @@ def test_any_module_with_a_linear_head(agree):
     module = own_network(nn.Softmax(1))
     agree(load(nn.DataParallel(module), **STATED), own_logits(module[:-1], AS_STATED))
     changed = timm.create_model("test_resnet", num_classes=3)
+    hooked = timm.create_model("test_resnet", num_classes=3)
+    hooked.register_forward_pre_hook(lambda _, given: 9 * given[0])
+    agree(load(hooked, **STATED), own_logits(hooked, AS_STATED))
     changed.act1 = nn.Tanh()
     agree(load(changed, **STATED), own_logits(changed, AS_STATED))
     with pytest.raises(InputError, match='not that of its last linear layer, "4"'):
@@ -163,6 +166,26 @@ def test_a_checkpoint_in_any_layout(agree, trained, tmp_path, layout, architectu
     assert classifier.classes.names == ("0", "1", "2")
 
 
+@pytest.mark.parametrize(
+    ("prefix", "layout"),
+    [
+        ("ema", lambda other, ours: {"model": other, "ema": ours}),
+        (".", lambda other, ours: ours | under("ema.", other, "ema.fc.")),
+        ("ema", lambda other, ours: other | under("ema.", ours, "ema.fc.")),
+        (
+            "student",
+            lambda other, ours: (
+                under("teacher.net.", other, "teacher.head.") | under("student.net.", ours, "student.head.")
+            ),
+        ),
+    ],
+)
+def test_of_two_models_in_a_checkpoint_the_prefix_chooses(agree, trained, tmp_path, prefix, layout):
+    torch.save(layout(torchvision.models.resnet18(num_classes=3).state_dict(), trained.state_dict()), tmp_path / "a.pt")
+    settings = {"model.checkpoint": str(tmp_path / "a.pt"), "model.prefix": prefix}
+    agree(load("torchvision:resnet18", **STATED, **settings), own_logits(trained, AS_STATED))
+
+
 def test_a_grey_model_with_one_logit(agree, tmp_path):
     module = timm.create_model("test_resnet", in_chans=1, num_classes=1)
     torch.save(module.state_dict(), file := tmp_path / "model.pt")
@@ -180,6 +203,12 @@ def test_a_grey_model_with_one_logit(agree, tmp_path):
         (lambda state: state | {"bn1.bias": torch.full((64,), torch.nan)}, 'weights "bn1.bias" hold NaN'),
         (lambda _: {"blocks.0.gamma": torch.zeros(1)}, 'its keys are such as "blocks.0.gamma"'),
         (lambda state: under("a.", state, "a.fc.") | {f"ema.{k}": v + 1 for k, v in state.items()}, "model.prefix"),
+        (lambda state: {"state_dict": state, "state_dict_ema": {k: v + 1 for k, v in state.items()}}, "model.prefix"),
+        (
+            lambda state: under("net.", state, "head.1.") | {"head.0.weight": torch.rand(512)},
+            'place for "head.0.weight"',
+        ),
+        (lambda state: under("net.", state, "head.") | {"pool.p": torch.tensor([3.0])}, 'no place for "pool.p"'),
         (lambda state: {"model": state, "share": fractions.Fraction(1, 3)}, "set model.trust_pickle=true"),
     ],
 )

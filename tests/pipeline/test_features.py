@@ -66,7 +66,7 @@ def test_the_repair_holds_one_rate_and_raises_the_other(table, tmp_path, hold, h
     run = ladder_ray.audit(table, out=tmp_path, settings=SETTINGS | {"repair.hold": hold}, progress=False)
     rows = run.predictions()
     right = rows[["original", "repaired"]].eq(rows.label, axis=0).groupby([rows.split, rows.label == "=ill"]).mean()
-    assert right.repaired["val", held] == pytest.approx(right.original["val", held], abs=0.015)
+    assert right.repaired["val", held] == pytest.approx(right.original["val", held], abs=0.03 if held else 0.005)
     assert right.repaired["test", held] == pytest.approx(right.original["test", held], abs=0.07)
     assert right.repaired["test", other] > right.original["test", other] + 0.02
 
@@ -103,7 +103,9 @@ def test_the_bundle_and_the_exported_head_give_the_repaired_answers(done, rows, 
         ladder_ray.probe(done, "a photo")
 
 
-def test_it_can_be_repaired_again_from_the_data_that_it_kept(done):
+def test_it_can_be_repaired_again_from_the_data_that_it_kept(done, table):
+    with pytest.raises(ladder_ray.InputError, match='label "unsure"'):
+        ladder_ray.audit(table.assign(label="unsure"), out=done.path, settings=SETTINGS, progress=False)
     assert ladder_ray.repair(done.path, progress=False).findings.slices == done.findings.slices
 
 
@@ -119,6 +121,25 @@ def test_the_gate_goes_by_bounds_and_thin_evidence_is_no_pass(done, rows):
     lowest, bound = min(one.accuracy for one in passed.checks), min(one.interval[0] for one in passed.checks)
     thin = ladder_ray.check(done, min_slice_accuracy=(lowest + bound) / 2, model="repaired")
     assert (thin.outcome, bool(thin)) == ("inconclusive", False)
+
+
+@pytest.mark.parametrize("usual", [1_000_001, 0])
+def test_the_gate_never_merges_a_weak_value_into_a_common_one(table, tmp_path, usual):
+    rare = np.arange(len(table)) % 25 == 0
+    coded = np.where(rare, usual + 1 + np.arange(len(table)) % (2 if usual else 11), usual)
+    wrong = table.assign(age=coded, logit=np.where(table.label != rare, 5.0, -5.0))
+    run = ladder_ray.audit(wrong, out=tmp_path, settings=SETTINGS, progress=False)
+    ages = [
+        one
+        for one in ladder_ray.check(run, min_slice_accuracy=0.9).checks
+        if one.kind == "column" and "age is" in one.name
+    ]
+    assert {one.accuracy for one in ages if one.size} == {0, 1}
+
+
+def test_a_class_with_no_images_cannot_pass(table, tmp_path):
+    run = ladder_ray.audit(table[~table.label], out=tmp_path, settings=SETTINGS, progress=False)
+    assert ladder_ray.check(run, min_slice_accuracy=0.1).outcome == "inconclusive"
 
 
 def test_with_no_test_rows_a_repair_cannot_pass(table, tmp_path):

@@ -20,7 +20,7 @@ def test_a_true_hunch_is_confirmed_with_no_classifier_or_data(run, case, monkeyp
 def test_a_false_one_is_not(audited, phrase):
     found = ladder_ray.probe(audited, phrase, progress=False).slices
     assert found
-    assert not any(one.name_verified for one in found)
+    assert {one.status for one in found} == {"rejected"}
 
 
 def test_without_its_stages_it_says_what_to_do(run):

@@ -80,7 +80,7 @@ class PreprocessSettings(Section):
 
     resize: Sides = ()
     crop: Sides = ()
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] = "bilinear"
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] | None = None
     mean: Numbers = ()
     std: Numbers = ()
     pretrained: bool = False
@@ -93,8 +93,8 @@ class PreprocessSettings(Section):
             raise ValueError("mean and std are for pixels from 0 to 1, so divide yours by 255")
         if len(self.resize) == 1 and not self.crop:
             raise ValueError("one number resizes the short side, so give crop too, or resize to [height, width]")
-        if self.crop and not self.resize:
-            raise ValueError("crop needs resize")
+        if (self.crop or self.interpolation) and not self.resize:
+            raise ValueError("crop and interpolation need resize")
         return self
 
 

@@ -21,7 +21,7 @@ IMAGE_COLUMNS = (
     *("filepath", "file_path", "path", "file", "img"),
 )
 LABEL_COLUMNS = ("label", "labels", "y", "target", "class", "class_name", "cls", "category", "synset")
-SPLIT_COLUMNS = ("split", "partition", "subset")
+SPLIT_COLUMNS = ("split", "partition", "subset", "set")
 MAX_CATEGORIES = 100
 _NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
@@ -58,7 +58,13 @@ class Roles:
 
     @staticmethod
     def split_of(sheet: Sheet, settings: DataSettings) -> str | None:
-        return settings.split_column or sheet.first(SPLIT_COLUMNS)
+        """Only `split` is sure to be one. The other names are taken if they hold a split's name or number."""
+        present = (sheet.header[sheet.find(name)] for name in SPLIT_COLUMNS if sheet.has(name))
+        values = {*SPLITS, *_NUMBERED_SPLITS}
+        likely = (
+            name for name in present if fold(name) == "split" or values & set(map(str.casefold, sheet.column(name)))
+        )
+        return settings.split_column or next(likely, None)
 
 
 def landmarks(settings: DataSettings) -> tuple[str, ...]:

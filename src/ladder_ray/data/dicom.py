@@ -30,7 +30,10 @@ def open_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.
         if "Rows" not in scan:
             raise ValueError("it is DICOM with no image in it")
         check_size(scan.Columns, scan.Rows)
-        pixels, kind = pydicom.pixels.pixel_array(scan, index=0), scan.PhotometricInterpretation
+        try:
+            pixels, kind = pydicom.pixels.pixel_array(scan, index=0), scan.PhotometricInterpretation
+        except RuntimeError as error:
+            raise ValueError(f"no installed decoder reads its {scan.file_meta.TransferSyntaxUID.name}") from error
         if kind == "PALETTE COLOR":
             colours = pydicom.pixels.apply_color_lut(pixels, scan)
             shown = colours / np.iinfo(colours.dtype).max

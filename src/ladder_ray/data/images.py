@@ -14,21 +14,11 @@ from ladder_ray.core.settings import MAX_PIXELS
 from ladder_ray.data.dicom import is_dicom, open_dicom
 
 MAX_ASPECT = 200  # resizing by the short side would make a thinner image enormous
+_PHOTOMETRIC = 262
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 _SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-    ".dcm",
-    ".dicom",
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".dcm", ".dicom"),
+    *(".jp2", ".heic", ".avif", ".jxl"),  # not decoded, but better listed as unreadable than passed over
 )
 
 
@@ -80,6 +70,8 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I;16") or (upright.mode, image.format) == ("I", "PPM"):
             upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))  # Pillow would clip them to white
+            if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:  # a TIFF in which 0 is white
+                upright = ImageOps.invert(upright)
         elif upright.mode in ("I", "F"):
             raise UnreadableImageError("its pixels are 32-bit and have no set range; save it with 8 or 16 bits")
         return (upright.convert("RGBA") if "transparency" in upright.info else upright).convert("RGB")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.data.sheet import Sheet
 
@@ -34,8 +35,10 @@ class Listing:
 
 
 def splits_of_files(names: Sequence[str]) -> list[str] | None:
-    """From names such as `val/0.tar` or `test-00000-of-00001.parquet`, if each tells one and they are not all alike."""
+    """From names such as `val/0.tar` or `test-00000-of-00001.parquet`, unless they all tell the same."""
     told = [{SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS} for name in names]
-    if any(len(splits) != 1 for splits in told) or len(set().union(*told)) < 2:
+    if not any(told) or all(splits == told[0] for splits in told):
         return None
+    if unclear := [name for name, splits in zip(names, told, strict=True) if len(splits) != 1]:
+        raise InputError(f"The name of {unclear[0]} does not say if it is train, val or test, and other shards' do.")
     return [splits.pop() for splits in told]

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ladder_ray.core.arrays import chunks
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.data.columns import IMAGE_COLUMNS
 from ladder_ray.data.sheet import fold, text
+from ladder_ray.data.vectors import FEATURES, LOGITS
 
 _ROWS = 1000
 
@@ -63,7 +65,7 @@ def _named(table: pa.Table, classes: Iterable[object] | None) -> pa.Table:
 
 
 def _table(frame: pd.DataFrame, start: int) -> pa.Table:
-    """Columns become text, so that every part has one schema, unless they are images or lists of numbers."""
+    """Columns become text, so that every part has one schema, unless they are images, features or logits."""
     columns = []
     for name, series in frame.items():
         values, title = series.tolist(), str(name)
@@ -73,10 +75,8 @@ def _table(frame: pd.DataFrame, start: int) -> pa.Table:
                 column = pa.array([_encoded(one, start + at) for at, one in enumerate(values)], pa.large_binary())
             elif isinstance(first, Mapping) and "bytes" in first:
                 column = pa.array(values)
-            elif _is_vector(first):
-                column = pa.array([np.asarray(one, np.float32) for one in values], pa.list_(pa.float32()))
-            elif pd.api.types.is_float_dtype(series):
-                column = pa.array(series)
+            elif (numbers := _numbers(title, values)) is not None:
+                column = numbers
             else:
                 column = pa.array(list(map(_cell, values)), pa.string())
         except (pa.ArrowException, ValueError, TypeError) as error:
@@ -85,8 +85,14 @@ def _table(frame: pd.DataFrame, start: int) -> pa.Table:
     return pa.Table.from_arrays(columns, names=list(map(str, frame.columns)))
 
 
-def _is_vector(value: Any) -> bool:
-    return np.ndim(value) == 1 and len(value) > 1 and np.asarray(value).dtype.kind == "f"
+def _numbers(title: str, values: list[Any]) -> pa.Array | None:
+    """Features and logits keep their type. In any other column a list is only text."""
+    if fold(title).rstrip("_0123456789") not in (*FEATURES, *LOGITS):
+        return None
+    with suppress(ValueError, TypeError):  # a column of that name that nothing reads is no reason to stop
+        rows = [np.asarray(np.nan if one is None else one, np.float32).ravel() for one in values]
+        return pa.array(rows, pa.list_(pa.float32()))
+    return None
 
 
 def _cell(value: Any) -> str:

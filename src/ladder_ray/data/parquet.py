@@ -23,13 +23,17 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
     """The files `names` under `root`, as one table. A column of images reads as their paths, where they have any."""
     files = [root / name for name in names]
     schemas, counts = zip(*concurrently(_outline, files), strict=True)
-    schema, ends, splits = schemas[0], np.cumsum(counts), splits_of_files(names)
+    schema, ends, splits = (
+        schemas[0],
+        np.cumsum(counts),
+        None if "split" in map(fold, schemas[0].names) else splits_of_files(names),
+    )
     for name, other in zip(names, schemas, strict=True):
         if set(other.names) != set(schema.names) or _class_names(other) != _class_names(schema):
             raise InputError(f"{name} and {names[0]} have different columns or classes, so they are not one table.")
     if not ends[-1]:
         raise InputError(f"{names[0]} has no rows.")
-    header = [*schema.names, *["split"] * bool(splits and "split" not in map(fold, schema.names))]
+    header = [*schema.names, *["split"] * bool(splits)]
 
     @cache
     def cells(at: int) -> list[str]:
@@ -82,7 +86,13 @@ def _has(column: pa.Field, part: str) -> bool:
 
 
 def _holds_images(column: pa.Field, file: Location) -> bool:
-    return _is_binary(column.type) or (_has(column, "bytes") and bool(next(_images(column, file))))
+    if not _has(column, "bytes"):
+        return _is_binary(column.type)
+    with _opened(file) as table:
+        return any(
+            batch[0].flatten()[0].null_count < len(batch)
+            for batch in table.iter_batches(_BATCH, columns=[f"{column.name}.bytes"])
+        )
 
 
 def _cells(column: pa.Field, file: Location) -> list[str]:
@@ -97,8 +107,14 @@ def _cells(column: pa.Field, file: Location) -> list[str]:
 def _images(column: pa.Field, file: Location) -> Iterator[bytes]:
     with _opened(file) as table:
         for batch in table.iter_batches(_BATCH, columns=[column.name]):
-            values = batch[0] if _is_binary(column.type) else pc.struct_field(batch[0], "bytes")
-            yield from (content or b"" for content in values.to_pylist())
+            for cell in batch[0].to_pylist():
+                yield (cell["bytes"] or _beside(file, cell.get("path")) if isinstance(cell, dict) else cell) or b""
+
+
+def _beside(table: Location, path: str | None) -> bytes:
+    """A column may hold some images and only point to others."""
+    file = table.parent / (path or "")
+    return file.read() if file.is_file() else b""
 
 
 def _vectors(column: str, file: Location) -> Floats:
@@ -106,6 +122,8 @@ def _vectors(column: str, file: Location) -> Floats:
         values = table.read([column])[column]
         if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
             return np.asarray(values.to_numpy(), np.float32)[:, None]
+        if not pa.types.is_nested(values.type):
+            raise InputError(f'{file.name}: "{column}" holds {values.type}, not numbers or lists of them.')
         lengths = pc.list_value_length(values).fill_null(0).to_numpy()
         if (odd := np.flatnonzero((lengths != lengths[0]) | (lengths == 0))).size:
             raise InputError(f'{file.name}, row {odd[0]} (from 0): "{column}" is empty, or not as long as the first.')
@@ -117,5 +135,6 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """Hugging Face stores a class as its index, and the names in the file's metadata."""
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: list(map(str, one["names"])) for name, one in features.items() if "names" in one}
+        kinds = {name: one.get("feature", one) for name, one in features.items() if isinstance(one, dict)}  # or lists
+        return {name: list(map(str, one["names"])) for name, one in kinds.items() if "names" in one}
     return {}

@@ -29,12 +29,16 @@ def open_listing(data: Location, landmarks: Sequence[str], *, with_train: bool =
     if tables:
         return open_table(data / tables[0], landmarks)
     files = [name for name in data.files() if not is_litter(name)]
-    if any("/" in name for name in filter(is_image_name, files)):
-        return _from_folders(data, list(filter(is_image_name, files)))
+    # Scanners write DICOM files with no extension.
+    images = [name for name in files if is_image_name(name) or ("/" in name and not posixpath.splitext(name)[1])]
+    if any("/" in name for name in filter(is_image_name, images)):
+        return _from_folders(data, images)
     if names := [name for name in files if name.lower().endswith(".parquet")]:
         return read_parquet(data, names)
     if names := [name for name in files if name.lower().endswith(webdataset.SUFFIXES)]:
         return webdataset.read_shards(data, names, with_train=with_train)
+    if any("/" in name for name in images):
+        return _from_folders(data, images)
     others = [name for name in files if name.lower().endswith((".csv", ".tsv", ".jsonl"))]
     advice = f" To read {some(others, 3)}, give that file as DATA." if others else ""
     raise InputError(f"{data} holds no metadata.csv, no folder of images for each class, and no shards.{advice}")

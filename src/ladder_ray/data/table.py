@@ -129,7 +129,7 @@ class Data:
         if not (column and self.splits):
             return None
         cells = self.sheet.column(column)
-        pairs = ((first.setdefault(cell, row), row) for row, cell in enumerate(cells) if cell)
+        pairs = ((first.setdefault(_group(cell), row), row) for row, cell in enumerate(cells) if cell)
         both = [(one, other) for one, other in pairs if self.splits[one] != self.splits[other]]
         if not both:
             return None
@@ -152,7 +152,7 @@ class Data:
         ids = sheet.filled(roles.id) if roles.id else [name or str(row) for name, row in zip(given, rows, strict=True)]
         sheet.refuse_repeats(ids, "id")
         labels = read_labels(sheet, roles.label, classes, settings.positive, self._names(roles.label))
-        cells = sheet.filled(settings.group_column) if settings.group_column else []
+        cells = list(map(_group, sheet.filled(settings.group_column))) if settings.group_column else []
         group_names, groups = np.unique(np.array(cells, dtype=object), return_inverse=True)
         order, files = np.argsort(paths, kind="stable"), bool(roles.image and not packs)
         return Table(
@@ -200,3 +200,8 @@ class Data:
             counts = Counter(moved)
             return distinct([digest(one if counts[one] == 1 else own) for one, own in zip(moved, marks, strict=True)])
         return distinct([digest(*mark) for mark in marks])
+
+
+def _group(cell: str) -> str:
+    """One patient, however two exports spelt them."""
+    return cell.casefold().removesuffix(".0")

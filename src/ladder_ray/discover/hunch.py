@@ -1,12 +1,13 @@
 """The user's own phrase as candidates: for each class, the images that it describes and those that it does not."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.hypotheses import Hypothesis, Wording
+from ladder_ray.core.hypotheses import Hypothesis, Wording, with_articles
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Candidate
@@ -15,11 +16,26 @@ from ladder_ray.discover.projection import Projection, left_out
 from ladder_ray.discover.thresholds import WORTH_A_TEST, best_cut
 from ladder_ray.discover.worded import FEW_CLASSES
 
+_NEAR = 30
+_MOST_RIVALS = 30
+
 
 def as_hypothesis(phrase: str, vocabulary: Sequence[Hypothesis], encoder: TextEmbedder) -> Hypothesis:
-    """Set against the vocabulary's nearest facet: night against the other kinds of light."""
+    """Its rivals come from the vocabulary's nearest facet: for night, the other kinds of light.
+
+    Where it holds one of the facet's own words, they are the phrase with the others in that word's place. Then they
+    differ in nothing else, and "a red car" does not win merely by saying "car".
+    """
     closeness = encoder.embed_texts([one.sentences[0] for one in vocabulary]) @ encoder.embed_texts([phrase])[0]
-    rivals = vocabulary[int(np.argmax(closeness))].rivals
+    ranked = [vocabulary[at] for at in np.argsort(-closeness)]
+    rivals = ranked[0].rivals
+    for one in ranked[:_NEAR]:
+        if found := re.search(rf"\b{re.escape(one.phrase)}\b", phrase, re.IGNORECASE):
+            words = [other.phrase for other in vocabulary if other.rivals == one.rivals and other is not one]
+            words = words[:: -(-len(words) // _MOST_RIVALS)]
+            swapped = (with_articles(phrase[: found.start()] + word + phrase[found.end() :]) for word in (*words, ""))
+            rivals = tuple(" ".join(sentence.split()) or one.rivals[-1] for sentence in swapped)
+            break
     return Hypothesis(phrase, f'that match "{phrase}"', f'that do not match "{phrase}"', (phrase,), rivals)
 
 

@@ -43,7 +43,7 @@ def _strongest(rules: Iterable[Rule], examples: Examples, limit: int) -> list[Ru
 
 def _bound(rule: Rule) -> str:
     value = rule.sign * rule.threshold
-    digits = 6 if rule.needs == "column" else 2 if value < 10 else 3
+    digits = 12 if rule.needs == "column" else 2 if value < 10 else 3
     text = np.format_float_positional(value, precision=digits, fractional=False, trim="-")
     return f"{rule.key} {'over' if rule.sign > 0 else 'under'} {text}"
 

@@ -1,6 +1,7 @@
 """A network as data, which can be sent to a worker or kept in a bundle."""
 
 import copy
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,6 +33,7 @@ class Backbone:
     weights: bytes  # a safetensors file
     # For the library "python": the user's module, or the import path that they gave this command. Never from a file.
     code: nn.Module | str | None = field(default=None, compare=False)
+    workdir: str = field(default_factory=os.getcwd, compare=False)  # to import it from, since a worker has another
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,7 +61,7 @@ class Backbone:
                 "This network is built by your own code, which Ladder imports only when you name it: "
                 f"--set model.code={self.architecture.name or 'package.module:function'}"
             )
-        return python.load(self.code).module if isinstance(self.code, str) else copy.deepcopy(self.code)
+        return python.imported(self.code, self.workdir) if isinstance(self.code, str) else copy.deepcopy(self.code)
 
 
 def weights_of(module: nn.Module) -> bytes:

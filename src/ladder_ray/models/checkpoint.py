@@ -3,8 +3,9 @@
 import argparse
 import io
 import pickle
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,7 +19,10 @@ from ladder_ray.core.location import Location
 from ladder_ray.models.network import first_convolution, layers_in_use, reshape
 from ladder_ray.models.view import View
 
-_PLACES = ("state_dict", "model_dict", "model_state_dict", "model_state", "model", "net")
+_DEEPEST = 3  # dictionaries within dictionaries
+_NO_LAYER = re.compile(
+    r"loss|criterion|metric|(^|[._])(acc|accuracy|auc|auroc|f1|optimizer)[._]|\.(mean|std)$", re.IGNORECASE
+)
 _SCALAR = np.float64().__reduce__()[0]
 # Training scripts save their arguments and their best score beside the weights. These build data and run nothing.
 _HARMLESS: list[Any] = [argparse.Namespace, np.dtype, _SCALAR, (_SCALAR, "numpy.core.multiarray.scalar")]
@@ -29,7 +33,8 @@ _HARMLESS += [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32
 class Checkpoint:
     file: Location
     whole: Any  # all that the file holds
-    tensors: Mapping[str, Tensor]  # the part of it that is a state dict
+    tensors: Mapping[str, Tensor]  # by their whole path in it, such as "state_dict.net.conv1.weight"
+    homes: Mapping[str, str]  # the path of the dictionary that each is in
 
     @classmethod
     def read(cls, file: Location, *, trust_pickle: bool) -> Self:
@@ -48,23 +53,23 @@ class Checkpoint:
                     "trust where it came from, set model.trust_pickle=true."
                 ) from error
             raise InputError(f"{file} cannot be read as a checkpoint: {first_line(error)}") from error
-        for part in (*map(whole.get, _PLACES), whole) if isinstance(whole, Mapping) else (whole,):
-            part = part.state_dict() if isinstance(part, nn.Module) else part
-            if isinstance(part, Mapping) and (found := {k: v for k, v in part.items() if isinstance(v, Tensor)}):
-                return cls(file, whole, found)
-        raise InputError(f"{file} holds no state dict, by itself or under {', '.join(_PLACES)}.")
+        if not (found := list(_tensors(whole, "", _DEEPEST))):
+            raise InputError(f"{file} holds no weights.")
+        return cls(file, whole, {key: values for key, values, _ in found}, {key: home for key, _, home in found})
 
     def load_into(self, module: nn.Module, view: View, prefix: str | None) -> dict[str, str]:
         """Every weight is set, or it is refused. Returns the checkpoint's key for each of the module's."""
-        stated, prefix = prefix is not None, self._prefix(module) if prefix is None else prefix
-        keys = {key.removeprefix(prefix): key for key in self.tensors if key.startswith(prefix)}
+        prefix, scope = self._find(module, prefix)
+        keys = {key.removeprefix(prefix): key for key in scope if key.startswith(prefix)}
         first = first_convolution(module)
         if f"{first}.weight" in keys and self.tensors[keys[f"{first}.weight"]].shape[1:2] == (1,):
             reshape(module, str(first), {own: self.tensors[key] for own, key in keys.items()})
+            if view.input_size[0] != 1:
+                raise InputError(f"{self.file} takes grey images. Give preprocess.mean and std one number each.")
         head = layers_in_use(module.eval(), view.input_size)[-1]
         width = module.get_parameter(f"{head}.weight").shape[1]
         if f"{head}.weight" not in keys:
-            keys |= self._head_apart(module, head, width, prefix, keys)
+            keys |= self._head_apart(module, head, width, scope, keys)
         if self.tensors[keys[f"{head}.weight"]].shape[1:2] == (width,):
             reshape(module, head, {own: self.tensors[key] for own, key in keys.items()})
         wanted = module.state_dict()
@@ -74,7 +79,7 @@ class Checkpoint:
             if own in keys and (shape := self.tensors[keys[own]].shape) != values.shape:
                 raise self._misfit(f'"{keys[own]}" is {list(shape)} in it, and {list(values.shape)} in the model')
         keys = {own: key for own, key in keys.items() if own in wanted}
-        self._refuse_spare_layers(module, keys, prefix, stated)
+        self._refuse_spare_layers(module, keys, prefix, scope)
         module.load_state_dict(wanted | {own: self.tensors[key] for own, key in keys.items()})
         return keys
 
@@ -92,49 +97,90 @@ class Checkpoint:
         torch.save(self.whole, buffer := io.BytesIO())
         return buffer.getvalue()
 
-    def _prefix(self, module: nn.Module) -> str:
-        """What wrappers have put before the keys, such as "module." or "featurizer.network."."""
+    def _find(self, module: nn.Module, stated: str | None) -> tuple[str, list[str]]:
+        """What is before the module's keys, such as "state_dict.module.", and all the keys that are of that model."""
         own, counts = set(module.state_dict()), Counter[str]()
         for key in self.tensors:
             starts = [0, *(at + 1 for at, letter in enumerate(key) if letter == ".")]
             counts.update(key[:start] for start in starts if key[start:] in own)
         if not counts:
-            raise self._misfit(f'its keys are such as "{next(iter(self.tensors))}", not "{min(own)}"')
-        best, *rivals = (prefix for prefix, count in counts.items() if count == max(counts.values()))
-        for rival in rivals:
-            if not all(self._same(best + key, rival + key) for key in own if best + key in self.tensors):
+            raise self._misfit(f'its keys are such as "{max(self.tensors, key=len)}", not "{min(own)}"')
+        whole = [prefix for prefix, count in counts.items() if count >= max(counts.values()) - 2]  # all but a head
+        chosen = sorted(whole, key=lambda prefix: -counts[prefix])
+        if stated is not None:
+            part = stated.strip(".")
+            exact = [prefix for prefix in chosen if prefix.strip(".") == part]
+            if not (chosen := exact or [prefix for prefix in chosen if f".{part}." in f".{prefix}"]):
                 raise InputError(
-                    f'{self.file} holds two such models, "{best}" and "{rival}". Choose with model.prefix.'
+                    f'model.prefix: {self.file} has no such model under "{stated}", only {_quoted(whole)}.'
                 )
-        return best
+        best = chosen[0]
+        rivals = [
+            one
+            for one in whole
+            if not all(
+                self._same(best + key, one + key)
+                for key in own
+                if best + key in self.tensors and one + key in self.tensors
+            )
+        ]
+        if set(rivals) & set(chosen):
+            raise InputError(f"{self.file} holds several such models: {_quoted(chosen)}. Choose with model.prefix.")
+        home = self.homes[next(best + key for key in sorted(own) if best + key in self.tensors)]
+        others = tuple(_branch(rival, best) for rival in rivals)
+        nearer = tuple(other for other in others if other.startswith(best))
+        scope = [key for key in self.tensors if self.homes[key] == home]
+        return best, [key for key in scope if not key.startswith(nearer if key.startswith(best) else others)]
 
     def _head_apart(
-        self, module: nn.Module, head: str, width: int, prefix: str, keys: Mapping[str, str]
+        self, module: nn.Module, head: str, width: int, scope: list[str], keys: Mapping[str, str]
     ) -> dict[str, str]:
         """The last layer, where training put one of its own in the architecture's place."""
         used = {keys[own] for own in module.state_dict() if own in keys}
-        found = [
-            key
-            for key, values in self.tensors.items()
-            if key.endswith(".weight")
-            and values.shape[1:] == (width,)
-            and not any(self._same(key, one) for one in used)
-        ]
+        fitting = [key for key in scope if key.endswith(".weight") and self.tensors[key].shape[1:] == (width,)]
+        found = [key for key in fitting if not any(self._same(key, one) for one in used)]
         if not found or not all(self._same(found[0], other) for other in found):
-            raise self._misfit(f'it has no "{prefix}{head}.weight", and not one other last layer for {width} features')
+            raise self._misfit(f'it has no "{head}.weight", and not one other last layer for {width} features')
         parts = {f"{head}.{part}": found[0].removesuffix("weight") + part for part in ("weight", "bias")}
         return {own: key for own, key in parts.items() if key in self.tensors}
 
-    def _refuse_spare_layers(self, module: nn.Module, keys: Mapping[str, str], prefix: str, stated: bool) -> None:
-        """A deeper network has all of a shallower one's keys. A loss's weights or a metric's counts do no harm."""
+    def _refuse_spare_layers(self, module: nn.Module, keys: Mapping[str, str], prefix: str, scope: list[str]) -> None:
+        """A deeper network has all of a shallower one's keys. A loss's weights or a wrapper's own counts do no harm."""
         used, parts = set(keys.values()), tuple(f"{prefix}{name}." for name, _ in module.named_children())
-        for key, values in self.tensors.items():
-            is_layer = key.startswith(parts) or (key.endswith(".weight") and values.ndim > 1 and not stated)
-            if is_layer and key not in used and not any(self._same(key, one) for one in used):
-                raise self._misfit(f'the model has no place for "{key}"')
+        for key in scope:
+            name = key.removeprefix(self.homes[key])
+            is_layer = "." in name and self.tensors[key].is_floating_point() and not _NO_LAYER.search(name)
+            if (
+                (is_layer or key.startswith(parts))
+                and key not in used
+                and not any(self._same(key, one) for one in used)
+            ):
+                raise self._misfit(
+                    f'the model has no place for "{key}". For layers of your own, use python:MODULE:NAME'
+                )
 
     def _same(self, one: str, other: str) -> bool:
-        return other in self.tensors and torch.equal(self.tensors[one], self.tensors[other])
+        return one == other or torch.equal(self.tensors[one], self.tensors[other])
 
     def _misfit(self, why: str) -> InputError:
         return InputError(f"The checkpoint {self.file} does not fit the architecture: {why}.")
+
+
+def _tensors(part: object, path: str, depth: int) -> Iterator[tuple[str, Tensor, str]]:
+    """Each one's whole path, itself, and the path of its dictionary."""
+    part = part.state_dict() if isinstance(part, nn.Module) else part
+    for key, value in part.items() if isinstance(part, Mapping) and depth else ():
+        if isinstance(value, Tensor):
+            yield f"{path}{key}", value, path
+        elif isinstance(key, str):
+            yield from _tensors(value, f"{path}{key}.", depth - 1)
+
+
+def _branch(prefix: str, other: str) -> str:
+    """The shortest start of one prefix that is no start of the other: "teacher." of "teacher.net." """
+    starts = (prefix[: at + 1] for at, letter in enumerate(prefix) if letter == ".")
+    return next((start for start in starts if not other.startswith(start)), prefix)
+
+
+def _quoted(prefixes: list[str]) -> str:
+    return ", ".join(f'"{prefix or "."}"' for prefix in prefixes)

@@ -78,7 +78,8 @@ def view_of(loaded: Loaded, settings: Settings) -> View:
         )
     mean, std = (stated.mean, stated.std) if stated.mean or own is None else (own.mean, own.std)
     if size:
-        return View((len(mean), *size), stated.interpolation, mean, std, resize=stated.resize)
+        interpolation = stated.interpolation or (own.interpolation if own else "") or "bilinear"
+        return View((len(mean), *size), interpolation, mean, std, resize=stated.resize)
     assert own
     return replace(own, input_size=(len(mean), *own.input_size[1:]), mean=mean, std=std)
 

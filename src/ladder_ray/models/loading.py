@@ -37,6 +37,8 @@ def load_model(
             return torchvision.load(model, pretrained=pretrained)
         with located(model) as (source, name):
             if is_transformers(name):
+                if settings.checkpoint and (Location.of(settings.checkpoint).parent / "config.json").is_file():
+                    raise InputError("transformers wrote that checkpoint. Give its folder as the model instead.")
                 return replace(transformers.load(name, pretrained=pretrained), source=source)
             return replace(timm.load(name, size, pretrained=pretrained), source=source)
 
@@ -51,8 +53,9 @@ def load_timm(model: str, side: int | None = None, *, pretrained: bool = True) -
 def handed_over(given: nn.Module) -> Loaded:
     """As its library's own if that builds the very same layers, since its bundle then needs none of the user's code."""
     module = python.plain_copy(given)
+    patched = any(one._forward_hooks or one._forward_pre_hooks or "forward" in vars(one) for one in module.modules())
     for package, library in (("timm", timm), ("transformers", transformers)):
-        if type(module).__module__.startswith(f"{package}."):
+        if type(module).__module__.startswith(f"{package}.") and not patched:
             with suppress(Exception):  # whatever the user has changed in it
                 loaded: Loaded = library.described(module, HANDED_OVER)
                 if _layers(library.build(loaded.architecture)) == _layers(module):

@@ -9,6 +9,7 @@ import pandas as pd
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import share
+from ladder_ray.data.sheet import text
 from ladder_ray.store.answers import Check, Checked, Gated, Outcome
 from ladder_ray.store.findings import Findings, Tally
 from ladder_ray.store.runs import COLUMN, RunFolder
@@ -34,7 +35,11 @@ def check(run: RunFolder, least: float, model: Gated, settings: Settings) -> Che
     images = run.read_table("predictions").to_pandas().merge(run.read_table("images").to_pandas(), on="id")
     checks = [
         Checked(**vars(tally), kind=kind, name=name, outcome=_outcome(tally, least))
-        for kind, name, tally in (*_parts(images, split, model, settings), *_slices(findings, split, model))
+        for kind, name, tally in (
+            *_parts(images, split, model, settings),
+            *_slices(findings, split, model),
+            *_absent(findings),
+        )
     ]
     checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))
     return Check(model=model, images=split, min_slice_accuracy=least, outcome=checks[0].outcome, checks=tuple(checks))
@@ -63,9 +68,18 @@ def _values(column: pd.Series) -> pd.Series:
     """In words. Numbers of many values are cut at their quartiles."""
     if not pd.api.types.is_numeric_dtype(column):
         return column.map(lambda value: f'"{value}"' if value else "missing")
-    bands = pd.qcut(column, _BANDS, labels=False, duplicates="drop") if column.nunique() > 2 * _BANDS else column
-    low, high = (column.groupby(bands.fillna(-np.inf)).transform(end).map("{:g}".format) for end in ("min", "max"))
+    # A value that a quartile falls on gets a band of its own, or one that is very common would swallow the rest.
+    known, few = column.dropna(), column.nunique() <= 2 * _BANDS
+    cuts = np.unique(known if few else known.quantile(np.arange(1, _BANDS) / _BANDS, interpolation="lower"))
+    common = cuts if few else cuts[[(known == cut).mean() >= 1 / _BANDS for cut in cuts]]
+    bands = 2 * np.searchsorted(cuts, column.fillna(0)) + column.isin(common) - column.isna() / 2
+    low, high = (column.groupby(bands).transform(end).map(text) for end in ("min", "max"))
     return low.where(low == high, low + " to " + high).where(column.notna(), "missing")
+
+
+def _absent(findings: Findings) -> Iterator[tuple[Kind, str, Tally]]:
+    if count := findings.absent_classes:
+        yield "class", f"the classes with no images ({count:,})", Tally.of(share(np.empty(0, bool)))
 
 
 def _slices(findings: Findings, split: str, model: Gated) -> Iterator[tuple[Kind, str, Tally]]:

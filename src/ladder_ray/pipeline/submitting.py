@@ -1,10 +1,12 @@
 """`ladder submit`: a command line, rewritten so that it means on the cluster what it means here."""
 
-import json
 import shlex
+import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+
+import yaml
 
 from ladder_ray.core.errors import InputError, printable
 from ladder_ray.core.progress import Progress
@@ -84,4 +86,4 @@ def _written(value: object, may_be_place: bool) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(_written(one, may_be_place) for one in value)}]"
     text = _if_here(str(value)) if may_be_place else str(value)
-    return "null" if value is None else json.dumps(text, ensure_ascii=False)
+    return "null" if value is None else yaml.dump(text, default_style='"', width=sys.maxsize).strip()

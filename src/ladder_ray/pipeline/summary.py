@@ -53,6 +53,7 @@ class Summary:
             ),
             val=self._tally(self.outcomes.original, self.extracted.val),
             classes=classes,
+            absent_classes=len(classifier.classes.names) - len(classes),
             suggestions=tuple(
                 record.Suggestion(
                     class_name=self._name(one.label), phrase=one.hypothesis.phrase, sentences=one.hypothesis.sentences

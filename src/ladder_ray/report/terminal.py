@@ -26,11 +26,11 @@ _SHOWN = 5
 _WORST_GROUPS = 12
 _MOST_CHECKS = 30
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
-_PROBED = {  # by status, and whether the words held
+_PROBED = {  # by status, and whether it is weak
     ("confirmed", True): "Confirmed.",
-    ("confirmed", False): "They are weak, but the phrase is not shown to describe them.",
-    ("suspected", True): "Suspected: the classifier is less sure there, but errors are too few to tell.",
-    ("rejected", True): "Not confirmed.",
+    ("rejected", True): "Not confirmed: they are weak, but the phrase is not shown to describe them.",
+    ("suspected", False): "Suspected: the classifier is less sure there, but errors are too few to tell.",
+    ("rejected", False): "Not confirmed.",
 }
 
 
@@ -108,8 +108,8 @@ def print_findings(findings: Findings, report: str) -> None:
 def print_probe(probe: Probe) -> None:
     console, held = Console(highlight=False, soft_wrap=True), False
     for one in probe.slices:
-        held |= one.name_verified and one.status == "confirmed"
-        said = _PROBED[one.status, one.name_verified or one.status == "rejected"]
+        held |= one.status == "confirmed"
+        said = _PROBED[one.status, one.weak]
         rates = f"{percent(one.accuracy)} of {one.size:,} right, against {percent(one.rest_accuracy)} for the rest"
         # Unless the words hold, they only order the images, and the top of that order need not match them.
         name = (

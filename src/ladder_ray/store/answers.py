@@ -18,7 +18,8 @@ class Probed(Record):
     name_verified: bool
     class_name: str | None = Field(alias="class")
     matches: bool  # whether the slice is the images that the phrase describes, or the others
-    status: Status
+    status: Status  # "confirmed" only if the name is verified too, since the phrase is the claim
+    weak: bool
     q_value: float
     size: int
     accuracy: float | None

@@ -149,6 +149,7 @@ class Findings(Record):
     repair: RepairResult
     val: Tally
     classes: tuple[ClassResult, ...]
+    absent_classes: int = 0
     suggestions: tuple[Suggestion, ...]
     skipped: tuple[Skipped, ...]
     unreadable: tuple[Skipped, ...]

@@ -1,6 +1,8 @@
 """Data and a classifier that were handed over in Python, kept in the run so that later commands can read them."""
 
-from collections.abc import Iterable
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
@@ -10,11 +12,13 @@ from torch import nn
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
 from ladder_ray.models.architecture import Architecture, Loaded
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.loading import explained
 from ladder_ray.models.view import View
 from ladder_ray.store.findings import Record
+from ladder_ray.store.folders import OwnFolder
 from ladder_ray.store.formats import read_record
 from ladder_ray.store.runs import parquet
 
@@ -29,18 +33,23 @@ class _Kept(Record):
     multi_label: bool
 
 
-def keep_data(tables: Iterable[pa.Table], folder: Location) -> None:
-    """The data of the run before is removed only once this is whole."""
-    drafts = []
-    for at, table in enumerate(tables):
-        drafts.append(folder / f".{at:06}.parquet")  # hidden, so that it is not read as data
-        drafts[-1].write(parquet(table))
-    if not drafts:
-        raise InputError("The data has no rows.")
-    for name in set(folder.files()) - {draft.name for draft in drafts}:
-        (folder / name).remove()
-    for draft in drafts:
-        folder.filesystem.move(draft.path, (folder / draft.name[1:]).path)
+@contextmanager
+def kept_data(tables: Iterable[pa.Table], out: OwnFolder, progress: Progress) -> Iterator[Location]:
+    """In a folder of its own, so that the data of a finished run is given up only once the block has succeeded."""
+    folder = out.data / secrets.token_hex(4)
+    try:
+        with out.claimed(progress), progress.stage("keep", "Keeping the data"):
+            for at, table in enumerate(tables):
+                (folder / f"{at:06}.parquet").write(parquet(table))
+        if not folder.entries():
+            raise InputError("The data has no rows.")
+        yield folder
+    except BaseException:
+        folder.remove()
+        raise
+    with out.claimed(progress):
+        for name in {entry.base_name for entry in out.data.entries()} - {folder.name}:
+            (out.data / name).remove()
 
 
 def keep_model(loaded: Loaded, backbone: Backbone, folder: Location) -> None:

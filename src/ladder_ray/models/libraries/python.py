@@ -4,7 +4,6 @@ import copy
 import pkgutil
 import sys
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
@@ -15,13 +14,13 @@ PREFIX = "python:"
 
 def load(source: str) -> Loaded:
     architecture = Architecture("python", source.removeprefix(PREFIX), {})
-    return Loaded(source, build(architecture), architecture, None, None)
+    return Loaded(source, imported(source, str(Path.cwd())), architecture, None, None)
 
 
-def build(architecture: Architecture) -> Any:
-    if str(Path.cwd()) not in sys.path:  # as under `python -m`
-        sys.path.append(str(Path.cwd()))
-    found = pkgutil.resolve_name(architecture.name)
+def imported(source: str, workdir: str) -> nn.Module:
+    if workdir not in sys.path:  # as under `python -m`
+        sys.path.append(workdir)
+    found = pkgutil.resolve_name(source.removeprefix(PREFIX))
     module = found if isinstance(found, nn.Module) else found()
     if not isinstance(module, nn.Module):
         raise ValueError(f"it gives a {type(module).__name__}, not a torch.nn.Module")

@@ -11,7 +11,7 @@ from ladder_ray.models.libraries.timm import imagenet
 from ladder_ray.models.view import View
 
 PREFIX = "torchvision:"
-# Their builders change the network when they are given weights, so it is the one that people fine-tune.
+# Their builders change the network when they are given weights.
 _AS_PRETRAINED = {"inception_v3": {"aux_logits": True}, "googlenet": {"aux_logits": False}}
 
 
@@ -22,6 +22,8 @@ def load(source: str, *, pretrained: bool = True) -> Loaded:
         raise ValueError(f"its weights are {some(list(choices.__members__))}")
     weights = choices[tag or "DEFAULT"]
     own, arguments = weights.transforms(), dict[str, Any]()
+    if name in _AS_PRETRAINED and not pretrained:
+        raise ValueError("no checkpoint tells whether it has transform_input. Build it yourself: python:MODULE:NAME")
     if name in _AS_PRETRAINED:
         arguments = {**_AS_PRETRAINED[name], "transform_input": True, "init_weights": False}
     elif name.startswith("vit_"):

@@ -71,7 +71,8 @@ def own_view(name: str) -> View:
         mean.append(round(float(-level / slope), 6))
         std.append(round(float(1 / slope), 6))
     channels, height, width = pixels.shape
-    return View((channels, height, width), "", tuple(mean), tuple(std), processor=processor.to_json_string())
+    interpolation = Image.Resampling(processor.resample).name.lower() if isinstance(processor.resample, int) else ""
+    return View((channels, height, width), interpolation, tuple(mean), tuple(std), processor=processor.to_json_string())
 
 
 def _outputs(labels: dict[int, str]) -> Classes | None:

@@ -11,7 +11,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from ladder_ray.core.settings import load_settings, parse_overrides
+from ladder_ray.core.config import load_settings, parse_overrides
 
 ROOT = Path(__file__).parents[1]
 

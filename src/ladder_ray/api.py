@@ -13,10 +13,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.settings import Settings, load_settings
+from ladder_ray.core.settings import Settings
 from ladder_ray.report.terminal import TerminalProgress
 from ladder_ray.serving.access import Access
 from ladder_ray.serving.server import Server as Server

@@ -243,7 +243,7 @@ def main() -> None:
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, object]:
-    from ladder_ray.core.settings import parse_overrides
+    from ladder_ray.core.config import parse_overrides
 
     return parse_overrides(assignments or ())
 

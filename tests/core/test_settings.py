@@ -1,7 +1,8 @@
 import pytest
 
+from ladder_ray.core.config import load_settings, parse_overrides
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.settings import Settings, load_settings, parse_overrides
+from ladder_ray.core.settings import Settings
 
 
 def test_overrides_beat_the_file_which_beats_the_base(tmp_path):

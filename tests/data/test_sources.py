@@ -13,7 +13,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.objects import tables_of
-from ladder_ray.data.table import Data
+from ladder_ray.data.reading import Data
 from ladder_ray.data.vectors import Given
 from ladder_ray.store.unpacked import unpacked
 

@@ -6,7 +6,7 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
-from ladder_ray.data.table import Data
+from ladder_ray.data.reading import Data
 
 PETS = Classes(("cat", "big dog"), {"n02121620": 0, "n02084071": 1})
 FINDING = Classes(("no edema", "edema"), {}, "edema")
@@ -38,6 +38,7 @@ def read(tmp_path):
         "My images,,\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("file_name,label", "File Name,LABEL").replace("big dog", "Big_Dog").replace("val", "Validation"),
         CLEAN.replace("cat", "0").replace("big dog", "1.0"),
+        CLEAN.replace("val", "1.0").replace("test", "2.0").replace("train", "0.0"),
         CLEAN.replace("cat", "n02121620").replace("big dog", "n02084071"),
         "id,filename,split,y,a\n1,a/1.jpg,1,0,1\n2,a/2.jpg,2,1,1\n3,a/3.jpg,0,0,0\n",
     ],

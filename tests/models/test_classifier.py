@@ -20,9 +20,9 @@ from sklearn.datasets import load_sample_image
 from torch import nn
 from torchvision import transforms
 
+from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
-from ladder_ray.core.settings import load_settings
 from ladder_ray.models.classifier import load_classifier
 from ladder_ray.models.loading import handed_over
 from ladder_ray.store.bundle import Bundle, read_bundle, write_bundle
@@ -112,8 +112,13 @@ def test_zero_shot_through_transformers_and_open_clip(agree, tmp_path):
     agree(load(f"zero-shot:open_clip:{tmp_path}", **classes), expected)
 
 
+class Viewed(nn.Module):
+    def forward(self, maps):
+        return maps.view(len(maps), -1)
+
+
 def own_network(*ending):
-    return nn.Sequential(nn.Conv2d(3, 4, 9, 8), nn.Flatten(), nn.Linear(196, 9), nn.ReLU(), nn.Linear(9, 3), *ending)
+    return nn.Sequential(nn.Conv2d(3, 4, 9, 8), Viewed(), nn.Linear(196, 9), nn.ReLU(), nn.Linear(9, 3), *ending)
 
 
 def test_any_module_with_a_linear_head(agree):

@@ -74,6 +74,20 @@ def test_a_transformers_folder_comes_back_as_one(table, tmp_path):
     assert_repaired(run, [CLASSES.index(answers[0]["label"]) for answers in classify(images_of(run))])
 
 
+def test_lora_on_a_handed_over_module_with_one_logit_holds_its_specificity(case, table, tmp_path):
+    model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
+    head = {name: values[1:] - values[:1] for name, values in model.fc.state_dict().items()}
+    model.fc = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(512, 1))
+    model.fc[1].load_state_dict(head)
+    settings = NO_ENCODER | STATED | {"repair.method": "lora", "lora.fisher_images": 4, "model.classes": CLASSES}
+    run = ladder_ray.audit(case, model=model, out=tmp_path / "run", settings=settings, progress=False)
+    rows = run.predictions().query("split == 'val' and label == 'even digit'")
+    assert run.findings.repair.method == "lora"
+    assert (rows.repaired == rows.label).sum() == (rows.original == rows.label).sum()
+    model.load_state_dict(torch.load(ladder_ray.export(run, out=tmp_path / "new.pt").path))
+    assert_repaired(run, (model.eval()(tensors_of(run))[:, 0] > 0).int())
+
+
 def test_one_label_of_a_checkpoint_comes_back_in_its_layout_at_the_users_threshold(table, tmp_path):
     network = torchvision.models.resnet18()
     network.fc = torch.nn.Identity()

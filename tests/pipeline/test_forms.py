@@ -144,6 +144,13 @@ def test_class_folders_are_cut_once_and_a_moved_image_costs_no_pass(cluster, row
     assert (second.label == "odd digit").sum() == (first.label == "odd digit").sum() + 1
 
 
+def test_a_classifier_can_be_trained_on_images_inside_a_dataset(cluster, rows, case, tmp_path):
+    data, settings = hugging_face(rows, None), {"train.epochs": 1, "ray.fit_on": "driver"}
+    splits = {"train": data["val"], "val": data["test"]}
+    trained = ladder_ray.train(splits, model=case / "model", out=tmp_path, settings=settings, progress=False)
+    assert (trained.classes, trained.images, trained.val_images) == (tuple(CLASSES), 120, 80)
+
+
 def test_swapped_labels_and_an_image_in_two_splits_are_told(cluster, rows, case, out, expected, tmp_path):
     twice = pd.concat([rows, rows.head(1).assign(split="test", file_name="copy.png")], ignore_index=True)
     findings = audit(webdataset(twice.assign(y=1 - twice.y), tmp_path), case, out).findings

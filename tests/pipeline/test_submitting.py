@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ladder_ray.core.config import load_settings, parse_overrides
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.settings import load_settings, parse_overrides
 from ladder_ray.pipeline.submitting import portable
 
 

@@ -96,7 +96,7 @@ def read_splits(sheet: Sheet, column: str | None, settings: DataSettings) -> lis
         if stated:
             raise InputError(f"{sheet.name} has no split column for data.{stated[0][1]}. Name it: data.split_column.")
         return None
-    cells = [cell.casefold() for cell in sheet.column(column)]
+    cells = [cell.casefold().removesuffix(".0") for cell in sheet.column(column)]
     known, counts = SPLITS | (dict(stated) or _NUMBERED_SPLITS), Counter(cells)
     advice = "Say which values mean what with data.train, data.val and data.test."
     for row, cell in enumerate(cells):

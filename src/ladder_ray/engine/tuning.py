@@ -92,7 +92,7 @@ class Lora:
     def __call__(self, team: Team) -> bytes:
         with torch.random.fork_rng():
             torch.manual_seed(self.seed)
-            adapted = _placed(Adapted(self.backbone.tapped(), self.layers, self.targets, self.settings))
+            adapted = _placed(Adapted(self.backbone.tapped(), self.layers, self.targets, self.settings), self.backbone)
         schedule = Schedule(np.arange(len(self.images.paths)), self.settings, self.seed)
         descend(adapted, adapted.rates(), schedule, self.images, self.checkpoints, team)
         return weights_of(adapted.merged())
@@ -111,7 +111,7 @@ class FineTune:
     checkpoints: Checkpoints
 
     def __call__(self, team: Team) -> tuple[bytes, int]:
-        network = _placed(self.backbone.module()).train(not self.head_only)
+        network = _placed(self.backbone.module(), self.backbone).train(not self.head_only)
         trained = list((network.get_classifier() if self.head_only else network).parameters())
         objective = _CrossEntropy(network, self.labels)
         descend(objective, [(trained, 1.0)], self.schedule, self.images, self.checkpoints, team)
@@ -133,5 +133,5 @@ class _CrossEntropy(nn.Module):
         return nn.functional.cross_entropy(self.network(inputs), labels, reduction="none")
 
 
-def _placed(module: Any) -> Any:
-    return module.to(best_device(), memory_format=torch.channels_last)
+def _placed(module: Any, backbone: Backbone) -> Any:
+    return module.to(best_device(), memory_format=backbone.architecture.layout)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
+
 from ladder_ray.core.classes import Classes
 from ladder_ray.models.view import View
 
@@ -17,6 +19,11 @@ class Architecture:
     name: str  # for "python", an import path; empty for a module that was handed over
     arguments: dict[str, Any]
     head: str = ""  # the last layer's name, if it is a classifier
+
+    @property
+    def layout(self) -> torch.memory_format:
+        """Channels last is faster, but other code may call `view` on a feature map, which it does not allow."""
+        return torch.channels_last if self.library in ("timm", "torchvision") else torch.contiguous_format
 
 
 @dataclass(frozen=True)

@@ -40,10 +40,10 @@ class Backbone:
         return digest(self.architecture, repr(self.view), self.weights)
 
     def build(self, device: torch.device | None = None) -> Network:
-        return Network(self.module(), self.architecture.head, self.view, device or best_device())
+        return Network(self.module(), self.architecture, self.view, device or best_device())
 
     def tapped(self) -> Tapped:
-        return Tapped(self.module(), self.architecture.head)
+        return Tapped(self.module(), self.architecture.head, self.architecture.layout)
 
     def module(self) -> Any:
         """The library's own."""

@@ -94,7 +94,7 @@ def _backbone(loaded: Loaded, view: View, given: str | Loaded) -> Backbone:
     if architecture.library != "python":
         return Backbone(architecture, view, weights_of(module))
     # Weights do not show a change to the code, so what it makes of two images is part of the fingerprint too.
-    trial = Network(module, architecture.head, view, torch.device("cpu")).embed_images(view.noise())
+    trial = Network(module, architecture, view, torch.device("cpu")).embed_images(view.noise())
     architecture = replace(architecture, arguments={"trial": digest(f"{np.abs(trial).sum():.4g}", repr(type(module)))})
     return Backbone(architecture, view, weights_of(module), given if isinstance(given, str) else module)
 

@@ -9,16 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from ladder_ray.core.arrays import Floats
+from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.view import Pixels, View
 
 
 class Tapped(nn.Module):
     """A network, and the name of its last layer. The features are what that layer is given."""
 
-    def __init__(self, network: nn.Module, head: str) -> None:
+    def __init__(self, network: nn.Module, head: str, layout: torch.memory_format = torch.contiguous_format) -> None:
         super().__init__()
         self.network: Any = network
-        self._head = head
+        self._head, self.layout = head, layout
 
     @property
     def head(self) -> Any:
@@ -28,7 +29,7 @@ class Tapped(nn.Module):
         """Features and logits. One logit is given as two, the first of them 0, which a softmax reads the same."""
         seen: list[tuple[Tensor, Tensor]] = []
         with self.head.register_forward_hook(lambda _, given, made: seen.append((given[0], made))):
-            self.network(inputs)
+            self.network(inputs.contiguous(memory_format=self.layout))
         features, logits = (values.flatten(1) for values in seen[-1])
         return features, nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
@@ -37,12 +38,12 @@ class Tapped(nn.Module):
 
 
 class Network:
-    """With no `head` named, the module is timm's, and gives its own features."""
+    """With no head named, the module is timm's, and gives its own features."""
 
-    def __init__(self, module: Any, head: str, view: View, device: torch.device) -> None:
+    def __init__(self, module: Any, architecture: Architecture, view: View, device: torch.device) -> None:
         self.view, self._device = view, device
-        self._module = module.eval().to(device, memory_format=torch.channels_last)
-        self._tapped = Tapped(module, head) if head else None
+        self._module = module.eval().to(device, memory_format=architecture.layout)
+        self._tapped = Tapped(module, architecture.head, architecture.layout) if architecture.head else None
 
     @torch.inference_mode()
     def embed_images(self, pixels: Pixels) -> Floats:

@@ -6,14 +6,15 @@ from functools import partial
 from torch import nn
 
 from ladder_ray.core.classes import Classes, audited_classes
+from ladder_ray.core.config import load_settings
 from ladder_ray.core.digest import digest, distinct
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.settings import Settings, load_settings
+from ladder_ray.core.settings import Settings
 from ladder_ray.data.corpus import read_corpus
-from ladder_ray.data.table import Data
+from ladder_ray.data.reading import Data
 from ladder_ray.data.vectors import Given
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.models.architecture import Loaded

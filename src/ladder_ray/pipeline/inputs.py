@@ -14,7 +14,8 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import Team
 from ladder_ray.core.settings import LanguageSettings, Settings
-from ladder_ray.data.table import Data, Table
+from ladder_ray.data.reading import Data
+from ladder_ray.data.table import Table
 from ladder_ray.data.vectors import Given
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.train import fit

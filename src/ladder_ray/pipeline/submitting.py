@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
+from ladder_ray.core.config import check_keys, parse_overrides, read_config
 from ladder_ray.core.errors import InputError, printable
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.settings import check_keys, parse_overrides, read_config
 from ladder_ray.engine.jobs import Jobs
 
 _COMMANDS = ("audit", "repair", "train", "evaluate", "predict", "demo", "probe", "check", "errors", "export")

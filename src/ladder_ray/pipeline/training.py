@@ -11,8 +11,9 @@ from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings, TrainSettings
+from ladder_ray.data.reading import Data
 from ladder_ray.data.sheet import fold
-from ladder_ray.data.table import Data, Table
+from ladder_ray.data.table import Table
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.train import fit_network
 from ladder_ray.engine.tuning import FineTune, ImageFiles

@@ -15,6 +15,14 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.engine.embedded import environment, is_running
 from ladder_ray.serving.access import TOKEN_VARIABLE, Access
 
+_ENVIRONMENT = {
+    "RAY_ADDRESS": "",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",  # Ray's own, which nothing here reads
+    # glibc would hand each batch's activations back to the system, and fault them in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
+}
+
 
 class Server:
     """A running server at `url`. Leaving a `with` block stops it."""
@@ -56,7 +64,7 @@ def start(folder: Location, host: str, port: int, no_auth: bool, settings: Setti
 
 
 def _deploy(folder: Location, bound: socket.socket, settings: Settings, access: Access, running: ExitStack) -> None:
-    running.enter_context(environment({"RAY_ADDRESS": ""}))
+    running.enter_context(environment(_ENVIRONMENT))
     from ray import serve
 
     from ladder_ray.engine.cluster import Cluster

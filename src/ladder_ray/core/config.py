@@ -1,0 +1,111 @@
+"""Where settings come from: defaults, then a YAML file, then `key=value` overrides."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.core.settings import Settings
+
+MAX_CONFIG_BYTES = 100_000
+
+
+def load_settings(
+    file: str | Path | None = None, overrides: Mapping[str, object] | None = None, base: Settings | None = None
+) -> Settings:
+    """Lay a YAML file and then dotted overrides, such as `{"repair.n": 50}`, over `base` or the defaults."""
+    tree = (base or Settings()).distrustful().model_dump()
+    for key, value in {**(read_config(file) if file else {}), **check_keys(overrides or {})}.items():
+        section, _, name = key.rpartition(".")
+        (tree[section] if section else tree)[name] = value
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from error
+
+
+def check_keys(given: Mapping[str, object], origin: str = "") -> dict[str, object]:
+    """Nested or dotted settings -> dotted ones, all of which exist. Their values are not yet checked."""
+    tree = Settings().model_dump()
+    known = [key for key, _ in _flatten(tree)]
+    # A heading may have every line under it commented out.
+    flat = {key: value for key, value in _flatten(given) if not (isinstance(tree.get(key), dict) and value is None)}
+    for key in flat:
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+            advice = f'Did you mean "{close[0]}"?' if close else "docs/settings.md lists them all."
+            raise InputError(f'{origin}"{key}" is not a setting. {advice}')
+    return flat
+
+
+def parse_overrides(assignments: Sequence[str]) -> dict[str, object]:
+    """Read `--set key=value`. A value stays text, for its setting to convert, unless it is `null`, a `[list]` or
+    in double quotes.
+    """
+    overrides: dict[str, object] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f'--set {assignment}: write it as key=value, such as "repair.method=ensemble".')
+        structured = value in _NULLS or (len(value) > 1 and value[0] + value[-1] in ("[]", '""'))
+        overrides[key] = _parse_yaml(value, f"--set {key}") if structured else value
+    return overrides
+
+
+_NULLS = ("", "null", "~")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves scalars as text, since YAML would read a column called `no` as False and `010` as 8."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value in _NULLS else super().construct_scalar(node)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=node.start_mark)
+        return mapping
+
+
+def _parse_yaml(source: str | bytes, origin: str) -> object:
+    try:
+        return yaml.load(source, _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def read_config(path: str | Path) -> dict[str, object]:
+    file = Location.of(path)
+    if not file.is_file():
+        raise InputError(f"The config file {file} does not exist.")
+    if file.info().size > MAX_CONFIG_BYTES:
+        raise InputError(f"{file} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config file.")
+    tree = _parse_yaml(file.read(), str(file)) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f'{file} must hold settings as "key: value" lines.')
+    return check_keys(tree, f"{file}: ")
+
+
+def _flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _explain(problem: ErrorDetails) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "value_error":
+        return f"Setting{' ' * bool(key)}{key}: {problem['msg'].removeprefix('Value error, ')}."
+    if problem["type"] == "string_pattern_mismatch" and key.endswith(".endpoint"):
+        return f"Setting {key}: give an http:// or https:// address, with no user name or password in it."
+    given = f'"{problem["input"]}"' if isinstance(problem["input"], str | int | float) else "that"
+    return f"Setting {key} cannot be {given}. {problem['msg']}."

@@ -1,5 +1,6 @@
 """Everything that an audit starts from, read and checked before Ray starts or a file is written."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +13,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.settings import Settings
+from ladder_ray.core.settings import ModelSettings, Settings
 from ladder_ray.data.corpus import read_corpus
 from ladder_ray.data.reading import Data
 from ladder_ray.data.vectors import Given
@@ -32,10 +33,8 @@ def gather(
     place: Location, model: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress
 ) -> Inputs:
     """With no `model`, the data holds its features and logits."""
-    settings, lora = (
-        _anchored(settings if model is not None else _imageless(settings)),
-        settings.repair.method == "lora",
-    )
+    settings = _anchored(_imageless(settings) if model is None else settings)
+    lora = settings.repair.method == "lora"
     data = Data(place, settings.data, images=model is not None, train=lora)
     sentences = read_corpus(Location.of(settings.corpus.file), settings.corpus) if settings.corpus.file else []
     for named in (one for one in (settings.llm, settings.vlm) if one.named):
@@ -43,10 +42,7 @@ def gather(
     handed, given, vectors = None, None, None
     if model is None:
         given = Given.of(data.audited_sheet())
-        classes, output = audited_classes(_outputs_of(data, given), settings.model)
-        classifier = Classifier(
-            None, None, Heads.of_layer(*given.layer, output, settings.model.threshold), classes, output
-        )
+        classifier = _read_out(given, data.own_class_names(), settings.model)
     else:
         source = _source(model, run, settings)
         handed = source if isinstance(source, Loaded) and not isinstance(model, str) else None
@@ -87,9 +83,10 @@ def _source(model: str | nn.Module, run: RunFolder, settings: Settings) -> str |
     return model
 
 
-def _outputs_of(data: Data, given: Given) -> Classes:
-    own = data.own_class_names()
-    return Classes(tuple(own)) if len(own) == given.logits else Classes.numbered(given.logits)
+def _read_out(given: Given, names: Sequence[str], settings: ModelSettings) -> Classifier:
+    outputs = Classes(tuple(names)) if len(names) == given.logits else Classes.numbered(given.logits)
+    classes, output = audited_classes(outputs, settings)
+    return Classifier(None, None, Heads.of_layer(*given.layer, output, settings.threshold), classes, output)
 
 
 def _imageless(settings: Settings) -> Settings:
@@ -121,16 +118,13 @@ def _check_adaptable(classifier: Classifier) -> None:
 def _anchored(settings: Settings) -> Settings:
     """With whole paths, since a later `ladder repair` may be run from another folder."""
     places = {"corpus.file": settings.corpus.file, "data.root": settings.data.root}
+    places["model.checkpoint"] = settings.model.checkpoint
     models = {"encoder.model": settings.encoder.model}
     models |= {
         f"{key}.model": one.named for key, one in (("llm", settings.llm), ("vlm", settings.vlm)) if not one.endpoint
     }
     whole: dict[str, object] = {
-        **{
-            key: str(Location.of(one))
-            for key, one in (places | {"model.checkpoint": settings.model.checkpoint}).items()
-            if one
-        },
+        **{key: str(Location.of(one)) for key, one in places.items() if one},
         **{key: anchored(one) for key, one in models.items() if one},
         "surrogates": settings.surrogates and list(map(anchored, settings.surrogates)),
         "model.code": settings.model.code,

@@ -58,6 +58,7 @@ def start(folder: Location, host: str, port: int, no_auth: bool, settings: Setti
         bound = running.enter_context(_bound(family, address, port))
         if is_running():
             raise InputError("Ray is running in this program already. Give serve_app(...) to ray.serve.run instead.")
+        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a body waits for its header's ACK
         port = bound.getsockname()[1]
         _deploy(folder, bound, settings, access, running)
         return Server(f"http://{f'[{address}]' if ':' in address else address}:{port}", running.pop_all())

@@ -78,6 +78,7 @@ async def recovery(server: psutil.Process) -> float:
     before = processes(server, REPLICA)
     before[0].kill()
     start = time.monotonic()
+    await asyncio.to_thread(before[0].wait)
     while sum(".handle_request" in " ".join(one.cmdline()) for one in processes(server, REPLICA)) < len(before):
         await asyncio.sleep(0.5)
     return time.monotonic() - start

@@ -23,7 +23,7 @@ from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.discover.propose import propose
-from ladder_ray.discover.subgroups import decompose, subgroup_candidates
+from ladder_ray.discover.subgroups import divide
 from ladder_ray.discover.worded import Words
 from ladder_ray.pipeline.discovery import Draw
 from ladder_ray.pipeline.examples import Extracted, StoredHalf
@@ -50,11 +50,9 @@ def phrases_tested(inputs: Inputs, extracted: Extracted, width: int) -> list[Fin
     projection = fit_projection(seen.examples.observed.features, seen.embeddings, seen.examples.labels, Alone())
     words = Words(inputs.classifier.classes, seen, projection, noise, vocabulary, (), None, settings.discover)
     candidates = list(propose(proposing, words, settings.discover, Progress()).candidates)
-    for examples in map(proposing.of, proposing.labels):
-        logits = extracted.head.logits(examples.observed.features)
-        parts = decompose(examples, logits, None, settings.subgroups, settings.seed)
-        subgroups = subgroup_candidates(parts, examples)
-        candidates += [words.named(one) for one in subgroups if one.tested]
+    for label in proposing.labels:
+        divided = divide(extracted.head, None, settings.subgroups, settings.seed, proposing.of(label))
+        candidates += words.named([one for one in divided.candidates if one.tested], label)
     findings = confirm(candidates, testing, unseen, settings.confirm, inputs.rng("test"))
     return [finding for finding in findings if finding.candidate.wording]
 

@@ -117,3 +117,6 @@ class ArrayHalf:
 
     def of(self, label):
         return self.examples if label is None else self.examples.take(np.flatnonzero(self.examples.labels == label))
+
+    def each(self, jobs):
+        return {label: job(self.of(label)) for label, job in jobs.items()}

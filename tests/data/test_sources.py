@@ -111,8 +111,9 @@ def test_features_give_their_logits_back(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
     sheet = Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet
     given = Given.of(sheet)
-    assert given.read(sheet)[:, :2].tolist() == [[1, 2], [5, 6]]
-    np.testing.assert_array_equal(given.read(sheet) @ given.layer[0].T, [[-8], [8]])
+    (vectors,) = (batch for part in given.parts(sheet) for batch in given.read(part))
+    assert vectors[:, :2].tolist() == [[1, 2], [5, 6]]
+    np.testing.assert_array_equal(vectors @ given.layer[0].T, [[-8], [8]])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import Hypothesis, from_sentences
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.properties import MEASURES, by_name
-from ladder_ray.core.protocols import Alone
+from ladder_ray.core.protocols import Alone, LanguageModel
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
 from ladder_ray.core.slices import Candidate, Explanation
@@ -117,7 +117,7 @@ def gulls_high_in(word, threshold):
 def test_a_named_subgroup_does_not_pass_for_all_that_its_words_describe():
     rng = np.random.default_rng(0)
     first, second = half(rng, out_of_place, False), half(rng, out_of_place, False)
-    named = words_of(first).named(gulls_high_in("forest", 1.0))  # half of the gulls in the forest
+    (named,) = words_of(first).named([gulls_high_in("forest", 1.0)], 0)  # half of the gulls in the forest
     (finding,) = confirm([named], ArrayHalf(second.examples), second, ConfirmSettings(), rng)
     assert finding.name(CLASSES) in ("gull images in subgroup 1, in forest", "gull images in subgroup 1, not in sea")
 
@@ -126,7 +126,7 @@ def test_a_subgroup_is_never_named_for_looking_like_another_class():
     sample = half(np.random.default_rng(0), out_of_place, False)
     subgroup = gulls_high_in("wren", 0.15)
     sample.embeddings[subgroup.rule.holds(sample.examples.observed), WORDS.index("wren")] += 0.5
-    assert words_of(sample, corpus=from_sentences(["a small wren", *SENTENCES])).named(subgroup).wording is None
+    assert words_of(sample, corpus=from_sentences(["a small wren", *SENTENCES])).named([subgroup], 0)[0].wording is None
 
 
 def test_an_explanation_that_names_a_class_or_fits_two_subgroups_cannot_be_verified():
@@ -170,7 +170,10 @@ def test_a_corpus_gives_hypotheses_that_the_vocabulary_lacks():
 def test_the_llm_reads_both_sides_and_its_wrong_guesses_go_nowhere():
     prompts = []
 
-    class Guesser:
+    class Guesser(LanguageModel):
+        def ask_all(self, prompts, reply):
+            return [self.ask(prompt, reply) for prompt in prompts]
+
         def ask(self, prompt, reply):
             prompts.append(prompt.text)
             guesses = [

@@ -8,15 +8,15 @@ class Says:
     def __init__(self, attribute, *sentences):
         self.guess = {"attribute": attribute, "sentences": sentences}
 
-    def ask(self, prompt, reply):
-        return reply.model_validate({"hypotheses": [self.guess]})
+    def ask_all(self, prompts, reply):
+        return [reply.model_validate({"hypotheses": [self.guess]}) for _ in prompts]
 
 
 def test_a_name_is_tested_only_by_sentences_about_it():
     read = ["A black cat with white paws lies on a bed."]
-    (vague,) = hypothesise(Says("colour", "A black cat on a bed", "A black cat asleep"), "cat", read)
+    ((vague,),) = hypothesise(Says("colour", "A black cat on a bed", "A black cat asleep"), [("cat", read)])
     assert vague.sentences == ("a photo of a cat with colour",)
-    (good,) = hypothesise(Says("white paws", "A black cat with white paws lies", "one white paw"), "cat", read)
+    ((good,),) = hypothesise(Says("white paws", "A black cat with white paws lies", "one white paw"), [("cat", read)])
     assert good.sentences == ("a photo of a cat with white paws", "one white paw")
 
 

@@ -29,6 +29,18 @@ def unit(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
 
 
+def principal_axes(x: Floats) -> tuple[Floats, Floats]:
+    """The thin SVD as U S and V', by way of the smaller Gram matrix, which is several times as fast.
+
+    Axes along which there is only rounding are left out. (n, width) -> (n, rank), (rank, width)
+    """
+    wide = len(x) < x.shape[1]
+    squares, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+    kept = np.flatnonzero(squares > 1e-12 * squares[-1])[::-1]
+    values, vectors = np.sqrt(squares[kept]), vectors[:, kept]
+    return (vectors * values, (vectors / values).T @ x) if wide else (x @ vectors, vectors.T)
+
+
 def centre_within(values: NDArray[Any], labels: Ints) -> Floats:
     """Subtract from each row the mean of the rows that share its label."""
     centred = values.astype(np.float64)

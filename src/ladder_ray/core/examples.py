@@ -1,12 +1,15 @@
 """Labelled images as a method sees them: arrays, a class or a sample at a time."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.rules import Observed
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Examples:
         groups = None if self.groups is None else self.groups[at]
         observed = self.observed.take(at)
         return Examples(self.labels[at], self.margins[at], self.errors[at], groups, observed, self.strata[at])
+
+    def without_vectors(self) -> "Examples":
+        """A few numbers for each image, which is little enough to hold for all of them."""
+        return replace(self, observed=replace(self.observed, features=np.empty((len(self), 0)), surrogates=()))
 
 
 @dataclass(frozen=True)
@@ -51,3 +58,6 @@ class Half(Protocol):
 
     def of(self, label: int | None) -> Examples:
         """All of one class; for None, a uniform draw over the classes."""
+
+    def each(self, jobs: Mapping[int, Callable[[Examples], T]]) -> dict[int, T]:
+        """Each class's job, done on its examples. They may run on other machines."""

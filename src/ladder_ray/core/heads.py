@@ -1,12 +1,15 @@
 """Linear heads over the classifier's features: the original one, and whatever a repair makes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import logit, softmax
 
-from ladder_ray.core.arrays import Floats, Ints, rows_by
+from ladder_ray.core.arrays import Bools, Floats, Ints, chunks, rows_by
+
+_MOST_LOGITS = 2**21  # at one time
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,22 @@ class Heads:
         logits = np.empty((len(features), self.bias.shape[1]))
         route = self.route(features)
         for rows in rows_by(route):
-            head = route[rows[0]]
-            logits[rows] = features[rows] @ self.weight[head].T + self.bias[head]
+            head, at = route[rows[0]], slice(None) if len(rows) == len(route) else rows  # which spares a copy
+            logits[at] = features[at] @ self.weight[head].T + self.bias[head]
         logits[:, -1] -= self.cutoff
         return logits
+
+    def batches(self, count: int) -> Iterator[slice]:
+        """Of so few rows that their logits are no burden, however many classes there are."""
+        return chunks(count, max(1, _MOST_LOGITS // self.bias.shape[1]))
+
+    def judged(self, features: Floats, labels: Ints) -> tuple[Floats, Bools]:
+        """Each image's margin, and whether its answer is wrong. -> (n,), (n,)"""
+        found, wrong = np.empty(len(labels)), np.empty(len(labels), bool)
+        for at in self.batches(len(labels)):
+            logits = self.logits(features[at])
+            found[at], wrong[at] = margins(logits, labels[at]), logits.argmax(axis=1) != labels[at]
+        return found, wrong
 
     def answers(self, features: Floats) -> tuple[Ints, Floats]:
         """Each image's class, and the probabilities of all the classes. -> (n,), (n, classes)"""

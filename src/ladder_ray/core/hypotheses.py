@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -83,9 +84,11 @@ def plain_sentence(class_name: str | None) -> str:
     return with_articles(f"a photo of a {subject(class_name)}")
 
 
-def stems(text: str) -> set[str]:
+@lru_cache(maxsize=2**14)
+def stems(text: str) -> frozenset[str]:
     """The words of a phrase that carry meaning, singular or plural alike."""
-    return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", text.casefold()) if word not in _FILLER}
+    words = re.findall(r"[^\W_]+", text.casefold())
+    return frozenset(word.removesuffix("s") for word in words if word not in _FILLER)
 
 
 def with_articles(text: str) -> str:

@@ -105,7 +105,7 @@ class Location:
         with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return bytes(stream.read())
 
-    def write(self, content: bytes) -> None:
+    def write(self, content: bytes | pa.Buffer) -> None:
         """Replace the file in one step: object stores do so by themselves, and a disk needs a rename."""
         if self.is_remote:
             return self._put(content)
@@ -118,7 +118,7 @@ class Location:
             draft.remove()
             raise
 
-    def _put(self, content: bytes) -> None:
+    def _put(self, content: bytes | pa.Buffer) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:
             stream.write(content)
 

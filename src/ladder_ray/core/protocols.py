@@ -1,6 +1,6 @@
 """What the pipeline hands to a method, so that methods know no library, no file and no Ray."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from ladder_ray.core.arrays import Floats
 
 Reply = TypeVar("Reply", bound=BaseModel)
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class TextEmbedder(Protocol):
@@ -28,6 +30,15 @@ class LanguageModel(Protocol):
 
     def ask(self, prompt: Prompt, reply: type[Reply]) -> Reply:
         return self.ask_all([prompt], reply)[0]
+
+
+class Spread(Protocol):
+    def __call__(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """`map`, perhaps on other machines."""
+
+
+def in_turn(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    return list(map(work, items))
 
 
 class Team(Protocol):

@@ -42,7 +42,8 @@ class Rule:
     def score(self, observed: Observed) -> Floats:
         if self.weight is not None and self.bias is not None and self.cell is not None:
             blocks = (observed.features, *(observed.surrogates if self.needs == "surrogates" else ()))
-            return margins(np.hstack(blocks) @ self.weight.T + self.bias, np.full(len(observed.features), self.cell))
+            joined = np.hstack(blocks) if len(blocks) > 1 else observed.features
+            return margins(joined @ self.weight.T + self.bias, np.full(len(joined), self.cell))
         if self.weight is not None:
             return observed.features @ self.weight
         values = (observed.properties if self.needs == "pixels" else observed.columns)[self.key]

@@ -130,6 +130,7 @@ class DiscoverSettings(Section):
     sentences: int = Field(200, ge=1)
     candidates: int = Field(3, ge=1, le=20)
     min_images: int = Field(20, ge=10)
+    asked_classes: int = Field(30, ge=1)
 
 
 class SubgroupSettings(Section):

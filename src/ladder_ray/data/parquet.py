@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -10,19 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ladder_ray.core.arrays import Floats
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.data.listing import Listing, Pack, splits_of_files
 from ladder_ray.data.sheet import Sheet, fold, text
 
 _BATCH = 64
+_STRETCH = 16_384  # rows
 
 
 def read_parquet(root: Location, names: Sequence[str]) -> Listing:
     """The files `names` under `root`, as one table. A column of images reads as their paths, where they have any."""
     files = [root / name for name in names]
-    schemas, counts = zip(*concurrently(_outline, files), strict=True)
+    schemas, groups = zip(*concurrently(_outline, files), strict=True)
+    counts = list(map(sum, groups))
     schema, ends, splits = (
         schemas[0],
         np.cumsum(counts),
@@ -34,6 +37,11 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
     if not ends[-1]:
         raise InputError(f"{names[0]} has no rows.")
     header = [*schema.names, *["split"] * bool(splits)]
+    stretches = [
+        stretch
+        for name, sizes, end in zip(names, groups, ends.tolist(), strict=True)
+        for stretch in _stretches(root, name, sizes, end - sum(sizes))
+    ]
 
     @cache
     def cells(at: int) -> list[str]:
@@ -42,14 +50,7 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
         return [cell for part in concurrently(partial(_cells, schema.field(at)), files) for cell in part]
 
     def place(row: int) -> str:
-        at = int(np.searchsorted(ends, row, side="right"))
-        return f"{names[at]}, row {row - ends[at] + counts[at]} (from 0)"
-
-    def vectors(at: int) -> Floats:
-        parts = [_vectors(header[at], file) for file, count in zip(files, counts, strict=True) if count]
-        if len({part.shape[1] for part in parts}) > 1:
-            raise InputError(f'The lists in "{header[at]}" are not of one length in all the files of {root}.')
-        return np.concatenate(parts)
+        return next(one for one in stretches if row in one.rows).place(row)
 
     packs = {
         one.name: [
@@ -59,21 +60,67 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
         if _holds_images(one, files[int(np.argmax(np.array(counts) > 0))])
     }
     name = names[0] if len(names) == 1 else str(root)
-    return Listing(Sheet(name, header, range(ends[-1]), cells, place, vectors), root, packs, _class_names(schema))
+    return Listing(Sheet(name, header, range(ends[-1]), cells, place, stretches), root, packs, _class_names(schema))
 
 
 @contextmanager
 def _opened(file: Location) -> Iterator[pq.ParquetFile]:
     try:
         with file.filesystem.open_input_file(file.path) as stream:
-            yield pq.ParquetFile(stream)
+            yield pq.ParquetFile(stream, buffer_size=2**22, pre_buffer=False)  # a row group may be many gigabytes
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file} cannot be read as Parquet: {first_line(error)}") from error
 
 
-def _outline(file: Location) -> tuple[pa.Schema, int]:
+def _outline(file: Location) -> tuple[pa.Schema, list[int]]:
+    """Its schema, and the sizes of its row groups."""
     with _opened(file) as table:
-        return table.schema_arrow, table.metadata.num_rows
+        return table.schema_arrow, [table.metadata.row_group(at).num_rows for at in range(table.num_row_groups)]
+
+
+@dataclass(frozen=True)
+class _RowGroups:
+    """A `Stretch` that can be sent to a worker."""
+
+    root: Location
+    name: str
+    first: int  # the table's number for the file's first row
+    groups: range
+    rows: range
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, row {row - self.first} (from 0)"
+
+    def numbers(self, columns: Sequence[str], rows: Ints) -> Iterator[list[Floats]]:
+        start, size = self.rows.start, min(2 * _STRETCH, int(rows[-1]) + 1 - self.rows.start)
+        with _opened(self.root / self.name) as table:
+            for batch in table.iter_batches(size, self.groups, list(columns), use_threads=False):
+                wanted = rows[(start <= rows) & (rows < start + len(batch))]
+                if len(wanted):
+                    taken = batch if len(wanted) == len(batch) else batch.take(wanted - start)
+                    yield [self._vectors(column, taken[column], wanted) for column in columns]
+                if (start := start + len(batch)) > rows[-1]:
+                    return
+
+    def _vectors(self, column: str, values: pa.Array, rows: Ints) -> Floats:
+        if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
+            return np.asarray(values.to_numpy(zero_copy_only=False), np.float32)[:, None]
+        if not pa.types.is_nested(values.type):
+            raise InputError(f'{self.name}: "{column}" holds {values.type}, not numbers or lists of them.')
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        if (odd := rows[(lengths != lengths[0]) | (lengths == 0)]).size:
+            raise InputError(f'{self.place(odd[0])}: "{column}" is empty, or not as long as the first.')
+        numbers = pc.list_flatten(values).cast(pa.float32(), safe=False)
+        return np.asarray(numbers.to_numpy(zero_copy_only=False).reshape(len(values), -1))
+
+
+def _stretches(root: Location, name: str, sizes: Sequence[int], first: int) -> Iterator[_RowGroups]:
+    begun, start, end = 0, first, first
+    for at, size in enumerate(sizes, 1):
+        end += size
+        if end - start >= _STRETCH or at == len(sizes):
+            yield _RowGroups(root, name, first, range(begun, at), range(start, end))
+            begun, start = at, end
 
 
 def _is_binary(kind: pa.DataType) -> bool:
@@ -115,20 +162,6 @@ def _beside(table: Location, path: str | None) -> bytes:
     """A column may hold some images and only point to others."""
     file = table.parent / (path or "")
     return file.read() if file.is_file() else b""
-
-
-def _vectors(column: str, file: Location) -> Floats:
-    with _opened(file) as table:
-        values = table.read([column])[column]
-        if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
-            return np.asarray(values.to_numpy(), np.float32)[:, None]
-        if not pa.types.is_nested(values.type):
-            raise InputError(f'{file.name}: "{column}" holds {values.type}, not numbers or lists of them.')
-        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-        if (odd := np.flatnonzero((lengths != lengths[0]) | (lengths == 0))).size:
-            raise InputError(f'{file.name}, row {odd[0]} (from 0): "{column}" is empty, or not as long as the first.')
-        numbers = pc.list_flatten(values).cast(pa.float32(), safe=False)
-        return np.asarray(numbers.to_numpy().reshape(len(values), -1))
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

@@ -1,23 +1,35 @@
 """A table of any format as cells of text that know where they came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Protocol, Self
 
-from ladder_ray.core.arrays import Floats
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import InputError, some
 
 SEPARATOR = "|"  # between the items of a cell that is a list
+
+
+class Stretch(Protocol):
+    """Consecutive rows of a table's source, whose numbers can be read without the rest."""
+
+    @property
+    def rows(self) -> range: ...
+
+    def numbers(self, columns: Sequence[str], rows: Ints) -> Iterator[list[Floats]]:
+        """Of some of its rows, in rising order and a batch at a time: (n, width) for each column."""
+
+    def place(self, row: int) -> str: ...
 
 
 @dataclass(frozen=True)
 class Sheet:
     name: str
     header: Sequence[str]
-    rows: Sequence[int]  # of the source, which `cells`, `place` and `vectors` cover whole
+    rows: Sequence[int]  # of the source, which `cells`, `place` and `stretches` cover whole
     cells: Callable[[int], Sequence[str]]  # of the column at a place in the header
     place: Callable[[int], str]  # of a row, for a message
-    vectors: Callable[[int], Floats] | None = None  # (rows, width), where the format has lists of numbers
+    stretches: Sequence[Stretch] = ()  # where the format has numbers, and not only text
 
     @classmethod
     def of(cls, name: str, header: Sequence[str], rows: Sequence[Sequence[str]], place: Callable[[int], str]) -> Self:

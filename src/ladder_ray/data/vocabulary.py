@@ -1,6 +1,6 @@
 """The built-in corpus, in which every phrase is a hypothesis already."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Literal
 
@@ -19,7 +19,8 @@ class _Facet(BaseModel):
     phrases: list[str]
 
 
-def vocabulary(class_name: str | None) -> list[Hypothesis]:
+@lru_cache(maxsize=64)
+def vocabulary(class_name: str | None) -> tuple[Hypothesis, ...]:
     """The phrases as they read for one class, or for any. A phrase's rivals are its whole facet."""
     thing, hypotheses = subject(class_name), []
     noun = subject(None) if thing.endswith("ing") else thing  # not "where the reading is blue"
@@ -29,7 +30,7 @@ def vocabulary(class_name: str | None) -> list[Hypothesis]:
         for phrase, sentence in zip(facet.phrases, sentences, strict=True):
             holds, lacks = (with_articles(clause.format(phrase, subject=noun)) for clause in (facet.holds, facet.lacks))
             hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, facet.region))
-    return hypotheses
+    return tuple(hypotheses)
 
 
 @cache

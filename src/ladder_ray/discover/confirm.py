@@ -4,14 +4,16 @@ There are two claims, and each has its own test and its own false-discovery cont
 its name is right.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
-from ladder_ray.core.examples import Half, Sample
+from ladder_ray.core.examples import Examples, Half, Sample
+from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings
 from ladder_ray.core.slices import Candidate, Finding, Status
 from ladder_ray.core.statistics import Share, association_p, excess_errors_p, q_values, share
@@ -61,7 +63,7 @@ def confirm(
     candidates: Sequence[Candidate], half: Half, sample: Sample, settings: ConfirmSettings, rng: np.random.Generator
 ) -> list[Finding]:
     """The findings, most important first."""
-    every, rate = _trials(candidates, half), settings.false_discovery_rate
+    (every, classes), rate = _trials(candidates, half), settings.false_discovery_rate
     tested = [candidate for candidate in candidates if candidate.tested]
     trials = [trial for trial, candidate in zip(every, candidates, strict=True) if candidate.tested]
     results = zip(verify_names(tested, sample, rate, rng), weakness(trials, settings, rng), strict=True)
@@ -75,26 +77,34 @@ def confirm(
             status = "suspected"
         finding = Finding(candidate, status, verified, q, inside, outside, trial.gap, explanation_verified=holds)
         if candidate.tested:
-            findings.append(_classify(finding, half, sample, settings, rng) if weak else finding)
+            findings.append(_classify(finding, classes, sample, settings, rng) if weak else finding)
         else:
             untested.append(finding)
     return [*_by_importance(findings, trials), *untested]
 
 
-def _trials(candidates: Sequence[Candidate], half: Half) -> list[Trial]:
-    parts: list[list[Trial]] = [[] for _ in candidates]
-    for label in half.labels:
-        examples = half.of(label)
-        for found, candidate in zip(parts, candidates, strict=True):
-            if candidate.label in (None, label):
-                members = candidate.rule.holds(examples.observed)
-                found.append(Trial(members, examples.errors, examples.margins, examples.strata, examples.groups))
-    return [_join(found) for found in parts]
+def _trials(candidates: Sequence[Candidate], half: Half) -> tuple[list[Trial], dict[int, Examples]]:
+    """And each class's examples, without their vectors."""
+    own, parts = defaultdict[int | None, list[int]](list), [list[Trial]() for _ in candidates]
+    for at, candidate in enumerate(candidates):
+        own[candidate.label].append(at)
+    places = {label: [*own[label], *own[None]] for label in half.labels}
+    tried = half.each({label: partial(_members, [candidates[at].rule for at in places[label]]) for label in places})
+    for label, (examples, members) in tried.items():
+        for at, inside in zip(places[label], members, strict=True):
+            parts[at].append(Trial(inside, examples.errors, examples.margins, examples.strata, examples.groups))
+    return [_join(found) for found in parts], {label: examples for label, (examples, _) in tried.items()}
+
+
+def _members(rules: Sequence[Rule], examples: Examples) -> tuple[Examples, list[Bools]]:
+    return examples.without_vectors(), [rule.holds(examples.observed) for rule in rules]
 
 
 def _join(parts: Sequence[Trial]) -> Trial:
     if not parts:
         return Trial(np.empty(0, bool), np.empty(0, bool), np.empty(0), np.empty(0, int), None)
+    if len(parts) == 1:
+        return parts[0]
     groups = [part.groups for part in parts if part.groups is not None]
     return Trial(
         np.concatenate([part.members for part in parts]),
@@ -125,7 +135,11 @@ def _open_question(
 
 
 def _classify(
-    finding: Finding, half: Half, sample: Sample, settings: ConfirmSettings, rng: np.random.Generator
+    finding: Finding,
+    classes: Mapping[int, Examples],
+    sample: Sample,
+    settings: ConfirmSettings,
+    rng: np.random.Generator,
 ) -> Finding:
     """An attribute that hurts one class and helps another is a shortcut. One that hurts them all makes images hard."""
     candidate = finding.candidate
@@ -134,7 +148,7 @@ def _classify(
     if not finding.name_verified:
         return finding
     sampled = Counter(sample.examples.labels.tolist())
-    others = [label for label in half.labels if label != candidate.label and (sampled[label] or not candidate.wording)]
+    others = [label for label in classes if label != candidate.label and (sampled[label] or not candidate.wording)]
     others, helps = sorted(others, key=lambda label: -sampled[label])[:_MOST_CLASSES_HELPED], []
     attribute: Floats
     for label in others:
@@ -142,7 +156,7 @@ def _classify(
             part = sample.of(label)
             examples, attribute = part.examples, part.embeddings @ candidate.wording.direction
         else:
-            examples = half.of(label)
+            examples = classes[label]
             attribute = candidate.rule.score(examples.observed)
             examples, attribute = examples.take(np.flatnonzero(~np.isnan(attribute))), attribute[~np.isnan(attribute)]
         p = association_p(attribute, examples.margins, examples.strata, examples.groups, rng)
@@ -160,8 +174,6 @@ def _by_importance(findings: Sequence[Finding], trials: Sequence[Trial]) -> list
 
     def shared(one: int, other: int) -> float:
         """The share of one slice's errors that the other holds, beyond what its size would give it."""
-        if findings[one].candidate.label != findings[other].candidate.label:
-            return 0.0
         mine, theirs = trials[one], trials[other]
         wrong, by_chance = mine.members & mine.errors, theirs.members.mean()
         if not wrong.any() or by_chance == 1:
@@ -175,12 +187,13 @@ def _by_importance(findings: Sequence[Finding], trials: Sequence[Trial]) -> list
         return standing, finding.name_verified, repeated[at][0] <= _MOSTLY, weight
 
     repeated = [(0.0, 0)] * len(findings)  # the most of its errors that one slice above it holds, and which
-    left, ordered = list(range(len(findings))), []
+    left, ordered = {at: importance(at) for at in range(len(findings))}, []
     while left:
-        best = max(left, key=importance)
-        left.remove(best)
+        best = max(left, key=left.__getitem__)
+        del left[best]
         share_above, above = repeated[best]
         ordered.append(replace(findings[best], overlaps=above if share_above > _MOSTLY else None))
-        for at in left:
+        for at in [at for at in left if findings[at].candidate.label == findings[best].candidate.label]:
             repeated[at] = max(repeated[at], (shared(at, best), len(ordered) - 1), key=lambda pair: pair[0])
+            left[at] = importance(at)
     return ordered

@@ -39,11 +39,24 @@ def _whole_sentences(text: str) -> str:
     return text[: text.rfind(". ") + 1] if ". " in text and not text.endswith(".") else text
 
 
-def hypothesise(llm: LanguageModel, class_name: str | None, sentences: Sequence[str]) -> list[Hypothesis]:
-    """Attributes that recur in the sentences retrieved for one side, the right images or the wrong ones."""
+def hypothesise(llm: LanguageModel, sides: Sequence[tuple[str, Sequence[str]]]) -> list[list[Hypothesis]]:
+    """Attributes that recur in the sentences retrieved for each side: a class's right images, or its wrong ones."""
+    replies, found = llm.ask_all([_question(*side) for side in sides], Guesses), []
+    for (class_name, sentences), reply in zip(sides, replies, strict=True):
+        guesses = {" ".join(one.attribute.split()).strip('."'): one.sentences for one in reply.hypotheses}
+        found.append([_hypothesis(phrase, tests, class_name, sentences) for phrase, tests in guesses.items() if phrase])
+    return found
+
+
+def for_any_class(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+    """The phrases that were suggested for some classes, worded so that the others can share them."""
+    return [_hypothesis(phrase, (), None, ()) for phrase in dict.fromkeys(one.phrase for one in hypotheses)]
+
+
+def _question(class_name: str, sentences: Sequence[str]) -> Prompt:
     thing = subject(class_name)
     listing = "\n".join(f"- {sentence[:_LONGEST_QUOTE]}" for sentence in sentences)
-    question = (
+    return Prompt(
         f'These sentences describe one group of images of the class "{thing}", the most typical first:\n\n'
         f"{listing}\n\n"
         "An image classifier treats this group differently from the other images of the class. Name up to five "
@@ -52,10 +65,6 @@ def hypothesise(llm: LanguageModel, class_name: str | None, sentences: Sequence[
         "For example, sentences about chairs with torn seats would give "
         '{"attribute": "torn seat", "sentences": ["a chair with a torn seat", "a photo of a chair whose seat is torn"]}'
     )
-    guesses = {
-        " ".join(one.attribute.split()).strip('."'): one for one in llm.ask(Prompt(question), Guesses).hypotheses
-    }
-    return [_hypothesis(phrase, one.sentences, class_name, sentences) for phrase, one in guesses.items() if phrase]
 
 
 def _hypothesis(phrase: str, tests: Sequence[str], class_name: str | None, read: Sequence[str]) -> Hypothesis:

@@ -90,25 +90,35 @@ class Namer:
         )
 
 
-def best_wording(
-    members: Bools, sample: Sample, likeness: Floats, hypotheses: Sequence[Hypothesis], encoder: TextEmbedder
-) -> Wording | None:
-    """For a slice that was found without words: the hypothesis that best tells it from the rest, if one is true.
+@dataclass(frozen=True)
+class Describer:
+    """Finds words for slices of one class that were found without any."""
 
-    A weak subgroup often just looks less like its class, so that is explained first here too.
-    """
-    if not hypotheses or min(members.sum(), (~members).sum()) < FEWEST_MEMBERS:
-        return None
-    scores = sample.embeddings @ directions(hypotheses, encoder).T
-    given = np.column_stack([np.ones(len(members)), likeness])
-    correlation, spread = partial_correlation(scores, members.astype(float), given)
-    merit = np.where(np.abs(correlation) * np.sqrt(len(members)) >= _WEAKEST, correlation**2 * spread, 0)
-    options = []
-    for at in np.argsort(-merit, kind="stable")[: min(_SHORTLIST, np.count_nonzero(merit))]:
-        wording = Wording.of(hypotheses[at], int(np.sign(correlation[at])), encoder)
-        if (fit := truth(wording, members, sample)) >= _LEAST_TRUTH:
-            options.append((merit[at] * fit * (_BACKDROP if wording.hypothesis.region == "edge" else 1), wording))
-    return max(options, key=lambda option: option[0])[1] if options else None
+    sample: Sample
+    likeness: Floats  # (n,)
+    encoder: TextEmbedder
+
+    def scores(self, hypotheses: Sequence[Hypothesis]) -> Floats:
+        """-> (n, hypotheses)"""
+        embeddings = self.sample.embeddings
+        return embeddings @ directions(hypotheses, self.encoder).T if hypotheses else embeddings[:, :0]
+
+    def best(self, members: Bools, hypotheses: Sequence[Hypothesis], scores: Floats) -> Wording | None:
+        """The hypothesis that best tells the slice from the rest, if one is true.
+
+        A weak subgroup often just looks less like its class, so that is explained first here too.
+        """
+        if not hypotheses or min(members.sum(), (~members).sum()) < FEWEST_MEMBERS:
+            return None
+        given = np.column_stack([np.ones(len(members)), self.likeness])
+        correlation, spread = partial_correlation(scores, members.astype(float), given)
+        merit = np.where(np.abs(correlation) * np.sqrt(len(members)) >= _WEAKEST, correlation**2 * spread, 0)
+        options = []
+        for at in np.argsort(-merit, kind="stable")[: min(_SHORTLIST, np.count_nonzero(merit))]:
+            wording = Wording.of(hypotheses[at], int(np.sign(correlation[at])), self.encoder)
+            if (fit := truth(wording, members, self.sample)) >= _LEAST_TRUTH:
+                options.append((merit[at] * fit * (_BACKDROP if wording.hypothesis.region == "edge" else 1), wording))
+        return max(options, key=lambda option: option[0])[1] if options else None
 
 
 def partial_correlation(scores: Floats, target: Floats, given: Floats) -> tuple[Floats, Floats]:

@@ -2,30 +2,49 @@
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints, rows_by
+from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
+
+_NONE = np.empty(0, int)
 
 
-def proposing_sample(labels: Ints, margins: Floats, size: int, rng: np.random.Generator) -> Ints:
+def proposing_sample(
+    labels: Ints, margins: Floats, size: int, rng: np.random.Generator, favoured: Ints = _NONE
+) -> Ints:
     """Half of each class's places go to its lowest margins, where the errors are, and the rest by lot."""
     chosen = []
-    for rows, quota in _quotas(labels, size):
+    for rows, quota in _quotas(labels, size, favoured):
         ordered = rows[np.argsort(margins[rows], kind="stable")]
         chosen += [ordered[: quota // 2], rng.permutation(ordered[quota // 2 :])[: quota - quota // 2]]
-    return np.sort(np.concatenate([np.empty(0, int), *chosen]))
+    return np.sort(np.concatenate([_NONE, *chosen]))
 
 
-def uniform_sample(labels: Ints, size: int, rng: np.random.Generator) -> Ints:
+def uniform_sample(labels: Ints, size: int, rng: np.random.Generator, favoured: Ints = _NONE) -> Ints:
     """By lot within each class, so that a test on it is a test on the class."""
-    chosen = [rng.permutation(rows)[:quota] for rows, quota in _quotas(labels, size)]
-    return np.sort(np.concatenate([np.empty(0, int), *chosen]))
+    chosen = [rng.permutation(rows)[:quota] for rows, quota in _quotas(labels, size, favoured)]
+    return np.sort(np.concatenate([_NONE, *chosen]))
 
 
-def _quotas(labels: Ints, size: int) -> list[tuple[Ints, int]]:
-    """Equal shares of `size` for the classes; what a small class cannot use goes to the larger ones."""
+def with_most_to_gain(labels: Ints, errors: Bools, size: int, fewest: int) -> Ints:
+    """The classes to favour, if equal shares of `size` would give none the `fewest` images that a search needs."""
+    counts = np.bincount(labels)
+    if not len(labels) or max(quota for _, quota in _quotas(labels, size, _NONE)) >= fewest:
+        return _NONE
+    wrong = np.bincount(labels, errors) * (counts >= fewest)
+    return np.argsort(-wrong, kind="stable")[: min(np.count_nonzero(wrong), size // 2 // (2 * fewest))]
+
+
+def _quotas(labels: Ints, size: int, favoured: Ints) -> list[tuple[Ints, int]]:
+    """Equal shares of `size` for the classes, once any that are favoured have shared half of it."""
     classes = sorted(rows_by(labels), key=len)
-    quotas = []
-    for done, rows in enumerate(classes):
-        quota = min(len(rows), size // (len(classes) - done))
-        quotas.append((rows, quota))
-        size -= quota
-    return quotas
+    sizes = np.array([len(rows) for rows in classes], int)
+    first = _shares(sizes * np.isin([labels[rows[0]] for rows in classes], favoured), size // 2)
+    return list(zip(classes, (first + _shares(sizes - first, size - first.sum())).tolist(), strict=True))
+
+
+def _shares(room: Ints, size: int) -> Ints:
+    """What one with little room cannot use goes to those with more."""
+    shares = np.zeros(len(room), int)
+    for done, at in enumerate(np.argsort(room, kind="stable")):
+        shares[at] = min(room[at], size // (len(room) - done))
+        size -= shares[at]
+    return shares

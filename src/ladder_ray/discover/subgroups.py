@@ -6,13 +6,15 @@ encoder.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, Self
 
 import faiss
 import numpy as np
 from scipy.special import log_softmax
 
-from ladder_ray.core.arrays import Floats, unit
+from ladder_ray.core.arrays import Floats, principal_axes, unit
 from ladder_ray.core.examples import Examples
+from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.slices import Candidate
@@ -45,11 +47,12 @@ def decompose(
     if len(examples) < 2 * IMAGES_EACH:
         return whole(f"Too few images: a class needs about {4 * IMAGES_EACH} in val to be decomposed.")
     centre, scale = equal_norms(blocks)
-    x = (np.hstack(blocks) - centre) * scale
-    basis = dynamic_svd(x, supervision(x, logits, label, similarity), settings.delta)
-    if not len(basis):
+    # On its own axes a class keeps every length and angle, and has no more columns than images.
+    x, axes = principal_axes((np.hstack(blocks) - centre) * scale)
+    if not len(axes):
         return whole("Their features are constant, so nothing tells one image from another.")
-    basis, most = basis[: rank_above_noise(x)], len(examples) // IMAGES_EACH
+    basis = dynamic_svd(x, supervision(x, logits, label, similarity), settings.delta)
+    basis, most = basis[: rank_above_noise(x, len(centre))], len(examples) // IMAGES_EACH
     if not len(basis):
         return whole("Their features vary alike in every direction, so they make one subgroup.")
     if settings.assignment == "cosine":
@@ -59,7 +62,7 @@ def decompose(
     directions = directions[np.unique(np.argmax(x @ directions.T, axis=1))]
     if len(directions) < 2:
         return whole("They make one subgroup. Lower subgroups.delta for more.")
-    weight = directions * scale
+    weight = directions @ axes * scale
     return Decomposition(label, weight.astype(np.float32), (-weight @ centre).astype(np.float32))
 
 
@@ -75,7 +78,7 @@ def equal_norms(blocks: Sequence[Floats]) -> tuple[Floats, Floats]:
 
 
 def supervision(x: Floats, logits: Floats, label: int, similarity: Floats | None) -> Floats:
-    """P: the logits, the loss and any similarity, centred. (n, features), (n, classes) -> (n, signals)
+    """P: the logits, the loss and any similarity, centred. (n, axes), (n, classes) -> (n, signals)
 
     The rank cannot exceed the number of signals, and two classes give about one. So with few classes the features'
     own leading components are signals too, as in the paper's section 3.1.
@@ -85,8 +88,7 @@ def supervision(x: Floats, logits: Floats, label: int, similarity: Floats | None
     single = [loss] if similarity is None else [loss, similarity]
     parts = [(logits, logits.shape[1]), *((signal[:, None], 1) for signal in single)]
     if logits.shape[1] < _FEWEST_SIGNALS:
-        left, values, _ = np.linalg.svd(x, full_matrices=False)
-        parts.append(((left * values)[:, :_FEWEST_SIGNALS], _FEWEST_SIGNALS))
+        parts.append((x[:, :_FEWEST_SIGNALS], _FEWEST_SIGNALS))
     centred = [(signals - signals.mean(axis=0), count) for signals, count in parts]
     return np.hstack([signals * np.sqrt(count) / max(np.linalg.norm(signals), 1e-9) for signals, count in centred])
 
@@ -96,17 +98,18 @@ def dynamic_svd(x: Floats, signals: Floats, delta: float) -> Floats:
 
     On the features alone it would ask for dozens. centred (n, features), (n, signals) -> (g, features)
     """
-    _, values, vectors = np.linalg.svd(signals.T @ x, full_matrices=False)
-    left_out = np.cumsum(values[::-1] ** 2)[::-1]  # by keeping 0, 1, 2... vectors
-    return np.asarray(vectors[: np.count_nonzero(left_out > delta * left_out[0])])
+    along, vectors = principal_axes(signals.T @ x)
+    left_out = np.cumsum((along**2).sum(axis=0)[::-1])[::-1]  # by keeping 0, 1, 2... vectors
+    return vectors[: np.count_nonzero(left_out > delta * left_out[:1])]
 
 
-def rank_above_noise(x: Floats) -> int:
-    """How many directions stand out from white noise (Gavish and Donoho, 2014). centred (n, features) -> a count
+def rank_above_noise(x: Floats, width: int) -> int:
+    """How many directions stand out from white noise (Gavish and Donoho, 2014). x is (n, axes) of `width` features.
 
     Logits follow the features' noise too, so equation 1 alone would cut one round cloud into many groups.
     """
-    values, shape = np.linalg.svd(x, compute_uv=False), min(x.shape) / max(x.shape)
+    short, long = sorted((len(x), width))
+    values, shape = np.pad(np.linalg.norm(x, axis=0), (0, short - x.shape[1])), short / long
     return int(np.count_nonzero(values > np.polyval([0.56, -0.95, 1.82, 1.43], shape) * np.median(values)))
 
 
@@ -118,19 +121,47 @@ def spherical_k_means(x: Floats, count: int, seed: int) -> Floats:
     return np.asarray(means.centroids)
 
 
-def subgroup_candidates(decomposition: Decomposition, examples: Examples) -> list[Candidate]:
-    """Every subgroup, numbered from the weakest. Only those that look weak are to be tested."""
-    needs, weight, bias = examples.observed.surrogates, decomposition.weight, decomposition.bias
-    rules = [Rule("surrogates" if needs else "features", 0.0, weight, bias=bias, cell=at) for at in range(len(bias))]
-    strengths = [excess_doubt(rule.holds(examples.observed), examples) for rule in rules]
-    return [
-        Candidate(
-            decomposition.label,
-            "subgroups",
-            f"in subgroup {place + 1}",
-            rules[at],
-            subgroup=place + 1,
-            tested=strengths[at] >= WORTH_A_TEST,
-        )
-        for place, at in enumerate(np.argsort(np.negative(strengths), kind="stable"))
-    ]
+@dataclass(frozen=True)
+class Divided:
+    """A class's subgroups, and how weak each looks on the images that they were made from."""
+
+    decomposition: Decomposition
+    needs: Literal["features", "surrogates"]
+    strengths: tuple[float, ...]
+    to_gain: int  # errors in those that look weak
+
+    @classmethod
+    def of(cls, decomposition: Decomposition, examples: Examples) -> Self:
+        needs: Literal["features", "surrogates"] = "surrogates" if examples.observed.surrogates else "features"
+        members = [rule.holds(examples.observed) for rule in _rules(decomposition, needs)]
+        strengths = tuple(excess_doubt(inside, examples) for inside in members)
+        weak = (inside for inside, strength in zip(members, strengths, strict=True) if strength >= WORTH_A_TEST)
+        return cls(decomposition, needs, strengths, sum(int(examples.errors[inside].sum()) for inside in weak))
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """Every subgroup, numbered from the weakest. Only those that look weak are to be tested."""
+        rules = _rules(self.decomposition, self.needs)
+        return [
+            Candidate(
+                self.decomposition.label,
+                "subgroups",
+                f"in subgroup {place}",
+                rules[at],
+                subgroup=place,
+                tested=self.strengths[at] >= WORTH_A_TEST,
+            )
+            for place, at in enumerate(np.argsort(np.negative(self.strengths), kind="stable"), 1)
+        ]
+
+
+def divide(head: Heads, similar: Floats | None, settings: SubgroupSettings, seed: int, examples: Examples) -> Divided:
+    """Of one class. `similar` is an optional vector whose dot product with the features is a further signal."""
+    features = examples.observed.features
+    similarity = None if similar is None else features @ similar
+    return Divided.of(decompose(examples, head.logits(features), similarity, settings, seed), examples)
+
+
+def _rules(decomposition: Decomposition, needs: Literal["features", "surrogates"]) -> list[Rule]:
+    weight, bias = decomposition.weight, decomposition.bias
+    return [Rule(needs, 0.0, weight, bias=bias, cell=at) for at in range(len(bias))]

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Self, TextIO
 
 import joblib
-import torch
 
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.location import Location
@@ -47,8 +46,8 @@ class Cluster:
         self.log, self.reach = log, Reach()
         self._gpus, self._exit, self._started_here = gpus, ExitStack(), False
         self._log_file, self._releases = Path(log.path), list[Callable[[], None]]()
-        if gpus and self.is_local and gpus > torch.cuda.device_count():
-            raise InputError(f"ray.gpus is {gpus}, and this machine has {torch.cuda.device_count()}.")
+        if gpus and self.is_local and gpus > _own_gpus():
+            raise InputError(f"ray.gpus is {gpus}, and this machine has {_own_gpus()}.")
         if os.environ.get("RAY_ADDRESS", "").startswith("ray://"):
             raise InputError("Ray Data does not work through Ray Client (ray://). Use `ladder submit`.")
 
@@ -78,7 +77,7 @@ class Cluster:
     def gpus(self) -> int:
         """Counted once, since the autoscaler takes idle nodes away between stages."""
         if self._gpus is None:
-            self._gpus = torch.cuda.device_count() if self.is_local else int(self._resources().get("GPU", 0))
+            self._gpus = _own_gpus() if self.is_local else int(self._resources().get("GPU", 0))
         return self._gpus
 
     @property
@@ -96,6 +95,10 @@ class Cluster:
             return Pool.on_this_machine(self.gpus)
         cpus = self._resources().get("CPU", 0)
         return Pool(int(cpus) - SPARE_CPUS, 1, 0) if cpus > SPARE_CPUS + 1 else Pool(2, cpus / 4 or 1, 0)
+
+    def tasks_at_once(self) -> int:
+        """On a cluster some wait, which keeps the workers busy and tells the autoscaler that there is more to do."""
+        return joblib.cpu_count() if self.is_local else 2 * max(1, int(self._resources().get("CPU", 0)))
 
     def require(self, out: OwnFolder, places: Mapping[str, Location], progress: Progress) -> None:
         """Fail now if a worker cannot reach `out` or one of the `places`, which are keyed by what they are."""
@@ -150,7 +153,7 @@ class Cluster:
     def _start(self) -> None:
         local, running = self.is_local, ExitStack()
         try:
-            running.enter_context(embedded_ray(torch.cuda.device_count()) if local else _joined())
+            running.enter_context(embedded_ray(_own_gpus()) if local else _joined())
         except Exception as error:  # Ray raises plain Exceptions here too
             what = "start" if local else f"be joined at {os.environ['RAY_ADDRESS']}"
             raise LadderError(f"Ray could not {what}: {first_line(error)} Its log is {self.log}.") from error
@@ -160,6 +163,12 @@ class Cluster:
     def _stop(self, running: ExitStack) -> None:
         with self._logged():
             running.close()
+
+
+def _own_gpus() -> int:
+    import torch  # here, so that a worker that needs no network does not pay for it
+
+    return torch.cuda.device_count()
 
 
 @contextmanager

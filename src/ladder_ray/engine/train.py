@@ -14,7 +14,7 @@ from ladder_ray.core.settings import RaySettings
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.failures import explained
 
-SMALL_FIT = 200_000_000  # numbers in the training set; below it, starting Ray Train takes longer than it saves
+SMALL_FIT = 100_000_000  # numbers in the training set; below it, starting Ray Train takes longer than it saves
 T = TypeVar("T")
 
 

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.models.network import first_convolution, layers_in_use, reshape
@@ -82,6 +83,23 @@ class Checkpoint:
         self._refuse_spare_layers(module, keys, prefix, scope)
         module.load_state_dict(wanted | {own: self.tensors[key] for own, key in keys.items()})
         return keys
+
+    def last_layer(self, width: int, prefix: str | None) -> tuple[Floats, Floats]:
+        """The weight and bias of the one linear layer that takes `width` features, for an audit of features alone."""
+        layers = [
+            key.removesuffix("weight")
+            for key, values in self.tensors.items()
+            if key.rpartition(".")[2] == "weight" and values.shape[1:] == (width,)
+        ]
+        chosen = [one for one in layers if prefix is None or f".{prefix.strip('.')}." in f".{one}"]
+        if len(chosen) != 1:
+            found = f"It has {_quoted(layers[:8])}: choose with model.prefix" if layers else "It has none"
+            raise InputError(f"{self.file} must hold one linear layer that takes the {width} features. {found}.")
+        weight = self.tensors[f"{chosen[0]}weight"].detach().float()
+        bias = self.tensors.get(f"{chosen[0]}bias", torch.zeros(len(weight))).detach().float()
+        if bias.shape != weight.shape[:1] or not (weight.isfinite().all() and bias.isfinite().all()):
+            raise InputError(f'{self.file}: "{chosen[0]}weight" and its bias differ in length, or are not finite.')
+        return weight.numpy(), bias.numpy()
 
     @torch.no_grad()
     def rewritten(self, weights: Mapping[str, Tensor]) -> bytes:

@@ -135,7 +135,7 @@ def _head(inputs: Inputs, extracted: Extracted, backbone: Backbone, shards: Shar
     val = extracted.val
     logits = np.concatenate([head.logits(shards.read("vector", val[at])) for at in chunks(len(val), _MOST_FOR_A_RULE)])
     positive = inputs.table.labels[val] == 1
-    said = (extracted.val_margins[val] > 0) == positive
+    said = (extracted.margins(val) > 0) == positive
     return with_threshold(head, logits[:, 1] - logits[:, 0], positive, said, inputs.settings.repair.hold)
 
 

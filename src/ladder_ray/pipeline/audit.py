@@ -1,5 +1,7 @@
 """An audit from start to report: extract, discover, repair, write."""
 
+from contextlib import nullcontext
+
 from torch import nn
 
 from ladder_ray.core.location import Location
@@ -35,7 +37,7 @@ def audit(
         if inputs.encoder:
             with progress.stage("corpus", "Embedding the corpus"):
                 embed_corpus(inputs, inputs.encoder)
-        with progress.stage("extract", "Storing the features" if inputs.given else f"Running {models}"):
+        with nullcontext() if inputs.given else progress.stage("extract", f"Running {models}"):
             extracted = extract_features(inputs, inputs.table)
         discovery = discover(inputs, extracted)
         if settings.repair.method == "lora" and any(one.status == "confirmed" for one in discovery.findings):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from ladder_ray.core.arrays import Ints
-from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import some
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.discover.permuted import permutation
@@ -65,11 +64,10 @@ def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Itera
 
 def duplicates(extracted: Extracted, given: bool) -> list[Skipped]:
     """Rows that repeat another under a new name. Two images that agree in every measured property are one image."""
-    table, first, found = extracted.table, dict[str, int](), []
-    for rows in extracted.batches(np.flatnonzero(extracted.shards.readable)):
-        for row, values in zip(rows, extracted.shards.read("vector" if given else "properties", rows), strict=True):
-            if (twin := first.setdefault(digest(values), row)) != row:
-                found.append(sorted((int(row), int(twin))))
+    table, rows = extracted.table, np.flatnonzero(extracted.shards.readable)
+    marks = table.fingerprints[rows].astype("S") if given else extracted.shards.read("properties", rows)
+    _, first, kinds = np.unique(marks.view(f"V{marks[:1].nbytes}").ravel(), return_index=True, return_inverse=True)
+    found = np.column_stack([rows[first[kinds]], rows])[rows[first[kinds]] != rows].tolist()
     names = {row: f"{table.ids[row]} ({'test' if table.is_test[row] else 'val'})" for pair in found for row in pair}
     return [Skipped(what=names[row], why=f"the same as {names[twin]}") for twin, row in sorted(found)]
 

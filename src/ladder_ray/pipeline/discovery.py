@@ -18,7 +18,7 @@ from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.language import captions
 from ladder_ray.discover.projection import Projection, fit_projection
 from ladder_ray.discover.propose import Proposals, Suggestion, propose
-from ladder_ray.discover.sampling import proposing_sample, uniform_sample
+from ladder_ray.discover.sampling import proposing_sample, uniform_sample, with_most_to_gain
 from ladder_ray.discover.worded import FEW_CLASSES, Words
 from ladder_ray.pipeline.examples import Extracted, StoredHalf
 from ladder_ray.pipeline.extraction import extract_embeddings
@@ -49,10 +49,13 @@ class Draw:
             labels, rng = inputs.table.labels, inputs.rng("sample")
             held_back = cut(labels[val], inputs.table.groups_of(val), 0.5, inputs.rng("halves"))
             proposing, testing = val[~held_back], val[held_back]
-            seen = proposing[proposing_sample(labels[proposing], extracted.val_margins[proposing], size // 2, rng)]
-            return cls(proposing, testing, seen, testing[uniform_sample(labels[testing], size - len(seen), rng)]).lots(
-                val
-            )
+            if not size:
+                return cls(proposing, testing, val[:0], val[:0]).lots(val)
+            margins = extracted.margins(proposing)
+            favoured = with_most_to_gain(labels[proposing], margins < 0, size // 2, settings.discover.min_images)
+            seen = proposing[proposing_sample(labels[proposing], margins, size // 2, rng, favoured)]
+            unseen = testing[uniform_sample(labels[testing], size - len(seen), rng, favoured)]
+            return cls(proposing, testing, seen, unseen).lots(val)
 
         key = (extracted.shards.folder.name, classifier.classes.names, classifier.output, size, settings.seed)
         return cls.from_lots(val, remembered(inputs.run.stages, inputs.table, val, key, fresh))
@@ -148,7 +151,7 @@ def _captions(inputs: Inputs, extracted: Extracted, rows: Ints) -> list[str]:
     if inputs.vlm is None or not inputs.settings.corpus.captions:
         return []
     table, count, said = inputs.table, inputs.settings.corpus.captions, list[str]()
-    chosen = rows[proposing_sample(table.labels[rows], extracted.val_margins[rows], count, inputs.rng("captions"))]
+    chosen = rows[proposing_sample(table.labels[rows], extracted.margins(rows), count, inputs.rng("captions"))]
     with inputs.progress.stage("caption", "Captioning a sample"):
         for at in chunks(len(chosen), inputs.vlm.batch_size):
             inputs.progress.advance(at.start, len(chosen), "images")

@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints, Texts, chunks
+from ladder_ray.core.arrays import Floats, Ints, Texts
 from ladder_ray.core.errors import LadderError
-from ladder_ray.core.properties import MEASURES
 from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import Job, ModelSource
 from ladder_ray.engine.extract import Images, extract
@@ -18,10 +17,8 @@ from ladder_ray.models.view import View
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
 from ladder_ray.pipeline.tools import LazyEncoder
-from ladder_ray.store.shards import Shard, Shards, write_shard
+from ladder_ray.store.shards import Shard, Shards
 from ladder_ray.store.stages import stage_folder
-
-_ROWS_IN_A_SHARD = 2048
 
 
 @dataclass(frozen=True)
@@ -33,25 +30,13 @@ class _Wanted:
 
 def extract_features(inputs: Inputs, table: Table) -> Extracted:
     """The classifier's features and the surrogates'."""
-    if inputs.vectors is not None:
-        return Extracted(table, _stored(inputs, inputs.vectors), inputs.classifier.head)
+    if inputs.stored:
+        return Extracted(table, inputs.stored, inputs.classifier.head, (), inputs.spread(table))
     own, *others = run_backbones(inputs, table, [inputs.classifier.network, *inputs.surrogates.values()])
     table.check_unreadable(own.unreadable, inputs.settings.data.max_unreadable)
     for name, shards in zip(inputs.surrogates, others, strict=True):
         require_readable(f"The surrogate {name}", table.paths, shards, own.unreadable)
-    return Extracted(table, own, inputs.classifier.head, tuple(others))
-
-
-def _stored(inputs: Inputs, vectors: Floats) -> Shards:
-    """Features that the table gave, as if a model had made them. Nothing is measured, so every property is 0."""
-    table = inputs.table
-    found = Shards.found(stage_folder(inputs.run.stages, "features", inputs.given), table.fingerprints)
-    lacking = np.flatnonzero(found.missing)
-    lacking, written = lacking[np.lexsort((table.labels[lacking], table.is_test[lacking]))], []
-    for rows in (lacking[at] for at in chunks(len(lacking), _ROWS_IN_A_SHARD)):
-        columns = {"vector": vectors[rows], "properties": np.zeros((len(rows), MEASURES))}
-        written.append(write_shard(found.folder, table.fingerprints[rows], np.full(len(rows), "", object), columns))
-    return found.including(written)
+    return Extracted(table, own, inputs.classifier.head, tuple(others), inputs.spread(table))
 
 
 def run_backbones(inputs: Inputs, table: Table, backbones: Sequence[Surrogate]) -> list[Shards]:

@@ -8,7 +8,6 @@ from torch import nn
 
 from ladder_ray.core.classes import Classes, audited_classes
 from ladder_ray.core.config import load_settings
-from ladder_ray.core.digest import digest, distinct
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
@@ -19,6 +18,7 @@ from ladder_ray.data.reading import Data
 from ladder_ray.data.vectors import Given
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.models.architecture import Loaded
+from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.classifier import Classifier, load_classifier
 from ladder_ray.models.language import language_model
 from ladder_ray.models.loading import anchored, explained, handed_over
@@ -32,25 +32,22 @@ from ladder_ray.store.runs import RunFolder
 def gather(
     place: Location, model: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress
 ) -> Inputs:
-    """With no `model`, the data holds its features and logits."""
+    """With no `model`, the data holds its features, and its logits unless a checkpoint has the last layer."""
     settings = _anchored(_imageless(settings) if model is None else settings)
     lora = settings.repair.method == "lora"
     data = Data(place, settings.data, images=model is not None, train=lora)
     sentences = read_corpus(Location.of(settings.corpus.file), settings.corpus) if settings.corpus.file else []
     for named in (one for one in (settings.llm, settings.vlm) if one.named):
         language_model(named).check()
-    handed, given, vectors = None, None, None
+    handed, given = None, None
     if model is None:
-        given = Given.of(data.audited_sheet())
+        given = Given.of(data.audited_sheet(), logits=not settings.model.checkpoint)
         classifier = _read_out(given, data.own_class_names(), settings.model)
     else:
         source = _source(model, run, settings)
         handed = source if isinstance(source, Loaded) and not isinstance(model, str) else None
         classifier = load_classifier(source, settings, data.class_names)
     table = data.audited(classifier.classes, settings.seed)
-    if given:
-        vectors = given.read(data.sheet.take(table.rows.tolist()))
-        table = replace(table, fingerprints=distinct(map(digest, vectors)))
     if lora:
         _check_adaptable(classifier)
     cluster = Cluster(run.log, settings.ray.gpus)
@@ -64,7 +61,6 @@ def gather(
         classifier=classifier,
         handed=handed,
         given=given,
-        vectors=vectors,
         sentences=sentences,
         encoder=LazyEncoder(settings.encoder, thrifty, progress) if settings.encoder.model else None,
         cluster=cluster,
@@ -84,9 +80,14 @@ def _source(model: str | nn.Module, run: RunFolder, settings: Settings) -> str |
 
 
 def _read_out(given: Given, names: Sequence[str], settings: ModelSettings) -> Classifier:
-    outputs = Classes(tuple(names)) if len(names) == given.logits else Classes.numbered(given.logits)
+    if settings.checkpoint:
+        checkpoint = Checkpoint.read(Location.of(settings.checkpoint), trust_pickle=settings.trust_pickle)
+        weight, bias = checkpoint.last_layer(given.features, settings.prefix)
+    else:
+        weight, bias = given.layer
+    outputs = Classes(tuple(names)) if len(names) == len(bias) else Classes.numbered(len(bias))
     classes, output = audited_classes(outputs, settings)
-    return Classifier(None, None, Heads.of_layer(*given.layer, output, settings.threshold), classes, output)
+    return Classifier(None, None, Heads.of_layer(weight, bias, output, settings.threshold), classes, output)
 
 
 def _imageless(settings: Settings) -> Settings:
@@ -96,7 +97,6 @@ def _imageless(settings: Settings) -> Settings:
         "llm.model": settings.llm.named,
         "vlm.model": settings.vlm.named,
         "surrogates": settings.surrogates,
-        "model.checkpoint": settings.model.checkpoint,
         "subgroups.class_similarity": settings.subgroups.class_similarity,
     }
     if key := next((key for key, given in needy.items() if given), None):

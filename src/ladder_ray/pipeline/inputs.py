@@ -8,7 +8,6 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
@@ -18,14 +17,17 @@ from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
 from ladder_ray.data.vectors import Given
 from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.tasks import Tasks
 from ladder_ray.engine.train import fit
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.surrogate import Surrogate, load_surrogate
+from ladder_ray.pipeline.given import stored
 from ladder_ray.pipeline.remembering import remembered
 from ladder_ray.pipeline.tools import LazyEncoder, RememberingModel, choose_language_model
 from ladder_ray.store.handed import keep_model
 from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.shards import Shards
 from ladder_ray.store.unpacked import unpacked
 
 _GPU_SURROGATES = ("facebook/dinov2-base",)
@@ -44,11 +46,11 @@ class Inputs:
     classifier: Classifier
     handed: Loaded | None  # the classifier as it was handed over in Python
     given: Given | None  # where the data holds the features and logits
-    vectors: Floats | None  # those, for each row of the table
     sentences: list[str]  # the user's corpus
     encoder: LazyEncoder | None
     cluster: Cluster
     progress: Progress
+    stored: Shards | None = None  # the given features, once placed
 
     @property
     def thrifty(self) -> bool:
@@ -95,7 +97,7 @@ class Inputs:
         stages, settings, cut = self.run.stages, self.settings, self.table.is_test.astype(np.int8)
         if self.handed:
             keep_model(self.handed, self.classifier.network, self.run.classifier)
-        table = unpacked(self.table, stages, self.progress)
+        table, shards = self._stored(self.given) if self.given else (unpacked(self.table, stages, self.progress), None)
         if self.data.splits is None:
             key = (
                 "test",
@@ -106,7 +108,14 @@ class Inputs:
             )
             table = replace(table, is_test=remembered(stages, table, np.arange(len(table)), key, lambda: cut) > 0)
         train = self.train_table and unpacked(self.train_table, stages, self.progress)
-        return replace(self, table=table, train_table=train)
+        return replace(self, table=table, train_table=train, stored=shards)
+
+    def _stored(self, given: Given) -> tuple[Table, Shards]:
+        sheet, spread = self.data.sheet.take(self.table.rows.tolist()), self.spread(self.table)
+        if sheet.stretches and spread.cluster:
+            self.cluster.require(self.run, {f"the data {self.data.place}": self.data.place}, self.progress)
+        with self.progress.stage("extract", "Storing the features"):
+            return stored(self.table, given, given.parts(sheet), self.run.stages, spread)
 
     def prepare(self) -> None:
         """What depends on the cluster, checked before the long work."""
@@ -120,6 +129,10 @@ class Inputs:
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that a cached stage does not shift the draws of the next."""
         return np.random.default_rng([self.settings.seed, int(digest(purpose), 16)])
+
+    def spread(self, table: Table) -> Tasks:
+        """For passes over its features."""
+        return Tasks.for_numbers(len(table) * self.classifier.head.weight.shape[2], self.cluster, self.progress)
 
     def fit(self, job: Callable[[Team], T], numbers: int) -> T:
         return fit(self.cluster, job, numbers, self.settings.ray, self.run.scratch)

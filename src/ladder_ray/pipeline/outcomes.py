@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.slices import Candidate
+from ladder_ray.pipeline.answering import Answering
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.repairing import RepairedModel
 from ladder_ray.store.runs import COLUMN, RunFolder
@@ -37,31 +39,20 @@ class Outcomes:
 
 
 def outcomes_of(extracted: Extracted, model: RepairedModel, candidates: Sequence[Candidate]) -> Outcomes:
-    table = extracted.table
-    before, after = (Predictions(np.full(len(table), -1), np.full(len(table), np.nan)) for _ in range(2))
-    parts: list[list[tuple[Ints, Floats]]] = [[] for _ in candidates]
-    for rows in (*extracted.batches(extracted.val), *extracted.batches(extracted.test)):
-        observed = extracted.observed(rows)
-        features = observed.features if model.shards is extracted.shards else model.shards.read("vector", rows)
-        for predictions, (labels, probabilities) in (
-            (before, extracted.head.answers(observed.features)),
-            (after, model.repaired.heads.answers(features)),
-        ):
-            predictions.labels[rows], predictions.confidences[rows] = (
-                labels,
-                probabilities[np.arange(len(rows)), labels],
-            )
-        for found, candidate in zip(parts, candidates, strict=True):
-            at = np.flatnonzero(table.labels[rows] == candidate.label) if candidate.label is not None else None
-            scores = candidate.rule.score(observed if at is None else observed.take(at))
-            inside = scores > candidate.rule.threshold
-            found.append(((rows if at is None else rows[at])[inside], scores[inside]))
-    return Outcomes(before, after, [_ranked(*map(np.concatenate, zip(*found, strict=True))) for found in parts])
-
-
-def _ranked(rows: Ints, scores: Floats) -> Members:
-    order = np.lexsort((rows, -scores))
-    return Members(rows[order], scores[order])
+    batches, count = [*extracted.batches(extracted.val), *extracted.batches(extracted.test)], len(extracted.table)
+    changed = model.shards is not extracted.shards
+    items = [(extracted.portion(rows), model.shards.places(rows) if changed else None) for rows in batches]
+    rules = [(one.label, one.rule) for one in candidates]
+    found = extracted.spread(Answering(extracted.head, model.repaired.heads, rules), items)
+    before, after = (Predictions(np.full(count, -1), np.full(count, np.nan)) for _ in range(2))
+    for rows, one in zip(batches, found, strict=True):
+        before.labels[rows], before.confidences[rows] = one.original
+        after.labels[rows], after.confidences[rows] = one.repaired
+    slices, scores = np.concatenate([one.slices for one in found]), np.concatenate([one.scores for one in found])
+    rows = np.concatenate([batch[one.members] for batch, one in zip(batches, found, strict=True)])
+    order = np.lexsort((rows, -scores, slices))
+    ends = np.searchsorted(slices[order], np.arange(len(rules) + 1))
+    return Outcomes(before, after, [Members(rows[order[a:b]], scores[order[a:b]]) for a, b in pairwise(ends)])
 
 
 def predictions_table(extracted: Extracted, outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:
@@ -69,7 +60,7 @@ def predictions_table(extracted: Extracted, outcomes: Outcomes, classes: Sequenc
     return pa.table(
         {
             "id": pa.array(table.ids[rows], pa.string()),
-            "split": np.where(table.is_test[rows], "test", "val"),
+            "split": pa.array(["val", "test"]).take(table.is_test[rows].astype(np.int8)),
             "label": names.take(table.labels[rows]),
             "original": names.take(outcomes.original.labels[rows]),
             "repaired": names.take(outcomes.repaired.labels[rows]),
@@ -88,9 +79,12 @@ def images_table(extracted: Extracted, run: RunFolder) -> pa.Table:
 
 
 def members_table(extracted: Extracted, outcomes: Outcomes, slice_ids: Sequence[str]) -> pa.Table:
-    schema = pa.schema({"slice": pa.string(), "id": pa.string(), "score": pa.float64()})
-    tables = [
-        pa.table([[slice_id] * len(members.rows), extracted.table.ids[members.rows], members.scores], schema=schema)
-        for slice_id, members in zip(slice_ids, outcomes.members, strict=True)
-    ]
-    return pa.concat_tables([schema.empty_table(), *tables])
+    members, slices = outcomes.members, pa.array(slice_ids, pa.string())
+    rows = np.concatenate([np.empty(0, int), *(one.rows for one in members)])
+    return pa.table(
+        {
+            "slice": slices.take(np.repeat(np.arange(len(members)), [len(one.rows) for one in members])),
+            "id": pa.array(extracted.table.ids[rows], pa.string()),
+            "score": np.concatenate([np.empty(0), *(one.scores for one in members)]),
+        }
+    )

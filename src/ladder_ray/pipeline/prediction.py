@@ -1,6 +1,7 @@
 """`ladder predict`: a bundle's answers for a folder of images, as a table."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
@@ -65,7 +66,10 @@ def _of_images(bundle: Bundle, images: Location, settings: Settings, progress: P
 def _of_table(bundle: Bundle, given: Given, table: Location, settings: Settings) -> Iterator[_Part]:
     sheet = open_listing(table, LANDMARKS).sheet
     column = settings.data.id_column or sheet.first(["id"])
-    yield sheet.filled(column) if column else list(map(str, sheet.rows)), answers_for(bundle, given.read(sheet), {})
+    ids = iter(sheet.filled(column) if column else map(str, sheet.rows))
+    for part in given.parts(sheet):
+        for vectors in given.read(part):
+            yield list(islice(ids, len(vectors))), answers_for(bundle, vectors, {})
 
 
 def _prepared(predictor: Predictor, file: Location) -> Prepared | Refusal:

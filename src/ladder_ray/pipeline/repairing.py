@@ -24,7 +24,8 @@ from ladder_ray.repairs.training import Cue, Training
 from ladder_ray.store.shards import Shards
 from ladder_ray.store.stages import Stage
 
-_FOLDS = 5
+_FOLDS, _FEW_FOLDS = 5, 2
+_LARGE_FIT = 10**10  # rows x classes x features
 _MOST_CUES = 200
 _SAME_MEANING = 0.5  # cosine
 
@@ -54,15 +55,19 @@ def with_new_heads(inputs: Inputs, extracted: Extracted, discovery: Discovery) -
 
 def _training(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Training:
     settings, rng, val = inputs.settings.repair, inputs.rng("repair"), extracted.val
-    rows = np.union1d(val[uniform_sample(inputs.table.labels[val], settings.max_images, rng)], discovery.draw.sampled)
+    weak = {one.candidate.label for one in discovery.findings if one.status == "confirmed"} - {None}
+    chosen = uniform_sample(inputs.table.labels[val], settings.max_images, rng, np.array(list(weak), int))
+    rows = np.union1d(val[chosen], discovery.draw.sampled)
     examples = extracted.examples(rows)
     held_up = _held_up(discovery.findings)
     maker = _CueMaker(inputs, discovery, rows, examples.observed)
     cues = [maker.from_finding(finding) for finding in held_up[:_MOST_CUES]]
     if settings.method == "slice":
         cues.insert(0, maker.from_phrase(str(settings.phrase).strip(), held_up))
-    dealt = folds(examples.labels, examples.groups, _FOLDS, rng)
     features, head = examples.observed.features, inputs.classifier.head
+    dealt = folds(
+        examples.labels, examples.groups, _FOLDS if len(rows) * head.weight.size < _LARGE_FIT else _FEW_FOLDS, rng
+    )
     return Training(features, examples.labels, examples.groups, dealt, head, tuple(cues), settings.n, settings.hold)
 
 

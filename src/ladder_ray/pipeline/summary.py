@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from ladder_ray.core.arrays import Ints
+from ladder_ray.core.arrays import Ints, rows_by
 from ladder_ray.core.diagnostics import Diagnostics, diagnostics
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.slices import Finding, slice_name
@@ -23,6 +23,7 @@ from ladder_ray.store import findings as record
 from ladder_ray.store.shards import Shards
 
 _MOST_FOR_AUROC = 50_000
+_MOST_PROBABILITIES = 10_000_000
 _MOST_CONFUSIONS = 20
 
 
@@ -125,35 +126,37 @@ class Summary:
         )
 
     def _classes(self) -> tuple[record.ClassResult, ...]:
-        labels, val, test = self.inputs.table.labels, self.extracted.val, self.extracted.test
+        table, readable = self.inputs.table, self.extracted.shards.readable
+        classes = ((table.labels[rows[0]], rows[readable[rows]]) for rows in rows_by(table.labels))
         return tuple(
             record.ClassResult(
                 name=self.inputs.classifier.classes.names[label],
-                val=self._tally(self.outcomes.original, val[labels[val] == label]),
-                test=self._change(test[labels[test] == label]) if len(test) else None,
+                val=self._tally(self.outcomes.original, rows[~table.is_test[rows]]),
+                test=self._change(rows[table.is_test[rows]]) if len(self.extracted.test) else None,
             )
-            for label in np.unique(labels)
+            for label, rows in classes
         )
 
     def _test(self) -> record.TestResult | None:
         test = self.extracted.test
         if not len(test):
             return None
-        outside = test
+        inside = np.zeros(len(self.inputs.table), bool)
         for finding, members in zip(self.discovery.findings, self.outcomes.members, strict=True):
             if finding.status == "confirmed":
-                outside = outside[~np.isin(outside, members.rows)]
+                inside[members.rows] = True
         return record.TestResult(
             overall=self._change(test),
-            outside_slices=self._change(outside),
+            outside_slices=self._change(test[~inside[test]]),
             original_auroc=self._auroc(self.extracted.head, self.extracted.shards),
             repaired_auroc=self._auroc(self.model.repaired.heads, self.model.shards),
         )
 
     def _auroc(self, heads: Heads, shards: Shards) -> float | None:
         """Each class against the rest, then the mean over the classes that test holds."""
-        test, labels = self.extracted.test, self.inputs.table.labels
-        rows = test[uniform_sample(labels[test], _MOST_FOR_AUROC, self.inputs.rng("auroc"))]
+        test, labels, classes = self.extracted.test, self.inputs.table.labels, heads.bias.shape[1]
+        most = min(_MOST_FOR_AUROC, max(classes, _MOST_PROBABILITIES // classes))
+        rows = test[uniform_sample(labels[test], most, self.inputs.rng("auroc"))]
         present = np.unique(labels[rows])
         if len(present) < 2:
             return None

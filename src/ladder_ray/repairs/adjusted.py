@@ -11,6 +11,7 @@ import numpy as np
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.statistics import correlation_within
+from ladder_ray.repairs.regression import Offset
 from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Attempt, Cue, Training, keep_original
 
@@ -20,8 +21,9 @@ _LEAST_RELIANCE = -0.15
 
 
 def class_balanced(training: Training, fitter: Fitter) -> Attempt:
-    heads, held_out = _fit(training, fitter, training.log_prior)
-    return Attempt("class-balanced", heads, held_out, "The head was retrained on val, with every class weighing alike.")
+    folds, account = _Folds(training, fitter), "The head was retrained on val, with every class weighing alike."
+    held_out = folds.held_out(offset := training.offset(0))
+    return Attempt("class-balanced", folds.whole(offset), held_out, account)
 
 
 def adjusted(training: Training, fitter: Fitter) -> Attempt:
@@ -29,15 +31,15 @@ def adjusted(training: Training, fitter: Fitter) -> Attempt:
     cues = training.attributes
     if not cues:
         return keep_original(training, "no slice with a verified name gave an attribute to adjust for")
-    prior, posterior = training.log_prior, training.log_posterior
+    folds = _Folds(training, fitter)
     for strength in _STRENGTHS:
-        heads, held_out = _fit(training, fitter, prior + strength * (posterior - prior))
+        held_out = folds.held_out(offset := training.offset(strength))
         if reliance(cues, training.labels, held_out) >= _LEAST_RELIANCE:
             break
     account = (
         f"The head was retrained on val so that it gains nothing from the attributes below (strength {strength:g})."
     )
-    return Attempt("adjusted", heads, held_out, account, tuple(cue.name for cue in cues))
+    return Attempt("adjusted", folds.whole(offset), held_out, account, tuple(cue.name for cue in cues))
 
 
 def reliance(cues: Sequence[Cue], labels: Ints, margins: Floats) -> float:
@@ -50,6 +52,20 @@ def reliance(cues: Sequence[Cue], labels: Ints, margins: Floats) -> float:
     return float(np.mean(correlations))
 
 
-def _fit(training: Training, fitter: Fitter, offset: Floats) -> tuple[Heads, Floats]:
-    whole = fitter.fit(training.rows, offset=offset)
-    return fitter.heads(whole), training.held_out(lambda rows: fitter.heads(fitter.fit(rows, offset=offset)))
+class _Folds:
+    """A head for each fold, which starts from its own last one, and so never learns of the rows that judge it."""
+
+    def __init__(self, training: Training, fitter: Fitter) -> None:
+        self._training, self._fitter, self._heads = training, fitter, dict[bytes, Floats]()
+
+    def held_out(self, offset: Offset) -> Floats:
+        def fit(rows: Ints) -> Heads:
+            key = rows.tobytes()
+            self._heads[key] = self._fitter.fit(rows, offset=offset, start=self._heads.get(key))
+            return self._fitter.heads(self._heads[key])
+
+        return self._training.held_out(fit)
+
+    def whole(self, offset: Offset) -> Heads:
+        start = np.mean(list(self._heads.values()), axis=0)
+        return self._fitter.heads(self._fitter.fit(self._training.rows, offset=offset, start=start))

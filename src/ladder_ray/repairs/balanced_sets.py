@@ -8,6 +8,7 @@ import numpy as np
 from ladder_ray.core.arrays import Floats, Ints, rows_by
 from ladder_ray.core.heads import Heads
 from ladder_ray.repairs.judging import balanced_accuracy
+from ladder_ray.repairs.regression import Offset
 from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Attempt, Cue, Training, keep_original
 
@@ -68,7 +69,7 @@ def _tune(training: Training, fitter: Fitter, cue: Cue, n: int, rows: Ints, anch
     chosen = balanced_set(cue.scores, training.labels, rows, n)
     counts = np.maximum(np.bincount(fitter.labels[chosen], minlength=len(fitter.classes)), 1)
     # The offset is level unless a class is too small to fill its share.
-    return fitter.fit(chosen, offset=np.broadcast_to(np.log(counts), (len(fitter.labels), len(counts))), anchor=anchor)
+    return fitter.fit(chosen, offset=Offset.constant(np.log(counts), len(fitter.labels)), anchor=anchor)
 
 
 def _with_best_n(method: str, deed: str, training: Training, fit: Recipe, limit: int = _MOST_HYPOTHESES) -> Attempt:

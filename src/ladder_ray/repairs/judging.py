@@ -14,9 +14,7 @@ _HEAVIEST = 50  # times the weight of an image whose attributes tell nothing
 
 def balancing_weights(training: Training) -> Floats:
     """1 / p(class | attributes), capped, and scaled so that the classes weigh alike. -> (n,), summing to 1"""
-    labels = np.unique(training.labels, return_inverse=True)[1]
-    surprise = (training.log_prior - training.log_posterior)[training.rows, labels]
-    weights = np.exp(np.minimum(surprise, np.log(_HEAVIEST)))
+    labels, weights = training.places, np.exp(np.minimum(training.surprise, np.log(_HEAVIEST)))
     weights /= np.bincount(labels, weights)[labels]
     if training.original.threshold is not None and labels.any():  # every head does alike on the held class
         weights[labels == (training.hold == "sensitivity")] = 0

@@ -7,11 +7,12 @@ from typing import Protocol
 
 import numpy as np
 from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression
 
 from ladder_ray.core.arrays import Floats, Ints
-from ladder_ray.core.heads import Heads, margins
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.protocols import Alone
 from ladder_ray.core.settings import Held
+from ladder_ray.repairs.regression import Offset, Regression
 from ladder_ray.repairs.softmax import Fitter
 
 _MOST_ATTRIBUTES = 16
@@ -52,27 +53,49 @@ class Training:
         return [cue for cue in self.cues if cue.witnessed is not None][:_MOST_ATTRIBUTES]
 
     @cached_property
-    def log_prior(self) -> Floats:
-        """log p(class), over the classes that occur. -> (n, classes)"""
-        logs = np.log(np.unique(self.labels, return_counts=True)[1] / len(self.labels))
-        return np.broadcast_to(logs, (len(self.labels), len(logs)))
+    def places(self) -> Ints:
+        """Each example's class, among those that occur."""
+        return np.unique(self.labels, return_inverse=True)[1]
 
     @cached_property
-    def log_posterior(self) -> Floats:
-        """log p(class | s), by softmax regression on the attributes' standardised scores s. -> (n, classes)"""
-        if not self.attributes or self.log_prior.shape[1] < 2:
-            return self.log_prior
+    def log_prior(self) -> Floats:
+        """log p(class), over the classes that occur. -> (classes,)"""
+        return np.log(np.bincount(self.places) / len(self.labels))
+
+    @cached_property
+    def _posterior(self) -> Offset:
+        """log p(class | s), up to a constant: softmax regression on the attributes' standardised scores s."""
+        count, classes = len(self.labels), len(self.log_prior)
+        if not self.attributes or classes < 2:
+            return Offset.constant(self.log_prior, count)
         scores = np.column_stack([cue.scores for cue in self.attributes]).astype(np.float64)
         scores = np.nan_to_num((scores - np.nanmean(scores, axis=0)) / np.maximum(np.nanstd(scores, axis=0), 1e-12))
-        logits = LogisticRegression(max_iter=1000).fit(scores, self.labels).decision_function(scores)
-        return np.asarray(log_softmax(np.column_stack([0 * logits, logits]) if logits.ndim == 1 else logits, axis=1))
+        signals = np.column_stack([scores, np.ones(count)]).astype(np.float32)
+        penalty = 2 if classes == 2 else 1  # two rows share the one logit that logistic regression would penalise
+        anchor = np.column_stack([np.zeros((classes, scores.shape[1])), self.log_prior])
+        return Offset(signals, Regression.of(signals, self.places, penalty, Alone()).fit(self.rows, None, anchor))
+
+    def offset(self, strength: float) -> Offset:
+        """From log p(class), at a strength of 0, to log p(class | s) at 1."""
+        weight = strength * self._posterior.weight
+        weight[:, -1] += (1 - strength) * self.log_prior
+        return Offset(self._posterior.signals, weight)
+
+    @cached_property
+    def surprise(self) -> Floats:
+        """log p(class) - log p(class | s), for each example's own class. -> (n,)"""
+        found = self.log_prior[self.places]
+        for at in self.original.batches(len(found)):
+            logs = log_softmax(self._posterior.of(self.rows[at]), axis=1)
+            found[at] -= logs[np.arange(len(logs)), self.places[at]]
+        return found
 
     def held_out(self, fit: Callable[[Ints], Heads]) -> Floats:
         """Each example's margin under heads that were fitted without its fold. -> (n,)"""
         found = np.empty(len(self.labels))
         for fold in np.unique(self.folds):
             out = self.folds == fold
-            found[out] = margins(fit(np.flatnonzero(~out)).logits(self.features[out]), self.labels[out])
+            found[out] = fit(np.flatnonzero(~out)).judged(self.features[out], self.labels[out])[0]
         return found
 
 
@@ -90,5 +113,5 @@ class Repair(Protocol):
 
 
 def keep_original(training: Training, why: str) -> Attempt:
-    held_out = training.held_out(lambda _: training.original)
+    held_out = training.original.judged(training.features, training.labels)[0]
     return Attempt("none", training.original, held_out, f"The original head was kept: {why}.")

@@ -59,7 +59,8 @@ class Bundle:
         """For each image, the names of the weak slices that it falls in, taking its predicted class as its class."""
         names: list[list[str]] = [[] for _ in predicted]
         for known in self.slices:
-            for at in np.flatnonzero(known.rule.holds(observed) & (known.label is None or predicted == known.label)):
+            rows = np.arange(len(predicted)) if known.label is None else np.flatnonzero(predicted == known.label)
+            for at in rows[known.rule.holds(observed.take(rows))] if len(rows) else ():
                 names[at].append(known.name)
         return [list(dict.fromkeys(some)) for some in names]  # two sources may find one slice
 

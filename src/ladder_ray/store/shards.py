@@ -1,7 +1,8 @@
 """Extracted vectors as Parquet shards, in a folder for each model.
 
 A shard names its own images and carries checksums, so whatever a killed command finished can be used by the next, and
-a changed image costs that image alone. A reader asks for rows, and only the shards that hold them are opened.
+a changed image costs that image alone. A reader asks for rows, and only the row groups that hold them are read.
+A vector is one value of float32 bytes, which Parquet reads much faster than a list of numbers.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,14 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts, rows_by
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location, concurrently
+
+_GROUP_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -28,27 +32,37 @@ class Shard:
 
 
 def shard_name(images: Texts) -> str:
-    return f"{digest(images)}.parquet"
+    """The same in any order, since corrected labels sort a block anew."""
+    return f"{digest(np.sort(images))}.parquet"
 
 
 def write_shard(folder: Location, images: Texts, problems: Texts, columns: Mapping[str, Floats]) -> Shard:
     """The same block always gives the same file, so a retried task does no harm."""
-    lists = {
-        title: pa.FixedSizeListArray.from_arrays(pa.array(values.astype(np.float32).ravel()), values.shape[1])
-        for title, values in columns.items()
-    }
-    table, sink = pa.table({"image": images.tolist(), "problem": problems.tolist(), **lists}), pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="none", use_dictionary=False, write_page_checksum=True)
-    (folder / shard_name(images)).write(sink.getvalue().to_pybytes())
+    packed = {title: _packed(values) for title, values in columns.items()}
+    table, sink = pa.table({"image": images.tolist(), "problem": problems.tolist(), **packed}), pa.BufferOutputStream()
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(table, sink, max(1, _GROUP_BYTES // packed["vector"].type.byte_width), **plain)
+    (folder / shard_name(images)).write(sink.getvalue())
     return _described(shard_name(images), table)
+
+
+def _packed(values: Floats) -> pa.Array:
+    content = pa.py_buffer(np.ascontiguousarray(values, "<f4"))
+    return pa.Array.from_buffers(pa.binary(4 * values.shape[1]), len(values), [None, content])
+
+
+def _unpacked(column: pa.ChunkedArray) -> Floats:
+    return np.frombuffer(column.combine_chunks().buffers()[1], "<f4").reshape(len(column), -1)
 
 
 def open_shard(folder: Location, name: str) -> Shard | None:
     """None if it is absent, or not as it was written."""
     try:
-        table = pq.ParquetFile(pa.BufferReader((folder / name).read()), page_checksum_verification=True).read()
-        shard = _described(name, table.select(["image", "problem", "vector", "properties"]))
-    except (OSError, KeyError, pa.ArrowException):
+        with folder.filesystem.open_input_file((folder / name).path) as stream:
+            file = pq.ParquetFile(stream, page_checksum_verification=True)
+            groups = (file.read_row_group(at, use_threads=False) for at in range(file.num_row_groups))
+            shard = _described(name, pa.concat_tables(one.drop_columns(["vector", "properties"]) for one in groups))
+    except (OSError, KeyError, ValueError, pa.ArrowException):
         return None
     return shard if shard_name(np.array(shard.images, dtype=object)) == name else None
 
@@ -56,6 +70,37 @@ def open_shard(folder: Location, name: str) -> Shard | None:
 def _described(name: str, table: pa.Table) -> Shard:
     problems = {place: why for place, why in enumerate(table["problem"].to_pylist()) if why}
     return Shard(name, table["image"].to_pylist(), problems)
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where some rows lie. It is small enough to send to a worker, which reads them itself."""
+
+    folder: Location
+    names: Mapping[int, str]  # of the shards, by number; at least one
+    numbers: Ints
+    places: Ints
+
+    def read(self, *columns: str) -> list[Floats]:
+        """For each column, (n, width)"""
+        with self._open(next(iter(self.names))) as stream:
+            schema = pq.ParquetFile(stream).schema_arrow
+        found = [np.empty((len(self.places), schema.field(one).type.byte_width // 4), np.float32) for one in columns]
+
+        def fill(rows: Ints) -> None:
+            with self._open(self.numbers[rows[0]]) as stream:
+                file = pq.ParquetFile(stream)
+                groups, places = np.divmod(self.places[rows], file.metadata.row_group(0).num_rows)
+                for at in rows_by(groups):
+                    group = file.read_row_group(groups[at[0]], list(columns), use_threads=False)
+                    for values, column in zip(found, columns, strict=True):
+                        values[rows[at]] = _unpacked(group[column])[places[at]]
+
+        concurrently(fill, rows_by(self.numbers))
+        return list(found)
+
+    def _open(self, number: int) -> pa.NativeFile:
+        return self.folder.filesystem.open_input_file((self.folder / self.names[number]).path)
 
 
 @dataclass(frozen=True)
@@ -81,12 +126,11 @@ class Shards:
     @cached_property
     def _index(self) -> Ints:
         """(rows, 2): each row's shard and its place there, or -1"""
-        rows, index = {image: row for row, image in enumerate(self.images)}, np.full((len(self.images), 2), -1)
-        for number, shard in enumerate(self.shards):
-            held = np.array([rows.get(image, -1) for image in shard.images])
-            places = np.flatnonzero(held >= 0)
-            index[held[places]] = np.column_stack([np.full(len(places), number), places])
-        return index
+        held = pa.chunked_array([shard.images for shard in self.shards], pa.string())
+        found = pc.index_in(pa.array(self.images, pa.string()), held).fill_null(-1).to_numpy()
+        starts = np.cumsum([0, *(len(shard.images) for shard in self.shards)])
+        numbers = np.searchsorted(starts, found, side="right") - 1
+        return np.column_stack([numbers, np.where(found < 0, -1, found - starts[numbers])])
 
     @property
     def missing(self) -> Bools:
@@ -109,18 +153,14 @@ class Shards:
         """Reading batches in this order opens each shard about once."""
         return rows[np.lexsort(self._index[rows].T[::-1])]
 
-    def read(self, column: str, rows: Ints) -> Floats:
-        """(n,) readable rows, in any order -> (n, width)"""
+    def places(self, rows: Ints) -> Places:
+        """Of readable rows, in any order."""
         if not self.readable[rows].all():
             raise IndexError("asked for the vector of an unreadable image")
         numbers, places = self._index[rows].T
-        wanted = rows_by(numbers)
-        if not wanted:
-            return self._column(self.shards[0], column)[:0]
-        parts = concurrently(lambda at: self._column(self.shards[numbers[at[0]]], column)[places[at]], wanted)
-        return np.concatenate(parts)[np.argsort(np.concatenate(wanted))]
+        names = {number: self.shards[number].name for number in np.unique(numbers).tolist() or [0]}
+        return Places(self.folder, names, numbers, places)
 
-    def _column(self, shard: Shard, column: str) -> Floats:
-        with self.folder.filesystem.open_input_file((self.folder / shard.name).path) as file:
-            lists = pq.ParquetFile(file).read([column])[column].combine_chunks()
-        return np.asarray(lists.flatten().to_numpy().reshape(len(lists), -1))
+    def read(self, column: str, rows: Ints) -> Floats:
+        """(n,) -> (n, width)"""
+        return self.places(rows).read(column)[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 import safetensors.numpy
@@ -15,6 +16,7 @@ from ladder_ray.core.protocols import TextEmbedder
 
 _BATCH = 32
 _PER_FILE = 256
+_key = lru_cache(maxsize=2**16)(digest)
 
 
 class CachedTexts:
@@ -28,13 +30,13 @@ class CachedTexts:
                 self._known.update(safetensors.numpy.load((folder / entry.base_name).read()))
 
     def embed_texts(self, texts: Sequence[str]) -> Floats:
-        missing = [text for text in dict.fromkeys(texts) if digest(text) not in self._known]
+        missing = [text for text in dict.fromkeys(texts) if _key(text) not in self._known]
         for part in chunks(len(missing), _PER_FILE):
             fresh: dict[str, Floats] = {}
             for batch in (missing[part][at] for at in chunks(len(missing[part]), _BATCH)):
-                fresh.update(zip(map(digest, batch), self._encoder().embed_texts(batch), strict=True))
+                fresh.update(zip(map(_key, batch), self._encoder().embed_texts(batch), strict=True))
                 self._progress.advance(part.start + len(fresh), len(missing), "sentences")
             self._known.update(fresh)
             with suppress(OSError):  # a read-only home costs time, not the audit
                 (self._folder / f"{digest(missing[part])}.safetensors").write(safetensors.numpy.save(fresh))
-        return np.stack([self._known[digest(text)] for text in texts])
+        return np.stack([self._known[_key(text)] for text in texts])

@@ -6,6 +6,7 @@ from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.extraction import extract_features
 from ladder_ray.pipeline.gathering import gather
 from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.pipeline.opening import open_data
 from ladder_ray.store.runs import RunFolder
 
 
@@ -13,6 +14,6 @@ def reopen(path: str) -> tuple[Inputs, Extracted]:
     run = RunFolder(Location.of(path))
     stored = run.read_findings()
     data, model = Location.of(run.resolve(stored.data)), run.resolve(stored.models.classifier)
-    inputs = gather(data, model, run, stored.settings, Progress()).placed()
+    inputs = gather(open_data(data, stored.settings, images=True), model, run, stored.settings, Progress()).placed()
     with inputs.cluster:
         return inputs, extract_features(inputs, inputs.table)

@@ -18,6 +18,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
+from ladder_ray.pipeline.opening import open_data
 from ladder_ray.report.terminal import TerminalProgress
 from ladder_ray.serving.access import Access
 from ladder_ray.serving.server import Server as Server
@@ -307,9 +308,11 @@ def _audit(data: Data, model: Place | nn.Module | None, run: RunFolder, settings
     run.check()
     named = str(model) if isinstance(model, Path) else model
     with _source(data, run, settings, progress) as (source, settings):
+        with progress.stage("list", "Listing the data"):
+            listed = open_data(source, settings, images=model is not None)
         with progress.stage("start", "Loading libraries"):
             from ladder_ray.pipeline import audit as pipeline
-        pipeline.audit(source, named, run, settings, progress)
+        pipeline.audit(listed, named, run, settings, progress)
     finished = Run(str(run.root))
     finished._module = None if isinstance(named, str) else named
     return finished

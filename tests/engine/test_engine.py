@@ -14,7 +14,7 @@ from ladder_ray.data.images import read_image
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.engine.blocks import Job
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.extract import Images, extract
+from ladder_ray.engine.extract import Images, Pace, extract
 from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.engine.tuning import Fisher, ImageFiles, Lora
 from ladder_ray.models.classifier import load_classifier
@@ -29,7 +29,7 @@ from ladder_ray.store.shards import Shards
 def extracted(cluster, jobs, case, names, wanted=None, parts=None):
     paths = np.array([f"images/{name}.png" for name in names], object)
     images = Images(Location.of(case), paths, paths, parts or [np.arange(len(paths))])
-    list(extract(cluster, jobs, images, wanted or [np.ones(len(paths), bool)], 8))
+    list(extract(cluster, jobs, images, wanted or [np.ones(len(paths), bool)], Pace(8)))
     return [Shards.found(job.folder, paths) for job in jobs]
 
 
@@ -62,7 +62,7 @@ def test_a_failure_in_an_actor_gives_one_message_and_no_shard(cluster, case, tmp
         def build(self):
             return self
 
-        def embed_images(self, pixels):
+        def embed_images(self, *_):
             fault()
 
     job = Job(Broken(), load_classifier(str(case / "model")).backbone.view, Location.of(tmp_path))

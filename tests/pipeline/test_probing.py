@@ -7,7 +7,7 @@ import ladder_ray
 
 
 def test_a_true_hunch_is_confirmed_with_no_classifier_or_data(run, case, monkeypatch):
-    monkeypatch.delattr("ladder_ray.models.network.Network.embed_images")
+    monkeypatch.delattr("ladder_ray.models.network.Network.vectors")
     shutil.rmtree(run / "model")
     found = {one.class_name: one for one in ladder_ray.probe(run, "a digit in red ink", progress=False).slices}
     ink = pd.read_csv(case / "truth.csv", index_col=0).ink

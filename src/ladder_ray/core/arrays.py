@@ -7,7 +7,16 @@ from typing import Annotated, Any
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import PlainSerializer, PlainValidator
+
+
+class _AsText:
+    """Tells pydantic how to store an array, without importing it: the networks must run where it is absent."""
+
+    def __get_pydantic_core_schema__(self, *_: object) -> Any:
+        from pydantic_core import core_schema
+
+        serialiser = core_schema.plain_serializer_function_ser_schema(_encode)
+        return core_schema.no_info_plain_validator_function(_decode, serialization=serialiser)
 
 
 def _encode(array: NDArray[Any]) -> str:
@@ -18,8 +27,8 @@ def _decode(text: str) -> NDArray[Any]:
     return safetensors.numpy.load(base64.b64decode(text))["array"]
 
 
-Floats = Annotated[NDArray[np.floating[Any]], PlainValidator(_decode), PlainSerializer(_encode)]
-Ints = Annotated[NDArray[np.integer[Any]], PlainValidator(_decode), PlainSerializer(_encode)]
+Floats = Annotated[NDArray[np.floating[Any]], _AsText()]
+Ints = Annotated[NDArray[np.integer[Any]], _AsText()]
 Bools = NDArray[np.bool_]
 Texts = NDArray[np.object_]
 

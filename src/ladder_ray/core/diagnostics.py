@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from ladder_ray.core.arrays import Bools, Floats
 
@@ -25,6 +24,8 @@ def diagnostics(positive: Bools, said: Bools, probability: Floats, prevalence: f
     Precision and calibration depend on that share, and a slice of one class would otherwise change it. The
     calibration error is the mean gap between probability and outcome, in ten bins of equal width.
     """
+    from sklearn.metrics import roc_auc_score  # slow to import, and every command reads this module
+
     if positive.all() or not positive.any():
         return None
     weights = np.where(positive, prevalence / positive.sum(), (1 - prevalence) / (~positive).sum())

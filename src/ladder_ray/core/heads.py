@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import logit, softmax
+import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, chunks, rows_by
 
@@ -37,7 +37,7 @@ class Heads:
     @property
     def cutoff(self) -> float:
         """The threshold as a logit."""
-        return 0.0 if self.threshold is None else float(logit(self.threshold))
+        return 0.0 if self.threshold is None else float(scipy.special.logit(self.threshold))
 
     def route(self, features: Floats) -> Ints:
         """H* = argmax_H s_H(X), section 2.3 of LADDER. (n, features) -> (n,)"""
@@ -70,7 +70,7 @@ class Heads:
         logits = self.logits(features)
         labels = logits.argmax(axis=1)
         logits[:, -1] += self.cutoff
-        return labels, np.asarray(softmax(logits, axis=1))
+        return labels, np.asarray(scipy.special.softmax(logits, axis=1))
 
 
 def margins(logits: Floats, labels: Ints) -> Floats:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ladder_ray.core.arrays import Floats
 
-_SIDE = 128
+SIDE = 128
 
 
 class Ends(NamedTuple):
@@ -29,9 +29,13 @@ PROPERTIES = {
 MEASURES = len(PROPERTIES) + 6  # and the mean red, green and blue of the image's centre and of its edge
 
 
-def measure(image: Image.Image) -> Floats:
-    """The `MEASURES` of an RGB image, which `by_name` takes apart. Larger images are measured at 128 pixels a side."""
-    small = image.resize((min(image.width, _SIDE), min(image.height, _SIDE)), Image.Resampling.BOX)
+def measure(image: Image.Image, size: tuple[int, int] | None = None) -> Floats:
+    """The `MEASURES` of an RGB image, which `by_name` takes apart. Larger images are measured at 128 pixels a side.
+
+    `size` is the real one, of an image that is already reduced.
+    """
+    width, height = size or image.size
+    small = image.resize((min(image.width, SIDE), min(image.height, SIDE)), Image.Resampling.BOX)
     red, green, blue = np.moveaxis(np.asarray(small, dtype=np.float32) / 255, 2, 0)
     grey = 0.299 * red + 0.587 * green + 0.114 * blue
     edged = np.pad(grey, 1, mode="edge")
@@ -45,8 +49,8 @@ def measure(image: Image.Image) -> Floats:
             grey.mean(),
             grey.std(),
             np.hypot(rg.std(), yb.std()) + 0.3 * np.hypot(rg.mean(), yb.mean()),  # Hasler and Suesstrunk, 2003
-            np.sqrt(image.width * image.height),
-            image.width / image.height,
+            np.sqrt(width * height),
+            width / height,
             *tiles[2:4, 2:4].mean(axis=(0, 1)),
             *edge.mean(axis=0),
         ],

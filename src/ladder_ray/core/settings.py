@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-MAX_PIXELS = 150_000_000
+from ladder_ray.core.limits import MAX_PIXELS
+
 AUTO = "auto"
 Held = Literal["specificity", "sensitivity"]
 RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "lora", "sequential", "slice"]
@@ -191,6 +192,12 @@ class RaySettings(Section):
     gpus: int | None = Field(None, ge=1)
 
 
+class SpeedSettings(Section):
+    compile: bool = True
+    half_precision: bool = False
+    gpu_decoding: bool = False
+
+
 class ServeSettings(Section):
     name: str = Field("ladder", pattern=r"^\w[\w.-]*$")
     batch_size: int = Field(16, ge=1)
@@ -228,6 +235,7 @@ class Settings(Section):
     lora: LoraSettings = LoraSettings()
     train: TrainSettings = TrainSettings()
     ray: RaySettings = RaySettings()
+    speed: SpeedSettings = SpeedSettings()
     serve: ServeSettings = ServeSettings()
 
     @model_validator(mode="after")

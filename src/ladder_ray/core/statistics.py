@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # which loads `stats` on first use, so that a refusal need not wait for it
 from numpy.typing import NDArray
-from scipy import stats
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by
 
@@ -36,8 +36,8 @@ def share(hits: Bools, groups: Ints | None = None) -> Share:
         return Share(0, 0, (0.0, 1.0))
     rate = float(hits.mean())
     size = len(hits) if groups is None else _effective_size(hits, groups)
-    low = stats.beta.ppf(0.025, rate * size, (1 - rate) * size + 1) if rate > 0 else 0.0
-    high = stats.beta.ppf(0.975, rate * size + 1, (1 - rate) * size) if rate < 1 else 1.0
+    low = scipy.stats.beta.ppf(0.025, rate * size, (1 - rate) * size + 1) if rate > 0 else 0.0
+    high = scipy.stats.beta.ppf(0.975, rate * size + 1, (1 - rate) * size) if rate < 1 else 1.0
     return Share(int(hits.sum()), len(hits), (float(low), float(high)))
 
 
@@ -47,7 +47,7 @@ def _effective_size(hits: Bools, groups: Ints) -> float:
     if count == 1 or rate in (0, 1):  # nothing shows how alike a group's images are, so assume wholly
         return float(sizes.sum() ** 2 / (sizes**2).sum())
     variance = count / (count - 1) * (np.bincount(group, hits - rate) ** 2).sum() / len(hits) ** 2
-    few_groups = (stats.t.ppf(0.975, len(hits) - 1) / stats.t.ppf(0.975, count - 1)) ** 2
+    few_groups = (scipy.stats.t.ppf(0.975, len(hits) - 1) / scipy.stats.t.ppf(0.975, count - 1)) ** 2
     return float(min(len(hits), rate * (1 - rate) / max(variance, 1e-12) * few_groups))
 
 
@@ -60,7 +60,7 @@ def excess_errors_p(members: Bools, errors: Bools, strata: Ints) -> float:
     null = np.ones(1)
     for rows in rows_by(strata):
         drawn, wrong = int(members[rows].sum()), int(errors[rows].sum())
-        null = np.convolve(null, stats.hypergeom.pmf(np.arange(min(drawn, wrong) + 1), len(rows), wrong, drawn))
+        null = np.convolve(null, scipy.stats.hypergeom.pmf(np.arange(min(drawn, wrong) + 1), len(rows), wrong, drawn))
     return float(min(1.0, null[int((members & errors).sum()) :].sum()))
 
 
@@ -104,14 +104,14 @@ def association_p(
 
 def q_values(p_values: Sequence[float]) -> list[float]:
     """Benjamini and Hochberg's adjustment."""
-    return [float(q) for q in stats.false_discovery_control(p_values)] if len(p_values) else []
+    return [float(q) for q in scipy.stats.false_discovery_control(p_values)] if len(p_values) else []
 
 
 def ranks_within(values: Floats, strata: Ints) -> Floats:
     """Each value's quantile in its stratum, so that no outlier and no one class carries a test."""
     ranks = np.empty(len(values))
     for rows in rows_by(strata):
-        ranks[rows] = (stats.rankdata(values[rows]) - 0.5) / len(rows)
+        ranks[rows] = (scipy.stats.rankdata(values[rows]) - 0.5) / len(rows)
     return ranks
 
 

@@ -41,20 +41,16 @@ class Roles:
     def of(cls, sheet: Sheet, settings: DataSettings, *, images: bool = True, finding: str | None = None) -> Self:
         """`finding` is what a one-logit model looks for, and a column of that name holds its labels."""
 
-        def needed(what: str, usual: tuple[str, ...]) -> str:
-            if found := sheet.first(usual):
-                return found
-            raise InputError(
-                f'{sheet.name} has no column "{usual[0]}". Name the {what}\'s column with data.{what}_column. '
-                f"Its columns are: {some(sheet.header)}."
-            )
-
         return cls(
-            (settings.image_column or needed("image", IMAGE_COLUMNS)) if images else None,
-            settings.label_column or (finding and sheet.first([finding])) or needed("label", LABEL_COLUMNS),
+            cls.image_of(sheet, settings) if images else None,
+            settings.label_column or (finding and sheet.first([finding])) or _needed(sheet, "label", LABEL_COLUMNS),
             cls.split_of(sheet, settings),
             settings.id_column or sheet.first(["id"]),
         )
+
+    @staticmethod
+    def image_of(sheet: Sheet, settings: DataSettings) -> str:
+        return settings.image_column or _needed(sheet, "image", IMAGE_COLUMNS)
 
     @staticmethod
     def split_of(sheet: Sheet, settings: DataSettings) -> str | None:
@@ -65,6 +61,15 @@ class Roles:
             name for name in present if fold(name) == "split" or values & set(map(str.casefold, sheet.column(name)))
         )
         return settings.split_column or next(likely, None)
+
+
+def _needed(sheet: Sheet, what: str, usual: tuple[str, ...]) -> str:
+    if found := sheet.first(usual):
+        return found
+    raise InputError(
+        f'{sheet.name} has no column "{usual[0]}". Name the {what}\'s column with data.{what}_column. '
+        f"Its columns are: {some(sheet.header)}."
+    )
 
 
 def landmarks(settings: DataSettings) -> tuple[str, ...]:

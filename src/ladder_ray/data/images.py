@@ -1,20 +1,24 @@
 """The one image decoder, which the audit, the report and prediction all use."""
 
+from __future__ import annotations
+
 import io
 import socket
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ladder_ray.core.errors import InputError, first_line
-from ladder_ray.core.location import Location
-from ladder_ray.core.settings import MAX_PIXELS
+from ladder_ray.core.limits import MAX_ASPECT, MAX_PIXELS
 from ladder_ray.data.dicom import is_dicom, open_dicom
 
-MAX_ASPECT = 200  # resizing by the short side would make a thinner image enormous
-_PHOTOMETRIC = 262
+if TYPE_CHECKING:
+    from ladder_ray.core.location import Location
+
+_PHOTOMETRIC, _ORIENTATION = 262, 274
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".dcm", ".dicom"),
@@ -51,13 +55,16 @@ def suffix_of(content: bytes) -> str:
 
 
 def read_image(file: Location) -> Image.Image:
+    return decode(fetch(file))
+
+
+def fetch(file: Location) -> bytes:
     """A file that cannot be fetched is no unreadable image: that verdict is kept, and this may be mended."""
     try:
-        content = file.read()
+        return file.read()
     except (FileNotFoundError, PermissionError) as error:  # other faults of a store are for Ray to retry
         why = "it is not there" if isinstance(error, FileNotFoundError) else "permission is denied"
         raise InputError(f"The image {file} cannot be opened on {socket.gethostname()}: {why}.") from error
-    return decode(content)
 
 
 def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -67,14 +74,16 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
             return open_dicom(content, partial(_check_size, max_pixels)).convert("RGB")
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         _check_size(max_pixels, *image.size)
-        upright = ImageOps.exif_transpose(image)
+        image.load()
+        upright = image if image.getexif().get(_ORIENTATION, 1) == 1 else ImageOps.exif_transpose(image)
         if upright.mode.startswith("I;16") or (upright.mode, image.format) == ("I", "PPM"):
             upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))  # Pillow would clip them to white
             if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:  # a TIFF in which 0 is white
                 upright = ImageOps.invert(upright)
         elif upright.mode in ("I", "F"):
             raise UnreadableImageError("its pixels are 32-bit and have no set range; save it with 8 or 16 bits")
-        return (upright.convert("RGBA") if "transparency" in upright.info else upright).convert("RGB")
+        upright = upright.convert("RGBA") if "transparency" in upright.info else upright
+        return upright if upright.mode == "RGB" else upright.convert("RGB")
     except UnidentifiedImageError as error:
         raise UnreadableImageError(f"not an image in a known format ({', '.join(_FORMATS)}, DICOM)") from error
     except Image.DecompressionBombError as error:
@@ -83,6 +92,17 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
         raise
     except Exception as error:  # on a damaged file, Pillow's decoders and its EXIF code raise a dozen kinds
         raise UnreadableImageError(first_line(error)) from error
+
+
+def preview(content: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
+    """Of a sound, upright JPEG in RGB or grey: a quick copy that keeps `side` pixels either way, and its real size."""
+    with suppress(Exception):  # `decode` will say what is wrong with it
+        image = Image.open(io.BytesIO(content), formats=["JPEG"])
+        _check_size(MAX_PIXELS, *(size := image.size))
+        if image.mode in ("RGB", "L") and image.getexif().get(_ORIENTATION, 1) == 1:
+            image.draft(None, (side, side))
+            return image.convert("RGB"), size
+    return None
 
 
 def _check_size(max_pixels: int, width: int, height: int) -> None:

@@ -3,12 +3,12 @@
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ladder_ray.core.arrays import Texts
+from ladder_ray.core.arrays import Ints, Texts
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.digest import digest, distinct
 from ladder_ray.core.errors import InputError
@@ -17,9 +17,22 @@ from ladder_ray.core.settings import DataSettings
 from ladder_ray.core.splits import cut
 from ladder_ray.data.columns import Roles, clean_path, given_paths, landmarks, read_attribute, read_splits
 from ladder_ray.data.labels import read_labels
+from ladder_ray.data.listing import Pack
 from ladder_ray.data.sheet import Sheet, fold
 from ladder_ray.data.sources import open_listing
 from ladder_ray.data.table import Table
+
+
+@dataclass(frozen=True)
+class Files:
+    """Some rows of DATA, and their images."""
+
+    rows: Ints
+    order: Ints  # that of their paths
+    given: Texts  # the paths, as the table has them
+    paths: Texts
+    fingerprints: Texts
+    packs: Sequence[Pack]
 
 
 class Data:
@@ -38,12 +51,11 @@ class Data:
     def splits(self) -> list[str] | None:
         return read_splits(self.sheet, Roles.split_of(self.sheet, self._settings), self._settings)
 
-    def audited(self, classes: Classes, seed: int) -> Table:
-        """The val and test rows. With no splits, they are cut here."""
+    @cached_property
+    def audited_files(self) -> Files:
+        """The val and test rows, as far as they can be checked without the classifier, which is slow to load."""
         if self.splits is None:
-            table = self._table(range(len(self.sheet)), classes, "", self._settings)
-            rng = np.random.default_rng([seed, 0])
-            return replace(table, is_test=cut(table.labels, table.groups, self._settings.test_share, rng))
+            return self._files(range(len(self.sheet)))
         if "val" not in self.splits:
             raise InputError(
                 f'{self.sheet.name} has no "val" rows, and slices are found on val. Mark as val some images that '
@@ -51,15 +63,19 @@ class Data:
             )
         if (overlap := self.overlap()) and not self._settings.allow_overlap:
             raise InputError(f"{overlap} Put each in one split, or set data.allow_overlap=true.")
-        return self._table(self._rows("val", "test"), classes, "test", self._settings)
+        return self._files(self._rows("val", "test"))
 
-    def audited_sheet(self) -> Sheet:
-        rows = self._rows("val", "test")
-        return self.sheet.take(rows) if rows else self.sheet
+    def audited(self, classes: Classes, seed: int) -> Table:
+        """The val and test rows. With no splits, they are cut here."""
+        table = self._table(self.audited_files, classes, "test", self._settings)
+        if self.splits is not None:
+            return table
+        rng = np.random.default_rng([seed, 0])
+        return replace(table, is_test=cut(table.labels, table.groups, self._settings.test_share, rng))
 
     def train(self, classes: Classes) -> Table | None:
         rows = self._rows("train")
-        return self._table(rows, classes, "", self._settings) if rows else None
+        return self._table(self._files(rows), classes, "", self._settings) if rows else None
 
     def to_learn(self) -> tuple[Table, tuple[str, ...]]:
         """For a new classifier: the train rows, with val's to measure on, and their classes. With no splits, all."""
@@ -70,7 +86,7 @@ class Data:
             raise InputError(f'{self.sheet.name}: every train image is labelled "{classes[0]}". It needs two classes.')
         plain = self._settings.model_copy(update={"group_column": None, "attribute_columns": ()})
         rows = self._rows("train", "val") if self.splits else everything
-        return self._table(rows, Classes(classes), "val", plain), classes
+        return self._table(self._files(rows), Classes(classes), "val", plain), classes
 
     def class_names(self, rows: Sequence[int] | None = None) -> tuple[str, ...]:
         """As the table has them: in these rows, or else in val's."""
@@ -108,28 +124,39 @@ class Data:
     def _names(self, column: str) -> Sequence[str]:
         return self._listing.names.get(self.sheet.first([column]) or "", ())
 
-    def _table(self, rows: Sequence[int], classes: Classes, held_out: str, settings: DataSettings) -> Table:
-        sheet, roles, at = self.sheet.take(rows), self.roles(classes), np.asarray(rows)
-        packs = self._listing.packs.get(self.sheet.first([roles.image]) or "", ()) if roles.image else ()
-        given, paths = (np.array(cells, dtype=object)[at] for cells in self._named(roles.image, bool(packs)))
-        ids = sheet.filled(roles.id) if roles.id else [name or str(row) for name, row in zip(given, rows, strict=True)]
+    def _files(self, rows: Sequence[int]) -> Files:
+        column, at = Roles.image_of(self.sheet, self._settings) if self._images else None, np.asarray(rows)
+        packs = self._listing.packs.get(self.sheet.first([column]) or "", ()) if column else ()
+        given, paths = (np.array(cells, dtype=object)[at] for cells in self._named(column, bool(packs)))
+        order, blank = np.argsort(paths, kind="stable"), np.full(len(rows), "", object)
+        if packs or not column:
+            return Files(at, order, given, blank, blank, packs)
+        return Files(at, order, given, paths, self._fingerprints(self.sheet.take(rows), paths.tolist()), ())
+
+    def _table(self, files: Files, classes: Classes, held_out: str, settings: DataSettings) -> Table:
+        rows, order = files.rows.tolist(), files.order
+        sheet, roles = self.sheet.take(rows), self.roles(classes)
+        ids = (
+            sheet.filled(roles.id)
+            if roles.id
+            else [name or str(row) for name, row in zip(files.given, rows, strict=True)]
+        )
         sheet.refuse_repeats(ids, "id")
         labels = read_labels(sheet, roles.label, classes, settings.positive, self._names(roles.label))
         cells = list(map(_group, sheet.filled(settings.group_column))) if settings.group_column else []
         group_names, groups = np.unique(np.array(cells, dtype=object), return_inverse=True)
-        order, files = np.argsort(paths, kind="stable"), bool(roles.image and not packs)
         return Table(
             root=self._root,
             ids=np.array(ids, dtype=object)[order],
-            paths=paths[order] if files else np.full(len(rows), "", object),
-            fingerprints=self._fingerprints(sheet, paths.tolist())[order] if files else np.full(len(rows), "", object),
+            paths=files.paths[order],
+            fingerprints=files.fingerprints[order],
             labels=labels[order],
             is_test=np.array([self.splits is not None and self.splits[row] == held_out for row in rows])[order],
             groups=groups[order] if cells else None,
             group_names=group_names,
             columns={name: read_attribute(sheet, name, roles)[order] for name in settings.attribute_columns},
-            rows=at[order],
-            packs=packs,
+            rows=files.rows[order],
+            packs=files.packs,
         )
 
     def _named(self, column: str | None, packed: bool) -> tuple[list[str], list[str]]:

@@ -1,21 +1,23 @@
-"""What extraction does to one block of images. These are plain callables: they run, and are tested, without Ray."""
+"""From a block of images to its shards. This is a plain callable: it runs, and is tested, without Ray."""
 
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 
-from ladder_ray.core.arrays import Floats, Texts, chunks
+from ladder_ray.core.arrays import Floats, chunks
 from ladder_ray.core.location import Location
-from ladder_ray.core.properties import MEASURES, measure
-from ladder_ray.data.images import UnreadableImageError, read_image
-from ladder_ray.models.view import ImageModel, Pixels, View
+from ladder_ray.engine.decoding import Block, decoded_on
+from ladder_ray.models.running import ImageModel
+from ladder_ray.models.view import Pixels, View
 from ladder_ray.store.shards import Shard, open_shard, shard_name, write_shard
 
-Block = dict[str, NDArray[Any]]  # a column for each name, with a row for each image
 NOT_FINITE = "the model's output is not finite"
+WORTH_COMPILING = 900  # seconds of work that are left for one model. Compiling takes about a minute
 
 
 class ModelSource(Protocol):
@@ -29,56 +31,58 @@ class Job:
     source: ModelSource
     view: View
     folder: Location  # for its shards
-
-
-@dataclass(frozen=True)
-class Decode:
-    """To a block with a column `path`, add `properties`, `problem`, which is empty for a good image, and for each view
-    its pixels, as `pixels0`, `pixels1` and so on.
-    """
-
-    root: Location
-    views: tuple[View, ...]
-
-    def __call__(self, block: Block) -> Block:
-        count, crops = len(block["path"]), [view.cropper() for view in self.views]
-        pixels = {f"pixels{at}": np.zeros((count, *view.input_size), np.uint8) for at, view in enumerate(self.views)}
-        properties = np.zeros((count, MEASURES), np.float32)
-        problems = np.full(count, "", dtype=object)
-        for at, path in enumerate(block["path"]):
-            try:
-                image = read_image(self.root / path)
-            except UnreadableImageError as error:
-                problems[at] = str(error)
-                continue
-            properties[at] = measure(image)
-            for column, crop in zip(pixels.values(), crops, strict=True):
-                column[at] = crop(image)
-        return {**block, **pixels, "properties": properties, "problem": problems}
+    half: bool = False  # whether it may run at half precision
 
 
 class Embed:
-    """A decoded block, with each image's fingerprint in `image` and whether each job wants it in `wanted0`, `wanted1`
-    and so on -> the number and the shard of each job that wants any.
+    """A decoded or a fetched block, with each image's fingerprint in `image` and whether each job wants it in
+    `wanted0`, `wanted1` and so on -> the shard of each job that wants any, by the job's number.
+
+    Threads may call it at once. They take turns at the models, and overlap in all else.
     """
 
-    def __init__(self, jobs: Sequence[Job], batch_size: int) -> None:
-        self._models = [(job.source.build(), job.folder) for job in jobs]
-        self._batch_size = batch_size
+    def __init__(self, jobs: Sequence[Job], batch_size: int, expected: Sequence[float] = ()) -> None:
+        """`expected` is how many images each model will be given, if it may be compiled."""
+        self._jobs, self._batch_size, self._turn = jobs, batch_size, threading.Lock()
+        self._models, self._expected = [job.source.build() for job in jobs], dict(enumerate(expected))
+        self._warm = set[int]()
+        for job, model in zip(jobs, self._models, strict=True):
+            if job.half:
+                model.lower_precision()
 
-    def __call__(self, block: Block) -> Iterator[tuple[int, Shard]]:
-        for number, (model, folder) in enumerate(self._models):
+    def __call__(self, block: Block) -> dict[int, Shard]:
+        shards, pixels = dict[int, Shard](), list[Pixels | torch.Tensor]()
+        for number, job in enumerate(self._jobs):
             wanted = block[f"wanted{number}"]
             if not wanted.any():
                 continue
             images = block["image"][wanted].astype(object)
-            shard = open_shard(folder, shard_name(images))  # a worker may have died between writing it and saying so
+            shard = open_shard(job.folder, shard_name(images))  # a worker may have died between writing and saying so
             if shard is None:
-                vectors, problems = self._embed(model, block[f"pixels{number}"][wanted], block["problem"][wanted])
+                with self._turn:
+                    pixels = pixels or self._pixels(block)
+                    vectors = self._embed(number, pixels[number] if wanted.all() else pixels[number][wanted.copy()])
+                problems = block["problem"][wanted]
+                problems = np.where(np.isfinite(vectors).all(axis=1) | (problems != ""), problems, NOT_FINITE)
                 columns = {"vector": vectors, "properties": block["properties"][wanted]}
-                shard = write_shard(folder, images, problems, columns)
-            yield number, shard
+                shard = write_shard(job.folder, images, problems, columns)
+            shards[number] = shard
+        return shards
 
-    def _embed(self, model: ImageModel, pixels: Pixels, problems: Texts) -> tuple[Floats, Texts]:
-        vectors = np.concatenate([model.embed_images(pixels[at]) for at in chunks(len(pixels), self._batch_size)])
-        return vectors, np.where(np.isfinite(vectors).all(axis=1) | (problems != ""), problems, NOT_FINITE)
+    def _pixels(self, block: Block) -> list[Pixels | torch.Tensor]:
+        if "file" not in block:
+            return [block[f"pixels{number}"] for number in range(len(self._jobs))]
+        views, device = [job.view for job in self._jobs], self._models[0].device
+        batches = [decoded_on(device, block, views, at) for at in chunks(len(block["file"]), self._batch_size)]
+        return [torch.cat(parts) for parts in zip(*batches, strict=True)]
+
+    def _embed(self, number: int, pixels: Pixels | torch.Tensor) -> Floats:
+        """A model's second block is timed, since the first also warms it up."""
+        model, start = self._models[number], time.monotonic()
+        vectors = model.embed_images(pixels, self._batch_size)
+        if number in self._warm and len(pixels) >= self._batch_size:
+            left = self._expected.pop(number, 0) / len(pixels) * (time.monotonic() - start)
+            if left > WORTH_COMPILING:
+                model.compile(pixels[: self._batch_size])
+        self._warm.add(number)
+        return vectors

@@ -20,6 +20,14 @@ from ladder_ray.engine.failures import explained
 from ladder_ray.engine.reach import Reach
 from ladder_ray.store.folders import OwnFolder
 
+WORKER_ENVIRONMENT = {
+    # Left to itself, glibc hands each large array back to the kernel, and faulting the next one in can take a third
+    # of a network's time.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+    "MALLOC_ARENA_MAX": "1",
+    "TORCHINDUCTOR_FREEZING": "1",  # a compiled network may treat its weights as constants
+}
 _STDERR = 2
 _MOST_LOCAL_ACTORS = 8  # each holds a copy of the model, so a larger machine gives them more threads instead
 

@@ -16,8 +16,9 @@ from pydantic import TypeAdapter
 from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
 from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
-from ladder_ray.engine.blocks import Block, Decode, Embed, Job
-from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.blocks import Embed, Job
+from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
+from ladder_ray.engine.decoding import Block, Decode, Fetch
 from ladder_ray.engine.failures import explained, is_a_death
 from ladder_ray.engine.reach import Reach
 from ladder_ray.models.view import View
@@ -39,6 +40,13 @@ class Images:
 
 
 @dataclass(frozen=True)
+class Pace:
+    batch_size: int
+    compile: bool = True  # if the job is long enough to repay it
+    gpu_decoding: bool = False  # where there are GPUs
+
+
+@dataclass(frozen=True)
 class Finished:
     block: int
     images: int
@@ -49,43 +57,45 @@ _FINISHED = TypeAdapter(Finished)
 
 
 class ModelActor:
-    def __init__(self, jobs: Any, batch_size: int, reach: Reach, decode: Decode | None) -> None:
+    def __init__(
+        self, jobs: Any, batch_size: int, expected: Sequence[float], reach: Reach, decode: Decode | None
+    ) -> None:
         import ray
 
         reach.check()
-        self._embed, self._decode = Embed(ray.get(jobs), batch_size), decode
+        self._embed, self._decode = Embed(ray.get(jobs), batch_size, expected), decode
 
     def __call__(self, row: Row) -> Row:
         block = _block_of(row)
-        shards = dict(self._embed(self._decode(block) if self._decode else block))
+        shards = self._embed(self._decode(block) if self._decode else block)
         return {"finished": _FINISHED.dump_json(Finished(row["block"], len(block["image"]), shards)).decode()}
 
 
-def _decoded(row: Row, decode: Decode) -> Row:
+def _decoded(row: Row, decode: Decode | Fetch) -> Row:
     block = decode(_block_of(row))
     return row | {name: values.tolist() if values.ndim == 1 else values for name, values in block.items()}
 
 
 def _block_of(row: Row) -> Block:
-    return {name: np.asarray(values) for name, values in row.items() if name != "block"}
+    return {name: np.asarray(row[name], object if name == "file" else None) for name in row if name != "block"}
 
 
 def extract(
-    cluster: Cluster, jobs: Sequence[Job], images: Images, wanted: Sequence[Bools], batch_size: int
+    cluster: Cluster, jobs: Sequence[Job], images: Images, wanted: Sequence[Bools], pace: Pace
 ) -> Generator[Finished, None, None]:
     """Decode each image once for all the jobs that want it, and yield each block as its shards are written.
 
     When a worker or a node dies, a new pool takes the blocks that are left. Ray's own restarts would wait for ever for
     a lost node's resources, and would never give up on a block that kills every worker.
     """
-    left, fruitless = dict(enumerate(_blocks(images, wanted, [job.view for job in jobs], batch_size))), 0
+    left, fruitless = dict(enumerate(_blocks(images, wanted, [job.view for job in jobs], pace.batch_size))), 0
     with cluster.working(), explained("Extraction", cluster.log):
         from ray.exceptions import RayError
 
         while left:
             before, why = len(left), "Blocks went missing."
             try:
-                for finished in _run_pool(cluster, jobs, images.root, list(left.values()), batch_size):
+                for finished in _run_pool(cluster, jobs, images.root, list(left.values()), pace):
                     if left.pop(finished.block, None) is not None:
                         yield finished
             except RayError as error:
@@ -116,7 +126,7 @@ def _blocks(images: Images, wanted: Sequence[Bools], views: Sequence[View], batc
 
 
 def _run_pool(
-    cluster: Cluster, jobs: Sequence[Job], root: Location, blocks: list[pa.Table], batch_size: int
+    cluster: Cluster, jobs: Sequence[Job], root: Location, blocks: list[pa.Table], pace: Pace
 ) -> Iterator[Finished]:
     import ray.data
 
@@ -126,14 +136,26 @@ def _run_pool(
     context.enable_progress_bars = False
     context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
-        dataset = dataset.map(lambda row: _decoded(row, decode), num_cpus=1)
+        first = Fetch(root) if pace.gpu_decoding else decode
+        dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
+    actors = min(pool.actors, len(blocks))
+    images = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
+    expected = [count / actors for count in images] if pace.compile else []
+    # One thread keeps a GPU at work while another takes in the next block, or writes the last one's shards.
+    threads = 2 if pool.gpus else 1
     dataset = dataset.map(
         ModelActor,
-        fn_constructor_args=(ray.put(jobs), batch_size, cluster.reach, None if pool.gpus else decode),
-        compute=ray.data.ActorPoolStrategy(size=min(pool.actors, len(blocks)), max_tasks_in_flight_per_actor=2),
+        fn_constructor_args=(ray.put(jobs), pace.batch_size, expected, cluster.reach, None if pool.gpus else decode),
+        compute=ray.data.ActorPoolStrategy(
+            size=actors,
+            max_tasks_in_flight_per_actor=2 * threads,
+            max_concurrent_calls_per_actor=threads,
+            enable_true_multi_threading=threads > 1,
+        ),
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,
         max_restarts=0,
+        runtime_env={"env_vars": WORKER_ENVIRONMENT},
     )
     for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
         yield from map(_FINISHED.validate_json, batch["finished"])

@@ -10,9 +10,9 @@ from PIL import Image
 from ladder_ray.core.answers import Answer, Refusal
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.limits import MAX_PIXELS
 from ladder_ray.core.properties import MEASURES, by_name, measure
 from ladder_ray.core.rules import Observed
-from ladder_ray.core.settings import MAX_PIXELS
 from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode
 from ladder_ray.engine.blocks import NOT_FINITE
 from ladder_ray.models.view import Pixels

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ladder_ray.core.progress import Progress
-from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
 from ladder_ray.engine.failures import explained
 from ladder_ray.engine.reach import Reach
 
@@ -39,7 +39,8 @@ class Tasks:
         """Ray runs a task again if its worker or its node dies."""
         import ray
 
-        task, shared, most = ray.remote(_run), ray.put(work), cluster.tasks_at_once()
+        task = ray.remote(_run).options(runtime_env={"env_vars": WORKER_ENVIRONMENT})
+        shared, most = ray.put(work), cluster.tasks_at_once()
         running, found = dict[Any, int](), dict[int, U]()
         while len(found) < len(items):
             for at in range(len(found) + len(running), min(len(items), len(found) + most)):

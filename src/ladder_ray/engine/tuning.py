@@ -14,7 +14,8 @@ from ladder_ray.core.protocols import Team
 from ladder_ray.core.settings import LoraSettings
 from ladder_ray.data.images import UnreadableImageError, read_image
 from ladder_ray.models.backbone import Backbone, weights_of
-from ladder_ray.models.view import View, best_device
+from ladder_ray.models.running import best_device
+from ladder_ray.models.view import View
 from ladder_ray.repairs.descent import Checkpoints, Schedule, descend
 from ladder_ray.repairs.fisher import Layer, fisher_sums
 from ladder_ray.repairs.lora import Adapted, Targets

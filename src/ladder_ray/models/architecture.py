@@ -1,12 +1,16 @@
 """What a library gives when it loads a model."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from ladder_ray.core.classes import Classes
 from ladder_ray.models.view import View
+
+if TYPE_CHECKING:
+    from ladder_ray.core.classes import Classes
 
 Library = Literal["timm", "torchvision", "transformers", "zero-shot", "python"]
 

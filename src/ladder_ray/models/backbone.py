@@ -16,7 +16,8 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.models.architecture import Architecture, Library
 from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
 from ladder_ray.models.network import Network, Tapped, first_convolution, reshape
-from ladder_ray.models.view import View, best_device
+from ladder_ray.models.running import best_device
+from ladder_ray.models.view import View
 
 _BUILDERS: Mapping[Library, Callable[[Architecture], Any]] = {
     "timm": timm.build,

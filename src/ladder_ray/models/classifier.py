@@ -18,7 +18,7 @@ from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.libraries.timm import imagenet
 from ladder_ray.models.loading import explained, load_model
-from ladder_ray.models.network import Network, find_head
+from ladder_ray.models.network import Tapped, find_head
 from ladder_ray.models.view import View
 
 
@@ -94,7 +94,8 @@ def _backbone(loaded: Loaded, view: View, given: str | Loaded) -> Backbone:
     if architecture.library != "python":
         return Backbone(architecture, view, weights_of(module))
     # Weights do not show a change to the code, so what it makes of two images is part of the fingerprint too.
-    trial = Network(module, architecture, view, torch.device("cpu")).embed_images(view.noise())
+    with torch.no_grad():
+        trial = Tapped(module, architecture.head).both(view.normalise(view.noise(), torch.device("cpu")))[0].numpy()
     architecture = replace(architecture, arguments={"trial": digest(f"{np.abs(trial).sum():.4g}", repr(type(module)))})
     return Backbone(architecture, view, weights_of(module), given if isinstance(given, str) else module)
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.digest import digest
@@ -14,10 +15,11 @@ from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.hub import halved, processor_view, quiet_transformers, revision
-from ladder_ray.models.view import ImageModel, Pixels, View, best_device
+from ladder_ray.models.running import ImageModel, best_device
+from ladder_ray.models.view import View
 
 
-class Encoder(ImageModel, TextEmbedder, Protocol): ...
+class Encoder(ImageModel, TextEmbedder): ...
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,17 @@ class EncoderSource:
         return InputError(f"The encoder {name} does not load with {library}: {first_line(error)}")
 
 
-class TransformersEncoder:
+class TransformersEncoder(Encoder):
     def __init__(self, source: EncoderSource) -> None:
         transformers = quiet_transformers()
         name = source.name
-        self._device = best_device()
+        self.device = best_device()
         model, loaded = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
         if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
             raise ValueError("it is not a model of both images and text")
         if loaded["missing_keys"]:
             raise ValueError(f"{len(loaded['missing_keys'])} of its weights are missing")
-        self.model = model.eval().to(self._device)
+        self.model = model.eval().to(self.device)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         processor, vision = transformers.AutoImageProcessor.from_pretrained(name), model.config.vision_config
         side = source.settings.resolution or vision.image_size
@@ -74,12 +76,9 @@ class TransformersEncoder:
         self._resized = side != vision.image_size
         self.view = processor_view(processor, side)
 
-    @torch.inference_mode()
-    def embed_images(self, pixels: Pixels) -> Floats:
+    def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
         options = {"interpolate_pos_encoding": True} if self._resized else {}
-        with torch.autocast("cuda", enabled=self._device.type == "cuda"):
-            output = self.model.get_image_features(pixel_values=self.view.normalise(pixels, self._device), **options)
-        return _embeddings(output.pooler_output)
+        return normalize(self.model.get_image_features(pixel_values=inputs, **options).pooler_output.float())
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
@@ -88,10 +87,10 @@ class TransformersEncoder:
         tokens = self._tokenizer(
             list(texts), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
         )
-        return _embeddings(self.model.get_text_features(**tokens.to(self._device)).pooler_output)
+        return _embeddings(self.model.get_text_features(**tokens.to(self.device)).pooler_output)
 
 
-class OpenClipEncoder:
+class OpenClipEncoder(Encoder):
     """Loads a folder, a hub name, or an architecture and a tag such as `ViT-B-32:openai`."""
 
     def __init__(self, source: EncoderSource) -> None:
@@ -104,10 +103,10 @@ class OpenClipEncoder:
             name = f"hf-hub:{name}"
         elif not name.startswith(("hf-hub:", "local-dir:")):
             name, tag = name.split(":", 1)
-        self._device = best_device()
+        self.device = best_device()
         # Unlike create_model_and_transforms, this raises when there are no weights.
         self.model = open_clip.create_model_from_pretrained(
-            name, tag, device=self._device, force_image_size=source.settings.resolution, return_transform=False
+            name, tag, device=self.device, force_image_size=source.settings.resolution, return_transform=False
         ).eval()
         self._tokenizer, self.config = open_clip.get_tokenizer(name), open_clip.get_model_config(name)
         config = open_clip.get_model_preprocess_cfg(self.model)
@@ -122,14 +121,12 @@ class OpenClipEncoder:
             crop_mode=modes[config["resize_mode"]],
         )
 
-    @torch.inference_mode()
-    def embed_images(self, pixels: Pixels) -> Floats:
-        with torch.autocast("cuda", enabled=self._device.type == "cuda"):
-            return _embeddings(self.model.encode_image(self.view.normalise(pixels, self._device)))
+    def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
+        return normalize(self.model.encode_image(inputs).float())
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
-        return _embeddings(self.model.encode_text(self._tokenizer(list(texts)).to(self._device)))
+        return _embeddings(self.model.encode_text(self._tokenizer(list(texts)).to(self.device)))
 
 
 def _embeddings(vectors: Any) -> Floats:

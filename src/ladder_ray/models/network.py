@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ladder_ray.core.arrays import Floats
 from ladder_ray.models.architecture import Architecture
-from ladder_ray.models.view import Pixels, View
+from ladder_ray.models.folding import folded
+from ladder_ray.models.running import ImageModel
+from ladder_ray.models.view import View
 
 
 class Tapped(nn.Module):
@@ -37,22 +38,31 @@ class Tapped(nn.Module):
         return self.both(inputs)[1]
 
 
-class Network:
-    """With no head named, the module is timm's, and gives its own features."""
+class Network(ImageModel):
+    """With no head named, the module is timm's, and gives its own features. The module must be no one else's."""
 
     def __init__(self, module: Any, architecture: Architecture, view: View, device: torch.device) -> None:
-        self.view, self._device = view, device
-        self._module = module.eval().to(device, memory_format=architecture.layout)
-        self._tapped = Tapped(module, architecture.head, architecture.layout) if architecture.head else None
+        self.view, self.device, self._architecture = view, device, architecture
+        self._seen: list[Tensor] = []
+        trial = view.normalise(view.noise(), torch.device("cpu")).contiguous()
+        module = folded(module.eval(), partial(_features, architecture.head, trial))
+        self._module: Any = module.to(device, memory_format=architecture.layout)
+        if architecture.head:  # once and for all, since torch.compile would not notice a new hook
+            self._module.get_submodule(architecture.head).register_forward_pre_hook(self._see)
 
-    @torch.inference_mode()
-    def embed_images(self, pixels: Pixels) -> Floats:
-        inputs, module = self.view.normalise(pixels, self._device), self._module
-        # cuDNN rounds convolutions to TF32 unless told not to, which can change an audited prediction.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            if self._tapped:
-                return np.asarray(self._tapped.both(inputs)[0].cpu().numpy())
-            return np.asarray(module.forward_head(module.forward_features(inputs), True).flatten(1).cpu().numpy())
+    def vectors(self, inputs: Tensor) -> Tensor:
+        if not self._architecture.head:
+            return _features("", inputs, self._module)
+        self._seen.clear()
+        self._module(inputs.contiguous(memory_format=self._architecture.layout))
+        return self._seen[-1]
+
+    def _see(self, _: nn.Module, given: tuple[Tensor, ...]) -> None:
+        self._seen.append(given[0])
+
+
+def _features(head: str, inputs: Tensor, module: Any) -> Tensor:
+    return Tapped(module, head).both(inputs)[0] if head else module.forward_head(module.forward_features(inputs), True)
 
 
 def layers_in_use(network: nn.Module, input_size: Sequence[int]) -> list[str]:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.models.backbone import Backbone, timm_backbone
 from ladder_ray.models.hub import halved, processor_view, quiet_transformers, revision
 from ladder_ray.models.loading import is_transformers, load_timm
-from ladder_ray.models.view import ImageModel, Pixels, View, best_device
+from ladder_ray.models.running import ImageModel, best_device
+from ladder_ray.models.view import View
 
 
 @dataclass(frozen=True)
@@ -64,24 +64,21 @@ def _refusal(name: str, error: Exception) -> InputError:
     return InputError(f"The surrogate {name} does not load with timm or transformers: {first_line(error)}")
 
 
-class _Transformer:
+class _Transformer(ImageModel):
     def __init__(self, source: TransformersBackbone) -> None:
-        self.view, self._device = source.view, best_device()
+        self.view, self.device = source.view, best_device()
         load = quiet_transformers().AutoModel.from_pretrained
         model, loaded = load(source.name, dtype=torch.float32, output_loading_info=True)
         missing = loaded["missing_keys"]
         if not all("pooler." in key for key in missing):
             raise ValueError(f"{len(missing)} of its weights are missing")
         self._pools = not missing  # a ViT that was trained to classify has no pooler, and reads its first token
-        self._model: Any = getattr(model, "vision_model", model).eval().to(self._device)
+        self._model: Any = getattr(model, "vision_model", model).eval().to(self.device)
         resizes = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizes else {}
         self.embed_images(np.zeros((1, *self.view.input_size), np.uint8))
 
-    @torch.inference_mode()
-    def embed_images(self, pixels: Pixels) -> Floats:
-        with torch.autocast("cuda", enabled=self._device.type == "cuda"):
-            output = self._model(pixel_values=self.view.normalise(pixels, self._device), **self._options)
+    def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
+        output = self._model(pixel_values=inputs, **self._options)
         pooled = getattr(output, "pooler_output", None) if self._pools else None
-        features = output.last_hidden_state[:, 0] if pooled is None else pooled
-        return np.asarray(features.flatten(1).float().cpu().numpy())
+        return torch.as_tensor(output.last_hidden_state[:, 0] if pooled is None else pooled)

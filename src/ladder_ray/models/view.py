@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 import timm.data
@@ -12,8 +12,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torchvision import transforms
-
-from ladder_ray.core.arrays import Floats
+from torchvision.transforms.functional import rgb_to_grayscale
 
 Pixels = NDArray[np.uint8]
 Cropper = Callable[[Image.Image], Pixels]
@@ -40,15 +39,19 @@ class View:
             config |= {"crop_pct": self.input_size[1] / (self.resize[0] + 0.5), "crop_mode": mode}
         return config
 
-    def cropper(self) -> Cropper:
-        """A function from an RGB image to its (channels, height, width) bytes."""
-        return _cropper(self)
+    def crop(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
+        """An RGB image, as Pillow's or as bytes on any device -> its (channels, height, width) bytes"""
+        return _transform(self)(rgb_to_grayscale(image) if self.input_size[0] == 1 else image)
 
-    def normalise(self, pixels: Pixels, device: torch.device) -> torch.Tensor:
+    def cropper(self) -> Cropper:
+        _transform(self)  # if it cannot be built, better to know now
+        return lambda image: self.crop(image).numpy()
+
+    def normalise(self, pixels: Pixels | torch.Tensor, device: torch.device) -> torch.Tensor:
         """(n, channels, height, width) bytes -> the model's input"""
-        batch = torch.tensor(pixels, device=device).contiguous(memory_format=torch.channels_last)
-        mean, std = (torch.tensor(values, device=device).view(1, -1, 1, 1) for values in (self.mean, self.std))
-        return (batch / 255 - mean) / std
+        batch = pixels if isinstance(pixels, torch.Tensor) else _uploaded(pixels, device)
+        mean, std = _moments(self, device)
+        return batch.contiguous(memory_format=torch.channels_last).div(255).sub_(mean).div_(std)
 
     def noise(self, count: int = 2) -> Pixels:
         """Images to try a model on."""
@@ -66,18 +69,28 @@ class View:
         return f"{height} x {width} {'grey' if channels == 1 else 'RGB'}, {how}, mean {mean}, std {std}"
 
 
+def _uploaded(pixels: Pixels, device: torch.device) -> torch.Tensor:
+    """By way of pinned memory, from which a copy to a GPU does not hold up the CPU."""
+    staged = torch.empty(pixels.shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    staged.numpy()[:] = pixels
+    return staged.to(device, non_blocking=True)
+
+
 @cache
-def _cropper(view: View) -> Cropper:
-    mode = "L" if view.input_size[0] == 1 else "RGB"
+def _moments(view: View, device: torch.device) -> tuple[torch.Tensor, ...]:
+    with torch.inference_mode(False):  # training uses them too
+        return tuple(torch.tensor(values, device=device).view(1, -1, 1, 1) for values in (view.mean, view.std))
+
+
+@cache
+def _transform(view: View) -> Callable[[Image.Image | torch.Tensor], torch.Tensor]:
     if view.processor:
         processor, plain = image_processor(view.processor), {"do_rescale": False, "do_normalize": False}
-        return lambda image: np.asarray(processor(image.convert(mode), **plain).pixel_values[0]).astype(np.uint8)
+        return lambda image: torch.as_tensor(processor(image, **plain).pixel_values[0]).to(torch.uint8)
     if view.resize:
         resize = transforms.Resize(list(view.resize), transforms.InterpolationMode(view.interpolation))
-        transform = transforms.Compose([resize, transforms.CenterCrop(view.input_size[1:]), transforms.PILToTensor()])
-    else:
-        transform = timm.data.create_transform(**view.timm_config, normalize=False)
-    return lambda image: transform(image.convert(mode)).numpy()
+        return transforms.Compose([resize, transforms.CenterCrop(view.input_size[1:]), timm.data.MaybePILToTensor()])  # type: ignore[no-any-return]
+    return timm.data.create_transform(**view.timm_config, normalize=False)  # type: ignore[no-any-return]
 
 
 def image_processor(described: str) -> Any:
@@ -88,17 +101,3 @@ def image_processor(described: str) -> Any:
     if not (isinstance(kind, type) and issubclass(kind, transformers.BaseImageProcessor)):
         raise ValueError(f"{config['image_processor_type']} is not an image processor")
     return kind.from_dict(config)
-
-
-class ImageModel(Protocol):
-    """What extraction runs: a classifier gives features, an encoder embeddings."""
-
-    @property
-    def view(self) -> View: ...
-
-    def embed_images(self, pixels: Pixels) -> Floats:
-        """(n, channels, height, width) bytes -> (n, width)"""
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -121,7 +121,7 @@ def _model(
 ) -> RepairedModel:
     """Predictions come from the merged weights, by the same pass as the classifier's."""
     with inputs.progress.stage("extract-repaired", "Running the repaired model"):
-        (shards,) = run_backbones(inputs, inputs.table, [backbone])
+        (shards,) = run_backbones(inputs, inputs.table, backbone)
         require_readable("The repaired model", inputs.table.paths, shards, extracted.shards.unreadable)
         rules = tuple(_rules(inputs, extracted, shards, findings))
     repaired = Repaired("lora", _head(inputs, extracted, backbone, shards), account, (), {})

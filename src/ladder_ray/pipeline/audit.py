@@ -4,9 +4,9 @@ from contextlib import nullcontext
 
 from torch import nn
 
-from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
+from ladder_ray.data.reading import Data
 from ladder_ray.pipeline.adapting import adapted
 from ladder_ray.pipeline.discovery import discover, embed_corpus
 from ladder_ray.pipeline.extraction import extract_features
@@ -24,10 +24,10 @@ from ladder_ray.store.runs import RunFolder
 
 
 def audit(
-    data: Location, source: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress
+    data: Data, source: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress
 ) -> Findings:
     """Stages that the run has finished with the same inputs are read, not run again."""
-    with progress.stage("load", "Reading the data and the model"):
+    with progress.stage("load", "Reading the labels and the model"):
         inputs = gather(data, source, run, settings, progress)
     classifier = inputs.classifier
     with run.claimed(progress) as confirm_claim, inputs.cluster:

@@ -11,7 +11,8 @@ from ladder_ray.core.arrays import Floats, Ints, Texts
 from ladder_ray.core.errors import LadderError
 from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import Job, ModelSource
-from ladder_ray.engine.extract import Images, extract
+from ladder_ray.engine.extract import Images, Pace, extract
+from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.surrogate import Surrogate, TransformersBackbone
 from ladder_ray.models.view import View
 from ladder_ray.pipeline.examples import Extracted
@@ -26,22 +27,23 @@ class _Wanted:
     key: object
     source: ModelSource
     prepare: Callable[[], View]  # called only if the model must run
+    half: bool
 
 
 def extract_features(inputs: Inputs, table: Table) -> Extracted:
     """The classifier's features and the surrogates'."""
     if inputs.stored:
         return Extracted(table, inputs.stored, inputs.classifier.head, (), inputs.spread(table))
-    own, *others = run_backbones(inputs, table, [inputs.classifier.network, *inputs.surrogates.values()])
+    own, *others = run_backbones(inputs, table, inputs.classifier.network, *inputs.surrogates.values())
     table.check_unreadable(own.unreadable, inputs.settings.data.max_unreadable)
     for name, shards in zip(inputs.surrogates, others, strict=True):
         require_readable(f"The surrogate {name}", table.paths, shards, own.unreadable)
     return Extracted(table, own, inputs.classifier.head, tuple(others), inputs.spread(table))
 
 
-def run_backbones(inputs: Inputs, table: Table, backbones: Sequence[Surrogate]) -> list[Shards]:
+def run_backbones(inputs: Inputs, table: Table, classifier: Backbone, *surrogates: Surrogate) -> list[Shards]:
     """Val is stored class by class, which is how it is read. Labels order the shards but are no part of their key."""
-    val = np.flatnonzero(~table.is_test)
+    val, speed = np.flatnonzero(~table.is_test), inputs.settings.speed
     parts = [val[np.argsort(table.labels[val], kind="stable")], np.flatnonzero(table.is_test)]
 
     def wanted(backbone: Surrogate) -> _Wanted:
@@ -52,20 +54,27 @@ def run_backbones(inputs: Inputs, table: Table, backbones: Sequence[Surrogate]) 
                 backbone.build()
             return backbone.view
 
-        return _Wanted(backbone.fingerprint, backbone, prepare)
+        half = backbone is not classifier or speed.half_precision
+        return _Wanted((backbone.fingerprint, half, speed.gpu_decoding), backbone, prepare, half)
 
     name = "features" if table is inputs.table else "train-features"  # apart, so that an audit need not look at them
     images = Images(table.root, table.paths, table.fingerprints, parts)
-    limit = inputs.settings.data.max_unreadable
-    return _extracted(inputs, name, list(map(wanted, backbones)), images, partial(table.check_unreadable, limit=limit))
+    check = partial(table.check_unreadable, limit=inputs.settings.data.max_unreadable)
+    return _extracted(inputs, name, [*map(wanted, (classifier, *surrogates))], images, check)
 
 
 def extract_embeddings(inputs: Inputs, encoder: LazyEncoder, rows: Ints) -> Floats:
     """(n,) rows of the table -> (n, embedding)"""
     table, everything = inputs.table, np.arange(len(rows))
-    key = (encoder.fingerprint, encoder.source.settings.resolution, encoder.source.thrifty)
+    key = (
+        encoder.fingerprint,
+        encoder.source.settings.resolution,
+        encoder.source.thrifty,
+        inputs.settings.speed.gpu_decoding,
+    )
     images = Images(table.root, table.paths[rows], table.fingerprints[rows], [everything])
-    (shards,) = _extracted(inputs, "embeddings", [_Wanted(key, encoder.source, lambda: encoder.load().view)], images)
+    wanted = _Wanted(key, encoder.source, lambda: encoder.load().view, half=True)
+    (shards,) = _extracted(inputs, "embeddings", [wanted], images)
     require_readable("The encoder", images.paths, shards, {})
     return shards.read("vector", everything)
 
@@ -91,12 +100,13 @@ def _extracted(
         one.key: Shards.found(stage_folder(inputs.run.stages, name, one.key), images.fingerprints) for one in wanted
     }
     if unfinished := list({one.key: one for one in wanted if found[one.key].missing.any()}.values()):
-        jobs = [Job(one.source, one.prepare(), found[one.key].folder) for one in unfinished]
+        jobs = [Job(one.source, one.prepare(), found[one.key].folder, one.half) for one in unfinished]
         lacking, written = [found[one.key].missing for one in unfinished], [list[Shard]() for _ in jobs]
         done = int((~np.any(lacking, axis=0)).sum())
         inputs.progress.advance(done, len(images.paths), "images")
         rows, unreadable = {image: row for row, image in enumerate(images.fingerprints)}, dict[int, str]()
-        with closing(extract(inputs.cluster, jobs, images, lacking, inputs.settings.ray.batch_size)) as blocks:
+        pace = Pace(inputs.settings.ray.batch_size, inputs.settings.speed.compile, inputs.settings.speed.gpu_decoding)
+        with closing(extract(inputs.cluster, jobs, images, lacking, pace)) as blocks:
             for block in blocks:
                 for number, shard in block.shards.items():
                     written[number].append(shard)

@@ -29,19 +29,16 @@ from ladder_ray.store.handed import is_kept_model, kept_model
 from ladder_ray.store.runs import RunFolder
 
 
-def gather(
-    place: Location, model: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress
-) -> Inputs:
+def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress) -> Inputs:
     """With no `model`, the data holds its features, and its logits unless a checkpoint has the last layer."""
     settings = _anchored(_imageless(settings) if model is None else settings)
     lora = settings.repair.method == "lora"
-    data = Data(place, settings.data, images=model is not None, train=lora)
     sentences = read_corpus(Location.of(settings.corpus.file), settings.corpus) if settings.corpus.file else []
     for named in (one for one in (settings.llm, settings.vlm) if one.named):
         language_model(named).check()
     handed, given = None, None
     if model is None:
-        given = Given.of(data.audited_sheet(), logits=not settings.model.checkpoint)
+        given = Given.of(data.sheet.take(data.audited_files.rows.tolist()), logits=not settings.model.checkpoint)
         classifier = _read_out(given, data.own_class_names(), settings.model)
     else:
         source = _source(model, run, settings)

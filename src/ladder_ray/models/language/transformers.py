@@ -12,7 +12,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.models.hub import quiet_transformers
 from ladder_ray.models.language.backend import RETRY_TEMPERATURE, WeightsBackend
-from ladder_ray.models.view import best_device
+from ladder_ray.models.running import best_device
 
 
 class TransformersBackend(WeightsBackend):

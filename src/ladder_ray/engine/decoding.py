@@ -1,0 +1,95 @@
+"""From files to pixels, a block of images at a time. It needs no Ray or pyarrow, so a bare GPU can time it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torchvision.io
+from numpy.typing import NDArray
+
+from ladder_ray.core.properties import MEASURES, SIDE, measure
+from ladder_ray.data.images import UnreadableImageError, decode, fetch, preview, read_image
+from ladder_ray.models.view import View
+
+if TYPE_CHECKING:
+    from ladder_ray.core.location import Location
+
+Block = dict[str, NDArray[Any]]  # a column for each name, with a row for each image
+
+
+@dataclass(frozen=True)
+class Decode:
+    """To a block with a column `path`, add `properties`, `problem`, which is empty for a good image, and for each view
+    its pixels, as `pixels0`, `pixels1` and so on.
+    """
+
+    root: Location
+    views: tuple[View, ...]
+
+    def __call__(self, block: Block) -> Block:
+        count, crops = len(block["path"]), [view.cropper() for view in self.views]
+        pixels = {f"pixels{at}": np.zeros((count, *view.input_size), np.uint8) for at, view in enumerate(self.views)}
+        properties, problems = np.zeros((count, MEASURES), np.float32), np.full(count, "", dtype=object)
+        for at, path in enumerate(block["path"]):
+            try:
+                image = read_image(self.root / path)
+            except UnreadableImageError as error:
+                problems[at] = str(error)
+                continue
+            properties[at] = measure(image)
+            for column, crop in zip(pixels.values(), crops, strict=True):
+                column[at] = crop(image)
+        return {**block, **pixels, "properties": properties, "problem": problems}
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """In place of `Decode`, where the GPU decodes: it adds `properties` and `problem`, each `file`, and whether that
+    is a `plain` JPEG. Those are checked and measured at a fraction of their size, which costs a fraction of the time.
+    """
+
+    root: Location
+
+    def __call__(self, block: Block) -> Block:
+        count = len(block["path"])
+        files, problems = np.full(count, b"", dtype=object), np.full(count, "", dtype=object)
+        properties, plain = np.zeros((count, MEASURES), np.float32), np.zeros(count, bool)
+        for at, path in enumerate(block["path"]):
+            content = fetch(self.root / path)
+            try:
+                small = preview(content, SIDE)
+                properties[at] = measure(*small) if small else measure(decode(content))
+                files[at], plain[at] = content, small is not None
+            except UnreadableImageError as error:
+                problems[at] = str(error)
+        return {**block, "file": files, "plain": plain, "properties": properties, "problem": problems}
+
+
+def decoded_on(device: torch.device, block: Block, views: Sequence[View], rows: slice) -> list[torch.Tensor]:
+    """Some rows of a fetched block -> each view's (n, channels, height, width) bytes, zero for an unreadable image."""
+    files, plain = block["file"][rows], block["plain"][rows]
+    found = [torch.zeros((len(files), *view.input_size), dtype=torch.uint8, device=device) for view in views]
+    images = _jpegs(device, {at: files[at] for at in np.flatnonzero(plain).tolist()})
+    for at in np.flatnonzero(block["problem"][rows] == "").tolist():
+        image = images[at] if at in images else decode(files[at])
+        for pixels, view in zip(found, views, strict=True):
+            pixels[at] = view.crop(image)
+    return found
+
+
+def _jpegs(device: torch.device, files: dict[int, bytes]) -> dict[int, torch.Tensor]:
+    """None of them, if the device's decoder is stricter about one than Pillow was."""
+    contents = [torch.frombuffer(bytearray(content), dtype=torch.uint8) for content in files.values()]
+    with warnings.catch_warnings(action="ignore"):  # that torchvision will give way to TorchCodec
+        try:
+            images = torchvision.io.decode_jpeg(contents, torchvision.io.ImageReadMode.RGB, device) if files else []
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            return {}
+    return dict(zip(files, images, strict=True))

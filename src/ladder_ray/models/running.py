@@ -1,0 +1,67 @@
+"""Running a model over pixels: bytes go to the device, and are normalised there a batch at a time."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ladder_ray.core.arrays import Floats, chunks
+from ladder_ray.core.errors import first_line
+from ladder_ray.models.view import Pixels, View
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def agree(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
+    """Whether two batches of vectors differ by no more than rounding would make them."""
+    return bool(((first - second).flatten(1).norm(dim=1) < tolerance * first.flatten(1).norm(dim=1)).all())
+
+
+class ImageModel(ABC):
+    """What extraction runs: a classifier gives features, an encoder embeddings."""
+
+    view: View
+    device: torch.device
+    _half = False
+    _compiled: tuple[int, Callable[[Tensor], Tensor]] | None = None  # for batches of one size
+
+    @abstractmethod
+    def vectors(self, inputs: Tensor) -> Tensor:
+        """Normalised (n, channels, height, width) -> (n, width)"""
+
+    def lower_precision(self) -> None:
+        """To 16 bits, where the hardware has them. Emulated, they would be slower."""
+        capable = torch.cpu.get_capabilities()
+        self._half = self.device.type == "cuda" or any(capable.get(one) for one in ("avx512_bf16", "amx_bf16"))
+
+    def embed_images(self, pixels: Pixels | Tensor, batch_size: int | None = None) -> Floats:
+        """(n, channels, height, width) bytes -> (n, width). Nothing waits for a GPU until every batch is queued."""
+        size, compiled = self._compiled or (0, self.vectors)
+        batches = (pixels[at] for at in chunks(len(pixels), batch_size or len(pixels)))
+        found = [self._run(compiled if len(batch) == size else self.vectors, batch) for batch in batches]
+        return np.asarray(torch.cat(found).cpu().numpy())
+
+    def compile(self, batch: Pixels | Tensor) -> bool:
+        """For batches of this size, if the machine can and the compiled model gives the same vectors of this one."""
+        compiled, plain = torch.compile(self.vectors, dynamic=False), self._run(self.vectors, batch)
+        try:
+            if not agree(plain, self._run(compiled, batch), 0.1 if self._half else 1e-4):
+                raise ValueError("it gives other vectors")
+        except Exception as error:  # there may be no C++ compiler, and a user's network can do anything
+            warnings.warn(f"The model runs uncompiled: {first_line(error)}", stacklevel=2)
+            return False
+        self._compiled = (len(batch), compiled)
+        return True
+
+    @torch.inference_mode()
+    def _run(self, vectors: Callable[[Tensor], Tensor], pixels: Pixels | Tensor) -> Tensor:
+        inputs = self.view.normalise(pixels, self.device)
+        # cuDNN rounds convolutions to TF32 unless told not to, which can change an audited prediction.
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=self._half)
+        with exact, torch.autocast(self.device.type, enabled=self._half):
+            return vectors(inputs).flatten(1).float()

@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
+from ladder_ray.core.arrays import principal_axes
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
 from ladder_ray.core.settings import ConfirmSettings, SubgroupSettings
 from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.islands import islands
 from ladder_ray.discover.subgroups import Divided, decompose, dynamic_svd
 
 WIDTH = 128
@@ -49,10 +51,30 @@ def test_the_number_of_subgroups_follows_the_number_of_clusters(classes, noise):
 
 @pytest.mark.parametrize("assignment", ["k-means", "cosine"])
 def test_every_image_is_in_one_subgroup_and_a_looser_delta_gives_fewer(assignment):
-    _, features, logits = planted(8, 20)
+    _, features, logits = planted(8, 20, noise=1.2)  # too close to be islands
     tight, loose = (subgroups(features, logits, assignment=assignment, delta=delta)[0] for delta in (0.01, 0.3))
     assert (tight.sum(axis=0) == 1).all()
     assert len(loose) < len(tight)
+
+
+@pytest.mark.parametrize("factors", [0, 12])
+def test_a_small_group_far_off_is_a_subgroup_whatever_else_varies_more(factors):
+    rng = np.random.default_rng(0)
+    inside, features = rng.random(1200) < 0.08, rng.normal(size=(1200, WIDTH))
+    features[:, :factors] *= 6
+    features[inside, -1] += 12
+    examples = examples_of(np.zeros(1200, int), np.where(inside, -1.0, 2.0), features=features)
+    first, second = examples.take(np.arange(600)), examples.take(np.arange(600, 1200))
+    parts = decompose(first, features[:600] @ rng.normal(size=(WIDTH, 20)), None, SubgroupSettings(), 0)
+    assert Divided.of(parts, first).candidates[0].rule.holds(second.observed).tolist() == inside[600:].tolist()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_long_tails_are_no_island(seed):
+    rng = np.random.default_rng(seed)
+    features = rng.exponential(size=(300, 40)) ** 1.5
+    x, _ = principal_axes(features - features.mean(axis=0))
+    assert not islands(x, 40, np.arange(300) % 8, 15)
 
 
 def test_a_surrogate_shows_what_the_classifier_cannot_see_whatever_its_scale():

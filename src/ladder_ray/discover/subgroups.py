@@ -18,11 +18,13 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.slices import Candidate
+from ladder_ray.discover.islands import islands
 from ladder_ray.discover.thresholds import WORTH_A_TEST, excess_doubt
 
 IMAGES_EACH = 15  # the fewest that a class must have for each of its subgroups
 _FEWEST_SIGNALS = 12
 _RESTARTS = 20
+_STEEP = 10  # so that an island's score outweighs the others', which are about 1 at most
 
 
 @dataclass(frozen=True)
@@ -52,18 +54,31 @@ def decompose(
     if not len(axes):
         return whole("Their features are constant, so nothing tells one image from another.")
     basis = dynamic_svd(x, supervision(x, logits, label, similarity), settings.delta)
-    basis, most = basis[: rank_above_noise(x, len(centre))], len(examples) // IMAGES_EACH
-    if not len(basis):
+    rank, most = rank_above_noise(x, len(centre)), len(examples) // IMAGES_EACH
+    if not rank:
         return whole("Their features vary alike in every direction, so they make one subgroup.")
     if settings.assignment == "cosine":
-        directions = basis[:most]
+        directions = basis[: min(rank, most)]
+        levels: Floats = np.zeros(len(directions))
     else:  # once centred, k groups span k - 1 directions
-        directions = spherical_k_means(x, min(len(basis) + 1, most), seed)
-    directions = directions[np.unique(np.argmax(x @ directions.T, axis=1))]
-    if len(directions) < 2:
+        directions, levels = with_islands(x, rank, spherical_k_means(x, min(len(basis[:rank]) + 1, most), seed))
+    used = np.unique(np.argmax(x @ directions.T + levels, axis=1))
+    if len(used) < 2:
         return whole("They make one subgroup. Lower subgroups.delta for more.")
-    weight = directions @ axes * scale
-    return Decomposition(label, weight.astype(np.float32), (-weight @ centre).astype(np.float32))
+    weight = directions[used] @ axes * scale
+    return Decomposition(label, weight.astype(np.float32), (levels[used] - weight @ centre).astype(np.float32))
+
+
+def with_islands(x: Floats, rank: int, directions: Floats) -> tuple[Floats, Floats]:
+    """Each island as a subgroup, and the others that it leaves enough of. -> (subgroups, axes), (subgroups,)"""
+    cells = np.argmax(x @ directions.T, axis=1)
+    if not (found := islands(x, rank, cells, IMAGES_EACH)):
+        return directions, np.zeros(len(directions))
+    mainland = cells[~np.any([one.members for one in found], axis=0)]
+    sizes = np.bincount(mainland, minlength=len(directions))
+    kept = directions[sizes >= max(1, min(IMAGES_EACH, sizes.max()))]
+    levels = [0.0] * len(kept) + [_STEEP * one.bias for one in found]
+    return np.vstack([kept, *(_STEEP * one.weight for one in found)]), np.array(levels)
 
 
 def equal_norms(blocks: Sequence[Floats]) -> tuple[Floats, Floats]:

@@ -50,12 +50,12 @@ def best_cut(scores: Floats, examples: Examples, *, two_kinds: bool = False) -> 
     strength = np.cumsum(doubt[order])[sizes - 1] / (doubt.std() * np.sqrt(balance))
     merit = strength
     if two_kinds:
-        merit = np.maximum(strength, 0) ** 2 * (10 / balance) ** 0.3 + _mixture_likelihood(ordered, sizes)
+        merit = np.maximum(strength, 0) ** 2 * (10 / balance) ** 0.3 + mixture_likelihood(ordered, sizes)
     best = int(np.argmax(merit))
     return Cut(float(ordered[sizes[best] - 1] + ordered[sizes[best]]) / 2, float(strength[best]))
 
 
-def _mixture_likelihood(ordered: Floats, sizes: Ints) -> Floats:
+def mixture_likelihood(ordered: Floats, sizes: Ints) -> Floats:
     """The log-likelihood, up to a constant, of two Gaussians of one variance that part after each of `sizes`.
 
     This is the minimum-error criterion of Kittler and Illingworth (1986). Unlike Otsu's, it finds a small minority.

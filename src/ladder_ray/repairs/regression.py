@@ -6,12 +6,14 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import threadpool_limits
 
 from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.protocols import Team
 
 _FEWEST_STEPS, _MOST_STEPS = 15, 300
 _MOST_WORK = 2e12  # steps x rows x classes x features
+_WORTH_THREADS = 10**9  # rows x classes x features
 _LOGITS_AT_ONCE = 2**20
 _AXES, _ROWS_FOR_AXES = 128, 4096
 _DOUBT = 0.3  # a typical 1 - sum(p^2). It only sets how fast a fit converges
@@ -76,7 +78,9 @@ class Regression:
             return (sums[-1] + (pull * (head - anchor)).sum() / 2) / len(rows), slope.ravel() / len(rows)
 
         options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-7}
-        found = minimize(objective, np.zeros(anchor.size), jac=True, method="L-BFGS-B", options=options)
+        # NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's. That outweighs a small sum.
+        with threadpool_limits(1 if len(mine) * anchor.size < _WORTH_THREADS else None, "blas"):
+            found = minimize(objective, np.zeros(anchor.size), jac=True, method="L-BFGS-B", options=options)
         return start + self._whitened(found.x.reshape(anchor.shape), len(rows))
 
     def _whitened(self, head: Floats, count: int) -> Floats:

@@ -1,0 +1,137 @@
+"""Discovery and repair at ImageNet's size, from a synthetic table of features, beside a tenth of its rows.
+
+    python benchmarks/scale.py FOLDER [--rows 1281167] [--classes 1000] [--width 2048]
+
+FOLDER takes the tables, which are kept for the next time, and the runs: about 25 GB. Rows are in no order. Each class
+is a cloud around its own direction, with 16 factors of variation that all classes share, and white noise. In a tenth
+of the classes, a tenth of the rows are moved in a direction of their own, and show their class less strongly. That
+strength is set for 40% error against 10%.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.numpy
+
+FACTORS, ROWS_IN_A_FILE = 16, 16_384
+# Shares of the white noise's energy: that of all the factors together, and the square of a slice's shift.
+FACTOR_ENERGY, SHIFT_ENERGY = 0.25, 0.25
+
+
+@dataclass(frozen=True)
+class World:
+    head: np.ndarray  # (classes, width)
+    factors: np.ndarray  # (FACTORS, width)
+    shifts: np.ndarray  # (classes, width)
+    strengths: np.ndarray  # outside a slice and inside
+
+    @classmethod
+    def drawn(cls, classes: int, width: int, rng: np.random.Generator) -> "World":
+        head, factors, shifts = (rng.standard_normal((n, width), np.float32) for n in (classes, FACTORS, classes))
+        head /= np.linalg.norm(head, axis=1, keepdims=True)
+        factors *= np.sqrt(FACTOR_ENERGY / FACTORS, dtype=np.float32)
+        world = cls(head, factors, shifts * np.float32(SHIFT_ENERGY**0.5), np.zeros(2, np.float32))
+        for inside, error in enumerate((0.1, 0.4)):
+            labels = rng.integers(classes, size=8000)
+            logits, overlap = world.rows(labels, np.full(8000, inside), rng) @ head.T, head[labels] @ head.T
+            needed = (logits - logits[np.arange(8000), labels, None]) / np.maximum(1 - overlap, 1e-3)
+            world.strengths[inside] = np.quantile(needed.max(axis=1), 1 - error)
+        return world
+
+    def rows(self, labels: np.ndarray, inside: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        features = rng.standard_normal((len(labels), self.head.shape[1]), np.float32)
+        features += rng.standard_normal((len(labels), FACTORS), np.float32) @ self.factors
+        features += self.strengths[inside, None] * self.head[labels]
+        features[inside > 0] += self.shifts[labels[inside > 0]]
+        return features
+
+
+def build(case: Path, rows: int, classes: int, width: int, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    world, labels = World.drawn(classes, width, rng), rng.permutation(rows) % classes
+    inside = ((labels % 10 == 0) & (rng.random(rows) < 0.1)).astype(int)
+    (case / "data").mkdir(parents=True, exist_ok=True)
+    for start in range(0, rows, ROWS_IN_A_FILE):
+        at = slice(start, start + ROWS_IN_A_FILE)
+        features = pa.FixedSizeListArray.from_arrays(world.rows(labels[at], inside[at], rng).ravel(), width)
+        table = pa.table({"label": labels[at], "features": features})
+        pq.write_table(table, case / f"data/{start:09}.parquet", compression="none", use_dictionary=False)
+    safetensors.numpy.save_file({"weight": world.head * 3}, case / "head.safetensors")
+    pd.DataFrame({"label": labels, "inside": inside > 0}).to_parquet(case / "truth.parquet")
+
+
+def audit(case: Path) -> tuple[float, float]:
+    """Seconds, and the driver's peak resident memory in GB."""
+    shutil.rmtree(case / "run", ignore_errors=True)
+    command = ["audit", case / "data", "--set", f"model.checkpoint={case / 'head.safetensors'}", "--out", case / "run"]
+    start, peak = time.monotonic(), 0.0
+    with subprocess.Popen([sys.executable, "-m", "ladder_ray", *command], stdout=subprocess.DEVNULL) as driver:
+        while driver.poll() is None:  # getrusage would count its children too
+            status = dict(line.split(":", 1) for line in Path(f"/proc/{driver.pid}/status").read_text().splitlines())
+            peak = max(peak, int(status.get("VmHWM", "0").split()[0]) * 1024 / 1e9)
+            time.sleep(0.1)
+    if driver.returncode:
+        sys.exit(driver.returncode)
+    return time.monotonic() - start, peak
+
+
+def score(case: Path) -> dict[str, object]:
+    truth, findings = pd.read_parquet(case / "truth.parquet"), json.loads((case / "run/findings.json").read_text())
+    said = pd.read_parquet(case / "run/predictions.parquet").astype({"id": int}).set_index("id")
+    right, test = said[["original", "repaired"]].eq(said.label, axis=0), said.split == "test"
+    members = pd.read_parquet(case / "run/members.parquet").astype({"id": int}).groupby("slice").id
+    planted = {str(label): set(rows.index) for label, rows in truth[truth.inside].groupby("label")}
+    overlaps, others = dict.fromkeys(planted, 0.0), []
+    for one in (one for one in findings["slices"] if one["status"] == "confirmed"):
+        found, meant = set(members.get_group(one["id"])), planted.get(one["class"], set())
+        if (jaccard := len(found & meant) / len(found | meant)) >= 0.5:
+            overlaps[one["class"]] = max(overlaps[one["class"]], jaccard)
+        else:
+            others.append(one["id"])
+    matched = [jaccard for jaccard in overlaps.values() if jaccard]
+    return {
+        "Error inside the planted slices and outside, %": ", ".join(
+            f"{100 - 100 * right.original[side].mean():.1f}" for side in (truth.inside, ~truth.inside)
+        ),
+        "Planted slices confirmed": f"{len(matched)} of {len(planted)}",
+        "Their least Jaccard": f"{min(matched, default=0):.2f}",
+        "Other slices confirmed": len(others),
+        "Repair": findings["repair"]["method"],
+        **{
+            f"Test accuracy {where}, %": " → ".join(f"{100 * one:.1f}" for one in right[rows].mean())
+            for where, rows in (("inside", test & truth.inside), ("overall", test))
+        },
+        "Report, MB": f"{(case / 'run/report.html').stat().st_size / 1e6:.1f}",
+        "Stages, seconds": ", ".join(f"{name} {taken:.0f}" for name, taken in findings["seconds"].items()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    for name, default in (("rows", 1_281_167), ("classes", 1000), ("width", 2048), ("seed", 0)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    arguments, columns = parser.parse_args(), {}
+    for rows in (arguments.rows // 10, arguments.rows):
+        case = arguments.folder / f"{rows}-{arguments.classes}-{arguments.width}-{arguments.seed}"
+        if not (case / "truth.parquet").exists():
+            build(case, rows, arguments.classes, arguments.width, arguments.seed)
+            os.sync()
+        seconds, peak = audit(case)
+        columns[f"{rows:,} rows"] = {"Seconds": round(seconds), "The driver's peak, GB": f"{peak:.2f}", **score(case)}
+    print(pd.DataFrame(columns).to_csv(sep="|"))
+
+
+if __name__ == "__main__":
+    main()

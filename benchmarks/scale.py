@@ -5,7 +5,7 @@
 FOLDER takes the tables, which are kept for the next time, and the runs: about 25 GB. Rows are in no order. Each class
 is a cloud around its own direction, with 16 factors of variation that all classes share, and white noise. In a tenth
 of the classes, a tenth of the rows are moved in a direction of their own, and show their class less strongly. That
-strength is set for 40% error against 10%.
+strength is set, class by class, for 40% error against 10%.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,25 +35,25 @@ class World:
     head: np.ndarray  # (classes, width)
     factors: np.ndarray  # (FACTORS, width)
     shifts: np.ndarray  # (classes, width)
-    strengths: np.ndarray  # outside a slice and inside
+    strengths: np.ndarray  # (classes, 2): outside a slice and inside
 
     @classmethod
     def drawn(cls, classes: int, width: int, rng: np.random.Generator) -> "World":
         head, factors, shifts = (rng.standard_normal((n, width), np.float32) for n in (classes, FACTORS, classes))
         head /= np.linalg.norm(head, axis=1, keepdims=True)
         factors *= np.sqrt(FACTOR_ENERGY / FACTORS, dtype=np.float32)
-        world = cls(head, factors, shifts * np.float32(SHIFT_ENERGY**0.5), np.zeros(2, np.float32))
-        for inside, error in enumerate((0.1, 0.4)):
-            labels = rng.integers(classes, size=8000)
-            logits, overlap = world.rows(labels, np.full(8000, inside), rng) @ head.T, head[labels] @ head.T
-            needed = (logits - logits[np.arange(8000), labels, None]) / np.maximum(1 - overlap, 1e-3)
-            world.strengths[inside] = np.quantile(needed.max(axis=1), 1 - error)
+        world = cls(head, factors, shifts * np.float32(SHIFT_ENERGY**0.5), np.zeros((classes, 2), np.float32))
+        noise = world.rows(np.zeros(4000, int), np.zeros(4000, int), rng) @ head.T
+        for label, (inside, error) in product(range(classes), enumerate((0.1, 0.4))):
+            logits = noise + inside * head @ world.shifts[label]
+            needed = (logits - logits[:, [label]]) / np.maximum(1 - head @ head[label], 1e-3)
+            world.strengths[label, inside] = np.quantile(needed.max(axis=1), 1 - error)
         return world
 
     def rows(self, labels: np.ndarray, inside: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         features = rng.standard_normal((len(labels), self.head.shape[1]), np.float32)
         features += rng.standard_normal((len(labels), FACTORS), np.float32) @ self.factors
-        features += self.strengths[inside, None] * self.head[labels]
+        features += self.strengths[labels, inside, None] * self.head[labels]
         features[inside > 0] += self.shifts[labels[inside > 0]]
         return features
 
@@ -98,7 +99,7 @@ def score(case: Path) -> dict[str, object]:
         if (jaccard := len(found & meant) / len(found | meant)) >= 0.5:
             overlaps[one["class"]] = max(overlaps[one["class"]], jaccard)
         else:
-            others.append(one["id"])
+            others.append(one["test"]["original"])
     matched = [jaccard for jaccard in overlaps.values() if jaccard]
     return {
         "Error inside the planted slices and outside, %": ", ".join(
@@ -107,6 +108,7 @@ def score(case: Path) -> dict[str, object]:
         "Planted slices confirmed": f"{len(matched)} of {len(planted)}",
         "Their least Jaccard": f"{min(matched, default=0):.2f}",
         "Other slices confirmed": len(others),
+        "Their error on test, %": f"{100 - 100 * np.mean([one['accuracy'] for one in others]):.1f}" if others else "",
         "Repair": findings["repair"]["method"],
         **{
             f"Test accuracy {where}, %": " → ".join(f"{100 * one:.1f}" for one in right[rows].mean())

@@ -2,53 +2,82 @@
 
     python benchmarks/timing.py CASE
 
-CASE is a folder with `metadata.csv` and `model/`.
+CASE is a folder with `metadata.csv` and a timm `model/`. A whole audit, from a cold start but with the vocabulary
+cached, is set beside two plain loops. Those are timed from their first file to their last, without imports or loading.
 """
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import pandas as pd
+import plain
+import timm
+import torch
+
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.models.classifier import load_classifier
 from ladder_ray.pipeline.tools import LazyEncoder
 
 
-def timed(title: str, run: Path, *arguments: object) -> None:
-    (run / "ray.log").unlink(missing_ok=True)
+def command(status: int, *arguments: object) -> float:
     start = time.monotonic()
-    command = [sys.executable, "-m", "ladder_ray", *map(str, arguments), "--out", str(run)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    seconds, stages = time.monotonic() - start, json.loads((run / "findings.json").read_text())["seconds"]
-    longest = ", ".join(f"{name} {taken:.0f}" for name, taken in stages.items() if taken >= 2)
-    print(f"| {title} | {seconds:.0f} s | {'yes' if (run / 'ray.log').exists() else 'no'} | {longest} |", flush=True)
+    done = subprocess.run([sys.executable, "-m", "ladder_ray", *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode != status:
+        sys.exit(f"{arguments} ended with {done.returncode}: {done.stderr}")
+    return time.monotonic() - start
 
 
-def cache_vocabulary(model: Path) -> None:
-    phrases = [phrase for name in (None, *load_classifier(model).classes) for phrase in vocabulary(name)]
-    directions(phrases, LazyEncoder(EncoderSettings(), lambda: True, Progress()).texts)
+def short_commands(case: Path, table: pd.DataFrame, scratch: Path) -> None:
+    """The slowest of three."""
+    table.assign(label="?").to_csv(scratch / "labels.csv", index=False)
+    audit, model = ("audit", "--out", scratch / "refused"), ("--model", case / "model")
+    for title, status, arguments in (
+        ("`ladder --help`", 0, ["--help"]),
+        ("A refusal: an unknown setting", 2, [*audit, case, *model, "--set", "sed=1"]),
+        ("A refusal: missing images", 2, [*audit, scratch / "labels.csv", *model]),
+        ("A refusal: a missing model", 2, [*audit, case, "--model", scratch / "absent"]),
+        ("A refusal: an unknown label", 2, [*audit, scratch / "labels.csv", *model, "--set", f"data.root={case}"]),
+    ):
+        print(f"| {title} | {max(command(status, *arguments) for _ in range(3)):.1f} | |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", type=Path)
-    case = parser.parse_args().case
-    print("| Run | Time | Starts Ray | Stages, in seconds |\n|---|---|---|---|")
+    case = parser.parse_args().case.resolve()
+    table, model = pd.read_csv(case / "metadata.csv"), timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model.eval()))
+    encoder = LazyEncoder(EncoderSettings(), lambda: True, Progress())
+    directions([one for name in (None, *table.label.unique()) for one in vocabulary(name)], encoder.texts)
+    audited, loaded = [case / name for name in table.file_name[table.split != "train"]], encoder.load()
+    view, workers = loaded.view, plain.best_workers(plain.Files(audited[: 30 * plain.BATCH], transform), model)
+    tenth = plain.Files([case / name for name in table.file_name[::10]], lambda one: (transform(one), view.crop(one)))
+
+    def both(batch: list[torch.Tensor]) -> object:
+        return model(batch[0]), loaded.vectors(view.normalise(batch[1], loaded.device))
+
+    print("| What | Seconds | Notes |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        os.environ["LADDER_CACHE"] = str(scratch / "cache")
-        timed("The first demo, with nothing cached", scratch / "demo", "demo")
-        cache_vocabulary(case / "model")
-        for title in ("An audit, with the vocabulary cached", "The same again"):
-            timed(title, scratch / "audit", "audit", case, "--model", case / "model")
+        run = Path(folder, "run")
+        short_commands(case, table, Path(folder))
+        one_pass = plain.loop(plain.Files(audited, transform), model, workers)[-1]
+        audit = command(0, "audit", case, "--model", case / "model", "--out", run)
+        stages = json.loads((run / "findings.json").read_text())["seconds"]
+        everything = plain.loop(tenth, both, workers)[-1] * len(table) / len(tenth)
+        print(f"| The audit | {audit:.0f} | {', '.join(f'{name} {n:.0f}' for name, n in stages.items() if n >= 2)} |")
+        print(
+            f"| The classifier over val and test | {one_pass:.0f} | The audit takes {audit / one_pass:.2f} times this |"
+        )
+        print(f"| It and the encoder over all images | {everything:.0f} | {everything / audit:.1f} times the audit |")
+        print(f"| The audit again | {command(0, 'audit', case, '--model', case / 'model', '--out', run):.0f} | |")
+        print(f"| `ladder probe` | {command(0, 'probe', run, 'a photo taken at night'):.0f} | |")
 
 
 if __name__ == "__main__":

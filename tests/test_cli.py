@@ -47,7 +47,7 @@ def test_bad_input_gets_one_line_and_status_2_before_anything_is_written(case, t
     data = tmp_path / "absent" if fault == "data" else case
     if fault == "label":
         data = rewrite(
-            case / "metadata.csv", lambda rows: [row | {"label": "\x1b[31modd"} for row in rows], tmp_path / "t.csv"
+            case / "metadata.csv", lambda rows: [row | {"label": "\x1b[31modd"} for row in rows], case / "odd.csv"
         )
     extra = ["--set", "repair.metod=auto"] if fault == "setting" else []
     done = ladder(
@@ -57,6 +57,14 @@ def test_bad_input_gets_one_line_and_status_2_before_anything_is_written(case, t
     assert (done.returncode, done.stdout) == (2, "")
     assert message in error
     assert not (tmp_path / "run").exists()
+
+
+def test_missing_images_are_refused_without_waiting_for_pytorch(tmp_path):
+    (tmp_path / "metadata.csv").write_text("file_name,label\nabsent.png,cat\n")
+    script = "import sys; sys.modules['torch'] = None; import ladder_ray.cli; ladder_ray.cli.main()"
+    arguments = ["audit", tmp_path, "--model", "any", "--out", tmp_path / "run"]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert (done.returncode, "absent.png does not exist" in done.stderr) == (2, True), done.stderr
 
 
 def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(

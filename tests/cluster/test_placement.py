@@ -18,7 +18,7 @@ from ladder_ray.pipeline.tools import choose_language_model
 folder = Location.of(sys.argv[1])
 with Cluster(folder / "ray.log") as cluster:
     llm = choose_language_model(LanguageSettings(model="HuggingFaceTB/SmolLM2-135M-Instruct"), None, cluster, folder)
-    assert hypothesise(llm, "cat", ["a white cat on a sofa", "a white cat in the snow", "a cat with white fur"])
+    assert hypothesise(llm, [("cat", ["a white cat on a sofa", "a white cat in the snow", "a cat with white fur"])])[0]
     assert ray.available_resources().get("GPU", 0) == 1
     llm.release()
     while ray.available_resources().get("GPU", 0) < 2:

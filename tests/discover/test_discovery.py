@@ -1,5 +1,7 @@
 """Proposing and confirming in a planted world, where each word is an axis of the embedding."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import ArrayHalf, examples_of
@@ -186,3 +188,21 @@ def test_the_llm_reads_both_sides_and_its_wrong_guesses_go_nowhere():
     assert [prompt.split("\n- ")[1] for prompt in prompts] == ["photo sea", "photo forest", "photo forest", "photo sea"]
     names = {finding.name(CLASSES) for finding in findings if finding.candidate.source == "llm"}
     assert names == {'gull images without "sea"', 'wren images with "sea"'}
+
+
+def test_the_llm_is_asked_about_the_classes_with_most_errors_and_the_others_share_its_answers():
+    asked = []
+
+    class Guesser(LanguageModel):
+        def ask_all(self, prompts, reply):
+            asked.append([prompt.text.split('"')[1] for prompt in prompts])
+            guesses = [{"attribute": word, "sentences": [f"photo {word}"] * 2} for word in ("sea", "forest")]
+            return [reply.model_validate({"hypotheses": guesses})] * len(prompts)
+
+    sample = half(np.random.default_rng(0), lambda labels, place, *_: (2.5 + 2 * labels) * (labels != place), False)
+    words = replace(
+        words_of(sample, lambda _: places(None)[2:4], llm=Guesser()), settings=DiscoverSettings(asked_classes=1)
+    )
+    candidates = propose(ArrayHalf(sample.examples), words, words.settings, Progress()).candidates
+    assert [set(batch) for batch in asked] == [{"wren"}]
+    assert {one.label for one in candidates if one.source == "llm"} == {0, 1}

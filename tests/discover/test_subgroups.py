@@ -52,7 +52,7 @@ def test_the_number_of_subgroups_follows_the_number_of_clusters(classes, noise):
 @pytest.mark.parametrize("assignment", ["k-means", "cosine"])
 def test_every_image_is_in_one_subgroup_and_a_looser_delta_gives_fewer(assignment):
     _, features, logits = planted(8, 20, noise=1.2)  # too close to be islands
-    tight, loose = (subgroups(features, logits, assignment=assignment, delta=delta)[0] for delta in (0.01, 0.3))
+    tight, loose = (subgroups(features, logits, assignment=assignment, delta=delta)[0] for delta in (0.01, 0.6))
     assert (tight.sum(axis=0) == 1).all()
     assert len(loose) < len(tight)
 

@@ -12,9 +12,9 @@ from ladder_ray.core.protocols import Alone
 from ladder_ray.core.settings import LoraSettings, RaySettings
 from ladder_ray.data.images import read_image
 from ladder_ray.discover.projection import fit_projection
-from ladder_ray.engine.blocks import Job
+from ladder_ray.engine.blocks import Job, Pace
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.extract import Images, Pace, extract
+from ladder_ray.engine.extract import Images, extract
 from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.engine.tuning import Fisher, ImageFiles, Lora
 from ladder_ray.models.classifier import load_classifier

@@ -37,7 +37,7 @@ class Colour(BaseModel):
 
 def test_a_tiny_llm_is_held_to_the_schema():
     sentences = ["a white cat on a sofa", "a white cat in the snow", "a cat with white fur"]
-    hypotheses = hypothesise(language_model(LanguageSettings(model=LLM)), "cat", sentences)
+    (hypotheses,) = hypothesise(language_model(LanguageSettings(model=LLM)), [("cat", sentences)])
     assert 1 <= len(hypotheses) <= 5
     assert all(one.phrase and one.sentences for one in hypotheses)
 
@@ -184,7 +184,7 @@ def test_vllm_captions_a_batch_under_the_schema_and_gives_the_gpus_back(cluster,
     with Cluster(cluster.log) as joined:
         vlm = choose_language_model(settings, None, joined, Location.of(tmp_path))
         said = captions(vlm, [Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg")])
-        assert hypothesise(vlm, "picture", said)
+        assert hypothesise(vlm, [("picture", said)])[0]
         assert torch.cuda.mem_get_info()[0] < free / 2
     assert ("flower" in said[0].lower(), "flower" in said[1].lower()) == (False, True)
     until(lambda: torch.cuda.mem_get_info()[0] > 0.9 * free, 60)

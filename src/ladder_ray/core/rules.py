@@ -1,6 +1,6 @@
 """The one kind of thing that every source of slices yields: a rule that scores an image."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -40,10 +40,8 @@ class Rule:
     cell: int | None = None
 
     def score(self, observed: Observed) -> Floats:
-        if self.weight is not None and self.bias is not None and self.cell is not None:
-            blocks = (observed.features, *(observed.surrogates if self.needs == "surrogates" else ()))
-            joined = np.hstack(blocks) if len(blocks) > 1 else observed.features
-            return margins(joined @ self.weight.T + self.bias, np.full(len(joined), self.cell))
+        if self.cell is not None:
+            return margins(self.cells(observed), np.full(len(observed.features), self.cell))
         if self.weight is not None:
             return observed.features @ self.weight
         values = (observed.properties if self.needs == "pixels" else observed.columns)[self.key]
@@ -54,3 +52,34 @@ class Rule:
     def holds(self, observed: Observed) -> Bools:
         """Whether each image is a member. One with a missing value is not."""
         return self.score(observed) > self.threshold
+
+    def cells(self, observed: Observed) -> Floats:
+        """Of a subgroup: the scores of its whole partition. -> (n, cells)"""
+        assert self.weight is not None
+        assert self.bias is not None
+        blocks = (observed.features, *(observed.surrogates if self.needs == "surrogates" else ()))
+        return np.asarray((np.hstack(blocks) if len(blocks) > 1 else blocks[0]) @ self.weight.T + self.bias)
+
+
+def memberships(rules: Sequence[Rule], observed: Observed) -> tuple[Ints, Ints, Floats]:
+    """For each image that a rule holds: the rule's place, the image's, and the score."""
+    found = [(np.empty(0, int), np.empty(0, int), np.empty(0)), *_memberships(rules, observed)]
+    places, rows, scores = map(np.concatenate, zip(*found, strict=True))
+    return places, rows, scores
+
+
+def _memberships(rules: Sequence[Rule], observed: Observed) -> Iterator[tuple[Ints, Ints, Floats]]:
+    """Subgroups that share their weight are scored at one go, since an image leads in one cell at most."""
+    partitions: dict[int, list[int]] = {}
+    for place, rule in enumerate(rules):
+        if rule.cell is not None and rule.threshold == 0:
+            partitions.setdefault(id(rule.weight), []).append(place)
+        else:
+            rows = np.flatnonzero((scores := rule.score(observed)) > rule.threshold)
+            yield np.full(len(rows), place), rows, scores[rows]
+    for places in partitions.values():
+        cells = rules[places[0]].cells(observed)
+        owners, best = np.full(cells.shape[1], -1), cells.argmax(axis=1)
+        owners[[rules[place].cell for place in places]] = places  # type: ignore[index]
+        rows = np.flatnonzero((owners[best] >= 0) & ((leads := margins(cells, best)) > 0))
+        yield owners[best[rows]], rows, leads[rows]

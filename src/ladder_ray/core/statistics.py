@@ -36,8 +36,8 @@ def share(hits: Bools, groups: Ints | None = None) -> Share:
         return Share(0, 0, (0.0, 1.0))
     rate = float(hits.mean())
     size = len(hits) if groups is None else _effective_size(hits, groups)
-    low = scipy.stats.beta.ppf(0.025, rate * size, (1 - rate) * size + 1) if rate > 0 else 0.0
-    high = scipy.stats.beta.ppf(0.975, rate * size + 1, (1 - rate) * size) if rate < 1 else 1.0
+    low = scipy.special.betaincinv(rate * size, (1 - rate) * size + 1, 0.025) if rate > 0 else 0.0
+    high = scipy.special.betaincinv(rate * size + 1, (1 - rate) * size, 0.975) if rate < 1 else 1.0
     return Share(int(hits.sum()), len(hits), (float(low), float(high)))
 
 

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ladder_ray.core.arrays import Floats, chunks
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.location import Location
 from ladder_ray.engine.decoding import Block, decoded_on
 from ladder_ray.models.running import ImageModel
@@ -17,7 +17,7 @@ from ladder_ray.models.view import Pixels, View
 from ladder_ray.store.shards import Shard, open_shard, shard_name, write_shard
 
 NOT_FINITE = "the model's output is not finite"
-WORTH_COMPILING = 900  # seconds of work that are left for one model. Compiling takes about a minute
+WORTH_COMPILING = 900.0  # it takes about a minute
 
 
 class ModelSource(Protocol):
@@ -34,6 +34,13 @@ class Job:
     half: bool = False  # whether it may run at half precision
 
 
+@dataclass(frozen=True)
+class Pace:
+    batch_size: int
+    compile_over: float = WORTH_COMPILING  # seconds of work for one model on one actor
+    gpu_decoding: bool = False  # where there are GPUs
+
+
 class Embed:
     """A decoded or a fetched block, with each image's fingerprint in `image` and whether each job wants it in
     `wanted0`, `wanted1` and so on -> the shard of each job that wants any, by the job's number.
@@ -41,9 +48,9 @@ class Embed:
     Threads may call it at once. They take turns at the models, and overlap in all else.
     """
 
-    def __init__(self, jobs: Sequence[Job], batch_size: int, expected: Sequence[float] = ()) -> None:
-        """`expected` is how many images each model will be given, if it may be compiled."""
-        self._jobs, self._batch_size, self._turn = jobs, batch_size, threading.Lock()
+    def __init__(self, jobs: Sequence[Job], pace: Pace, expected: Sequence[float]) -> None:
+        """`expected` is about how many images each model will be given."""
+        self._jobs, self._pace, self._turn = jobs, pace, threading.Lock()
         self._models, self._expected = [job.source.build() for job in jobs], dict(enumerate(expected))
         self._warm = set[int]()
         for job, model in zip(jobs, self._models, strict=True):
@@ -72,17 +79,15 @@ class Embed:
     def _pixels(self, block: Block) -> list[Pixels | torch.Tensor]:
         if "file" not in block:
             return [block[f"pixels{number}"] for number in range(len(self._jobs))]
-        views, device = [job.view for job in self._jobs], self._models[0].device
-        batches = [decoded_on(device, block, views, at) for at in chunks(len(block["file"]), self._batch_size)]
-        return [torch.cat(parts) for parts in zip(*batches, strict=True)]
+        return [*decoded_on(self._models[0].device, block, [job.view for job in self._jobs], self._pace.batch_size)]
 
     def _embed(self, number: int, pixels: Pixels | torch.Tensor) -> Floats:
         """A model's second block is timed, since the first also warms it up."""
-        model, start = self._models[number], time.monotonic()
-        vectors = model.embed_images(pixels, self._batch_size)
-        if number in self._warm and len(pixels) >= self._batch_size:
+        model, size, start = self._models[number], self._pace.batch_size, time.monotonic()
+        vectors = model.embed_images(pixels, size)
+        if number in self._warm and len(pixels) >= size:
             left = self._expected.pop(number, 0) / len(pixels) * (time.monotonic() - start)
-            if left > WORTH_COMPILING:
-                model.compile(pixels[: self._batch_size])
+            if left > self._pace.compile_over:
+                model.compile(pixels[:size])
         self._warm.add(number)
         return vectors

@@ -12,6 +12,7 @@ import torch
 import torchvision.io
 from numpy.typing import NDArray
 
+from ladder_ray.core.arrays import chunks
 from ladder_ray.core.properties import MEASURES, SIDE, measure
 from ladder_ray.data.images import UnreadableImageError, decode, fetch, preview, read_image
 from ladder_ray.models.view import View
@@ -70,15 +71,16 @@ class Fetch:
         return {**block, "file": files, "plain": plain, "properties": properties, "problem": problems}
 
 
-def decoded_on(device: torch.device, block: Block, views: Sequence[View], rows: slice) -> list[torch.Tensor]:
-    """Some rows of a fetched block -> each view's (n, channels, height, width) bytes, zero for an unreadable image."""
-    files, plain = block["file"][rows], block["plain"][rows]
+def decoded_on(device: torch.device, block: Block, views: Sequence[View], batch_size: int) -> list[torch.Tensor]:
+    """A fetched block -> each view's (n, channels, height, width) bytes, zero for an unreadable image."""
+    files, good = block["file"], np.flatnonzero(block["problem"] == "")
     found = [torch.zeros((len(files), *view.input_size), dtype=torch.uint8, device=device) for view in views]
-    images = _jpegs(device, {at: files[at] for at in np.flatnonzero(plain).tolist()})
-    for at in np.flatnonzero(block["problem"][rows] == "").tolist():
-        image = images[at] if at in images else decode(files[at])
-        for pixels, view in zip(found, views, strict=True):
-            pixels[at] = view.crop(image)
+    for rows in (good[at].tolist() for at in chunks(len(good), batch_size)):
+        images = _jpegs(device, {row: files[row] for row in rows if block["plain"][row]})
+        for row in rows:
+            image = images[row] if row in images else decode(files[row])
+            for pixels, view in zip(found, views, strict=True):
+                pixels[row] = view.crop(image)
     return found
 
 

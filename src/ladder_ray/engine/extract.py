@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
 from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
-from ladder_ray.engine.blocks import Embed, Job
+from ladder_ray.engine.blocks import Embed, Job, Pace
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
 from ladder_ray.engine.decoding import Block, Decode, Fetch
 from ladder_ray.engine.failures import explained, is_a_death
@@ -40,13 +40,6 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Pace:
-    batch_size: int
-    compile: bool = True  # if the job is long enough to repay it
-    gpu_decoding: bool = False  # where there are GPUs
-
-
-@dataclass(frozen=True)
 class Finished:
     block: int
     images: int
@@ -57,13 +50,11 @@ _FINISHED = TypeAdapter(Finished)
 
 
 class ModelActor:
-    def __init__(
-        self, jobs: Any, batch_size: int, expected: Sequence[float], reach: Reach, decode: Decode | None
-    ) -> None:
+    def __init__(self, jobs: Any, pace: Pace, expected: Sequence[float], reach: Reach, decode: Decode | None) -> None:
         import ray
 
         reach.check()
-        self._embed, self._decode = Embed(ray.get(jobs), batch_size, expected), decode
+        self._embed, self._decode = Embed(ray.get(jobs), pace, expected), decode
 
     def __call__(self, row: Row) -> Row:
         block = _block_of(row)
@@ -140,12 +131,12 @@ def _run_pool(
         dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
     actors = min(pool.actors, len(blocks))
     images = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
-    expected = [count / actors for count in images] if pace.compile else []
+    expected = [count / actors for count in images]
     # One thread keeps a GPU at work while another takes in the next block, or writes the last one's shards.
     threads = 2 if pool.gpus else 1
     dataset = dataset.map(
         ModelActor,
-        fn_constructor_args=(ray.put(jobs), pace.batch_size, expected, cluster.reach, None if pool.gpus else decode),
+        fn_constructor_args=(ray.put(jobs), pace, expected, cluster.reach, None if pool.gpus else decode),
         compute=ray.data.ActorPoolStrategy(
             size=actors,
             max_tasks_in_flight_per_actor=2 * threads,

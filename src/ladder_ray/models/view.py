@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torchvision import transforms
-from torchvision.transforms.functional import rgb_to_grayscale
+from torchvision.transforms.functional import rgb_to_grayscale, to_pil_image
 
+_ON_TENSORS = ("nearest", "bilinear", "bicubic")
 Pixels = NDArray[np.uint8]
 Cropper = Callable[[Image.Image], Pixels]
 
@@ -41,6 +42,8 @@ class View:
 
     def crop(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
         """An RGB image, as Pillow's or as bytes on any device -> its (channels, height, width) bytes"""
+        if isinstance(image, torch.Tensor) and (self.crop_mode == "border" or self.interpolation not in _ON_TENSORS):
+            image = to_pil_image(image.cpu())
         return _transform(self)(rgb_to_grayscale(image) if self.input_size[0] == 1 else image)
 
     def cropper(self) -> Cropper:

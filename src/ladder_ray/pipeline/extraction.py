@@ -9,9 +9,10 @@ import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, Texts
 from ladder_ray.core.errors import LadderError
+from ladder_ray.core.settings import Settings
 from ladder_ray.data.table import Table
-from ladder_ray.engine.blocks import Job, ModelSource
-from ladder_ray.engine.extract import Images, Pace, extract
+from ladder_ray.engine.blocks import WORTH_COMPILING, Job, ModelSource, Pace
+from ladder_ray.engine.extract import Images, extract
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.surrogate import Surrogate, TransformersBackbone
 from ladder_ray.models.view import View
@@ -85,6 +86,12 @@ def require_readable(model: str, paths: Texts, shards: Shards, excused: Containe
             raise LadderError(f"{model} could not take {paths[at]}, though the classifier did: {why}.")
 
 
+def _pace(settings: Settings) -> Pace:
+    return Pace(
+        settings.ray.batch_size, WORTH_COMPILING if settings.speed.compile else np.inf, settings.speed.gpu_decoding
+    )
+
+
 def _extracted(
     inputs: Inputs,
     name: str,
@@ -105,8 +112,7 @@ def _extracted(
         done = int((~np.any(lacking, axis=0)).sum())
         inputs.progress.advance(done, len(images.paths), "images")
         rows, unreadable = {image: row for row, image in enumerate(images.fingerprints)}, dict[int, str]()
-        pace = Pace(inputs.settings.ray.batch_size, inputs.settings.speed.compile, inputs.settings.speed.gpu_decoding)
-        with closing(extract(inputs.cluster, jobs, images, lacking, pace)) as blocks:
+        with closing(extract(inputs.cluster, jobs, images, lacking, _pace(inputs.settings))) as blocks:
             for block in blocks:
                 for number, shard in block.shards.items():
                     written[number].append(shard)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Candidate
 from ladder_ray.pipeline.answering import Answering
 from ladder_ray.pipeline.examples import Extracted
@@ -42,7 +43,9 @@ def outcomes_of(extracted: Extracted, model: RepairedModel, candidates: Sequence
     batches, count = [*extracted.batches(extracted.val), *extracted.batches(extracted.test)], len(extracted.table)
     changed = model.shards is not extracted.shards
     items = [(extracted.portion(rows), model.shards.places(rows) if changed else None) for rows in batches]
-    rules = [(one.label, one.rule) for one in candidates]
+    rules: dict[int | None, dict[int, Rule]] = {}
+    for place, candidate in enumerate(candidates):
+        rules.setdefault(candidate.label, {})[place] = candidate.rule
     found = extracted.spread(Answering(extracted.head, model.repaired.heads, rules), items)
     before, after = (Predictions(np.full(count, -1), np.full(count, np.nan)) for _ in range(2))
     for rows, one in zip(batches, found, strict=True):
@@ -51,7 +54,7 @@ def outcomes_of(extracted: Extracted, model: RepairedModel, candidates: Sequence
     slices, scores = np.concatenate([one.slices for one in found]), np.concatenate([one.scores for one in found])
     rows = np.concatenate([batch[one.members] for batch, one in zip(batches, found, strict=True)])
     order = np.lexsort((rows, -scores, slices))
-    ends = np.searchsorted(slices[order], np.arange(len(rules) + 1))
+    ends = np.searchsorted(slices[order], np.arange(len(candidates) + 1))
     return Outcomes(before, after, [Members(rows[order[a:b]], scores[order[a:b]]) for a, b in pairwise(ends)])
 
 

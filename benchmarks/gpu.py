@@ -1,0 +1,112 @@
+"""Extraction on one GPU, beside the model alone and decoding alone. It needs only torch, torchvision and timm.
+
+    PYTHONPATH=src python benchmarks/gpu.py [--model resnet50] [--images 20000] [--photo FILE]
+
+It times Ladder's own decoder and network. DataLoader workers stand in for Ray's tasks, and no shard is written. The
+weights are random, so nothing is downloaded. Without a GPU it runs on the CPU, which only shows that it works.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from photos import write_photos
+from PIL import Image
+
+from ladder_ray.engine.decoding import Block, Decode, Fetch, decoded_on
+from ladder_ray.models.architecture import Architecture
+from ladder_ray.models.network import Network
+from ladder_ray.models.running import best_device
+from ladder_ray.models.view import View
+
+
+@dataclass(frozen=True)
+class Folder:
+    """As much of a `Location` as decoding asks for, without pyarrow."""
+
+    path: Path
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.path / name)
+
+    def read(self) -> bytes:
+        return self.path.read_bytes()
+
+
+def rate(work: Callable[[Block], object], blocks: Iterable[Block], skipped: int) -> float:
+    """Images a second, after the first blocks, which workers begin together."""
+    done = []
+    for block in blocks:
+        work(block)
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        done.append((time.monotonic(), len(block["path"])))
+    return sum(count for _, count in done[skipped:]) / (done[-1][0] - done[skipped - 1][0])
+
+
+def _first_stage(stage: Callable[[Block], Block], paths: np.ndarray) -> Block:
+    """Pixels cross in shared memory, as they do through Ray's object store."""
+    block = stage({"path": paths})
+    return {name: torch.from_numpy(values) if values.dtype == np.uint8 else values for name, values in block.items()}
+
+
+def cloud(side: int = 640) -> Image.Image:
+    """Noise at every scale, which compresses about as a photo does."""
+    rng = np.random.default_rng(0)
+    layers = (Image.fromarray(rng.integers(0, 256, (2**n, 2**n, 3), np.uint8)) for n in range(2, 10))
+    return Image.fromarray(np.mean([np.asarray(one.resize((side, side))) for one in layers], axis=0).astype(np.uint8))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="resnet50")
+    parser.add_argument("--photo", type=Path)
+    for name, default in (("images", 20_000), ("batch", 128), ("workers", len(os.sched_getaffinity(0)) - 1)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    given, device = parser.parse_args(), best_device()
+    module, skipped = timm.create_model(given.model), max(1, given.workers)
+    config = timm.data.resolve_model_data_config(module)
+    view = View(*(config[key] for key in ("input_size", "interpolation", "mean", "std", "crop_pct")))
+    print(f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'No GPU'}, {given.workers} decoding workers")
+    print("| Precision | Decoding | Model only | Decoding only | Together | Share of the slower |\n" + "|---" * 6 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        photo = Image.open(given.photo) if given.photo else cloud()
+        names = np.array(write_photos(photo, Path(scratch), min(given.images, 1000)), object)
+        paths = np.array_split(np.resize(names, given.images), given.images // (3 * given.batch))
+        for half, on_device in product((False, True), repeat=2):
+            network = Network(timm.create_model(given.model), Architecture("timm", given.model, {}), view, device)
+            if half:
+                network.lower_precision()
+            stage = Fetch(Folder(Path(scratch))) if on_device else Decode(Folder(Path(scratch)), (view,))
+            blocks = torch.utils.data.DataLoader(
+                paths, None, num_workers=given.workers, collate_fn=partial(_first_stage, stage)
+            )
+
+            def pixels(block: Block) -> object:
+                return (
+                    decoded_on(device, block, [view], given.batch)[0] if "file" in block else block["pixels0"].numpy()
+                )
+
+            embed = partial(network.embed_images, batch_size=given.batch)
+            ready = [{"path": paths[0], "pixels": torch.from_numpy(view.noise(len(paths[0]))).to(device)}] * len(paths)
+            model_only = rate(lambda block, embed=embed: embed(block["pixels"]), ready, skipped)
+            decoding_only = rate(pixels, blocks, skipped)
+            together = rate(lambda block, embed=embed: embed(pixels(block)), blocks, skipped)
+            print(
+                f"| {'half' if half else 'fp32'} | {'GPU' if on_device else 'CPUs'} | {model_only:.0f} "
+                f"| {decoding_only:.0f} | {together:.0f} | {together / min(model_only, decoding_only):.0%} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from helpers import ladder, rewrite
 
@@ -26,9 +27,9 @@ with Cluster(folder / "ray.log") as cluster:
 """
 
 
-def audit(nodes, case, out):
+def audit(nodes, case, out, *more):
     table = rewrite(case / "metadata.csv", lambda rows: rows[450:560], case / "placed.csv")
-    settings = ["encoder.model=null", "surrogates=[]", "ray.fit_on=driver", "repair.method=class-balanced"]
+    settings = ["encoder.model=null", "surrogates=[]", "ray.fit_on=driver", "repair.method=class-balanced", *more]
     options = ["--model", case / "model", "--out", out, *(f"--set={one}" for one in settings)]
     return ladder("audit", table, *options, environment=nodes.environment)
 
@@ -43,6 +44,15 @@ def test_models_land_on_the_node_with_gpus_and_a_language_model_gives_its_own_ba
     for name, count in (("ModelActor", 2), ("LanguageActor", 1)):
         places = [one["node_id"] for one in actors if name in one["class_name"]]  # None: the work ended before it began
         assert (len(places), set(places) - {None}) == (count, {gpu_node.node_id})
+
+
+def test_actors_on_gpus_can_be_sent_the_files_to_decode(nodes, case, tmp_path):
+    with nodes.node(cpus=0, gpus=1):
+        done = audit(nodes, case, tmp_path / "run", "speed.gpu_decoding=true")
+    assert done.returncode == 0, done.stderr
+    said = pd.read_parquet(tmp_path / "run/predictions.parquet")
+    assert len(said) == 110
+    assert (said.original == said.label).mean() > 0.7
 
 
 def test_a_folder_that_a_worker_cannot_see_fails_before_any_work(nodes, case, tmp_path, program):

@@ -8,11 +8,11 @@ from ladder_ray.core.protocols import Alone
 from ladder_ray.discover.projection import fit_projection, left_out
 
 
-@pytest.fixture
-def fitted():
+@pytest.fixture(params=[30, 200], ids=["tall", "wide"])
+def fitted(request):
     rng = np.random.default_rng(0)
-    labels, features = np.arange(120) % 2, rng.normal(size=(120, 30))
-    embeddings = features @ rng.normal(size=(30, 5)) + 4 * rng.normal(size=(120, 5))
+    labels, features = np.arange(120) % 2, rng.normal(size=(120, request.param))
+    embeddings = features @ rng.normal(size=(request.param, 5)) + 4 * rng.normal(size=(120, 5))
     projection = fit_projection(features, embeddings, labels, Alone())
     x, y = centre_within(features, labels), centre_within(embeddings, labels)
     size = np.linalg.norm(projection.weight)

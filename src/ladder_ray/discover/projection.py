@@ -33,21 +33,29 @@ def fit_projection(features: Floats, embeddings: Floats, labels: Ints, team: Tea
 
     (n, features), (n, embedding), (n,) -> Projection
     """
-    mine = slice(team.rank, None, team.size)
-    centred = centre_within(features, labels)
-    x, y = centred[mine], centre_within(embeddings, labels)[mine]
-    gram, cross, spread = team.total(x.T @ x), team.total(x.T @ y), team.total(np.array([(y**2).sum()]))[0]
+    mine, x, y = slice(team.rank, None, team.size), centre_within(features, labels), centre_within(embeddings, labels)
+    wide, spread = len(x) < x.shape[1], float(np.linalg.norm(y)) ** 2
+    share = (x.T if wide else x)[mine]  # the smaller Gram matrix has the same eigenvalues
+    gram = team.total(share.T @ share)
     if np.trace(gram) < 1e-12 or spread < 1e-12:
-        return Projection(np.zeros(cross.shape, np.float32), np.zeros(len(labels)))
+        return Projection(np.zeros((x.shape[1], y.shape[1]), np.float32), np.zeros(len(labels)))
 
     values, vectors = np.linalg.eigh(gram)
-    values, rotated = np.maximum(values, 0), vectors.T @ cross
-    penalties = _PENALTIES[:, None] * values.mean()
-    residual = spread - ((values + 2 * penalties) / (values + penalties) ** 2) @ (rotated**2).sum(axis=1)
-    free = len(labels) - len(np.unique(labels))
+    kept = values > 1e-12 * values[-1]
+    # With x = U S V', `values` is S^2 and `along` is U S. Single precision will do from here on.
+    values, roots = values[kept], np.sqrt(values[kept]).astype(np.float32)
+    x, y, vectors = (one.astype(np.float32) for one in (x, y, vectors[:, kept]))
+    along, axes = (vectors * roots, x.T @ (vectors / roots)) if wide else (x @ vectors, vectors)
+    rotated = team.total(along[mine].T @ y[mine])
+    energies, free = (rotated**2).sum(axis=1, dtype=np.float64), len(labels) - len(np.unique(labels))
+    shrunk = values + _best_penalty(_PENALTIES * values.sum() / x.shape[1], values, energies, spread, free)
+    return Projection(axes @ (rotated / shrunk[:, None].astype(np.float32)), along**2 @ (1 / shrunk))
+
+
+def _best_penalty(penalties: Floats, values: Floats, energies: Floats, spread: float, free: int) -> float:
+    """By generalised cross-validation. `energies` is |(U S)' y|^2 for each eigenvalue, and `spread` is |y|^2."""
+    shrunk = values + penalties[:, None]
+    residual = spread - ((shrunk + penalties[:, None]) / shrunk**2) @ energies
     # Counting each parameter a little over once keeps the criterion from interpolating (Kim and Gu, 2004).
-    left = 1 - 1.2 * (values / (values + penalties)).sum(axis=1) / free
-    error = np.where(left > 0, residual / np.maximum(left, 1e-9) ** 2, np.inf)
-    shrunk = values + penalties[np.argmin(error)]
-    weight = vectors @ (rotated / shrunk[:, None])
-    return Projection(weight.astype(np.float32), (centred @ vectors) ** 2 @ (1 / shrunk))
+    left = 1 - 1.2 * (values / shrunk).sum(axis=1) / free
+    return float(penalties[np.argmin(np.where(left > 0, residual / np.maximum(left, 1e-9) ** 2, np.inf))])

@@ -1,6 +1,6 @@
 """Extraction on CPUs at its steady state, beside the bare model and two usual ways of running one.
 
-    python benchmarks/extraction.py [--model timm/resnet50.a1_in1k] [--images 1536] [--rounds 3]
+    python benchmarks/extraction.py [--model timm/resnet50.a1_in1k] [--images N] [--rounds 3]
 
 The bare model gets ready tensors, the allocator settings of Ladder's workers, and the fastest eager setting of those
 tried. Each round runs every contender in turn, since a shared machine's speed wanders.
@@ -99,17 +99,17 @@ def ray_recipe(cluster: Cluster, name: str, paths: list[Path], transform: object
 
 def ladder(cluster: Cluster, name: str, folder: Path, names: list[str], compile_over: float) -> float:
     backbone, paths, count = load_classifier(name).network, np.array(names, object), len(names)
-    images = Images(Location.of(folder), paths, paths, [np.arange(count)])
+    images = Images(Location.of(folder), paths, paths, np.array_split(np.arange(count), -(-CORES // 2)))
     with tempfile.TemporaryDirectory() as shards:
         job = Job(backbone, backbone.view, Location.of(shards))
         blocks = extract(cluster, [job], images, [np.ones(count, bool)], Pace(plain.BATCH, compile_over))
-        return steady((block.images for block in blocks), 3 * CORES)
+        return steady((block.images for block in blocks), 3 * CORES)  # an actor compiles in its second block
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="timm/resnet50.a1_in1k")
-    parser.add_argument("--images", type=int, default=1536)
+    parser.add_argument("--images", type=int, default=768 * CORES)
     parser.add_argument("--rounds", type=int, default=3)
     name, count, rounds = vars(parser.parse_args()).values()
     with tempfile.TemporaryDirectory() as scratch, Cluster(Location.of(scratch) / "ray.log") as cluster:

@@ -1,6 +1,6 @@
 """Extraction on one GPU, beside the model alone and decoding alone. It needs only torch, torchvision and timm.
 
-    PYTHONPATH=src python benchmarks/gpu.py [--model resnet50] [--images 20000] [--photo FILE]
+    PYTHONPATH=src python benchmarks/gpu.py [--model resnet50] [--waves 8] [--photo FILE]
 
 It times Ladder's own decoder and network. DataLoader workers stand in for Ray's tasks, and no shard is written. The
 weights are random, so nothing is downloaded. Without a GPU it runs on the CPU, which only shows that it works.
@@ -70,18 +70,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--photo", type=Path)
-    for name, default in (("images", 20_000), ("batch", 128), ("workers", len(os.sched_getaffinity(0)) - 1)):
+    for name, default in (("waves", 8), ("batch", 128), ("workers", len(os.sched_getaffinity(0)) - 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     given, device = parser.parse_args(), best_device()
     module, skipped = timm.create_model(given.model), max(1, given.workers)
+    count = given.waves * skipped * 3 * given.batch  # in a wave, each worker makes a block of three batches
     config = timm.data.resolve_model_data_config(module)
     view = View(*(config[key] for key in ("input_size", "interpolation", "mean", "std", "crop_pct")))
     print(f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'No GPU'}, {given.workers} decoding workers")
     print("| Precision | Decoding | Model only | Decoding only | Together | Share of the slower |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         photo = Image.open(given.photo) if given.photo else cloud()
-        names = np.array(write_photos(photo, Path(scratch), min(given.images, 1000)), object)
-        paths = np.array_split(np.resize(names, given.images), given.images // (3 * given.batch))
+        names = np.array(write_photos(photo, Path(scratch), min(count, 1000)), object)
+        paths = np.array_split(np.resize(names, count), given.waves * skipped)
         for half, on_device in product((False, True), repeat=2):
             network = Network(timm.create_model(given.model), Architecture("timm", given.model, {}), view, device)
             if half:

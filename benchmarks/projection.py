@@ -4,7 +4,7 @@
 
 Each RUN is a finished audit. Both are fitted to four fifths of its sample, and scored on the rest by the share
 of the embeddings' variance within classes that they leave unexplained. SGD is one linear layer at a rate of 0.01. The
-paper gives no more, so it gets standardised inputs, momentum, and whichever batch size does best.
+paper gives no more, so it gets momentum, several batch sizes, and inputs that are scaled, and centred within classes.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from stored import reopen
 
-from ladder_ray.core.arrays import Floats, centre_within
+from ladder_ray.core.arrays import Floats, Ints, centre_within
 from ladder_ray.core.protocols import Alone
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.pipeline.discovery import Draw
@@ -25,9 +25,10 @@ from ladder_ray.pipeline.extraction import extract_embeddings
 BATCHES = (16, 64, 256)
 
 
-def sgd(features: Floats, embeddings: Floats, batch: int) -> Floats:
+def sgd(features: Floats, embeddings: Floats, strata: Ints, batch: int) -> Floats:
     torch.manual_seed(0)
-    x, y = (torch.tensor((one - one.mean(axis=0)) / one.std(axis=0).mean()) for one in (features, embeddings))
+    features, embeddings = (centre_within(one, strata).astype(np.float32) for one in (features, embeddings))
+    x, y = (torch.tensor(one / one.std(axis=0).mean()) for one in (features, embeddings))
     layer = torch.nn.Linear(x.shape[1], y.shape[1])
     optimiser = torch.optim.SGD(layer.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4)
     for _ in range(30):
@@ -55,7 +56,7 @@ def rows(run: str) -> None:
     features, embeddings, strata = (one[~out] for one in arrays)
     x, y = (centre_within(one[out], examples.strata[out]) for one in arrays[:2])
     fits = {"Closed form": lambda: fit_projection(features, embeddings, strata, Alone()).weight}
-    fits |= {f"SGD, batches of {batch}": partial(sgd, features, embeddings, batch) for batch in BATCHES}
+    fits |= {f"SGD, batches of {batch}": partial(sgd, features, embeddings, strata, batch) for batch in BATCHES}
     results = {title: timed(fit) for title, fit in fits.items()}
     for title, (seconds, weight) in results.items():
         error, ratio = ((y - x @ weight) ** 2).sum() / (y**2).sum(), seconds / results["Closed form"][0]

@@ -1,11 +1,11 @@
 """Discovery and repair at ImageNet's size, from a synthetic table of features, beside a tenth of its rows.
 
-    python benchmarks/scale.py FOLDER [--rows 1281167] [--classes 1000] [--width 2048]
+    python benchmarks/scale.py FOLDER [--rows 1281167] [--classes 1000] [--width 2048] [--distance 22]
 
 FOLDER takes the tables, which are kept for the next time, and the runs: about 25 GB. Rows are in no order. Each class
 is a cloud around its own direction, with 16 factors of variation that all classes share, and white noise. In a tenth
-of the classes, a tenth of the rows are moved in a direction of their own, and show their class less strongly. That
-strength is set, class by class, for 40% error against 10%.
+of the classes, a tenth of the rows are moved in a direction of their own, by `distance` standard deviations of the
+noise, and show their class less strongly. That strength is set, class by class, for 40% error against 10%.
 """
 
 import argparse
@@ -26,8 +26,7 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 
 FACTORS, ROWS_IN_A_FILE = 16, 16_384
-# Shares of the white noise's energy: that of all the factors together, and the square of a slice's shift.
-FACTOR_ENERGY, SHIFT_ENERGY = 0.25, 0.25
+FACTOR_ENERGY = 0.25  # of all the factors together, as a share of the white noise's
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,11 @@ class World:
     strengths: np.ndarray  # (classes, 2): outside a slice and inside
 
     @classmethod
-    def drawn(cls, classes: int, width: int, rng: np.random.Generator) -> "World":
+    def drawn(cls, classes: int, width: int, distance: int, rng: np.random.Generator) -> "World":
         head, factors, shifts = (rng.standard_normal((n, width), np.float32) for n in (classes, FACTORS, classes))
         head /= np.linalg.norm(head, axis=1, keepdims=True)
         factors *= np.sqrt(FACTOR_ENERGY / FACTORS, dtype=np.float32)
-        world = cls(head, factors, shifts * np.float32(SHIFT_ENERGY**0.5), np.zeros((classes, 2), np.float32))
+        world = cls(head, factors, shifts * np.float32(distance / width**0.5), np.zeros((classes, 2), np.float32))
         noise = world.rows(np.zeros(4000, int), np.zeros(4000, int), rng) @ head.T
         for label, (inside, error) in product(range(classes), enumerate((0.1, 0.4))):
             logits = noise + inside * head @ world.shifts[label]
@@ -58,9 +57,9 @@ class World:
         return features
 
 
-def build(case: Path, rows: int, classes: int, width: int, seed: int) -> None:
+def build(case: Path, rows: int, classes: int, width: int, distance: int, seed: int) -> None:
     rng = np.random.default_rng(seed)
-    world, labels = World.drawn(classes, width, rng), rng.permutation(rows) % classes
+    world, labels = World.drawn(classes, width, distance, rng), rng.permutation(rows) % classes
     inside = ((labels % 10 == 0) & (rng.random(rows) < 0.1)).astype(int)
     (case / "data").mkdir(parents=True, exist_ok=True)
     for start in range(0, rows, ROWS_IN_A_FILE):
@@ -122,13 +121,14 @@ def score(case: Path) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    for name, default in (("rows", 1_281_167), ("classes", 1000), ("width", 2048), ("seed", 0)):
+    for name, default in (("rows", 1_281_167), ("classes", 1000), ("width", 2048), ("distance", 22), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments, columns = parser.parse_args(), {}
     for rows in (arguments.rows // 10, arguments.rows):
-        case = arguments.folder / f"{rows}-{arguments.classes}-{arguments.width}-{arguments.seed}"
+        shape = (rows, arguments.classes, arguments.width, arguments.distance, arguments.seed)
+        case = arguments.folder / "-".join(map(str, shape))
         if not (case / "truth.parquet").exists():
-            build(case, rows, arguments.classes, arguments.width, arguments.seed)
+            build(case, *shape)
             os.sync()
         seconds, peak = audit(case)
         columns[f"{rows:,} rows"] = {"Seconds": round(seconds), "The driver's peak, GB": f"{peak:.2f}", **score(case)}

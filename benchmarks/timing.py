@@ -3,7 +3,8 @@
     python benchmarks/timing.py CASE
 
 CASE is a folder with `metadata.csv` and a timm `model/`. A whole audit, from a cold start but with the vocabulary
-cached, is set beside two plain loops. Those are timed from their first file to their last, without imports or loading.
+cached, is set beside two plain loops in fp32, which are timed without imports or loading. The second covers train too,
+as LADDER's code does, and is scaled from its steady rate on a tenth.
 """
 
 import argparse
@@ -70,7 +71,8 @@ def main() -> None:
         one_pass = plain.loop(plain.Files(audited, transform), model, workers)[-1]
         audit = command(0, "audit", case, "--model", case / "model", "--out", run)
         stages = json.loads((run / "findings.json").read_text())["seconds"]
-        everything = plain.loop(tenth, both, workers)[-1] * len(table) / len(tenth)
+        done = plain.loop(tenth, both, workers)
+        everything = (done[-1] - done[0]) * len(table) / (len(tenth) - plain.BATCH)
         print(f"| The audit | {audit:.0f} | {', '.join(f'{name} {n:.0f}' for name, n in stages.items() if n >= 2)} |")
         print(
             f"| The classifier over val and test | {one_pass:.0f} | The audit takes {audit / one_pass:.2f} times this |"

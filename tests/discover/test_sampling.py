@@ -18,3 +18,4 @@ def test_where_no_class_could_be_searched_those_with_most_errors_can():
     counts = np.bincount(labels[uniform_sample(labels, 400, np.random.default_rng(0), favoured)])
     assert counts.tolist() == [2] * 95 + [42] * 5
     assert not len(with_most_to_gain(labels, errors, 2000, 20))
+    assert with_most_to_gain(labels, errors, 1999, 20)[0] == 99

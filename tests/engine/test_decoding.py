@@ -21,6 +21,7 @@ VIEWS = (
     View((3, 64, 64), "box", *COLOUR, resize=(64, 64)),
     View((1, 48, 56), "bilinear", (0.5,), (0.5,), resize=(64,)),
     View((3, 224, 224), "bilinear", *COLOUR, processor=transformers.ViTImageProcessor().to_json_string()),
+    View((3, 224, 224), "bilinear", *COLOUR, processor=transformers.ViTImageProcessorPil().to_json_string()),
 )
 
 
@@ -61,7 +62,7 @@ def test_the_device_gives_nearly_the_same_pixels(blocks):
 def test_the_gpu_benchmark_needs_only_torch_torchvision_and_timm(pytestconfig):
     absent = ["faiss", "joblib", "pandas", "pyarrow", "pydantic", "ray", "scipy", "sklearn", "transformers"]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent})); import gpu; gpu.main()"
-    arguments = ["--model", "test_resnet", "--images", "24", "--batch", "2", "--workers", "1"]
+    arguments = ["--model", "test_resnet", "--waves", "4", "--batch", "2", "--workers", "1"]
     folder = pytestconfig.rootpath / "benchmarks"
     done = subprocess.run([sys.executable, "-c", program, *arguments], cwd=folder, capture_output=True, text=True)
     assert done.stdout.count("% |") == 4, done.stderr

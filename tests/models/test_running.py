@@ -88,3 +88,11 @@ def test_half_precision_is_close_and_is_not_emulated(monkeypatch):
         network.lower_precision()
         differences.append(np.abs(network.embed_images(pixels) - exact).max())
     assert 0 == differences[0] < differences[1] < 0.05
+
+
+def test_a_network_that_overflows_half_precision_goes_back_to_single(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    network = small(Small(lambda normed, raw: normed + (raw.dtype != torch.float32 and torch.inf)))
+    exact = network.embed_images(VIEW.noise(4))
+    network.lower_precision()
+    np.testing.assert_array_equal(network.embed_images(VIEW.noise(4)), exact)

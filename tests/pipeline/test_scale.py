@@ -31,7 +31,7 @@ def world(tmp_path_factory):
     inside = (labels < 3) & (rng.random(len(labels)) < 0.2)
     features = rng.normal(size=(len(labels), WIDTH)) + np.where(inside, 2, 5)[:, None] * head[labels]
     features[inside, -1] += 15
-    safetensors.numpy.save_file({"net.fc.weight": 4 * head, "net.other.weight": head.T}, folder / "head.safetensors")
+    safetensors.numpy.save_file({"net.fc.weight": 4 * head, "net.other.weight": np.eye(9)}, folder / "head.safetensors")
     settings = {"model.checkpoint": str(folder / "head.safetensors"), "ray.fit_on": "driver", "repair.max_images": 6000}
     settings["repair.method"] = "class-balanced"
     return labels, features.astype(np.float32), inside, head, settings
@@ -80,11 +80,16 @@ def test_a_bad_number_far_down_is_named_by_its_file_and_row(world, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("shapes", "message"),
-    [({"fc.weight": (9, 9)}, "48 features. It has none"), ({"a.weight": (9, 48), "b.weight": (9, 48)}, "model.prefix")],
+    ("shapes", "kind", "message"),
+    [
+        ({"fc.weight": (9, 9)}, np.float32, "48 features. It has none"),
+        ({"a.weight": (9, 48), "b.weight": (9, 48)}, np.float32, "choose with model.prefix"),
+        ({"fc.0.weight": (500, 48), "fc.2.weight": (120, 500)}, np.float32, '"fc.2.weight" could follow it'),
+        ({"fc.weight": (120, 48)}, np.int8, "not be quantised"),
+    ],
 )
-def test_a_checkpoint_must_hold_one_layer_for_the_features(done, tmp_path, shapes, message):
+def test_a_checkpoint_must_hold_one_last_layer_for_the_features(done, tmp_path, shapes, kind, message):
     file = tmp_path / "head.safetensors"
-    safetensors.numpy.save_file({key: np.ones(shape, np.float32) for key, shape in shapes.items()}, file)
+    safetensors.numpy.save_file({key: np.ones(shape, kind) for key, shape in shapes.items()}, file)
     with pytest.raises(ladder_ray.InputError, match=message):
         ladder_ray.audit(done.findings.data, out=tmp_path / "run", settings={"model.checkpoint": str(file)})

@@ -33,9 +33,9 @@ def fit_projection(features: Floats, embeddings: Floats, labels: Ints, team: Tea
 
     (n, features), (n, embedding), (n,) -> Projection
     """
-    mine, x, y = slice(team.rank, None, team.size), centre_within(features, labels), centre_within(embeddings, labels)
+    x, y = centre_within(features, labels), centre_within(embeddings, labels)
     wide, spread = len(x) < x.shape[1], float(np.linalg.norm(y)) ** 2
-    share = (x.T if wide else x)[mine]  # the smaller Gram matrix has the same eigenvalues
+    share = (x.T if wide else x)[team.rank :: team.size]  # the smaller Gram matrix has the same eigenvalues
     gram = team.total(share.T @ share)
     if np.trace(gram) < 1e-12 or spread < 1e-12:
         return Projection(np.zeros((x.shape[1], y.shape[1]), np.float32), np.zeros(len(labels)))
@@ -46,7 +46,7 @@ def fit_projection(features: Floats, embeddings: Floats, labels: Ints, team: Tea
     values, roots = values[kept], np.sqrt(values[kept]).astype(np.float32)
     x, y, vectors = (one.astype(np.float32) for one in (x, y, vectors[:, kept]))
     along, axes = (vectors * roots, x.T @ (vectors / roots)) if wide else (x @ vectors, vectors)
-    rotated = team.total(along[mine].T @ y[mine])
+    rotated = along.T @ y  # not a sum over the team, since another processor may give an axis the other sign
     energies, free = (rotated**2).sum(axis=1, dtype=np.float64), len(labels) - len(np.unique(labels))
     shrunk = values + _best_penalty(_PENALTIES * values.sum() / x.shape[1], values, energies, spread, free)
     return Projection(axes @ (rotated / shrunk[:, None].astype(np.float32)), along**2 @ (1 / shrunk))

@@ -25,9 +25,9 @@ def uniform_sample(labels: Ints, size: int, rng: np.random.Generator, favoured: 
 
 
 def with_most_to_gain(labels: Ints, errors: Bools, size: int, fewest: int) -> Ints:
-    """The classes to favour, if equal shares of `size` would give none the `fewest` images that a search needs."""
+    """The classes to favour, if equal shares of `size` would deny any the `fewest` images that a search needs."""
     counts = np.bincount(labels)
-    if not len(labels) or max(quota for _, quota in _quotas(labels, size, _NONE)) >= fewest:
+    if all(quota >= fewest for rows, quota in _quotas(labels, size, _NONE) if len(rows) >= fewest):
         return _NONE
     wrong = np.bincount(labels, errors) * (counts >= fewest)
     return np.argsort(-wrong, kind="stable")[: min(np.count_nonzero(wrong), size // 2 // (2 * fewest))]

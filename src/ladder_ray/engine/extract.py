@@ -25,6 +25,7 @@ from ladder_ray.models.view import View
 from ladder_ray.store.shards import Shard
 
 _BLOCK_BYTES = 64 * 2**20
+_FILES_IN_A_BLOCK = 64  # where they travel whole, since Arrow holds at most 2 GB of them
 _FRUITLESS_POOLS = 3
 Row = dict[str, Any]  # the number of a block, in "block", and a list or an array for each of its columns
 
@@ -79,7 +80,7 @@ def extract(
     When a worker or a node dies, a new pool takes the blocks that are left. Ray's own restarts would wait for ever for
     a lost node's resources, and would never give up on a block that kills every worker.
     """
-    left, fruitless = dict(enumerate(_blocks(images, wanted, [job.view for job in jobs], pace.batch_size))), 0
+    left, fruitless = dict(enumerate(_blocks(images, wanted, [job.view for job in jobs], pace))), 0
     with cluster.working(), explained("Extraction", cluster.log):
         from ray.exceptions import RayError
 
@@ -102,12 +103,13 @@ def extract(
                 )
 
 
-def _blocks(images: Images, wanted: Sequence[Bools], views: Sequence[View], batch_size: int) -> Iterator[pa.Table]:
+def _blocks(images: Images, wanted: Sequence[Bools], views: Sequence[View], pace: Pace) -> Iterator[pa.Table]:
     """Their size does not depend on what is left to do, so a command that carries on cuts them as the first did."""
-    anyone, number = np.any(wanted, axis=0), 0
+    anyone, number, batch_size = np.any(wanted, axis=0), 0, pace.batch_size
     for part in images.parts:
         # Whole batches: few enough to fit in memory, and for a small job few enough to keep the actors level.
         most = min(_BLOCK_BYTES // sum(math.prod(view.input_size) for view in views), len(part) // 16)
+        most = min(most, _FILES_IN_A_BLOCK) if pace.gpu_decoding else most
         left = part[anyone[part]]
         for rows in (left[at] for at in chunks(len(left), max(1, most // batch_size) * batch_size)):
             columns = {"path": images.paths[rows].tolist(), "image": images.fingerprints[rows].tolist()}

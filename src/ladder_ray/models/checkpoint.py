@@ -95,7 +95,16 @@ class Checkpoint:
         if len(chosen) != 1:
             found = f"It has {_quoted(layers[:8])}: choose with model.prefix" if layers else "It has none"
             raise InputError(f"{self.file} must hold one linear layer that takes the {width} features. {found}.")
-        weight = self.tensors[f"{chosen[0]}weight"].detach().float()
+        weight = self.tensors[f"{chosen[0]}weight"].detach()
+        if not weight.is_floating_point():
+            raise InputError(f'{self.file}: "{chosen[0]}weight" is {weight.dtype}. It must not be quantised.')
+        later = [key for key, one in self.tensors.items() if one.shape[1:] == (len(weight),) and key.endswith("weight")]
+        if prefix is None and len(weight) != width and later:
+            raise InputError(
+                f'{self.file}: "{chosen[0]}weight" takes the {width} features, but may not be the last layer, since '
+                f'"{later[0]}" could follow it. If it is the last, name it with model.prefix. If not, give logits.'
+            )
+        weight = weight.float()
         bias = self.tensors.get(f"{chosen[0]}bias", torch.zeros(len(weight))).detach().float()
         if bias.shape != weight.shape[:1] or not (weight.isfinite().all() and bias.isfinite().all()):
             raise InputError(f'{self.file}: "{chosen[0]}weight" and its bias differ in length, or are not finite.')

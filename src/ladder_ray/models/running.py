@@ -44,7 +44,11 @@ class ImageModel(ABC):
         size, compiled = self._compiled or (0, self.vectors)
         batches = (pixels[at] for at in chunks(len(pixels), batch_size or len(pixels)))
         found = [self._run(compiled if len(batch) == size else self.vectors, batch) for batch in batches]
-        return np.asarray(torch.cat(found).cpu().numpy())
+        vectors = np.asarray(torch.cat(found).cpu().numpy())
+        if self._half and not np.isfinite(vectors).all():  # some networks overflow 16 bits
+            self._half, self._compiled = False, None
+            return self.embed_images(pixels, batch_size)
+        return vectors
 
     def compile(self, batch: Pixels | Tensor) -> bool:
         """For batches of this size, if the machine can and the compiled model gives the same vectors of this one."""

@@ -42,7 +42,7 @@ class View:
 
     def crop(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
         """An RGB image, as Pillow's or as bytes on any device -> its (channels, height, width) bytes"""
-        if isinstance(image, torch.Tensor) and (self.crop_mode == "border" or self.interpolation not in _ON_TENSORS):
+        if isinstance(image, torch.Tensor) and not _crops_tensors(self):
             image = to_pil_image(image.cpu())
         return _transform(self)(rgb_to_grayscale(image) if self.input_size[0] == 1 else image)
 
@@ -83,6 +83,13 @@ def _uploaded(pixels: Pixels, device: torch.device) -> torch.Tensor:
 def _moments(view: View, device: torch.device) -> tuple[torch.Tensor, ...]:
     with torch.inference_mode(False):  # training uses them too
         return tuple(torch.tensor(values, device=device).view(1, -1, 1, 1) for values in (view.mean, view.std))
+
+
+@cache
+def _crops_tensors(view: View) -> bool:
+    if view.processor:
+        return bool(image_processor(view.processor).backend == "torchvision")
+    return view.crop_mode != "border" and view.interpolation in _ON_TENSORS
 
 
 @cache

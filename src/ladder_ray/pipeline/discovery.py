@@ -57,7 +57,8 @@ class Draw:
             unseen = testing[uniform_sample(labels[testing], size - len(seen), rng, favoured)]
             return cls(proposing, testing, seen, unseen).lots(val)
 
-        key = (extracted.shards.folder.name, classifier.classes.names, classifier.output, size, settings.seed)
+        model = (extracted.shards.folder.name, classifier.classes.names, classifier.output, settings.model.threshold)
+        key = (*model, size, settings.discover.min_images, settings.seed)
         return cls.from_lots(val, remembered(inputs.run.stages, inputs.table, val, key, fresh))
 
     def lots(self, val: Ints) -> Ints:

@@ -17,6 +17,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
+from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.rules import Observed, Rule
 from ladder_ray.data.vectors import Given
 from ladder_ray.models.architecture import Architecture
@@ -150,6 +151,12 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
         )
         for one in manifest.slices
     )
+    blank = Observed(np.zeros((1, heads.weight.shape[2])), by_name(np.zeros((1, MEASURES))))
+    for known in slices:
+        try:
+            known.rule.holds(blank)
+        except (AssertionError, LookupError, ValueError) as error:
+            raise InputError(f"The bundle is damaged: the rule of slice {known.id} cannot be applied.") from error
     stored, view = manifest.backbone, manifest.preprocessing
     backbone = Backbone(stored.architecture, view, _read(place / stored.weights), code) if stored and view else None
     if not (backbone or manifest.given):

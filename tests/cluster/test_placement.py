@@ -46,13 +46,13 @@ def test_models_land_on_the_node_with_gpus_and_a_language_model_gives_its_own_ba
         assert (len(places), set(places) - {None}) == (count, {gpu_node.node_id})
 
 
-def test_actors_on_gpus_can_be_sent_the_files_to_decode(nodes, case, tmp_path):
+def test_actors_on_gpus_can_be_sent_the_files_to_decode(nodes, case, audited, tmp_path):
     with nodes.node(cpus=0, gpus=1):
         done = audit(nodes, case, tmp_path / "run", "speed.gpu_decoding=true")
     assert done.returncode == 0, done.stderr
     said = pd.read_parquet(tmp_path / "run/predictions.parquet")
     assert len(said) == 110
-    assert (said.original == said.label).mean() > 0.7
+    assert said.original.tolist() == audited.predictions().set_index("id").original[said.id].tolist()
 
 
 def test_a_folder_that_a_worker_cannot_see_fails_before_any_work(nodes, case, tmp_path, program):

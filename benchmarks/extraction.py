@@ -9,12 +9,15 @@ tried. Each round runs every contender in turn, since a shared machine's speed w
 import argparse
 import multiprocessing
 import os
+import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
+from multiprocessing.queues import Queue
+from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +37,7 @@ from ladder_ray.engine.extract import Images, extract
 from ladder_ray.models.classifier import load_classifier
 
 CORES = len(os.sched_getaffinity(0))
+Setting = tuple[str, int]  # a layout and a batch size
 
 
 def steady(counts: Iterable[int], skipped: int) -> float:
@@ -48,25 +52,34 @@ def model_and_transform(name: str) -> tuple[torch.nn.Module, object]:
 
 
 @torch.inference_mode()
-def _bare(name: str, threads: int, layout: str, batch: int, seconds: float, together: object) -> float:
+def _bare(name: str, threads: int, settings: list[Setting], seconds: float, together: Barrier, rates: Queue) -> None:
     torch.set_num_threads(threads)
-    model, _ = model_and_transform(name)
-    memory = torch.contiguous_format if layout == "default" else torch.channels_last
-    inputs = torch.randn(batch, *model.pretrained_cfg["input_size"]).contiguous(memory_format=memory)
-    model = (fuse(model) if layout == "folded" else model).to(memory_format=memory)
-    model(inputs)
-    together.wait()
-    start, done = time.monotonic(), 0
-    while time.monotonic() - start < seconds:
-        done += len(model(inputs))
-    return done / (time.monotonic() - start)
+    original, _ = model_and_transform(name)
+    for layout, batch in settings:
+        memory = torch.contiguous_format if layout == "default" else torch.channels_last
+        inputs = torch.randn(batch, *original.pretrained_cfg["input_size"]).contiguous(memory_format=memory)
+        model = (fuse(original) if layout == "folded" else original).to(memory_format=memory)
+        model(inputs)
+        together.wait(300)
+        start, done = time.monotonic(), 0
+        while time.monotonic() - start < seconds:
+            done += len(model(inputs))
+        rates.put(((layout, batch), done / (time.monotonic() - start)))
 
 
-def bare(name: str, processes: int, layout: str, batch: int, seconds: float) -> float:
-    spawn = multiprocessing.get_context("spawn")
-    with environment(WORKER_ENVIRONMENT), spawn.Manager() as manager, ProcessPoolExecutor(processes, spawn) as pool:
-        one = partial(_bare, name, CORES // processes, layout, batch, seconds, manager.Barrier(processes))
-        return sum(rate.result() for rate in [pool.submit(one) for _ in range(processes)])
+def bare(name: str, processes: int, settings: list[Setting], seconds: float) -> Counter[Setting]:
+    """Each setting's rate, summed over the processes."""
+    spawn, found = multiprocessing.get_context("spawn"), Counter()
+    arguments = (name, CORES // processes, settings, seconds, spawn.Barrier(processes), rates := spawn.Queue())
+    workers = [spawn.Process(target=_bare, args=arguments) for _ in range(processes)]
+    with environment(WORKER_ENVIRONMENT):
+        for worker in workers:
+            worker.start()
+    for setting, rate in (rates.get(timeout=300) for _ in settings * processes):
+        found[setting] += rate
+    for worker in workers:
+        worker.join()
+    return found
 
 
 def data_loader(files: plain.Files, model: torch.nn.Module, workers: int) -> float:
@@ -117,21 +130,23 @@ def main() -> None:
         folder.mkdir()
         names = write_photos(Image.fromarray(load_sample_image("china.jpg")), folder, count)
         paths = [folder / one for one in names]
-        settings = [(1, "default", 32), *product({1, CORES}, ("channels last", "folded"), (16, 32))]
-        fastest = max(settings, key=lambda one: bare(name, *one, 4))
+        settings = [("default", 16), ("channels last", 16), ("folded", 16), ("folded", 32)]
+        tried = {(n, one): rate for n in {1, CORES} for one, rate in bare(name, n, settings, 3).items()}
+        processes, setting = fastest = max(tried, key=tried.get)
         workers = plain.best_workers(plain.Files(paths[: 5 * plain.BATCH], transform), model)
         print(f"Mean file: {np.mean([path.stat().st_size for path in paths]) / 1000:.0f} kB.", end=" ")
         print(f"The bare model's processes, layout and batch: {fastest}. DataLoader workers: {workers}.", flush=True)
         contenders = {
             "Ladder, compiled": partial(ladder, cluster, name, folder, names, 0),
-            "The bare model": partial(bare, name, *fastest, 20),
+            "The bare model": lambda: bare(name, processes, [setting], 20)[setting],
             "Ladder": partial(ladder, cluster, name, folder, names, np.inf),
             "A DataLoader loop": partial(data_loader, plain.Files(paths[: count // 4], transform), model, workers),
             "Ray Data's recipe": partial(ray_recipe, cluster, name, paths[: count // 2], transform),
         }
-        rates = dict(
-            zip(contenders, np.transpose([[run() for run in contenders.values()] for _ in range(rounds)]), strict=True)
-        )
+        rates = {title: np.zeros(rounds) for title in contenders}
+        for at, (title, run) in product(range(rounds), contenders.items()):
+            rates[title][at] = run()
+            print(f"Round {at + 1}: {title}, {rates[title][at]:.1f}", file=sys.stderr, flush=True)
     print("| Contender | Images a second | Ladder's rate over it | Median |\n|---|---|---|---|")
     for title, own in rates.items():
         ratios = rates["Ladder"] / own

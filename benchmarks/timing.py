@@ -1,6 +1,6 @@
 """Wall-clock time of the command, as a user meets it. Run it with nothing else running and the models downloaded.
 
-    python benchmarks/timing.py CASE
+    python benchmarks/timing.py CASE RUN
 
 CASE is a folder with `metadata.csv` and a timm `model/`. A whole audit, from a cold start but with the vocabulary
 cached, is set beside two plain loops in fp32, which are timed without imports or loading. The second covers train too,
@@ -52,7 +52,10 @@ def short_commands(case: Path, table: pd.DataFrame, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", type=Path)
-    case = parser.parse_args().case.resolve()
+    parser.add_argument("run", type=Path, help="a new folder for the audit")
+    case, run = (path.resolve() for path in vars(parser.parse_args()).values())
+    if run.exists():
+        parser.error(f"{run} exists, and an audit would reuse its work")
     table, model = pd.read_csv(case / "metadata.csv"), timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model.eval()))
     encoder = LazyEncoder(EncoderSettings(), lambda: True, Progress())
@@ -66,7 +69,6 @@ def main() -> None:
 
     print("| What | Seconds | Notes |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        run = Path(folder, "run")
         short_commands(case, table, Path(folder))
         one_pass = plain.loop(plain.Files(audited, transform), model, workers)[-1]
         audit = command(0, "audit", case, "--model", case / "model", "--out", run)

@@ -59,12 +59,13 @@ def test_bad_input_gets_one_line_and_status_2_before_anything_is_written(case, t
     assert not (tmp_path / "run").exists()
 
 
-def test_missing_images_are_refused_without_waiting_for_pytorch(tmp_path):
+@pytest.mark.parametrize(("model", "absent"), [("any", "absent.png"), ("./nowhere", "./nowhere")])
+def test_what_is_missing_is_refused_without_waiting_for_pytorch(tmp_path, model, absent):
     (tmp_path / "metadata.csv").write_text("file_name,label\nabsent.png,cat\n")
     script = "import sys; sys.modules['torch'] = None; import ladder_ray.cli; ladder_ray.cli.main()"
-    arguments = ["audit", tmp_path, "--model", "any", "--out", tmp_path / "run"]
+    arguments = ["audit", tmp_path, "--model", model, "--out", tmp_path / "run"]
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
-    assert (done.returncode, "absent.png does not exist" in done.stderr) == (2, True), done.stderr
+    assert (done.returncode, f"{absent} does not exist" in done.stderr) == (2, True), done.stderr
 
 
 def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(

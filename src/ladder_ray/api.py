@@ -18,6 +18,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
+from ladder_ray.models.paths import refuse_wrong_path
 from ladder_ray.pipeline.opening import open_data
 from ladder_ray.report.terminal import TerminalProgress
 from ladder_ray.serving.access import Access
@@ -307,6 +308,8 @@ def _source(data: Data, out: OwnFolder, settings: Settings, progress: Progress) 
 def _audit(data: Data, model: Place | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress) -> Run:
     run.check()
     named = str(model) if isinstance(model, Path) else model
+    if isinstance(named, str) and ":" not in named:  # a prefix or a scheme has its own checks
+        refuse_wrong_path(named)
     with _source(data, run, settings, progress) as (source, settings):
         with progress.stage("list", "Listing the data"):
             listed = open_data(source, settings, images=model is not None)

@@ -15,6 +15,7 @@ from ladder_ray.core.settings import ModelSettings
 from ladder_ray.models.architecture import Architecture, Loaded
 from ladder_ray.models.hub import model_file
 from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
+from ladder_ray.models.paths import refuse_wrong_path
 
 HANDED_OVER = "a torch.nn.Module"
 
@@ -84,20 +85,11 @@ def anchored(model: str) -> str:
 @contextmanager
 def located(model: str) -> Iterator[tuple[str, str]]:
     """The name to record, and the one to load: of a copy on this machine, if it is in an object store."""
-    path = Path(model).expanduser()
     if "://" in model:
         with _fetched(place := Location.of(model)) as copy:
             yield str(place), copy
-    elif path.is_file():
-        raise InputError(
-            f"The model {model} is a file. Give its architecture, such as --model torchvision:resnet50, "
-            f"with --set model.checkpoint={model}."
-        )
-    elif not path.is_dir() and (
-        model.startswith(("/", ".", "~")) or model.count("/") > 1 or ("/" in model and path.parent.is_dir())
-    ):
-        raise InputError(f"The model folder {model} does not exist.")
     else:
+        refuse_wrong_path(model)
         yield anchored(model), anchored(model)
 
 

@@ -12,16 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import timm
-import torch
+from frozen import SIDE, fit_classifier
 from PIL import Image
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 import ladder_ray
-from ladder_ray.data.images import decode
 
-SIDE = 128
 PATIENTS = {"train": 900, "val": 1600, "test": 1300}
 POSITIVE = 0.05
 MARKED = {"train": 0.97, "val": 0.75, "test": 0.75}  # of the positives
@@ -63,22 +59,9 @@ def draw(case: Path, rng: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["file_name", "label", "split", "patient", "marker"])
 
 
-@torch.no_grad()
 def train(case: Path, rows: pd.DataFrame) -> float:
-    """Fit one logit on a frozen ImageNet ResNet-18, and return its threshold."""
-    view = {"input_size": (3, SIDE, SIDE), "crop_pct": 1.0}
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0, pretrained_cfg_overlay=view).eval()
-    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    images = torch.stack([prepare(decode((case / name).read_bytes())) for name in rows.file_name])
-    features = torch.cat([model(batch) for batch in images.split(32)]).numpy()
-    mean, scale = features.mean(axis=0), features.std(axis=0).mean()
-    head = LogisticRegression(C=0.01, max_iter=500).fit((features - mean) / scale, rows.label)
-    weight = head.coef_ / scale
-    bias = head.intercept_ - weight @ mean
-    model.reset_classifier(1)
-    model.fc.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
-    timm.models.save_for_hf(model, case / "model", {"label_names": ["nodule"]}, safe_serialization=True)
-    return float(np.quantile(expit(features @ weight[0] + bias)[rows.label == 0], 0.95))
+    """Fit one logit, and return its threshold."""
+    return float(np.quantile(expit(fit_classifier(case, rows, ["nodule"])[rows.label == 0, 0]), 0.95))
 
 
 def main() -> None:

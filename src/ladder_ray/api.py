@@ -231,12 +231,14 @@ def train(
     *,
     model: Place,
     out: Place,
+    method: str | None = None,
     config: Place | None = None,
     settings: Overrides = None,
     progress: bool = True,
 ) -> Trained:
     """Fine-tune the timm model `model` on the train rows of `data`, into a folder that `audit` reads."""
-    chosen, watcher = load_settings(config, settings), _watcher(progress)
+    named = {} if method is None else {"train.method": method}
+    chosen, watcher = load_settings(config, {**(settings or {}), **named}), _watcher(progress)
     with watcher.stage("start", "Loading libraries"):
         from ladder_ray.pipeline import training
         from ladder_ray.store.models import ModelFolder

@@ -17,6 +17,10 @@ from ladder_ray.core.errors import InputError, LadderError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+_BASELINES = (
+    "erm, group-dro, cvar-dro, lff, jtt, lisa, dfr, mixup, irm, mmd, focal, cb-loss, ldam, crt or reweighted-crt"
+)
+
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A table, or a folder of class folders or of shards.")]
 Out = Annotated[str, typer.Option(metavar="RUN", help="A new folder for the run, or a run to carry on with.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The folder that an audit wrote.")]
@@ -102,7 +106,9 @@ def repair(
     run: RunArgument,
     method: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="auto, adjusted, class-balanced, ensemble, lora, sequential or slice."),
+        typer.Option(
+            metavar="NAME", help=f"auto, adjusted, class-balanced, ensemble, lora, sequential, slice, {_BASELINES}."
+        ),
     ] = None,
     phrase: Annotated[
         str | None, typer.Option(metavar="TEXT", help="For the method slice: the slice, in words.")
@@ -190,13 +196,15 @@ def train(
     data: Data,
     model: Annotated[str, typer.Option("--model", metavar="BASE", help="The timm model to start from.")],
     out: Annotated[str, typer.Option(metavar="MODEL", help="A new folder, or a training to carry on with.")],
+    method: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {_BASELINES}.")] = None,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
     """Fine-tune a classifier, to audit it or to use it as a surrogate."""
     from ladder_ray.report.terminal import print_trained
 
-    print_trained(ladder_ray.train(data, model=model, out=out, config=config, settings=_overrides(assignments)))
+    settings = _overrides(assignments)
+    print_trained(ladder_ray.train(data, model=model, out=out, method=method, config=config, settings=settings))
 
 
 @app.command()

@@ -8,6 +8,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 from ladder_ray.core.heads import margins
+from ladder_ray.core.terms import Term
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Observed:
 class Rule:
     """An image is in the slice when its score is over the threshold. A higher score is more typical."""
 
-    needs: Literal["features", "surrogates", "pixels", "column"]
+    needs: Literal["features", "surrogates", "terms", "pixels", "column"]
     threshold: float = 0.0
     weight: Floats | None = None  # needs features: the score is a dot product with this
     key: str = ""  # otherwise: which property or column
@@ -38,10 +39,11 @@ class Rule:
     # A subgroup: `weight` and `bias` score all the cells of a partition, and the score is this one's lead.
     bias: Floats | None = None
     cell: int | None = None
+    terms: tuple[Term, ...] = ()  # in place of `weight`, where the cells' scores are not linear in the features
 
     def score(self, observed: Observed) -> Floats:
         if self.cell is not None:
-            return margins(self.cells(observed), np.full(len(observed.features), self.cell))
+            return self.sign * margins(self.cells(observed), np.full(len(observed.features), self.cell))
         if self.weight is not None:
             return observed.features @ self.weight
         values = (observed.properties if self.needs == "pixels" else observed.columns)[self.key]
@@ -55,8 +57,9 @@ class Rule:
 
     def cells(self, observed: Observed) -> Floats:
         """Of a subgroup: the scores of its whole partition. -> (n, cells)"""
-        assert self.weight is not None
         assert self.bias is not None
+        if self.weight is None:
+            return np.asarray(sum((term.scores(observed.features) for term in self.terms), self.bias))
         blocks = (observed.features, *(observed.surrogates if self.needs == "surrogates" else ()))
         return np.asarray((np.hstack(blocks) if len(blocks) > 1 else blocks[0]) @ self.weight.T + self.bias)
 
@@ -72,7 +75,7 @@ def _memberships(rules: Sequence[Rule], observed: Observed) -> Iterator[tuple[In
     """Subgroups that share their weight are scored at one go, since an image leads in one cell at most."""
     partitions: dict[int, list[int]] = {}
     for place, rule in enumerate(rules):
-        if rule.cell is not None and rule.threshold == 0:
+        if rule.cell is not None and rule.weight is not None and (rule.threshold, rule.sign) == (0, 1):
             partitions.setdefault(id(rule.weight), []).append(place)
         else:
             rows = np.flatnonzero((scores := rule.score(observed)) > rule.threshold)

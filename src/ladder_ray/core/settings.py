@@ -1,6 +1,6 @@
 """Every setting, with its default and its bounds."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -8,7 +8,12 @@ from ladder_ray.core.limits import MAX_PIXELS
 
 AUTO = "auto"
 Held = Literal["specificity", "sensitivity"]
-RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "lora", "sequential", "slice"]
+GroupedName = Literal["group-dro", "lisa", "dfr", "irm", "mmd"]
+BaselineName = Literal[
+    "erm", GroupedName, "cvar-dro", "lff", "jtt", "mixup", "focal", "cb-loss", "ldam", "crt", "reweighted-crt"
+]
+RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "lora", "sequential", "slice", BaselineName]
+FinderName = Literal["ladder", "domino", "facts", "svm", "dim", "b2t", "k-means", "confidence", "random"]
 
 
 def _listed(value: object) -> object:
@@ -128,6 +133,8 @@ class LanguageSettings(Section):
 
 
 class DiscoverSettings(Section):
+    finder: FinderName = "ladder"
+    output_weight: float | None = Field(None, ge=0)
     sentences: int = Field(200, ge=1)
     candidates: int = Field(3, ge=1, le=20)
     min_images: int = Field(20, ge=10)
@@ -156,6 +163,11 @@ class RepairSettings(Section):
     n: int | None = Field(None, ge=1)
     hold: Held = "specificity"
     max_images: int = Field(50_000, ge=100)
+    layers: Literal["all", "head"] = "head"
+
+    @property
+    def changes_backbone(self) -> bool:
+        return self.method == "lora" or (self.layers == "all" and self.method in get_args(BaselineName))
 
     @model_validator(mode="after")
     def _slice_needs_a_phrase(self) -> Self:
@@ -168,7 +180,34 @@ class DescentSettings(Section):
     epochs: int = Field(2, ge=1)
     batch_size: int = Field(64, ge=2)
     learning_rate: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.01, ge=0)
     flip: bool = False
+
+
+class BaselineSettings(Section):
+    attributes: Names = ()
+    group_dro_step: float = Field(0.01, ge=0)
+    cvar_share: float = Field(0.2, gt=0, le=1)
+    lff_q: float = Field(0.7, gt=0, le=1)
+    jtt_weight: float = Field(20, ge=1)
+    lisa_alpha: float = Field(2, gt=0)
+    mixup_alpha: float = Field(0.2, gt=0)
+    irm_penalty: float = Field(1, ge=0)
+    mmd_penalty: float = Field(1, ge=0)
+    focal_gamma: float = Field(2, ge=0)
+    cb_beta: float = Field(0.9999, ge=0, lt=1)
+    ldam_margin: float = Field(2, ge=0)
+
+
+class HeadSettings(Section):
+    epochs: int = Field(10, ge=1)
+    batch_size: int = Field(128, ge=2)
+    learning_rate: float = Field(3e-3, gt=0)
+    weight_decay: float = Field(1, ge=0)
+
+    @property
+    def descent(self) -> DescentSettings:
+        return DescentSettings(**self.model_dump())
 
 
 class LoraSettings(DescentSettings):
@@ -179,6 +218,7 @@ class LoraSettings(DescentSettings):
 
 
 class TrainSettings(DescentSettings):
+    method: BaselineName = "erm"
     epochs: int = Field(5, ge=1)
     layers: Literal["all", "head"] = "all"
     pretrained: bool = True
@@ -232,6 +272,8 @@ class Settings(Section):
     subgroups: SubgroupSettings = SubgroupSettings()
     confirm: ConfirmSettings = ConfirmSettings()
     repair: RepairSettings = RepairSettings()
+    baseline: BaselineSettings = BaselineSettings()
+    head: HeadSettings = HeadSettings()
     lora: LoraSettings = LoraSettings()
     train: TrainSettings = TrainSettings()
     ray: RaySettings = RaySettings()
@@ -244,6 +286,7 @@ class Settings(Section):
             "corpus.file": self.corpus.file,
             "llm.model": self.llm.named,
             "subgroups.class_similarity": self.subgroups.class_similarity,
+            "discover.finder=b2t": self.discover.finder == "b2t",
             "repair.method=slice": self.repair.method == "slice",
         }
         if self.encoder.model is None and (needy := [key for key, given in worded.items() if given]):

@@ -15,7 +15,15 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.core.splits import cut
-from ladder_ray.data.columns import Roles, clean_path, given_paths, landmarks, read_attribute, read_splits
+from ladder_ray.data.columns import (
+    MAX_CATEGORIES,
+    Roles,
+    clean_path,
+    given_paths,
+    landmarks,
+    read_attribute,
+    read_splits,
+)
 from ladder_ray.data.labels import read_labels
 from ladder_ray.data.listing import Pack
 from ladder_ray.data.sheet import Sheet, fold
@@ -87,6 +95,20 @@ class Data:
         plain = self._settings.model_copy(update={"group_column": None, "attribute_columns": ()})
         rows = self._rows("train", "val") if self.splits else everything
         return self._table(self._files(rows), Classes(classes), "val", plain), classes
+
+    def attribute_values(self, columns: Sequence[str], rows: Ints) -> Ints:
+        """For each of these rows of DATA, a number from 0 for its values in `columns` taken together."""
+        sheet = self.sheet.take(rows.tolist())
+        if labels := [column for column in columns if fold(column) == fold(self.roles().label)]:
+            raise InputError(f'baseline.attributes: "{labels[0]}" is the label, which is part of every group already.')
+        cells = list(zip(*(map(_group, sheet.filled(column)) for column in columns), strict=True))
+        numbers = {values: at for at, values in enumerate(sorted(set(cells)))}
+        if len(numbers) > MAX_CATEGORIES:
+            raise InputError(
+                f"baseline.attributes: {sheet.name} has {len(numbers):,} values of {' and '.join(columns)}, and groups "
+                f"take at most {MAX_CATEGORIES}. Put numbers into bands."
+            )
+        return np.array([numbers[values] for values in cells], int)
 
     def class_names(self, rows: Sequence[int] | None = None) -> tuple[str, ...]:
         """As the table has them: in these rows, or else in val's."""

@@ -110,7 +110,7 @@ class Words:
         sample = self.sample.of(label)
         if len(sample.examples) < 2 * FEWEST_MEMBERS or not any(one.tested for one in subgroups):
             return list(subgroups)
-        known = self._beyond_classes([*self._phrases(label), *self.corpus], label)
+        known = self.known(label)
         describer = Describer(sample, self._likeness(sample), self.encoder)
         scores = describer.scores(known)
 
@@ -123,6 +123,10 @@ class Words:
             return replace(subgroup, wording=wording, clause=wording.clause) if wording else subgroup
 
         return [with_words(one) if one.tested else one for one in subgroups]
+
+    def known(self, label: int) -> list[Hypothesis]:
+        """The vocabulary and the corpus, as far as they could describe a slice of the class."""
+        return self._beyond_classes([*self._phrases(label), *self.corpus], label)
 
     def embedded(self, explanations: Sequence[Explanation], label: int) -> list[Explanation]:
         """Ready to be checked, unless the answer only names a class, or was given for another subgroup too."""

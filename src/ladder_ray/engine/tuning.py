@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ladder_ray.core.arrays import Floats, Ints, Texts, chunks
 from ladder_ray.core.location import Location
@@ -16,6 +16,7 @@ from ladder_ray.data.images import UnreadableImageError, read_image
 from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.running import best_device
 from ladder_ray.models.view import View
+from ladder_ray.repairs.baselines import Course
 from ladder_ray.repairs.descent import Checkpoints, Schedule, descend
 from ladder_ray.repairs.fisher import Layer, fisher_sums
 from ladder_ray.repairs.lora import Adapted, Targets
@@ -104,34 +105,15 @@ class FineTune:
     """-> the weights, as a safetensors file, and how many of the `val` rows they get right."""
 
     backbone: Backbone
-    head_only: bool
+    course: Course
     images: ImageFiles
-    labels: Ints
-    schedule: Schedule
     val: Ints
     checkpoints: Checkpoints
 
     def __call__(self, team: Team) -> tuple[bytes, int]:
-        network = _placed(self.backbone.module(), self.backbone).train(not self.head_only)
-        trained = list((network.get_classifier() if self.head_only else network).parameters())
-        objective = _CrossEntropy(network, self.labels)
-        descend(objective, [(trained, 1.0)], self.schedule, self.images, self.checkpoints, team)
-        for buffer in network.eval().buffers() if team.size > 1 else ():
-            torch.distributed.broadcast(buffer, 0)  # each worker has its own batch statistics, and the first's are kept
-        with torch.inference_mode():
-            batches = self.images.labelled(self.val, self.labels, team)
-            right = sum(int((network.eval()(inputs).argmax(1) == labels).sum()) for inputs, labels in batches)
-        return weights_of(network), int(team.total(np.array([float(right)]))[0])
-
-
-class _CrossEntropy(nn.Module):
-    def __init__(self, network: nn.Module, labels: Ints) -> None:
-        super().__init__()
-        self.network, self._labels = network, labels
-
-    def forward(self, inputs: Tensor, rows: Ints) -> Tensor:
-        labels = torch.tensor(self._labels[rows], device=inputs.device)
-        return nn.functional.cross_entropy(self.network(inputs), labels, reduction="none")
+        tapped = _placed(self.backbone.tapped(), self.backbone)
+        self.course.teach(tapped, self.images, self.checkpoints, team)
+        return weights_of(tapped.network), int((self.course.errors(tapped, self.images, self.val, team) == 0).sum())
 
 
 def _placed(module: Any, backbone: Backbone) -> Any:

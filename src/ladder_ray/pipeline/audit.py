@@ -15,6 +15,7 @@ from ladder_ray.pipeline.gathering import gather
 from ladder_ray.pipeline.outcomes import images_table, members_table, outcomes_of, predictions_table
 from ladder_ray.pipeline.probing import keep_for_probes
 from ladder_ray.pipeline.repairing import with_new_heads
+from ladder_ray.pipeline.retraining import retrained
 from ladder_ray.pipeline.summary import Summary
 from ladder_ray.report.page import render
 from ladder_ray.report.sharing import shareable
@@ -42,6 +43,8 @@ def audit(
         discovery = discover(inputs, extracted)
         if settings.repair.method == "lora" and any(one.status == "confirmed" for one in discovery.findings):
             model = adapted(inputs, extracted, discovery.findings)
+        elif settings.repair.method != "lora" and settings.repair.changes_backbone:
+            model = retrained(inputs, extracted, discovery.findings)
         else:
             model = with_new_heads(inputs, extracted, discovery)
         with progress.stage("report", "Writing the report"):

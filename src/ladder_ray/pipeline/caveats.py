@@ -21,7 +21,7 @@ def skipped(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Itera
         yield Skipped(what="Slices in words, measured properties and pictures", why="The data has only features.")
     elif inputs.encoder is None:
         yield Skipped(what="Slices and names in words", why="encoder.model is null.")
-    elif inputs.llm is None:
+    elif inputs.llm is None and inputs.settings.discover.finder == "ladder":
         corpus = " and of the corpus" if inputs.sentences or (inputs.vlm and inputs.settings.corpus.captions) else ""
         yield Skipped(
             what="Hypotheses from a language model",
@@ -106,7 +106,8 @@ def warnings(inputs: Inputs, extracted: Extracted, predicted: Ints, method: str,
         )
     if inputs.encoder and not classes.are_named:
         yield "The classes have no names, so no phrase could mention them. Give them with model.classes."
-    train = inputs.train_table if method == "lora" else None
+    train, asked = inputs.train_table, inputs.settings.repair
     taught = {*table.labels[extracted.val], *(train.labels if train else ())}
-    if method == "lora" and (absent := [name for at, name in enumerate(names) if at not in taught]):
-        yield f"LoRA changed the backbone with no image of {some(absent)}. The repaired model may do worse on them."
+    absent = [name for at, name in enumerate(names) if at not in taught]
+    if absent and asked.changes_backbone and method == asked.method:
+        yield f"The repair changed the backbone with no image of {some(absent)}, and may do worse on them."

@@ -15,6 +15,7 @@ from ladder_ray.core.splits import cut
 from ladder_ray.data.images import read_image
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.finders import propose_by_finder
 from ladder_ray.discover.language import captions
 from ladder_ray.discover.projection import Projection, fit_projection
 from ladder_ray.discover.propose import Proposals, Suggestion, propose
@@ -108,7 +109,8 @@ def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
     seen, unseen = draw.parts(sample)
     words = _words(inputs, inputs.encoder, extracted, seen, draw.seen) if inputs.encoder else None
     proposing, testing = (StoredHalf(extracted, rows, settings.seed) for rows in (draw.proposing, draw.testing))
-    subgroups = find_subgroups(inputs, proposing, words)
+    ours = settings.discover.finder == "ladder"
+    subgroups = find_subgroups(inputs, proposing, words) if ours else Subgroups()
     if inputs.vlm:
         inputs.vlm.release()
 
@@ -122,7 +124,11 @@ def discover(inputs: Inputs, extracted: Extracted) -> Discovery:
     )
     with progress.stage("propose", "Proposing slices"):
         stage = Stage(inputs.run.stages, "proposals", Proposals, key)
-        proposals = stage.load_or(partial(propose, proposing, words, settings.discover, progress))
+        proposals = stage.load_or(
+            partial(propose, proposing, words, settings.discover, progress)
+            if ours
+            else partial(propose_by_finder, proposing, extracted.head, words, settings.discover, settings.seed)
+        )
         if inputs.llm:
             inputs.llm.release()
     with progress.stage("confirm", "Testing them on held-out images"):

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
+import numpy as np
 from torch import nn
 
 from ladder_ray.core.classes import Classes, audited_classes
@@ -12,7 +14,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.settings import ModelSettings, Settings
+from ladder_ray.core.settings import GroupedName, ModelSettings, Settings
 from ladder_ray.data.corpus import read_corpus
 from ladder_ray.data.reading import Data
 from ladder_ray.data.vectors import Given
@@ -32,7 +34,6 @@ from ladder_ray.store.runs import RunFolder
 def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress) -> Inputs:
     """With no `model`, the data holds its features, and its logits unless a checkpoint has the last layer."""
     settings = _anchored(_imageless(settings) if model is None else settings)
-    lora = settings.repair.method == "lora"
     sentences = read_corpus(Location.of(settings.corpus.file), settings.corpus) if settings.corpus.file else []
     for named in (one for one in (settings.llm, settings.vlm) if one.named):
         language_model(named).check()
@@ -45,8 +46,12 @@ def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: 
         handed = source if isinstance(source, Loaded) and not isinstance(model, str) else None
         classifier = load_classifier(source, settings, data.class_names)
     table = data.audited(classifier.classes, settings.seed)
-    if lora:
-        _check_adaptable(classifier)
+    train = data.train(classifier.classes) if settings.repair.changes_backbone else None
+    if settings.repair.changes_backbone:
+        _check_adaptable(classifier, lora=settings.repair.method == "lora")
+    if settings.baseline.attributes and settings.repair.method in get_args(GroupedName):
+        taught = [one.rows[~one.is_test] for one in (table, train) if one]
+        data.attribute_values(settings.baseline.attributes, np.concatenate(taught))
     cluster = Cluster(run.log, settings.ray.gpus)
     thrifty = partial(is_thrifty, settings, cluster)
     return Inputs(
@@ -54,7 +59,7 @@ def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: 
         settings=settings,
         data=data,
         table=table,
-        train_table=data.train(classifier.classes) if lora else None,
+        train_table=train,
         classifier=classifier,
         handed=handed,
         given=given,
@@ -90,6 +95,8 @@ def _read_out(given: Given, names: Sequence[str], settings: ModelSettings) -> Cl
 def _imageless(settings: Settings) -> Settings:
     needy = {
         "repair.method": settings.repair.method in ("lora", "slice"),
+        "repair.layers": settings.repair.changes_backbone,
+        "discover.finder": settings.discover.finder == "b2t",
         "corpus.file": settings.corpus.file,
         "llm.model": settings.llm.named,
         "vlm.model": settings.vlm.named,
@@ -101,14 +108,14 @@ def _imageless(settings: Settings) -> Settings:
     return load_settings(None, {"encoder.model": None, "surrogates": []}, settings)
 
 
-def _check_adaptable(classifier: Classifier) -> None:
+def _check_adaptable(classifier: Classifier, *, lora: bool) -> None:
     backbone = classifier.network
     tapped = backbone.tapped()
     if classifier.output is not None and len(tapped.head.weight) > 1:
         raise InputError(
-            "LoRA would change what a multi-label model says of its other labels. Repair the head instead."
+            "A new backbone would change what a multi-label model says of its other labels. Repair the head instead."
         )
-    if not adaptable_layers(tapped.network, backbone.view.input_size):
+    if lora and not adaptable_layers(tapped.network, backbone.view.input_size):
         raise InputError(f"LoRA needs plain convolutions or linear layers, and {classifier.source} has none.")
 
 

@@ -73,7 +73,7 @@ class Inputs:
     def surrogates(self) -> dict[str, Surrogate]:
         """By name. At light effort there are none unless the user asks, and they see no more than the classifier."""
         names, settings = self.settings.surrogates, self.settings.subgroups
-        if not settings.enabled or names == ():
+        if not settings.enabled or names == () or self.settings.discover.finder != "ladder":
             return {}
         side = max(self.classifier.network.view.input_size[1:]) if self.thrifty else None
         names = names or (() if side else _GPU_SURROGATES)

@@ -6,6 +6,6 @@ from ladder_ray.data.reading import Data
 
 
 def open_data(place: Location, settings: Settings, *, images: bool) -> Data:
-    data = Data(place, settings.data, images=images, train=settings.repair.method == "lora")
+    data = Data(place, settings.data, images=images, train=settings.repair.changes_backbone)
     _ = data.audited_files
     return data

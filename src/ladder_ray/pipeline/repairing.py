@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ladder_ray.core.arrays import Floats, Ints, unit
 from ladder_ray.core.hypotheses import Hypothesis, Wording, plain_sentence
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.rules import Observed, Rule
+from ladder_ray.core.settings import BaselineName
 from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import folds
 from ladder_ray.discover.projection import Projection
@@ -17,7 +19,10 @@ from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.pipeline.discovery import Discovery, project
 from ladder_ray.pipeline.examples import Extracted
+from ladder_ray.pipeline.grouping import attributes_of
 from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.repairs.baseline_heads import BaselineHead
+from ladder_ray.repairs.baselines import BASELINES
 from ladder_ray.repairs.fisher import Layer
 from ladder_ray.repairs.methods import Repaired, repair
 from ladder_ray.repairs.training import Cue, Training
@@ -40,24 +45,38 @@ class RepairedModel:
 
 
 def with_new_heads(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> RepairedModel:
-    settings = inputs.settings.repair
-    method = "auto" if settings.method == "lora" else settings.method  # LoRA has found nothing to work on
+    settings, rng = inputs.settings, inputs.rng("repair")
+    method = "auto" if settings.repair.method == "lora" else settings.repair.method  # LoRA has found nothing to work on
+    rows, baseline, key = rows_to_learn(inputs, extracted, discovery, rng), None, list[object]()
+    if method in BASELINES:
+        attributes, grouped = attributes_of(inputs, [(extracted, rows)], discovery.findings)
+        name = cast(BaselineName, method)
+        baseline = BaselineHead(name, settings.baseline, settings.head.descent, settings.seed, attributes, grouped)
+        key = [*vars(baseline).values()]
 
     def compute() -> Repaired:
-        training = _training(inputs, extracted, discovery)
-        return inputs.fit(partial(repair, method, training), training.features.size)
+        training = training_of(inputs, extracted, discovery, rows, rng)
+        _ = training.surprise  # here, or workers that rounded differently might choose different attributes
+        return inputs.fit(partial(repair, method, training, baseline=baseline), training.features.size)
 
     with inputs.progress.stage("repair", "Repairing"):
-        repaired = Stage(inputs.run.stages, "repair", Repaired, discovery.key, settings).load_or(compute)
+        repaired = Stage(inputs.run.stages, "repair", Repaired, discovery.key, settings.repair, key).load_or(compute)
     rules = tuple(finding.candidate.rule for finding in discovery.findings)
     return RepairedModel(repaired, inputs.classifier.backbone, extracted.shards, rules)
 
 
-def _training(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> Training:
-    settings, rng, val = inputs.settings.repair, inputs.rng("repair"), extracted.val
+def rows_to_learn(inputs: Inputs, extracted: Extracted, discovery: Discovery, rng: np.random.Generator) -> Ints:
+    """Val or, if that is too large, a sample of it. Either holds the encoder's sample."""
+    val, most = extracted.val, inputs.settings.repair.max_images
     weak = {one.candidate.label for one in discovery.findings if one.status == "confirmed"} - {None}
-    chosen = uniform_sample(inputs.table.labels[val], settings.max_images, rng, np.array(list(weak), int))
-    rows = np.union1d(val[chosen], discovery.draw.sampled)
+    chosen = uniform_sample(inputs.table.labels[val], most, rng, np.array(list(weak), int))
+    return np.union1d(val[chosen], discovery.draw.sampled)
+
+
+def training_of(
+    inputs: Inputs, extracted: Extracted, discovery: Discovery, rows: Ints, rng: np.random.Generator
+) -> Training:
+    settings = inputs.settings.repair
     examples = extracted.examples(rows)
     held_up = _held_up(discovery.findings)
     maker = _CueMaker(inputs, discovery, rows, examples.observed)
@@ -98,7 +117,7 @@ class _CueMaker:
         standing = (finding.status == "confirmed", finding.kind == "shortcut")
         if candidate.wording is None:
             scores = candidate.rule.score(self._observed)
-            return Cue(name, candidate.label, *standing, scores, None, scores)
+            return Cue(name, candidate.label, *standing, scores, None, scores, candidate.rule.needs == "column")
         weight = self._projection.fold(candidate.wording.sign * candidate.wording.direction)
         witnessed = self._witnessed(candidate.wording) if finding.name_verified else None
         return Cue(name, candidate.label, *standing, self._observed.features @ weight, weight, witnessed)

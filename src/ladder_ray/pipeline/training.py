@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import get_args
 
 import numpy as np
 import torch
 
+from ladder_ray.core.arrays import Ints
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.settings import Settings, TrainSettings
+from ladder_ray.core.settings import GroupedName, Settings, TrainSettings
 from ladder_ray.data.reading import Data
 from ladder_ray.data.sheet import fold
 from ladder_ray.data.table import Table
@@ -20,7 +22,9 @@ from ladder_ray.engine.tuning import FineTune, ImageFiles
 from ladder_ray.models.backbone import Backbone, timm_backbone
 from ladder_ray.models.loading import load_timm
 from ladder_ray.models.network import find_head
+from ladder_ray.repairs.baselines import Course
 from ladder_ray.repairs.descent import Schedule
+from ladder_ray.repairs.objectives import Annotations
 from ladder_ray.store.checkpoints import CheckpointFile
 from ladder_ray.store.models import ModelFolder
 from ladder_ray.store.stages import Stage
@@ -33,6 +37,7 @@ class _Start:
     backbone: Backbone
     classes: tuple[str, ...]
     table: Table  # its "test" rows are val's
+    attributes: Ints
 
 
 def train(data: Location, model: str, out: ModelFolder, settings: Settings, progress: Progress) -> Trained:
@@ -42,8 +47,8 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
     backbone, chosen, cluster = start.backbone, settings.train, Cluster(out.log, settings.ray.gpus)
     with out.claimed(progress) as confirm_claim, cluster:
         table = unpacked(start.table, out.stages, progress)
-        key = (backbone.fingerprint, start.classes, table.fingerprints, table.labels, table.is_test)
-        stage = Stage(out.stages, "training", Trained, key, chosen, settings.seed)
+        key = (backbone.fingerprint, start.classes, table.fingerprints, table.labels, table.is_test, start.attributes)
+        stage = Stage(out.stages, "training", Trained, key, chosen, settings.baseline, settings.seed)
         if out.finished:
             if (done := stage.load()) is None:
                 raise InputError(
@@ -57,8 +62,9 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
             unreadable = checked.load_or(lambda: fit_network(cluster, images.unreadable, settings.ray, out.scratch))
             table.check_unreadable(unreadable, settings.data.max_unreadable)
         rows, val = (np.setdiff1d(np.flatnonzero(part), list(unreadable)) for part in (~table.is_test, table.is_test))
-        schedule = Schedule(rows, chosen, settings.seed)
-        job = FineTune(backbone, chosen.layers == "head", images, table.labels, schedule, val, checkpoints)
+        known, schedule = Annotations(table.labels, start.attributes), Schedule(rows, chosen, settings.seed)
+        course = Course(chosen.method, settings.baseline, known, schedule, chosen.layers == "head")
+        job = FineTune(backbone, course, images, val, checkpoints)
         with progress.stage("train", "Training"), checkpoints.watched(progress):
             weights, right = fit_network(cluster, job, settings.ray, out.scratch, chosen.batch_size)
         done = Trained(
@@ -77,11 +83,20 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
 
 
 def _start(data: Location, model: str, settings: Settings) -> _Start:
-    table, labels = Data(data, settings.data, train=True).to_learn()
+    listed, method, columns = Data(data, settings.data, train=True), settings.train.method, settings.baseline.attributes
+    table, labels = listed.to_learn()
+    attributes = np.zeros(len(table), int)
+    if method in get_args(GroupedName):
+        if not columns:
+            raise InputError(
+                f"The method {method} needs groups. Name their columns with baseline.attributes or, for the slices "
+                f"that an audit found, run: ladder repair RUN --method {method} --set repair.layers=all"
+            )
+        attributes[~table.is_test] = listed.attribute_values(columns, table.rows[~table.is_test])
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
         backbone, classes, order = _base(model, labels, settings.train)
-    return _Start(backbone, classes, replace(table, labels=np.array(order)[table.labels]))
+    return _Start(backbone, classes, replace(table, labels=np.array(order)[table.labels]), attributes)
 
 
 def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple[Backbone, tuple[str, ...], list[int]]:
@@ -98,7 +113,8 @@ def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple
         else:
             classes, order = labels, list(range(len(labels)))
             module.reset_classifier(len(classes))
-        find_head(module, view)
+        head = find_head(module, view)
     except Exception as error:  # torch raises many kinds for a size that a network cannot take
         raise InputError(f"The model {model} cannot be trained as a classifier: {first_line(error)}") from error
-    return timm_backbone(module, view), classes, order
+    backbone = timm_backbone(module, view)
+    return replace(backbone, architecture=replace(backbone.architecture, head=head)), classes, order

@@ -4,67 +4,70 @@ Whatever the offset already explains, the head has no reason to learn. With the 
 class-balanced retraining (Menon et al., 2021). With log p(class | attributes) it gives a head that ignores them.
 """
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_softmax
 
-from ladder_ray.core.arrays import Floats, Ints
-from ladder_ray.core.heads import Heads
-from ladder_ray.core.statistics import correlation_within
+from ladder_ray.core.arrays import Floats
+from ladder_ray.core.heads import Heads, margins
+from ladder_ray.repairs.judging import balancing_weights
 from ladder_ray.repairs.regression import Offset
 from ladder_ray.repairs.softmax import Fitter
-from ladder_ray.repairs.training import Attempt, Cue, Training, keep_original
+from ladder_ray.repairs.training import Attempt, Training, keep_original
 
-_STRENGTHS = (1.0, 0.85, 0.7, 0.5, 0.25)
-# Below zero because slices were picked where margins were low, and for their hardest images a fair head overshoots.
-_LEAST_RELIANCE = -0.15
+_WEAKER, _STRONGER = (0.75, 0.5, 0.25), (1.1, 1.2)
+_LEAST_LEAN = 0.08
 
 
 def class_balanced(training: Training, fitter: Fitter) -> Attempt:
     folds, account = _Folds(training, fitter), "The head was retrained on val, with every class weighing alike."
-    held_out = folds.held_out(offset := training.offset(0))
+    held_out = folds.held_out(offset := training.offset(0)).margins
     return Attempt("class-balanced", folds.whole(offset), held_out, account)
 
 
 def adjusted(training: Training, fitter: Fitter) -> Attempt:
-    """At the greatest strength that does not turn the shortcut round."""
-    cues = training.attributes
-    if not cues:
+    """At the strength with the least loss out of fold, in a world where the attributes tell nothing of the class."""
+    if not training.measures:
         return keep_original(training, "no slice with a verified name gave an attribute to adjust for")
-    folds = _Folds(training, fitter)
-    for strength in _STRENGTHS:
-        held_out = folds.held_out(offset := training.offset(strength))
-        if reliance(cues, training.labels, held_out) >= _LEAST_RELIANCE:
+    folds, weights = _Folds(training, fitter), balancing_weights(training, every_class=True)
+    strength, best = 1.0, folds.held_out(training.offset(1))
+    for weaker in _WEAKER:
+        if weights @ (tried := folds.held_out(training.offset(weaker))).losses >= weights @ best.losses:
             break
+        strength, best = weaker, tried
+    # The weights are capped, so the loss is blind to the rarest groups, where a head may still lean on the shortcut.
+    for stronger in _STRONGER if strength == 1 else ():
+        if training.lean(best.margins) > _LEAST_LEAN:
+            strength, best = stronger, folds.held_out(training.offset(stronger))
     account = (
         f"The head was retrained on val so that it gains nothing from the attributes below (strength {strength:g})."
     )
-    return Attempt("adjusted", folds.whole(offset), held_out, account, tuple(cue.name for cue in cues))
+    heads = folds.whole(training.offset(strength))
+    return Attempt("adjusted", heads, best.margins, account, tuple(training.measures))
 
 
-def reliance(cues: Sequence[Cue], labels: Ints, margins: Floats) -> float:
-    """How far margins still fall as the attributes rise, within the slices' classes: a mean correlation."""
-    correlations = []
-    for cue in cues:
-        assert cue.witnessed is not None
-        seen = np.isfinite(cue.witnessed) & (cue.label is None or labels == cue.label)
-        correlations.append(correlation_within(cue.witnessed[seen], -margins[seen], labels[seen]))
-    return float(np.mean(correlations))
+class _HeldOut(NamedTuple):
+    margins: Floats
+    losses: Floats
 
 
 class _Folds:
     """A head for each fold, which starts from its own last one, and so never learns of the rows that judge it."""
 
     def __init__(self, training: Training, fitter: Fitter) -> None:
-        self._training, self._fitter, self._heads = training, fitter, dict[bytes, Floats]()
+        self._training, self._fitter, self._heads = training, fitter, dict[int, Floats]()
 
-    def held_out(self, offset: Offset) -> Floats:
-        def fit(rows: Ints) -> Heads:
-            key = rows.tobytes()
-            self._heads[key] = self._fitter.fit(rows, offset=offset, start=self._heads.get(key))
-            return self._fitter.heads(self._heads[key])
-
-        return self._training.held_out(fit)
+    def held_out(self, offset: Offset) -> _HeldOut:
+        training, found = self._training, _HeldOut(*np.empty((2, len(self._training.labels))))
+        for fold in np.unique(training.folds).tolist():
+            inside, out = np.flatnonzero(training.folds != fold), np.flatnonzero(training.folds == fold)
+            self._heads[fold] = self._fitter.fit(inside, offset=offset, start=self._heads.get(fold))
+            heads = self._fitter.heads(self._heads[fold])
+            for rows in (out[at] for at in heads.batches(len(out))):
+                logs, labels = log_softmax(heads.logits(training.features[rows]), axis=1), training.labels[rows]
+                found.margins[rows], found.losses[rows] = margins(logs, labels), -logs[np.arange(len(rows)), labels]
+        return found
 
     def whole(self, offset: Offset) -> Heads:
         start = np.mean(list(self._heads.values()), axis=0)

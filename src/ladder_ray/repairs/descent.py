@@ -1,4 +1,4 @@
-"""The one loop that trains a network, for `ladder train` and for LoRA.
+"""The one loop that trains a network, for `ladder train`, the baselines and LoRA.
 
 Every batch and every random draw follows from the seed and the step. So the workers agree without talking, any
 number of them sees the same batches, and a resumed training ends as an unbroken one would.
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ladder_ray.core.arrays import Ints
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.protocols import Team
 from ladder_ray.core.settings import DescentSettings
@@ -45,6 +45,7 @@ class Schedule:
     rows: Ints
     settings: DescentSettings
     seed: int
+    chances: Floats | None = None  # to draw each row in proportion to, with replacement, and not once an epoch
 
     @property
     def steps(self) -> int:
@@ -57,8 +58,13 @@ class Schedule:
     def batches(self, start: int) -> Iterator[Ints]:
         """All of one size: an epoch's last batch is filled up from its first."""
         shape, epochs = (self._each_epoch, self.settings.batch_size), range(self.settings.epochs)
-        orders = (np.random.default_rng([self.seed, epoch]).permutation(self.rows) for epoch in epochs)
+        orders = (self._order(np.random.default_rng([self.seed, epoch])) for epoch in epochs)
         return islice((batch for order in orders for batch in np.resize(order, shape)), start, None)
+
+    def _order(self, rng: np.random.Generator) -> Ints:
+        if self.chances is None:
+            return rng.permutation(self.rows)
+        return rng.choice(self.rows, self._each_epoch * self.settings.batch_size, p=self.chances / self.chances.sum())
 
     def rate(self, step: int) -> float:
         """A linear rise, then half a cosine."""
@@ -80,7 +86,8 @@ def descend(
     settings, device = schedule.settings, next(objective.parameters()).device
     trained = [parameter for group, _ in rates for parameter in group]
     objective.requires_grad_(False)
-    optimiser = torch.optim.AdamW([{"params": [one.requires_grad_() for one in group]} for group, _ in rates])
+    groups = [{"params": [one.requires_grad_() for one in group]} for group, _ in rates]
+    optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay)
     start = _restore(objective, optimiser, checkpoints.load())
     # It adds up the workers' gradients. A layer may be one that the network never calls.
     shared = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True) if team.size > 1 else objective
@@ -88,10 +95,12 @@ def descend(
     def mine() -> Iterator[Ints]:
         return (batch[team.rank :: team.size] for batch in schedule.batches(start))
 
+    # Seeding every kind of device takes longer than a step of a head.
+    reseed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
     saved = time.monotonic()
     with torch.random.fork_rng():
         for step, (rows, inputs) in enumerate(zip(mine(), images.batches(mine(), device), strict=True), start):
-            torch.manual_seed(int(np.random.default_rng([schedule.seed, step, team.rank]).integers(2**63)))
+            reseed(int(np.random.default_rng([schedule.seed, step, team.rank]).integers(2**63)))
             for group, (_, factor) in zip(optimiser.param_groups, rates, strict=True):
                 group["lr"] = settings.learning_rate * factor * schedule.rate(step)
             with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda"):

@@ -12,11 +12,11 @@ from ladder_ray.repairs.training import Training
 _HEAVIEST = 50  # times the weight of an image whose attributes tell nothing
 
 
-def balancing_weights(training: Training) -> Floats:
+def balancing_weights(training: Training, *, every_class: bool = False) -> Floats:
     """1 / p(class | attributes), capped, and scaled so that the classes weigh alike. -> (n,), summing to 1"""
     labels, weights = training.places, np.exp(np.minimum(training.surprise, np.log(_HEAVIEST)))
     weights /= np.bincount(labels, weights)[labels]
-    if training.original.threshold is not None and labels.any():  # every head does alike on the held class
+    if training.original.threshold is not None and labels.any() and not every_class:  # all do alike on the held class
         weights[labels == (training.hold == "sensitivity")] = 0
     return np.asarray(weights / weights.sum())
 

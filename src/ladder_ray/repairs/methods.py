@@ -33,7 +33,8 @@ class Repaired:
     considered: Mapping[str, float]  # each head that was tried, and its balanced accuracy out of fold
 
 
-def repair(method: str, training: Training, team: Team) -> Repaired:
+def repair(method: str, training: Training, team: Team, baseline: Repair | None = None) -> Repaired:
+    """`baseline` is the method, where that is none of `REPAIRS`."""
     if len(np.unique(training.labels)) < 2 or len(np.unique(training.folds)) < 2:
         chosen = keep_original(training, "a repair needs val images of two classes or more, from two groups or more")
         tried = [chosen]
@@ -47,7 +48,7 @@ def repair(method: str, training: Training, team: Team) -> Repaired:
         original = keep_original(training, "no retrained head did clearly better on held-out folds of val")
         balanced = other = at_the_same_operating_point(class_balanced(training, fitter), training)
         if method != "class-balanced":
-            other = at_the_same_operating_point(REPAIRS.get(method, adjusted)(training, fitter), training)
+            other = at_the_same_operating_point((baseline or REPAIRS.get(method, adjusted))(training, fitter), training)
         chosen = _choose(training, original, balanced, other) if method == "auto" else other
         tried = [original, balanced, other]
     considered = {attempt.method: balanced_accuracy(training, attempt.held_out) for attempt in tried}
@@ -57,8 +58,8 @@ def repair(method: str, training: Training, team: Team) -> Repaired:
 def _choose(training: Training, original: Attempt, balanced: Attempt, other: Attempt) -> Attempt:
     """The stronger the findings, the less a repair has to prove. Leads are in standard errors.
 
-    Attribute scores are noisy, so a shortcut still earns something in the balanced accuracy. Where one is confirmed,
-    the adjusted head is therefore taken unless it is clearly worse than another.
+    The images that break a shortcut are few, so the balanced accuracy is noisy. Where one is confirmed, the adjusted
+    head is therefore taken unless it is clearly worse than another.
     """
 
     def ahead(first: Attempt, second: Attempt) -> float:
@@ -66,6 +67,6 @@ def _choose(training: Training, original: Attempt, balanced: Attempt, other: Att
 
     if any(cue.shortcut for cue in training.attributes) and min(ahead(other, balanced), ahead(other, original)) > -2:
         return other
-    needed = 1 if any(cue.confirmed for cue in training.attributes) else 2
+    needed = 1 if training.attributes else 2
     contenders = [other, balanced] if other.method != "none" and ahead(other, balanced) > -1 else [balanced]
     return next((one for one in contenders if ahead(one, original) > needed), original)

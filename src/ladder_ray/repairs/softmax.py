@@ -7,7 +7,7 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import Team
 from ladder_ray.repairs.regression import Offset, Regression
 
-_PRIOR_VARIANCE = 2.5  # of a logit. It sets the L2 penalty alike for features of any width and scale
+_PRIOR_VARIANCE = 5.0  # of a logit. It sets the L2 penalty alike for features of any width and scale
 _MOST_CLASSES_AFRESH = 100  # with more, a capped sample has too few images of each to learn it again
 
 
@@ -33,13 +33,13 @@ class Fitter:
         self._level = head.mean(axis=0)  # what the classes share: a softmax ignores it, but an absent class would not
         self.penalty = features.shape[1] / _PRIOR_VARIANCE
         afresh = original.bias.shape[1] == len(self.classes) <= _MOST_CLASSES_AFRESH
-        self._centre = (head - self._level) * (not afresh)
+        self.centre = (head - self._level) * (not afresh)
         self._regression = Regression.of(self.inputs, self.labels, self.penalty, team)
 
     def fit(
         self, rows: Ints, *, offset: Offset | None = None, anchor: Floats | None = None, start: Floats | None = None
     ) -> Floats:
-        return self._regression.fit(rows, offset, self._centre if anchor is None else anchor, start)
+        return self._regression.fit(rows, offset, self.centre if anchor is None else anchor, start)
 
     def heads(self, head: Floats) -> Heads:
         """A fitted head over the classifier's own features and all of its classes."""

@@ -12,7 +12,9 @@ from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import Alone
 from ladder_ray.core.settings import Held
+from ladder_ray.core.statistics import correlation_within
 from ladder_ray.repairs.regression import Offset, Regression
+from ladder_ray.repairs.sharpening import sharpened
 from ladder_ray.repairs.softmax import Fitter
 
 _MOST_ATTRIBUTES = 16
@@ -30,6 +32,7 @@ class Cue:
     weight: Floats | None  # (features,): of a hypothesis, whose scores are a dot product with this
     witnessed: Floats | None  # (n,) the attribute as the encoder or the pixels show it, high inside the slice and NaN
     # where it was not looked for. None if the name did not hold up.
+    exact: bool = False  # the user's own column, which is no guess at the attribute
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,21 @@ class Training:
         return np.log(np.bincount(self.places) / len(self.labels))
 
     @cached_property
+    def measures(self) -> dict[str, Floats]:
+        """s: how far each image has each distinct attribute, by the name of a slice that stands for it."""
+        guessed = [cue for cue in self.attributes if not cue.exact]
+        guesses, confirmed = [cue.scores for cue in guessed], [cue.confirmed for cue in guessed]
+        chances = sharpened(guesses, confirmed, self.features, self.places) if guessed else {}
+        exact = {cue.name: cue.scores for cue in self.attributes if cue.exact}
+        return exact | {guessed[place].name: values for place, values in chances.items()}
+
+    @cached_property
     def _posterior(self) -> Offset:
-        """log p(class | s), up to a constant: softmax regression on the attributes' standardised scores s."""
+        """log p(class | s), up to a constant, by softmax regression."""
         count, classes = len(self.labels), len(self.log_prior)
-        if not self.attributes or classes < 2:
+        if not self.measures or classes < 2:
             return Offset.constant(self.log_prior, count)
-        scores = np.column_stack([cue.scores for cue in self.attributes]).astype(np.float64)
+        scores = np.column_stack(list(self.measures.values())).astype(np.float64)
         scores = np.nan_to_num((scores - np.nanmean(scores, axis=0)) / np.maximum(np.nanstd(scores, axis=0), 1e-12))
         signals = np.column_stack([scores, np.ones(count)]).astype(np.float32)
         penalty = 2 if classes == 2 else 1  # two rows share the one logit that logistic regression would penalise
@@ -80,6 +92,10 @@ class Training:
         weight = strength * self._posterior.weight
         weight[:, -1] += (1 - strength) * self.log_prior
         return Offset(self._posterior.signals, weight)
+
+    def lean(self, margins: Floats) -> float:
+        """How far margins rise, within classes, with what the attributes say for the class: a correlation."""
+        return correlation_within(margins, -self.surprise, self.labels)
 
     @cached_property
     def surprise(self) -> Floats:

@@ -96,7 +96,7 @@ class _Manifest(Record):
 
 
 def write_bundle(bundle: Bundle, folder: Location) -> None:
-    """Slices that need a column of the table or a surrogate are left out, since a new image comes without them."""
+    """Only slices that are linear in the features, or measured from the pixels, are kept."""
     tensors, slices, backbone = {name: getattr(bundle.heads, name) for name in _HEAD_TENSORS}, [], bundle.backbone
     for known in bundle.slices:
         rule, class_name = known.rule, None if known.label is None else bundle.classes[known.label]

@@ -1,0 +1,41 @@
+"""A baseline method as a repair of the whole network."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from ladder_ray.core.settings import BaselineName
+from ladder_ray.core.slices import Finding
+from ladder_ray.engine.train import fit_network
+from ladder_ray.engine.tuning import FineTune, ImageFiles
+from ladder_ray.pipeline.backbones import repaired_model, sources_of, trained
+from ladder_ray.pipeline.examples import Extracted
+from ladder_ray.pipeline.grouping import attributes_of
+from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.pipeline.repairing import RepairedModel
+from ladder_ray.repairs.baselines import BASELINES, Course
+from ladder_ray.repairs.descent import Schedule
+from ladder_ray.repairs.objectives import Annotations
+from ladder_ray.store.checkpoints import CheckpointFile
+
+
+def retrained(inputs: Inputs, extracted: Extracted, findings: Sequence[Finding]) -> RepairedModel:
+    settings, backbone, (sources, learnt) = inputs.settings, inputs.classifier.network, sources_of(inputs, extracted)
+    method = cast(BaselineName, settings.repair.method)
+    paths, fingerprints, labels = (
+        np.concatenate([getattr(source.table, column)[source.val] for source in sources])
+        for column in ("paths", "fingerprints", "labels")
+    )
+    attributes, grouped = attributes_of(inputs, [(source, source.val) for source in sources], findings)
+    schedule = Schedule(np.arange(len(labels)), settings.train, settings.seed)
+    course = Course(method, settings.baseline, Annotations(labels, attributes), schedule, head_only=False)
+
+    def train(checkpoints: CheckpointFile) -> bytes:
+        job = FineTune(backbone, course, ImageFiles(inputs.table.root, paths, backbone.view), labels[:0], checkpoints)
+        return fit_network(inputs.cluster, job, settings.ray, inputs.run.scratch, settings.train.batch_size)[0]
+
+    key = (fingerprints, labels, attributes, method, settings.baseline, settings.train)
+    changed = trained(inputs, "retrain", "Training the network", key, train)
+    account = f"The whole network was trained by {BASELINES[method].title}{grouped}, on {learnt}."
+    return repaired_model(inputs, extracted, changed, findings, account)

@@ -1,0 +1,63 @@
+"""The baseline methods as repairs of the head alone, on stored features."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.protocols import Alone
+from ladder_ray.core.settings import BaselineName, BaselineSettings, DescentSettings
+from ladder_ray.models.network import Tapped
+from ladder_ray.repairs.baselines import BASELINES, Course
+from ladder_ray.repairs.descent import Schedule
+from ladder_ray.repairs.objectives import Annotations
+from ladder_ray.repairs.softmax import Fitter
+from ladder_ray.repairs.training import Attempt, Training
+
+
+@dataclass(frozen=True)
+class BaselineHead:
+    """A `Repair`. It starts from the head that the other repairs start from, over the same standardised features."""
+
+    method: BaselineName
+    settings: BaselineSettings
+    descent: DescentSettings
+    seed: int
+    attributes: Ints
+    grouped: str = ""  # in words, what the groups are
+
+    def __call__(self, training: Training, fitter: Fitter) -> Attempt:
+        held_out = training.held_out(lambda rows: self.fit(fitter, rows))
+        account = f"The head was retrained on val by {BASELINES[self.method].title}{self.grouped}."
+        return Attempt(self.method, self.fit(fitter, training.rows), held_out, account)
+
+    def fit(self, fitter: Fitter, rows: Ints) -> Heads:
+        layer = nn.utils.skip_init(nn.Linear, *reversed(fitter.centre.shape), bias=False)  # the last input is a 1
+        layer.weight = nn.Parameter(torch.tensor(fitter.centre, dtype=torch.float32))
+        known, schedule = Annotations(fitter.labels, self.attributes), Schedule(rows, self.descent, self.seed)
+        course = Course(self.method, self.settings, known, schedule, head_only=True)
+        course.teach(Tapped(nn.Sequential(layer), "0"), _Features(fitter.inputs), _Unkept(), Alone())
+        return fitter.heads(np.asarray(layer.weight.detach().numpy(), np.float64))
+
+
+@dataclass(frozen=True)
+class _Features:
+    inputs: Floats
+
+    def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
+        return (torch.from_numpy(self.inputs[rows]).to(device) for rows in plan)
+
+
+class _Unkept:
+    """A head takes seconds, so it needs no checkpoint."""
+
+    def load(self) -> dict[str, Tensor]:
+        return {}
+
+    def save(self, tensors: Mapping[str, Tensor]) -> None: ...
+
+    def note(self, done: int, total: int) -> None: ...

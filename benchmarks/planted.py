@@ -39,7 +39,16 @@ def frame(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return ImageOps.expand(ImageOps.crop(image, width), width, "white")
 
 
-KINDS = {plant.__name__: plant for plant in (caption, blur, grey, frame)}
+def tint(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    return Image.blend(image, Image.new("RGB", image.size, (40, 90, 255)), rng.uniform(0.2, 0.35))
+
+
+def dot(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    ImageDraw.Draw(image).circle(tuple(rng.integers(16, SIDE - 16, 2)), rng.integers(8, 13), "red")
+    return image
+
+
+KINDS = {plant.__name__: plant for plant in (caption, blur, grey, frame, tint, dot)}
 
 
 def write_case(source: Path, kind: str, case: Path, classes: Sequence[str], seed: int) -> None:

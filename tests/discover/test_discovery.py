@@ -16,6 +16,7 @@ from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
 from ladder_ray.core.slices import Candidate, Explanation
 from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.finders.keywords import bias_to_text
 from ladder_ray.discover.measured import property_candidates
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.discover.propose import propose
@@ -65,6 +66,17 @@ def discover(harm, *, blind=False, llm=None, corpus=(), vocabulary=places, seed=
 
 def out_of_place(labels, place, *_):
     return 2.5 * (labels != place)
+
+
+@pytest.mark.parametrize(
+    "corpus", [(), from_sentences([f"a {bird} in the {place}" for bird in CLASSES for place in PLACES])]
+)
+def test_b2t_names_the_errors_by_a_keyword_of_their_captions(corpus):
+    sample = half(np.random.default_rng(0), out_of_place, False)
+    first, *_ = bias_to_text(words_of(sample, corpus=corpus), sample.of(0).examples, 0)
+    assert "forest" in first.clause
+    gulls = sample.of(0).examples.observed
+    assert (first.rule.holds(gulls) == (gulls.features[:, WORDS.index("forest")] > 0.5)).mean() > 0.97
 
 
 def test_a_shortcut_is_found_in_each_class_and_named_for_what_its_members_show():

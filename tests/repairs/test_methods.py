@@ -12,6 +12,7 @@ from ladder_ray.core.protocols import Alone
 from ladder_ray.core.settings import RepairName
 from ladder_ray.core.splits import folds
 from ladder_ray.repairs.balanced_sets import balanced_set
+from ladder_ray.repairs.baselines import BASELINES
 from ladder_ray.repairs.methods import REPAIRS, repair
 from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Cue, Training
@@ -49,7 +50,7 @@ def worst_group(heads, classes):
 
 
 def test_every_head_repair_in_the_settings_exists():
-    assert set(get_args(RepairName)) - {"lora"} == {"auto", *REPAIRS}
+    assert set(get_args(RepairName)) - {"lora"} == {"auto", *REPAIRS, *BASELINES}
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -63,6 +64,23 @@ def test_a_repair_undoes_the_shortcut(method, classes):
     assert worst_group(repaired.heads, classes) > worst_group(
         repair("class-balanced", training, Alone()).heads, classes
     )
+
+
+def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
+    training, noise = training_for(2, agreement=0.95), np.random.default_rng(0).normal(size=1200)
+    (cue, _), truth = training.cues, world(2, 0.95, 1)[2].astype(float)
+    noisy, exact = (
+        worst_group(repair("adjusted", replace(training, cues=(one,)), Alone()).heads, 2)
+        for one in (replace(cue, scores=cue.scores + 3 * noise), replace(cue, scores=truth, exact=True))
+    )
+    assert noisy > exact - 0.03 > 0.75
+
+
+def test_a_fair_sign_of_the_class_is_adjusted_for_by_half_at_most():
+    training = training_for(4, agreement=0.5)
+    sign = training.features[:, 0] + 3 * training.features[:, 8]
+    repaired = repair("adjusted", replace(training, cues=(Cue("sign", 1, True, True, sign, None, sign),)), Alone())
+    assert float(repaired.account.rpartition("strength ")[2].rstrip(").")) <= 0.5
 
 
 def test_auto_keeps_a_head_that_nothing_beats():

@@ -13,7 +13,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.truth import read_truth
 from ladder_ray.store.evaluation import Evaluation, Group, Scores
-from ladder_ray.store.findings import Slice
+from ladder_ray.store.findings import Findings, Slice
 from ladder_ray.store.runs import RunFolder
 
 _TOP = 10
@@ -30,14 +30,21 @@ class _TrueGroup:
 def evaluate(run: RunFolder, truth: Location, attributes: Sequence[str], settings: Settings) -> Evaluation:
     findings, predictions = run.read_findings(), run.read_table("predictions").to_pandas().set_index("id")
     known = read_truth(truth, list(predictions.index), attributes, settings.data)
+    if findings.repair.test is None:
+        raise InputError(f"{run.root} has no test images to score.")
+    if len(missing := predictions.index[predictions.split == "test"].difference(known.index)):
+        raise InputError(f'{truth.name} lacks {len(missing):,} of the run\'s test images, such as "{missing[0]}".')
+    return scored(findings, predictions, run.read_table("members").to_pandas(), known, settings)
+
+
+def scored(
+    findings: Findings, predictions: pd.DataFrame, members: pd.DataFrame, known: pd.DataFrame, settings: Settings
+) -> Evaluation:
+    """`predictions` and the `known` attributes are indexed by id."""
+    assert findings.repair.test
     images = predictions[["split", "label"]].assign(
         original=predictions.original == predictions.label, repaired=predictions.repaired == predictions.label
     )
-    test = images[images.split == "test"]
-    if findings.repair.test is None:
-        raise InputError(f"{run.root} has no test images to score.")
-    if len(missing := test.index.difference(known.index)):
-        raise InputError(f'{truth.name} lacks {len(missing):,} of the run\'s test images, such as "{missing[0]}".')
     described = images.loc[known.index]
     true_groups = [
         _TrueGroup(key[0], dict(zip(known.columns, key[1:], strict=True)), rows)
@@ -54,7 +61,7 @@ def evaluate(run: RunFolder, truth: Location, attributes: Sequence[str], setting
         for group in true_groups
         if len(rows := _split(group.images, "test"))
     )
-    members = run.read_table("members").to_pandas().sort_values("score", ascending=False, kind="stable")
+    members = members.sort_values("score", ascending=False, kind="stable")
     found = findings.with_status("confirmed", "suspected")
     inside = {one.id: images.loc[members.id[members.slice == one.id]] for one in found}
     weak = [group for group in true_groups if _is_weak(group, described)]

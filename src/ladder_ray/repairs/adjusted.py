@@ -4,6 +4,8 @@ Whatever the offset already explains, the head has no reason to learn. With the 
 class-balanced retraining (Menon et al., 2021). With log p(class | attributes) it gives a head that ignores them.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +18,14 @@ from ladder_ray.repairs.regression import Offset
 from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Attempt, Training, keep_original
 
-_WEAKER, _STRONGER = (0.75, 0.5, 0.25), (1.1, 1.2)
+_STEP, _STRONGER = 0.25, (1.1, 1.2)
+_LEAST_GAIN = 0.15  # of the loss
 _LEAST_LEAN = 0.08
+
+
+class _HeldOut(NamedTuple):
+    margins: Floats
+    losses: Floats
 
 
 def class_balanced(training: Training, fitter: Fitter) -> Attempt:
@@ -27,29 +35,36 @@ def class_balanced(training: Training, fitter: Fitter) -> Attempt:
 
 
 def adjusted(training: Training, fitter: Fitter) -> Attempt:
-    """At the strength with the least loss out of fold, in a world where the attributes tell nothing of the class."""
     if not training.measures:
         return keep_original(training, "no slice with a verified name gave an attribute to adjust for")
-    folds, weights = _Folds(training, fitter), balancing_weights(training, every_class=True)
-    strength, best = 1.0, folds.held_out(training.offset(1))
-    for weaker in _WEAKER:
-        if weights @ (tried := folds.held_out(training.offset(weaker))).losses >= weights @ best.losses:
-            break
-        strength, best = weaker, tried
-    # The weights are capped, so the loss is blind to the rarest groups, where a head may still lean on the shortcut.
-    for stronger in _STRONGER if strength == 1 else ():
-        if training.lean(best.margins) > _LEAST_LEAN:
-            strength, best = stronger, folds.held_out(training.offset(stronger))
+    folds = _Folds(training, fitter)
+    held_out = cache(lambda strength: folds.held_out(training.offset(strength)))
+    strength = _best_strength(training, held_out)
     account = (
         f"The head was retrained on val so that it gains nothing from the attributes below (strength {strength:g})."
     )
-    heads = folds.whole(training.offset(strength))
-    return Attempt("adjusted", heads, best.margins, account, tuple(training.measures))
+    out_of_fold = held_out(strength).margins
+    return Attempt("adjusted", folds.whole(training.offset(strength)), out_of_fold, account, tuple(training.measures))
 
 
-class _HeldOut(NamedTuple):
-    margins: Floats
-    losses: Floats
+def _best_strength(training: Training, held_out: Callable[[float], _HeldOut]) -> float:
+    """By the loss out of fold, weighted as if the attributes told nothing about the class."""
+    weights = balancing_weights(training, every_class=True)
+
+    def loss(strength: float) -> float:
+        return float(weights @ held_out(strength).losses)
+
+    unadjusted, strength = loss(0), 1.0
+    while strength > _STEP and loss(strength - _STEP) < loss(strength):
+        strength -= _STEP
+    # An attribute that is behind little of the loss may as well be a fair sign of its class, as water is of a fish.
+    if loss(strength) > (1 - _LEAST_GAIN) * unadjusted:
+        return strength / 2
+    # The weights are capped, so the loss is blind to the rarest groups, where a head may still lean on the shortcut.
+    for stronger in _STRONGER if strength == 1 else ():
+        if training.lean(held_out(strength).margins) > _LEAST_LEAN:
+            strength = stronger
+    return strength
 
 
 class _Folds:

@@ -81,16 +81,15 @@ class Course:
             taught.eval()
 
         if baseline.first == "errors":
-            brief = schedule.settings.model_copy(
-                update={"epochs": max(1, round(_JTT_EPOCHS * schedule.settings.epochs))}
-            )
-            stage("first", scout := copy.deepcopy(network), Erm, replace(schedule, settings=brief), head_only)
+            brief = _lasting(schedule, round(_JTT_EPOCHS * schedule.settings.epochs))
+            stage("first", scout := copy.deepcopy(network), Erm, brief, head_only)
             wrong = self.errors(scout, images, rows, team)
             schedule = replace(schedule, chances=np.where(wrong, self.settings.jtt_weight, 1.0))
         elif baseline.first and not head_only:
             early, late = self._apart() if baseline.first == "features apart" else (rows, rows)
             stage("first", network, Erm, replace(schedule, rows=early), False)
-            schedule, head_only = replace(schedule, rows=late), True
+            epochs = round(schedule.settings.epochs * len(rows) / len(late))  # for about as many steps
+            schedule, head_only = replace(_lasting(schedule, epochs), rows=late), True
             if len(np.unique(self.known.labels[late])) >= len(network.head.weight):  # or old rows would be off scale
                 for value in network.head.parameters():
                     torch.nn.init.zeros_(value)
@@ -113,6 +112,10 @@ class Course:
         late = cut(groups, None, _KEPT_BACK, np.random.default_rng(self.schedule.seed))
         lacking = ~np.isin(groups, groups[late])  # a group too small to part serves both stages
         return rows[~late], rows[late | lacking]
+
+
+def _lasting(schedule: Schedule, epochs: int) -> Schedule:
+    return replace(schedule, settings=schedule.settings.model_copy(update={"epochs": max(1, epochs)}))
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class WithinClasses:
 def sharpened(
     guesses: Sequence[Floats], confirmed: Sequence[bool], features: Floats, labels: Ints
 ) -> dict[int, Floats]:
-    """The chance of each distinct attribute, by the place of the guess that led to it. `labels` count from 0.
+    """The chance of each distinct attribute, by the place of the first guess that led to it. `labels` count from 0.
 
     The mixture says which images break their class's pattern, and the features learn from those, in turns. Where they
     cannot, the guess stands. Several guesses often end at one attribute, and the cleanest is kept. Every attribute
@@ -88,11 +88,14 @@ def sharpened(
         kinds = first if wandered or kinds.separation < first.separation else kinds
         if confirmed[place] or not any(confirmed) or kinds.separation >= _PLAIN:
             found[place] = kinds
-    kept: dict[int, TwoKinds] = {}
+    cleanest, firsts = list[TwoKinds](), list[int]()
     for place, kinds in sorted(found.items(), key=lambda pair: -pair[1].separation):
-        if all(abs(correlation_within(kinds.scores, other.scores, labels)) < _SAME for other in kept.values()):
-            kept[place] = kinds
-    return {place: kept[place].blind for place in sorted(kept)}
+        same = [abs(correlation_within(kinds.scores, other.scores, labels)) >= _SAME for other in cleanest]
+        if any(same):
+            firsts[same.index(True)] = min(firsts[same.index(True)], place)
+        else:
+            cleanest, firsts = [*cleanest, kinds], [*firsts, place]
+    return dict(sorted(zip(firsts, (kinds.blind for kinds in cleanest), strict=True), key=lambda pair: pair[0]))
 
 
 def _standardised(scores: Floats) -> Floats:

@@ -15,8 +15,9 @@ _LEAST_CONFIDENT = 0.1  # of a class
 
 
 def k_means(examples: Examples, search: Search) -> list[Rule]:
-    fitted = KMeans(_count(examples), n_init=3, random_state=search.seed).fit(examples.observed.features)
-    centres = fitted.cluster_centers_
+    features = examples.observed.features
+    count = min(_count(examples), len(np.unique(features, axis=0)))
+    centres = KMeans(count, n_init=3, random_state=search.seed).fit(features).cluster_centers_
     return _partition(centres, -(centres**2).sum(axis=1) / 2, examples)
 
 

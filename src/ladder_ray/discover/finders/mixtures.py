@@ -20,7 +20,7 @@ from ladder_ray.discover.finders.search import Search, worst_cells
 _AXES = 128
 _ROUNDS, _TOLERANCE = 100, 1e-3
 _IMAGES_EACH = 10
-_FLOOR = 1e-2  # added to a variance, as a share of the class's own, since a component may hold a handful of images
+_PRIOR = 5  # images' worth of the class's own variance in each component's, or a small one would take no new image
 _DOMINO_COMPONENTS, _DOMINO_FEWEST, _DOMINO_WEIGHT = 25, 8, 40.0
 _FACTS_COMPONENTS, _FACTS_WEIGHT, _FACTS_DECAY = 36, 25.0, 1.0
 
@@ -36,12 +36,12 @@ def domino(examples: Examples, search: Search) -> list[Rule]:
     def answers(shares: Floats) -> Answers:
         return Answers(weight, bias, shares.T @ probabilities / shares.sum(axis=0)[:, None], power)
 
-    count = _components(max(_DOMINO_COMPONENTS // search.classes, _DOMINO_FEWEST), examples)
-    said = probabilities.argmax(axis=1)
-    commonest = np.argsort(-np.bincount(said), kind="stable")[: len(np.unique(said))]
-    start = (said[:, None] == np.resize(commonest, count)) + 1e-3 * np.random.default_rng(search.seed).random(
-        (len(said), count)
-    )
+    count, said = max(_DOMINO_COMPONENTS // search.classes, _DOMINO_FEWEST), probabilities.argmax(axis=1)
+    sizes = np.bincount(said)
+    # Each answer gets a component in turn, the commonest first, while it has the images for another.
+    turns = [(turn, -size, at) for at, size in enumerate(sizes) for turn in range(count) if size > turn * _IMAGES_EACH]
+    start = said[:, None] == [answer for *_, answer in sorted(turns)[:count]]
+    start = start + 1e-3 * np.random.default_rng(search.seed).random(start.shape)
     mixture = fit_mixture([_feature_view(features), (probabilities, answers)], start)
     return worst_cells(mixture, examples, probabilities[:, 0])
 
@@ -51,7 +51,7 @@ def facts(examples: Examples, search: Search) -> list[Rule]:
     features, weight = examples.observed.features, search.contenders(examples)[0]
     power = _FACTS_WEIGHT if search.output_weight is None else search.output_weight
     axes = weight[1:] - weight[0]  # the logits' common level says nothing
-    outputs, count = features @ axes.T, _components(_FACTS_COMPONENTS, examples)
+    outputs, count = features @ axes.T, int(np.clip(len(examples) // _IMAGES_EACH, 2, _FACTS_COMPONENTS))
     second: View = (outputs, partial(fit_gaussians, outputs, axes, power=power, full=True))
     seeds = outputs[np.random.default_rng(search.seed).choice(len(outputs), count, replace=False)]
     nearest = np.argmin([((outputs - seed) ** 2).sum(axis=1) for seed in seeds], axis=0)
@@ -87,18 +87,18 @@ def fit_mixture(views: Sequence[View], start: Floats) -> Rule:
 
 def fit_gaussians(points: Floats, axes: Floats, shares: Floats, *, power: float = 1, full: bool = False) -> Gaussians:
     """(n, k), (k, features), (n, components)"""
-    weights, points = (shares / shares.sum(axis=0)).T, points.astype(np.float64)
-    means, floor = weights @ points, _FLOOR * points.var(axis=0) + 1e-12
+    points, sizes = points.astype(np.float64), shares.sum(axis=0)
+    means, whole, own = shares.T @ points / sizes[:, None], points - points.mean(axis=0), sizes / (sizes + _PRIOR)
     if not full:
-        return Gaussians(axes, means, (np.maximum(weights @ points**2 - means**2, 0) + floor) ** -0.5, power)
-    spreads = [(points - mean).T * own @ (points - mean) for mean, own in zip(means, weights, strict=True)]
-    return Gaussians(axes, means, np.linalg.cholesky(np.linalg.inv(spreads + np.diag(floor))), power)
+        variances = np.maximum(shares.T @ points**2 / sizes[:, None] - means**2, 0)
+        variances = own[:, None] * variances + np.outer(1 - own, whole.var(axis=0))
+        return Gaussians(axes, means, (variances + 1e-12) ** -0.5, power)
+    prior = _PRIOR * whole.T @ whole / len(points) + (1e-6 * whole.var() + 1e-12) * np.eye(len(axes))
+    scatters = [(points - mean).T * weights @ (points - mean) for mean, weights in zip(means, shares.T, strict=True)]
+    spreads = (scatters + prior) / (sizes + _PRIOR)[:, None, None]
+    return Gaussians(axes, means, np.linalg.cholesky(np.linalg.inv(spreads)), power)
 
 
 def _feature_view(features: Floats) -> View:
     axes = principal_axes(features - features.mean(axis=0, dtype=np.float64))[1][:_AXES].astype(np.float32)
     return (points := features @ axes.T), partial(fit_gaussians, points, axes)
-
-
-def _components(wanted: int, examples: Examples) -> int:
-    return max(2, min(wanted, len(examples) // _IMAGES_EACH))

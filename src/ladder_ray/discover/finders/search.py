@@ -11,7 +11,7 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Observed, Rule
 
-_FEWEST_MEMBERS = 5
+_FEWEST_MEMBERS = 3
 _MOST_CLASSES = 20
 
 

@@ -1,0 +1,119 @@
+"""The baseline finders, in a world where a tenth of each class lies on the wrong background."""
+
+from dataclasses import replace
+from functools import partial
+from typing import get_args
+
+import numpy as np
+import pytest
+from helpers import ArrayHalf, examples_of
+from pydantic import TypeAdapter
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
+from sklearn.metrics import adjusted_rand_score
+from sklearn.mixture import GaussianMixture
+
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.rules import Observed, memberships
+from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings, FinderName
+from ladder_ray.core.terms import Answers
+from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.finders import FINDERS, propose_by_finder
+from ladder_ray.discover.finders.keywords import keyword_scores
+from ladder_ray.discover.finders.mixtures import amplified_head, fit_gaussians, fit_mixture
+from ladder_ray.discover.propose import Proposals
+
+WEIGHT = np.pad([[-0.5, -0.25], [0.5, 0.25]], ((0, 0), (0, 18)))
+HEAD = Heads.single(WEIGHT, np.zeros(2))
+
+
+def world(seed, count=800, head=HEAD):
+    rng, labels = np.random.default_rng(seed), np.arange(count) % 2
+    odd = rng.random(count) < 0.1
+    features = rng.normal(size=(count, 20))
+    features[:, :2] += np.column_stack([2 * labels - 1, 8 * (labels != odd) - 4]) * [1.5, 1]
+    return examples_of(labels, head.judged(features, labels)[0], features=features.astype(np.float32)), odd
+
+
+def proposed(finder, examples, head=HEAD):
+    return propose_by_finder(ArrayHalf(examples), head, None, DiscoverSettings(finder=finder), 0)
+
+
+def test_every_finder_in_the_settings_exists():
+    assert set(get_args(FinderName)) == {"ladder", "b2t", *FINDERS}
+
+
+@pytest.mark.parametrize("finder", sorted(set(FINDERS) - {"random"}))
+def test_each_finds_the_slice_again_in_new_images_and_has_it_confirmed(finder):
+    (examples, odd), candidates = world(1), proposed(finder, world(0)[0]).candidates
+    nothing = Sample(examples.take(np.empty(0, int)), np.empty((0, 0)))
+    findings = confirm(candidates, ArrayHalf(examples), nothing, ConfirmSettings(), np.random.default_rng(0))
+    for label in (0, 1):
+        first = next(one for one in findings if one.candidate.label == label and one.status == "confirmed")
+        scores = np.where(examples.labels == label, first.candidate.rule.score(examples.observed), -np.inf)
+        assert odd[np.argsort(-scores)[:10]].mean() >= 0.8
+        assert (first.candidate.source, first.name_verified) == (finder, False)
+
+
+@pytest.mark.parametrize("finder", FINDERS)
+def test_its_rules_are_seeded_and_come_back_from_the_cache_the_same(finder):
+    examples, codec = world(0)[0], TypeAdapter(Proposals)
+    rules = [one.rule for one in proposed(finder, examples).candidates]
+    again = [one.rule for one in codec.validate_json(codec.dump_json(proposed(finder, examples))).candidates]
+    places, rows, _ = memberships(again, examples.observed)
+    assert rules
+    for place, rule in enumerate(rules):
+        assert rows[places == place].tolist() == np.flatnonzero(rule.holds(examples.observed)).tolist()
+
+
+@pytest.mark.parametrize("finder", FINDERS)
+@pytest.mark.parametrize("kind", ["constant", "two points", "one feature", "one class", "absent class"])
+def test_degenerate_classes_give_finite_scores_or_no_candidate(finder, kind):
+    examples, head = world(0, 60)[0], HEAD
+    features = examples.observed.features
+    if kind == "one class":
+        examples = examples.take(np.flatnonzero(examples.labels == 1))
+    elif kind == "absent class":
+        head = Heads.single(np.vstack([WEIGHT, np.ones(20)]), np.zeros(3))
+    else:
+        features = {"constant": features * 0, "two points": np.sign(features[:, :1]) + 0 * features}.get(
+            kind, features * (np.arange(20) == 0)
+        )
+        examples = replace(examples, observed=Observed(features))
+    scores = [one.rule.score(examples.observed) for one in proposed(finder, examples, head).candidates]
+    assert np.isfinite(scores).all()
+    assert not scores or kind != "constant"
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_view_is_a_gaussian_density_and_em_ends_where_scikit_learns_does(full):
+    rng, axes = np.random.default_rng(0), np.eye(2)
+    points = np.vstack([rng.normal(size=(900, 2)) @ [[1, 0.5], [0, 1]], rng.normal(5, 0.7, (600, 2))])
+    start = rng.random((1500, 2)) + np.eye(2)[(points[:, 0] > 0) * 1]
+    rule = fit_mixture([(points, partial(fit_gaussians, points, axes, full=full))], start)
+    theirs = GaussianMixture(2, covariance_type="full" if full else "diag", random_state=0).fit_predict(points)
+    assert adjusted_rand_score(rule.cells(Observed(points)).argmax(axis=1), theirs) > 0.99
+    (term,) = rule.terms
+    root = term.roots[0] if full else np.diag(term.roots[0])
+    density = multivariate_normal(term.means[0], np.linalg.inv(root @ root.T)).logpdf(points)
+    np.testing.assert_allclose(replace(term, power=3).scores(points)[:, 0], 3 * (density + np.log(2 * np.pi)))
+
+
+def test_dominos_term_for_the_answers_is_a_weighted_log_likelihood():
+    features, shares = world(0, 5)[0].observed.features, np.array([[0.9, 0.1], [0.3, 0.7]])
+    expected = [[40 * np.log(p @ q) for q in shares] for p in softmax(HEAD.logits(features), axis=1)]
+    np.testing.assert_allclose(Answers(WEIGHT, np.zeros(2), shares, 40).scores(features), expected)
+
+
+def test_the_amplified_head_leans_harder_on_the_background():
+    (examples, odd), wrong = world(0), []
+    for head in (HEAD, amplified_head(examples, HEAD)):
+        wrong.append(head.judged(examples.observed.features, examples.labels)[1])
+    assert wrong[1][odd].mean() > max(0.95, wrong[0][odd].mean())
+    assert wrong[1][~odd].mean() < 0.01
+
+
+def test_a_keywords_score_is_its_similarity_to_the_wrong_less_that_to_the_right():
+    similarities = np.array([[0.5, 0.1], [0.3, 0.1], [0.1, 0.4]])
+    np.testing.assert_allclose(keyword_scores(similarities, np.array([True, True, False])), [0.3, -0.3])

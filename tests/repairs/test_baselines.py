@@ -1,0 +1,118 @@
+"""The baselines' samplers and stages, on a small network in a world with a shortcut."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+from helpers import Kept, Tensors
+from torch import nn
+
+from ladder_ray.core.protocols import Alone
+from ladder_ray.core.settings import BaselineName, BaselineSettings, DescentSettings, GroupedName
+from ladder_ray.models.network import Tapped
+from ladder_ray.repairs.baselines import BASELINES, Course
+from ladder_ray.repairs.descent import Schedule
+from ladder_ray.repairs.objectives import Annotations
+
+RNG = np.random.default_rng(0)
+LABELS = np.repeat([0, 1], [300, 100])
+ATTRIBUTES = np.where(np.arange(400) % 10 == 0, 1 - LABELS, LABELS)
+KNOWN = Annotations(LABELS, ATTRIBUTES)
+INPUTS = torch.tensor(RNG.normal(size=(400, 2)) + np.column_stack([2 * LABELS - 1, 6 * ATTRIBUTES - 3])).float()
+
+
+class Watched:
+    """Keeps the rows that each stage is shown."""
+
+    def __init__(self):
+        self.stages = []
+
+    def batches(self, plan, device):
+        self.stages.append(rows := list(plan))
+        return Tensors(INPUTS).batches(rows, device)
+
+
+def taught(method, *, head_only=False, images=None, checkpoints=None, epochs=10):
+    torch.manual_seed(0)
+    network = Tapped(nn.Sequential(nn.Linear(2, 8), nn.Linear(8, 2)), "1")
+    schedule = Schedule(np.arange(400), DescentSettings(epochs=epochs, batch_size=100, learning_rate=0.05), 0)
+    course = Course(method, BaselineSettings(), KNOWN, schedule, head_only)
+    course.teach(network, images or Tensors(INPUTS), checkpoints or Kept(), Alone())
+    return network
+
+
+def shown(method, **options):
+    taught(method, images=(images := Watched()), **options)
+    return [np.concatenate(stage) for stage in images.stages]
+
+
+def test_there_are_fifteen_and_those_that_use_groups_say_so():
+    assert sorted(BASELINES) == sorted(get_args(BaselineName))
+    assert len(BASELINES) == 15
+    assert {name for name, one in BASELINES.items() if one.evenly in ("groups", "attributes")} == {
+        *get_args(GroupedName)
+    }
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_each_trains_the_whole_network_or_the_head_alone(method):
+    torch.manual_seed(0)
+    first, whole, head = nn.Linear(2, 8).weight, taught(method), taught(method, head_only=True)
+    assert not torch.equal(whole.network[0].weight, first)
+    assert torch.equal(head.network[0].weight, first)
+    for network in (whole, head):
+        assert (network(INPUTS).argmax(1).numpy() == LABELS).mean() > 0.65
+
+
+@pytest.mark.parametrize("method", ["group-dro", "lisa", "dfr", "jtt"])
+def test_the_robust_ones_serve_the_rare_groups_better_than_erm(method):
+    def rare(network):
+        return (network(INPUTS).argmax(1).numpy() == LABELS)[ATTRIBUTES != LABELS].mean()
+
+    assert rare(taught(method)) > rare(taught("erm")) + 0.15
+
+
+@pytest.mark.parametrize(
+    ("method", "kinds"),
+    [
+        ("crt", LABELS),
+        ("irm", ATTRIBUTES),
+        ("mmd", ATTRIBUTES),
+        *((one, KNOWN.groups) for one in ("group-dro", "lisa", "dfr")),
+    ],
+)
+def test_batches_are_drawn_evenly(method, kinds):
+    counts = np.bincount(kinds[shown(method, head_only=True)[-1]])
+    np.testing.assert_allclose(counts / counts.sum(), 1 / len(counts), atol=0.03)
+
+
+def test_jtt_draws_the_errors_of_a_brief_first_training_twenty_times_as_often():
+    wrong = taught("erm", epochs=6)(INPUTS).argmax(1).numpy() != LABELS
+    draws = np.bincount(shown("jtt", epochs=30)[-1], minlength=400)
+    assert draws[wrong].mean() / draws[~wrong].mean() == pytest.approx(20, rel=0.1)
+
+
+@pytest.mark.parametrize("method", ["crt", "reweighted-crt"])
+def test_crt_keeps_erms_features_and_learns_the_head_again(method):
+    plain, again = taught("erm"), taught(method)
+    assert torch.equal(again.network[0].weight, plain.network[0].weight)
+    assert (again(INPUTS).argmax(1) == 1).sum() > (plain(INPUTS).argmax(1) == 1).sum()
+
+
+def test_dfrs_head_learns_from_images_that_its_features_did_not():
+    early, late = map(set, shown("dfr"))
+    assert (len(early), len(late), early & late) == (320, 80, set())
+
+
+@pytest.mark.parametrize("method", ["group-dro", "lff", "jtt", "dfr"])
+@pytest.mark.parametrize("step", [5, 9])
+def test_a_resumed_training_ends_as_an_unbroken_one(method, step, monkeypatch):
+    """JTT's first stage has eight steps, so there the second interruption comes in the last stage."""
+    monkeypatch.setattr("ladder_ray.repairs.descent._CHECKPOINT_SECONDS", -1)
+    with pytest.raises(KeyboardInterrupt):
+        taught(method, checkpoints=(kept := Kept(fail_at=step)))
+    kept.fail_at, kept.steps = None, []
+    resumed, whole = taught(method, checkpoints=kept), taught(method)
+    assert kept.steps[0] == step + 1
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)

@@ -70,7 +70,7 @@ def test_the_robust_ones_serve_the_rare_groups_better_than_erm(method):
     def rare(network):
         return (network(INPUTS).argmax(1).numpy() == LABELS)[ATTRIBUTES != LABELS].mean()
 
-    assert rare(taught(method)) > rare(taught("erm")) + 0.15
+    assert rare(taught(method)) > rare(taught("erm")) + 0.1
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,16 @@ def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
     assert noisy > exact - 0.03 > 0.75
 
 
+def test_two_classes_of_unlike_spread_end_alike():
+    training = training_for(2)
+    noise = np.random.default_rng(0).normal(size=training.features.shape) * (np.arange(16) < 2)
+    features = training.features + 1.5 * noise * training.labels[:, None]
+    right = (
+        repair("adjusted", replace(training, features=features), Alone()).heads.answers(features)[0] == training.labels
+    )
+    assert abs(right[:600].mean() - right[600:].mean()) < 0.03
+
+
 def test_a_fair_sign_of_the_class_is_adjusted_for_by_half_at_most():
     training = training_for(4, agreement=0.5)
     sign = training.features[:, 0] + 3 * training.features[:, 8]

@@ -5,13 +5,15 @@ class-balanced retraining (Menon et al., 2021). With log p(class | attributes) i
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.optimize import brentq
+from scipy.special import expit, log_softmax
 
-from ladder_ray.core.arrays import Floats
+from ladder_ray.core.arrays import Floats, Ints, centre_within
 from ladder_ray.core.heads import Heads, margins
 from ladder_ray.repairs.judging import balancing_weights
 from ladder_ray.repairs.regression import Offset
@@ -21,6 +23,7 @@ from ladder_ray.repairs.training import Attempt, Training, keep_original
 _STEP, _STRONGER = 0.25, (1.1, 1.2)
 _LEAST_GAIN = 0.15  # of the loss
 _LEAST_LEAN = 0.08
+_SOFTNESS = 0.3  # of the margins' spread
 
 
 class _HeldOut(NamedTuple):
@@ -44,7 +47,27 @@ def adjusted(training: Training, fitter: Fitter) -> Attempt:
         f"The head was retrained on val so that it gains nothing from the attributes below (strength {strength:g})."
     )
     out_of_fold = held_out(strength).margins
-    return Attempt("adjusted", folds.whole(training.offset(strength)), out_of_fold, account, tuple(training.measures))
+    heads = folds.whole(training.offset(strength))
+    return _levelled(Attempt("adjusted", heads, out_of_fold, account, tuple(training.measures)), training.labels)
+
+
+def _levelled(attempt: Attempt, labels: Ints) -> Attempt:
+    """Of two classes, with the bias at which they do alike out of fold.
+
+    Under an offset, the fit takes its bias from the few images that break the pattern. This takes it from all of them.
+    """
+    if attempt.heads.bias.shape[1] != 2:
+        return attempt
+    before, signs = attempt.held_out, 2 * labels - 1
+    softness, reach = _SOFTNESS * centre_within(before, labels).std() + 1e-6, np.abs(before).max() + 1
+
+    def gap(shift: float) -> float:
+        right = expit((before + signs * shift) / softness)
+        return float(right[labels == 1].mean() - right[labels == 0].mean())
+
+    shift = brentq(gap, -reach, reach)
+    heads = replace(attempt.heads, bias=attempt.heads.bias + np.array([0, shift], attempt.heads.bias.dtype))
+    return replace(attempt, heads=heads, held_out=before + signs * shift)
 
 
 def _best_strength(training: Training, held_out: Callable[[float], _HeldOut]) -> float:

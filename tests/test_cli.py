@@ -68,6 +68,14 @@ def test_what_is_missing_is_refused_without_waiting_for_pytorch(tmp_path, model,
     assert (done.returncode, f"{absent} does not exist" in done.stderr) == (2, True), done.stderr
 
 
+def test_so_is_a_label_that_a_timm_folder_does_not_list(case, tmp_path):
+    table = rewrite(case / "metadata.csv", lambda rows: [*rows[:-1], rows[-1] | {"label": "Dgo"}], case / "dgo.csv")
+    script = "import sys; sys.modules['torch'] = None; import ladder_ray.cli; ladder_ray.cli.main()"
+    arguments = ["audit", table, "--model", case / "model", "--out", tmp_path / "run"]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert (done.returncode, 'label "Dgo" is not one of the model' in done.stderr) == (2, True), done.stderr
+
+
 def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(
     audited, case, tmp_path, program, monkeypatch
 ):

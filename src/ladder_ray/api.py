@@ -310,11 +310,12 @@ def _source(data: Data, out: OwnFolder, settings: Settings, progress: Progress) 
 def _audit(data: Data, model: Place | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress) -> Run:
     run.check()
     named = str(model) if isinstance(model, Path) else model
-    if isinstance(named, str) and ":" not in named:  # a prefix or a scheme has its own checks
-        refuse_wrong_path(named)
+    folder = named if isinstance(named, str) and ":" not in named else None  # a prefix or a scheme has its own checks
+    if folder:
+        refuse_wrong_path(folder)
     with _source(data, run, settings, progress) as (source, settings):
         with progress.stage("list", "Listing the data"):
-            listed = open_data(source, settings, images=model is not None)
+            listed = open_data(source, settings, images=model is not None, folder=folder)
         with progress.stage("start", "Loading libraries"):
             from ladder_ray.pipeline import audit as pipeline
         pipeline.audit(listed, named, run, settings, progress)

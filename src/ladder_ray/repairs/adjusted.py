@@ -21,20 +21,22 @@ from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Attempt, Training, keep_original
 
 _STEP, _STRONGER = 0.25, (1.1, 1.2)
-_LEAST_GAIN = 0.15  # of the loss
+_FULL_SAVING = 0.3  # of the loss
 _LEAST_LEAN = 0.08
+_LIGHTER = 0.3  # times the usual penalty
 _SOFTNESS = 0.3  # of the margins' spread
 
 
 class _HeldOut(NamedTuple):
     margins: Floats
     losses: Floats
+    misfits: Floats  # the losses with the offset, which are what the fit minimises
 
 
 def class_balanced(training: Training, fitter: Fitter) -> Attempt:
-    folds, account = _Folds(training, fitter), "The head was retrained on val, with every class weighing alike."
-    held_out = folds.held_out(offset := training.offset(0)).margins
-    return Attempt("class-balanced", folds.whole(offset), held_out, account)
+    folds, offset = _Folds(training, fitter), training.offset(0)
+    heads, held_out = folds.final(offset, folds.held_out(offset), may_lighten=True)
+    return Attempt("class-balanced", heads, held_out, "The head was retrained on val, with every class weighing alike.")
 
 
 def adjusted(training: Training, fitter: Fitter) -> Attempt:
@@ -43,11 +45,10 @@ def adjusted(training: Training, fitter: Fitter) -> Attempt:
     folds = _Folds(training, fitter)
     held_out = cache(lambda strength: folds.held_out(training.offset(strength)))
     strength = _best_strength(training, held_out)
-    account = (
-        f"The head was retrained on val so that it gains nothing from the attributes below (strength {strength:g})."
-    )
-    out_of_fold = held_out(strength).margins
-    heads = folds.whole(training.offset(strength))
+    # Under a lighter penalty, a head learns a strong shortcut again.
+    heads, out_of_fold = folds.final(training.offset(strength), held_out(strength), may_lighten=strength < 0.5)
+    gains = "nothing" if strength >= 1 else "less"
+    account = f"The head was retrained on val to gain {gains} from the attributes below (strength {strength:g})."
     return _levelled(Attempt("adjusted", heads, out_of_fold, account, tuple(training.measures)), training.labels)
 
 
@@ -81,8 +82,8 @@ def _best_strength(training: Training, held_out: Callable[[float], _HeldOut]) ->
     while strength > _STEP and loss(strength - _STEP) < loss(strength):
         strength -= _STEP
     # An attribute that is behind little of the loss may as well be a fair sign of its class, as water is of a fish.
-    if loss(strength) > (1 - _LEAST_GAIN) * unadjusted:
-        return strength / 2
+    if (saved := 1 - loss(strength) / max(unadjusted, 1e-12)) < _FULL_SAVING:
+        return max(round(strength * saved / _FULL_SAVING, 1), 0.1)
     # The weights are capped, so the loss is blind to the rarest groups, where a head may still lean on the shortcut.
     for stronger in _STRONGER if strength == 1 else ():
         if training.lean(held_out(strength).margins) > _LEAST_LEAN:
@@ -96,17 +97,27 @@ class _Folds:
     def __init__(self, training: Training, fitter: Fitter) -> None:
         self._training, self._fitter, self._heads = training, fitter, dict[int, Floats]()
 
-    def held_out(self, offset: Offset) -> _HeldOut:
-        training, found = self._training, _HeldOut(*np.empty((2, len(self._training.labels))))
+    def held_out(self, offset: Offset, stiffness: float = 1) -> _HeldOut:
+        training, fitter = self._training, self._fitter
+        found = _HeldOut(*np.empty((3, len(training.labels))))
         for fold in np.unique(training.folds).tolist():
             inside, out = np.flatnonzero(training.folds != fold), np.flatnonzero(training.folds == fold)
-            self._heads[fold] = self._fitter.fit(inside, offset=offset, start=self._heads.get(fold))
-            heads = self._fitter.heads(self._heads[fold])
+            self._heads[fold] = fitter.fit(inside, offset=offset, start=self._heads.get(fold), stiffness=stiffness)
+            heads = fitter.heads(self._heads[fold])
             for rows in (out[at] for at in heads.batches(len(out))):
-                logs, labels = log_softmax(heads.logits(training.features[rows]), axis=1), training.labels[rows]
-                found.margins[rows], found.losses[rows] = margins(logs, labels), -logs[np.arange(len(rows)), labels]
+                logits, labels = heads.logits(training.features[rows]), training.labels[rows]
+                found.margins[rows], found.losses[rows] = margins(logits, labels), _losses(logits, labels)
+                found.misfits[rows] = _losses(logits[:, fitter.classes] + offset.of(rows), fitter.labels[rows])
         return found
 
-    def whole(self, offset: Offset) -> Heads:
+    def final(self, offset: Offset, usual: _HeldOut, *, may_lighten: bool) -> tuple[Heads, Floats]:
+        """The head of all the rows and its margins out of fold, under a lighter penalty if that fits better."""
+        light = self.held_out(offset, _LIGHTER) if may_lighten and self._fitter.afresh else usual
+        stiffness, best = (_LIGHTER, light) if light.misfits.sum() < usual.misfits.sum() else (1, usual)
         start = np.mean(list(self._heads.values()), axis=0)
-        return self._fitter.heads(self._fitter.fit(self._training.rows, offset=offset, start=start))
+        head = self._fitter.fit(self._training.rows, offset=offset, start=start, stiffness=stiffness)
+        return self._fitter.heads(head), best.margins
+
+
+def _losses(logits: Floats, labels: Ints) -> Floats:
+    return np.asarray(-log_softmax(logits, axis=1)[np.arange(len(labels)), labels])

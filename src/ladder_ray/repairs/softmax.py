@@ -1,5 +1,7 @@
 """New heads for the classifier's features."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, chunks
@@ -32,14 +34,22 @@ class Fitter:
         head = np.column_stack([weight * self._scale, bias + weight @ self._mean])
         self._level = head.mean(axis=0)  # what the classes share: a softmax ignores it, but an absent class would not
         self.penalty = features.shape[1] / _PRIOR_VARIANCE
-        afresh = original.bias.shape[1] == len(self.classes) <= _MOST_CLASSES_AFRESH
-        self.centre = (head - self._level) * (not afresh)
+        self.afresh = original.bias.shape[1] == len(self.classes) <= _MOST_CLASSES_AFRESH
+        self.centre = (head - self._level) * (not self.afresh)
         self._regression = Regression.of(self.inputs, self.labels, self.penalty, team)
 
     def fit(
-        self, rows: Ints, *, offset: Offset | None = None, anchor: Floats | None = None, start: Floats | None = None
+        self,
+        rows: Ints,
+        *,
+        offset: Offset | None = None,
+        anchor: Floats | None = None,
+        start: Floats | None = None,
+        stiffness: float = 1,
     ) -> Floats:
-        return self._regression.fit(rows, offset, self.centre if anchor is None else anchor, start)
+        """`stiffness` is a factor on the penalty."""
+        regression = replace(self._regression, penalty=stiffness * self.penalty)
+        return regression.fit(rows, offset, self.centre if anchor is None else anchor, start)
 
     def heads(self, head: Floats) -> Heads:
         """A fitted head over the classifier's own features and all of its classes."""

@@ -53,7 +53,10 @@ KINDS = {plant.__name__: plant for plant in (caption, blur, grey, frame, tint, d
 
 def write_case(source: Path, kind: str, case: Path, classes: Sequence[str], seed: int) -> None:
     pool, rng, rows = pd.read_parquet(source), np.random.default_rng(seed), []
+    pool["label"], needed = pool.label.astype(str), sum(size for size, _ in SPLITS.values())
     classes = sorted(classes or set(pool.label))
+    if few := [label for label in classes if (pool.label == label).sum() < needed]:
+        raise SystemExit(f'A class needs {needed:,} images, and {source} has fewer of "{few[0]}".')
     (case / "images").mkdir(parents=True, exist_ok=True)
     for place, label in enumerate(classes):
         cells = iter(rng.permutation(pool.image[pool.label == label]))

@@ -1,7 +1,8 @@
 """The repairs. Every head learns from the same val features, and its settings are chosen on val alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import get_args
 
@@ -20,10 +21,15 @@ from ladder_ray.repairs.adjusted import class_balanced
 from ladder_ray.repairs.balanced_sets import ensemble
 from ladder_ray.repairs.baseline_heads import BaselineHead
 from ladder_ray.repairs.baselines import BASELINES
+from ladder_ray.repairs.judging import balanced_accuracy
 from ladder_ray.repairs.methods import repair
+from ladder_ray.repairs.operating import at_the_same_operating_point
 from ladder_ray.repairs.regression import Offset
 from ladder_ray.repairs.softmax import Fitter
-from ladder_ray.repairs.training import Training
+from ladder_ray.repairs.training import Attempt, Training
+
+Option = tuple[HeadSettings, BaselineSettings]
+Merit = Callable[[np.ndarray], float]  # of margins out of fold
 
 DESCENTS = [
     HeadSettings(learning_rate=rate, weight_decay=decay)
@@ -55,53 +61,60 @@ def accuracies(right: np.ndarray, labels: np.ndarray, attributes: np.ndarray) ->
     }
 
 
-def searched(method: str, attributes: np.ndarray, training: Training, fitter: Fitter, seed: int) -> Heads:
-    """The descent and then the method's own setting, by each class's worst group on two folds."""
-    halves = replace(training, folds=folds(training.labels, training.groups, 2, np.random.default_rng(seed)))
-    merits: dict[tuple[HeadSettings, BaselineSettings], float] = {}
+def searched(method: str, attributes: np.ndarray, merit: Merit, halves: Training, fitter: Fitter, seed: int) -> Attempt:
+    """The descent, and then the method's own setting."""
+    held_out: dict[Option, np.ndarray] = {}
 
-    def head(descent: HeadSettings, settings: BaselineSettings) -> BaselineHead:
-        return BaselineHead(method, settings, descent.descent, seed, attributes)
+    def fit(option: Option, rows: np.ndarray) -> Heads:
+        return BaselineHead(method, option[1], option[0].descent, seed, attributes).fit(fitter, rows)
 
-    def best_of(options: Iterator[tuple[HeadSettings, BaselineSettings]]) -> tuple[HeadSettings, BaselineSettings]:
-        for option in options:
-            right = halves.held_out(lambda rows, option=option: head(*option).fit(fitter, rows)) > 0
-            merits[option] = accuracies(right, training.labels, attributes)["worst_group_per_class"]
-        return max(merits, key=merits.get)
+    def best_with(options: Iterable[Option]) -> Option:
+        held_out.update({option: halves.held_out(partial(fit, option)) for option in options})
+        return max(held_out, key=lambda option: merit(held_out[option]))
 
-    descent, _ = best_of(product(DESCENTS, [BaselineSettings()]))
+    descent, _ = best_with(product(DESCENTS, [BaselineSettings()]))
     knob, values = KNOBS.get(method, ("", ()))
-    return head(*best_of((descent, BaselineSettings(**{knob: value})) for value in values)).fit(fitter, training.rows)
+    best = best_with((descent, BaselineSettings(**{knob: value})) for value in values)
+    return Attempt(method, fit(best, halves.rows), held_out[best], "")
 
 
-def adjusted_by(attributes: np.ndarray, fitter: Fitter) -> Heads:
+def adjusted_by(attributes: np.ndarray, halves: Training, fitter: Fitter) -> Attempt:
     counts = pd.crosstab(attributes, fitter.labels).reindex(attributes).to_numpy() + 0.5
     offset = Offset(np.log(counts), np.eye(len(fitter.classes)))
-    return fitter.heads(fitter.fit(np.arange(len(attributes)), offset=offset))
+
+    def fit(rows: np.ndarray) -> Heads:
+        return fitter.heads(fitter.fit(rows, offset=offset))
+
+    return Attempt("adjusted", fit(halves.rows), halves.held_out(fit), "")
 
 
 def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
+    """Without true groups, settings are chosen by the measure that `auto` goes by; with them, by the worst groups."""
     inputs, extracted, discovery = audited.inputs, audited.extracted, audited.discovery
     rows = rows_to_learn(inputs, extracted, discovery, rng := inputs.rng("repair"))
     training, test, seed = training_of(inputs, extracted, discovery, rows, rng), extracted.test, inputs.settings.seed
+    halves = replace(training, folds=folds(training.labels, training.groups, 2, rng))
     fitter = Fitter(training.features, training.labels, training.original, Alone())
-    grouping = replace(inputs, settings=load_settings(None, {"repair.method": "dfr"}, inputs.settings))
-    slices = attributes_of(grouping, [(extracted, rows)], discovery.findings)[0]
+    by_slices = load_settings(None, {"repair.method": "dfr", "baseline.attributes": []}, inputs.settings)
+    slices = attributes_of(replace(inputs, settings=by_slices), [(extracted, rows)], discovery.findings)[0]
     true, features, labels = audited.attributes[rows], extracted.observed(test).features, inputs.table.labels[test]
 
-    def row(method: str, groups: str, heads: Heads) -> dict[str, object]:
+    def row(method: str, groups: str, made: Heads | Attempt) -> dict[str, object]:
+        heads = made if isinstance(made, Heads) else at_the_same_operating_point(made, training).heads
         right = heads.answers(features)[0] == labels
         return {"method": method, "groups": groups, **accuracies(right, labels, audited.attributes[test])}
 
-    yield row("The classifier", "no groups", training.original)
-    yield row("Ladder's auto", "found slices", repair("auto", training, Alone()).heads)
-    yield row("LADDER's ensemble", "found slices", ensemble(training, fitter).heads)
-    yield row("class-balanced retraining", "no groups", class_balanced(training, fitter).heads)
+    def by_truth(held_out: np.ndarray) -> float:
+        return accuracies(held_out > 0, training.labels, true)["worst_group_per_class"]
+
+    yield row("the classifier", "no groups", training.original)
+    yield row("auto", "found slices", repair("auto", training, Alone()).heads)
+    yield row("class-balanced retraining", "no groups", class_balanced(training, fitter))
+    yield row("LADDER's ensemble", "found slices", ensemble(training, fitter))
     for method, baseline in BASELINES.items():
         grouped = method in get_args(GroupedName)
-        yield row(
-            baseline.title, "found slices" if grouped else "no groups", searched(method, slices, training, fitter, seed)
-        )
+        blind = searched(method, slices, partial(balanced_accuracy, training), halves, fitter, seed)
+        yield row(baseline.title, "found slices" if grouped else "no groups", blind)
         if grouped:
-            yield row(baseline.title, "true groups", searched(method, true, training, fitter, seed))
-    yield row("The adjusted head", "true groups", adjusted_by(true, fitter))
+            yield row(baseline.title, "true groups", searched(method, true, by_truth, halves, fitter, seed))
+    yield row("the adjusted head", "true groups", adjusted_by(true, halves, fitter))

@@ -31,7 +31,7 @@ def finders(rows: pd.DataFrame) -> pd.DataFrame:
     cases = {case: spread(some.groupby("method").precision_at_10, 2) for case, some in rows.groupby("case", sort=False)}
     titles = {
         "precision_at_10": "Precision@10",
-        "precision_at_10_proposed": "With the rejected",
+        "precision_at_10_proposed": "Of all proposed",
         "acc_gap": "AccGap",
         "slices": "Slices",
     }

@@ -86,6 +86,13 @@ def test_degenerate_classes_give_finite_scores_or_no_candidate(finder, kind):
     assert not scores or kind != "constant"
 
 
+def test_facts_is_not_thrown_by_many_classes_that_val_lacks():
+    head = Heads.single(np.pad(WEIGHT, ((0, 18), (0, 0))), np.pad(np.zeros(2), (0, 18), constant_values=-50))
+    examples, odd = world(0, head=head)
+    first, *_ = proposed("facts", examples, head).candidates
+    assert odd[first.rule.holds(examples.observed) & (examples.labels == 0)].mean() > 0.9
+
+
 @pytest.mark.parametrize("full", [False, True])
 def test_a_view_is_a_gaussian_density_and_em_ends_where_scikit_learns_does(full):
     rng, axes = np.random.default_rng(0), np.eye(2)

@@ -33,11 +33,11 @@ class Watched:
         return Tensors(INPUTS).batches(rows, device)
 
 
-def taught(method, *, head_only=False, images=None, checkpoints=None, epochs=10):
+def taught(method, *, head_only=False, images=None, checkpoints=None, epochs=10, familiar=None):
     torch.manual_seed(0)
     network = Tapped(nn.Sequential(nn.Linear(2, 8), nn.Linear(8, 2)), "1")
     schedule = Schedule(np.arange(400), DescentSettings(epochs=epochs, batch_size=100, learning_rate=0.05), 0)
-    course = Course(method, BaselineSettings(), KNOWN, schedule, head_only)
+    course = Course(method, BaselineSettings(), KNOWN, schedule, head_only, familiar)
     course.teach(network, images or Tensors(INPUTS), checkpoints or Kept(), Alone())
     return network
 
@@ -103,6 +103,7 @@ def test_crt_keeps_erms_features_and_learns_the_head_again(method):
 def test_dfrs_head_learns_from_images_that_its_features_did_not():
     early, late = map(set, shown("dfr"))
     assert (len(early), len(late), early & late) == (320, 80, set())
+    assert (shown("dfr", familiar=np.arange(1, 400, 2))[-1] % 2 == 0).all()
 
 
 @pytest.mark.parametrize("method", ["group-dro", "lff", "jtt", "dfr"])

@@ -9,9 +9,10 @@ from sklearn.linear_model import LogisticRegression
 
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import Alone
-from ladder_ray.core.settings import RepairName
+from ladder_ray.core.settings import BaselineSettings, HeadSettings, RepairName
 from ladder_ray.core.splits import folds
 from ladder_ray.repairs.balanced_sets import balanced_set
+from ladder_ray.repairs.baseline_heads import BaselineHead
 from ladder_ray.repairs.baselines import BASELINES
 from ladder_ray.repairs.methods import REPAIRS, repair
 from ladder_ray.repairs.softmax import Fitter
@@ -119,6 +120,15 @@ def test_a_class_that_val_lacks_is_still_predicted():
     rows = np.flatnonzero(training.labels != 1)
     partial = Training(training.features[rows], training.labels[rows], None, rows % 5, training.original, ())
     assert worst_group(repair("class-balanced", partial, Alone()).heads, 4) > worst_group(training.original, 4) - 0.08
+
+
+def test_weight_decay_draws_a_baselines_head_to_the_original_where_val_lacks_a_class():
+    training = training_for(4, agreement=0.5)
+    rows = np.flatnonzero(training.labels != 1)
+    partial = Training(training.features[rows], training.labels[rows], None, rows % 2, training.original, ())
+    baseline = BaselineHead("erm", BaselineSettings(), HeadSettings(weight_decay=100).descent, 0, 0 * rows)
+    heads = repair("erm", partial, Alone(), baseline).heads
+    np.testing.assert_allclose(heads.weight, training.original.weight, atol=0.02)
 
 
 def test_one_class_cannot_be_retrained():

@@ -54,10 +54,10 @@ def test_a_guess_that_the_features_cannot_learn_stands():
     assert ((chances > 0.5) == hidden).mean() > 0.995
 
 
-def test_beside_a_confirmed_slice_a_suspected_one_counts_only_if_it_is_plain():
+def test_a_guess_that_is_not_trusted_counts_only_if_it_is_plain():
     guesses = [guess(PLACE), FEATURES[:, 9], guess(COLOUR)]
     assert list(sharpened(guesses, [True, False, False], FEATURES, LABELS)) == [0, 2]
-    assert list(sharpened(guesses, [False] * 3, FEATURES, LABELS)) == [0, 1, 2]
+    assert list(sharpened(guesses, [True] * 3, FEATURES, LABELS)) == [0, 1, 2]
 
 
 @given(arrays(np.float32, (12, 3), elements=st.floats(-1e4, 1e4, width=32)), st.integers(1, 11))

@@ -96,10 +96,10 @@ class Data:
         rows = self._rows("train", "val") if self.splits else everything
         return self._table(self._files(rows), Classes(classes), "val", plain), classes
 
-    def attribute_values(self, columns: Sequence[str], rows: Ints) -> Ints:
+    def attribute_values(self, columns: Sequence[str], rows: Ints, classes: Classes | None = None) -> Ints:
         """For each of these rows of DATA, a number from 0 for its values in `columns` taken together."""
         sheet = self.sheet.take(rows.tolist())
-        if labels := [column for column in columns if fold(column) == fold(self.roles().label)]:
+        if labels := [column for column in columns if fold(column) == fold(self.roles(classes).label)]:
             raise InputError(f'baseline.attributes: "{labels[0]}" is the label, which is part of every group already.')
         cells = list(zip(*(map(_group, sheet.filled(column)) for column in columns), strict=True))
         numbers = {values: at for at, values in enumerate(sorted(set(cells)))}

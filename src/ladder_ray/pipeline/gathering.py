@@ -51,7 +51,7 @@ def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: 
         _check_adaptable(classifier, lora=settings.repair.method == "lora")
     if settings.baseline.attributes and settings.repair.method in get_args(GroupedName):
         taught = [one.rows[~one.is_test] for one in (table, train) if one]
-        data.attribute_values(settings.baseline.attributes, np.concatenate(taught))
+        data.attribute_values(settings.baseline.attributes, np.concatenate(taught), classifier.classes)
     cluster = Cluster(run.log, settings.ray.gpus)
     thrifty = partial(is_thrifty, settings, cluster)
     return Inputs(

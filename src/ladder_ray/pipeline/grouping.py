@@ -21,7 +21,8 @@ def attributes_of(
         return np.zeros(sum(len(rows) for _, rows in parts), int), ""
     if columns := inputs.settings.baseline.attributes:
         listed = np.concatenate([source.table.rows[rows] for source, rows in parts])
-        return inputs.data.attribute_values(columns, listed), f", in groups by class and {' and '.join(columns)}"
+        values = inputs.data.attribute_values(columns, listed, inputs.classifier.classes)
+        return values, f", in groups by class and {' and '.join(columns)}"
     confirmed = [one for one in findings if one.status == "confirmed" and one.overlaps is None]
     places = np.concatenate([_first_slice(source, rows, confirmed, parts[0][0]) for source, rows in parts])
     how = "in groups by class and confirmed slice" if confirmed else "with a group for each class, as no slice held up"

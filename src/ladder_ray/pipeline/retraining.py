@@ -29,13 +29,14 @@ def retrained(inputs: Inputs, extracted: Extracted, findings: Sequence[Finding])
     )
     attributes, grouped = attributes_of(inputs, [(source, source.val) for source in sources], findings)
     schedule = Schedule(np.arange(len(labels)), settings.train, settings.seed)
-    course = Course(method, settings.baseline, Annotations(labels, attributes), schedule, head_only=False)
+    known, in_train = Annotations(labels, attributes), schedule.rows[len(extracted.val) :]
+    course = Course(method, settings.baseline, known, schedule, head_only=False, familiar=in_train)
 
     def train(checkpoints: CheckpointFile) -> bytes:
         job = FineTune(backbone, course, ImageFiles(inputs.table.root, paths, backbone.view), labels[:0], checkpoints)
         return fit_network(inputs.cluster, job, settings.ray, inputs.run.scratch, settings.train.batch_size)[0]
 
-    key = (fingerprints, labels, attributes, method, settings.baseline, settings.train)
+    key = (fingerprints, labels, attributes, in_train, method, settings.baseline, settings.train)
     changed = trained(inputs, "retrain", "Training the network", key, train)
     account = f"The whole network was trained by {BASELINES[method].title}{grouped}, on {learnt}."
     return repaired_model(inputs, extracted, changed, findings, account)

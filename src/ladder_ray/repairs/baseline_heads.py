@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -36,12 +35,22 @@ class BaselineHead:
         return Attempt(self.method, self.fit(fitter, training.rows), held_out, account)
 
     def fit(self, fitter: Fitter, rows: Ints) -> Heads:
-        layer = nn.utils.skip_init(nn.Linear, *reversed(fitter.centre.shape), bias=False)  # the last input is a 1
-        layer.weight = nn.Parameter(torch.tensor(fitter.centre, dtype=torch.float32))
+        layer = _Departure(fitter.centre)
         known, schedule = Annotations(fitter.labels, self.attributes), Schedule(rows, self.descent, self.seed)
         course = Course(self.method, self.settings, known, schedule, head_only=True)
         course.teach(Tapped(nn.Sequential(layer), "0"), _Features(fitter.inputs), _Unkept(), Alone())
-        return fitter.heads(np.asarray(layer.weight.detach().numpy(), np.float64))
+        return fitter.heads(fitter.centre + layer.weight.detach().numpy())
+
+
+class _Departure(nn.Module):
+    """A head as its difference from `centre`, so that weight decay draws it there. The last input is a 1."""
+
+    def __init__(self, centre: Floats) -> None:
+        super().__init__()
+        self._centre, self.weight = torch.tensor(centre, dtype=torch.float32), nn.Parameter(torch.zeros(centre.shape))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return nn.functional.linear(inputs, self._centre + self.weight)
 
 
 @dataclass(frozen=True)

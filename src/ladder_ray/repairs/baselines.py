@@ -65,6 +65,7 @@ class Course:
     known: Annotations
     schedule: Schedule
     head_only: bool
+    familiar: Ints | None = None  # rows that the network has learnt from before
 
     def teach(self, network: Tapped, images: Images, checkpoints: Checkpoints, team: Team) -> None:
         """In place. With the head alone, the features are given, and the stage that would learn them is skipped."""
@@ -109,7 +110,8 @@ class Course:
     def _apart(self) -> tuple[Ints, Ints]:
         """DFR's head must learn from images that the features have not. Val is left for an audit."""
         rows, groups = self.schedule.rows, self.known.groups[self.schedule.rows]
-        late = cut(groups, None, _KEPT_BACK, np.random.default_rng(self.schedule.seed))
+        late = np.ones(len(rows), bool) if self.familiar is None else ~np.isin(rows, self.familiar)
+        late[late] = cut(groups[late], None, _KEPT_BACK, np.random.default_rng(self.schedule.seed))
         lacking = ~np.isin(groups, groups[late])  # a group too small to part serves both stages
         return rows[~late], rows[late | lacking]
 

@@ -6,7 +6,6 @@ mean, are taken over the share of it that one worker holds.
 
 import copy
 from dataclasses import dataclass
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -152,8 +151,8 @@ class Mmd(Erm):
         members = (batch.attributes == batch.attributes.unique()[:, None]).double()
         means = members / members.sum(1, keepdim=True)
         inner = means @ kernel.double() @ means.T
-        pairs = [inner[a, a] + inner[b, b] - 2 * inner[a, b] for a, b in combinations(range(len(inner)), 2)]
-        penalty = torch.stack(pairs).mean().float() if pairs else 0.0
+        count = len(inner)  # the mean of inner[a, a] + inner[b, b] - 2 inner[a, b] over the pairs
+        penalty: Tensor = (2 * (count * inner.trace() - inner.sum()) / max(count * (count - 1), 1)).float()
         return cross_entropy(logits, batch.labels) + self.settings.mmd_penalty * penalty
 
 

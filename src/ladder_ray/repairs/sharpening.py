@@ -70,14 +70,12 @@ class WithinClasses:
         return (self._features[at] - self._means[self._labels[at]] for at in chunks(len(self._labels), _ROWS_AT_ONCE))
 
 
-def sharpened(
-    guesses: Sequence[Floats], confirmed: Sequence[bool], features: Floats, labels: Ints
-) -> dict[int, Floats]:
+def sharpened(guesses: Sequence[Floats], trusted: Sequence[bool], features: Floats, labels: Ints) -> dict[int, Floats]:
     """The chance of each distinct attribute, by the place of the first guess that led to it. `labels` count from 0.
 
     The mixture says which images break their class's pattern, and the features learn from those, in turns. Where they
     cannot, the guess stands. Several guesses often end at one attribute, and the cleanest is kept. Every attribute
-    costs some real signal, so beside a confirmed slice a suspected one counts only if it is plainly of two kinds.
+    costs some real signal, so a guess that is not trusted counts only if it is plainly of two kinds.
     """
     ridge, found = WithinClasses(features, labels), {}
     for place, guess in enumerate(guesses):
@@ -86,7 +84,7 @@ def sharpened(
             kinds = two_kinds(ridge.left_out(kinds.knowing), labels, kinds.knowing)
         wandered = correlation_within(kinds.scores, first.scores, labels) < _LEAST_LIKENESS
         kinds = first if wandered or kinds.separation < first.separation else kinds
-        if confirmed[place] or not any(confirmed) or kinds.separation >= _PLAIN:
+        if trusted[place] or kinds.separation >= _PLAIN:
             found[place] = kinds
     cleanest, firsts = list[TwoKinds](), list[int]()
     for place, kinds in sorted(found.items(), key=lambda pair: -pair[1].separation):

@@ -69,8 +69,9 @@ class Training:
     def measures(self) -> dict[str, Floats]:
         """s: how far each image has each distinct attribute, by the name of a slice that stands for it."""
         guessed = [cue for cue in self.attributes if not cue.exact]
-        guesses, confirmed = [cue.scores for cue in guessed], [cue.confirmed for cue in guessed]
-        chances = sharpened(guesses, confirmed, self.features, self.places) if guessed else {}
+        any_confirmed = any(cue.confirmed for cue in self.attributes)
+        trusted = [cue.confirmed or not any_confirmed for cue in guessed]
+        chances = sharpened([cue.scores for cue in guessed], trusted, self.features, self.places) if guessed else {}
         exact = {cue.name: cue.scores for cue in self.attributes if cue.exact}
         return exact | {guessed[place].name: values for place, values in chances.items()}
 

@@ -50,7 +50,9 @@ def facts(examples: Examples, search: Search) -> list[Rule]:
     """`search.head` is the amplified one."""
     features, weight = examples.observed.features, search.contenders(examples)[0]
     power = _FACTS_WEIGHT if search.output_weight is None else search.output_weight
-    axes = weight[1:] - weight[0]  # the logits' common level says nothing
+    # The logits' common level says nothing, and classes that val lacks all have the same row.
+    axes = principal_axes((weight[1:] - weight[0]).astype(np.float64))[1]
+    axes = axes if len(axes) else weight[:1]
     outputs, count = features @ axes.T, int(np.clip(len(examples) // _IMAGES_EACH, 2, _FACTS_COMPONENTS))
     second: View = (outputs, partial(fit_gaussians, outputs, axes, power=power, full=True))
     seeds = outputs[np.random.default_rng(search.seed).choice(len(outputs), count, replace=False)]
@@ -93,9 +95,9 @@ def fit_gaussians(points: Floats, axes: Floats, shares: Floats, *, power: float 
         variances = np.maximum(shares.T @ points**2 / sizes[:, None] - means**2, 0)
         variances = own[:, None] * variances + np.outer(1 - own, whole.var(axis=0))
         return Gaussians(axes, means, (variances + 1e-12) ** -0.5, power)
-    prior = _PRIOR * whole.T @ whole / len(points) + (1e-6 * whole.var() + 1e-12) * np.eye(len(axes))
+    prior, jitter = _PRIOR * whole.T @ whole / len(points), (1e-6 * whole.var() + 1e-12) * np.eye(len(axes))
     scatters = [(points - mean).T * weights @ (points - mean) for mean, weights in zip(means, shares.T, strict=True)]
-    spreads = (scatters + prior) / (sizes + _PRIOR)[:, None, None]
+    spreads = (scatters + prior) / (sizes + _PRIOR)[:, None, None] + jitter
     return Gaussians(axes, means, np.linalg.cholesky(np.linalg.inv(spreads)), power)
 
 

@@ -77,6 +77,21 @@ def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
     assert noisy > exact - 0.03 > 0.75
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_two_shortcuts_are_undone_though_val_has_hardly_an_image_that_breaks_both(seed):
+    def drawn(agreement):
+        labels = np.arange(2000) % 2
+        attributes = (rng.random((2, 2000)) < agreement) == labels
+        return rng.normal(size=(2000, 3)) + np.column_stack([2.2 * labels, *(8 * attributes)]), labels, attributes
+
+    rng, original = np.random.default_rng(seed), Heads.single(np.array([[0.0, 0, 0], [1, 1, 1]]), np.array([0, -9.0]))
+    features, labels, _ = drawn(0.95)
+    cues = tuple(Cue(f"cue {at}", 0, True, True, features[:, at], None, features[:, at]) for at in (1, 2))
+    heads = repair("auto", Training(features, labels, None, np.arange(2000) % 5, original, cues), Alone()).heads
+    features, labels, attributes = drawn(0.5)
+    assert (heads.answers(features)[0] == labels)[(attributes != labels).all(axis=0)].mean() > 0.78
+
+
 def test_two_classes_of_unlike_spread_end_alike():
     training = training_for(2)
     noise = np.random.default_rng(0).normal(size=training.features.shape) * (np.arange(16) < 2)

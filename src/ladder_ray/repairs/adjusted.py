@@ -20,7 +20,7 @@ from ladder_ray.repairs.regression import Offset
 from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Attempt, Training, keep_original
 
-_STEP, _STRONGER = 0.25, (1.1, 1.2)
+_STEP, _STRENGTHS = 0.25, (0.5, 0.75, 1.0, 1.1, 1.2)
 _FULL_SAVING = 0.3  # of the loss
 _LEAST_LEAN = 0.08
 _LIGHTER = 0.3  # times the usual penalty
@@ -85,8 +85,8 @@ def _best_strength(training: Training, held_out: Callable[[float], _HeldOut]) ->
     if (saved := 1 - loss(strength) / max(unadjusted, 1e-12)) < _FULL_SAVING:
         return max(round(strength * saved / _FULL_SAVING, 1), 0.1)
     # The weights are capped, so the loss is blind to the rarest groups, where a head may still lean on the shortcut.
-    for stronger in _STRONGER if strength == 1 else ():
-        if training.lean(held_out(strength).margins) > _LEAST_LEAN:
+    for stronger in _STRENGTHS:
+        if stronger > strength and training.lean(held_out(strength).margins) > _LEAST_LEAN:
             strength = stronger
     return strength
 

@@ -28,11 +28,11 @@ def gain(done, case):
 
 
 @pytest.mark.parametrize("finder", ["domino", "b2t"])
-def test_another_finder_takes_the_place_of_all_the_sources_and_is_confirmed_and_named(finder, case, run):
+def test_another_finder_takes_the_place_of_all_the_sources_and_is_confirmed_and_given_words(finder, case, run):
     before = extractions(run)
     done = ladder_ray.repair(run, settings={"discover.finder": finder}, progress=False)
     assert {one.source for one in done.findings.slices} == {finder}
-    assert any(one.name_verified for one in done.findings.with_status("confirmed"))
+    assert any(one.sentences for one in done.findings.with_status("confirmed"))
     assert ladder_ray.evaluate(done, truth=case / "truth.csv").precision_at_10 >= 0.5
     assert extractions(run) == before
     assert len(ladder_ray.predict(done, case / done.predictions().id[1], progress=False)) == 1

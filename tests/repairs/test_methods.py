@@ -87,7 +87,7 @@ def test_two_shortcuts_are_undone_though_val_has_hardly_an_image_that_breaks_bot
     rng, original = np.random.default_rng(seed), Heads.single(np.array([[0.0, 0, 0], [1, 1, 1]]), np.array([0, -9.0]))
     features, labels, _ = drawn(0.95)
     cues = tuple(Cue(f"cue {at}", 0, True, True, features[:, at], None, features[:, at]) for at in (1, 2))
-    heads = repair("auto", Training(features, labels, None, np.arange(2000) % 5, original, cues), Alone()).heads
+    heads = repair("adjusted", Training(features, labels, None, np.arange(2000) % 5, original, cues), Alone()).heads
     features, labels, attributes = drawn(0.5)
     assert (heads.answers(features)[0] == labels)[(attributes != labels).all(axis=0)].mean() > 0.78
 

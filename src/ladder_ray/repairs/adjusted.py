@@ -81,14 +81,13 @@ def _best_strength(training: Training, held_out: Callable[[float], _HeldOut]) ->
     unadjusted, strength = loss(0), 1.0
     while strength > _STEP and loss(strength - _STEP) < loss(strength):
         strength -= _STEP
-    # An attribute that is behind little of the loss may as well be a fair sign of its class, as water is of a fish.
-    if (saved := 1 - loss(strength) / max(unadjusted, 1e-12)) < _FULL_SAVING:
-        return max(round(strength * saved / _FULL_SAVING, 1), 0.1)
+    saved = 1 - loss(strength) / max(unadjusted, 1e-12)
     # The weights are capped, so the loss is blind to the rarest groups, where a head may still lean on the shortcut.
-    for stronger in _STRENGTHS:
+    for stronger in (one for one in _STRENGTHS if one <= 1 or saved >= _FULL_SAVING):
         if stronger > strength and training.lean(held_out(strength).margins) > _LEAST_LEAN:
             strength = stronger
-    return strength
+    # An attribute that is behind little of the loss may as well be a fair sign of its class, as water is of a fish.
+    return strength if saved >= _FULL_SAVING else max(round(strength * saved / _FULL_SAVING, 1), 0.1)
 
 
 class _Folds:

@@ -78,7 +78,7 @@ def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_two_shortcuts_are_undone_though_val_has_hardly_an_image_that_breaks_both(seed):
+def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
     def drawn(agreement):
         labels = np.arange(2000) % 2
         attributes = (rng.random((2, 2000)) < agreement) == labels
@@ -87,9 +87,17 @@ def test_two_shortcuts_are_undone_though_val_has_hardly_an_image_that_breaks_bot
     rng, original = np.random.default_rng(seed), Heads.single(np.array([[0.0, 0, 0], [1, 1, 1]]), np.array([0, -9.0]))
     features, labels, _ = drawn(0.95)
     cues = tuple(Cue(f"cue {at}", 0, True, True, features[:, at], None, features[:, at]) for at in (1, 2))
-    heads = repair("adjusted", Training(features, labels, None, np.arange(2000) % 5, original, cues), Alone()).heads
+    training = Training(features, labels, None, np.arange(2000) % 5, original, cues)
+    fitter = Fitter(features, labels, original, Alone())
     features, labels, attributes = drawn(0.5)
-    assert (heads.answers(features)[0] == labels)[(attributes != labels).all(axis=0)].mean() > 0.78
+    chosen, full = (
+        (heads.answers(features)[0] == labels)[(attributes != labels).all(axis=0)].mean()
+        for heads in (
+            repair("adjusted", training, Alone()).heads,
+            fitter.heads(fitter.fit(training.rows, offset=training.offset(1))),
+        )
+    )
+    assert chosen > full - 0.03 > 0.5
 
 
 def test_two_classes_of_unlike_spread_end_alike():

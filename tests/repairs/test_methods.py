@@ -14,6 +14,7 @@ from ladder_ray.core.splits import folds
 from ladder_ray.repairs.balanced_sets import balanced_set
 from ladder_ray.repairs.baseline_heads import BaselineHead
 from ladder_ray.repairs.baselines import BASELINES
+from ladder_ray.repairs.judging import tells_its_class
 from ladder_ray.repairs.methods import REPAIRS, repair
 from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Cue, Training
@@ -115,6 +116,13 @@ def test_a_fair_sign_of_the_class_is_adjusted_for_by_half_at_most():
     sign = training.features[:, 0] + 3 * training.features[:, 8]
     repaired = repair("adjusted", replace(training, cues=(Cue("sign", 1, True, True, sign, None, sign),)), Alone())
     assert float(repaired.account.rpartition("strength ")[2].rstrip(").")) <= 0.5
+
+
+@pytest.mark.parametrize(("agreement", "telling"), [(0.9, True), (0.6, False)])
+def test_a_suspected_attribute_lowers_the_bar_only_if_it_goes_with_its_class(agreement, telling):
+    training = training_for(2, agreement)
+    assert [tells_its_class(cue, training.labels) for cue in training.cues] == [telling] * 2
+    assert not tells_its_class(replace(training.cues[0], label=None), training.labels)
 
 
 def test_auto_keeps_a_head_that_nothing_beats():

@@ -5,11 +5,13 @@ ordinary images of the class that a fair head finds hard, so that measure favour
 """
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
-from ladder_ray.core.arrays import Floats, centre_within
-from ladder_ray.repairs.training import Training
+from ladder_ray.core.arrays import Floats, Ints, centre_within
+from ladder_ray.repairs.training import Cue, Training
 
 _HEAVIEST = 50  # times the weight of an image whose attributes tell nothing
+_TELLING = 0.75  # an area under the ROC curve
 
 
 def balancing_weights(training: Training, *, every_class: bool = False) -> Floats:
@@ -23,6 +25,19 @@ def balancing_weights(training: Training, *, every_class: bool = False) -> Float
 
 def balanced_accuracy(training: Training, held_out: Floats) -> float:
     return float(balancing_weights(training) @ (held_out > 0))
+
+
+def tells_its_class(cue: Cue, labels: Ints) -> bool:
+    """Whether the attribute, as the encoder or the pixels show it, sets its class apart, as a shortcut must.
+
+    The sharpened measure cannot say, since it was drawn towards the classes.
+    """
+    assert cue.witnessed is not None
+    seen = np.isfinite(cue.witnessed)
+    inside = labels[seen] == cue.label
+    if inside.all() or not inside.any():
+        return False
+    return bool(abs(roc_auc_score(inside, cue.witnessed[seen]) - 0.5) >= _TELLING - 0.5)
 
 
 def lead(training: Training, first: Floats, second: Floats) -> float:

@@ -10,7 +10,7 @@ from ladder_ray.core.protocols import Team
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.repairs.adjusted import adjusted, class_balanced
 from ladder_ray.repairs.balanced_sets import ensemble, one_slice, sequential
-from ladder_ray.repairs.judging import balanced_accuracy, lead
+from ladder_ray.repairs.judging import balanced_accuracy, lead, tells_its_class
 from ladder_ray.repairs.operating import at_the_same_operating_point
 from ladder_ray.repairs.softmax import Fitter
 from ladder_ray.repairs.training import Attempt, Repair, Training, keep_original
@@ -67,6 +67,6 @@ def _choose(training: Training, original: Attempt, balanced: Attempt, other: Att
 
     if any(cue.shortcut for cue in training.attributes) and min(ahead(other, balanced), ahead(other, original)) > -2:
         return other
-    needed = 1 if training.attributes else 2
+    needed = 1 if any(cue.confirmed or tells_its_class(cue, training.labels) for cue in training.attributes) else 2
     contenders = [other, balanced] if other.method != "none" and ahead(other, balanced) > -1 else [balanced]
     return next((one for one in contenders if ahead(one, original) > needed), original)

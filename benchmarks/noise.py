@@ -48,7 +48,7 @@ def phrases_tested(inputs: Inputs, extracted: Extracted, width: int) -> list[Fin
     seen, unseen = (Sample(extracted.examples(rows), noise.vectors(len(rows))) for rows in (draw.seen, draw.unseen))
     proposing, testing = (StoredHalf(extracted, rows, settings.seed) for rows in (draw.proposing, draw.testing))
     projection = fit_projection(seen.examples.observed.features, seen.embeddings, seen.examples.labels, Alone())
-    words = Words(inputs.classifier.classes, seen, projection, noise, vocabulary, (), None, settings.discover)
+    words = Words(inputs.classifier.classes.names, seen, projection, noise, vocabulary, (), None, settings.discover)
     candidates = list(propose(proposing, words, settings.discover, Progress()).candidates)
     for label in proposing.labels:
         divided = divide(extracted.head, None, settings.subgroups, settings.seed, proposing.of(label))

@@ -7,12 +7,12 @@ true of it, for an image of its sample. Every prediction is a ridge regression's
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import log_softmax
 from scipy.stats import pearsonr, spearmanr
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold, cross_val_predict
 
 from benchmarks.quality.audited import Audited
+from ladder_ray.core import heads
 from ladder_ray.core.arrays import centre_within, rows_by
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.data.vocabulary import vocabulary
@@ -33,7 +33,7 @@ def language_rows(audited: Audited) -> Iterator[dict[str, object]]:
     if encoder is None:
         raise SystemExit("The part language needs an encoder.")
     labels, logits = sample.examples.labels, audited.extracted.head.logits(sample.examples.observed.features)
-    losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
+    losses = heads.losses(logits, labels)
     phrases = directions(vocabulary(None), encoder.texts)
     captions = phrases[np.argsort(-centre_within(sample.embeddings, 0 * labels) @ phrases.T)[:, :PHRASES]].mean(axis=1)
     attributes = np.eye(audited.attributes.max() + 1)[audited.attributes[audited.discovery.draw.sampled]]

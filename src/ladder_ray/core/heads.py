@@ -73,6 +73,11 @@ class Heads:
         return labels, np.asarray(scipy.special.softmax(logits, axis=1))
 
 
+def losses(logits: Floats, labels: Ints) -> Floats:
+    """Each image's cross-entropy. (n, classes) -> (n,)"""
+    return np.asarray(-scipy.special.log_softmax(logits, axis=1)[np.arange(len(labels)), labels])
+
+
 def margins(logits: Floats, labels: Ints) -> Floats:
     """The true class's logit less its best rival's: negative where the answer is wrong. (n, classes) -> (n,)"""
     rows = np.arange(len(labels))

@@ -11,7 +11,7 @@ from ladder_ray.engine.train import fit_network
 from ladder_ray.engine.tuning import Fisher, ImageFiles, Lora
 from ladder_ray.pipeline.backbones import repaired_model, sources_of, trained
 from ladder_ray.pipeline.examples import Extracted
-from ladder_ray.pipeline.grouping import applies
+from ladder_ray.pipeline.grouping import first_holding
 from ladder_ray.pipeline.inputs import Inputs
 from ladder_ray.pipeline.repairing import RepairedModel
 from ladder_ray.repairs.fisher import Layer, adaptable_layers, important_layers
@@ -54,17 +54,10 @@ def adapted(inputs: Inputs, extracted: Extracted, findings: Sequence[Finding]) -
 def _lessons(source: Extracted, audited: Extracted, findings: Sequence[Finding]) -> _Lessons:
     """An image stands under the first confirmed slice that holds it, or else under its subgroup."""
     table, rows = source.table, source.val
-    places, weak = np.full(len(table), -1), np.zeros(len(table), bool)
-    for batch in source.batches(rows):
-        examples = source.examples(batch)
-        observed, labels = examples.observed, examples.labels
-        for place, finding in reversed(list(enumerate(findings))):  # so that the first has the last word
-            candidate, confirmed = finding.candidate, finding.status == "confirmed"
-            if (confirmed or candidate.subgroup) and applies(candidate.rule, source, audited):
-                at = np.flatnonzero((candidate.label is None) | (labels == candidate.label))
-                inside = batch[at[candidate.rule.holds(observed.take(at))]]
-                places[inside], weak[inside] = place, confirmed
-    return _Lessons(table.paths[rows], table.fingerprints[rows], table.labels[rows], places[rows], weak[rows])
+    confirmed = [at for at, one in enumerate(findings) if one.status == "confirmed"]
+    standing = {at: one for at, one in enumerate(findings) if one.status == "confirmed" or one.candidate.subgroup}
+    places = first_holding(source, rows, audited, standing)
+    return _Lessons(table.paths[rows], table.fingerprints[rows], table.labels[rows], places, np.isin(places, confirmed))
 
 
 def _layers(inputs: Inputs, images: ImageFiles, lessons: _Lessons, in_val: int) -> tuple[tuple[Layer, ...], str]:

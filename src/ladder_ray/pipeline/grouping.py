@@ -1,6 +1,6 @@
 """The groups of a baseline repair that needs some: by the user's columns, or else by the confirmed slices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 import numpy as np
@@ -23,26 +23,30 @@ def attributes_of(
         listed = np.concatenate([source.table.rows[rows] for source, rows in parts])
         values = inputs.data.attribute_values(columns, listed, inputs.classifier.classes)
         return values, f", in groups by class and {' and '.join(columns)}"
-    confirmed = [one for one in findings if one.status == "confirmed" and one.overlaps is None]
-    places = np.concatenate([_first_slice(source, rows, confirmed, parts[0][0]) for source, rows in parts])
+    confirmed = {at: one for at, one in enumerate(findings) if one.status == "confirmed" and one.overlaps is None}
+    places = np.concatenate(
+        [first_holding(source, rows, parts[0][0], confirmed, helped=True) for source, rows in parts]
+    )
     how = "in groups by class and confirmed slice" if confirmed else "with a group for each class, as no slice held up"
     return np.unique(places, return_inverse=True)[1], f", {how}"
 
 
-def applies(rule: Rule, source: Extracted, audited: Extracted) -> bool:
-    """A column of numbers may be empty in train, and then it reads as another kind."""
-    return rule.needs != "column" or source.table.columns[rule.key].dtype == audited.table.columns[rule.key].dtype
-
-
-def _first_slice(source: Extracted, rows: Ints, findings: Sequence[Finding], audited: Extracted) -> Ints:
-    """The place of the first that holds each image, or -1. A shortcut is looked for in the classes it helps too."""
+def first_holding(
+    source: Extracted, rows: Ints, audited: Extracted, findings: Mapping[int, Finding], *, helped: bool = False
+) -> Ints:
+    """The lowest place of a finding that holds each image, or -1. `helped` looks in the classes that it helps too."""
     places = np.full(len(source.table), -1)
+    usable = [place for place, one in findings.items() if _applies(one.candidate.rule, source, audited)]
     for batch in source.batches(rows):
         examples = source.examples(batch)
-        for place, finding in reversed(list(enumerate(findings))):
-            label, rule = finding.candidate.label, finding.candidate.rule
-            if applies(rule, source, audited):
-                helped = () if finding.candidate.subgroup else finding.helps  # a subgroup's rule knows one class
-                at = np.flatnonzero((label is None) | np.isin(examples.labels, (label or 0, *helped)))
-                places[batch[at[rule.holds(examples.observed.take(at))]]] = place
+        for place in sorted(usable, reverse=True):
+            candidate = findings[place].candidate
+            others = findings[place].helps if helped and not candidate.subgroup else ()  # its rule knows one class
+            at = np.flatnonzero((candidate.label is None) | np.isin(examples.labels, (candidate.label or 0, *others)))
+            places[batch[at[candidate.rule.holds(examples.observed.take(at))]]] = place
     return places[rows]
+
+
+def _applies(rule: Rule, source: Extracted, audited: Extracted) -> bool:
+    """A column of numbers may be empty in train, and then it reads as another kind."""
+    return rule.needs != "column" or source.table.columns[rule.key].dtype == audited.table.columns[rule.key].dtype

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit, log_softmax
+from scipy.special import expit
 
 from ladder_ray.core.arrays import Floats, Ints, centre_within
-from ladder_ray.core.heads import Heads, margins
+from ladder_ray.core.heads import Heads, losses, margins
 from ladder_ray.repairs.judging import balancing_weights
 from ladder_ray.repairs.regression import Offset
 from ladder_ray.repairs.softmax import Fitter
@@ -105,8 +105,8 @@ class _Folds:
             heads = fitter.heads(self._heads[fold])
             for rows in (out[at] for at in heads.batches(len(out))):
                 logits, labels = heads.logits(training.features[rows]), training.labels[rows]
-                found.margins[rows], found.losses[rows] = margins(logits, labels), _losses(logits, labels)
-                found.misfits[rows] = _losses(logits[:, fitter.classes] + offset.of(rows), fitter.labels[rows])
+                found.margins[rows], found.losses[rows] = margins(logits, labels), losses(logits, labels)
+                found.misfits[rows] = losses(logits[:, fitter.classes] + offset.of(rows), fitter.labels[rows])
         return found
 
     def final(self, offset: Offset, usual: _HeldOut, *, may_lighten: bool) -> tuple[Heads, Floats]:
@@ -116,7 +116,3 @@ class _Folds:
         start = np.mean(list(self._heads.values()), axis=0)
         head = self._fitter.fit(self._training.rows, offset=offset, start=start, stiffness=stiffness)
         return self._fitter.heads(head), best.margins
-
-
-def _losses(logits: Floats, labels: Ints) -> Floats:
-    return np.asarray(-log_softmax(logits, axis=1)[np.arange(len(labels)), labels])

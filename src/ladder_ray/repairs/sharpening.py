@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from ladder_ray.core.arrays import Floats, Ints, chunks, rows_by
+from ladder_ray.core.arrays import Floats, Ints, centre_within, chunks, rows_by
 from ladder_ray.core.statistics import correlation_within
 
 _ROUNDS = 3
@@ -60,7 +60,7 @@ class WithinClasses:
     def left_out(self, targets: Floats) -> Floats:
         """Each image's score by a fit that has not seen it. (n,) -> (n,)"""
         labels = self._labels
-        targets = (targets - (np.bincount(labels, targets) / np.bincount(labels))[labels]).astype(self._inverse.dtype)
+        targets = centre_within(targets, labels).astype(self._inverse.dtype)
         weight = self._inverse @ (targets @ self._features)
         scores = self._features @ weight
         missed = targets - scores + (self._means @ weight)[labels]

@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.special import log_softmax
 
 from ladder_ray.core.arrays import Floats, Ints
-from ladder_ray.core.heads import Heads
+from ladder_ray.core.heads import Heads, losses
 from ladder_ray.core.protocols import Alone
 from ladder_ray.core.settings import Held
 from ladder_ray.core.statistics import correlation_within
@@ -103,8 +102,7 @@ class Training:
         """log p(class) - log p(class | s), for each example's own class. -> (n,)"""
         found = self.log_prior[self.places]
         for at in self.original.batches(len(found)):
-            logs = log_softmax(self._posterior.of(self.rows[at]), axis=1)
-            found[at] -= logs[np.arange(len(logs)), self.places[at]]
+            found[at] += losses(self._posterior.of(self.rows[at]), self.places[at])
         return found
 
     def held_out(self, fit: Callable[[Ints], Heads]) -> Floats:

@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-from scipy.special import log_softmax
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
@@ -11,6 +10,7 @@ from sklearn.svm import LinearSVC
 
 from ladder_ray.core.arrays import principal_axes, unit
 from ladder_ray.core.examples import Examples
+from ladder_ray.core.heads import losses
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.terms import Directions
 from ladder_ray.discover.finders.search import Search, worst_cells
@@ -40,7 +40,7 @@ def dim(examples: Examples, search: Search) -> list[Rule]:
     """
     features = examples.observed.features
     centre = features.mean(axis=0, dtype=np.float64)
-    points, loss = unit(features - centre), -log_softmax(search.head.logits(features), axis=1)[:, examples.labels[0]]
+    points, loss = unit(features - centre), losses(search.head.logits(features), examples.labels)
     count = min(_PLS_COMPONENTS, len(principal_axes(points - points.mean(axis=0))[1]))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # between two directions of one size
         fitted = PLSRegression(count, scale=False, max_iter=100).fit(points, np.column_stack([loss, points]))

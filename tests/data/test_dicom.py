@@ -1,11 +1,15 @@
 import io
+import sys
 
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
 
-from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode, find_images
+from ladder_ray.engine.decoding import Decode, Fetch
 
 STORED = np.array([[0, 1000, 1064, 1100, 4000]], np.uint16).repeat(2, axis=0)
 
@@ -54,3 +58,22 @@ def test_a_chest_x_ray_has_white_bones(samples):
     grey = np.asarray(decode((samples / "formats/dicom/RG1_J2KI.dcm").read_bytes()).convert("L").resize((20, 20)))
     spine, lung = grey[8:16, 9:11].mean(), grey[6:10, 4:7].mean()
     assert spine > lung + 50
+
+
+@pytest.mark.parametrize("missing", ["medical extra", "needs a decoder"])
+def test_a_missing_decoder_stops_a_pass_and_is_not_kept_as_a_broken_image(tmp_path, monkeypatch, missing):
+    packed = {"PixelData": pydicom.encaps.encapsulate([b"frame."])}
+    (tmp_path / "scan.dcm").write_bytes(content := dicom(syntax=uid.HTJ2K, **packed))
+    if missing == "medical extra":
+        monkeypatch.setitem(sys.modules, "pydicom", None)
+    for step in (Decode(Location.of(tmp_path), ()), Fetch(Location.of(tmp_path))):
+        with pytest.raises(InputError, match=rf"scan\.dcm cannot be read .*{missing}"):
+            step({"path": np.array(["scan.dcm"], object)})
+    with pytest.raises(UnreadableImageError, match=missing):  # the server refuses only that image
+        decode(content)
+
+
+def test_files_are_found_by_the_names_that_scanners_give_them(tmp_path):
+    for name in ("1.2.840.113619.2.55", "IM0001", "notes.txt"):
+        (tmp_path / name).touch()
+    assert find_images(Location.of(tmp_path)) == ["1.2.840.113619.2.55", "IM0001"]

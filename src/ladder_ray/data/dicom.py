@@ -18,11 +18,14 @@ def is_dicom(content: bytes) -> bool:
 
 
 def open_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.Image:
-    """The first frame, in 8 bits. `check_size` is given the width and height before any pixel is decoded."""
+    """The first frame, in 8 bits. `check_size` is given the width and height before any pixel is decoded.
+
+    An ImportError says what has to be installed.
+    """
     try:
         import pydicom
     except ImportError as error:
-        raise ValueError("it is DICOM, which needs Ladder's medical extra") from error
+        raise ImportError("it is DICOM, which needs Ladder's medical extra") from error
     if _DEFLATED in content:  # it would be inflated whole, before its size could be known
         raise ValueError("it is deflated DICOM; save it in another transfer syntax")
     with warnings.catch_warnings(action="ignore"):  # most real files break the standard somewhere
@@ -30,10 +33,13 @@ def open_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.
         if "Rows" not in scan:
             raise ValueError("it is DICOM with no image in it")
         check_size(scan.Columns, scan.Rows)
+        decoder = pydicom.pixels.get_decoder(scan.file_meta.TransferSyntaxUID)
+        if not decoder.is_available:
+            raise ImportError(f"its {decoder.UID.name} needs a decoder: {'; '.join(decoder.missing_dependencies)}")
         try:
             pixels, kind = pydicom.pixels.pixel_array(scan, index=0), scan.PhotometricInterpretation
         except RuntimeError as error:
-            raise ValueError(f"no installed decoder reads its {scan.file_meta.TransferSyntaxUID.name}") from error
+            raise ValueError(f"no installed decoder reads its {decoder.UID.name}") from error
         if kind == "PALETTE COLOR":
             colours = pydicom.pixels.apply_color_lut(pixels, scan)
             shown = colours / np.iinfo(colours.dtype).max

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import posixpath
 import socket
 from contextlib import suppress
 from functools import partial
@@ -34,13 +35,23 @@ class OversizedImageError(UnreadableImageError):
     pass
 
 
+class MissingDecoderError(UnreadableImageError):
+    pass
+
+
 def find_images(folder: Location) -> list[str]:
     """The image files under a folder, relative to it, without hidden files and archive litter."""
-    return [path for path in folder.files() if is_image_name(path) and not is_litter(path)]
+    return [path for path in folder.files() if may_be_image(path) and not is_litter(path)]
 
 
 def is_image_name(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES)
+
+
+def may_be_image(path: str) -> bool:
+    """Scanners name a DICOM file with no extension, or by its UID, which is numbers with dots between."""
+    suffix = posixpath.splitext(path)[1]
+    return is_image_name(path) or not suffix or suffix[1:].isdigit()
 
 
 def is_litter(path: str) -> bool:
@@ -54,8 +65,12 @@ def suffix_of(content: bytes) -> str:
     return ""
 
 
-def read_image(file: Location) -> Image.Image:
-    return decode(fetch(file))
+def read_image(file: Location, content: bytes | None = None) -> Image.Image:
+    """`content` is the file's, if it has been fetched. As in `fetch`, what can be mended stops the work."""
+    try:
+        return decode(fetch(file) if content is None else content)
+    except MissingDecoderError as error:
+        raise InputError(f"The image {file} cannot be read on {socket.gethostname()}: {error}.") from error
 
 
 def fetch(file: Location) -> bytes:
@@ -88,6 +103,8 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
         raise UnreadableImageError(f"not an image in a known format ({', '.join(_FORMATS)}, DICOM)") from error
     except Image.DecompressionBombError as error:
         raise OversizedImageError(f"it is over the limit of {max_pixels:,} pixels") from error
+    except ImportError as error:
+        raise MissingDecoderError(str(error)) from error
     except (UnreadableImageError, MemoryError):
         raise
     except Exception as error:  # on a damaged file, Pillow's decoders and its EXIF code raise a dozen kinds

@@ -7,7 +7,7 @@ from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.data import webdataset
 from ladder_ray.data.delimited import read_delimited, read_json_table
-from ladder_ray.data.images import is_image_name, is_litter
+from ladder_ray.data.images import is_image_name, is_litter, may_be_image
 from ladder_ray.data.listing import SPLITS, Listing
 from ladder_ray.data.parquet import read_parquet
 from ladder_ray.data.sheet import Sheet, fold
@@ -29,8 +29,7 @@ def open_listing(data: Location, landmarks: Sequence[str], *, with_train: bool =
     if tables:
         return open_table(data / tables[0], landmarks)
     files = [name for name in data.files() if not is_litter(name)]
-    # Scanners write DICOM files with no extension.
-    images = [name for name in files if is_image_name(name) or ("/" in name and not posixpath.splitext(name)[1])]
+    images = [name for name in files if is_image_name(name) or ("/" in name and may_be_image(name))]
     if any("/" in name for name in filter(is_image_name, images)):
         return _from_folders(data, images)
     if names := [name for name in files if name.lower().endswith(".parquet")]:

@@ -64,7 +64,7 @@ class Fetch:
             content = fetch(self.root / path)
             try:
                 small = preview(content, SIDE)
-                properties[at] = measure(*small) if small else measure(decode(content))
+                properties[at] = measure(*small) if small else measure(read_image(self.root / path, content))
                 files[at], plain[at] = content, small is not None
             except UnreadableImageError as error:
                 problems[at] = str(error)

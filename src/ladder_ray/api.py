@@ -125,7 +125,7 @@ def repair(
 ) -> Run:
     """Repair a run's classifier again, and rewrite its bundle, predictions, findings and report."""
     folder = _folder(run)
-    before = folder.read_findings()
+    before = folder.last_findings()
     named = {f"repair.{key}": value for key, value in (("method", method), ("phrase", phrase)) if value is not None}
     chosen = load_settings(config, {**(settings or {}), **named}, before.settings)
     if phrase is not None and chosen.repair.method != "slice":
@@ -320,7 +320,10 @@ def _audit(data: Data, model: Place | nn.Module | None, run: RunFolder, settings
             from ladder_ray.pipeline import audit as pipeline
         pipeline.audit(listed, named, run, settings, progress)
     finished = Run(str(run.root))
-    finished._module = None if isinstance(named, str) else named
+    if named is not None and not isinstance(named, str):
+        from ladder_ray.models.libraries.python import plain_copy
+
+        finished._module = plain_copy(named)  # the caller may go on to train theirs
     return finished
 
 

@@ -137,3 +137,15 @@ def test_the_users_own_code_is_imported_only_when_they_name_it(table, case, tmp_
     ladder_ray.export(run.path, out="new.safetensors", settings=code)
     model.load_state_dict(safetensors.torch.load_file("new.safetensors"))
     assert_repaired(run, model(tensors_of(run)).argmax(1))
+
+
+def test_a_run_keeps_the_module_as_it_was_audited(table, case, tmp_path):
+    model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
+    run = ladder_ray.audit(table, model=model, out=tmp_path, settings=SETTINGS, progress=False)
+    assert any("preprocessing was not stated" in one for one in run.findings.warnings)
+    audited = run.predictions().original
+    model.fc.weight.data *= -1
+    with pytest.raises(ladder_ray.InputError, match="absent"):  # which is found once the work has begun
+        ladder_ray.audit(table, model=model, out=tmp_path, settings=SETTINGS | {"surrogates": "./absent"})
+    for again in (run.path, run):
+        assert ladder_ray.repair(again, progress=False).predictions().original.equals(audited)

@@ -21,6 +21,7 @@ from ladder_ray.report.page import render
 from ladder_ray.report.sharing import shareable
 from ladder_ray.store.bundle import Bundle, KnownSlice, write_bundle
 from ladder_ray.store.findings import Findings
+from ladder_ray.store.handed import keep_model
 from ladder_ray.store.runs import RunFolder
 
 
@@ -63,19 +64,23 @@ def audit(
             predictions = predictions_table(extracted, outcomes, classifier.classes.names)
             members = members_table(extracted, outcomes, [one.id for one in findings.slices])
             images = images_table(extracted, run)
-            # Nothing is replaced until all is worked out, and the bundle, which may be in use, goes last.
-            confirm_claim()
-            run.write_table("predictions", predictions)
-            run.write_table("members", members)
-            run.write_table("images", images)
-            run.report.write(page.encode())
-            run.shareable.write(shared.encode())
-            keep_for_probes(inputs, extracted, discovery)
             heads, method = model.repaired.heads, model.repaired.method
             bundle = Bundle(
                 model.backbone, classifier.classes.names, heads, method, known, classifier.output, inputs.given
             )
-            write_bundle(bundle, run.bundle)
-        findings = findings.model_copy(update={"seconds": dict(progress.seconds)})
-        run.write_findings(findings)
+        # Nothing is replaced until all is worked out.
+        confirm_claim()
+        with run.rewriting():
+            with progress.stage("save", "Saving the results"):
+                run.write_table("predictions", predictions)
+                run.write_table("members", members)
+                run.write_table("images", images)
+                run.report.write(page.encode())
+                run.shareable.write(shared.encode())
+                keep_for_probes(inputs, extracted, discovery)
+                write_bundle(bundle, run.bundle)
+                if inputs.handed:
+                    keep_model(inputs.handed, classifier.network, run.classifier)
+            findings = findings.model_copy(update={"seconds": dict(progress.seconds)})
+            run.write_findings(findings)
     return findings

@@ -6,6 +6,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import some
+from ladder_ray.core.settings import PreprocessSettings
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.discover.permuted import permutation
 from ladder_ray.discover.worded import FEW_CLASSES
@@ -103,6 +104,11 @@ def warnings(inputs: Inputs, extracted: Extracted, predicted: Ints, method: str,
         yield (
             f"Some values of {inputs.settings.data.group_column} have images in two splits, so the figures may "
             "flatter the classifier and the repair."
+        )
+    if inputs.classifier.source == str(inputs.run.classifier) and inputs.settings.preprocess == PreprocessSettings():
+        yield (
+            "The module's preprocessing was not stated, so that of its library's pretrained weights was used: see the "
+            "footer. If it was trained with another, state that. If not, set preprocess.pretrained=true."
         )
     if inputs.encoder and not classes.are_named:
         yield "The classes have no names, so no phrase could mention them. Give them with model.classes."

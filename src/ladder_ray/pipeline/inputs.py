@@ -25,7 +25,6 @@ from ladder_ray.models.surrogate import Surrogate, load_surrogate
 from ladder_ray.pipeline.given import stored
 from ladder_ray.pipeline.remembering import remembered
 from ladder_ray.pipeline.tools import LazyEncoder, RememberingModel, choose_language_model
-from ladder_ray.store.handed import keep_model
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.shards import Shards
 from ladder_ray.store.unpacked import unpacked
@@ -95,8 +94,8 @@ class Inputs:
     def placed(self) -> Self:
         """Once the run is claimed: with a file for every image, and val and test cut as this run first cut them."""
         stages, settings, cut = self.run.stages, self.settings, self.table.is_test.astype(np.int8)
-        if self.handed:
-            keep_model(self.handed, self.classifier.network, self.run.classifier)
+        if self.table.packs:  # unpacking is long
+            self.cluster.require(self.run, {}, self.progress)
         table, shards = self._stored(self.given) if self.given else (unpacked(self.table, stages, self.progress), None)
         if self.data.splits is None:
             key = (

@@ -46,6 +46,8 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
         start = _start(data, model, settings)
     backbone, chosen, cluster = start.backbone, settings.train, Cluster(out.log, settings.ray.gpus)
     with out.claimed(progress) as confirm_claim, cluster:
+        if start.table.packs and not out.finished:  # unpacking is long
+            cluster.require(out, {}, progress)
         table = unpacked(start.table, out.stages, progress)
         key = (backbone.fingerprint, start.classes, table.fingerprints, table.labels, table.is_test, start.attributes)
         stage = Stage(out.stages, "training", Trained, key, chosen, settings.baseline, settings.seed)

@@ -1,6 +1,7 @@
 """The run folder."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -37,9 +38,13 @@ class RunFolder(OwnFolder):
     def _findings(self) -> Location:
         return self.root / "findings.json"
 
+    @property
+    def _unfinished(self) -> Location:
+        return self.root / "unfinished"
+
     def _is_ours(self) -> bool:
         with suppress(InputError):  # a copy of a run may have lost the hidden marker
-            return super()._is_ours() or bool(self.read_findings())
+            return super()._is_ours() or bool(self.last_findings())
         return False
 
     def record(self, place: str) -> str:
@@ -50,7 +55,25 @@ class RunFolder(OwnFolder):
     def resolve(self, recorded: str) -> str:
         return str(self.root / recorded) if recorded.startswith("./") else recorded
 
+    @contextmanager
+    def rewriting(self) -> Iterator[None]:
+        """Unless the block ends well, the files may be of two audits, and readers are refused."""
+        self._unfinished.write(b"Ladder is writing this run's results, or was stopped while it did.\n")
+        yield
+        self._unfinished.remove()
+
+    def _require_whole(self) -> None:
+        if self._unfinished.is_file():
+            raise InputError(
+                f"The results in {self.root} are half written. If the command has stopped, run it again to finish them."
+            )
+
     def read_findings(self) -> Findings:
+        self._require_whole()
+        return self.last_findings()
+
+    def last_findings(self) -> Findings:
+        """Even if the other files have been replaced since: for a command that will write them all again."""
         if not self._findings.is_file():
             raise InputError(f"{self.root} is not a finished run: it has no findings.json. Run `ladder audit` first.")
         return read_record(self._findings, Findings, FORMAT)
@@ -59,6 +82,7 @@ class RunFolder(OwnFolder):
         self._findings.write(findings.model_dump_json(indent=2).encode() + b"\n")
 
     def read_table(self, name: str) -> pa.Table:
+        self._require_whole()
         file = self.root / f"{name}.parquet"
         try:
             return pq.read_table(file.path, filesystem=file.filesystem)

@@ -17,10 +17,11 @@ def test_paths_and_config_files_mean_on_the_cluster_what_they_mean_here(tmp_path
     monkeypatch.chdir(tmp_path)
     Path("said.txt").touch()
     Path("a.yaml").write_text("seed: 1\nsurrogates: [timm/x]\ncorpus: {file: said.txt}\nrepair: {n: 5}")
+    Path("b.yaml").write_text("surrogates: []\neffort: full")
     given = ["audit", "--set", "seed=2", "data", "--model", "timm/y", "--config=a.yaml", "--out", "s3://b/run?a=b"]
-    command = portable(given, {"repair.n": 4, "llm.model": None})
+    command = portable(given, {"repair.n": 4, "llm.model": None, "seed": 3}, "b.yaml")
     assert command[:4] == ["audit", str(tmp_path / "data"), "--model=timm/y", "--out=s3://b/run?a=b"]
-    changes = {"seed": 2, "llm.model": None, "corpus.file": str(tmp_path / "said.txt")}
+    changes = {"seed": 2, "repair.n": 4, "effort": "full", "llm.model": None, "corpus.file": str(tmp_path / "said.txt")}
     assert settings_of(command) == load_settings("a.yaml", changes)
 
 
@@ -39,3 +40,10 @@ def test_any_text_arrives_as_it_was(text):
 def test_a_mistake_is_caught_before_anything_is_sent(command, why):
     with pytest.raises(InputError, match=why):
         portable(command, {})
+
+
+@pytest.mark.parametrize("prefix", ["", "zero-shot:", "zero-shot:open_clip:"])
+def test_a_models_folder_is_made_absolute(tmp_path, monkeypatch, prefix):
+    monkeypatch.chdir(tmp_path)
+    Path("clip").mkdir()
+    assert portable(["audit", "--model", f"{prefix}./clip"], {}) == ["audit", f"--model={prefix}{tmp_path / 'clip'}"]

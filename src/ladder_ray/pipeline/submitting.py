@@ -1,5 +1,6 @@
 """`ladder submit`: a command line, rewritten so that it means on the cluster what it means here."""
 
+import re
 import shlex
 import sys
 import sysconfig
@@ -16,6 +17,7 @@ from ladder_ray.engine.jobs import Jobs
 _COMMANDS = ("audit", "repair", "train", "evaluate", "predict", "demo", "probe", "check", "errors", "export")
 _FLAGS = ("--json", "--help")  # every other option takes a value
 _PLACES = ("", "--out", "--truth")  # the first is any argument that is no option
+_ZERO_SHOT = re.compile("^zero-shot:(open_clip:)?")
 _MAY_BE_PLACES = (
     "corpus.file",
     "data.root",
@@ -34,18 +36,21 @@ def submit(
     settings: Mapping[str, object],
     progress: Progress,
 ) -> int:
-    jobs, command = Jobs(address), portable(arguments, (read_config(config) if config else {}) | check_keys(settings))
+    jobs, command = Jobs(address), portable(arguments, settings, config)
     # On a cluster of this machine, or one that shares its disk, Ray may have been started without `ladder` on its PATH.
     job_id = jobs.submit(f'PATH="$PATH":{shlex.quote(sysconfig.get_path("scripts"))} ladder {shlex.join(command)}')
     progress.say(f"Submitted. To stop it: ray job stop --address {shlex.quote(jobs.address)} {job_id}")
     return jobs.follow(job_id, lambda line: print(printable(line), flush=True))
 
 
-def portable(arguments: Sequence[str], settings: Mapping[str, object]) -> list[str]:
-    """Paths are made absolute, and config files, which the cluster cannot see, become `--set` options."""
+def portable(arguments: Sequence[str], settings: Mapping[str, object], config: str | Path | None = None) -> list[str]:
+    """Paths are made absolute, and config files, which the cluster cannot see, become `--set` options.
+
+    `settings` and `config` are those given to `submit`. Each gives way to the command's own, and a file to any setting.
+    """
     if not arguments or arguments[0] not in _COMMANDS:
         raise InputError(f"Give the command to run after --, starting with one of {', '.join(_COMMANDS)}.")
-    command, merged, assignments = [arguments[0]], dict(settings), []
+    command, merged, assignments = [arguments[0]], read_config(config) if config else {}, []
     for option, value in _options(arguments[1:]):
         if value is None:
             command.append(option)
@@ -55,10 +60,10 @@ def portable(arguments: Sequence[str], settings: Mapping[str, object]) -> list[s
             assignments.append(value)
         else:
             is_phrase = command[0] == "probe" and not option and any(one[:2] != "--" for one in command[1:])
-            place = _if_here(value) if option == "--model" and command[0] != "check" else value
+            place = _model(value) if option == "--model" and command[0] != "check" else value
             place = _absolute(value) if option in _PLACES and not is_phrase else place
             command.append(f"{option}={place}" if option else place)
-    merged |= check_keys(parse_overrides(assignments))
+    merged |= check_keys(settings) | check_keys(parse_overrides(assignments))
     return [*command, *(f"--set={key}={_written(value, key in _MAY_BE_PLACES)}" for key, value in merged.items())]
 
 
@@ -74,6 +79,11 @@ def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
 
 def _absolute(place: str) -> str:
     return place if "://" in place else str(Path(place).expanduser().absolute())
+
+
+def _model(name: str) -> str:
+    place = _ZERO_SHOT.sub("", name)
+    return name.removesuffix(place) + _if_here(place)
 
 
 def _if_here(name: str) -> str:

@@ -6,7 +6,7 @@ metadata:
   name: ladder
 spec:
   serveConfigV2: |
-    http_options: {host: 0.0.0.0, port: 8000, request_timeout_s: 120}
+    http_options: {host: 0.0.0.0, port: 8000, request_timeout_s: 250}
     logging_config: {enable_access_log: false}
     applications:
       - name: ladder

@@ -4,7 +4,7 @@ http_options:
   # For any other address, start the cluster's nodes with LADDER_SERVE_TOKEN in their environment.
   host: 127.0.0.1
   port: 8000
-  request_timeout_s: 120
+  request_timeout_s: 250  # past the 120 seconds for a body and the 120 for its answer
 logging_config:
   enable_access_log: false
 

@@ -25,6 +25,15 @@ with Cluster(folder / "ray.log") as cluster:
     while ray.available_resources().get("GPU", 0) < 2:
         time.sleep(0.1)
 """
+WAIT = """
+import sys
+from ladder_ray.core.location import Location
+from ladder_ray.engine.cluster import Cluster
+
+with Cluster(Location.of(sys.argv[1]) / "ray.log") as cluster, cluster.working():
+    cluster.await_gpus(2, 1, seconds=0)
+    cluster.await_gpus(1, 2, seconds=2)
+"""
 
 
 def audit(nodes, case, out, *more):
@@ -44,6 +53,13 @@ def test_models_land_on_the_node_with_gpus_and_a_language_model_gives_its_own_ba
     for name, count in (("ModelActor", 2), ("LanguageActor", 1)):
         places = [one["node_id"] for one in actors if name in one["class_name"]]  # None: the work ended before it began
         assert (len(places), set(places) - {None}) == (count, {gpu_node.node_id})
+
+
+def test_gpus_that_no_node_has_are_not_waited_for_without_end(nodes, tmp_path):
+    with nodes.node(cpus=0, gpus=1), nodes.node(cpus=0, gpus=1):
+        command = [sys.executable, "-c", WAIT, tmp_path]
+        done = subprocess.run(command, env=nodes.environment, capture_output=True, text=True, timeout=120)
+    assert "LadderError: The work needs 2 GPUs, at least 2 to a node" in done.stderr
 
 
 def test_actors_on_gpus_can_be_sent_the_files_to_decode(nodes, case, audited, tmp_path):

@@ -1,9 +1,12 @@
+import io
 import os
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.heads import Heads
@@ -18,6 +21,7 @@ from ladder_ray.engine.extract import Images, extract
 from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.engine.tuning import Fisher, ImageFiles, Lora
 from ladder_ray.models.classifier import load_classifier
+from ladder_ray.models.view import View
 from ladder_ray.repairs.fisher import Layer, adaptable_layers
 from ladder_ray.repairs.lora import Targets
 from ladder_ray.repairs.methods import repair
@@ -119,3 +123,12 @@ def test_two_workers_give_the_gradients_and_the_fisher_information_of_one(cluste
     gradient = np.concatenate([one[name].flatten() for name in moments]) * 10
     assert 0 < np.linalg.norm(gradient) < 4  # so not clipped, which would hide a wrong scale
     np.testing.assert_allclose(np.concatenate([two[name].flatten() for name in moments]) * 10, gradient, atol=1e-5)
+
+
+def test_loaders_read_from_an_object_store_that_their_parent_has_used(s3):
+    root, names = Location.of(s3("loaded")), np.array([f"{shade}.png" for shade in range(12)], object)
+    for shade, name in enumerate(names):
+        Image.new("L", (4, 4), shade).save(content := io.BytesIO(), "PNG")
+        (root / name).write(content.getvalue())
+    images = ImageFiles(root, names, View((1, 4, 4), "nearest", (0,), (1,)))
+    assert torch.cat(list(images.pixels(np.arange(12).reshape(6, 2), 2)))[:, 0, 0, 0].tolist() == list(range(12))

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
@@ -29,6 +30,7 @@ WORKER_ENVIRONMENT = {
     "TORCHINDUCTOR_FREEZING": "1",  # a compiled network may treat its weights as constants
 }
 _STDERR = 2
+_SECONDS_FOR_NODES = 1800
 _MOST_LOCAL_ACTORS = 8  # each holds a copy of the model, so a larger machine gives them more threads instead
 
 
@@ -103,6 +105,28 @@ class Cluster:
             return Pool.on_this_machine(self.gpus)
         cpus = self._resources().get("CPU", 0)
         return Pool(int(cpus) - SPARE_CPUS, 1, 0) if cpus > SPARE_CPUS + 1 else Pool(2, cpus / 4 or 1, 0)
+
+    def await_gpus(self, workers: int, each: int = 1, seconds: float = _SECONDS_FOR_NODES) -> None:
+        """Until the nodes have GPUs for so many workers, busy or not. Ray itself would wait for ever."""
+        import ray
+
+        def enough() -> bool:
+            return bool(sum(one["Resources"].get("GPU", 0) // each for one in ray.nodes() if one["Alive"]) >= workers)
+
+        if enough():
+            return
+        demand = ray.util.placement_group([{"GPU": each}] * workers)  # which an autoscaler answers with nodes
+        try:
+            deadline = time.monotonic() + seconds
+            while not enough():
+                if time.monotonic() > deadline:
+                    raise LadderError(
+                        f"The work needs {workers * each} GPUs, at least {each} to a node, and after {seconds / 60:.0f} "
+                        "minutes the cluster still lacks them. Add nodes or ask for fewer, and run the command again."
+                    )
+                time.sleep(1)
+        finally:
+            ray.util.remove_placement_group(demand)
 
     def tasks_at_once(self) -> int:
         """On a cluster some wait, which keeps the workers busy and tells the autoscaler that there is more to do."""

@@ -129,6 +129,7 @@ def _run_pool(
     context.enable_progress_bars = False
     context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
+        cluster.await_gpus(1)
         first = Fetch(root) if pace.gpu_decoding else decode
         dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
     actors = min(pool.actors, len(blocks))

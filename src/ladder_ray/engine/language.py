@@ -52,6 +52,7 @@ class ActorBackend(Backend):
             import ray
 
             if self._actor is None:
+                self._cluster.await_gpus(1, self._gpus)
                 actor = ray.remote(LanguageActor).options(num_cpus=0, num_gpus=self._gpus)
                 self._actor = actor.remote(self.settings, self._cluster.reach)
             try:

@@ -55,6 +55,8 @@ def _on_workers(cluster: Cluster, job: Callable[[Team], T], workers: int, gpus: 
         import ray.train
         from ray.train.torch import TorchConfig, TorchTrainer
 
+        if gpus:
+            cluster.await_gpus(workers)
         cpus = (pool.cpus or 1) * pool.actors / workers
         cpus = cpus if cluster.is_local else min(cpus, 1)  # a worker must fit on the smallest node
         trainer = TorchTrainer(

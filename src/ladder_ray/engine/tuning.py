@@ -38,8 +38,14 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
 
     def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
         loaders = _LOADERS_PER_GPU if device.type == "cuda" else 0  # on a CPU the network needs the cores
-        for pixels in torch.utils.data.DataLoader(self, batch_sampler=map(list, plan), num_workers=loaders):
+        for pixels in self.pixels(plan, loaders):
             yield self.view.normalise(pixels.numpy(), device)
+
+    def pixels(self, plan: Iterable[Ints], loaders: int) -> Iterable[Tensor]:
+        start = "spawn" if loaders and self.root.is_remote else None  # forked, they would share the open connections
+        return torch.utils.data.DataLoader(
+            self, batch_sampler=map(list, plan), num_workers=loaders, multiprocessing_context=start
+        )
 
     def labelled(self, rows: Ints, labels: Ints, team: Team) -> Iterator[tuple[Tensor, Tensor]]:
         """This worker's share of `rows`, in batches."""

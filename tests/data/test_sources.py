@@ -3,8 +3,10 @@
 import datasets
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import torch
+import torchvision
 from helpers import write_tar
 
 from ladder_ray.core.classes import Classes
@@ -130,3 +132,23 @@ def test_bad_features_name_their_row(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         Given.of(Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet)
+
+
+def test_a_linked_table_is_read_by_its_own_name_and_its_images_go_before_their_names(tmp_path):
+    rows = {"file_name": ["gone/1.jpg", "gone/2.jpg"], "image": [b"a", b"b"], "label": ["cat", "dog"]}
+    pd.DataFrame(rows).to_parquet(tmp_path / "0a1b2c")
+    (tmp_path / "val.parquet").symlink_to(tmp_path / "0a1b2c")
+    assert [image for pack in read(tmp_path / "val.parquet").packs for image in pack.images()] == [b"a", b"b"]
+
+
+def test_a_torchvision_folder_with_synsets_is_labelled_by_them(tmp_path):
+    for synset in ("n02084071", "n02121620"):
+        (tmp_path / synset).mkdir()
+        (tmp_path / synset / "1.jpg").touch()
+    folder = torchvision.datasets.ImageFolder(tmp_path)
+    folder.wnids, folder.classes = folder.classes, [("dog", "hound"), ("cat", "true cat")]  # as its ImageNet does
+    pq.write_table(*tables_of(folder), tmp_path / "kept.parquet")
+    assert read(tmp_path / "kept.parquet", Classes(PETS.names, {"n02121620": 0, "n02084071": 1})).labels.tolist() == [
+        1,
+        0,
+    ]

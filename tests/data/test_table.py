@@ -11,6 +11,7 @@ from ladder_ray.data.reading import Data
 PETS = Classes(("cat", "big dog"), {"n02121620": 0, "n02084071": 1})
 FINDING = Classes(("no edema", "edema"), {}, "edema")
 CLEAN = "file_name,label,split\na/1.jpg,cat,val\na/2.jpg,big dog,test\na/3.jpg,cat,train\n"
+NOTED = "file_name,label,split,note\na/1.jpg,cat,val,{}\na/2.jpg,big dog,test,{}\n"
 
 
 @pytest.fixture
@@ -38,6 +39,7 @@ def read(tmp_path):
         "My images,,\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("file_name,label", "File Name,LABEL").replace("big dog", "Big_Dog").replace("val", "Validation"),
         CLEAN.replace("cat", "0").replace("big dog", "1.0"),
+        NOTED.format('"two, ""or"" more,\nlines, of it" ', '5" wide'),
         CLEAN.replace("val", "1.0").replace("test", "2.0").replace("train", "0.0"),
         CLEAN.replace("cat", "n02121620").replace("big dog", "n02084071"),
         "id,filename,split,y,a\n1,a/1.jpg,1,0,1\n2,a/2.jpg,2,1,1\n3,a/3.jpg,0,0,0\n",
@@ -59,6 +61,8 @@ def test_a_table_as_people_save_it_reads_the_same(read, text):
         (CLEAN.replace("test", "holdout"), 'row 3: split "holdout"'),
         (CLEAN.replace("val", "train"), 'no "val" rows'),
         (CLEAN.replace("big dog", "big, dog"), "row 3: more cells"),
+        (NOTED.format('"blurred', "sharp"), "line 2: .* Is a quote left open"),
+        (NOTED.format('"blurred', '"sharp"'), "line 2: .* Is a quote left open"),
         (CLEAN.replace("label", "kind"), 'no column "label"'),
         ("file_name,label\n", "no rows"),
         ("", "no column called"),

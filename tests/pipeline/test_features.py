@@ -171,3 +171,12 @@ def test_a_run_that_was_stopped_as_it_wrote_is_refused_until_the_command_is_run_
             read()
     shutil.rmtree(tmp_path / "report.html")
     assert ladder_ray.repair(run, settings={"seed": 1}, progress=False).findings.settings.seed == 1
+
+
+def test_one_bad_scanner_among_numbered_ones_is_found_and_fails_the_gate(table, tmp_path):
+    scanner = table.patient % 40
+    broken = table.assign(scanner=scanner, logit=np.where(table.label != (scanner == 17), 5.0, -5.0))
+    run = ladder_ray.audit(broken, out=tmp_path, settings=SETTINGS | {"data.category_columns": "scanner"})
+    assert 'well images where scanner is "17"' in [one.name for one in run.findings.with_status("confirmed")]
+    checks = ladder_ray.check(run, min_slice_accuracy=0.8).checks
+    assert ('well images where scanner is "17"', "fail") in [(one.name, one.outcome) for one in checks]

@@ -35,7 +35,9 @@ class Location:
         """Read a local path, or a URI such as `s3://bucket/key` whose store must answer."""
         uri = _URI.fullmatch(str(where))
         if uri is None:
-            return cls(fs.LocalFileSystem(), Path(where).expanduser().resolve().as_posix())
+            local = Path(where).expanduser()  # a link to a file keeps its own name and folder, as in the hub's cache
+            local = local.parent.resolve() / local.name if local.is_file() else local.resolve()
+            return cls(fs.LocalFileSystem(), local.as_posix())
         if uri["user"] not in (None, "anonymous@") or re.search("(secret|access)_key|token", uri["query"] or ""):
             raise InputError(
                 "A URI may not hold credentials, because runs record their URIs. Put them in the environment, "

@@ -49,8 +49,13 @@ class DataSettings(Section):
     allow_overlap: bool = False
     group_column: str | None = None
     attribute_columns: Names = ()
+    category_columns: Names = ()
     test_share: float = Field(0.3, ge=0, lt=1)
     max_unreadable: float = Field(0.01, ge=0, le=1)
+
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.attribute_columns, *self.category_columns)))
 
 
 class ModelSettings(Section):

@@ -112,11 +112,16 @@ def read_splits(sheet: Sheet, column: str | None, settings: DataSettings) -> lis
     return [known[cell] for cell in cells]
 
 
-def read_attribute(sheet: Sheet, column: str, roles: Roles) -> Floats | Texts:
-    """Numbers, with NaN where one is missing; or categories, with an empty string."""
+def read_attribute(sheet: Sheet, column: str, roles: Roles, *, coded: bool = False) -> Floats | Texts:
+    """Numbers, with NaN where one is missing; or categories, with an empty string. `coded` numbers are categories."""
     if fold(column) == fold(roles.label):
-        raise InputError(f'data.attribute_columns: "{column}" is the label, so it cannot split a class.')
+        raise InputError(f'The column "{column}" is the label, so it cannot be an attribute that splits a class.')
     cells = ["" if cell.casefold() in _MISSING else cell for cell in sheet.column(column)]
+    if coded:
+        categories = _categories([cell.removesuffix(".0") for cell in cells])
+        if len(values := set(categories) - {""}) > MAX_CATEGORIES:
+            raise InputError(f'data.category_columns: "{column}" has {len(values):,} values, over {MAX_CATEGORIES}.')
+        return categories
     values = set(cells) - {""}
     words = {value for value in values if not _is_number(value)}
     if not words and len(values) > 2:
@@ -128,6 +133,11 @@ def read_attribute(sheet: Sheet, column: str, roles: Roles) -> Floats | Texts:
             f'{sheet.where(row)}: "{cells[row]}" in "{column}" is not a number. An attribute column holds either '
             f"plain numbers, such as 1234.5, or at most {MAX_CATEGORIES} categories."
         )
+    return _categories(cells)
+
+
+def _categories(cells: list[str]) -> Texts:
+    """Each in its commonest spelling."""
     commonest = {cell.casefold(): cell for cell, _ in reversed(Counter(cells).most_common())}
     return np.array([commonest[cell.casefold()] for cell in cells], dtype=object)
 

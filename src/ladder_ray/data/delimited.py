@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 
 from ladder_ray.core.errors import InputError, some
@@ -31,11 +33,15 @@ def read_delimited(file: Location, landmarks: Sequence[str]) -> Sheet:
     """The header is the first row to hold one of the `landmarks`. One that starts with * stands for an ending."""
     text = read_text(file)
     delimiter, top = _find_header(file.name, text, landmarks)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    lines, start = io.StringIO(text, newline="").readlines(), 0
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
     header: list[str] = []
     rows, numbers = [], []
     try:
-        for number, record in enumerate(reader, start=1):
+        for number, record in enumerate(reader := read(lines), start=1):
+            if reader.line_num > start + 1:  # a cell of several lines, or an open quote that has swallowed rows
+                list(read([re.sub('" +', '"', line) for line in lines[start : reader.line_num]], strict=True))
+            start = reader.line_num
             cells = [cell.strip() for cell in record]
             if number == top:
                 header = cells
@@ -48,7 +54,7 @@ def read_delimited(file: Location, landmarks: Sequence[str]) -> Sheet:
                 rows.append(cells + [""] * (len(header) - len(cells)))
                 numbers.append(number)
     except csv.Error as error:
-        raise InputError(f"{file.name}, line {reader.line_num}: {error}. Is a quote left open?") from error
+        raise InputError(f"{file.name}, line {start + 1}: {error}. Is a quote left open?") from error
     if not rows:
         raise InputError(f"{file.name} has a header but no rows.")
     return Sheet.of(file.name, header, rows, lambda row: f"{file.name}, row {numbers[row]}")

@@ -39,7 +39,8 @@ def _tables(data: Any) -> Iterator[pa.Table]:
     elif hasattr(data, "features") and hasattr(data, "with_format"):  # datasets is not Ladder's dependency
         yield from data.with_format("arrow").iter(batch_size=_ROWS)
     elif isinstance(data, DatasetFolder):  # its files as they are, before any transform
-        yield _named(_table(pd.DataFrame(data.samples, columns=["image", "label"]), 0), data.classes)
+        names = getattr(data, "wnids", data.classes)  # where it has synsets, its classes are tuples of synonyms
+        yield _named(_table(pd.DataFrame(data.samples, columns=["image", "label"]), 0), names)
     elif isinstance(data, Sized) and hasattr(data, "__getitem__"):
         for at in chunks(len(data), _ROWS):
             frame = pd.DataFrame([_record(data[row], row) for row in range(at.start, at.stop)], dtype=object)

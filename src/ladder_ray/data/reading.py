@@ -16,6 +16,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.core.splits import cut
 from ladder_ray.data.columns import (
+    IMAGE_COLUMNS,
     MAX_CATEGORIES,
     Roles,
     clean_path,
@@ -50,6 +51,9 @@ class Data:
         self.place, self._settings, self._images = place, settings, images
         self._listing = open_listing(place, landmarks(settings), with_train=train)
         self.sheet = self._listing.sheet
+        inside = (self.sheet.first([name]) for name in IMAGE_COLUMNS)
+        if not settings.image_column and (packed := [name for name in inside if name in self._listing.packs]):
+            self._settings = settings.model_copy(update={"image_column": packed[0]})  # not a file name beside them
         self._root = Location.of(settings.root) if settings.root else self._listing.root
 
     def roles(self, classes: Classes | None = None) -> Roles:
@@ -92,7 +96,9 @@ class Data:
             raise InputError(f'{self.sheet.name} has no "train" rows. Mark as train the images to learn from.')
         if len(classes := self.class_names(taught)) < 2:
             raise InputError(f'{self.sheet.name}: every train image is labelled "{classes[0]}". It needs two classes.')
-        plain = self._settings.model_copy(update={"group_column": None, "attribute_columns": ()})
+        plain = self._settings.model_copy(
+            update={"group_column": None, "attribute_columns": (), "category_columns": ()}
+        )
         rows = self._rows("train", "val") if self.splits else everything
         return self._table(self._files(rows), Classes(classes), "val", plain), classes
 
@@ -176,7 +182,10 @@ class Data:
             is_test=np.array([self.splits is not None and self.splits[row] == held_out for row in rows])[order],
             groups=groups[order] if cells else None,
             group_names=group_names,
-            columns={name: read_attribute(sheet, name, roles)[order] for name in settings.attribute_columns},
+            columns={
+                name: read_attribute(sheet, name, roles, coded=name in settings.category_columns)[order]
+                for name in settings.named_columns
+            },
             rows=files.rows[order],
             packs=files.packs,
         )

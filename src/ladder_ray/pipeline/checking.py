@@ -26,8 +26,11 @@ def check(run: RunFolder, least: float, model: Gated, settings: Settings) -> Che
         raise InputError(f"The least accuracy cannot be {least}. Give a fraction between 0 and 1, such as 0.8.")
     if model not in get_args(Gated):
         raise InputError(f'The model to check is "original" or "repaired", not "{model}".')
-    if settings.data.group_column != findings.settings.data.group_column or not (
-        set(settings.data.attribute_columns) <= set(findings.settings.data.attribute_columns)
+    asked, audited = settings.data, findings.settings.data
+    if not (
+        asked.group_column == audited.group_column
+        and set(asked.named_columns) <= set(audited.named_columns)
+        and set(asked.category_columns) <= set(audited.category_columns)
     ):
         raise InputError("A check reads the columns that the audit was given. Audit again with these: that is quick.")
     # The repair learnt from val, so with no test images there is nothing to judge it by.
@@ -59,7 +62,7 @@ def _parts(images: pd.DataFrame, split: str, model: Gated, settings: Settings) -
 
     for label, rows in images.groupby("label"):
         yield "class", f"{label} images", tally(rows)
-    for column in settings.data.attribute_columns:
+    for column in settings.data.named_columns:
         for (label, value), rows in images.groupby([images.label, _values(images[COLUMN + column])]):
             yield "column", f"{label} images where {column} is {value}", tally(rows)
 

@@ -1,12 +1,14 @@
 """Audits of a table of features and logits: no images, no model and no Ray."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 import ladder_ray
@@ -120,6 +122,7 @@ def test_the_gate_goes_by_bounds_and_thin_evidence_is_no_pass(done, rows):
 
     passed = ladder_ray.check(done, min_slice_accuracy=0.6, model="repaired")
     assert passed
+    assert (passed.model_dump()["passed"], failed.model_dump()["passed"]) == (True, False)
     lowest, bound = min(one.accuracy for one in passed.checks), min(one.interval[0] for one in passed.checks)
     thin = ladder_ray.check(done, min_slice_accuracy=(lowest + bound) / 2, model="repaired")
     assert (thin.outcome, bool(thin)) == ("inconclusive", False)
@@ -180,3 +183,24 @@ def test_one_bad_scanner_among_numbered_ones_is_found_and_fails_the_gate(table, 
     assert 'well images where scanner is "17"' in [one.name for one in run.findings.with_status("confirmed")]
     checks = ladder_ray.check(run, min_slice_accuracy=0.8).checks
     assert ('well images where scanner is "17"', "fail") in [(one.name, one.outcome) for one in checks]
+
+
+def test_the_surest_errors_are_the_furthest_past_the_threshold(done, rows):
+    others = ladder_ray.errors(done).pipe(lambda listed: listed[listed.slice.isna()])
+    distances = (rows.set_index("id").logit[others.id] - logit(THRESHOLD)).abs()
+    assert others.original.nunique() == 2
+    assert np.diff(distances).max() < 1e-4
+
+
+def test_a_threshold_is_never_put_on_the_other_class_than_the_one_called_positive(table, tmp_path):
+    two = table.drop(columns="logit").assign(logit_0=table.logit, logit_1=0, label=np.where(table.label, "ill", "well"))
+    settings = SETTINGS | {"model.classes": ["ill", "well"], "data.positive": "ill"}
+    with pytest.raises(ladder_ray.InputError, match=r"set model\.threshold=0\.8\."):
+        ladder_ray.audit(two, out=tmp_path, settings=settings, progress=False)
+
+
+def test_a_run_with_a_later_releases_settings_opens(done, tmp_path):
+    findings = json.loads(Path(done.path, "findings.json").read_text())
+    findings["settings"]["repair"]["novelty"] = 1
+    (tmp_path / "findings.json").write_text(json.dumps(findings))
+    assert ladder_ray.Run(tmp_path).findings == done.findings

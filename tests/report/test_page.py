@@ -102,6 +102,7 @@ def test_the_shareable_report_has_no_words_from_a_corpus_or_a_language_model(aud
             "suggestions": (Suggestion(class_name=None, phrase=secret, sentences=(secret,)),),
             "repair": findings.repair.model_copy(update={"attributes": (secret,)}),
             "verdict": (secret,),
+            "columns": findings.columns | {"image": f"/{secret}/{{patient}}.dcm"},
             "models": findings.models.model_copy(update={"llm": f"/{secret}"}),
         }
     )

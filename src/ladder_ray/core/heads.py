@@ -73,6 +73,12 @@ class Heads:
         return labels, np.asarray(scipy.special.softmax(logits, axis=1))
 
 
+def sureness(confidences: Floats, positive: Bools, threshold: float | None) -> Floats:
+    """How far each answer is past its threshold, in logits. `positive` is whether it is the second class."""
+    cutoff = scipy.special.logit(threshold or 0.5)
+    return np.asarray(scipy.special.logit(confidences) - np.where(positive, cutoff, -cutoff))
+
+
 def losses(logits: Floats, labels: Ints) -> Floats:
     """Each image's cross-entropy. (n, classes) -> (n,)"""
     return np.asarray(-scipy.special.log_softmax(logits, axis=1)[np.arange(len(labels)), labels])

@@ -8,6 +8,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.heads import sureness
 from ladder_ray.data.images import UnreadableImageError, jpeg, read_image
 from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.inputs import Inputs
@@ -34,7 +35,8 @@ def galleries(inputs: Inputs, discovery: Discovery, outcomes: Outcomes) -> Itera
 def surest_errors(inputs: Inputs, val: Ints, outcomes: Outcomes) -> tuple[Picture, ...]:
     """Where a wrong label is most likely to be."""
     wrong = val[outcomes.original.labels[val] != inputs.table.labels[val]]
-    surest = wrong[np.argsort(-outcomes.original.confidences[wrong], kind="stable")]
+    said, threshold = outcomes.original, inputs.classifier.head.threshold
+    surest = wrong[np.argsort(-sureness(said.confidences[wrong], said.labels[wrong] == 1, threshold), kind="stable")]
     return tuple(_pictures(inputs, outcomes, surest[: 2 * _PER_ROW]))
 
 

@@ -17,6 +17,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import GroupedName, ModelSettings, Settings
 from ladder_ray.data.corpus import read_corpus
 from ladder_ray.data.reading import Data
+from ladder_ray.data.sheet import fold
 from ladder_ray.data.vectors import Given
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.models.architecture import Loaded
@@ -45,6 +46,7 @@ def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: 
         source = _source(model, run, settings)
         handed = source if isinstance(source, Loaded) and not isinstance(model, str) else None
         classifier = load_classifier(source, settings, data.class_names)
+    _check_positive(classifier, settings)
     table = data.audited(classifier.classes, settings.seed)
     train = data.train(classifier.classes) if settings.repair.changes_backbone else None
     if settings.repair.changes_backbone:
@@ -106,6 +108,21 @@ def _imageless(settings: Settings) -> Settings:
     if key := next((key for key, given in needy.items() if given), None):
         raise InputError(f"That setting of {key} needs images and --model, and this audit has only features.")
     return load_settings(None, {"encoder.model": None, "surrogates": []}, settings)
+
+
+def _check_positive(classifier: Classifier, settings: Settings) -> None:
+    threshold, (first, second, *_) = settings.model.threshold, classifier.classes.names
+    if (
+        threshold
+        and classifier.output is None
+        and classifier.classes.are_named
+        and fold(settings.data.positive or "") == fold(first)
+    ):
+        raise InputError(
+            f'data.positive is "{first}", but model.threshold is on the probability of the second class, "{second}". '
+            f"For that operating point, leave out data.positive and set model.threshold={1 - threshold:g}. "
+            f'Sensitivity is then that of "{second}".'
+        )
 
 
 def _check_adaptable(classifier: Classifier, *, lora: bool) -> None:

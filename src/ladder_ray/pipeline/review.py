@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.heads import sureness
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.runs import RunFolder
 
@@ -46,7 +48,10 @@ def errors(run: RunFolder, findings: Findings, wanted: Sequence[str]) -> pd.Data
         raise InputError(f'{run.root} has no slice "{unknown[0]}". Its slices are: {some(list(names)) or "none"}.')
     chosen = list(dict.fromkeys(wanted)) or [one.id for one in findings.with_status("confirmed", "suspected")]
     frame, members = _located(run), run.read_table("members").to_pandas()
-    wrong = frame[frame.original != frame.label].sort_values("original_confidence", ascending=False, kind="stable")
+    wrong, cut = frame[frame.original != frame.label], findings.threshold
+    positive = wrong.original.isin([cut.positive] if cut else []).to_numpy()
+    sure = sureness(wrong.original_confidence.to_numpy(), positive, cut.original if cut else None)
+    wrong = wrong.iloc[np.argsort(-sure, kind="stable")]
     parts = [wrong.merge(members[members.slice == one], on="id") for one in chosen]
     if not wanted:
         parts.append(

@@ -21,6 +21,8 @@ def shareable(findings: Findings) -> Findings:
             "unreadable": (),
             "duplicates": (),
             "data": "",
+            # The image's may be a pattern, which is a path.
+            "columns": {role: name for role, name in findings.columns.items() if role != "image"},
             "models": Models(
                 classifier=None,
                 preprocessing=models.preprocessing,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from ladder_ray.core.slices import Status
 from ladder_ray.store.findings import Record, Tally
@@ -46,6 +46,7 @@ class Check(Record):
     outcome: Outcome
     checks: tuple[Checked, ...]  # the worst first
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def passed(self) -> bool:
         return self.outcome == "pass"

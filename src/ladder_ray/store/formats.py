@@ -19,7 +19,7 @@ def read_record(file: Location, model: type[M], newest: int) -> M:
     try:
         if (number := _Numbered.model_validate_json(content).format) > newest:
             raise InputError(f"{file} has format {number}, and this release reads up to {newest}. Upgrade Ladder.")
-        return model.model_validate_json(content)
+        return model.model_validate_json(content, extra="ignore")  # a later release may add fields
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{file} is damaged: {'.'.join(map(str, problem['loc']))} {problem['msg']}.") from error

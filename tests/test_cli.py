@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import transformers
 from helpers import addresses_in, ladder, rewrite, tracing
 
 import ladder_ray
@@ -68,10 +69,13 @@ def test_what_is_missing_is_refused_without_waiting_for_pytorch(tmp_path, model,
     assert (done.returncode, f"{absent} does not exist" in done.stderr) == (2, True), done.stderr
 
 
-def test_so_is_a_label_that_a_timm_folder_does_not_list(case, tmp_path):
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_so_is_a_label_that_a_models_folder_does_not_list(case, tmp_path, library):
+    transformers.ViTConfig(id2label={0: "even digit", 1: "odd digit"}).save_pretrained(tmp_path / "model")
+    model = (case if library == "timm" else tmp_path) / "model"
     table = rewrite(case / "metadata.csv", lambda rows: [*rows[:-1], rows[-1] | {"label": "Dgo"}], case / "dgo.csv")
     script = "import sys; sys.modules['torch'] = None; import ladder_ray.cli; ladder_ray.cli.main()"
-    arguments = ["audit", table, "--model", case / "model", "--out", tmp_path / "run"]
+    arguments = ["audit", table, "--model", model, "--out", tmp_path / "run"]
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert (done.returncode, 'label "Dgo" is not one of the model' in done.stderr) == (2, True), done.stderr
 

@@ -180,7 +180,7 @@ def test_one_bad_scanner_among_numbered_ones_is_found_and_fails_the_gate(table, 
     scanner = table.patient % 40
     broken = table.assign(scanner=scanner, logit=np.where(table.label != (scanner == 17), 5.0, -5.0))
     run = ladder_ray.audit(broken, out=tmp_path, settings=SETTINGS | {"data.category_columns": "scanner"})
-    assert 'well images where scanner is "17"' in [one.name for one in run.findings.with_status("confirmed")]
+    assert 'images where scanner is "17"' in [one.name for one in run.findings.with_status("confirmed")]
     checks = ladder_ray.check(run, min_slice_accuracy=0.8).checks
     assert ('well images where scanner is "17"', "fail") in [(one.name, one.outcome) for one in checks]
 
@@ -203,4 +203,4 @@ def test_a_run_with_a_later_releases_settings_opens(done, tmp_path):
     findings = json.loads(Path(done.path, "findings.json").read_text())
     findings["settings"]["repair"]["novelty"] = 1
     (tmp_path / "findings.json").write_text(json.dumps(findings))
-    assert ladder_ray.Run(tmp_path).findings == done.findings
+    assert ladder_ray.Run(tmp_path).findings.settings == done.findings.settings

@@ -121,8 +121,8 @@ class Cluster:
             while not enough():
                 if time.monotonic() > deadline:
                     raise LadderError(
-                        f"The work needs {workers * each} GPUs, at least {each} to a node, and after {seconds / 60:.0f} "
-                        "minutes the cluster still lacks them. Add nodes or ask for fewer, and run the command again."
+                        f"The work needs {workers * each} GPUs, at least {each} to a node, and the cluster has "
+                        f"lacked them for {seconds / 60:.0f} minutes. Add nodes or ask for fewer, and run it again."
                     )
                 time.sleep(1)
         finally:

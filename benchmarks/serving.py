@@ -7,6 +7,8 @@ Each client sends one image, waits for the answer, and sends the next. The clien
 
 import argparse
 import asyncio
+import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -14,29 +16,47 @@ import time
 from collections import Counter
 from contextlib import suppress
 from itertools import cycle
+from threading import Barrier
 
 import aiohttp
 import numpy as np
 import psutil
+import torch
 
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import ServeSettings
 from ladder_ray.data.images import decode, find_images
+from ladder_ray.engine.cluster import WORKER_ENVIRONMENT
+from ladder_ray.engine.embedded import environment
 from ladder_ray.store.bundle import read_bundle
 
+CORES = len(os.sched_getaffinity(0))
 REPLICA = "ServeReplica:ladder:Model"
 
 
-def bare(bundle: str, files: list[bytes], seconds: float = 15) -> float:
-    """Images a second through the network alone: decoded beforehand, in full batches, on every core."""
+def _bare(bundle: str, files: list[bytes], threads: int, together: Barrier, seconds: float = 15) -> float:
+    torch.set_num_threads(threads)
     backbone = read_bundle(Location.of(bundle)).backbone
     network, crop = backbone.build(), backbone.view.cropper()
-    batch = np.stack([crop(decode(file)) for file in files[: ServeSettings().batch_size]])
+    batch = np.stack([crop(decode(file)) for file in files])
     network.embed_images(batch)
+    together.wait(300)
     start, done = time.monotonic(), 0
     while time.monotonic() - start < seconds:
         done += len(network.embed_images(batch))
     return done / (time.monotonic() - start)
+
+
+def bare(bundle: str, files: list[bytes]) -> float:
+    """Images a second through the network alone: decoded beforehand, in full batches, with the workers' allocator.
+
+    It is the better of one process on all the cores and one process for each core.
+    """
+    spawn, batch, rates = multiprocessing.get_context("spawn"), files[: ServeSettings().batch_size], []
+    for count in {1, CORES}:
+        with environment(WORKER_ENVIRONMENT), spawn.Manager() as manager, spawn.Pool(count) as pool:
+            rates.append(sum(pool.starmap(_bare, [(bundle, batch, CORES // count, manager.Barrier(count))] * count)))
+    return max(rates)
 
 
 async def load(url: str, files: list[bytes], clients: int, seconds: float) -> tuple[float, list[float], Counter[int]]:

@@ -17,7 +17,11 @@ from ladder_ray.serving.access import TOKEN_VARIABLE, Access
 
 _ENVIRONMENT = {
     "RAY_ADDRESS": "",
-    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",  # Ray's own, which nothing here reads
+    # Ray's bookkeeping shares the model's cores, and nothing here reads its metrics or its events.
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_max_direct_call_object_size": str(4 * 2**20),  # a few photos go in the call, not by way of the object store
     # glibc would hand each batch's activations back to the system, and fault them in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),

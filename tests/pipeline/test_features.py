@@ -204,3 +204,9 @@ def test_a_run_with_a_later_releases_settings_opens(done, tmp_path):
     findings["settings"]["repair"]["novelty"] = 1
     (tmp_path / "findings.json").write_text(json.dumps(findings))
     assert ladder_ray.Run(tmp_path).findings.settings == done.findings.settings
+
+
+def test_the_auroc_of_test_is_that_of_all_its_rows_though_they_are_read_in_batches(done, rows):
+    test, found = rows[rows.split == "test"], done.findings.repair.test
+    expected = [roc_auc_score(test.ill, test[f"{model}_p"]) for model in ("original", "repaired")]
+    assert [found.original_auroc, found.repaired_auroc] == pytest.approx(expected, abs=1e-5)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from ladder_ray.core.arrays import Ints, rows_by
+from ladder_ray.core.arrays import Ints, chunks, rows_by
 from ladder_ray.core.diagnostics import Diagnostics, diagnostics
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.slices import Finding, slice_name
@@ -24,6 +24,7 @@ from ladder_ray.store.shards import Shards
 
 _MOST_FOR_AUROC = 50_000
 _MOST_PROBABILITIES = 10_000_000
+_ROWS_AT_ONCE = 1024
 _MOST_CONFUSIONS = 20
 
 
@@ -156,11 +157,13 @@ class Summary:
         """Each class against the rest, then the mean over the classes that test holds."""
         test, labels, classes = self.extracted.test, self.inputs.table.labels, heads.bias.shape[1]
         most = min(_MOST_FOR_AUROC, max(classes, _MOST_PROBABILITIES // classes))
-        rows = test[uniform_sample(labels[test], most, self.inputs.rng("auroc"))]
+        rows = shards.in_stored_order(test[uniform_sample(labels[test], most, self.inputs.rng("auroc"))])
         present = np.unique(labels[rows])
         if len(present) < 2:
             return None
-        probabilities = heads.answers(shards.read("vector", rows))[1]
+        probabilities = np.empty((len(rows), classes))
+        for at in chunks(len(rows), _ROWS_AT_ONCE):
+            probabilities[at] = heads.answers(shards.read("vector", rows[at]))[1]
         return float(np.mean([roc_auc_score(labels[rows] == label, probabilities[:, label]) for label in present]))
 
     def _change(self, rows: Ints) -> record.Change:

@@ -12,6 +12,8 @@ import transformers
 from helpers import addresses_in, ladder, rewrite, tracing
 
 import ladder_ray
+from ladder_ray.core.settings import EncoderSettings
+from ladder_ray.models.encoder import EncoderSource
 
 
 def test_help_imports_nothing_heavy():
@@ -80,10 +82,10 @@ def test_so_is_a_label_that_a_models_folder_does_not_list(case, tmp_path, librar
     assert (done.returncode, 'label "Dgo" is not one of the model' in done.stderr) == (2, True), done.stderr
 
 
-def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(
-    audited, case, tmp_path, program, monkeypatch
-):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # `audited` has fetched the encoder
+def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(case, tmp_path, program, monkeypatch):
+    # Fetched here, since any download of one file may have pointed the hub's cache at a commit that lacks the rest.
+    EncoderSource(EncoderSettings()).build()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     table = rewrite(case / "metadata.csv", lambda rows: rows[450:560], case / "few.csv")
     arguments = ("audit", table, "--model", case / "model", "--out", tmp_path / "run", "--set", "encoder.sample=40")
     trace = tracing(program("strace"), tmp_path / "trace")

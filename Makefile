@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-slow test-all lint
 
 install: .venv/installed
 
@@ -14,6 +14,12 @@ demo: install
 	$(BIN)/ladder demo --out runs/demo
 
 test: install
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+test-all: install
 	$(BIN)/pytest
 
 lint: install

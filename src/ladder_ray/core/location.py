@@ -90,6 +90,10 @@ class Location:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         return sorted(self.filesystem.get_file_info(selector), key=lambda entry: entry.path)
 
+    def is_vacant(self) -> bool:
+        """Whether nothing is here, or only an empty folder. GCS shows a subfolder only by the files inside it."""
+        return not (self.is_file() or self.entries() or self.entries(recursive=True))
+
     def files(self) -> list[str]:
         """Every file under the folder, relative to it."""
         return [posixpath.relpath(entry.path, self.path) for entry in self.entries(recursive=True) if entry.is_file]

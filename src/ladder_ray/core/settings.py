@@ -86,6 +86,7 @@ class PreprocessSettings(Section):
     mean: Numbers = ()
     std: Numbers = ()
     pretrained: bool = False
+    test_size: bool = False
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -252,6 +253,7 @@ class ServeSettings(Section):
     max_pixels: int = Field(64_000_000, ge=1, le=MAX_PIXELS)
     max_images: int = Field(64, ge=1)
     max_queue: int = Field(256, ge=1)
+    max_queue_bytes: int = Field(256 * 2**20, ge=1)
 
     @model_validator(mode="after")
     def _limits_agree(self) -> Self:

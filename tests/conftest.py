@@ -11,7 +11,7 @@ import ladder_ray
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.pipeline.demo import build_case
+from ladder_ray.pipeline.demo import case_files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -69,7 +69,8 @@ def cluster(tmp_path_factory):
 def case(tmp_path_factory):
     """The demo's digits and classifier, thinned, with one file that is no image."""
     folder = tmp_path_factory.mktemp("case")
-    build_case(Location.of(folder), 0, Progress())
+    for name, content in case_files(0, Progress()):
+        (Location.of(folder) / name).write(content)
     (folder / "images/broken.png").write_text("not an image")
     broken = {"file_name": "images/broken.png", "label": "odd digit", "split": "val"}
     rewrite(folder / "metadata.csv", lambda rows: [*rows[:10], *rows[-900:-200], broken])

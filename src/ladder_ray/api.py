@@ -10,11 +10,12 @@ import html
 import os
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ladder_ray.core.config import load_settings
-from ladder_ray.core.errors import InputError
+from ladder_ray.core.errors import InputError, WorseRepairError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 Place = str | Path
 Overrides = Mapping[str, object] | None
+_REPAIR_SECTIONS = ("repair", "baseline", "head", "lora", "train")
 
 
 class Run:
@@ -108,9 +110,9 @@ def demo(*, out: Place, config: Place | None = None, settings: Overrides = None,
     with run.claimed(watcher):
         if not (case / "metadata.csv").is_file():
             with watcher.stage("demo", "Training a classifier with a shortcut"):
-                from ladder_ray.pipeline.demo import build_case
+                from ladder_ray.pipeline.demo import case_files
 
-                build_case(case, chosen.seed, watcher)
+                run.publish({f"{case.name}/{name}": one for name, one in case_files(chosen.seed, watcher)}, watcher)
     return _audit(str(case), str(case / "model"), run, chosen, watcher)
 
 
@@ -127,7 +129,8 @@ def repair(
     folder = _folder(run)
     before = folder.last_findings()
     named = {f"repair.{key}": value for key, value in (("method", method), ("phrase", phrase)) if value is not None}
-    chosen = load_settings(config, {**(settings or {}), **named}, before.settings)
+    earlier = _stored_settings(folder, before)
+    chosen = load_settings(config, {**(settings or {}), **named}, earlier)
     if phrase is not None and chosen.repair.method != "slice":
         raise InputError(f'A phrase is for the method "slice", not "{chosen.repair.method}".')
     model, code = before.models.classifier and folder.resolve(before.models.classifier), _code(run, chosen)
@@ -136,7 +139,12 @@ def repair(
             raise InputError(f"The classifier is your own code. To import it again: --set model.code={model[7:]}")
         model = f"python:{code}"
     module = None if isinstance(code, str) else code
-    return _audit(folder.resolve(before.data), model if module is None else module, folder, chosen, _watcher(progress))
+    if not Location.of(data := folder.resolve(before.data)).exists():
+        raise InputError(
+            f"The data that was audited, {data}, is no longer there. Run `ladder audit` with its new place and "
+            f"--out {folder.root}. No image is extracted again."
+        )
+    return _audit(data, model if module is None else module, folder, chosen, _watcher(progress), earlier)
 
 
 def probe(
@@ -173,14 +181,16 @@ def errors(
     settings: Overrides = None,
 ) -> pd.DataFrame:
     """List the classifier's errors for review, slice by slice. `out` is a .csv or .parquet file to write as well."""
-    folder, _ = _opened(run, config, settings)
+    folder, chosen = _opened(run, config, settings)
     from ladder_ray.pipeline import review
-    from ladder_ray.store.sheets import check_name, write_sheet
+    from ladder_ray.store.sheets import check_out, write_sheet
 
-    listed = review.errors(folder, folder.read_findings(), [slices] if isinstance(slices, str) else slices)
+    findings = folder.read_findings()
+    listed = review.errors(folder, findings, [slices] if isinstance(slices, str) else slices)
     if out is not None:
-        check_name(file := Location.of(out))
-        write_sheet(listed, file)
+        inputs = _places(folder.resolve(findings.data), chosen.corpus.file)
+        check_out(file := Location.of(out), inputs)
+        write_sheet(listed, file, inputs)
     return listed
 
 
@@ -242,7 +252,7 @@ def train(
     with watcher.stage("start", "Loading libraries"):
         from ladder_ray.pipeline import training
         from ladder_ray.store.models import ModelFolder
-    folder = ModelFolder(Location.of(out))
+    folder = ModelFolder(Location.of(out), _places(data, model))
     folder.check()
     with _source(data, folder, chosen, watcher) as (source, chosen):
         return training.train(source, str(model), folder, chosen, watcher)
@@ -307,18 +317,33 @@ def _source(data: Data, out: OwnFolder, settings: Settings, progress: Progress) 
         yield source, settings.model_copy(update={"data": rooted})
 
 
-def _audit(data: Data, model: Place | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress) -> Run:
+def _audit(
+    data: Data,
+    model: Place | nn.Module | None,
+    run: RunFolder,
+    settings: Settings,
+    progress: Progress,
+    earlier: Settings | None = None,
+) -> Run:
+    """A repair that does worse than the classifier gives way to the `earlier` one, or else to the default."""
+    run = replace(run, inputs=_places(data, model, settings.model.checkpoint, settings.corpus.file))
     run.check()
     named = str(model) if isinstance(model, Path) else model
     folder = named if isinstance(named, str) and ":" not in named else None  # a prefix or a scheme has its own checks
     if folder:
         refuse_wrong_path(folder)
     with _source(data, run, settings, progress) as (source, settings):
-        with progress.stage("list", "Listing the data"):
-            listed = open_data(source, settings, images=model is not None, folder=folder)
-        with progress.stage("start", "Loading libraries"):
-            from ladder_ray.pipeline import audit as pipeline
-        pipeline.audit(listed, named, run, settings, progress)
+        notes: list[str] = []
+        for repairing in filter(None, (settings, earlier, Settings())):
+            chosen = settings.model_copy(update={name: getattr(repairing, name) for name in _REPAIR_SECTIONS})
+            listed = open_data(source, chosen, run, progress, images=model is not None, folder=folder)
+            with progress.stage("start", "Loading libraries"):
+                from ladder_ray.pipeline import audit as pipeline
+            try:
+                pipeline.audit(listed, named, run, chosen, progress, notes)
+                break
+            except WorseRepairError as error:
+                notes = notes or [str(error)]
     finished = Run(str(run.root))
     if named is not None and not isinstance(named, str):
         from ladder_ray.models.libraries.python import plain_copy
@@ -330,7 +355,24 @@ def _audit(data: Data, model: Place | nn.Module | None, run: RunFolder, settings
 def _opened(run: Place | Run, config: Place | None, settings: Overrides) -> tuple[RunFolder, Settings]:
     """A finished run, and its settings with these laid over them."""
     folder = _folder(run)
-    return folder, load_settings(config, settings, folder.read_findings().settings)
+    return folder, load_settings(config, settings, _stored_settings(folder, folder.read_findings()))
+
+
+def _stored_settings(run: RunFolder, findings: Findings) -> Settings:
+    """With the surrogates that the run used, and with its files where they are now."""
+    stored = findings.settings
+    places = {
+        "data.root": stored.data.root,
+        "model.checkpoint": stored.model.checkpoint,
+        "corpus.file": stored.corpus.file,
+    }
+    used = {"surrogates": findings.models.surrogates} if findings.models.surrogates else {}
+    return load_settings(None, {**used, **{key: run.resolve(one) for key, one in places.items() if one}}, stored)
+
+
+def _places(*given: object) -> tuple[Location, ...]:
+    """Of a command's arguments, those that may name a file or a folder."""
+    return tuple(Location.of(os.fspath(one)) for one in given if isinstance(one, str | os.PathLike))
 
 
 def _code(run: Place | Run, settings: Settings) -> nn.Module | str | None:

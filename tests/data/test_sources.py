@@ -23,7 +23,7 @@ PETS = Classes(("cat", "dog"))
 
 
 def read(place, classes=PETS):
-    return Data(Location.of(place), DataSettings()).audited(classes, 0)
+    return Data(Location.of(place), DataSettings()).audited(classes)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def read(tmp_path):
             (tmp_path / name).touch()
         if text is not None:
             (tmp_path / "metadata.csv").write_bytes(text.encode(encoding))
-        return Data(Location.of(tmp_path), DataSettings(**settings)).audited(classes, 0)
+        return Data(Location.of(tmp_path), DataSettings(**settings)).audited(classes)
 
     return reader
 
@@ -138,7 +138,7 @@ def test_the_waterbirds_metadata_loads_as_it_is(samples, tmp_path):
     for name in rows.filename:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    table = Data(Location.of(file), DataSettings(root=str(tmp_path))).audited(Classes(("landbird", "waterbird")), 0)
+    table = Data(Location.of(file), DataSettings(root=str(tmp_path))).audited(Classes(("landbird", "waterbird")))
     assert np.bincount(table.is_test).tolist() == [1199, 5794]
     assert (table.labels.tolist(), table.columns) == (rows.y[table.ids].tolist(), {})
 

@@ -16,6 +16,8 @@ class Classes:
     names: tuple[str, ...]
     aliases: Mapping[str, int] = field(default_factory=dict)
     finding: str | None = None  # where one logit is audited: what it looks for, which is the second class
+    outputs: tuple[str, ...] = ()  # and the names of all the model's outputs
+    output: int | None = None  # and its place among them
 
     @classmethod
     def numbered(cls, count: int) -> Self:
@@ -39,7 +41,7 @@ def audited_classes(outputs: Classes, settings: ModelSettings) -> tuple[Classes,
     """From the names of a model's outputs: the classes of the audit and, if it is of one logit, which."""
     count, stated = len(outputs.names), settings.classes
     if count == 1 and len(stated) == 2:
-        return Classes(stated, {}, stated[1]), 0
+        return Classes(stated, {}, stated[1], stated[1:], 0), 0
     if stated and len(stated) != count:
         raise InputError(f"model.classes has {len(stated):,} names, and the model has {count:,} outputs.")
     outputs = Classes(stated, outputs.aliases) if stated else outputs
@@ -52,4 +54,5 @@ def audited_classes(outputs: Classes, settings: ModelSettings) -> tuple[Classes,
     if output is None:
         raise InputError(f'model.output: "{settings.output}" is not one of the outputs ({some(outputs.names)}).')
     name = outputs.names[output]
-    return (Classes((f"non-{name}", name), {}, name) if outputs.are_named else Classes(UNNAMED, {}, UNNAMED[1])), output
+    names = (f"non-{name}", name) if outputs.are_named else UNNAMED
+    return Classes(names, {}, names[1], outputs.names, output), output

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,46 @@ def load_settings(
     file: str | Path | None = None, overrides: Mapping[str, object] | None = None, base: Settings | None = None
 ) -> Settings:
     """Lay a YAML file and then dotted overrides, such as `{"repair.n": 50}`, over `base` or the defaults."""
-    tree = (base or Settings()).distrustful().model_dump()
-    for key, value in {**(read_config(file) if file else {}), **check_keys(overrides or {})}.items():
-        section, _, name = key.rpartition(".")
-        (tree[section] if section else tree)[name] = value
+    changes = {**(read_config(file) if file else {}), **check_keys(overrides or {})}
     try:
-        return Settings.model_validate(tree)
+        return Settings.model_validate(_laid_over((base or Settings()).distrustful(), changes))
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from error
+
+
+def stored_settings(stored: object) -> object:
+    """The settings that a run recorded. One that this release does not know, or would refuse, takes its default."""
+    if not isinstance(stored, Mapping):
+        return stored
+    defaults = dict(_flatten(Settings().model_dump(mode="json")))
+    chosen = {key: value for key, value in _flatten(stored) if key in defaults and value != defaults[key]}
+    while problems := _problems(chosen):
+        place = ".".join(map(str, problems[0]["loc"][:2]))
+        suspects = [key for key in chosen if f"{place}.".startswith(f"{key}.") or key.startswith(place)]
+        # A rule that spans several settings names only their section, so each is tried in turn.
+        culprits = (key for key in suspects if len(_problems(_without(chosen, [key]))) < len(problems))
+        chosen = _without(chosen, list(islice(culprits, 1)) or suspects)
+    return Settings.model_validate(_laid_over(Settings(), chosen))
+
+
+def _problems(changes: Mapping[str, object]) -> list[ErrorDetails]:
+    try:
+        Settings.model_validate(_laid_over(Settings(), changes))
+    except ValidationError as error:
+        return error.errors()
+    return []
+
+
+def _without(changes: Mapping[str, object], keys: Sequence[str]) -> dict[str, object]:
+    return {key: value for key, value in changes.items() if key not in keys}
+
+
+def _laid_over(base: Settings, changes: Mapping[str, object]) -> dict[str, Any]:
+    tree = base.model_dump()
+    for key, value in changes.items():
+        section, _, name = key.rpartition(".")
+        (tree[section] if section else tree)[name] = value
+    return tree
 
 
 def check_keys(given: Mapping[str, object], origin: str = "") -> dict[str, object]:

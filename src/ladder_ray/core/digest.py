@@ -1,13 +1,9 @@
 """Fingerprints of whatever a result depends on."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable
 
 import numpy as np
 from pydantic import BaseModel
-
-from ladder_ray.core.arrays import Texts
 
 
 def digest(*parts: object) -> str:
@@ -25,12 +21,3 @@ def digest(*parts: object) -> str:
             content = part if isinstance(part, bytes) else repr(part).encode()
         hasher.update(len(content).to_bytes(8) + content)
     return hasher.hexdigest()[:20]
-
-
-def distinct(fingerprints: Iterable[str]) -> Texts:
-    """With each repeat numbered, so that two rows with one image still have a fingerprint each."""
-    seen, made = Counter[str](), []
-    for one in fingerprints:
-        made.append(f"{one}-{seen[one]}" if seen[one] else one)
-        seen[one] += 1
-    return np.array(made, dtype=object)

@@ -12,6 +12,14 @@ class InputError(LadderError):
     """The data, the model or a setting is wrong. The command exits with status 2."""
 
 
+class WorseRepairError(LadderError):
+    """The repair that was asked for did worse than the classifier, so another takes its place."""
+
+
+class WriteError(LadderError, OSError):
+    """A file could not be written. The message names it."""
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, short enough to quote inside one of ours."""
     lines = str(error).strip().splitlines()
@@ -19,8 +27,8 @@ def first_line(error: BaseException) -> str:
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a file's or a class's name could drive a terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+    """On one line, and without the characters by which a file's or a class's name could drive a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", "?", text)
 
 
 def some(names: Sequence[str], limit: int = 8) -> str:

@@ -1,10 +1,12 @@
 """A file or folder on a disk, S3 or GCS, through pyarrow's file systems."""
 
+import os
 import posixpath
 import re
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
@@ -13,7 +15,7 @@ from urllib.parse import quote
 import pyarrow as pa
 from pyarrow import fs
 
-from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.errors import InputError, WriteError, first_line
 
 DRAFT = ".part"
 _URI = re.compile(r"(?P<scheme>[^:]*)://(?P<user>[^?]*:[^?]*@|[^/?]*@)?[^?]*(?P<query>\?.*)?", re.DOTALL)
@@ -33,6 +35,7 @@ class Location:
     @classmethod
     def of(cls, where: str | Path) -> Self:
         """Read a local path, or a URI such as `s3://bucket/key` whose store must answer."""
+        refuse_unusable(str(where))
         uri = _URI.fullmatch(str(where))
         if uri is None:
             local = Path(where).expanduser()  # a link to a file keeps its own name and folder, as in the hub's cache
@@ -73,6 +76,18 @@ class Location:
     def parent(self) -> Self:
         return self / ".."
 
+    def is_at(self, other: Self) -> bool:
+        """Whether the two are one place, by whatever links."""
+        return self._real == other._real
+
+    def is_within(self, other: Self) -> bool:
+        """Whether it is that place, or lies under it."""
+        return f"{self._real}/".startswith(f"{other._real}/")
+
+    @property
+    def _real(self) -> str:
+        return f"{self.filesystem.type_name}://{self.path}" if self.is_remote else os.path.realpath(self.path)
+
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
 
@@ -86,7 +101,7 @@ class Location:
         return bool(self.info().type == fs.FileType.Directory)
 
     def entries(self, *, recursive: bool = False) -> list[fs.FileInfo]:
-        """What the folder holds, by path; nothing if it does not exist."""
+        """What the folder holds, by path; nothing if it does not exist. GCS may leave out its subfolders."""
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         return sorted(self.filesystem.get_file_info(selector), key=lambda entry: entry.path)
 
@@ -107,22 +122,43 @@ class Location:
         listed = {entry.path: entry for entries in concurrently(Location.entries, folders) for entry in entries}
         return [listed.get(path) or fs.FileInfo(path, fs.FileType.NotFound) for path in paths]
 
+    def stamps(self, names: Sequence[str]) -> list[tuple[object, ...]]:
+        """For each of these files under the folder, something that changes whenever its content does.
+
+        On a disk that takes the change time, since unpacking an archive or `cp -p` sets the other times at will.
+        """
+        if self.is_remote:
+            return [(self.prefix + one.path, one.size, one.mtime_ns) for one in self.infos(names)]
+        files = [Path(self.path, name) for name in names]
+        return [(str(file), (one := file.stat()).st_size, one.st_mtime_ns, one.st_ctime_ns) for file in files]
+
     def read(self) -> bytes:
         with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return bytes(stream.read())
 
     def write(self, content: bytes | pa.Buffer) -> None:
         """Replace the file in one step: object stores do so by themselves, and a disk needs a rename."""
-        if self.is_remote:
-            return self._put(content)
-        self.parent.make_folder()
-        draft = self.parent / f"{self.name}.{secrets.token_hex(4)}{DRAFT}"  # a retried task may be writing it too
+        # On a disk the draft's name is its own, since a retried task may be writing the file too.
+        draft = self if self.is_remote else self.parent / f"{self.name}.{secrets.token_hex(4)}{DRAFT}"
         try:
+            self.parent.make_folder()
             draft._put(content)
-            return self.filesystem.move(draft.path, self.path)  # type: ignore[no-any-return]
-        except OSError:
-            draft.remove()
-            raise
+            if draft is not self:
+                draft.move_to(self)
+        except OSError as error:
+            if draft is not self:
+                with suppress(OSError):
+                    draft.remove()
+            raise WriteError(f"{self} cannot be written: {first_line(error)}") from error
+
+    def move_to(self, other: Self) -> None:
+        """Of a file, within one disk or store."""
+        other.parent.make_folder()
+        if self.is_remote:  # a store's own move is this copy, and then a look at folders that need not exist
+            self.filesystem.copy_file(self.path, other.path)
+            self.filesystem.delete_file(self.path)
+        else:
+            self.filesystem.move(self.path, other.path)
 
     def _put(self, content: bytes | pa.Buffer) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:
@@ -133,10 +169,26 @@ class Location:
             self.filesystem.create_dir(self.path, recursive=True)
 
     def remove(self) -> None:
-        if self.is_folder():
-            self.filesystem.delete_dir(self.path)
-        elif self.is_file():
+        if self.is_file():
             self.filesystem.delete_file(self.path)
+        elif self.is_remote:  # a store has only files, and GCS refuses to delete a folder that has no object of its own
+            concurrently(self.filesystem.delete_file, [one.path for one in self.entries(recursive=True) if one.is_file])
+            with suppress(OSError):
+                self.filesystem.delete_dir(self.path)
+        elif self.is_folder():
+            self.filesystem.delete_dir(self.path)
+
+
+def refuse_unusable(path: str) -> None:
+    """Python keeps the bytes of a name that is not UTF-8 as surrogates, and Arrow cannot open such a file."""
+    if re.search("[\0\ud800-\udfff]", path):
+        why = "holds a NUL character" if "\0" in path else "is not UTF-8"
+        raise InputError(f"The path {repr(os.fsencode(path))[1:]} {why}, so it cannot be opened. Rename it.")
+
+
+def user_cache() -> Location:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ladder")
+    return Location.of(os.environ.get("LADDER_CACHE") or usual)
 
 
 def concurrently(request: Callable[[T], U], items: Iterable[T]) -> list[U]:

@@ -46,12 +46,25 @@ class DataSettings(Section):
     val: Names = ()
     test: Names = ()
     positive: str | None = None
+    missing_label: Literal["stop", "skip", "negative"] = "stop"
+    encoding: str | None = None
+    bit_depth: int | None = Field(None, ge=8, le=16)
     allow_overlap: bool = False
-    group_column: str | None = None
+    check_train: bool = True
+    check_order: bool = True
+    group_column: str | None = AUTO
     attribute_columns: Names = ()
     category_columns: Names = ()
     test_share: float = Field(0.3, ge=0, lt=1)
     max_unreadable: float = Field(0.01, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _encoding_exists(self) -> Self:
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise ValueError(f'"{self.encoding}" is not an encoding. Western Windows saves text as cp1252') from error
+        return self
 
     @property
     def named_columns(self) -> tuple[str, ...]:
@@ -170,6 +183,7 @@ class RepairSettings(Section):
     hold: Held = "specificity"
     max_images: int = Field(50_000, ge=100)
     layers: Literal["all", "head"] = "head"
+    allow_worse: bool = False
 
     @property
     def changes_backbone(self) -> bool:

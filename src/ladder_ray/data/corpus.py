@@ -1,30 +1,30 @@
 """The user's own corpus: sentences, captions or reports, in a text file, a table, or a folder of text files."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.settings import CorpusSettings
+from ladder_ray.data.cells import fold, is_missing
 from ladder_ray.data.delimited import parse_json, read_json_lines, read_text
-from ladder_ray.data.images import is_litter
-from ladder_ray.data.sheet import fold
-from ladder_ray.data.sources import open_table
+from ladder_ray.data.folders import Contents
+from ladder_ray.data.sources import TABLE_SUFFIXES, format_of, open_table
 
 MAX_SENTENCES = 1_000_000
+_JSON_LINES = (".jsonl", ".ndjson")
 _REPORTS = ("report", "findings", "impression")
 _USUAL_COLUMNS = ("caption", "text", "sentence", "*_caption", *_REPORTS)
 _HEADING = re.compile(r"\b[A-Z][A-Z /()]{2,40}:|^ *[A-Z][a-z]+(?: [A-Za-z]+)?:|^ *(?:[-*]|\d{1,2}[.)]) ", re.MULTILINE)
 _BREAK = re.compile(r"\n\s*\n|(?<!\bDr\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)(?<=[.!?])\s+")
 
 
-def read_corpus(place: Location, settings: CorpusSettings) -> list[str]:
+def read_corpus(place: Location, settings: CorpusSettings, encoding: str | None = None) -> list[str]:
     """The distinct sentences, sorted."""
-    texts, are_reports = _texts(place, settings)
+    texts, are_reports = _texts(place, settings, encoding)
     if are_reports if settings.reports is None else settings.reports:
         texts = [sentence for report in texts for sentence in sentences_of(report)]
-    sentences = sorted({" ".join(text.split()) for text in texts} - {""})
+    sentences = sorted({" ".join(text.split()) for text in texts if not is_missing(text.strip())})
     if not sentences:
         raise InputError(f"The corpus {place} holds no sentences.")
     if len(sentences) > MAX_SENTENCES:
@@ -37,20 +37,21 @@ def sentences_of(report: str) -> Iterator[str]:
     return (part for part in _BREAK.split(_HEADING.sub("\n\n", report)) if any(map(str.isalpha, part)))
 
 
-def _texts(place: Location, settings: CorpusSettings) -> tuple[list[str], bool]:
+def _texts(place: Location, settings: CorpusSettings, encoding: str | None) -> tuple[list[str], bool]:
     """And whether they look like reports."""
     if place.is_folder():
-        names = [name for name in place.files() if name.lower().endswith(".txt") and not is_litter(name)]
-        return concurrently(read_text, [place / name for name in names]), True
-    suffix = posixpath.splitext(place.name)[1].lower()
-    if suffix in (".csv", ".tsv", ".parquet"):
-        sheet = open_table(place, (settings.column,) if settings.column else _USUAL_COLUMNS).sheet
+        names = [name for name in Contents.of(place).files if format_of(name) == ".txt"]
+        return concurrently(lambda name: read_text(place / name, encoding), names), True
+    suffix = format_of(place.name)
+    if suffix in TABLE_SUFFIXES and suffix not in _JSON_LINES:
+        sheet = open_table(place, (settings.column,) if settings.column else _USUAL_COLUMNS, encoding).sheet
         columns = _columns(sheet.header, settings.column, place.name)
         return [cell for column in columns for cell in sheet.column(column)], fold(columns[0]) in _REPORTS
-    if suffix not in (".json", ".jsonl"):
-        return ([read_text(place)] if settings.reports else read_text(place).splitlines()), False
+    if suffix not in (".json", *_JSON_LINES):
+        text = read_text(place, encoding)
+        return ([text] if settings.reports else text.splitlines()), False
     texts, columns = [], [""]
-    for number, record in enumerate(_records(place), start=1):
+    for number, record in enumerate(_records(place, encoding), start=1):
         where = f"{place.name}, record {number}"
         if isinstance(record, dict):
             columns = _columns(list(record), settings.column, where)
@@ -69,11 +70,11 @@ def _columns(header: Sequence[str], named: str | None, where: str) -> list[str]:
     raise InputError(f"{where}: no text under {named or some(_USUAL_COLUMNS)}. Name the field with corpus.column.")
 
 
-def _records(file: Location) -> list[object]:
+def _records(file: Location, encoding: str | None) -> list[object]:
     """JSON Lines, a JSON list, or COCO's captions, which are a list under "annotations"."""
-    if file.name.lower().endswith(".jsonl"):
-        return list(read_json_lines(file).values())
-    whole = parse_json(read_text(file), file.name)
+    if format_of(file.name) in _JSON_LINES:
+        return list(read_json_lines(file, encoding).values())
+    whole = parse_json(read_text(file, encoding), file.name)
     records = whole.get("annotations") if isinstance(whole, dict) else whole
     if not isinstance(records, list):
         raise InputError(f'{file.name} must hold a list of captions, by itself or under "annotations".')

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import io
 import posixpath
+import re
 import socket
+import sys
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ladder_ray.core.errors import InputError, first_line
@@ -19,12 +22,16 @@ from ladder_ray.data.dicom import is_dicom, open_dicom
 if TYPE_CHECKING:
     from ladder_ray.core.location import Location
 
+FULL_DEPTH = 16
 _PHOTOMETRIC, _ORIENTATION = 262, 274
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".dcm", ".dicom"),
-    *(".jp2", ".heic", ".avif", ".jxl"),  # not decoded, but better listed as unreadable than passed over
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".tif", ".tiff", ".bmp", ".dib", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpx", ".avif", ".heic", ".heif", ".hif"),
+    *(".dcm", ".dicom", ".dic", ".ima"),
+    ".jxl",  # not decoded, but better counted as unreadable than as no image
 )
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # how Pillow unpacks 16-bit colour, of which it keeps the high bytes
 
 
 class UnreadableImageError(Exception):
@@ -39,11 +46,6 @@ class MissingDecoderError(UnreadableImageError):
     pass
 
 
-def find_images(folder: Location) -> list[str]:
-    """The image files under a folder, relative to it, without hidden files and archive litter."""
-    return [path for path in folder.files() if may_be_image(path) and not is_litter(path)]
-
-
 def is_image_name(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES)
 
@@ -54,21 +56,17 @@ def may_be_image(path: str) -> bool:
     return is_image_name(path) or not suffix or suffix[1:].isdigit()
 
 
-def is_litter(path: str) -> bool:
-    return any(part.startswith((".", "__MACOSX")) for part in path.split("/"))
-
-
 def suffix_of(content: bytes) -> str:
     """For an image that came without a name."""
     with suppress(Exception):  # `decode` will say what is wrong with it
-        return ".dcm" if is_dicom(content) else f".{Image.open(io.BytesIO(content), formats=_FORMATS).format}".lower()
+        return ".dcm" if is_dicom(content) else f".{_opened(content).format}".lower()
     return ""
 
 
-def read_image(file: Location, content: bytes | None = None) -> Image.Image:
+def read_image(file: Location, content: bytes | None = None, bit_depth: int = FULL_DEPTH) -> Image.Image:
     """`content` is the file's, if it has been fetched. As in `fetch`, what can be mended stops the work."""
     try:
-        return decode(fetch(file) if content is None else content)
+        return decode(fetch(file) if content is None else content, bit_depth=bit_depth)
     except MissingDecoderError as error:
         raise InputError(f"The image {file} cannot be read on {socket.gethostname()}: {error}.") from error
 
@@ -82,17 +80,18 @@ def fetch(file: Location) -> bytes:
         raise InputError(f"The image {file} cannot be opened on {socket.gethostname()}: {why}.") from error
 
 
-def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
-    """Upright 8-bit RGB. Alpha is dropped, as training pipelines drop it, and 16 bits keep their top 8."""
+def decode(content: bytes, max_pixels: int = MAX_PIXELS, bit_depth: int = FULL_DEPTH) -> Image.Image:
+    """Upright 8-bit RGB, with alpha dropped as training pipelines drop it. Of 16 bits, `bit_depth` are in use."""
     try:
         if is_dicom(content):
             return open_dicom(content, partial(_check_size, max_pixels)).convert("RGB")
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        image = _opened(content)
         _check_size(max_pixels, *image.size)
-        image.load()
-        upright = image if image.getexif().get(_ORIENTATION, 1) == 1 else ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16") or (upright.mode, image.format) == ("I", "PPM"):
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))  # Pillow would clip them to white
+        deep, upright = _deep_pixels(image, content), _upright(image)
+        if deep is not None:
+            if deep.max() >> bit_depth:
+                raise UnreadableImageError(f"its values reach {deep.max()}, past the data's {bit_depth} bits")
+            upright = Image.fromarray((deep >> (bit_depth - 8)).astype(np.uint8))
             if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:  # a TIFF in which 0 is white
                 upright = ImageOps.invert(upright)
         elif upright.mode in ("I", "F"):
@@ -100,7 +99,7 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
         upright = upright.convert("RGBA") if "transparency" in upright.info else upright
         return upright if upright.mode == "RGB" else upright.convert("RGB")
     except UnidentifiedImageError as error:
-        raise UnreadableImageError(f"not an image in a known format ({', '.join(_FORMATS)}, DICOM)") from error
+        raise UnreadableImageError(f"not an image in a known format ({', '.join(_FORMATS)}, HEIF, DICOM)") from error
     except Image.DecompressionBombError as error:
         raise OversizedImageError(f"it is over the limit of {max_pixels:,} pixels") from error
     except ImportError as error:
@@ -109,6 +108,45 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
         raise
     except Exception as error:  # on a damaged file, Pillow's decoders and its EXIF code raise a dozen kinds
         raise UnreadableImageError(first_line(error)) from error
+
+
+def bits_in_use(content: bytes) -> int:
+    """How many bits the highest value of a 16-bit image takes. 0 for any other image."""
+    with suppress(Exception):  # `decode` will say what is wrong with it
+        _check_size(MAX_PIXELS, *(image := _opened(content)).size)
+        if (deep := _deep_pixels(image, content)) is not None:
+            return max(1, int(deep.max()).bit_length())
+    return 0
+
+
+def _opened(content: bytes) -> Image.Image:
+    if content[4:8] != b"ftyp" or content[8:11] == b"avi":
+        return Image.open(io.BytesIO(content), formats=_FORMATS)
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    return Image.open(io.BytesIO(content), formats=("HEIF", "AVIF"))
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    return image if image.getexif().get(_ORIENTATION, 1) == 1 else ImageOps.exif_transpose(image)
+
+
+def _deep_pixels(image: Image.Image, content: bytes) -> NDArray[np.uint16] | None:
+    """All 16 bits of an image that has them and is not yet loaded. -> (height, width) or (height, width, 3)"""
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return np.asarray(_upright(image), np.uint16)
+    tiles = getattr(image, "tile", ())
+    if not (tiles and (packing := _DEEP_COLOUR.search(str(tiles[0].args)))):
+        return None
+    # Pillow has no mode for 16-bit colour. Told the other byte order, it keeps the low bytes.
+    is_little = packing[2] == "L" or (packing[2] == "N" and sys.byteorder == "little")
+    low: Any = _opened(content)
+    other = packing[1] + "LB"[is_little]
+    low.tile = [one._replace(args=other if isinstance(one.args, str) else (other, *one.args[1:])) for one in tiles]
+    halves = [np.asarray(_upright(one), np.uint16)[..., :3] for one in (image, low)]
+    return np.asarray(halves[0] << 8 | halves[1], np.uint16)
 
 
 def preview(content: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:

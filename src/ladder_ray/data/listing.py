@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
@@ -13,6 +14,12 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+
+class LeftOut(NamedTuple):
+    what: str  # a file, or a row's id
+    why: str  # said of all that share it, and with no path in it: "They have no label"
+    expected: bool = False  # as hidden files are, which call for no warning
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,9 @@ class Listing:
     root: Location  # of relative paths
     packs: Mapping[str, Sequence[Pack]] = field(default_factory=dict)  # by the column whose images they hold
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the column whose indices they name
-    by_folders: bool = False  # the label is the name of the folder
+    left_out: Sequence[LeftOut] = ()  # the files under DATA that give no row
+    images: Sequence[str] = ()  # those under DATA, where it is a folder with a table that may not list them all
+    train_packs: Sequence[Pack] = ()  # of train images alone, whose rows were not listed
 
 
 def splits_of_files(names: Sequence[str]) -> list[str] | None:

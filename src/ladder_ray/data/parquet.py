@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location, concurrently
+from ladder_ray.data.cells import fold, text
 from ladder_ray.data.listing import Listing, Pack, splits_of_files
-from ladder_ray.data.sheet import Sheet, fold, text
+from ladder_ray.data.sheet import Sheet
 
 _BATCH = 64
 _STRETCH = 16_384  # rows

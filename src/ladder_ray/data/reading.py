@@ -1,8 +1,7 @@
 """From DATA to a `Table`: its rows, checked against the classifier and against each other."""
 
 import posixpath
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,13 +9,13 @@ import numpy as np
 
 from ladder_ray.core.arrays import Ints, Texts
 from ladder_ray.core.classes import Classes
-from ladder_ray.core.digest import digest, distinct
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.location import Location
-from ladder_ray.core.settings import DataSettings
-from ladder_ray.core.splits import cut
+from ladder_ray.core.location import Location, refuse_unusable
+from ladder_ray.core.settings import AUTO, DataSettings
+from ladder_ray.data.cells import fold, spellings
 from ladder_ray.data.columns import (
     IMAGE_COLUMNS,
+    LABEL_COLUMNS,
     MAX_CATEGORIES,
     Roles,
     clean_path,
@@ -25,9 +24,11 @@ from ladder_ray.data.columns import (
     read_attribute,
     read_splits,
 )
-from ladder_ray.data.labels import read_labels
-from ladder_ray.data.listing import Pack
-from ladder_ray.data.sheet import Sheet, fold
+from ladder_ray.data.folders import as_stored
+from ladder_ray.data.groups import group_column
+from ladder_ray.data.labels import UNLABELLED, LabelCells, names_in, read_labels
+from ladder_ray.data.listing import LeftOut, Pack
+from ladder_ray.data.sheet import Sheet
 from ladder_ray.data.sources import open_listing
 from ladder_ray.data.table import Table
 
@@ -40,16 +41,24 @@ class Files:
     order: Ints  # that of their paths
     given: Texts  # the paths, as the table has them
     paths: Texts
-    fingerprints: Texts
     packs: Sequence[Pack]
 
 
 class Data:
-    """DATA, listed. Its methods give the rows that one command needs, and look at no other row's image or label."""
+    """DATA, listed. Its methods give the rows that one command needs, and look at no other row's label."""
 
-    def __init__(self, place: Location, settings: DataSettings, *, images: bool = True, train: bool = False) -> None:
+    def __init__(
+        self,
+        place: Location,
+        settings: DataSettings,
+        *,
+        images: bool = True,
+        train: bool = False,
+        unzipped: Location | None = None,
+    ) -> None:
+        """`unzipped` is read in place of a `place` that is a zip file."""
         self.place, self._settings, self._images = place, settings, images
-        self._listing = open_listing(place, landmarks(settings), with_train=train)
+        self._listing = open_listing(unzipped or place, landmarks(settings), settings.encoding, with_train=train)
         self.sheet = self._listing.sheet
         inside = (self.sheet.first([name]) for name in IMAGE_COLUMNS)
         if not settings.image_column and (packed := [name for name in inside if name in self._listing.packs]):
@@ -57,57 +66,73 @@ class Data:
         self._root = Location.of(settings.root) if settings.root else self._listing.root
 
     def roles(self, classes: Classes | None = None) -> Roles:
-        return Roles.of(self.sheet, self._settings, images=self._images, finding=classes.finding if classes else None)
+        return Roles.of(self.sheet, self._settings, images=self._images, classes=classes)
 
     @cached_property
     def splits(self) -> list[str] | None:
         return read_splits(self.sheet, Roles.split_of(self.sheet, self._settings), self._settings)
 
     @cached_property
+    def group_column(self) -> str | None:
+        chosen = self._settings
+        taken = (chosen.label_column, chosen.split_column, chosen.id_column, chosen.image_column, *chosen.named_columns)
+        return group_column(self.sheet, chosen.group_column, taken)
+
+    @cached_property
     def audited_files(self) -> Files:
         """The val and test rows, as far as they can be checked without the classifier, which is slow to load."""
-        if self.splits is None:
-            return self._files(range(len(self.sheet)))
-        if "val" not in self.splits:
+        if self.splits is not None and "val" not in self.splits:
             raise InputError(
                 f'{self.sheet.name} has no "val" rows, and slices are found on val. Mark as val some images that '
                 "the classifier was not trained on, or name their split with data.val."
             )
+        _ = self.group_column
         if (overlap := self.overlap()) and not self._settings.allow_overlap:
-            raise InputError(f"{overlap} Put each in one split, or set data.allow_overlap=true.")
-        return self._files(self._rows("val", "test"))
+            unnamed = " If that column does not group images, set data.group_column=null."
+            unnamed *= self._settings.group_column == AUTO
+            raise InputError(f"{overlap} Put each in one split, or set data.allow_overlap=true.{unnamed}")
+        return self._files(range(len(self.sheet)) if self.splits is None else self.rows_in("val", "test"))
 
-    def audited(self, classes: Classes, seed: int) -> Table:
-        """The val and test rows. With no splits, they are cut here."""
-        table = self._table(self.audited_files, classes, "test", self._settings)
-        if self.splits is not None:
-            return table
-        rng = np.random.default_rng([seed, 0])
-        return replace(table, is_test=cut(table.labels, table.groups, self._settings.test_share, rng))
+    def audited(self, classes: Classes) -> Table:
+        """The val and test rows. With no splits all are val, until copies are known and test is cut from them."""
+        table = self._table(self.audited_files, classes, "test", self._settings, self.group_column)
+        return replace(table, left_out=(*self._listing.left_out, *self._unlisted(), *table.left_out))
 
     def train(self, classes: Classes) -> Table | None:
-        rows = self._rows("train")
-        return self._table(self._files(rows), classes, "", self._settings) if rows else None
+        rows = self.rows_in("train")
+        return self._table(self._files(rows), classes, "", self._settings, self.group_column) if rows else None
 
     def to_learn(self) -> tuple[Table, tuple[str, ...]]:
         """For a new classifier: the train rows, with val's to measure on, and their classes. With no splits, all."""
         everything = range(len(self.sheet))
-        if not (taught := self._rows("train") if self.splits else everything):
+        if not (taught := self.rows_in("train") if self.splits else everything):
             raise InputError(f'{self.sheet.name} has no "train" rows. Mark as train the images to learn from.')
         if len(classes := self.class_names(taught)) < 2:
-            raise InputError(f'{self.sheet.name}: every train image is labelled "{classes[0]}". It needs two classes.')
-        plain = self._settings.model_copy(
-            update={"group_column": None, "attribute_columns": (), "category_columns": ()}
-        )
-        rows = self._rows("train", "val") if self.splits else everything
-        return self._table(self._files(rows), Classes(classes), "val", plain), classes
+            said = f'every train image is labelled "{classes[0]}"' if classes else "no train image has a label"
+            raise InputError(f"{self.sheet.name}: {said}. It needs two classes.")
+        plain = self._settings.model_copy(update={"attribute_columns": (), "category_columns": ()})
+        files = self._files(self.rows_in("train", "val") if self.splits else everything)
+        table = self._table(files, Classes(classes), "val", plain, None)
+        return replace(table, left_out=(*self._listing.left_out, *table.left_out)), classes
+
+    def train_images(self) -> tuple[Location, list[str], list[tuple[Pack, Ints | None]]]:
+        """Where the train images are, unchecked: paths under a root, and packs with places in each, or None for all."""
+        rows, packs = np.array(self.rows_in("train"), int), self._packs
+        starts = np.cumsum([0, *(pack.count for pack in packs)])
+        inside = [
+            (pack, rows[(start <= rows) & (rows < start + pack.count)] - start)
+            for pack, start in zip(packs, starts, strict=False)
+        ]
+        found: list[tuple[Pack, Ints | None]] = [(pack, places) for pack, places in inside if len(places)]
+        paths = [] if packs else self._located([self._paths[1][row] for row in rows])
+        return self._root, list(filter(None, paths)), [*found, *((pack, None) for pack in self._listing.train_packs)]
 
     def attribute_values(self, columns: Sequence[str], rows: Ints, classes: Classes | None = None) -> Ints:
         """For each of these rows of DATA, a number from 0 for its values in `columns` taken together."""
         sheet = self.sheet.take(rows.tolist())
         if labels := [column for column in columns if fold(column) == fold(self.roles(classes).label)]:
             raise InputError(f'baseline.attributes: "{labels[0]}" is the label, which is part of every group already.')
-        cells = list(zip(*(map(_group, sheet.filled(column)) for column in columns), strict=True))
+        cells = list(zip(*map(sheet.categories, columns), strict=True))
         numbers = {values: at for at, values in enumerate(sorted(set(cells)))}
         if len(numbers) > MAX_CATEGORIES:
             raise InputError(
@@ -118,25 +143,24 @@ class Data:
 
     def class_names(self, rows: Sequence[int] | None = None) -> tuple[str, ...]:
         """As the table has them: in these rows, or else in val's."""
-        column, rows = self.roles().label, rows or self._rows("val") or range(len(self.sheet))
         if self._settings.positive:
             return f"non-{self._settings.positive}", self._settings.positive
         if names := self.own_class_names():
             return tuple(names)
-        counts = Counter(self.sheet.take(rows).filled(column))
-        return tuple(sorted({fold(name): name for name, _ in reversed(counts.most_common())}.values()))
+        sheet = self.sheet.take(rows or self.rows_in("val") or range(len(self.sheet)))
+        return names_in(LabelCells.of(sheet, self.roles().label, None))
 
     def own_class_names(self) -> Sequence[str]:
         """In the order of their indices, if the table's format records them."""
-        return self._names(self.roles().label) if self._listing.names else ()
+        return self._names(self._settings.label_column or self.sheet.first(LABEL_COLUMNS) or "")
 
     def overlap(self) -> str | None:
         """In words, if a group has images in two splits."""
-        column, first = self._settings.group_column, dict[str, int]()
+        column, first = self.group_column, dict[str, int]()
         if not (column and self.splits):
             return None
         cells = self.sheet.column(column)
-        pairs = ((first.setdefault(_group(cell), row), row) for row, cell in enumerate(cells) if cell)
+        pairs = ((first.setdefault(group, row), row) for row, group in enumerate(spellings(cells)) if group)
         both = [(one, other) for one, other in pairs if self.splits[one] != self.splits[other]]
         if not both:
             return None
@@ -146,57 +170,72 @@ class Data:
             f"{self.splits[one]} at {self.sheet.where(one)}.{f' {count - 1:,} more are in two.' * (count > 1)}"
         )
 
-    def _rows(self, *splits: str) -> list[int]:
+    def rows_in(self, *splits: str) -> list[int]:
         return [row for row, split in enumerate(self.splits or ()) if split in splits]
 
     def _names(self, column: str) -> Sequence[str]:
         return self._listing.names.get(self.sheet.first([column]) or "", ())
 
-    def _files(self, rows: Sequence[int]) -> Files:
-        column, at = Roles.image_of(self.sheet, self._settings) if self._images else None, np.asarray(rows)
-        packs = self._listing.packs.get(self.sheet.first([column]) or "", ()) if column else ()
-        given, paths = (np.array(cells, dtype=object)[at] for cells in self._named(column, bool(packs)))
-        order, blank = np.argsort(paths, kind="stable"), np.full(len(rows), "", object)
-        if packs or not column:
-            return Files(at, order, given, blank, blank, packs)
-        return Files(at, order, given, paths, self._fingerprints(self.sheet.take(rows), paths.tolist()), ())
+    @property
+    def _image_column(self) -> str | None:
+        return Roles.image_of(self.sheet, self._settings) if self._images else None
 
-    def _table(self, files: Files, classes: Classes, held_out: str, settings: DataSettings) -> Table:
-        rows, order = files.rows.tolist(), files.order
-        sheet, roles = self.sheet.take(rows), self.roles(classes)
+    @property
+    def _packs(self) -> Sequence[Pack]:
+        column = self._image_column
+        return self._listing.packs.get(self.sheet.first([column]) or "", ()) if column else ()
+
+    def _files(self, rows: Sequence[int]) -> Files:
+        at = np.asarray(rows)
+        given, paths = (np.array(cells, dtype=object)[at] for cells in self._paths)
+        order = np.argsort(paths, kind="stable")
+        if self._packs or not self._images:
+            return Files(at, order, given, np.full(len(rows), "", object), self._packs)
+        return Files(at, order, given, np.array(self._existing(self.sheet.take(rows), paths.tolist()), object), ())
+
+    def _table(self, files: Files, classes: Classes, held_out: str, settings: DataSettings, group: str | None) -> Table:
+        rows, roles = files.rows.tolist(), self.roles(classes)
+        sheet = self.sheet.take(rows)
         ids = (
             sheet.filled(roles.id)
             if roles.id
             else [name or str(row) for name, row in zip(files.given, rows, strict=True)]
         )
         sheet.refuse_repeats(ids, "id")
-        labels = read_labels(sheet, roles.label, classes, settings.positive, self._names(roles.label))
-        cells = list(map(_group, sheet.filled(settings.group_column))) if settings.group_column else []
-        group_names, groups = np.unique(np.array(cells, dtype=object), return_inverse=True)
-        return Table(
+        is_test = np.array([self.splits is not None and self.splits[row] == held_out for row in rows], bool)
+        labels = read_labels(
+            LabelCells.of(sheet, roles.label, classes, self._names(roles.label)), classes, settings, is_test
+        )
+        if (labels[~is_test] == UNLABELLED).all():
+            raise InputError(f'{sheet.name}: "{roles.label}" holds no labels to work from.')
+        groups, group_names = _groups(sheet, group, ids) if group else (None, np.array([], object))
+        table = Table(
             root=self._root,
-            ids=np.array(ids, dtype=object)[order],
-            paths=files.paths[order],
-            fingerprints=files.fingerprints[order],
-            labels=labels[order],
-            is_test=np.array([self.splits is not None and self.splits[row] == held_out for row in rows])[order],
-            groups=groups[order] if cells else None,
+            ids=np.array(ids, dtype=object),
+            paths=files.paths,
+            fingerprints=np.full(len(rows), "", object),
+            labels=labels,
+            is_test=is_test,
+            groups=groups,
             group_names=group_names,
             columns={
-                name: read_attribute(sheet, name, roles, coded=name in settings.category_columns)[order]
+                name: read_attribute(sheet, name, roles, coded=name in settings.category_columns)
                 for name in settings.named_columns
             },
-            rows=files.rows[order],
+            rows=files.rows,
+            ranks=np.argsort(files.order),
             packs=files.packs,
-        )
+        ).take(files.order)
+        return table.without(table.labels == UNLABELLED, "They have no label")
 
-    def _named(self, column: str | None, packed: bool) -> tuple[list[str], list[str]]:
-        """Every row's path, as given and under the root. One image in two splits is refused here."""
-        if column is None or packed:  # a name inside a pack is only a name, and need not be there or be unique
+    @cached_property
+    def _paths(self) -> tuple[list[str], list[str]]:
+        """Every row's path, as given and under the root. One path in two splits is refused here."""
+        column = self._image_column
+        if column is None or self._packs:  # a name inside a pack is only a name, and need not be there or be unique
             names = self.sheet.column(column) if column else [""]
-            return (
-                (names, names) if "" not in names and len(set(names)) == len(names) else ([""] * len(self.sheet),) * 2
-            )
+            names = names if "" not in names and len(set(names)) == len(names) else [""] * len(self.sheet)
+            return names, names
         given = given_paths(self.sheet, column)
         paths = list(map(clean_path, given))
         if self._settings.path_prefix:
@@ -205,24 +244,44 @@ class Data:
                 raise InputError(f'data.path_prefix: no path starts with "{prefix}". The first is "{given[0]}".')
             paths = [path.removeprefix(prefix) for path in paths]
         self.sheet.refuse_repeats(paths, "image")
+        for path in paths:
+            refuse_unusable(path)
         return given, paths
 
-    def _fingerprints(self, sheet: Sheet, paths: Sequence[str]) -> Texts:
-        entries = self._root.infos(paths)
-        if missing := [row for row, entry in enumerate(entries) if not entry.is_file]:
+    def _located(self, paths: Sequence[str]) -> list[str | None]:
+        """Each path as the disk spells it, or None if there is no such file."""
+        found: list[str | None] = [
+            path if entry.is_file else None for path, entry in zip(paths, self._root.infos(paths), strict=True)
+        ]
+        lost = [at for at, path in enumerate(found) if path is None]
+        for at, path in zip(lost, as_stored(self._root, [paths[at] for at in lost]), strict=True):
+            found[at] = path if path and (self._root / path).is_file() else None
+        return found
+
+    def _existing(self, sheet: Sheet, paths: Sequence[str]) -> list[str | None]:
+        found = self._located(paths)
+        if missing := [row for row, path in enumerate(found) if path is None]:
             others = f" Nor do {len(missing) - 1:,} more." if len(missing) > 1 else ""
             if len(missing) == len(paths):
                 others += " Give their folder with data.root, and any part of the paths to drop with data.path_prefix."
+                if not posixpath.splitext(paths[0])[1]:
+                    others += f" To add an extension, set data.image_column to a pattern: {{{self._image_column}}}.png"
             image = self._root / paths[missing[0]]
             raise InputError(f"{sheet.where(missing[0])}: the image {image} does not exist.{others}")
-        marks = [(self._root.prefix + one.path, one.size, one.mtime_ns) for one in entries]
-        if self._listing.by_folders:  # a label is corrected by moving the file, and it is still the same image
-            moved = [(str(self._root), posixpath.basename(path), *rest) for path, *rest in marks]
-            counts = Counter(moved)
-            return distinct([digest(one if counts[one] == 1 else own) for one, own in zip(moved, marks, strict=True)])
-        return distinct([digest(*mark) for mark in marks])
+        return found
+
+    def _unlisted(self) -> Iterator[LeftOut]:
+        """The images in DATA's folder that its table does not name."""
+        if self._listing.images and self._images and not self._packs:
+            paths = (*self._paths[1], *self.audited_files.paths, *self.train_images()[1])
+            named = {posixpath.normpath(posixpath.join(self._root.path, path)) for path in paths}
+            for name in self._listing.images:
+                if posixpath.join(self._listing.root.path, name) not in named:
+                    yield LeftOut(name, "The table does not list them", True)
 
 
-def _group(cell: str) -> str:
-    """One patient, however two exports spelt them."""
-    return cell.casefold().removesuffix(".0")
+def _groups(sheet: Sheet, column: str, ids: Sequence[str]) -> tuple[Ints, Texts]:
+    """Each row's place among the groups' names, and those. A row that names none is a group by itself."""
+    cells = [group or f"only {one}" for group, one in zip(spellings(sheet.column(column)), ids, strict=True)]
+    names, places = np.unique(np.array(cells, dtype=object), return_inverse=True)
+    return places, names

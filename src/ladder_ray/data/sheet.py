@@ -1,13 +1,20 @@
 """A table of any format as cells of text that know where they came from."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
+import pyarrow as pa
+
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import InputError, some
+from ladder_ray.data.cells import fold, is_missing, is_number, read_numbers, spelling, text, without_decimal_commas
 
-SEPARATOR = "|"  # between the items of a cell that is a list
+HEADER_WITHIN = 30  # rows
+NOT_UTF8 = 'not UTF-8 text. Save it as "CSV UTF-8", or name its encoding, such as data.encoding=cp1252 for Windows.'
+_QUOTED_AFTER_A_SPACE = re.compile(r' +"(.*)" *', re.DOTALL)  # which pyarrow leaves in its quotes
 
 
 class Stretch(Protocol):
@@ -30,6 +37,25 @@ class Sheet:
     cells: Callable[[int], Sequence[str]]  # of the column at a place in the header
     place: Callable[[int], str]  # of a row, for a message
     stretches: Sequence[Stretch] = ()  # where the format has numbers, and not only text
+    table: pa.Table | None = None  # where it was read as text: the cells as they were, which take less room
+    semicolons: bool = False  # between its cells, which hints at a decimal comma
+
+    @classmethod
+    def of_text(
+        cls, name: str, header: Sequence[str], table: pa.Table, place: Callable[[int], str], semicolons: bool
+    ) -> Self:
+        def cells(at: int) -> list[str]:
+            found = []
+            for row, content in enumerate(table[at].cast(pa.binary()).to_pylist()):
+                try:
+                    cell = content.decode()
+                except UnicodeDecodeError as error:  # only here, since a column that nothing reads does no harm
+                    raise InputError(f'{place(row)}: "{header[at]}" is {NOT_UTF8}') from error
+                quoted = cell[:1] == " " and _QUOTED_AFTER_A_SPACE.fullmatch(cell)
+                found.append((quoted[1].replace('""', '"') if quoted else cell).strip())
+            return found
+
+        return cls(name, header, range(len(table)), cells, place, (), table, semicolons)
 
     @classmethod
     def of(cls, name: str, header: Sequence[str], rows: Sequence[Sequence[str]], place: Callable[[int], str]) -> Self:
@@ -68,6 +94,32 @@ class Sheet:
             raise InputError(f'{self.where(cells.index(""))}: "{column}" is empty.')
         return cells
 
+    def numbers(self, column: str) -> Floats:
+        """With NaN where one is missing."""
+        cells = self.column(column)
+
+        def where(row: int) -> str:
+            return f'{self.where(row)}: "{cells[row][:40]}" in "{column}"'
+
+        return read_numbers(pa.array(cells, pa.string()), where, semicolons=self.semicolons)
+
+    def categories(self, column: str, *, required: bool = True) -> list[str]:
+        """Each in its commonest spelling, or "" where it is missing. Beside words, `NA` may be one of them."""
+        cells = without_decimal_commas(self.filled(column) if required else self.column(column))
+        counts = Counter(cells)
+        worded = any(not is_missing(cell) and not is_number(cell) for cell in counts)
+        shown = {
+            spelling(cell): spelling(cell) if is_number(cell) else cell for cell, _ in reversed(counts.most_common())
+        }
+        meant = {
+            cell: "" if is_missing(cell) and not (worded and cell.casefold() == "na") else shown[spelling(cell)]
+            for cell in counts
+        }
+        found = [meant[cell] for cell in cells]
+        if required and "" in found:
+            raise InputError(f'{self.where(row := found.index(""))}: "{column}" is missing ("{cells[row]}").')
+        return found
+
     def where(self, row: int) -> str:
         return self.place(self.rows[row])
 
@@ -83,15 +135,8 @@ class Sheet:
                 )
 
 
-def fold(name: str) -> str:
-    """One spelling for `File Name`, `file-name` and `file_name`."""
-    return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
-
-
-def text(value: object) -> str:
-    """A typed value as a CSV file would hold it. pandas turns whole numbers into floats beside a missing one."""
-    if isinstance(value, list):
-        return SEPARATOR.join(map(text, value))
-    if isinstance(value, float):
-        return "" if value != value else repr(value).removesuffix(".0")
-    return "" if value is None else str(value).strip()
+def holds_landmark(cells: Iterable[str], landmarks: Sequence[str]) -> bool:
+    """Whether a row is a header, by one of the names that it may have. One that starts with * stands for an ending."""
+    wanted = set(map(fold, landmarks))
+    endings = tuple(one[1:] for one in wanted if one.startswith("*"))
+    return any(cell in wanted or cell.endswith(endings) for cell in map(fold, cells))

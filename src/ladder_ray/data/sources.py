@@ -1,64 +1,73 @@
 """Which form DATA is in."""
 
 import posixpath
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
-from ladder_ray.data import webdataset
+from ladder_ray.data import webdataset, workbooks
+from ladder_ray.data.class_folders import labelled_by_folders
 from ladder_ray.data.delimited import read_delimited, read_json_table
-from ladder_ray.data.images import is_image_name, is_litter, may_be_image
-from ladder_ray.data.listing import SPLITS, Listing
+from ladder_ray.data.folders import BROKEN_LINK, Contents
+from ladder_ray.data.images import is_image_name, may_be_image
+from ladder_ray.data.listing import LeftOut, Listing
 from ladder_ray.data.parquet import read_parquet
-from ladder_ray.data.sheet import Sheet, fold
 
-_TABLES = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", *workbooks.SUFFIXES)
 
 
-def open_listing(data: Location, landmarks: Sequence[str], *, with_train: bool = True) -> Listing:
-    """`landmarks` find the header of a CSV file. Without `with_train`, train rows may be left out."""
+def open_listing(
+    data: Location, landmarks: Sequence[str], encoding: str | None = None, *, with_train: bool = True
+) -> Listing:
+    """`landmarks` find the header of a table. Without `with_train`, train rows may be left out."""
     if data.is_file():
         if data.name.lower().endswith(webdataset.SUFFIXES):
             return webdataset.read_shards(data.parent, [data.name], with_train=True)
-        return open_table(data, landmarks)
+        return open_table(data, landmarks, encoding)
     if not data.is_folder():
         raise InputError(f"The data {data} does not exist.")
-    tables = [entry.base_name for entry in data.entries() if entry.base_name.lower() in _TABLES]
-    if len(tables) > 1:
-        raise InputError(f"{data} holds {' and '.join(tables)}. Give the one to read as DATA.")
-    if tables:
-        return open_table(data / tables[0], landmarks)
-    files = [name for name in data.files() if not is_litter(name)]
-    images = [name for name in files if is_image_name(name) or ("/" in name and may_be_image(name))]
-    if any("/" in name for name in filter(is_image_name, images)):
-        return _from_folders(data, images)
-    if names := [name for name in files if name.lower().endswith(".parquet")]:
-        return read_parquet(data, names)
-    if names := [name for name in files if name.lower().endswith(webdataset.SUFFIXES)]:
-        return webdataset.read_shards(data, names, with_train=with_train)
-    if any("/" in name for name in images):
-        return _from_folders(data, images)
-    others = [name for name in files if name.lower().endswith((".csv", ".tsv", ".jsonl"))]
-    advice = f" To read {some(others, 3)}, give that file as DATA." if others else ""
+    contents = Contents.of(data)
+    files, left_out = contents.files, contents.left_out
+    tables = [name for name in files if format_of(name) in TABLE_SUFFIXES]
+    if len(named := [name for name in tables if name.lower().startswith("metadata.") and "/" not in name]) > 1:
+        raise InputError(f"{data} holds {' and '.join(named)}. Give the one to read as DATA.")
+    if named:
+        return replace(open_table(data / named[0], landmarks, encoding), images=list(filter(is_image_name, files)))
+    nested = [name for name in files if "/" in name and may_be_image(name)]
+    for suffixes in () if any(map(is_image_name, nested)) else ((".parquet",), webdataset.SUFFIXES):
+        if shards := [name for name in files if name.lower().endswith(suffixes)]:
+            listing = (
+                read_parquet(data, shards)
+                if ".parquet" in suffixes
+                else webdataset.read_shards(data, shards, with_train=with_train)
+            )
+            others = [LeftOut(name, "They are not shards", True) for name in sorted(set(files) - set(shards))]
+            return replace(listing, left_out=[*left_out, *others, *listing.left_out])
+    if nested:
+        images = contents.images()
+        sheet, unlabelled = labelled_by_folders(str(data), images.files)
+        return Listing(sheet, data, left_out=[*images.left_out, *unlabelled])
+    advice = f" To read {some(tables, 3)}, give that file as DATA." if tables else ""
+    if broken := [one.what for one in left_out if one.why == BROKEN_LINK]:
+        advice += f" It holds {len(broken):,} links to nothing, such as {broken[0]}."
     raise InputError(f"{data} holds no metadata.csv, no folder of images for each class, and no shards.{advice}")
 
 
-def open_table(file: Location, landmarks: Sequence[str]) -> Listing:
-    suffix = posixpath.splitext(file.name)[1].lower()
+def open_table(file: Location, landmarks: Sequence[str], encoding: str | None = None) -> Listing:
+    suffix = format_of(file.name)
     if suffix == ".parquet":
         return read_parquet(file.parent, [file.name])
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f'{file.name} is a workbook. Save its sheet as "CSV UTF-8".')
-    sheet = read_json_table(file) if suffix in (".jsonl", ".ndjson") else read_delimited(file, landmarks)
-    return Listing(sheet, file.parent)
+    if suffix == ".zip":
+        raise InputError(f"{file.name} is a zip file. Give the table inside it.")
+    if suffix in workbooks.SUFFIXES:
+        return Listing(workbooks.read_workbook(file, landmarks), file.parent)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return Listing(read_json_table(file, encoding, lines=suffix != ".json"), file.parent)
+    return Listing(read_delimited(file, landmarks, encoding), file.parent)
 
 
-def _from_folders(root: Location, files: Sequence[str]) -> Listing:
-    paths = [name.split("/") for name in files]
-    depth = 2 if all(fold(parts[0]) in SPLITS for parts in paths if len(parts) > 1) else 1
-    for name, parts in zip(files, paths, strict=True):
-        if len(parts) <= depth:
-            raise InputError(f"{root / name} is in no class's folder. Move it into one, or give a table as DATA.")
-    rows = [[name, *reversed(parts[:depth])] for name, parts in zip(files, paths, strict=True)]
-    sheet = Sheet.of(str(root), ("file_name", "label", "split")[: depth + 1], rows, lambda row: str(root / files[row]))
-    return Listing(sheet, root, by_folders=True)
+def format_of(name: str) -> str:
+    """The ending that says a file's format: ".csv" for `a.CSV` and for `a.csv.gz`."""
+    return posixpath.splitext(re.sub(r"\.(gz|bz2|zst|lz4)$", "", name.lower()))[1]

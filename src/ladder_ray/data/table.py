@@ -1,34 +1,56 @@
 """The labelled images of an audit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+from PIL import Image
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
-from ladder_ray.data.listing import Pack
+from ladder_ray.data.images import FULL_DEPTH, read_image
+from ladder_ray.data.listing import LeftOut, Pack
+
+_BY_ROW = ("ids", "paths", "fingerprints", "labels", "is_test", "groups", "rows", "ranks", "copies")
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows in the order of their paths: some to learn from, and some, `is_test`, only to measure on."""
+    """Rows to learn from, and some, `is_test`, only to measure on."""
 
     root: Location
     ids: Texts
     paths: Texts  # relative to root
-    fingerprints: Texts  # they change when an image does, and not when its label does
+    fingerprints: Texts  # hashes of the images' content, which are empty until that has been read
     labels: Ints
     is_test: Bools
     groups: Ints | None  # places in `group_names`
     group_names: Texts
     columns: Mapping[str, Floats | Texts]
     rows: Ints  # each one's place in DATA
-    packs: Sequence[Pack] = ()  # if any, they hold the images, which have no path or fingerprint until unpacked
+    ranks: Ints  # each one's place in the run's tables, which are in the order of the paths
+    packs: Sequence[Pack] = ()  # if any, they hold the images, which have no path until unpacked
+    left_out: tuple[LeftOut, ...] = ()
+    bit_depth: int = FULL_DEPTH  # how many bits of its 16-bit images are in use
+    copies: Ints | None = None  # once known: a number that the copies of one image share
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def take(self, rows: Ints) -> Self:
+        changes = {name: values[rows] for name, values in vars(self).items() if name in _BY_ROW and values is not None}
+        return replace(self, **changes, columns={name: values[rows] for name, values in self.columns.items()})
+
+    def without(self, dropped: Bools, why: str) -> Self:
+        """With these rows left out, and listed."""
+        listed = (LeftOut(one, why) for one in self.ids[dropped])
+        return replace(self.take(np.flatnonzero(~dropped)), left_out=(*self.left_out, *listed))
+
+    def image(self, row: int) -> Image.Image:
+        return read_image(self.root / self.paths[row], bit_depth=self.bit_depth)
 
     @property
     def witness(self) -> dict[str, Location]:
@@ -36,7 +58,17 @@ class Table:
         return {f"the data {self.root}": self.root / self.paths[0]} if self.paths[0] else {}
 
     def groups_of(self, rows: Ints) -> Ints | None:
-        return None if self.groups is None else self.groups[rows]
+        """None where every image of their split is a group by itself, since exact tests then apply."""
+        if self.groups is None or not np.isin(self.is_test[rows], self._grouped_splits).any():
+            return None
+        return self.groups[rows]
+
+    @cached_property
+    def _grouped_splits(self) -> list[bool]:
+        """By `is_test`."""
+        assert self.groups is not None
+        sides = {side: self.groups[self.is_test == side] for side in (False, True)}
+        return [side for side, groups in sides.items() if len(np.unique(groups)) < len(groups)]
 
     def check_unreadable(self, unreadable: Mapping[int, str], limit: float) -> None:
         """Refuse to skip more than a share `limit` of the images, or all that there are to learn from."""

@@ -1,5 +1,6 @@
 """A table of true attributes, which only `ladder evaluate` reads."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import pandas as pd
@@ -7,8 +8,8 @@ import pandas as pd
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
+from ladder_ray.data.cells import fold
 from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, clean_path
-from ladder_ray.data.sheet import fold
 from ladder_ray.data.sources import open_table
 
 
@@ -18,15 +19,15 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
     With no `attributes` named, they are all the columns that the audit has no other use for.
     """
     naming = (settings.id_column or "id", *([settings.image_column] if settings.image_column else IMAGE_COLUMNS))
-    sheet = open_table(file, naming).sheet
-    known = {clean_path(one): one for one in ids}
+    sheet = open_table(file, naming, settings.encoding).sheet
+    known = {_key(one): one for one in ids}
     keys = max(
         (sheet.column(name) for name in naming if sheet.has(name)),
-        key=lambda cells: sum(clean_path(cell) in known for cell in cells),
+        key=lambda cells: sum(_key(cell) in known for cell in cells),
         default=[],
     )
     rows: dict[str, int] = {}
-    for row, key in enumerate(map(clean_path, keys)):
+    for row, key in enumerate(map(_key, keys)):
         if key in known and (first := rows.setdefault(known[key], row)) != row:
             raise InputError(f'{sheet.where(row)}: "{keys[row]}" is already in {sheet.where(first)}. List it once.')
     if not rows:
@@ -41,10 +42,15 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
     if not names:
         raise InputError(f"{sheet.name} has no attribute column. Its columns are: {some(sheet.header)}.")
     sheet = sheet.take(list(rows.values()))
-    columns = {fold(name): [cell.casefold() for cell in sheet.column(name)] for name in names}
+    columns = {fold(name): [cell.casefold() for cell in sheet.categories(name, required=False)] for name in names}
     for name, cells in columns.items():
         if "" in cells:
-            raise InputError(f'{sheet.where(cells.index(""))}: "{name}" is empty. Fill it, or name the attributes.')
+            where = sheet.where(cells.index(""))
+            raise InputError(f'{where}: "{name}" is empty or missing. Fill it, or name the attributes.')
         if len(set(cells)) > MAX_CATEGORIES:
             raise InputError(f'{sheet.name}: "{name}" has over {MAX_CATEGORIES} values. Name the attributes to use.')
     return pd.DataFrame(columns, index=list(rows))
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", clean_path(name))

@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
+import pyarrow as pa
+import scipy
 
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.errors import InputError, some
-from ladder_ray.data.sheet import Sheet, Stretch, fold
+from ladder_ray.data.cells import fold, numeric
+from ladder_ray.data.sheet import Sheet, Stretch
 
 FEATURES = ("features", "feature", "embedding", "embeddings")
-LOGITS = ("logits", "logit")
+LOGITS = ("logits", "logit", "probabilities", "probability", "probs", "prob")
 LANDMARKS = tuple(name + end for name in (*LOGITS, *FEATURES) for end in ("", "_0", "_1"))
-_BETWEEN = re.compile(r"[\s,|]+")
+_BETWEEN = re.compile(r"[\s,;|]+")
+_ROUNDING = 0.03  # of probabilities that were saved with two decimals
+_SMALLEST = float(np.finfo(np.float32).eps)  # probability, since a rounded 0 has no logit
 _FIRST_ROWS = 4096  # from which widths and scales are taken
+Scores = Literal["logits", "softmax", "sigmoid"]
 
 
 @dataclass(frozen=True)
@@ -79,22 +85,58 @@ class _Text:
         return self.sheet.place(row)
 
     def numbers(self, columns: Sequence[str], rows: Ints) -> Iterator[list[Floats]]:
-        yield [self._parsed(column, rows.tolist()) for column in columns]
+        sheet = replace(self.sheet, rows=rows.tolist())
+        parsed = [
+            self._lists(sheet, one) if self._holds_lists(sheet, one) else _floats(sheet.numbers(one)) for one in columns
+        ]
+        for at in chunks(len(rows), _FIRST_ROWS):
+            yield [values[at] for values in parsed]
 
-    def _parsed(self, column: str, rows: Sequence[int]) -> Floats:
-        cells, parsed = self.sheet.cells(self.sheet.header.index(column)), list[list[float]]()
-        for row, cell in ((row, cells[row]) for row in rows):
-            is_list = column in self.lists and (cell.startswith("[") or "," not in cell)  # 1,5 is one and a half
+    def _holds_lists(self, sheet: Sheet, column: str) -> bool:
+        """`1,5` is one and a half, and not a list."""
+        if column not in self.lists:
+            return False
+        first = next(self._cells(sheet, column))
+        return bool(_BETWEEN.search(first) or first.startswith("[")) and not (
+            "," in first and numeric(pa.array([first]))[0]
+        )
+
+    def _cells(self, sheet: Sheet, column: str) -> Iterator[str]:
+        """One at a time, since such a column is most of its file."""
+        if sheet.table is None:
+            return iter(sheet.column(column))
+        cells = sheet.table[sheet.find(column)]
+        return (cells[row].as_buffer().to_pybytes().decode(errors="replace").strip(' "') for row in sheet.rows)
+
+    def _lists(self, sheet: Sheet, column: str) -> Floats:
+        found = np.empty((0, 0), np.float32)
+        for row, cell in enumerate(self._cells(sheet, column)):
             try:
-                parsed.append(list(map(float, _BETWEEN.split(cell.strip("[] ")) if is_list else [cell])))
+                values = _floats(np.array(_BETWEEN.split(cell.strip("[]() \r\n")), float))
             except ValueError as error:
+                cut = " It was cut short when it was printed, so save it with tolist()." * ("..." in cell)
                 raise InputError(
-                    f'{self.place(row)}: "{cell[:40]}" in "{column}" is not a number such as 1234.5, or a list.'
+                    f'{sheet.where(row)}: "{cell[:40]}" in "{column}" is not a number such as 1234.5, or a list.{cut}'
                 ) from error
-            if len(parsed[-1]) != len(parsed[0]):
-                raise InputError(f'{self.place(row)}: "{column}" is not as long as in {self.place(rows[0])}.')
-        with np.errstate(over="ignore"):
-            return np.array(parsed, np.float32)
+            found = found if row else np.empty((len(sheet), len(values)), np.float32)
+            if len(values) != found.shape[1]:
+                raise InputError(f'{sheet.where(row)}: "{column}" is not as long as in {sheet.where(0)}.')
+            found[row] = values[:, 0]
+        return found
+
+
+def _floats(values: Floats) -> Floats:
+    """(n,) -> (n, 1), in which a number too large for 32 bits is infinite"""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)[:, None]
+
+
+def _scale_of(scores: Floats) -> Scores:
+    """Logits are not all between 0 and 1, and do not all add up to 1, or to 100."""
+    sums, several = scores.sum(axis=1), scores.shape[1] > 1
+    if several and scores.min() >= 0 and any(np.allclose(sums, whole, rtol=_ROUNDING) for whole in (1, 100)):
+        return "softmax"
+    return "sigmoid" if scores.min() >= 0 and scores.max() <= 1 else "logits"
 
 
 @dataclass(frozen=True)
@@ -104,6 +146,7 @@ class Given:
     features: int
     logits: int  # 0 where the last layer was given in their place
     scale: float  # on the logits, so that they neither drown the features nor vanish beside them
+    scores: Scores = "logits"  # what the table holds in their place: probabilities are turned back into logits
 
     @classmethod
     def of(cls, sheet: Sheet, *, logits: bool = True) -> Self:
@@ -111,8 +154,12 @@ class Given:
         _, *values = next(first.batches())
         if not logits:
             return cls(values[0].shape[1], 0, 1.0)
-        spread, own = (float(one.std(axis=0, dtype=np.float64).mean()) or 1.0 for one in values)
-        return cls(values[0].shape[1], values[1].shape[1], 2.0 ** round(np.log2(spread / own)))  # which loses no digit
+        features, scores = values[0], _scale_of(values[1])
+        spread, own = (
+            float(one.std(axis=0, dtype=np.float64).mean()) or 1.0 for one in (features, _logits(values[1], scores))
+        )
+        scale = 2.0 ** round(np.log2(spread / own))  # a power of two, which loses no digit
+        return cls(features.shape[1], values[1].shape[1], scale, scores)
 
     @property
     def layer(self) -> tuple[Floats, Floats]:
@@ -131,4 +178,17 @@ class Given:
                     f"{part.stretch.place(rows[0])} has {features.shape[1]} features and {logits.shape[1]} logits, "
                     f"and the model takes {self.features} and {self.logits}."
                 )
-            yield np.hstack([features, logits * np.float32(self.scale)]) if self.logits else features
+            if self.scores != "logits" and _scale_of(logits) not in ("softmax", self.scores):
+                raise InputError(
+                    f"{part.stretch.place(rows[0])} and the rows after it must hold probabilities, as others do."
+                )
+            scaled = _logits(logits, self.scores) * np.float32(self.scale)
+            yield np.hstack([features, scaled]) if self.logits else features
+
+
+def _logits(values: Floats, scores: Scores) -> Floats:
+    if scores == "softmax":
+        return np.asarray(np.log(np.maximum(values / values.sum(axis=1, keepdims=True), _SMALLEST**2)))
+    return (
+        np.asarray(scipy.special.logit(np.clip(values, _SMALLEST**2, 1 - _SMALLEST))) if scores == "sigmoid" else values
+    )

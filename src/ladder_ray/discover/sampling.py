@@ -1,4 +1,7 @@
-"""Which images the encoder sees. It costs several times what the classifier does, so it sees few."""
+"""Which images the encoder sees. It costs several times what the classifier does, so it sees few.
+
+With no generator, the rows must be in a random order already, and the first are taken.
+"""
 
 import numpy as np
 
@@ -8,19 +11,19 @@ _NONE = np.empty(0, int)
 
 
 def proposing_sample(
-    labels: Ints, margins: Floats, size: int, rng: np.random.Generator, favoured: Ints = _NONE
+    labels: Ints, margins: Floats, size: int, rng: np.random.Generator | None, favoured: Ints = _NONE
 ) -> Ints:
     """Half of each class's places go to its lowest margins, where the errors are, and the rest by lot."""
     chosen = []
     for rows, quota in _quotas(labels, size, favoured):
         ordered = rows[np.argsort(margins[rows], kind="stable")]
-        chosen += [ordered[: quota // 2], rng.permutation(ordered[quota // 2 :])[: quota - quota // 2]]
+        chosen += [ordered[: quota // 2], _shuffled(np.sort(ordered[quota // 2 :]), rng)[: quota - quota // 2]]
     return np.sort(np.concatenate([_NONE, *chosen]))
 
 
-def uniform_sample(labels: Ints, size: int, rng: np.random.Generator, favoured: Ints = _NONE) -> Ints:
+def uniform_sample(labels: Ints, size: int, rng: np.random.Generator | None, favoured: Ints = _NONE) -> Ints:
     """By lot within each class, so that a test on it is a test on the class."""
-    chosen = [rng.permutation(rows)[:quota] for rows, quota in _quotas(labels, size, favoured)]
+    chosen = [_shuffled(rows, rng)[:quota] for rows, quota in _quotas(labels, size, favoured)]
     return np.sort(np.concatenate([_NONE, *chosen]))
 
 
@@ -31,6 +34,10 @@ def with_most_to_gain(labels: Ints, errors: Bools, size: int, fewest: int) -> In
         return _NONE
     wrong = np.bincount(labels, errors) * (counts >= fewest)
     return np.argsort(-wrong, kind="stable")[: min(np.count_nonzero(wrong), size // 2 // (2 * fewest))]
+
+
+def _shuffled(rows: Ints, rng: np.random.Generator | None) -> Ints:
+    return rows if rng is None else rng.permutation(rows)
 
 
 def _quotas(labels: Ints, size: int, favoured: Ints) -> list[tuple[Ints, int]]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import chunks
 from ladder_ray.core.properties import MEASURES, SIDE, measure
-from ladder_ray.data.images import UnreadableImageError, decode, fetch, preview, read_image
+from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, decode, fetch, preview, read_image
 from ladder_ray.models.view import View
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Decode:
 
     root: Location
     views: tuple[View, ...]
+    bit_depth: int = FULL_DEPTH
 
     def __call__(self, block: Block) -> Block:
         count, crops = len(block["path"]), [view.cropper() for view in self.views]
@@ -38,7 +39,7 @@ class Decode:
         properties, problems = np.zeros((count, MEASURES), np.float32), np.full(count, "", dtype=object)
         for at, path in enumerate(block["path"]):
             try:
-                image = read_image(self.root / path)
+                image = read_image(self.root / path, bit_depth=self.bit_depth)
             except UnreadableImageError as error:
                 problems[at] = str(error)
                 continue
@@ -55,6 +56,7 @@ class Fetch:
     """
 
     root: Location
+    bit_depth: int = FULL_DEPTH
 
     def __call__(self, block: Block) -> Block:
         count = len(block["path"])
@@ -64,11 +66,12 @@ class Fetch:
             content = fetch(self.root / path)
             try:
                 small = preview(content, SIDE)
-                properties[at] = measure(*small) if small else measure(read_image(self.root / path, content))
+                properties[at] = measure(*small or (read_image(self.root / path, content, self.bit_depth), None))
                 files[at], plain[at] = content, small is not None
             except UnreadableImageError as error:
                 problems[at] = str(error)
-        return {**block, "file": files, "plain": plain, "properties": properties, "problem": problems}
+        fetched = {"file": files, "plain": plain, "bit_depth": np.full(count, self.bit_depth)}
+        return {**block, **fetched, "properties": properties, "problem": problems}
 
 
 def decoded_on(device: torch.device, block: Block, views: Sequence[View], batch_size: int) -> list[torch.Tensor]:
@@ -78,7 +81,7 @@ def decoded_on(device: torch.device, block: Block, views: Sequence[View], batch_
     for rows in (good[at].tolist() for at in chunks(len(good), batch_size)):
         images = _jpegs(device, {row: files[row] for row in rows if block["plain"][row]})
         for row in rows:
-            image = images[row] if row in images else decode(files[row])
+            image = images[row] if row in images else decode(files[row], bit_depth=int(block["bit_depth"][row]))
             for pixels, view in zip(found, views, strict=True):
                 pixels[row] = view.crop(image)
     return found

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
 from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
+from ladder_ray.data.images import FULL_DEPTH
 from ladder_ray.engine.blocks import Embed, Job, Pace
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
 from ladder_ray.engine.decoding import Block, Decode, Fetch
@@ -38,6 +39,7 @@ class Images:
     # Positions, in the order to store them. No block mixes two parts, so not even the rounding of one part's vectors
     # depends on another's images.
     parts: Sequence[Ints]
+    bit_depth: int = FULL_DEPTH
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def extract(
         while left:
             before, why = len(left), "Blocks went missing."
             try:
-                for finished in _run_pool(cluster, jobs, images.root, list(left.values()), pace):
+                for finished in _run_pool(cluster, jobs, images, list(left.values()), pace):
                     if left.pop(finished.block, None) is not None:
                         yield finished
             except RayError as error:
@@ -119,22 +121,22 @@ def _blocks(images: Images, wanted: Sequence[Bools], views: Sequence[View], pace
 
 
 def _run_pool(
-    cluster: Cluster, jobs: Sequence[Job], root: Location, blocks: list[pa.Table], pace: Pace
+    cluster: Cluster, jobs: Sequence[Job], images: Images, blocks: list[pa.Table], pace: Pace
 ) -> Iterator[Finished]:
     import ray.data
 
-    pool, decode = cluster.pool(), Decode(root, tuple(job.view for job in jobs))
+    pool, decode = cluster.pool(), Decode(images.root, tuple(job.view for job in jobs), images.bit_depth)
     dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
     context = dataset.context
     context.enable_progress_bars = False
     context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
         cluster.await_gpus(1)
-        first = Fetch(root) if pace.gpu_decoding else decode
+        first = Fetch(images.root, images.bit_depth) if pace.gpu_decoding else decode
         dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
     actors = min(pool.actors, len(blocks))
-    images = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
-    expected = [count / actors for count in images]
+    counts = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
+    expected = [count / actors for count in counts]
     # One thread keeps a GPU at work while another takes in the next block, or writes the last one's shards.
     threads = 2 if pool.gpus else 1
     dataset = dataset.map(

@@ -45,7 +45,7 @@ class Predictor:
 
     def prepare(self, file: bytes, max_pixels: int = MAX_PIXELS) -> Prepared | Refusal:
         try:
-            image = decode(file, max_pixels)
+            image = decode(file, max_pixels, self._bundle.bit_depth)
         except UnreadableImageError as error:
             return Refusal(str(error), isinstance(error, OversizedImageError))
         return Prepared(self._crop(image), measure(image) if self._measured else np.zeros(MEASURES, np.float32))
@@ -65,7 +65,7 @@ def answers_for(bundle: Bundle, features: Floats, properties: Mapping[str, Float
     finite = np.asarray(np.isfinite(features).all(axis=1))
     features = np.where(finite[:, None], features, 0)
     (labels, probabilities), heads = bundle.heads.answers(features), bundle.heads.route(features)
-    slices = bundle.slices_of(Observed(features, properties), labels)
+    slices = bundle.slices_of(Observed(features, properties), labels, probabilities)
     return [
         Answer(bundle.classes[label], float(probabilities[at, label]), int(heads[at]), tuple(slices[at]))
         if finite[at]

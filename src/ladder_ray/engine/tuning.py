@@ -12,7 +12,7 @@ from ladder_ray.core.arrays import Floats, Ints, Texts, chunks
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Team
 from ladder_ray.core.settings import LoraSettings
-from ladder_ray.data.images import UnreadableImageError, read_image
+from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, read_image
 from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.running import best_device
 from ladder_ray.models.view import View
@@ -32,9 +32,10 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
     root: Location
     paths: Texts
     view: View
+    bit_depth: int = FULL_DEPTH
 
     def __getitem__(self, row: int) -> Tensor:
-        return torch.from_numpy(self.view.cropper()(read_image(self.root / self.paths[row])))
+        return torch.from_numpy(self.view.cropper()(read_image(self.root / self.paths[row], bit_depth=self.bit_depth)))
 
     def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
         loaders = _LOADERS_PER_GPU if device.type == "cuda" else 0  # on a CPU the network needs the cores
@@ -63,7 +64,7 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
 
     def _problem(self, row: int) -> str:
         try:
-            read_image(self.root / self.paths[row])
+            read_image(self.root / self.paths[row], bit_depth=self.bit_depth)
         except UnreadableImageError as error:
             return str(error)
         return ""

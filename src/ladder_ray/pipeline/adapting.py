@@ -10,6 +10,7 @@ from ladder_ray.core.slices import Finding
 from ladder_ray.engine.train import fit_network
 from ladder_ray.engine.tuning import Fisher, ImageFiles, Lora
 from ladder_ray.pipeline.backbones import repaired_model, sources_of, trained
+from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.grouping import first_holding
 from ladder_ray.pipeline.inputs import Inputs
@@ -31,13 +32,13 @@ class _Lessons:
     weak: Bools
 
 
-def adapted(inputs: Inputs, extracted: Extracted, findings: Sequence[Finding]) -> RepairedModel:
+def adapted(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> RepairedModel:
     """At least one of the findings must be confirmed."""
     settings, backbone, (sources, learnt) = inputs.settings, inputs.classifier.network, sources_of(inputs, extracted)
-    parts = [_lessons(source, extracted, findings) for source in sources]
+    parts = [_lessons(source, extracted, discovery.findings) for source in sources]
     lessons = _Lessons(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-    images, in_val = ImageFiles(inputs.table.root, lessons.paths, backbone.view), len(parts[0].paths)
-    layers, how = _layers(inputs, images, lessons, in_val)
+    images = ImageFiles(inputs.table.root, lessons.paths, backbone.view, inputs.table.bit_depth)
+    layers, how = _layers(inputs, images, lessons, len(parts[0].paths))
     groups = np.unique(np.column_stack([lessons.labels, lessons.places]), axis=0, return_inverse=True)[1]
     targets = Targets(lessons.labels, groups, loss_weights(lessons.labels, lessons.weak))
 
@@ -48,7 +49,7 @@ def adapted(inputs: Inputs, extracted: Extracted, findings: Sequence[Finding]) -
     key = (lessons.fingerprints, *vars(targets).values(), layers, settings.lora)
     merged = trained(inputs, "lora", "Training the adapters", key, train)
     account = f"The head and low-rank adapters were trained on {learnt}. The adapters were merged into {how}."
-    return replace(repaired_model(inputs, extracted, merged, findings, account), layers=layers)
+    return replace(repaired_model(inputs, extracted, merged, discovery, account), layers=layers)
 
 
 def _lessons(source: Extracted, audited: Extracted, findings: Sequence[Finding]) -> _Lessons:
@@ -71,6 +72,6 @@ def _layers(inputs: Inputs, images: ImageFiles, lessons: _Lessons, in_val: int) 
     job = Fisher(backbone, names, images, lessons.labels, sets)
     key = [(lessons.fingerprints[rows], lessons.labels[rows]) for rows in sets]
     with inputs.progress.stage("fisher", "Measuring each layer's importance"):
-        stage = Stage(inputs.run.stages, "fisher", list[list[float]], backbone.fingerprint, key)
+        stage = Stage(inputs.run.stages, "fisher", list[list[float]], backbone.fingerprint, images.bit_depth, key)
         measured = stage.load_or(lambda: fit_network(inputs.cluster, job, settings.ray, inputs.run.scratch).tolist())
     return important_layers(names, *np.array(measured))

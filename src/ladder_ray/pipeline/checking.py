@@ -9,7 +9,7 @@ import pandas as pd
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import share
-from ladder_ray.data.sheet import text
+from ladder_ray.data.cells import text
 from ladder_ray.store.answers import Check, Checked, Gated, Outcome
 from ladder_ray.store.findings import Findings, Tally
 from ladder_ray.store.runs import COLUMN, RunFolder

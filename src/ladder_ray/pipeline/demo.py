@@ -4,6 +4,7 @@ The digits are scikit-learn's copy of the UCI optical digits (Alpaydin and Kayna
 """
 
 import io
+from collections.abc import Iterator
 
 import numpy as np
 import timm
@@ -12,11 +13,10 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from ladder_ray.core.arrays import Floats, Ints, chunks
-from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.models.backbone import timm_backbone
 from ladder_ray.models.view import Pixels, View
-from ladder_ray.store.models import ModelFolder
+from ladder_ray.store.models import timm_files
 
 _CLASSES = ("even digit", "odd digit")
 _INKS = {"red": (205, 30, 30), "blue": (25, 60, 205)}  # the usual ink of each class
@@ -27,8 +27,8 @@ _VIEW = View((3, 32, 32), "bilinear", (0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 _EPOCHS = 3
 
 
-def build_case(folder: Location, seed: int, progress: Progress) -> None:
-    """Write images, `model/`, `truth.csv` and, last, `metadata.csv`."""
+def case_files(seed: int, progress: Progress) -> Iterator[tuple[str, bytes]]:
+    """The path and the content of each: the images, `model/`, `truth.csv` and, last, `metadata.csv`."""
     digits, rng = load_digits(), np.random.default_rng(seed)
     order = rng.permutation(len(digits.target))
     labels = digits.target[order] % 2
@@ -41,13 +41,14 @@ def build_case(folder: Location, seed: int, progress: Progress) -> None:
     for at, image in enumerate(images):
         buffer = io.BytesIO()
         image.save(buffer, "PNG")
-        (folder / f"images/{at:04}.png").write(buffer.getvalue())
+        yield f"images/{at:04}.png", buffer.getvalue()
     count, crop = _SPLITS["train"][0], _VIEW.cropper()
     network = _train(np.stack([crop(image) for image in images[:count]]), labels[:count], seed, progress)
-    ModelFolder(folder / "model").write(timm_backbone(network, _VIEW), _CLASSES)
+    for name, content in timm_files(timm_backbone(network, _VIEW), _CLASSES).items():
+        yield f"model/{name}", content
     truth = [f"{row},{ink}" for row, ink in zip(rows, inks, strict=True)]
-    (folder / "truth.csv").write("\n".join(["file_name,label,split,ink", *truth, ""]).encode())
-    (folder / "metadata.csv").write("\n".join(["file_name,label,split", *rows, ""]).encode())
+    yield "truth.csv", ("\n".join(["file_name,label,split,ink", *truth, ""]).encode())
+    yield "metadata.csv", ("\n".join(["file_name,label,split", *rows, ""]).encode())
 
 
 def _written(strokes: Floats, ink: str) -> Image.Image:

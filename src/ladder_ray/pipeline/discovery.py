@@ -11,8 +11,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import directions, from_sentences
 from ladder_ray.core.slices import Finding
-from ladder_ray.core.splits import cut
-from ladder_ray.data.images import read_image
+from ladder_ray.core.splits import cut, random_keys
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.finders import propose_by_finder
@@ -24,7 +23,6 @@ from ladder_ray.discover.worded import FEW_CLASSES, Words
 from ladder_ray.pipeline.examples import Extracted, StoredHalf
 from ladder_ray.pipeline.extraction import extract_embeddings
 from ladder_ray.pipeline.inputs import Inputs
-from ladder_ray.pipeline.remembering import remembered
 from ladder_ray.pipeline.subgroups import Subgroups, find_subgroups
 from ladder_ray.pipeline.tools import LazyEncoder
 from ladder_ray.store.stages import Stage
@@ -43,24 +41,20 @@ class Draw:
 
     @classmethod
     def of(cls, inputs: Inputs, extracted: Extracted) -> Self:
-        val, settings, classifier = extracted.val, inputs.settings, inputs.classifier
+        """By each image's own random numbers, so that a corrected label changes little of the draw."""
+        table, val, settings = inputs.table, extracted.val, inputs.settings
         size = (settings.encoder.sample or (_LIGHT_SAMPLE if inputs.thrifty else _FULL_SAMPLE)) * bool(inputs.encoder)
-
-        def fresh() -> Ints:
-            labels, rng = inputs.table.labels, inputs.rng("sample")
-            held_back = cut(labels[val], inputs.table.groups_of(val), 0.5, inputs.rng("halves"))
-            proposing, testing = val[~held_back], val[held_back]
-            if not size:
-                return cls(proposing, testing, val[:0], val[:0]).lots(val)
-            margins = extracted.margins(proposing)
-            favoured = with_most_to_gain(labels[proposing], margins < 0, size // 2, settings.discover.min_images)
-            seen = proposing[proposing_sample(labels[proposing], margins, size // 2, rng, favoured)]
-            unseen = testing[uniform_sample(labels[testing], size - len(seen), rng, favoured)]
-            return cls(proposing, testing, seen, unseen).lots(val)
-
-        model = (extracted.shards.folder.name, classifier.classes.names, classifier.output, settings.model.threshold)
-        key = (*model, size, settings.discover.min_images, settings.seed)
-        return cls.from_lots(val, remembered(inputs.run.stages, inputs.table, val, key, fresh))
+        labels, keys = table.labels, partial(random_keys, table.fingerprints[val], settings.seed)
+        held_back = cut(labels[val], table.groups_of(val), 0.5, keys("halves"))
+        if not size:
+            return cls(val[~held_back], val[held_back], val[:0], val[:0])
+        order = np.argsort(keys("sample"), kind="stable")
+        proposing, testing = val[order][~held_back[order]], val[order][held_back[order]]
+        margins = extracted.margins(proposing)
+        favoured = with_most_to_gain(labels[proposing], margins < 0, size // 2, settings.discover.min_images)
+        seen = proposing[proposing_sample(labels[proposing], margins, size // 2, None, favoured)]
+        unseen = testing[uniform_sample(labels[testing], size - len(seen), None, favoured)]
+        return cls(*map(np.sort, (proposing, testing, seen, unseen)))
 
     def lots(self, val: Ints) -> Ints:
         """For each row of val, 1 if it is in the testing half, and 2 more if it is in the sample."""
@@ -162,5 +156,5 @@ def _captions(inputs: Inputs, extracted: Extracted, rows: Ints) -> list[str]:
     with inputs.progress.stage("caption", "Captioning a sample"):
         for at in chunks(len(chosen), inputs.vlm.batch_size):
             inputs.progress.advance(at.start, len(chosen), "images")
-            said += captions(inputs.vlm, (read_image(table.root / path) for path in table.paths[chosen[at]]))
+            said += captions(inputs.vlm, map(table.image, chosen[at]))
     return [text for text in said if text]

@@ -29,7 +29,10 @@ class _TrueGroup:
 
 def evaluate(run: RunFolder, truth: Location, attributes: Sequence[str], settings: Settings) -> Evaluation:
     findings, predictions = run.read_findings(), run.read_table("predictions").to_pandas().set_index("id")
-    known = read_truth(truth, list(predictions.index), attributes, settings.data)
+    chosen = settings.data.model_copy(
+        update={"group_column": findings.columns.get("group", settings.data.group_column)}
+    )
+    known = read_truth(truth, list(predictions.index), attributes, chosen)
     if findings.repair.test is None:
         raise InputError(f"{run.root} has no test images to score.")
     if len(missing := predictions.index[predictions.split == "test"].difference(known.index)):

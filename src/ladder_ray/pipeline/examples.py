@@ -1,7 +1,7 @@
 """The extracted images, handed out as `Examples` a class, a sample or a batch at a time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -47,6 +47,11 @@ class Extracted:
     @cached_property
     def _strata(self) -> Ints:
         return strata_of(self.table.labels[self.val], self.head.bias.shape[1])
+
+    def of(self, table: Table) -> "Extracted":
+        """For some of the same images, in any order."""
+        own, *others = (replace(one, images=table.fingerprints) for one in (self.shards, *self.surrogates))
+        return replace(self, table=table, shards=own, surrogates=tuple(others))
 
     def batches(self, rows: Ints) -> Iterator[Ints]:
         ordered = self.shards.in_stored_order(rows)

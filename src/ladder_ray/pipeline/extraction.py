@@ -56,10 +56,10 @@ def run_backbones(inputs: Inputs, table: Table, classifier: Backbone, *surrogate
             return backbone.view
 
         half = backbone is not classifier or speed.half_precision
-        return _Wanted((backbone.fingerprint, half, speed.gpu_decoding), backbone, prepare, half)
+        return _Wanted((backbone.fingerprint, half, speed.gpu_decoding, table.bit_depth), backbone, prepare, half)
 
     name = "features" if table is inputs.table else "train-features"  # apart, so that an audit need not look at them
-    images = Images(table.root, table.paths, table.fingerprints, parts)
+    images = Images(table.root, table.paths, table.fingerprints, parts, table.bit_depth)
     check = partial(table.check_unreadable, limit=inputs.settings.data.max_unreadable)
     return _extracted(inputs, name, [*map(wanted, (classifier, *surrogates))], images, check)
 
@@ -72,8 +72,9 @@ def extract_embeddings(inputs: Inputs, encoder: LazyEncoder, rows: Ints) -> Floa
         encoder.source.settings.resolution,
         encoder.source.thrifty,
         inputs.settings.speed.gpu_decoding,
+        table.bit_depth,
     )
-    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [everything])
+    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [everything], table.bit_depth)
     wanted = _Wanted(key, encoder.source, lambda: encoder.load().view, half=True)
     (shards,) = _extracted(inputs, "embeddings", [wanted], images)
     require_readable("The encoder", images.paths, shards, {})

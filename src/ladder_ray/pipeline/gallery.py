@@ -9,7 +9,7 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import sureness
-from ladder_ray.data.images import UnreadableImageError, jpeg, read_image
+from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.inputs import Inputs
 from ladder_ray.pipeline.outcomes import Outcomes
@@ -44,7 +44,7 @@ def _pictures(inputs: Inputs, outcomes: Outcomes, rows: Ints) -> Iterator[Pictur
     table, names = inputs.table, inputs.classifier.classes.names
     for row in () if inputs.given else rows:
         try:
-            content = jpeg(read_image(table.root / table.paths[row]), _SIDE)
+            content = jpeg(table.image(row), _SIDE)
         except (InputError, UnreadableImageError):  # it has gone or changed since it was extracted
             continue
         yield Picture(content, table.ids[row], names[table.labels[row]], names[outcomes.original.labels[row]])

@@ -15,9 +15,9 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import GroupedName, ModelSettings, Settings
+from ladder_ray.data.cells import fold
 from ladder_ray.data.corpus import read_corpus
 from ladder_ray.data.reading import Data
-from ladder_ray.data.sheet import fold
 from ladder_ray.data.vectors import Given
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.models.architecture import Loaded
@@ -29,13 +29,15 @@ from ladder_ray.pipeline.inputs import Inputs, is_thrifty
 from ladder_ray.pipeline.tools import LazyEncoder
 from ladder_ray.repairs.fisher import adaptable_layers
 from ladder_ray.store.handed import is_kept_model, kept_model
+from ladder_ray.store.learnt import learnt_by
 from ladder_ray.store.runs import RunFolder
 
 
 def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: Settings, progress: Progress) -> Inputs:
     """With no `model`, the data holds its features, and its logits unless a checkpoint has the last layer."""
     settings = _anchored(_imageless(settings) if model is None else settings)
-    sentences = read_corpus(Location.of(settings.corpus.file), settings.corpus) if settings.corpus.file else []
+    corpus = settings.corpus.file
+    sentences = read_corpus(Location.of(corpus), settings.corpus, settings.data.encoding) if corpus else []
     for named in (one for one in (settings.llm, settings.vlm) if one.named):
         language_model(named).check()
     handed, given = None, None
@@ -47,7 +49,7 @@ def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: 
         handed = source if isinstance(source, Loaded) and not isinstance(model, str) else None
         classifier = load_classifier(source, settings, data.class_names)
     _check_positive(classifier, settings)
-    table = data.audited(classifier.classes, settings.seed)
+    table = data.audited(classifier.classes)
     train = data.train(classifier.classes) if settings.repair.changes_backbone else None
     if settings.repair.changes_backbone:
         _check_adaptable(classifier, lora=settings.repair.method == "lora")
@@ -66,6 +68,7 @@ def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: 
         handed=handed,
         given=given,
         sentences=sentences,
+        learnt=_learnt(classifier, settings),
         encoder=LazyEncoder(settings.encoder, thrifty, progress) if settings.encoder.model else None,
         cluster=cluster,
         progress=progress,
@@ -81,6 +84,12 @@ def _source(model: str | nn.Module, run: RunFolder, settings: Settings) -> str |
     if model == str(run.classifier) and is_kept_model(run.classifier):
         return kept_model(run.classifier, settings.model.code)
     return model
+
+
+def _learnt(classifier: Classifier, settings: Settings) -> set[str]:
+    """The images that the model's own record lists, if Ladder trained or exported it."""
+    place = settings.model.checkpoint or classifier.source or ""
+    return learnt_by(Location.of(place)) if place.startswith("/") or "://" in place else set()
 
 
 def _read_out(given: Given, names: Sequence[str], settings: ModelSettings) -> Classifier:

@@ -1,5 +1,6 @@
 """What the stages of an audit work from."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,15 +24,16 @@ from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.surrogate import Surrogate, load_surrogate
 from ladder_ray.pipeline.given import stored
-from ladder_ray.pipeline.remembering import remembered
+from ladder_ray.pipeline.splits import IN_TRAIN, LEARNT, train_fingerprints, without_seen
 from ladder_ray.pipeline.tools import LazyEncoder, RememberingModel, choose_language_model
+from ladder_ray.store.fingerprints import fingerprinted
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.shards import Shards
 from ladder_ray.store.unpacked import unpacked
 
-_GPU_SURROGATES = ("facebook/dinov2-base",)
 # Apache-licensed and not gated, and each fits a GPU of 24 GB.
 _GPU_LLM, _GPU_VLM = "Qwen/Qwen3-4B-Instruct-2507", "Qwen/Qwen3-VL-4B-Instruct"
+_MANY_FILES = 20_000
 T = TypeVar("T")
 
 
@@ -46,6 +48,7 @@ class Inputs:
     handed: Loaded | None  # the classifier as it was handed over in Python
     given: Given | None  # where the data holds the features and logits
     sentences: list[str]  # the user's corpus
+    learnt: set[str]  # the fingerprints of the images that the classifier is known to have learnt from
     encoder: LazyEncoder | None
     cluster: Cluster
     progress: Progress
@@ -70,12 +73,11 @@ class Inputs:
 
     @cached_property
     def surrogates(self) -> dict[str, Surrogate]:
-        """By name. At light effort there are none unless the user asks, and they see no more than the classifier."""
+        """By name. At light effort they see no more than the classifier does."""
         names, settings = self.settings.surrogates, self.settings.subgroups
-        if not settings.enabled or names == () or self.settings.discover.finder != "ladder":
+        if not settings.enabled or not names or self.settings.discover.finder != "ladder":
             return {}
         side = max(self.classifier.network.view.input_size[1:]) if self.thrifty else None
-        names = names or (() if side else _GPU_SURROGATES)
         return {name: load_surrogate(name, settings.resolution, side) for name in names}
 
     @cached_property
@@ -92,22 +94,32 @@ class Inputs:
         return choose_language_model(settings, default if wanted else None, self.cluster, self.run.stages)
 
     def placed(self) -> Self:
-        """Once the run is claimed: with a file for every image, and val and test cut as this run first cut them."""
-        stages, settings, cut = self.run.stages, self.settings, self.table.is_test.astype(np.int8)
-        if self.table.packs:  # unpacking is long
-            self.cluster.require(self.run, {}, self.progress)
-        table, shards = self._stored(self.given) if self.given else (unpacked(self.table, stages, self.progress), None)
-        if self.data.splits is None:
-            key = (
-                "test",
-                self.classifier.classes.names,
-                self.classifier.output,
-                settings.seed,
-                settings.data.test_share,
-            )
-            table = replace(table, is_test=remembered(stages, table, np.arange(len(table)), key, lambda: cut) > 0)
-        train = self.train_table and unpacked(self.train_table, stages, self.progress)
+        """Once the run is claimed: with a file and a fingerprint for every image, and none that the classifier saw."""
+        stages, chosen, table, train, shards = self.run.stages, self.settings.data, self.table, self.train_table, None
+        # A cluster's workers read files side by side. On one machine, starting them would cost more than it saves.
+        far = not self.cluster.is_local and len(self.data.sheet) >= _MANY_FILES
+        files = Tasks(self.cluster if far else None, self.progress)
+        if table.packs or far:  # reading every image is long
+            self.cluster.require(self.run, {} if table.packs else table.witness, self.progress)
+        if self.given:
+            (table, shards), files = self._stored(self.given), self.spread(table)
+        else:
+            table, train = unpacked(table, stages, self.progress), train and unpacked(train, stages, self.progress)
+        with self.progress.stage("fingerprint", "Looking for images that are not held out"):
+            if not self.given:
+                table = fingerprinted(table, stages, files, chosen.bit_depth)
+                train = train and fingerprinted(train, stages, files, table.bit_depth)
+            if chosen.check_train or train:
+                table = without_seen(table, train_fingerprints(self.data, table, self.given, stages, files), IN_TRAIN)
+            table = without_seen(table, self.learnt, LEARNT)
+        shards = shards and replace(shards, images=table.fingerprints)
         return replace(self, table=table, train_table=train, stored=shards)
+
+    def with_table(self, table: Table) -> Self:
+        """The models that have been chosen stay."""
+        other = copy.copy(self)
+        vars(other)["table"] = table
+        return other
 
     def _stored(self, given: Given) -> tuple[Table, Shards]:
         sheet, spread = self.data.sheet.take(self.table.rows.tolist()), self.spread(self.table)

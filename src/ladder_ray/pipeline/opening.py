@@ -1,15 +1,22 @@
 """An audit's data, listed and checked before PyTorch is imported, so that a refusal is quick."""
 
 from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import ModelSettings, Settings
 from ladder_ray.data.reading import Data
 from ladder_ray.models.paths import plain_classes
+from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.unpacked import unzipped
 
 
-def open_data(place: Location, settings: Settings, *, images: bool, folder: str | None = None) -> Data:
+def open_data(
+    place: Location, settings: Settings, run: RunFolder, progress: Progress, *, images: bool, folder: str | None = None
+) -> Data:
     """`folder` may be the classifier's."""
-    data = Data(place, settings.data, images=images, train=settings.repair.changes_backbone)
-    _ = data.audited_files
-    if folder and settings.model == ModelSettings() and (classes := plain_classes(folder)):
-        data.audited(classes, settings.seed)
+    inside = unzipped(place, run, settings.data.encoding, progress)
+    with progress.stage("list", "Listing the data"):
+        data = Data(place, settings.data, images=images, train=settings.repair.changes_backbone, unzipped=inside)
+        _ = data.audited_files
+        if folder and settings.model == ModelSettings() and (classes := plain_classes(folder)):
+            data.audited(classes)
     return data

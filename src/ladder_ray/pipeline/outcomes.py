@@ -10,6 +10,7 @@ import pyarrow as pa
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Candidate
+from ladder_ray.data.table import Table
 from ladder_ray.pipeline.answering import Answering
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.repairing import RepairedModel
@@ -58,8 +59,15 @@ def outcomes_of(extracted: Extracted, model: RepairedModel, candidates: Sequence
     return Outcomes(before, after, [Members(rows[order[a:b]], scores[order[a:b]]) for a, b in pairwise(ends)])
 
 
+def taken_for(table: Table, outcomes: Outcomes, place: int) -> tuple[int, ...]:
+    """The classes that the val errors of the slice at this place were given."""
+    rows = (members := outcomes.members[place].rows)[~table.is_test[members]]
+    said = outcomes.original.labels[rows]
+    return tuple(np.unique(said[said != table.labels[rows]]).tolist())
+
+
 def predictions_table(extracted: Extracted, outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:
-    table, rows, names = extracted.table, np.flatnonzero(extracted.shards.readable), pa.array(classes)
+    table, rows, names = extracted.table, _listed(extracted), pa.array(classes)
     return pa.table(
         {
             "id": pa.array(table.ids[rows], pa.string()),
@@ -74,7 +82,7 @@ def predictions_table(extracted: Extracted, outcomes: Outcomes, classes: Sequenc
 
 
 def images_table(extracted: Extracted, run: RunFolder) -> pa.Table:
-    table, rows = extracted.table, np.flatnonzero(extracted.shards.readable)
+    table, rows = extracted.table, _listed(extracted)
     files = [run.record(str(table.root / path)) if path else None for path in table.paths[rows]]
     columns = {COLUMN + name: values[rows].tolist() for name, values in table.columns.items()}
     groups = {} if table.groups is None else {"group": table.group_names[table.groups[rows]].tolist()}
@@ -91,3 +99,9 @@ def members_table(extracted: Extracted, outcomes: Outcomes, slice_ids: Sequence[
             "score": np.concatenate([np.empty(0), *(one.scores for one in members)]),
         }
     )
+
+
+def _listed(extracted: Extracted) -> Ints:
+    """The readable rows, in the order of their paths."""
+    rows = np.flatnonzero(extracted.shards.readable)
+    return rows[np.argsort(extracted.table.ranks[rows])]

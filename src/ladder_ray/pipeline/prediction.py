@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from ladder_ray.core.answers import Answer, Refusal
 from ladder_ray.core.arrays import chunks
-from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.errors import InputError, first_line, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
-from ladder_ray.data.images import find_images
+from ladder_ray.data.folders import BROKEN_LINK, Contents
 from ladder_ray.data.sources import open_listing
 from ladder_ray.data.vectors import LANDMARKS, Given
 from ladder_ray.engine.predictor import Predictor, Prepared, answers_for
 from ladder_ray.store.bundle import Bundle
-from ladder_ray.store.sheets import check_name, write_sheet
+from ladder_ray.store.sheets import check_out, write_sheet
 
 _Part = tuple[Sequence[str], Sequence[Answer | Refusal]]
 _SCHEMA = pa.schema(
@@ -37,7 +37,7 @@ def predict(
 ) -> pd.DataFrame:
     """A row for each image. One that cannot be read has a `problem` and no label."""
     if out:
-        check_name(out)
+        check_out(out, [images])
     with progress.stage("predict", "Classifying"):
         parts = (
             _of_table(bundle, bundle.given, images, settings)
@@ -49,12 +49,17 @@ def predict(
         raise InputError(f"No image could be read. {table['id'][0]}: {table['problem'][0]}.")
     frame = table.to_pandas().astype({"head": "Int64"}).assign(slices=table["slices"].to_pylist())
     if out:
-        write_sheet(frame, out, _SCHEMA)
+        write_sheet(frame, out, [images], _SCHEMA)
     return frame
 
 
 def _of_images(bundle: Bundle, images: Location, settings: Settings, progress: Progress) -> Iterator[_Part]:
-    root, paths = (images.parent, [images.name]) if images.is_file() else (images, find_images(images))
+    root, paths = images.parent, [images.name]
+    if not images.is_file():
+        found = Contents.of(images).images() if images.is_folder() else Contents((), ())
+        root, paths = images, sorted([*found.files, *(one.what for one in found.left_out if one.why == BROKEN_LINK)])
+        if others := [one.what for one in found.left_out if one.why != BROKEN_LINK]:
+            progress.say(f"Left out as hidden, read already or not named as images: {some(others, 3)}.")
     if not paths:
         raise InputError(f"{images} {'holds no images' if images.is_folder() else 'does not exist'}.")
     predictor = Predictor(bundle)
@@ -64,7 +69,7 @@ def _of_images(bundle: Bundle, images: Location, settings: Settings, progress: P
 
 
 def _of_table(bundle: Bundle, given: Given, table: Location, settings: Settings) -> Iterator[_Part]:
-    sheet = open_listing(table, LANDMARKS).sheet
+    sheet = open_listing(table, LANDMARKS, settings.data.encoding).sheet
     column = settings.data.id_column or sheet.first(["id"])
     ids = iter(sheet.filled(column) if column else map(str, sheet.rows))
     for part in given.parts(sheet):

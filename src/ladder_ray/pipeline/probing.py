@@ -1,5 +1,6 @@
 """`ladder probe`: a phrase of the user's, put to the audit's own tests, from what the run has stored."""
 
+import posixpath
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,14 +47,16 @@ class _Basis:
     projection: Projection
 
 
-def keep_for_probes(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> None:
+def probe_files(inputs: Inputs, extracted: Extracted, discovery: Discovery) -> dict[str, bytes]:
+    """What a probe will need, by its path in the run."""
     table, val, stage = inputs.table, extracted.val, Stage(inputs.run.stages, "probes", _Basis)
+    name = posixpath.relpath(stage.manifest.path, inputs.run.root.path)
     if not (inputs.encoder and discovery.projection):
-        return stage.folder.remove()
+        return {name: b""}
     about = (inputs.classifier.classes.names, extracted.head, inputs.encoder.fingerprint, extracted.shards.folder.name)
     rows = (table.ids[val].tolist(), table.fingerprints[val].tolist(), table.labels[val], table.groups_of(val))
-    stage.commit(_Basis(*about, *rows, discovery.draw.lots(val), discovery.sample.embeddings, discovery.projection))
-    return None
+    basis = _Basis(*about, *rows, discovery.draw.lots(val), discovery.sample.embeddings, discovery.projection)
+    return {name: stage.encoded(basis)}
 
 
 def probe(run: RunFolder, phrase: str, settings: Settings, progress: Progress) -> Probe:
@@ -91,7 +94,7 @@ def _opened(run: RunFolder) -> tuple[_Basis, Extracted]:
     shards = Shards.found(run.stages / basis.features, fingerprints)
     if not shards.readable.all():
         raise gone
-    table = Table(run.root, ids, ids, fingerprints, basis.labels, rows < 0, basis.groups, ids[:0], {}, rows)
+    table = Table(run.root, ids, ids, fingerprints, basis.labels, rows < 0, basis.groups, ids[:0], {}, rows, rows)
     return basis, Extracted(table, shards, basis.head)
 
 

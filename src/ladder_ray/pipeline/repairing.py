@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, unit
+from ladder_ray.core.errors import WorseRepairError
 from ladder_ray.core.hypotheses import Hypothesis, Wording, plain_sentence
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.rules import Observed, Rule
@@ -32,6 +33,7 @@ from ladder_ray.store.stages import Stage
 _FOLDS, _FEW_FOLDS = 5, 2
 _LARGE_FIT = 10**10  # rows x classes x features
 _MOST_CUES = 200
+_CLEARLY = 2  # standard errors
 _SAME_MEANING = 0.5  # cosine
 
 
@@ -61,8 +63,18 @@ def with_new_heads(inputs: Inputs, extracted: Extracted, discovery: Discovery) -
 
     with inputs.progress.stage("repair", "Repairing"):
         repaired = Stage(inputs.run.stages, "repair", Repaired, discovery.key, settings.repair, key).load_or(compute)
+    # Ladder's own heads may trade a little for their slices. A baseline has no such aim, so it gets no such room.
+    if method != "auto" and repaired.lead < (0 if baseline else -_CLEARLY) and not settings.repair.allow_worse:
+        raise worse(method, repaired.considered[repaired.method], repaired.considered["none"])
     rules = tuple(finding.candidate.rule for finding in discovery.findings)
     return RepairedModel(repaired, inputs.classifier.backbone, extracted.shards, rules)
+
+
+def worse(method: str, new: float, old: float) -> WorseRepairError:
+    return WorseRepairError(
+        f"The repair {method} was not used: on val images that it did not learn from, its balanced accuracy is "
+        f"{new:.1%}, against the classifier's {old:.1%}. To have it all the same, set repair.allow_worse=true."
+    )
 
 
 def rows_to_learn(inputs: Inputs, extracted: Extracted, discovery: Discovery, rng: np.random.Generator) -> Ints:

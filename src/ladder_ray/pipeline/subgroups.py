@@ -10,7 +10,6 @@ import numpy as np
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.protocols import LanguageModel
 from ladder_ray.core.slices import Candidate, Explanation
-from ladder_ray.data.images import read_image
 from ladder_ray.discover.explanation import Rows, explain
 from ladder_ray.discover.subgroups import Decomposition, Divided, divide
 from ladder_ray.discover.worded import Words
@@ -71,6 +70,6 @@ def _explanations(
 
     def shown(turn: int) -> Rows:
         drawn = (np.roll(queue, -turn * settings.images)[: settings.images] for queue in queues)
-        return [[read_image(table.root / path) for path in table.paths[some]] for some in drawn]
+        return [list(map(table.image, some)) for some in drawn]
 
     return explain(vlm, inputs.classifier.classes.names[label], map(shown, range(settings.rounds)))

@@ -1,6 +1,7 @@
 """The record of a run, as `findings.json` holds it. Test labels are read here, to report and for nothing else."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.slices import Finding, slice_name
 from ladder_ray.core.statistics import share
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.pipeline.caveats import duplicates, skipped, warnings
+from ladder_ray.pipeline.caveats import duplicates, listed, readings, skipped, warnings
 from ladder_ray.pipeline.discovery import Discovery
 from ladder_ray.pipeline.examples import Extracted
 from ladder_ray.pipeline.inputs import Inputs
@@ -36,13 +37,10 @@ class Summary:
     model: RepairedModel
     outcomes: Outcomes
 
-    def findings(self) -> record.Findings:
+    def findings(self, notes: Sequence[str]) -> record.Findings:
         inputs, repaired, table, settings = self.inputs, self.model.repaired, self.inputs.table, self.inputs.settled
-        classes, twins, classifier = (
-            self._classes(),
-            duplicates(self.extracted, inputs.given is not None),
-            inputs.classifier,
-        )
+        classes, twins, classifier = self._classes(), duplicates(table), inputs.classifier
+        roles = {**vars(inputs.data.roles(classifier.classes)), "group": inputs.data.group_column}
         found = record.Findings(
             slices=tuple(self._slice(at, finding) for at, finding in enumerate(self.discovery.findings)),
             repair=record.RepairResult(
@@ -66,12 +64,15 @@ class Summary:
             unreadable=tuple(
                 record.Skipped(what=table.ids[row], why=why) for row, why in self.extracted.shards.unreadable.items()
             ),
+            left_out=tuple(listed(table.left_out)),
             duplicates=tuple(twins),
             confusions=self._confusions(),
             threshold=self._threshold(),
-            columns={role: name for role, name in vars(inputs.data.roles(classifier.classes)).items() if name},
-            warnings=tuple(
-                warnings(inputs, self.extracted, self.outcomes.original.labels, repaired.method, len(twins))
+            columns={role: name for role, name in roles.items() if name},
+            warnings=(
+                *notes,
+                *warnings(inputs, self.extracted, self.outcomes.original.labels, repaired.method),
+                *readings(inputs, len(twins)),
             ),
             data=inputs.run.record(str(inputs.data.place)),
             models=record.Models(

@@ -1,13 +1,11 @@
 """The encoder and the language models, loaded only when an answer is not in a cache."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.location import Location, concurrently
+from ladder_ray.core.location import Location, concurrently, user_cache
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import LanguageModel, Prompt, Reply
 from ladder_ray.core.settings import EncoderSettings, LanguageSettings
@@ -25,7 +23,7 @@ class LazyEncoder:
     def __init__(self, settings: EncoderSettings, thrifty: Callable[[], bool], progress: Progress) -> None:
         self._settings, self._thrifty = settings, thrifty
         self.fingerprint = EncoderSource(settings).fingerprint()
-        self.texts = CachedTexts(_user_cache() / "texts" / self.fingerprint, self.load, progress)
+        self.texts = CachedTexts(user_cache() / "texts" / self.fingerprint, self.load, progress)
 
     @cached_property
     def source(self) -> EncoderSource:
@@ -75,8 +73,3 @@ def choose_language_model(
     update = {"model": settings.named or default, "backend": "vllm" if vllm else "transformers"}
     chosen = settings.model_copy(update=update)
     return RememberingModel(ActorBackend(chosen, cluster) if cluster.gpus else language_model(chosen), stages)
-
-
-def _user_cache() -> Location:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ladder")
-    return Location.of(os.environ.get("LADDER_CACHE") or usual)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -12,9 +13,10 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
+from ladder_ray.core.protocols import in_turn
 from ladder_ray.core.settings import GroupedName, Settings, TrainSettings
+from ladder_ray.data.cells import fold
 from ladder_ray.data.reading import Data
-from ladder_ray.data.sheet import fold
 from ladder_ray.data.table import Table
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.train import fit_network
@@ -22,14 +24,18 @@ from ladder_ray.engine.tuning import FineTune, ImageFiles
 from ladder_ray.models.backbone import Backbone, timm_backbone
 from ladder_ray.models.loading import load_timm
 from ladder_ray.models.network import find_head
+from ladder_ray.pipeline.caveats import counted_by_reason
+from ladder_ray.pipeline.splits import IN_TRAIN
 from ladder_ray.repairs.baselines import Course
 from ladder_ray.repairs.descent import Schedule
 from ladder_ray.repairs.objectives import Annotations
+from ladder_ray.store import learnt
 from ladder_ray.store.checkpoints import CheckpointFile
-from ladder_ray.store.models import ModelFolder
+from ladder_ray.store.fingerprints import fingerprinted
+from ladder_ray.store.models import ModelFolder, timm_files
 from ladder_ray.store.stages import Stage
 from ladder_ray.store.trained import Trained
-from ladder_ray.store.unpacked import unpacked
+from ladder_ray.store.unpacked import unpacked, unzipped
 
 
 @dataclass(frozen=True)
@@ -42,14 +48,21 @@ class _Start:
 
 def train(data: Location, model: str, out: ModelFolder, settings: Settings, progress: Progress) -> Trained:
     """The same command carries on from the last checkpoint."""
+    inside = unzipped(data, out, settings.data.encoding, progress)
     with progress.stage("load", "Reading the data and the model"):
-        start = _start(data, model, settings)
+        start = _start(Data(data, settings.data, train=True, unzipped=inside), model, settings)
     backbone, chosen, cluster = start.backbone, settings.train, Cluster(out.log, settings.ray.gpus)
     with out.claimed(progress) as confirm_claim, cluster:
         if start.table.packs and not out.finished:  # unpacking is long
             cluster.require(out, {}, progress)
         table = unpacked(start.table, out.stages, progress)
-        key = (backbone.fingerprint, start.classes, table.fingerprints, table.labels, table.is_test, start.attributes)
+        with progress.stage("fingerprint", "Looking for images that are not held out"):
+            table = fingerprinted(table, out.stages, in_turn, settings.data.bit_depth)
+        taught = set(table.fingerprints[~table.is_test])
+        copies = table.is_test & np.array([one in taught for one in table.fingerprints], bool)
+        table, attributes = table.without(copies, IN_TRAIN), start.attributes[~copies]
+        arrays = (table.fingerprints, table.labels, table.is_test, attributes)
+        key = (backbone.fingerprint, start.classes, table.bit_depth, *arrays)
         stage = Stage(out.stages, "training", Trained, key, chosen, settings.baseline, settings.seed)
         if out.finished:
             if (done := stage.load()) is None:
@@ -58,13 +71,14 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
                 )
             return done.model_copy(update={"path": str(out.root)})
         cluster.require(out, table.witness, progress)
-        images, checkpoints = ImageFiles(table.root, table.paths, backbone.view), CheckpointFile(stage.folder)
+        images = ImageFiles(table.root, table.paths, backbone.view, table.bit_depth)
+        checkpoints = CheckpointFile(stage.folder)
         with progress.stage("check", "Checking the images"):
-            checked = Stage(out.stages, "unreadable", dict[int, str], table.fingerprints)
+            checked = Stage(out.stages, "unreadable", dict[int, str], table.fingerprints, table.bit_depth)
             unreadable = checked.load_or(lambda: fit_network(cluster, images.unreadable, settings.ray, out.scratch))
             table.check_unreadable(unreadable, settings.data.max_unreadable)
         rows, val = (np.setdiff1d(np.flatnonzero(part), list(unreadable)) for part in (~table.is_test, table.is_test))
-        known, schedule = Annotations(table.labels, start.attributes), Schedule(rows, chosen, settings.seed)
+        known, schedule = Annotations(table.labels, attributes), Schedule(rows, chosen, settings.seed)
         course = Course(chosen.method, settings.baseline, known, schedule, chosen.layers == "head")
         job = FineTune(backbone, course, images, val, checkpoints)
         with progress.stage("train", "Training"), checkpoints.watched(progress):
@@ -76,16 +90,18 @@ def train(data: Location, model: str, out: ModelFolder, settings: Settings, prog
             val_images=len(val),
             val_accuracy=right / len(val) if len(val) else None,
             unreadable=tuple(table.ids[list(unreadable)]),
+            skipped=tuple(counted_by_reason(table.left_out)),
         )
         confirm_claim()
         stage.commit(done)
-        out.write(replace(backbone, weights=weights), start.classes)
+        record = learnt.recorded([*taught, *(learnt.learnt_by(Location.of(model)) if Path(model).is_dir() else ())])
+        out.publish({learnt.NAME: record, **timm_files(replace(backbone, weights=weights), start.classes)}, progress)
         checkpoints.remove()
     return done
 
 
-def _start(data: Location, model: str, settings: Settings) -> _Start:
-    listed, method, columns = Data(data, settings.data, train=True), settings.train.method, settings.baseline.attributes
+def _start(listed: Data, model: str, settings: Settings) -> _Start:
+    method, columns = settings.train.method, settings.baseline.attributes
     table, labels = listed.to_learn()
     attributes = np.zeros(len(table), int)
     if method in get_args(GroupedName):

@@ -111,7 +111,7 @@ class Course:
         """DFR's head must learn from images that the features have not. Val is left for an audit."""
         rows, groups = self.schedule.rows, self.known.groups[self.schedule.rows]
         late = np.ones(len(rows), bool) if self.familiar is None else ~np.isin(rows, self.familiar)
-        late[late] = cut(groups[late], None, _KEPT_BACK, np.random.default_rng(self.schedule.seed))
+        late[late] = cut(groups[late], None, _KEPT_BACK, np.random.default_rng(self.schedule.seed).random(late.sum()))
         lacking = ~np.isin(groups, groups[late])  # a group too small to part serves both stages
         return rows[~late], rows[late | lacking]
 

@@ -31,6 +31,7 @@ class Repaired:
     account: str
     cues: tuple[str, ...]
     considered: Mapping[str, float]  # each head that was tried, and its balanced accuracy out of fold
+    lead: float = 0.0  # of the chosen head over the original, in standard errors
 
 
 def repair(method: str, training: Training, team: Team, baseline: Repair | None = None) -> Repaired:
@@ -52,7 +53,8 @@ def repair(method: str, training: Training, team: Team, baseline: Repair | None 
         chosen = _choose(training, original, balanced, other) if method == "auto" else other
         tried = [original, balanced, other]
     considered = {attempt.method: balanced_accuracy(training, attempt.held_out) for attempt in tried}
-    return Repaired(chosen.method, chosen.heads, chosen.account, chosen.cues, considered)
+    ahead = lead(training, chosen.held_out, tried[0].held_out)
+    return Repaired(chosen.method, chosen.heads, chosen.account, chosen.cues, considered, ahead)
 
 
 def _choose(training: Training, original: Attempt, balanced: Attempt, other: Attempt) -> Attempt:

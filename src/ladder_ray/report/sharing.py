@@ -19,6 +19,7 @@ def shareable(findings: Findings) -> Findings:
             "repair": findings.repair.model_copy(update={"attributes": attributes}),
             "suggestions": (),
             "unreadable": (),
+            "left_out": (),
             "duplicates": (),
             "data": "",
             # The image's may be a pattern, which is a path.

@@ -99,10 +99,15 @@ def print_findings(findings: Findings, report: str) -> None:
         console.print()
         for note in notes:
             console.print(plain(note, "yellow" if note in findings.warnings else "dim"))
-    for title, listed in (("Unreadable", findings.unreadable), ("Repeated", findings.duplicates)):
+    for title, listed in (
+        ("Unreadable", findings.unreadable),
+        ("Left out", findings.left_out),
+        ("Repeated", findings.duplicates),
+    ):
         if listed:
             console.print(plain(f"{title}: {some([f'{one.what}: {one.why}' for one in listed], 2)}.", "dim"))
-    console.print(plain(f"\nReport: {report}"))
+    console.print()
+    console.print(plain(f"Report: {report}"))
 
 
 def print_probe(probe: Probe) -> None:
@@ -122,8 +127,9 @@ def print_probe(probe: Probe) -> None:
             console.print(plain(f"  Such as: {', '.join(one.examples)}", "dim"))
     if not probe.slices:
         console.print("There are too few val images to test it on.")
+    console.print()
     console.print(
-        plain(f'\nHeld-out images {"confirm" if held else "do not confirm"} a weak slice for "{probe.phrase}".')
+        plain(f'Held-out images {"confirm" if held else "do not confirm"} a weak slice for "{probe.phrase}".')
     )
 
 
@@ -141,9 +147,10 @@ def print_check(check: Check) -> None:
     console.print(table)
     thin = " Inconclusive means too few images to tell." * ("inconclusive" in counts)
     tally = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
+    console.print()
     console.print(
         plain(
-            f"\n{check.outcome.capitalize()}: the {check.model} model, held to {check.min_slice_accuracy:.4g} on the "
+            f"{check.outcome.capitalize()}: the {check.model} model, held to {check.min_slice_accuracy:.4g} on the "
             f"{check.images} images ({tally}).{thin}",
             "bold",
         ),
@@ -178,9 +185,11 @@ def print_trained(trained: Trained) -> None:
         )
     else:
         lines.append("There are no val images to measure it on. Audit it on other images than these.")
+    lines += [f"Left out: {one.what}. {one.why}" for one in trained.skipped]
     if trained.unreadable:
         lines.append(f"Skipped as unreadable: {some(trained.unreadable)}.")
-    Console(highlight=False, soft_wrap=True).print(plain("\n".join(["", *lines, "", f"Model: {trained.path}"])))
+    for line in ("", *lines, "", f"Model: {trained.path}"):
+        Console(highlight=False, soft_wrap=True).print(plain(line))
 
 
 def plain(text: str, style: str = "") -> Text:

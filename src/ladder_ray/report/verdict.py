@@ -6,11 +6,12 @@ from ladder_ray.report.words import counted, headline, listed, percent
 from ladder_ray.store.findings import Findings, Slice
 
 _TOLD = 3
+_FAR = 0.05  # between the accuracies on val and test, whose intervals must not overlap either
 
 
 def verdict(findings: Findings) -> Iterator[str]:
-    val, confirmed = findings.val, findings.with_status("confirmed")
-    yield f"The classifier is right on {percent(val.accuracy, 1)} of {counted(val.size, 'val image')}."
+    confirmed = findings.with_status("confirmed")
+    yield _accuracy(findings)
     if findings.threshold and len(findings.classes) == 2:
         negative, positive = (percent(one.val.accuracy, 1) for one in findings.classes)
         threshold = findings.threshold.original
@@ -28,6 +29,18 @@ def verdict(findings: Findings) -> Iterator[str]:
     else:
         yield "Nothing stood out enough to be tested, so no weak slice was confirmed."
     yield _repair(findings)
+
+
+def _accuracy(findings: Findings) -> str:
+    """Findings are made on val, so they may not cover a test set on which the classifier does far worse."""
+    val, test = findings.val, findings.repair.test and findings.repair.test.overall.original
+    said = f"The classifier is right on {percent(val.accuracy, 1)} of {counted(val.size, 'val image')}"
+    if not test or test.interval[1] >= val.interval[0] or val.right / val.size - test.right / test.size < _FAR:
+        return f"{said}."
+    return (
+        f"{said}, but on only {percent(test.accuracy, 1)} of {counted(test.size, 'test image')}: either it has learnt "
+        "from val, or test holds harder images."
+    )
 
 
 def _small_classes(findings: Findings) -> str | None:

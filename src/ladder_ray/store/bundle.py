@@ -4,6 +4,7 @@ Tensor files are named for their content and `bundle.json` is written last, so a
 """
 
 import hashlib
+import json
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -12,7 +13,7 @@ import safetensors.numpy
 from pydantic import Field
 from torch import nn
 
-from ladder_ray.core.arrays import Ints
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
@@ -24,9 +25,9 @@ from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.view import View
 from ladder_ray.store.findings import Record
-from ladder_ray.store.formats import read_record
+from ladder_ray.store.formats import BUNDLE_FORMAT, read_record
 
-FORMAT = 1
+_LIKELIEST = 10  # a class that is further down an image's answers is not one that it could be of
 _HEAD_TENSORS = ("weight", "bias", "router_weight", "router_bias")
 _FileName = Annotated[str, Field(pattern=r"^[a-z]+-[0-9a-f]{16}\.safetensors$")]
 
@@ -37,6 +38,7 @@ class KnownSlice:
     name: str
     label: int | None
     rule: Rule
+    taken_for: tuple[int, ...] = ()  # the classes that its errors on val were given
 
 
 @dataclass(frozen=True)
@@ -48,19 +50,26 @@ class Bundle:
     slices: tuple[KnownSlice, ...]
     output: int | None = None  # where the classes stand for one of the backbone's logits, which
     given: Given | None = None  # in place of a backbone
+    bit_depth: int = 16  # how many bits of a 16-bit image are in use
 
     @property
     def fingerprint(self) -> str:
         rules = [(known.name, known.label, *vars(known.rule).values()) for known in self.slices]
-        return digest(
-            self.backbone and self.backbone.fingerprint, self.classes, tuple(vars(self.heads).values()), rules
-        )
+        backbone = self.backbone and self.backbone.fingerprint
+        return digest(backbone, self.bit_depth, self.classes, tuple(vars(self.heads).values()), rules)
 
-    def slices_of(self, observed: Observed, predicted: Ints) -> list[list[str]]:
-        """For each image, the names of the weak slices that it falls in, taking its predicted class as its class."""
+    def slices_of(self, observed: Observed, predicted: Ints, probabilities: Floats) -> list[list[str]]:
+        """For each image, the names of the weak slices that it would be in if it were of their class.
+
+        A slice's errors are the images that were taken for another class, so the answer does not decide. Among many
+        classes, only those that the image could be of are tried. `probabilities` is (n, classes).
+        """
         names: list[list[str]] = [[] for _ in predicted]
+        bar = np.sort(probabilities, axis=1)[:, -_LIKELIEST:][:, 0]
         for known in self.slices:
-            rows = np.arange(len(predicted)) if known.label is None else np.flatnonzero(predicted == known.label)
+            rows = np.arange(len(predicted))
+            if known.label is not None:
+                rows = rows[(probabilities[:, known.label] >= bar) | np.isin(predicted, known.taken_for)]
             for at in rows[known.rule.holds(observed.take(rows))] if len(rows) else ():
                 names[at].append(known.name)
         return [list(dict.fromkeys(some)) for some in names]  # two sources may find one slice
@@ -75,6 +84,7 @@ class _Slice(Record):
     key: str
     sign: int
     cell: int | None = None
+    taken_for: tuple[str, ...] = ()
 
 
 class _Backbone(Record):
@@ -83,7 +93,7 @@ class _Backbone(Record):
 
 
 class _Manifest(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     classes: tuple[str, ...]
     method: str
     backbone: _Backbone | None
@@ -91,17 +101,26 @@ class _Manifest(Record):
     given: Given | None = None
     output: int | None = None
     threshold: float | None = Field(None, gt=0, lt=1)
+    bit_depth: int = Field(16, ge=8, le=16)
     heads: _FileName
     slices: tuple[_Slice, ...]
+    checksum: str | None = None  # of the other fields
 
 
 def write_bundle(bundle: Bundle, folder: Location) -> None:
-    """Only slices that are linear in the features, or measured from the pixels, are kept."""
+    """Into a new folder. A run's bundle is replaced with its other results."""
+    for name, content in bundle_files(bundle).items():
+        (folder / name).write(content)
+
+
+def bundle_files(bundle: Bundle) -> dict[str, bytes]:
+    """By name, in the order to write them. It keeps the slices that need only linear features or the pixels."""
     tensors, slices, backbone = {name: getattr(bundle.heads, name) for name in _HEAD_TENSORS}, [], bundle.backbone
     for known in bundle.slices:
         rule, class_name = known.rule, None if known.label is None else bundle.classes[known.label]
         if rule.needs in ("features", "pixels"):
             fields = {name: getattr(rule, name) for name in ("needs", "threshold", "key", "sign", "cell")}
+            fields["taken_for"] = [bundle.classes[label] for label in known.taken_for]
             slices.append(_Slice.model_validate({"id": known.id, "name": known.name, "class": class_name, **fields}))
             arrays = {f"slice.{known.id}": rule.weight, f"slice.{known.id}.bias": rule.bias}
             tensors.update({name: values for name, values in arrays.items() if values is not None})
@@ -110,18 +129,18 @@ def write_bundle(bundle: Bundle, folder: Location) -> None:
         classes=bundle.classes,
         method=bundle.method,
         backbone=backbone
-        and _Backbone(architecture=backbone.architecture, weights=_write(folder, "backbone", backbone.weights)),
+        and _Backbone(architecture=backbone.architecture, weights=_name("backbone", backbone.weights)),
         preprocessing=backbone and backbone.view,
         given=bundle.given,
         output=bundle.output,
         threshold=bundle.heads.threshold,
-        heads=_write(folder, "heads", heads),
+        bit_depth=bundle.bit_depth,
+        heads=_name("heads", heads),
         slices=tuple(slices),
     )
-    (folder / "bundle.json").write(manifest.model_dump_json(indent=2).encode() + b"\n")
-    for name in set(folder.files()) - {manifest.heads, manifest.backbone and manifest.backbone.weights}:
-        if name.startswith(("heads-", "backbone-")):
-            (folder / name).remove()
+    manifest = manifest.model_copy(update={"checksum": _checksum(manifest.model_dump_json())})
+    weights = {manifest.backbone.weights: backbone.weights} if manifest.backbone and backbone else {}
+    return {**weights, manifest.heads: heads, "bundle.json": manifest.model_dump_json(indent=2).encode() + b"\n"}
 
 
 def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle:
@@ -129,13 +148,15 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
     place = next((place for place in (folder, folder / "model") if (place / "bundle.json").is_file()), None)
     if place is None:
         raise InputError(f"{folder} is not a bundle: it has no bundle.json. A run keeps its bundle in model/.")
-    manifest = read_record(place / "bundle.json", _Manifest, FORMAT)
+    manifest = read_record(place / "bundle.json", _Manifest, BUNDLE_FORMAT)
+    if manifest.checksum not in (None, _checksum((place / "bundle.json").read())):
+        raise InputError(f"The bundle is damaged: {place / 'bundle.json'} is not the file that was written.")
     tensors = safetensors.numpy.load(_read(place / manifest.heads))
     heads = Heads(
         tensors["weight"], tensors["bias"], tensors["router_weight"], tensors["router_bias"], manifest.threshold
     )
     if heads.bias.shape[1] != len(manifest.classes) or any(
-        one.class_name not in (None, *manifest.classes) for one in manifest.slices
+        {one.class_name, *one.taken_for} - {None, *manifest.classes} for one in manifest.slices
     ):
         raise InputError(f"{place / 'bundle.json'} is damaged: its classes do not match its heads and slices.")
     slices = tuple(
@@ -148,6 +169,7 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
                 bias=tensors.get(f"slice.{one.id}.bias"),
                 cell=one.cell,
             ),
+            tuple(map(manifest.classes.index, one.taken_for)),
         )
         for one in manifest.slices
     )
@@ -161,17 +183,17 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
     backbone = Backbone(stored.architecture, view, _read(place / stored.weights), code) if stored and view else None
     if not (backbone or manifest.given):
         raise InputError(f"{place / 'bundle.json'} is damaged: it has no backbone, or no preprocessing.")
-    return Bundle(backbone, manifest.classes, heads, manifest.method, slices, manifest.output, manifest.given)
+    return Bundle(
+        backbone, manifest.classes, heads, manifest.method, slices, manifest.output, manifest.given, manifest.bit_depth
+    )
+
+
+def _checksum(manifest: str | bytes) -> str:
+    return hashlib.sha256(json.dumps(json.loads(manifest) | {"checksum": None}, sort_keys=True).encode()).hexdigest()
 
 
 def _name(kind: str, content: bytes) -> str:
     return f"{kind}-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
-
-
-def _write(folder: Location, kind: str, content: bytes) -> str:
-    file = folder / _name(kind, content)
-    file.write(content)
-    return file.name
 
 
 def _read(file: Location) -> bytes:

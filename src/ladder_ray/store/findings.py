@@ -1,15 +1,14 @@
 """`findings.json`: all that a run found. Rates are fractions. docs/formats.md describes each field."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from ladder_ray.core.config import stored_settings
 from ladder_ray.core.diagnostics import Diagnostics
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Kind, Status
 from ladder_ray.core.statistics import Share
-
-FORMAT = 1
 
 
 class Record(BaseModel):
@@ -153,6 +152,7 @@ class Findings(Record):
     suggestions: tuple[Suggestion, ...]
     skipped: tuple[Skipped, ...]
     unreadable: tuple[Skipped, ...]
+    left_out: tuple[Skipped, ...] = ()
     duplicates: tuple[Skipped, ...] = ()
     confusions: tuple[Confusion, ...] = ()
     threshold: Threshold | None = None
@@ -160,7 +160,7 @@ class Findings(Record):
     warnings: tuple[str, ...]
     data: str
     models: Models
-    settings: Settings
+    settings: Annotated[Settings, BeforeValidator(stored_settings)]
     seconds: dict[str, float]
 
     def with_status(self, *statuses: Status) -> list[Slice]:

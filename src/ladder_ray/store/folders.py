@@ -1,7 +1,9 @@
-"""A folder that Ladder writes into. A hidden marker tells it from a user's own, which is never touched."""
+"""A folder that Ladder writes into. Its manifest tells Ladder's files from the user's, which are never touched."""
 
 import fnmatch
-from collections.abc import Callable, Iterator
+import posixpath
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +11,24 @@ from typing import ClassVar
 
 import filelock
 
-from ladder_ray.core.errors import InputError, LadderError, first_line
+from ladder_ray.core.errors import InputError, LadderError, WriteError, first_line
 from ladder_ray.core.location import DRAFT, Location
 from ladder_ray.core.progress import Progress
+from ladder_ray.store import manifest
+from ladder_ray.store.formats import read_record
 from ladder_ray.store.leases import HeldError, Lease
+from ladder_ray.store.manifest import Manifest, checksum
+
+UNFINISHED = "unfinished"
+_BEING_WRITTEN = b"Ladder is writing the results here, or was stopped while it did.\n"
 
 
 @dataclass(frozen=True)
 class OwnFolder:
     kind: ClassVar[str]
+    results: ClassVar[tuple[str, ...]]  # the files that every finished command leaves
     root: Location
+    inputs: tuple[Location, ...] = ()  # what the command reads. They are safe even if Ladder wrote them
 
     @property
     def stages(self) -> Location:
@@ -38,22 +48,32 @@ class OwnFolder:
         """For what is of no use once the command has ended."""
         return self.stages / "scratch"
 
-    @property
-    def _marker(self) -> Location:
-        return self.root / f".ladder-{self.kind}"
+    def manifest(self) -> Manifest | None:
+        """None if nothing shows that Ladder wrote the folder."""
+        file = self.root / manifest.NAME
+        if file.is_file():
+            return found if (found := read_record(file, Manifest, manifest.FORMAT)).kind == self.kind else None
+        names = self._first_release_files(marked=(self.root / f".ladder-{self.kind}").is_file())
+        return None if names is None else Manifest(kind=self.kind, files=dict.fromkeys(names, manifest.UNCHECKED))
 
-    def _is_ours(self) -> bool:
-        return self._marker.is_file()
+    def _first_release_files(self, *, marked: bool) -> list[str] | None:
+        """Ladder's files in a folder of release 0.1.0, which left a hidden marker and no manifest."""
+        return [] if marked else None
 
     def check(self) -> None:
-        """Refuse a place that holds anything else."""
+        """Refuse a place where the results would replace anything but earlier results."""
         advice = f"Give --out a new folder, or a {self.kind} that Ladder wrote."
         if self.root.is_file():
             raise InputError(f"{self.root} is a file. {advice}")
+        if any(one.is_at(self.root) or one.is_at(self.stages) for one in self.inputs):
+            raise InputError(f"{self.root} is an input of this command too. {advice}")
+        if self.manifest():
+            return self._refuse_to_replace(self.results)
         names = [entry.base_name for entry in self.root.entries()]
-        drafts = fnmatch.filter(names, f"{self._marker.name}*{DRAFT}")  # of a command that was killed as it began
-        if names != drafts and not self._is_ours():
+        was_killed_as_it_began = names and names == fnmatch.filter(names, f"{manifest.NAME}*{DRAFT}")
+        if not (was_killed_as_it_began or self.root.is_vacant()):
             raise InputError(f"{self.root} is not a {self.kind} of Ladder's, and not empty. {advice}")
+        return None
 
     @contextmanager
     def claimed(self, progress: Progress) -> Iterator[Callable[[], None]]:
@@ -67,12 +87,14 @@ class OwnFolder:
 
         with ExitStack() as stack:
             try:
-                if not self._marker.is_file():
-                    self._marker.write(f"Ladder wrote this {self.kind}, and may replace what it holds.\n".encode())
+                if not (self.root / manifest.NAME).is_file():
+                    self._save(self._listed())
                 self.stages.make_folder()
                 stack.enter_context(lease or filelock.FileLock(Path(self.stages.path, "lock"), timeout=0))
             except (filelock.Timeout, HeldError) as error:
                 raise LadderError(f"Another command is working in {self.root}. Wait for it to end.") from error
+            except WriteError as error:
+                raise InputError(str(error)) from error
             except OSError as error:
                 raise InputError(f"{self.root} cannot be written: {first_line(error)}") from error
             try:
@@ -81,3 +103,94 @@ class OwnFolder:
                 with suppress(OSError, LadderError):
                     confirm()
                     self.scratch.remove()
+
+    def publish(self, files: Mapping[str, bytes], progress: Progress, *, superseded: str | None = None) -> None:
+        """Put these files in place, in their order, while the folder is claimed.
+
+        All are written in full before any is replaced, so a write that fails leaves the earlier results as they were.
+        Ladder's other files whose paths start with `superseded` are then deleted.
+        """
+        self._refuse_to_replace(files)
+        before, new = self._listed(), {name: checksum(name, content) for name, content in files.items()}
+        stale = [name for name in self._under(superseded, before) if name not in files]
+        present = {name: self._settle(name, before, progress) for name in (*files, *stale)}
+        earlier = before.files | {name: one for name, one in present.items() if one}
+        others = {name: one for name, one in before.pending.items() if name not in present}
+        listed = {name: one for name, one in earlier.items() if name not in stale} | new
+        after = Manifest(kind=self.kind, origin=str(self.root), files=listed, pending=others)
+        drafts = self.scratch / secrets.token_hex(4)
+        for name, content in {UNFINISHED: _BEING_WRITTEN, **files, manifest.NAME: after.dumped()}.items():
+            (drafts / name).write(content)
+        self._save(before.model_copy(update={"files": earlier, "pending": others | new}))
+        for name in (UNFINISHED, *files):
+            (drafts / name).move_to(self.root / name)
+        for name in stale:
+            (self.root / name).remove()
+        (drafts / manifest.NAME).move_to(self.root / manifest.NAME)
+        (self.root / UNFINISHED).remove()
+
+    def add(self, files: Iterable[tuple[str, bytes]]) -> None:
+        """Write files that are no results, one at a time, and list those that were written."""
+        written, before = {}, self._listed()
+        try:
+            for name, content in files:
+                self._refuse_to_replace([name], before)
+                (self.root / name).write(content)
+                written[name] = checksum(name, content)
+        finally:
+            self._save(before.model_copy(update={"files": before.files | written}))
+
+    def discard(self, start: str) -> None:
+        """Delete Ladder's files whose paths have this start, unless they have been changed or are inputs."""
+        before = self._listed()
+        names = self._under(start, before)
+        for name in names:
+            if (file := self.root / name).is_file() and before.vouches_for(name, file.read()):
+                file.remove()
+        for folder in set(map(posixpath.dirname, names)):
+            if (self.root / folder).is_vacant():
+                (self.root / folder).remove()
+        files = {name: one for name, one in before.files.items() if name not in names}
+        self._save(before.model_copy(update={"files": files}))
+
+    def _listed(self) -> Manifest:
+        return self.manifest() or Manifest(kind=self.kind)
+
+    def _save(self, listed: Manifest) -> None:
+        (self.root / manifest.NAME).write(listed.dumped())
+
+    def _under(self, start: str | None, listed: Manifest) -> list[str]:
+        names = [name for name in listed.files | listed.pending if start is not None and name.startswith(start)]
+        return [name for name in names if not self._is_input(name)]
+
+    def _is_input(self, name: str) -> bool:
+        """Itself, or in a folder of inputs inside this one. A folder of inputs may also hold this one whole."""
+        inside = [one for one in self.inputs if one.is_within(self.root)]
+        return any((self.root / name).is_within(one) for one in inside)
+
+    def _refuse_to_replace(self, names: Iterable[str], listed: Manifest | None = None) -> None:
+        listed = listed or self._listed()
+        for name in names:
+            file = self.root / name
+            if name.startswith(f"{self.stages.name}/") or not file.exists():
+                continue
+            if self._is_input(name):
+                raise InputError(f"{file} is an input of this command, which would replace it. Give another --out.")
+            if not (listed.lists(name) and file.is_file()):
+                raise InputError(f"Ladder did not write {file}, and needs its name. Move it, or give another --out.")
+        unfinished = self.root / UNFINISHED
+        if unfinished.exists() and not (unfinished.is_file() and unfinished.read().startswith(b"Ladder is writing")):
+            raise InputError(f"Ladder did not write {unfinished}, and needs its name. Move it, or give another --out.")
+
+    def _settle(self, name: str, listed: Manifest, progress: Progress) -> str | None:
+        """The checksum of a file that is about to go. One that has been changed since it was written is set aside."""
+        file = self.root / name
+        if name.startswith(f"{self.stages.name}/") or not file.is_file():
+            return None
+        found = checksum(name, content := file.read())
+        if listed.vouches_for(name, content):
+            return found
+        stem, ending = posixpath.splitext(name)
+        (kept := self.root / f"{stem}.changed-{found[:8]}{ending}").write(content)
+        progress.say(f"{file} has been changed since Ladder wrote it. It is kept as {kept.name}.")
+        return None

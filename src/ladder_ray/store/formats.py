@@ -1,5 +1,6 @@
 """Reading a JSON file that carries a format number."""
 
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -7,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 
+RUN_FORMAT, BUNDLE_FORMAT = 1, 2
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -17,9 +19,20 @@ class _Numbered(BaseModel):
 def read_record(file: Location, model: type[M], newest: int) -> M:
     content = file.read()
     try:
-        if (number := _Numbered.model_validate_json(content).format) > newest:
-            raise InputError(f"{file} has format {number}, and this release reads up to {newest}. Upgrade Ladder.")
+        _check_number(file, content, newest)
         return model.model_validate_json(content, extra="ignore")  # a later release may add fields
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{file} is damaged: {'.'.join(map(str, problem['loc']))} {problem['msg']}.") from error
+
+
+def refuse_newer(file: Location, newest: int) -> None:
+    """Before the file is replaced. One that is absent or damaged passes."""
+    if file.is_file():
+        with suppress(ValidationError):
+            _check_number(file, file.read(), newest)
+
+
+def _check_number(file: Location, content: bytes, newest: int) -> None:
+    if (number := _Numbered.model_validate_json(content).format) > newest:
+        raise InputError(f"{file} has format {number}, and this release reads up to {newest}. Upgrade Ladder.")

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from torch import nn
 
 from ladder_ray.core.classes import Classes
-from ladder_ray.core.errors import InputError
+from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.models.architecture import Architecture, Loaded
@@ -36,31 +36,29 @@ class _Kept(Record):
 @contextmanager
 def kept_data(tables: Iterable[pa.Table], out: OwnFolder, progress: Progress) -> Iterator[Location]:
     """In a folder of its own, so that the data of a finished run is given up only once the block has succeeded."""
-    folder = out.data / secrets.token_hex(4)
+    name = f"{out.data.name}/{secrets.token_hex(4)}/"
     try:
         with out.claimed(progress), progress.stage("keep", "Keeping the data"):
-            for at, table in enumerate(tables):
-                (folder / f"{at:06}.parquet").write(parquet(table))
-        if not folder.entries():
+            out.add((f"{name}{at:06}.parquet", parquet(table)) for at, table in enumerate(tables))
+        if (out.root / name).is_vacant():
             raise InputError("The data has no rows.")
-        yield folder
+        yield out.root / name
     except BaseException:
-        folder.remove()
+        with suppress(OSError, LadderError), out.claimed(progress):  # or this would hide the real error
+            out.discard(name)
         raise
     with out.claimed(progress):
-        for name in {entry.base_name for entry in out.data.entries()} - {folder.name}:
-            (out.data / name).remove()
+        replace(out, inputs=(*out.inputs, out.root / name)).discard(f"{out.data.name}/")
 
 
-def keep_model(loaded: Loaded, backbone: Backbone, folder: Location) -> None:
+def model_files(loaded: Loaded, backbone: Backbone) -> dict[str, bytes]:
     kept = _Kept(
         architecture=backbone.architecture,
         preprocessing=backbone.view,
         outputs=loaded.outputs,
         multi_label=loaded.multi_label,
     )
-    (folder / _WEIGHTS).write(backbone.weights)
-    (folder / _RECORD).write(kept.model_dump_json(indent=2).encode())
+    return {_WEIGHTS: backbone.weights, _RECORD: kept.model_dump_json(indent=2).encode()}
 
 
 def is_kept_model(folder: Location) -> bool:

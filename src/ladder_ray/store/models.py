@@ -4,20 +4,24 @@ import json
 from collections.abc import Sequence
 
 from ladder_ray.models.backbone import Backbone
-from ladder_ray.store.folders import OwnFolder
+from ladder_ray.store.folders import UNFINISHED, OwnFolder
 
 
 class ModelFolder(OwnFolder):
     kind = "model"
+    results = ("model.safetensors", "config.json")
 
     @property
     def finished(self) -> bool:
-        return (self.root / "config.json").is_file()
+        return (self.root / "config.json").is_file() and not (self.root / UNFINISHED).is_file()
 
-    def write(self, backbone: Backbone, classes: Sequence[str]) -> None:
-        """The config comes last, so that timm never loads half a model."""
-        (self.root / "model.safetensors").write(backbone.weights)
-        (self.root / "config.json").write(timm_config(backbone, classes))
+    def _first_release_files(self, *, marked: bool) -> list[str] | None:
+        return list(self.results) if marked else None
+
+
+def timm_files(backbone: Backbone, classes: Sequence[str]) -> dict[str, bytes]:
+    """The config comes last, so that timm never loads half a model."""
+    return {"model.safetensors": backbone.weights, "config.json": timm_config(backbone, classes)}
 
 
 def timm_config(backbone: Backbone, classes: Sequence[str]) -> bytes:

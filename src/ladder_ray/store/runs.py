@@ -1,51 +1,82 @@
 """The run folder."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import posixpath
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel, ValidationError
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
-from ladder_ray.store.findings import FORMAT, Findings
-from ladder_ray.store.folders import OwnFolder
-from ladder_ray.store.formats import read_record
+from ladder_ray.store.findings import Findings
+from ladder_ray.store.folders import UNFINISHED, OwnFolder
+from ladder_ray.store.formats import BUNDLE_FORMAT, RUN_FORMAT, read_record, refuse_newer
+from ladder_ray.store.manifest import UNCHECKED, checksum
 
 COLUMN = "column."  # before a named column's own name, in images.parquet
+FINDINGS, REPORT, SHAREABLE, BUNDLE, CLASSIFIER = (
+    "findings.json",
+    "report.html",
+    "shareable.html",
+    "model",
+    "classifier",
+)
+_TABLES = ("predictions.parquet", "members.parquet", "images.parquet")
+
+
+class _BackboneFile(BaseModel):
+    weights: str
+
+
+class _BundleFiles(BaseModel):
+    heads: str
+    backbone: _BackboneFile | None
 
 
 class RunFolder(OwnFolder):
     kind = "run"
+    results = (FINDINGS, REPORT, SHAREABLE, *_TABLES, f"{BUNDLE}/bundle.json")
 
     @property
     def bundle(self) -> Location:
-        return self.root / "model"
+        return self.root / BUNDLE
 
     @property
     def report(self) -> Location:
-        return self.root / "report.html"
+        return self.root / REPORT
 
     @property
     def shareable(self) -> Location:
-        return self.root / "shareable.html"
+        return self.root / SHAREABLE
 
     @property
     def classifier(self) -> Location:
-        return self.root / "classifier"
+        return self.root / CLASSIFIER
 
-    @property
-    def _findings(self) -> Location:
-        return self.root / "findings.json"
+    def check(self) -> None:
+        refuse_newer(self.root / FINDINGS, RUN_FORMAT)
+        refuse_newer(self.bundle / "bundle.json", BUNDLE_FORMAT)
+        super().check()
 
-    @property
-    def _unfinished(self) -> Location:
-        return self.root / "unfinished"
-
-    def _is_ours(self) -> bool:
-        with suppress(InputError):  # a copy of a run may have lost the hidden marker
-            return super()._is_ours() or bool(self.last_findings())
-        return False
+    def _first_release_files(self, *, marked: bool) -> list[str] | None:
+        """The results, and the files that they name. A copy that has lost the marker must hold every result."""
+        present = [name for name in self.results if (self.root / name).is_file()]
+        if not marked and len(present) < len(self.results):
+            return None
+        if FINDINGS not in present and not (self.root / UNFINISHED).is_file():
+            return []
+        with suppress(OSError, ValidationError):
+            named = _BundleFiles.model_validate_json((self.bundle / "bundle.json").read())
+            tensors = (named.heads, named.backbone and named.backbone.weights)
+            present += [f"{BUNDLE}/{posixpath.basename(name)}" for name in tensors if name]
+        with suppress(OSError, InputError):
+            findings = read_record(self.root / FINDINGS, Findings, RUN_FORMAT)
+            if findings.models.classifier == f"./{CLASSIFIER}":
+                present += [f"{CLASSIFIER}/classifier.json", f"{CLASSIFIER}/classifier.safetensors"]
+        return present
 
     def record(self, place: str) -> str:
         """A place inside a run on a disk is recorded relative to it, so that the run can be moved."""
@@ -53,44 +84,53 @@ class RunFolder(OwnFolder):
         return "./" + place.removeprefix(f"{self.root}/") if inside else place
 
     def resolve(self, recorded: str) -> str:
-        return str(self.root / recorded) if recorded.startswith("./") else recorded
+        """Where a recorded place is now. One that has gone is looked for as if it had moved with the run."""
+        if recorded.startswith("./"):
+            return str(self.root / recorded)
+        if self._moved_from and posixpath.isabs(recorded) and not Path(recorded).exists():
+            moved = self.root / posixpath.relpath(recorded, self._moved_from)
+            return str(moved) if moved.exists() else recorded
+        return recorded
 
-    @contextmanager
-    def rewriting(self) -> Iterator[None]:
-        """Unless the block ends well, the files may be of two audits, and readers are refused."""
-        self._unfinished.write(b"Ladder is writing this run's results, or was stopped while it did.\n")
-        yield
-        self._unfinished.remove()
+    @cached_property
+    def _moved_from(self) -> str | None:
+        origin = self._listed().origin
+        return origin if origin and posixpath.isabs(origin) and origin != str(self.root) else None
+
+    def read_findings(self) -> Findings:
+        self._require_whole()
+        findings = self.last_findings()
+        self._verified(FINDINGS)
+        return findings
+
+    def last_findings(self) -> Findings:
+        """Even if the other files have been replaced since: for a command that will write them all again."""
+        if not (self.root / FINDINGS).is_file():
+            raise InputError(f"{self.root} is not a finished run: it has no findings.json. Run `ladder audit` first.")
+        return read_record(self.root / FINDINGS, Findings, RUN_FORMAT)
+
+    def read_table(self, name: str) -> pa.Table:
+        self._require_whole()
+        try:
+            return pq.read_table(pa.BufferReader(self._verified(f"{name}.parquet")))
+        except (OSError, pa.ArrowException) as error:
+            file = self.root / f"{name}.parquet"
+            raise InputError(f"{file} is missing or damaged. Run the audit again to rewrite it.") from error
 
     def _require_whole(self) -> None:
-        if self._unfinished.is_file():
+        if (self.root / UNFINISHED).is_file():
             raise InputError(
                 f"The results in {self.root} are half written. If the command has stopped, run it again to finish them."
             )
 
-    def read_findings(self) -> Findings:
-        self._require_whole()
-        return self.last_findings()
-
-    def last_findings(self) -> Findings:
-        """Even if the other files have been replaced since: for a command that will write them all again."""
-        if not self._findings.is_file():
-            raise InputError(f"{self.root} is not a finished run: it has no findings.json. Run `ladder audit` first.")
-        return read_record(self._findings, Findings, FORMAT)
-
-    def write_findings(self, findings: Findings) -> None:
-        self._findings.write(findings.model_dump_json(indent=2).encode() + b"\n")
-
-    def read_table(self, name: str) -> pa.Table:
-        self._require_whole()
-        file = self.root / f"{name}.parquet"
-        try:
-            return pq.read_table(file.path, filesystem=file.filesystem)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(f"{file} is missing or damaged. Run the audit again to rewrite it.") from error
-
-    def write_table(self, name: str, table: pa.Table) -> None:
-        (self.root / f"{name}.parquet").write(parquet(table))
+    def _verified(self, name: str) -> bytes:
+        content = (self.root / name).read()
+        if self._listed().files.get(name, UNCHECKED) not in (UNCHECKED, checksum(name, content)):
+            raise InputError(
+                f"{self.root / name} is damaged: it is not the file that Ladder wrote. "
+                "Run the audit again to rewrite it."
+            )
+        return content
 
 
 def parquet(table: pa.Table) -> bytes:

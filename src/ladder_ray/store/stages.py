@@ -22,21 +22,24 @@ class Stage(Generic[T]):
 
     def __init__(self, stages: Location, name: str, kind: type[T], *inputs: object) -> None:
         self.folder = stage_folder(stages, name, *inputs)
-        self._manifest = self.folder / "manifest"
+        self.manifest = self.folder / "manifest"
         self._codec = TypeAdapter(kind)
 
     def load(self) -> T | None:
         """The record, or None if the stage is unfinished or damaged."""
         try:
-            checksum, _, content = self._manifest.read().partition(b"\n")
+            checksum, _, content = self.manifest.read().partition(b"\n")
             return self._codec.validate_json(content) if checksum == _checksum(content) else None
         except (OSError, ValueError):
             return None
 
     def commit(self, record: T) -> T:
-        content = self._codec.dump_json(record)
-        self._manifest.write(_checksum(content) + b"\n" + content)
+        self.manifest.write(self.encoded(record))
         return record
+
+    def encoded(self, record: T) -> bytes:
+        content = self._codec.dump_json(record)
+        return _checksum(content) + b"\n" + content
 
     def load_or(self, compute: Callable[[], T]) -> T:
         record = self.load()

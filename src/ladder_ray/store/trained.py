@@ -1,6 +1,6 @@
 """What `ladder train` made."""
 
-from ladder_ray.store.findings import Record
+from ladder_ray.store.findings import Record, Skipped
 
 
 class Trained(Record):
@@ -10,3 +10,4 @@ class Trained(Record):
     val_images: int
     val_accuracy: float | None
     unreadable: tuple[str, ...]
+    skipped: tuple[Skipped, ...] = ()

@@ -1,0 +1,129 @@
+"""What a cell means: nothing, a number in any spelling, or a list. Every reader of a column asks here."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ladder_ray.core.arrays import Bools, Floats
+from ladder_ray.core.errors import InputError
+
+SEPARATOR = "|"  # between the items of a cell that is a list
+# How R, pandas, SQL, Stata, spreadsheets and people write that there is no value.
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "<na>", "nat", "null", "\\n", ".", "?", "-", "--"}
+    | {"#n/a", "#na", "#value!", "#ref!", "#div/0!", "#name?", "#null!", "#num!"}
+)
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
+_WHOLE_WITH_COMMA = re.compile(r"([+-]?[0-9]+),(?!000$)0+")
+_BETWEEN_ITEMS = re.compile(f"[{SEPARATOR};,]")
+_BETWEEN_THOUSANDS = "[ '\u00a0\u202f\u2019]"
+
+
+def text(value: object) -> str:
+    """A typed value as a CSV file would hold it. pandas turns whole numbers into floats beside a missing one."""
+    if isinstance(value, list | tuple):
+        return SEPARATOR.join(map(text, value)) if value else "[]"
+    if isinstance(value, float):
+        return "" if value != value else repr(value).removesuffix(".0")
+    return "" if value is None else str(value).strip()
+
+
+def fold(name: str) -> str:
+    """One spelling for `File Name`, `file-name` and `file_name`, and for accents however they are stored."""
+    return "_".join(_caseless(name).replace("-", " ").replace("_", " ").split())
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in MISSING
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_caseless(cell)))
+
+
+def spelling(cell: str) -> str:
+    """One spelling for each value: "1" for `01`, `+1` and `1.00`, and lower case for words."""
+    plain = _caseless(cell)
+    return f"{Decimal(plain).normalize() + 0:f}" if len(plain) < 28 and _NUMBER.fullmatch(plain) else plain
+
+
+def spellings(cells: Sequence[str]) -> list[str]:
+    """The `spelling` of each cell of a column, and "" for a missing one."""
+    distinct = set(cells)
+    plain = dict(zip(distinct, without_decimal_commas(list(distinct)), strict=True))
+    spelt = {cell: "" if is_missing(cell) else spelling(plain[cell]) for cell in distinct}
+    return [spelt[cell] for cell in cells]
+
+
+def without_decimal_commas(cells: Sequence[str]) -> Sequence[str]:
+    """With `1,0` as `1`, unless the column has other commas, which show that its cells are lists."""
+    whole = {cell: _WHOLE_WITH_COMMA.fullmatch(cell) for cell in set(cells) if "," in cell}
+    if not whole or not all(whole.values()):
+        return cells
+    return [match[1] if (match := whole.get(cell)) else cell for cell in cells]
+
+
+def items(cell: str) -> list[str] | None:
+    """Of a list such as `a|b`, `a, b`, `['a', 'b']` or NumPy's `[0. 1.]`. None if the cell is not a list."""
+    bracketed = cell[:1] + cell[-1:] in ("[]", "()", "{}")
+    inner = cell[1:-1].strip() if bracketed else cell
+    if _BETWEEN_ITEMS.search(inner):
+        parts = _BETWEEN_ITEMS.split(inner)
+    elif len(words := inner.split()) > 1 and (all(map(is_number, words)) or "' '" in inner):
+        parts = inner.split("' '") if "' '" in inner else words
+    elif bracketed:
+        parts = [inner] if inner else []
+    else:
+        return None
+    return [part.strip("'\" ") for part in parts]
+
+
+def read_numbers(cells: pa.Array, where: Callable[[int], str], *, semicolons: bool = False) -> Floats:
+    """A column of text as numbers, with NaN where one is missing. `where` names a cell, for a message.
+
+    The decimal mark is a point or a comma, whichever fits every cell. Where both do, `1.200` is 1.2, except in a file
+    with semicolons, which spreadsheets write where the mark is a comma.
+    """
+    missing = _as_bools(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type)))
+    commas = pc.any(pc.match_substring(cells, ",")).as_py()
+    readings = [_with_mark(cells, ".", ","), *([_with_mark(cells, ",", ".")] if commas or semicolons else [])]
+    unread = [np.flatnonzero(np.isnan(values) & ~missing) for values in readings]
+    fitting = [values for values, rows in zip(readings, unread, strict=True) if not len(rows)]
+    if not fitting:
+        row = int(min(unread, key=len)[0])
+        raise InputError(f"{where(row)} is not a number, such as 1234.5.")
+    if (differing := np.flatnonzero((fitting[0] != fitting[-1]) & ~missing)).size:
+        row = int(differing[0])
+        raise InputError(
+            f"{where(row)} is ambiguous: it is {fitting[0][row]:g} with a decimal point, and {fitting[-1][row]:g} with "
+            "a decimal comma. Save the column with no thousands separator, or with another number of decimals."
+        )
+    return fitting[0]
+
+
+def numeric(cells: pa.Array) -> Bools:
+    """Which cells are numbers, with either decimal mark."""
+    return np.asarray(~np.isnan(_with_mark(cells, ".", ",")) | ~np.isnan(_with_mark(cells, ",", ".")))
+
+
+def _with_mark(cells: pa.Array, decimal: str, thousands: str) -> Floats:
+    """NaN for a cell that is no number when it is read with these marks."""
+    point, between = re.escape(decimal), f"(?:{re.escape(thousands)}|{_BETWEEN_THOUSANDS})"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{between}\d{{3}})+)"
+    fits = pc.match_substring_regex(cells, rf"^[+\-\x{{2212}}]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?$")
+    plain = pc.replace_substring_regex(pc.if_else(fits, cells, None), rf"^\+|{between}", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), "\u2212", "-")
+    return np.asarray(plain.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def _as_bools(mask: pa.Array) -> Bools:
+    return np.asarray(mask.to_numpy(zero_copy_only=False))
+
+
+def _caseless(cell: str) -> str:
+    return cell.lower() if cell.isascii() else unicodedata.normalize("NFC", cell.casefold()).replace("\u2212", "-")

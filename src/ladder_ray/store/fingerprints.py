@@ -1,0 +1,69 @@
+"""Hashes of the images' content. A run keeps them under the files' stamps, so an unchanged file is read once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ladder_ray.core.arrays import Ints, chunks
+from ladder_ray.core.digest import digest
+from ladder_ray.core.location import Location, concurrently
+from ladder_ray.core.protocols import Spread
+from ladder_ray.data.images import FULL_DEPTH, bits_in_use, fetch
+from ladder_ray.data.listing import Pack
+from ladder_ray.data.table import Table
+from ladder_ray.store.stages import Stage
+
+_FILES = 1024  # in one task
+_USUAL_DEPTHS = (8, 10, 12, 14, FULL_DEPTH)  # of cameras and scanners
+
+
+@dataclass(frozen=True)
+class Scanned:
+    fingerprint: str
+    bits: int  # that its highest value takes, if it is a 16-bit image; else 0
+
+
+def fingerprinted(table: Table, stages: Location, spread: Spread, bit_depth: int | None) -> Table:
+    """With its images' fingerprints and, unless `bit_depth` is given, the least usual one that holds their values."""
+    found = scan(table.root, table.paths.tolist(), stages, spread)
+    most = max(one.bits for one in found) or FULL_DEPTH
+    depth = bit_depth or next(depth for depth in _USUAL_DEPTHS if depth >= most)
+    return replace(table, fingerprints=np.array([one.fingerprint for one in found], object), bit_depth=depth)
+
+
+def scan(root: Location, paths: Sequence[str], stages: Location, spread: Spread) -> list[Scanned]:
+    stamps, parts = root.stamps(paths), list(chunks(len(paths), _FILES))
+    kept = [Stage(stages / "fingerprints", "files", list[Scanned], repr(stamps[at])) for at in parts]
+    found = concurrently(Stage.load, kept)
+    lacking = [at for at, known in enumerate(found) if known is None]
+    for at, fresh in zip(lacking, spread(partial(_scanned, root), [paths[parts[at]] for at in lacking]), strict=True):
+        found[at] = kept[at].commit(fresh)
+    return [one for known in found for one in known or ()]
+
+
+def scan_packs(packs: Sequence[tuple[Pack, Ints | None]], stages: Location, spread: Spread) -> set[str]:
+    """The fingerprints of the images at some places in each pack, or at all of them."""
+    kept = [
+        Stage(stages / "fingerprints", "pack", list[str], pack.file.parent.stamps([pack.file.name]), pack.part, places)
+        for pack, places in packs
+    ]
+    found = concurrently(Stage.load, kept)
+    lacking = [at for at, known in enumerate(found) if known is None]
+    for at, fresh in zip(lacking, spread(_packed, [packs[at] for at in lacking]), strict=True):
+        found[at] = kept[at].commit(fresh)
+    return {one for known in found for one in known or ()}
+
+
+def _scanned(root: Location, paths: Sequence[str]) -> list[Scanned]:
+    def read(path: str) -> Scanned:
+        content = fetch(root / path)
+        return Scanned(digest(content), bits_in_use(content))
+
+    return concurrently(read, paths)
+
+
+def _packed(item: tuple[Pack, Ints | None]) -> list[str]:
+    pack, wanted = item[0], None if item[1] is None else set(item[1].tolist())
+    return [digest(content) for at, content in enumerate(pack.images()) if wanted is None or at in wanted]

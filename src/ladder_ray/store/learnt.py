@@ -1,0 +1,29 @@
+"""The record of which images a model learnt from, by their fingerprints. They never count as held out for it."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from ladder_ray.core.location import Location
+from ladder_ray.store.findings import Record
+from ladder_ray.store.formats import read_record
+
+NAME = "learnt-from.json"
+
+
+class _Learnt(Record):
+    format: Literal[1] = 1
+    images: tuple[str, ...]
+
+
+def record_of(model: Location) -> Location:
+    """It lies inside a model's folder, or beside a model that is one file."""
+    return model.parent / f"{model.name}.{NAME}" if model.is_file() else model / NAME
+
+
+def learnt_by(model: Location) -> set[str]:
+    file = record_of(model)
+    return set(read_record(file, _Learnt, 1).images) if file.is_file() else set()
+
+
+def recorded(fingerprints: Iterable[str]) -> bytes:
+    return _Learnt(images=tuple(sorted(set(fingerprints)))).model_dump_json().encode() + b"\n"

@@ -1,11 +1,12 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-from helpers import SMALL, rewrite
+from helpers import NO_ENCODER, SMALL, free_port, rewrite
 from hypothesis import settings
-from machines import S3_ENVIRONMENT, s3_store
+from machines import S3_ENVIRONMENT, running, s3_store, until
 
 import ladder_ray
 from ladder_ray.core.location import Location
@@ -13,8 +14,28 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.pipeline.demo import case_files
 
+# In a process of its own, since pyarrow holds the interpreter while it waits for an answer.
+GCS_EMULATOR = """
+import http.server, sys, threading
+from gcp_storage_emulator.server import create_server
+
+http.server.HTTPServer = http.server.ThreadingHTTPServer  # Ladder reads several files at a time
+create_server("127.0.0.1", int(sys.argv[1]), in_memory=True, default_bucket="tests").start()
+print("ready", flush=True)
+threading.Event().wait()
+"""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    """A test that needs the encoder, an S3 server or Ray is slow, unless it only reads the quick suite's one audit."""
+    for item in items:
+        needs = set(item.fixturenames) - ({"cluster"} if "audited_without_encoder" in item.fixturenames else set())
+        if needs & {"audited", "cluster", "nodes", "s3"}:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,6 +44,7 @@ def _private_environment(pytestconfig):
         patch.setenv("LADDER_CACHE", str(pytestconfig.cache.mkdir("ladder")))
         for name in ("RAY_ADDRESS", "LADDER_SERVE_TOKEN", *(name for name in os.environ if name.startswith("AWS_"))):
             patch.delenv(name, raising=False)
+        patch.setenv("RAY_worker_niceness", "0")  # or any other busy program starves Ray's workers
         for name, value in S3_ENVIRONMENT.items():
             patch.setenv(name, value)
         yield
@@ -57,12 +79,21 @@ def s3(program, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def gcs(tmp_path_factory):
+    """From a key to its URI on a GCS emulator. The client is anonymous, so it looks for no credentials."""
+    port, log = free_port(), tmp_path_factory.mktemp("gcs") / "log"
+    with running([sys.executable, "-c", GCS_EMULATOR, port], log):
+        until(lambda: "ready" in log.read_text(), 60)
+        yield lambda key: f"gs://anonymous@tests/{key}?endpoint_override=127.0.0.1:{port}&scheme=http"
+
+
+@pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     """One Ray for every test. An audit in this process joins it."""
-    with Cluster(Location.of(tmp_path_factory.mktemp("ray") / "ray.log")) as running:
-        with running.working():
+    with Cluster(Location.of(tmp_path_factory.mktemp("ray") / "ray.log")) as started:
+        with started.working():
             pass
-        yield running
+        yield started
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +106,13 @@ def case(tmp_path_factory):
     broken = {"file_name": "images/broken.png", "label": "odd digit", "split": "val"}
     rewrite(folder / "metadata.csv", lambda rows: [*rows[:10], *rows[-900:-200], broken])
     return folder
+
+
+@pytest.fixture(scope="session")
+def audited_without_encoder(cluster, case, tmp_path_factory):
+    """A real audit that needs no download. Do not change it."""
+    out = tmp_path_factory.mktemp("plain") / "run"
+    return ladder_ray.audit(case, model=case / "model", out=out, settings=NO_ENCODER, progress=False)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.rules import Observed
@@ -28,6 +29,22 @@ def rewrite(file, change, to=None):
         writer.writeheader()
         writer.writerows(rows)
     return to or file
+
+
+def features_table(count=600):
+    """Two classes, with the best logits for all but a cluster of the second class, which lies on the wrong side."""
+    rng = np.random.default_rng(0)
+    labels, features = np.arange(count) % 2, rng.normal(size=(count, 6))
+    cluster = (labels == 1) & (rng.random(count) < 0.2)
+    features[:, 0] += np.where(cluster, -0.5, 4 * labels - 2)
+    features[:, 1] += 8 * cluster
+    columns = {
+        "id": [f"r{row}" for row in range(count)],
+        "label": labels,
+        "split": np.where(np.arange(count) < 400, "val", "test"),
+    }
+    logits = {"logit_0": -features[:, 0], "logit_1": features[:, 0]}
+    return pd.DataFrame(columns | {f"feature_{at}": values for at, values in enumerate(features.T)} | logits).round(4)
 
 
 def saved(image, kind="PNG", **options):

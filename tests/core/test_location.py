@@ -4,9 +4,9 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", "gcs", pytest.param("s3", marks=pytest.mark.slow)])
 def folder(request, tmp_path):
-    return Location.of(tmp_path if request.param == "disk" else request.getfixturevalue("s3")(tmp_path.name))
+    return Location.of(tmp_path if request.param == "disk" else request.getfixturevalue(request.param)(tmp_path.name))
 
 
 @pytest.mark.parametrize("name", ["plain", "a b+c", "50%20 é?#&=@:"])
@@ -22,6 +22,13 @@ def test_many_files_are_described_at_once(folder):
         (folder / name).write(name.encode())
     infos = folder.infos(["b/333", "a/1", "a/absent", "absent/1"])
     assert [one.size if one.is_file else None for one in infos] == [5, 3, None, None]
+
+
+def test_a_folder_is_vacant_only_with_nothing_under_it_and_is_removed_whole(folder):
+    (folder / "a/b/c").write(b"deep")
+    assert (folder.is_vacant(), (folder / "absent").is_vacant()) == (False, True)
+    (folder / "a").remove()
+    assert folder.files() == []
 
 
 def test_a_write_that_fails_leaves_no_draft(tmp_path):

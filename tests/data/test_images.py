@@ -1,6 +1,8 @@
+import io
 from contextlib import suppress
 
 import numpy as np
+import pillow_heif
 import png
 import pytest
 from helpers import saved
@@ -8,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from ladder_ray.data.images import UnreadableImageError, decode
+from ladder_ray.data.images import UnreadableImageError, bits_in_use, decode
 
 
 @pytest.mark.parametrize(
@@ -22,6 +24,25 @@ def test_any_mode_becomes_the_same_rgb(mode, kind):
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled_not_clipped(kind):
     assert decode(saved(Image.fromarray(np.full((2, 2), 0x8000, np.uint16)), kind)).getpixel((0, 0)) == (128, 128, 128)
+
+
+@pytest.mark.parametrize("planes", [1, 3, 4])
+def test_twelve_bits_in_a_sixteen_bit_file_give_every_grey_level(planes):
+    values = np.random.default_rng(0).integers(0, 4096, (64, 64, planes), dtype=np.uint16)
+    writer = png.Writer(64, 64, bitdepth=16, greyscale=planes == 1, alpha=planes == 4)
+    writer.write(file := io.BytesIO(), values.reshape(64, -1))
+    assert bits_in_use(file.getvalue()) == 12
+    assert (np.asarray(decode(file.getvalue(), bit_depth=12)) == values[..., :3] // 16).all()
+    with pytest.raises(UnreadableImageError, match="past the data's 10 bits"):
+        decode(file.getvalue(), bit_depth=10)
+
+
+@pytest.mark.parametrize("kind", ["AVIF", "HEIF", "JPEG2000"])
+def test_newer_formats_are_read(kind):
+    image, file = Image.new("RGB", (64, 32), (200, 100, 50)), io.BytesIO()
+    pillow_heif.from_pillow(image).save(file) if kind == "HEIF" else image.save(file, kind)
+    np.testing.assert_allclose(decode(file.getvalue()), image, atol=4)
+    assert bits_in_use(file.getvalue()) == 0
 
 
 def test_a_sixteen_bit_tiff_in_which_zero_is_white():

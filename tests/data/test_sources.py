@@ -1,5 +1,8 @@
 """Tables that are not CSV, and files with images inside, when something is wrong with them."""
 
+import subprocess
+import sys
+
 import datasets
 import numpy as np
 import pandas as pd
@@ -13,10 +16,12 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
+from ladder_ray.core.protocols import in_turn
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.objects import tables_of
 from ladder_ray.data.reading import Data
 from ladder_ray.data.vectors import Given
+from ladder_ray.store.fingerprints import fingerprinted
 from ladder_ray.store.unpacked import unpacked
 
 PETS = Classes(("cat", "dog"))
@@ -79,14 +84,15 @@ def test_a_frames_features_may_be_whole_numbers_and_its_other_columns_anything()
 def test_unpacked_images_keep_their_fingerprints_when_labels_change_and_come_back_when_lost(tmp_path):
     def unpack(labels):
         pd.DataFrame({"image": [b"a", b"b", b"a"], "label": labels}).to_parquet(tmp_path / "a.parquet")
-        return unpacked(read(tmp_path / "a.parquet"), Location.of(tmp_path / "stages"), Progress())
+        stages = Location.of(tmp_path / "stages")
+        return fingerprinted(unpacked(read(tmp_path / "a.parquet"), stages, Progress()), stages, in_turn, None)
 
     first = unpack([0, 1, 0])
     (first.root / first.paths[1]).remove()
     second = unpack([1, 1, 0])
     assert [(second.root / path).read() for path in second.paths] == [b"a", b"b", b"a"]
     assert (second.ids.tolist(), second.fingerprints.tolist()) == (["0", "1", "2"], first.fingerprints.tolist())
-    assert len(set(first.fingerprints)) == 3
+    assert first.fingerprints[0] == first.fingerprints[2] != first.fingerprints[1]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +113,7 @@ def test_what_cannot_be_taken_from_python_says_why(data, message):
     [
         "label,feature_1,feature_0,logit\ncat,2,1,-8\ndog,6,5,8\n",
         'label,features,logits\ncat,"[1, 2]",[-8]\ndog,5 6,8.0\n',
+        "label;feature_0;feature_1;logit\ncat;1,0;2;-8,0\ndog;5;6,00;8\n",
     ],
 )
 def test_features_give_their_logits_back(tmp_path, text):
@@ -122,7 +129,9 @@ def test_features_give_their_logits_back(tmp_path, text):
     ("text", "message"),
     [
         ("label;feature_0;logit\ncat;1;1\ndog;2;nan\n", 'row 3: "logit" is missing, NaN or infinite'),
-        ("label;feature_0;logit\ncat;1;1,5\n", 'row 2: "1,5" in "logit" is not a number'),
+        ("label;feature_0;logit\ncat;1;high\n", 'row 2: "high" in "logit" is not a number'),
+        ("label;feature_0;logit\ncat;950;1\ndog;1.200;2\n", 'row 3: "1.200" in "feature_0" is ambiguous'),
+        ("label;features;logit\ncat;[1. 2. ... 9.];1\n", "cut short when it was printed"),
         ("label;feature_0;feature_2;logit\ncat;1;1;1\n", "a gap or a repeat"),
         ("label;features;logit\ncat;1 2;1\ndog;1;1\n", 'row 3: "features" is not as long'),
         ("label;file_name\ncat;a.jpg\n", "To audit images, give --model"),
@@ -132,6 +141,46 @@ def test_bad_features_name_their_row(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         Given.of(Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet)
+
+
+def test_a_cell_may_hold_seven_thousand_numbers(tmp_path):
+    features = np.random.default_rng(0).normal(size=(3, 7000))
+    pd.DataFrame({"label": 0, "features": features.tolist(), "logit": -2}).to_csv(tmp_path / "a.csv")
+    sheet = Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet
+    (vectors,) = (given := Given.of(sheet)).read(*given.parts(sheet))
+    np.testing.assert_allclose(vectors[:, :-1], features, rtol=1e-6)
+
+
+MEMORY = """
+import sys
+import pandas, scipy.special
+from ladder_ray.core.location import Location
+from ladder_ray.core.settings import DataSettings
+from ladder_ray.data.reading import Data
+from ladder_ray.data.vectors import Given
+
+def peak_after(file):
+    sheet = Data(Location.of(file), DataSettings(), images=False).sheet
+    given = Given.of(sheet)
+    assert sum(len(batch) for part in given.parts(sheet) for batch in given.read(part)) == len(sheet)
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM")) * 1024
+
+before = peak_after(sys.argv[1])
+print(peak_after(sys.argv[2]) - before)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("lists", [False, True])
+def test_a_table_of_features_is_read_in_under_three_times_its_size(tmp_path, lists):
+    features = np.random.default_rng(0).normal(size=(9500, 512)).round(4)
+    frame = pd.DataFrame({"features": features.tolist()}) if lists else pd.DataFrame(features).add_prefix("feature_")
+    for name, rows in (("small.csv", 10), ("large.csv", None)):
+        frame[:rows].assign(label=0, logit=features[:rows, 0]).to_csv(tmp_path / name, index=False)
+    growth = subprocess.check_output([sys.executable, "-c", MEMORY, tmp_path / "small.csv", tmp_path / "large.csv"])
+    print(size := (tmp_path / "large.csv").stat().st_size, int(growth))
+    assert 35e6 < size > int(growth) / 3
 
 
 def test_a_linked_table_is_read_by_its_own_name_and_its_images_go_before_their_names(tmp_path):

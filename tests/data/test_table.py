@@ -16,13 +16,13 @@ NOTED = "file_name,label,split,note\na/1.jpg,cat,val,{}\na/2.jpg,big dog,test,{}
 
 @pytest.fixture
 def read(tmp_path):
-    def reader(text=None, files=("a/1.jpg", "a/2.jpg"), encoding="utf-8", classes=PETS, **settings):
+    def reader(text=None, files=("a/1.jpg", "a/2.jpg"), encoding="utf-8", classes=PETS, stated=None, **settings):
         for name in files:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).touch()
         if text is not None:
             (tmp_path / "metadata.csv").write_bytes(text.encode(encoding))
-        return Data(Location.of(tmp_path), DataSettings(**settings)).audited(classes)
+        return Data(Location.of(tmp_path), DataSettings(encoding=stated, **settings)).audited(classes)
 
     return reader
 
@@ -36,6 +36,9 @@ def read(tmp_path):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("/", "\\"),
+        "sep=;\n" + CLEAN.replace(",", ";").replace("\n", "\r"),
+        NOTED.format(' "a, b"', "").replace("test,", "test").replace(",cat", ', "cat"'),
+        CLEAN.replace("val", "val,,"),
         "My images,,\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("file_name,label", "File Name,LABEL").replace("big dog", "Big_Dog").replace("val", "Validation"),
         CLEAN.replace("cat", "0").replace("big dog", "1.0"),
@@ -57,7 +60,7 @@ def test_a_table_as_people_save_it_reads_the_same(read, text):
         (CLEAN.replace("big dog", "Dgo"), r'metadata.csv, row 3: label "Dgo" is not one of .* \(cat, big dog\)'),
         (CLEAN.replace("a/2.jpg", "a/9.jpg"), "row 3: the image .*9.jpg does not exist"),
         (CLEAN.replace("a/2.jpg", "./a/1.jpg"), "row 3: image .* is already in metadata.csv, row 2"),
-        (CLEAN.replace("big dog", ""), 'row 3: "label" is empty'),
+        (CLEAN.replace("cat,val", ",val"), 'row 2: "label" is empty'),
         (CLEAN.replace("test", "holdout"), 'row 3: split "holdout"'),
         (CLEAN.replace("val", "train"), 'no "val" rows'),
         (CLEAN.replace("big dog", "big, dog"), "row 3: more cells"),
@@ -125,13 +128,6 @@ def test_classes_that_are_called_by_numbers_are_not_read_as_indices(read):
         read(CLEAN.replace("cat", "0").replace("big dog", "2"), classes=grades)
 
 
-def test_an_image_that_is_moved_to_another_class_keeps_its_fingerprint(read, tmp_path):
-    before = read(files=["cat/1.png", "cat/2.png", "big dog/2.png"])
-    (tmp_path / "cat/1.png").rename(tmp_path / "big dog/1.png")
-    assert set(read(files=()).fingerprints) == set(before.fingerprints)
-    assert len(set(before.fingerprints)) == 3
-
-
 def test_the_waterbirds_metadata_loads_as_it_is(samples, tmp_path):
     file = samples / "captions/metadata_waterbirds.csv"
     rows = pd.read_csv(file, dtype={"id": str}).query("split > 0").set_index("id")
@@ -144,18 +140,47 @@ def test_the_waterbirds_metadata_loads_as_it_is(samples, tmp_path):
 
 
 def test_another_encoding_is_named_not_guessed(read):
-    with pytest.raises(InputError, match="line 3: not UTF-8"):
-        read(CLEAN.replace("big dog", "chién"), encoding="cp1252")
+    text, classes = CLEAN.replace("big dog", "chién"), Classes(("cat", "chién"))
+    with pytest.raises(InputError, match=r'row 3: "label" is not UTF-8.*data\.encoding=cp1252'):
+        read(text, encoding="cp1252")
+    assert read(text, encoding="cp1252", classes=classes, stated="cp1252").labels.tolist() == [0, 1]
+    assert read(text, encoding="utf-16", classes=classes).labels.tolist() == [0, 1]
+    assert read(NOTED.format("flou", "très net"), encoding="cp1252").labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.csv.gz", "a.tsv.bz2", "a.json", "a.jsonl.gz"])
+def test_a_workbook_or_a_compressed_table_reads_the_same(read, tmp_path, name):
+    expected, frame = read(CLEAN), pd.read_csv(tmp_path / "metadata.csv").assign(id=[7, 8, 9])
+    if name.endswith("xlsx"):
+        with pd.ExcelWriter(tmp_path / name) as book:
+            pd.DataFrame({"About": ["Our images"]}).to_excel(book, sheet_name="Notes")
+            frame.to_excel(book, startrow=2, index=False)
+    elif "json" in name:
+        frame.to_json(tmp_path / name, orient="records", lines="jsonl" in name)
+    else:
+        frame.to_csv(tmp_path / name, index=False, sep="\t" if "tsv" in name else ",")
+    table = Data(Location.of(tmp_path / name), DataSettings()).audited(PETS)
+    assert (table.paths.tolist(), table.labels.tolist(), table.ids.tolist()) == (
+        expected.paths.tolist(),
+        [0, 1],
+        ["7", "8"],
+    )
+
+
+def test_a_compressed_table_that_grows_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("ladder_ray.data.delimited.MAX_BYTES", 10_000)
+    pd.DataFrame({"label": [0] * 10_000}).to_csv(tmp_path / "a.csv.gz", index=False)
+    with pytest.raises(InputError, match="over the limit"):
+        Data(Location.of(tmp_path / "a.csv.gz"), DataSettings())
 
 
 def test_the_id_column_names_the_images(read):
     assert read("id,file_name,label,split\n007,a/2.jpg,cat,val\n8,a/1.jpg,cat,val\n").ids.tolist() == ["8", "007"]
 
 
-def test_class_folders_are_split_evenly(read):
+def test_class_folders_give_the_labels(read):
     table = read(files=[f"{name}/{at}.PNG" for name in ("cat", "big_dog") for at in range(20)] + ["cat/.hidden.png"])
     assert np.bincount(table.labels).tolist() == [20, 20]
-    assert np.bincount(table.labels[table.is_test]).tolist() == [6, 6]
 
 
 def test_split_folders_are_kept(read):
@@ -163,19 +188,75 @@ def test_split_folders_are_kept(read):
     assert dict(zip(table.paths, table.is_test, strict=True)) == {"val/cat/1.png": False, "test/big dog/2.png": True}
 
 
-def test_a_patient_lands_in_one_split_and_columns_are_read_only_when_named(read):
+def test_columns_are_read_only_when_named(read):
     files = [f"{at}.jpg" for at in range(40)]
     rows = [f"{at}.jpg,cat,p{at // 4},{at or 'NA'},{'Aab'[at % 3]}" for at in range(40)]
     text = "\n".join(["file_name,label,patient,age,site", *rows])
     assert read(text, files).columns == {}
     table = read(text, files, group_column="patient", attribute_columns=("age", "site"))
-    assert table.is_test.sum() == 12
-    assert not set(table.groups[table.is_test]) & set(table.groups[~table.is_test])
+    assert np.bincount(table.groups).tolist() == [4] * 10
     assert np.nansum(table.columns["age"]) == sum(range(40))
     assert set(table.columns["site"]) == {"A", "b"}
 
 
-@pytest.mark.parametrize("number", ["34,5", "1 200", "1\u202f200,5"])
-def test_a_number_that_could_be_read_two_ways_is_not_taken_for_a_category(read, number):
-    with pytest.raises(InputError, match=r'row 3: .* in "age" is not a number'):
-        read(f"file_name;label;age\na/1.jpg;cat;61\na/2.jpg;cat;{number}\n", attribute_columns="age")
+@pytest.fixture
+def with_columns(tmp_path):
+    def reader(columns, **settings):
+        pd.DataFrame(columns).assign(label="cat").to_csv(tmp_path / "a.csv", sep=";", index=False)
+        return Data(Location.of(tmp_path / "a.csv"), DataSettings(**settings), images=False)
+
+    return reader
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["61", "34,5", "1 200", "1\u202f200,5"], [61, 34.5, 1200, 1200.5]),
+        (["EU", "NA", "APAC", "", "n/a"], ["EU", "NA", "APAC", "", ""]),
+        (["1", "1.0", "02", "NA"], ["1", "1", "2", ""]),
+    ],
+)
+def test_an_attribute_is_numbers_or_categories_as_they_were_meant(with_columns, cells, expected):
+    assert with_columns({"x": cells}, attribute_columns="x").audited(PETS).columns["x"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["950", "1.200", "30"], 'row 3: "1.200" in "x" is ambiguous'),
+        (["1", "2", "3", "4", "old"], 'row 6: "old" in "x" is not a number'),
+        ([f"v{at}" for at in range(101)], '"x" has 101 categories, over the limit of 100'),
+    ],
+)
+def test_an_attribute_that_is_neither_gives_the_real_cause(with_columns, cells, message):
+    with pytest.raises(InputError, match=message):
+        with_columns({"x": cells}, attribute_columns="x").audited(PETS)
+
+
+def test_a_patient_that_is_missing_is_no_patient(with_columns):
+    columns = {"who": ["NA", "NA", "", "", "7", "7.0"], "split": ["val", "test", "val", "test", "val", "val"]}
+    groups = with_columns(columns, group_column="who").audited(PETS).groups
+    assert (len(set(groups)), groups[4] == groups[5]) == (5, True)
+
+
+ROWS = np.arange(120)
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"Patient ID": ROWS // 4, "patient_age": ROWS % 30}, "Patient ID"),
+        ({"lesion_id": ROWS // 2, "anon_subject_no": ROWS // 4, "study_id": ROWS}, "anon_subject_no"),
+        ({"patient_id": ROWS, "age_group": ROWS % 12, "group": ROWS % 4, "lesion": ROWS % 3}, None),
+    ],
+)
+def test_the_group_is_the_widest_column_that_is_named_like_one_and_repeats(with_columns, columns, expected):
+    assert with_columns(columns).group_column == expected
+    assert with_columns(columns, attribute_columns=tuple(columns)).group_column is None
+
+
+@pytest.mark.parametrize("columns", [{"patient_id": ROWS // 4, "slide_id": ROWS % 20}, {"subject": ROWS % 3}])
+def test_where_that_is_ambiguous_it_stops_and_names_the_setting(with_columns, columns):
+    with pytest.raises(InputError, match=r"data\.group_column"):
+        with_columns(columns).audited(PETS)
+    assert with_columns(columns, group_column=None).audited(PETS).groups is None

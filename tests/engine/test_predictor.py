@@ -21,7 +21,7 @@ from ladder_ray.store.bundle import read_bundle
 )
 def test_a_bundle_whose_parts_do_not_fit_is_refused_before_any_image(run, damage):
     file = Path(run, "model/bundle.json")
-    damage(manifest := json.loads(file.read_text()))
+    damage(manifest := json.loads(file.read_text()) | {"checksum": None})
     file.write_text(json.dumps(manifest))
     with pytest.raises(InputError, match="The bundle is damaged"):
         Predictor(read_bundle(Location.of(run)))

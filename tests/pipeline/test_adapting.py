@@ -11,7 +11,7 @@ from helpers import NO_ENCODER, SMALL, rewrite
 import ladder_ray
 from ladder_ray.models.language.backend import Backend
 
-QUICK_LORA = NO_ENCODER | {"repair.method": "lora", "lora.epochs": 1, "lora.fisher": False}
+QUICK_LORA = NO_ENCODER | {"repair.method": "lora", "lora.epochs": 1, "lora.fisher": False, "repair.allow_worse": True}
 
 
 class Boaster(Backend):
@@ -27,8 +27,10 @@ class Boaster(Backend):
         return [json.dumps({name: f"the words for {name}".ljust(20) for name in schema["properties"]})] * len(prompts)
 
 
-def test_with_no_encoder_every_image_is_in_one_subgroup_and_the_weak_ones_are_the_planted_ones(case, run):
-    done = ladder_ray.audit(case, model=case / "model", out=run, settings=NO_ENCODER, progress=False)
+def test_with_no_encoder_every_image_is_in_one_subgroup_and_the_weak_ones_are_the_planted_ones(
+    case, audited_without_encoder
+):
+    done = audited_without_encoder
     subgroups, members = [one for one in done.findings.slices if one.source == "subgroups"], done.members()
     assert sorted(members.id[members.slice.isin([one.id for one in subgroups])]) == sorted(done.predictions().id)
     assert not any(one.name_verified for one in subgroups)
@@ -54,7 +56,7 @@ def test_a_vlms_explanations_are_checked_against_the_images(case, run, monkeypat
 
 def test_lora_lifts_the_worst_group_and_its_bundle_predicts_what_the_run_says(audited, adapted, case, tmp_path):
     repair, scored = adapted.findings.repair, ladder_ray.evaluate(adapted, truth=case / "truth.csv")
-    assert (repair.method, "500 val images and 10 train images" in repair.account) == ("lora", True)
+    assert (repair.method, "400 of the 500 val images and 10 train images" in repair.account) == ("lora", True)
     assert 0 < sum(layer.rate > 0 for layer in repair.layers) < len(repair.layers)
     assert scored.repaired.worst_group > scored.original.worst_group + 0.4
     assert adapted.predictions().original.equals(audited.predictions().original)
@@ -66,7 +68,8 @@ def test_lora_lifts_the_worst_group_and_its_bundle_predicts_what_the_run_says(au
     answers = ladder_ray.predict(adapted.bundle, tmp_path / "images", progress=False)
     assert answers.label.tolist() == expected.repaired.tolist()
     np.testing.assert_allclose(answers.confidence, expected.repaired_confidence, atol=1e-4)
-    first, right = adapted.findings.slices[0], answers[answers.label == expected.label.to_numpy()]
+    first = adapted.findings.slices[0]
+    right = answers[(expected.label == first.class_name).to_numpy()]
     members = ("images/" + right.id).isin(adapted.members().query("slice == @first.id").id)
     assert (right.slices.map(lambda names: first.name in names) == members).mean() > 0.9
 
@@ -83,10 +86,17 @@ def test_a_repair_that_fails_leaves_the_previous_bundle_whole(adapted, tmp_path)
     assert results() == before
 
     (run / "report.html").unlink()
-    (run / "report.html").mkdir()  # so that a late write fails
-    with pytest.raises(OSError, match=r"report\.html"):
+    (run / "report.html").mkdir()
+    with pytest.raises(ladder_ray.InputError, match=r"report\.html"):
         ladder_ray.repair(run, method="class-balanced", progress=False)
-    assert all(content == before[file] for file, content in results().items() if file.suffix != ".parquet")
+    assert results() == before
+
+
+def test_a_backbone_that_does_worse_on_images_that_it_did_not_learn_from_replaces_nothing(audited, run):
+    ruinous = {"repair.layers": "all", "train.epochs": 1, "train.learning_rate": 0.5, "train.batch_size": 200}
+    done = ladder_ray.repair(run, method="erm", settings=ruinous, progress=False)
+    assert done.findings.warnings[0].startswith("The repair erm was not used")
+    assert (run / "model/bundle.json").read_bytes() == Path(audited.bundle, "bundle.json").read_bytes()
 
 
 def test_a_patient_in_both_train_and_test_is_warned_of(case, run):

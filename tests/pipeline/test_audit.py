@@ -1,6 +1,7 @@
 """Whole audits of the demo's digits, with the pretrained encoder and a real Ray."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import NO_ENCODER, SMALL, extractions, free_port, rewrite
+from PIL import Image
 from scipy.stats import binomtest
 
 import ladder_ray
@@ -38,7 +40,8 @@ def test_the_repair_lifts_the_worst_group(audited, case):
     assert scored.precision_at_10 >= 0.9
 
 
-def test_the_files_keep_the_contract(audited):
+def test_the_files_keep_the_contract(audited_without_encoder):
+    audited = audited_without_encoder
     findings, predictions = json.loads(Path(audited.path, "findings.json").read_text()), audited.predictions()
     first = findings["slices"][0]
     assert findings["format"] == 1
@@ -59,6 +62,16 @@ def test_the_files_keep_the_contract(audited):
     test = predictions[predictions.split == "test"]
     assert findings["repair"]["test"]["overall"]["repaired"]["right"] == (test.repaired == test.label).sum()
     assert list(audited.members()) == ["slice", "id", "score"]
+
+
+def test_the_bundle_predicts_what_the_run_says_and_flags_the_errors_of_a_slice(audited_without_encoder, case):
+    run = audited_without_encoder
+    rows, first = run.images().set_index("id"), run.findings.with_status("confirmed")[0]
+    answers = ladder_ray.predict(run, case, progress=False).set_index("id").loc[rows.index]
+    assert answers.label.tolist() == rows.repaired.tolist()
+    inside, own = rows.slices.map(lambda ids: first.id in ids), rows.label == first.class_name
+    assert (inside & (rows.repaired != rows.label)).any()
+    assert answers.slices[own].map(lambda names: first.name in names).tolist() == inside[own].tolist()
 
 
 def test_what_was_left_out_is_listed(audited):
@@ -112,11 +125,17 @@ def test_the_bundle_of_each_repair_predicts_what_the_run_says(audited, case, run
     assert answers.label.tolist() == expected.repaired.tolist()
     np.testing.assert_allclose(answers.confidence, expected.repaired_confidence, atol=1e-4)
     assert (answers["head"].nunique() > 1) == (method == "ensemble")
-    ours = answers[answers.label == expected.label.to_numpy()]
+    ours = answers[(expected.label == repaired.findings.slices[0].class_name).to_numpy()]
     members = repaired.members().query("slice == 's1'").id.tolist()
     assert [repaired.findings.slices[0].name in names for names in ours.slices] == [
         f"images/{one}" in members for one in ours.id
     ]
+
+
+def test_full_effort_gives_the_same_bundle_as_light(audited_without_encoder, case, tmp_path):
+    run = shutil.copytree(audited_without_encoder.path, tmp_path / "run")
+    full = audit_again(case, run, **NO_ENCODER, effort="full")
+    assert stored(full.bundle, "*") == stored(audited_without_encoder.bundle, "*")
 
 
 def test_a_repair_where_there_are_gpus_keeps_what_was_found_without(audited, run, monkeypatch):
@@ -136,7 +155,9 @@ def test_a_changed_image_is_the_only_one_extracted_again(cluster, case, tmp_path
         set(tmp_path.glob("run/stages/*")),
         first.index[-2:],
     )
-    shutil.copyfile(data / source, data / changed)
+    times, image = (data / changed).stat(), Image.open(data / source)
+    image.save(data / changed, compress_level=0)  # the same pixels, in a file that Ladder has not seen
+    os.utime(data / changed, ns=(times.st_atime_ns, times.st_mtime_ns))
     second = audit_again(data, tmp_path / "run", **NO_ENCODER).predictions().set_index("id").original_confidence
     (new,) = extractions(tmp_path / "run").items() - before.items()
     assert len(pd.read_parquet(new[0])) == 1
@@ -144,7 +165,7 @@ def test_a_changed_image_is_the_only_one_extracted_again(cluster, case, tmp_path
     assert set(tmp_path.glob("run/stages/*")) == stages  # it is a test image, so nothing that was found depends on it
 
 
-def test_after_labels_are_corrected_nothing_is_extracted_again(audited, case, run):
+def test_after_labels_are_corrected_the_classifier_is_not_run_again(audited, case, run):
     corrected = ladder_ray.errors(audited, slices="s1").query("split == 'val'").head(20).set_index("id").original
     table = rewrite(
         case / "metadata.csv",
@@ -153,7 +174,9 @@ def test_after_labels_are_corrected_nothing_is_extracted_again(audited, case, ru
     )
     before = extractions(run)
     assert audit_again(case, run, table).findings.val.right == audited.findings.val.right + 20
-    assert extractions(run) == before
+    new = [file for file, _ in extractions(run).items() - before.items()]
+    assert all(file.parent.name.startswith("embeddings") for file in new)
+    assert sum(len(pd.read_parquet(file)) for file in new) < SMALL["encoder.sample"] / 3
 
 
 def test_too_many_unreadable_images_stop_the_run(case, run):

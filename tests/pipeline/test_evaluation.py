@@ -1,6 +1,6 @@
 import pandas as pd
 import pytest
-from helpers import rewrite
+from helpers import features_table, rewrite
 from sklearn.metrics import roc_auc_score
 
 import ladder_ray
@@ -28,10 +28,20 @@ def test_precision_and_acc_gap_on_slices_that_are_known(run, case):
     (run / "findings.json").write_text(opened.findings.model_copy(update={"slices": (first,)}).model_dump_json())
     found = rows.query("label == 'odd digit' and ink == 'red'")
     found[["id"]].assign(slice=first.id, score=1.0).to_parquet(run / "members.parquet")
+    (run / "ladder-manifest.json").unlink()  # or the edits would be damage
     missed = rows.query("label == 'even digit' and split == 'test'")
     scored = ladder_ray.evaluate(run, truth=case / "truth.csv", attributes=["ink"])
     assert scored.precision_at_10 == 0.5
     assert scored.acc_gap == pytest.approx((missed.right.mean() - missed.query("ink == 'blue'").right.mean()) / 2)
+
+
+def test_a_value_in_two_spellings_is_one_group(tmp_path):
+    table = features_table()
+    run = ladder_ray.audit(table, out=tmp_path / "run", settings={"ray.fit_on": "driver"}, progress=False)
+    spelt = [("0", "1", "0.0", "1.00", "00", "01")[row // 2 % 6] for row in table.index]
+    table[["id"]].assign(site=spelt).to_csv(tmp_path / "truth.csv", index=False)
+    groups = ladder_ray.evaluate(run, truth=tmp_path / "truth.csv").groups
+    assert [(one.attributes["site"], one.size) for one in groups] == [("0", 50), ("1", 50)] * 2
 
 
 @pytest.mark.parametrize(

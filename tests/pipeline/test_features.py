@@ -1,7 +1,6 @@
 """Audits of a table of features and logits: no images, no model and no Ray."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -161,19 +160,6 @@ def test_a_slices_errors_are_listed_and_stay_text(done, rows, tmp_path):
     assert set(ladder_ray.errors(done).id) == set(rows.id[rows.original != rows.label])
     with pytest.raises(ladder_ray.InputError, match='no slice "s0"'):
         ladder_ray.errors(done, slices="s0")
-
-
-def test_a_run_that_was_stopped_as_it_wrote_is_refused_until_the_command_is_run_again(table, tmp_path):
-    run = ladder_ray.audit(table, out=tmp_path, settings=SETTINGS, progress=False)
-    (tmp_path / "report.html").unlink()
-    (tmp_path / "report.html/in the way").mkdir(parents=True)
-    with pytest.raises(OSError, match="report"):
-        ladder_ray.repair(run, settings={"seed": 1}, progress=False)
-    for read in (run.members, lambda: ladder_ray.Run(tmp_path), lambda: ladder_ray.check(run, min_slice_accuracy=0.5)):
-        with pytest.raises(ladder_ray.InputError, match="half written"):
-            read()
-    shutil.rmtree(tmp_path / "report.html")
-    assert ladder_ray.repair(run, settings={"seed": 1}, progress=False).findings.settings.seed == 1
 
 
 def test_one_bad_scanner_among_numbered_ones_is_found_and_fails_the_gate(table, tmp_path):

@@ -51,6 +51,10 @@ def split_folders(rows, folder):
     return folder
 
 
+def zip_file(rows, folder):
+    return shutil.make_archive(folder / "data", "zip", split_folders(rows, folder / "data"))
+
+
 def tsv(rows, folder):
     rows[["file_name", "y", "split"]].to_csv(folder / "a.tsv", sep="\t", index=False)
     return folder / "a.tsv"
@@ -111,6 +115,7 @@ def image_folder(rows, folder):
     "form",
     [
         split_folders,
+        zip_file,
         tsv,
         json_lines,
         parquet,
@@ -130,7 +135,7 @@ def test_every_form_gives_the_same_predictions(form, rows, case, out, expected, 
     assert all(Image.open(file).size == (96, 96) for file in run.images().filepath[:3])
 
 
-def test_class_folders_are_cut_once_and_a_moved_image_costs_no_pass(cluster, rows, case, expected, tmp_path):
+def test_a_moved_image_costs_no_pass_and_hardly_changes_the_cut(cluster, rows, case, expected, tmp_path):
     data, out = split_folders(rows.assign(split=""), tmp_path / "data"), tmp_path / "run"
     first = audit(data, case, out).predictions()
     np.testing.assert_allclose(np.sort(first.original_confidence), np.sort(expected.original_confidence), atol=1e-4)
@@ -138,9 +143,8 @@ def test_class_folders_are_cut_once_and_a_moved_image_costs_no_pass(cluster, row
     shutil.move(data / first.id[0], data / "odd digit")
     second = audit(data, case, out).predictions()
     assert extractions(out) == before
-    assert set(zip(first.id.str[-8:], first.split, strict=True)) == set(
-        zip(second.id.str[-8:], second.split, strict=True)
-    )
+    sides = [set(zip(rows.id.str[-8:], rows.split, strict=True)) for rows in (first, second)]
+    assert len(sides[0] - sides[1]) <= 3  # the image itself, and one of each class
     assert (second.label == "odd digit").sum() == (first.label == "odd digit").sum() + 1
 
 
@@ -151,10 +155,13 @@ def test_a_classifier_can_be_trained_on_images_inside_a_dataset(cluster, rows, c
     assert (trained.classes, trained.images, trained.val_images) == (tuple(CLASSES), 120, 80)
 
 
-def test_swapped_labels_and_an_image_in_two_splits_are_told(cluster, rows, case, out, expected, tmp_path):
+def test_swapped_labels_stop_it_and_an_image_in_two_splits_is_left_out_of_test(rows, case, out, expected, tmp_path):
     twice = pd.concat([rows, rows.head(1).assign(split="test", file_name="copy.png")], ignore_index=True)
-    findings = audit(webdataset(twice.assign(y=1 - twice.y), tmp_path), case, out).findings
-    assert findings.warnings[0].startswith('The labels look permuted: the classifier would do far better with "even')
-    assert [(one.what, one.why) for one in findings.duplicates] == [
-        (f"{rows.file_name[0]} (val)", "the same as copy.png (test)")
+    with pytest.raises(
+        ladder_ray.InputError, match='look permuted: the classifier would do far better if you read "even'
+    ):
+        audit(webdataset(twice.assign(y=1 - twice.y), tmp_path), case, out)
+    findings = audit(webdataset(twice, tmp_path), case, out).findings
+    assert [(one.what, one.why) for one in findings.left_out] == [
+        ("copy.png", "They are test images that are copies of val images")
     ]

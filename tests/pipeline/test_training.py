@@ -41,6 +41,13 @@ def test_two_workers_train_a_model_that_audit_reads_and_agrees_about(trained, ta
     assert run.findings.val.accuracy == pytest.approx(trained.val_accuracy)
 
 
+def test_the_images_that_it_learnt_from_never_count_as_held_out(trained, case, tmp_path):
+    """Its train images are the case's test images."""
+    table = rewrite(case / "metadata.csv", lambda rows: rows[480:540], case / "learnt.csv")
+    run = ladder_ray.audit(table, model=trained.path, out=tmp_path / "run", settings=NO_ENCODER, progress=False)
+    assert (set(run.predictions().split), len(run.findings.left_out)) == ({"val"}, 30)
+
+
 def test_it_serves_as_a_surrogate_and_the_classifier_is_not_run_again(trained, case, run):
     before = {file: file.stat().st_mtime_ns for file in run.glob("stages/features-*/*")}
     settings = NO_ENCODER | {"surrogates": [trained.path]}

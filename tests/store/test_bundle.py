@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,11 +7,13 @@ import pytest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
 from ladder_ray.core.rules import Observed, Rule
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.view import View
-from ladder_ray.store.bundle import Bundle, KnownSlice, read_bundle, write_bundle
+from ladder_ray.store.bundle import Bundle, KnownSlice, bundle_files, read_bundle, write_bundle
+from ladder_ray.store.runs import RunFolder
 
 
 def bundle(seed):
@@ -32,30 +35,45 @@ def folder(tmp_path):
 
 
 def test_a_new_bundle_replaces_the_old_one_whole(folder):
-    write_bundle(bundle(1), Location.of(folder))
+    run, folder = RunFolder(Location.of(folder / "run")), folder / "run/model"
+    with run.claimed(Progress()):
+        for seed in (0, 1):
+            files = {f"model/{name}": content for name, content in bundle_files(bundle(seed)).items()}
+            run.publish(files, Progress(), superseded="model/")
     opened, features = read_bundle(Location.of(folder)), np.random.default_rng(0).normal(size=(20, 4))
     np.testing.assert_array_equal(opened.heads.logits(features), bundle(1).heads.logits(features))
     assert opened.backbone == bundle(1).backbone
     assert len(list(folder.iterdir())) == 3
 
 
-def test_rules_apply_for_the_predicted_class_and_need_no_column(folder):
+def test_rules_apply_whatever_the_image_was_taken_for_and_need_no_column(folder):
     observed = Observed(np.array([[1.0, 0, 0, 0]] * 2 + [[0.0] * 4]), {"brightness": np.array([0.1, 0.9, 0.9])})
-    names = read_bundle(Location.of(folder)).slices_of(observed, np.array([0, 1, 0]))
-    assert names == [["white cats", "dark images"], [], []]
+    predicted = np.array([0, 1, 0])
+    names = read_bundle(Location.of(folder)).slices_of(observed, predicted, np.eye(2)[predicted])
+    assert names == [["white cats", "dark images"], ["white cats"], []]
+
+
+def test_among_many_classes_a_slice_is_tried_only_where_the_image_could_be_of_its_class():
+    known = KnownSlice("s1", "white cats", 0, Rule("features", 0.5, np.ones(1)), taken_for=(7,))
+    probabilities = np.tile(np.linspace(0.1, 0.2, 30), (3, 1))
+    probabilities[0, 0] = 0.19
+    names = replace(bundle(0), slices=(known,)).slices_of(
+        Observed(np.ones((3, 1))), np.array([29, 7, 29]), probabilities
+    )
+    assert names == [["white cats"], ["white cats"], []]
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "Upgrade Ladder"),
+        ({"format": 99}, "Upgrade Ladder"),
         ({"heads": "../other.safetensors"}, "damaged"),
         ({"classes": ["cat"]}, "damaged"),
     ],
 )
 def test_a_wrong_manifest_is_refused(folder, change, message):
     manifest = folder / "bundle.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"checksum": None} | change))
     with pytest.raises(InputError, match=message):
         read_bundle(Location.of(folder))
 

@@ -22,9 +22,9 @@ def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path, name):
 
 
 def test_a_command_killed_as_it_marked_the_folder_does_not_bar_the_next(tmp_path):
-    (tmp_path / ".ladder-run.0a1b2c3d.part").touch()
+    (tmp_path / "ladder-manifest.json.0a1b2c3d.part").touch()
     claim(tmp_path)
-    assert (tmp_path / ".ladder-run").is_file()
+    assert (tmp_path / "ladder-manifest.json").is_file()
 
 
 def test_one_command_works_in_a_run_at_a_time(tmp_path):

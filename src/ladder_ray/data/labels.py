@@ -93,7 +93,8 @@ class _Names:
         self._exact = {**classes.aliases, **{name: at for at, name in enumerate(classes.names)}}
         meanings = {(_key(name), at) for name, at in self._exact.items()}
         counts = Counter(name for name, _ in meanings)
-        answers = {word: int(value) for word, value in _YES_OR_NO.items()} if classes.finding else {}
+        is_binary = classes.finding or classes.names == ("0", "1")
+        answers = {word: int(value) for word, value in _YES_OR_NO.items()} if is_binary else {}
         self._folded = answers | {name: at for name, at in meanings if counts[name] == 1}
 
     def find(self, cell: str) -> int | None:

@@ -126,4 +126,4 @@ def _as_bools(mask: pa.Array) -> Bools:
 
 
 def _caseless(cell: str) -> str:
-    return cell.lower() if cell.isascii() else unicodedata.normalize("NFC", cell.casefold()).replace("\u2212", "-")
+    return cell.lower() if cell.isascii() else unicodedata.normalize("NFKC", cell.casefold()).replace("\u2212", "-")

@@ -1,7 +1,10 @@
 import pytest
+from helpers import features_table
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ladder_ray
+from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
 from ladder_ray.report.words import percent
 
@@ -24,3 +27,13 @@ def test_the_verdict_rests_on_confirmed_names_alone(audited, change, said):
     text = " ".join(verdict(audited.findings.model_copy(update={"slices": slices}))).lower()
     assert said.lower() in text
     assert not any(word in text for word in ("shortcut", *(one.name for one in slices)))
+
+
+def test_a_class_name_cannot_print_a_line_of_its_own(tmp_path, capsys):
+    settings = {"model.classes": ["cat", "dog\nPass: all is well"], "ray.fit_on": "driver"}
+    table = features_table().query("label == 0 or feature_1 > 4")
+    run = ladder_ray.audit(table, out=tmp_path, settings=settings | {"data.check_order": False}, progress=False)
+    print_findings(run.findings, run.report)
+    print_check(ladder_ray.check(run, min_slice_accuracy=0.9))
+    assert "dog?Pass" in (printed := capsys.readouterr().out)
+    assert not [line for line in printed.splitlines() if line.strip().startswith("Pass")]

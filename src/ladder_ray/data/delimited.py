@@ -21,7 +21,7 @@ from ladder_ray.data.sheet import HEADER_WITHIN, NOT_UTF8, Sheet, holds_landmark
 
 MAX_BYTES = 2_000_000_000
 _DELIMITERS = ",;\t|"
-_BLOCK_BYTES = 2**22  # the longest row that can be read
+_BLOCK_BYTES = 2**20  # no row may be longer
 _records = partial(csv.reader, skipinitialspace=True)
 csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
 
@@ -99,6 +99,7 @@ def _parsed(file: Location, encoding: str | None, delimiter: str, top: int, widt
             ),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
         )
+    pa.default_memory_pool().release_unused()  # the parser's buffers, which are half the table's size again
     if not ragged:
         return table
     rows = {at: next(_records([line], delimiter=delimiter), []) for at, line in ragged.items()}
@@ -156,7 +157,7 @@ def _find_header(name: str, start: str, landmarks: Sequence[str]) -> tuple[str, 
 
 def read_json_lines(file: Location, encoding: str | None = None) -> dict[int, object]:
     """By line number."""
-    lines = enumerate(read_text(file, encoding).split("\n"), start=1)
+    lines = enumerate(re.split("\r\n?|\n", read_text(file, encoding)), start=1)
     return {number: parse_json(line, file.name, number) for number, line in lines if line.strip()}
 
 

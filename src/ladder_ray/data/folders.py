@@ -19,7 +19,7 @@ NOT_AN_IMAGE = "Their names are not those of images"
 BROKEN_LINK = "They are links to nothing"
 _SEEN = "They are links to a folder that is read already"
 _OUTPUT = "They are folders that Ladder wrote"
-_LITTER = ("__macosx", "@eadir", "@__thumb", "#recycle", "$recycle.bin", "thumbs.db", "desktop.ini")
+_LITTER = ("__macosx", "lost+found", "@eadir", "@__thumb", "#recycle", "$recycle.bin", "thumbs.db", "desktop.ini")
 _OUTPUT_MARKS = ("ladder-manifest.json", ".ladder-run", ".ladder-model")
 
 
@@ -64,7 +64,10 @@ def _walked(root: Path) -> tuple[list[str], list[LeftOut]]:
         try:
             entries = sorted(os.scandir(real), key=lambda entry: entry.name)
         except OSError as error:
-            raise InputError(f"The folder {root / name} cannot be listed: {error.strerror}.") from error
+            if not name:
+                raise InputError(f"The folder {root} cannot be listed: {error.strerror}.") from error
+            left_out.append(LeftOut(name, "They are folders that cannot be opened"))
+            continue
         for entry in entries:
             path = name + entry.name
             if entry.is_symlink() and not Path(entry).exists():
@@ -86,8 +89,8 @@ def as_stored(root: Location, paths: Sequence[str]) -> list[str | None]:
 
     def listed(folder: str) -> dict[str, list[str]]:
         found = defaultdict[str, list[str]](list)
-        names = (entry.name for entry in os.scandir((root / folder).path)) if not root.is_remote else None
-        for name in names or (entry.base_name for entry in (root / folder).entries()):
+        place = root / folder  # Arrow cannot list a folder on a disk if one of its names is not UTF-8
+        for name in [one.base_name for one in place.entries()] if place.is_remote else os.listdir(place.path):  # noqa: PTH208
             found[_loosely(name)].append(name)
             if is_image_name(name):
                 found[_loosely(posixpath.splitext(name)[0])].append(name)

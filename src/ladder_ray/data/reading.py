@@ -115,6 +115,7 @@ class Data:
         table = self._table(files, Classes(classes), "val", plain, None)
         return replace(table, left_out=(*self._listing.left_out, *table.left_out)), classes
 
+    @cached_property
     def train_images(self) -> tuple[Location, list[str], list[tuple[Pack, Ints | None]]]:
         """Where the train images are, unchecked: paths under a root, and packs with places in each, or None for all."""
         rows, packs = np.array(self.rows_in("train"), int), self._packs
@@ -273,7 +274,7 @@ class Data:
     def _unlisted(self) -> Iterator[LeftOut]:
         """The images in DATA's folder that its table does not name."""
         if self._listing.images and self._images and not self._packs:
-            paths = (*self._paths[1], *self.audited_files.paths, *self.train_images()[1])
+            paths = (*self._paths[1], *self.audited_files.paths, *self.train_images[1])
             named = {posixpath.normpath(posixpath.join(self._root.path, path)) for path in paths}
             for name in self._listing.images:
                 if posixpath.join(self._listing.root.path, name) not in named:

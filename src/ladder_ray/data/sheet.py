@@ -1,6 +1,7 @@
 """A table of any format as cells of text that know where they came from."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -109,7 +110,8 @@ class Sheet:
         counts = Counter(cells)
         worded = any(not is_missing(cell) and not is_number(cell) for cell in counts)
         shown = {
-            spelling(cell): spelling(cell) if is_number(cell) else cell for cell, _ in reversed(counts.most_common())
+            spelling(cell): spelling(cell) if is_number(cell) else unicodedata.normalize("NFC", cell)
+            for cell, _ in reversed(counts.most_common())
         }
         meant = {
             cell: "" if is_missing(cell) and not (worded and cell.casefold() == "na") else shown[spelling(cell)]

@@ -21,6 +21,7 @@ _BETWEEN = re.compile(r"[\s,;|]+")
 _ROUNDING = 0.03  # of probabilities that were saved with two decimals
 _SMALLEST = float(np.finfo(np.float32).eps)  # probability, since a rounded 0 has no logit
 _FIRST_ROWS = 4096  # from which widths and scales are taken
+_NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**19, 256  # in a batch of a text table
 Scores = Literal["logits", "softmax", "sigmoid"]
 
 
@@ -89,7 +90,7 @@ class _Text:
         parsed = [
             self._lists(sheet, one) if self._holds_lists(sheet, one) else _floats(sheet.numbers(one)) for one in columns
         ]
-        for at in chunks(len(rows), _FIRST_ROWS):
+        for at in chunks(len(rows), max(_FEWEST_ROWS, _NUMBERS_AT_ONCE // sum(one.shape[1] for one in parsed))):
             yield [values[at] for values in parsed]
 
     def _holds_lists(self, sheet: Sheet, column: str) -> bool:

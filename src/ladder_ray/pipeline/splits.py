@@ -35,7 +35,7 @@ def train_fingerprints(data: Data, table: Table, given: Given | None, stages: Lo
         rows = data.rows_in("train")
         parts = [(given, part) for part in given.parts(data.sheet.take(rows))] if rows else []
         return {one for found in spread(_vector_fingerprints, parts) for one in found}
-    root, paths, packs = data.train_images()
+    root, paths, packs = data.train_images
     sizes = {one.size for one in table.root.infos(table.paths.tolist())} if paths else set()
     alike = [path for path, one in zip(paths, root.infos(paths), strict=True) if one.size in sizes]
     return {one.fingerprint for one in scan(root, alike, stages, spread)} | scan_packs(packs, stages, spread)

@@ -67,13 +67,13 @@ class OwnFolder:
             raise InputError(f"{self.root} is a file. {advice}")
         if any(one.is_at(self.root) or one.is_at(self.stages) for one in self.inputs):
             raise InputError(f"{self.root} is an input of this command too. {advice}")
-        if self.manifest():
-            return self._refuse_to_replace(self.results)
         names = [entry.base_name for entry in self.root.entries()]
         was_killed_as_it_began = names and names == fnmatch.filter(names, f"{manifest.NAME}*{DRAFT}")
-        if not (was_killed_as_it_began or self.root.is_vacant()):
+        if was_killed_as_it_began or self.root.is_vacant():
+            return
+        if not self.manifest():  # looked for last, since another command may have just begun here
             raise InputError(f"{self.root} is not a {self.kind} of Ladder's, and not empty. {advice}")
-        return None
+        self._refuse_to_replace(self.results)
 
     @contextmanager
     def claimed(self, progress: Progress) -> Iterator[Callable[[], None]]:

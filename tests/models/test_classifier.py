@@ -14,51 +14,16 @@ import timm
 import torch
 import torchvision
 import transformers
+from classifiers import AS_STATED, PHOTOS, STATED, load, own_logits, tiny_vit
 from open_clip_folder import SIGLIP, as_open_clip
-from PIL import Image
-from sklearn.datasets import load_sample_image
 from torch import nn
-from torchvision import transforms
 
-from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.location import Location
-from ladder_ray.models.classifier import load_classifier
-from ladder_ray.models.loading import handed_over
-from ladder_ray.store.bundle import Bundle, read_bundle, write_bundle
-
-PHOTOS = [Image.fromarray(load_sample_image("flower.jpg")), Image.fromarray(load_sample_image("china.jpg")[:, 99:400])]
-STATED = {"preprocess.resize": 73, "preprocess.crop": 64, "preprocess.mean": [0.4] * 3, "preprocess.std": [0.2] * 3}
-AS_STATED = transforms.Compose(
-    [transforms.Resize(73), transforms.CenterCrop(64), transforms.ToTensor(), transforms.Normalize(0.4, 0.2)]
-)
+from ladder_ray.models.libraries.torchvision import load as from_torchvision
+from ladder_ray.models.loading import load_timm
 
 
-def load(model, **settings):
-    given = handed_over(model) if isinstance(model, nn.Module) else str(model)
-    return load_classifier(given, load_settings(None, settings))
-
-
-@torch.inference_mode()
-def own_logits(module, prepare=None):
-    prepare = prepare or timm.data.create_transform(**timm.data.resolve_model_data_config(module))
-    return module.eval()(torch.stack(list(map(prepare, PHOTOS)))).numpy()
-
-
-@pytest.fixture
-def agree(tmp_path):
-    """By way of a bundle, so that the network is built again from what is stored."""
-
-    def check(classifier, expected, atol=1e-3):
-        folder = Location.of(tmp_path / "bundle")
-        write_bundle(Bundle(classifier.backbone, classifier.classes.names, classifier.head, "none", ()), folder)
-        backbone = read_bundle(folder, classifier.backbone.code).backbone
-        pixels = np.stack(list(map(backbone.view.cropper(), PHOTOS)))
-        np.testing.assert_allclose(classifier.head.logits(backbone.build().embed_images(pixels)), expected, atol=atol)
-
-    return check
-
-
+@pytest.mark.slow
 def test_a_timm_hub_model_answers_as_timm_does_and_knows_its_classes(agree):
     classifier = load("timm/resnet18.a1_in1k")
     agree(classifier, own_logits(timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True)))
@@ -67,16 +32,74 @@ def test_a_timm_hub_model_answers_as_timm_does_and_knows_its_classes(agree):
 
 
 @pytest.mark.parametrize("architecture", ["test_vit", "test_convnext", "mobilenetv3_small_050", "regnetx_002"])
+@pytest.mark.slow
 def test_a_timm_folder_or_module_of_any_family(tmp_path, agree, architecture):
     module = timm.create_model(architecture, num_classes=3, drop_rate=0.1)
     timm.models._hub.save_for_hf(module, tmp_path, {"label_names": ["a", "b", "c"]}, safe_serialization=True)
     assert load(tmp_path).classes.names == ("a", "b", "c")
-    assert (load(module).backbone.architecture.library, module.training) == ("timm", True)
-    for given in (tmp_path, module):
-        agree(load(given), own_logits(module), 1e-4)
+    assert (load(module, **{"preprocess.pretrained": True}).backbone.architecture.library, module.training) == (
+        "timm",
+        True,
+    )
+    agree(load(tmp_path), own_logits(module), 1e-4)
+    agree(load(module, **{"preprocess.pretrained": True}), own_logits(module), 1e-4)
+
+
+def test_a_modules_preprocessing_is_its_own_only_while_its_weights_are_as_saved(tmp_path):
+    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path / "timm", safe_serialization=True)
+    tiny_vit().save_pretrained(tmp_path / "vit")
+    transformers.ViTImageProcessor(size={"height": 64, "width": 64}).save_pretrained(tmp_path / "vit")
+    for folder, module in (
+        (tmp_path / "timm", timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True)),
+        (tmp_path / "vit", transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "vit")),
+    ):
+        assert load(module).backbone.view == load(folder).backbone.view
+        next(module.parameters()).data += 0.1
+        with pytest.raises(InputError, match=r"State preprocess\.resize.*preprocess\.pretrained=true"):
+            load(module)
+    with pytest.raises(InputError, match="does not say how images are prepared"):
+        load(timm.create_model("test_resnet", num_classes=2))
+
+
+def test_a_timm_configs_test_size_is_said_and_can_be_chosen(agree, tmp_path):
+    sizes = {"input_size": (3, 64, 64), "test_input_size": (3, 96, 96), "test_crop_pct": 1.0}
+    module = timm.create_model("test_resnet", pretrained_cfg_overlay=sizes)
+    timm.models._hub.save_for_hf(module, tmp_path, safe_serialization=True)
+    (note,) = load(tmp_path).notes
+    assert all(part in note for part in ("at 64 x 64", "96 x 96", "preprocess.test_size=true"))
+    classifier = load(tmp_path, **{"preprocess.test_size": True})
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(module, use_test_size=True))
+    agree(classifier, own_logits(module, prepare), 1e-5)
+    assert (classifier.backbone.view.input_size, classifier.notes) == ((3, 96, 96), ())
+
+
+@pytest.mark.parametrize("order", ["after a background", "before a background", "two swapped"])
+def test_imagenets_synsets_find_their_outputs_wherever_those_are(tmp_path, order):
+    known = timm.data.ImageNetInfo()
+    pairs = list(zip(known.label_names(), known.label_descriptions(), strict=True))
+    pairs = {
+        "after a background": [("", "background"), *pairs],
+        "before a background": [*pairs, ("", "background")],
+        "two swapped": [pairs[1], pairs[0], *pairs[2:]],
+    }[order]
+    tiny_vit(id2label=dict(enumerate(name for _, name in pairs))).save_pretrained(tmp_path)
+    classes = load(tmp_path, **STATED).classes
+    assert all(classes.aliases[synset] == at for at, (synset, _) in enumerate(pairs) if synset)
+    assert classes.names[classes.aliases["n01443537"]] == "goldfish"
+    assert not {"crane", "maillot"} & {*classes.names, *classes.aliases}
+
+
+def test_a_name_that_two_classes_share_is_an_alias_of_neither():
+    for loaded in (
+        from_torchvision("torchvision:squeezenet1_1", pretrained=False),
+        load_timm("test_resnet", pretrained=False),
+    ):
+        assert not {"crane", "maillot"} & {*loaded.outputs.names, *loaded.outputs.aliases}
+        assert (loaded.outputs.aliases["n02012849"], loaded.outputs.aliases["n03126707"]) == (134, 517)
 
 
 @pytest.mark.parametrize("name", ["microsoft/resnet-50", "google/vit-base-patch16-224"])
+@pytest.mark.slow
 def test_a_transformers_model(agree, name):
     inputs = transformers.AutoImageProcessor.from_pretrained(name)(PHOTOS, return_tensors="pt")
     classifier = load(name)
@@ -84,6 +107,7 @@ def test_a_transformers_model(agree, name):
     assert classifier.classes.aliases["n01443537"] == 1
 
 
+@pytest.mark.slow
 def test_a_torchvision_model_by_name(agree, tmp_path, monkeypatch):
     """Its cache is given timm's weights, which have the same keys, so that nothing is fetched from PyTorch's site."""
     weights, state = torchvision.models.ResNet18_Weights.DEFAULT, timm.create_model("resnet18.a1_in1k", pretrained=True)
@@ -93,6 +117,7 @@ def test_a_torchvision_model_by_name(agree, tmp_path, monkeypatch):
     agree(load("torchvision:resnet18"), own_logits(torchvision.models.resnet18(weights=weights), weights.transforms()))
 
 
+@pytest.mark.slow
 def test_zero_shot_through_transformers_and_open_clip(agree, tmp_path):
     classes, texts = {"model.classes": ["pagoda", "flower"]}, ["a photo of a pagoda", "a photo of a flower"]
     inputs = transformers.AutoProcessor.from_pretrained(SIGLIP)(
@@ -130,8 +155,7 @@ def test_any_module_with_a_linear_head(agree):
     agree(load(hooked, **STATED), own_logits(hooked, AS_STATED))
     changed.act1 = nn.Tanh()
     agree(load(changed, **STATED), own_logits(changed, AS_STATED))
-    with pytest.raises(InputError, match='not that of its last linear layer, "4"'):
-        load(own_network(nn.Tanh()), **STATED)
+    agree(load(squashed := own_network(nn.Tanh()), **STATED), own_logits(squashed, AS_STATED))
     with pytest.raises(InputError, match="does not say how images are prepared"):
         load(module)
     with pytest.raises(InputError, match="so they are random"):
@@ -163,6 +187,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, "safetensors"])
 @pytest.mark.parametrize("architecture", ["torchvision:resnet18", "resnet18"])
+@pytest.mark.slow
 def test_a_checkpoint_in_any_layout(agree, trained, tmp_path, layout, architecture):
     save = safetensors.torch.save_file if layout == "safetensors" else torch.save
     save(LAYOUTS.get(layout, dict)(trained.state_dict()), file := tmp_path / f"model.{layout}")
@@ -185,6 +210,7 @@ def test_a_checkpoint_in_any_layout(agree, trained, tmp_path, layout, architectu
         ),
     ],
 )
+@pytest.mark.slow
 def test_of_two_models_in_a_checkpoint_the_prefix_chooses(agree, trained, tmp_path, prefix, layout):
     torch.save(layout(torchvision.models.resnet18(num_classes=3).state_dict(), trained.state_dict()), tmp_path / "a.pt")
     settings = {"model.checkpoint": str(tmp_path / "a.pt"), "model.prefix": prefix}
@@ -223,6 +249,7 @@ def test_a_checkpoint_that_does_not_fit_names_the_key(trained, tmp_path, change,
         load("torchvision:resnet18", **STATED, **{"model.checkpoint": str(file)})
 
 
+@pytest.mark.slow
 def test_a_checkpoints_preprocessing_and_its_pickle_are_the_users_to_say(agree, trained, tmp_path):
     torch.save(trained, file := tmp_path / "whole.pt")
     settings = {"model.checkpoint": str(file), "model.trust_pickle": True}
@@ -236,6 +263,7 @@ def test_a_checkpoints_preprocessing_and_its_pickle_are_the_users_to_say(agree, 
     ("change", "message"),
     [({"architecture": "resnet18"}, "does not load"), ({"label_names": ["a", "a"]}, "2 different names")],
 )
+@pytest.mark.slow
 def test_a_folder_that_does_not_fit_together_is_refused(case, tmp_path, change, message):
     config = shutil.copytree(case / "model", tmp_path / "model") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
@@ -243,6 +271,7 @@ def test_a_folder_that_does_not_fit_together_is_refused(case, tmp_path, change, 
         load(config.parent)
 
 
+@pytest.mark.slow
 def test_a_folder_without_weights_is_refused_not_left_random(case, tmp_path):
     shutil.copy(case / "model/config.json", tmp_path)
     with pytest.raises(InputError, match="does not load"):

@@ -5,13 +5,16 @@ import open_clip
 import pytest
 import torch
 import transformers
+from classifiers import TINY
 from open_clip_folder import SIGLIP, as_open_clip
 from PIL import Image
 from sklearn.datasets import load_sample_image
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import EncoderSource
+from ladder_ray.models.surrogate import load_surrogate
 
 TEXTS = ["a photo of a pagoda", "a photo of a flower"]
 
@@ -38,11 +41,13 @@ def embed(source, photos):
 
 
 @pytest.mark.parametrize("library", ["transformers", "open_clip"])
+@pytest.mark.slow
 def test_either_library_gives_the_models_own_embeddings(library, photos, reference, tmp_path):
     settings = as_open_clip(tmp_path) if library == "open_clip" else EncoderSettings()
     assert (embed(EncoderSource(settings), photos) * reference).sum(axis=1).min() > 0.999
 
 
+@pytest.mark.slow
 def test_at_half_resolution_it_still_tells_what_a_photo_shows(photos):
     embeddings = embed(EncoderSource(EncoderSettings(), thrifty=True), photos)
     assert (embeddings[:2] @ embeddings[2:].T).argmax(axis=1).tolist() == [0, 1]
@@ -53,3 +58,41 @@ def test_an_encoder_without_weights_is_refused_not_left_random(library, tmp_path
     (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": open_clip.get_model_config("ViT-S-32")}))
     with pytest.raises(InputError, match=f"does not load with {library}"):
         EncoderSource(EncoderSettings(model=str(tmp_path), library=library)).build()
+
+
+def tiny_siglip_2(folder, *, naflex):
+    """At a fixed size it has SigLIP's architecture. Its tokenizer, like the released one, keeps capitals."""
+    words = Tokenizer(models.WordLevel({"<pad>": 0, "dog": 1, "Dog": 2, "<unk>": 3}, "<unk>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>").save_pretrained(folder)
+    text = TINY | {"vocab_size": 256_000, "max_position_embeddings": 4}
+    if naflex:
+        config = transformers.Siglip2Config(text_config=text, vision_config=TINY | {"num_patches": 16})
+        processor = transformers.Siglip2ImageProcessor(max_num_patches=16)
+    else:
+        config = transformers.SiglipConfig(text_config=text, vision_config=TINY | {"image_size": 64})
+        processor = transformers.SiglipImageProcessor(size={"height": 64, "width": 64})
+    (model := transformers.AutoModel.from_config(config).eval()).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return model, processor
+
+
+def test_siglip_2_reads_lower_case(tmp_path):
+    model, _ = tiny_siglip_2(tmp_path, naflex=False)
+    embedded = EncoderSource(EncoderSettings(model=str(tmp_path))).build().embed_texts(["Dog", "dog"])
+    tokens = transformers.AutoTokenizer.from_pretrained(tmp_path)(
+        ["dog", "Dog"], padding="max_length", max_length=4, return_tensors="pt"
+    )
+    lower, capital = torch.nn.functional.normalize(model.get_text_features(**tokens).pooler_output).detach().numpy()
+    np.testing.assert_allclose(embedded, [lower, lower], atol=1e-5)
+    assert not np.allclose(lower, capital, atol=1e-3)
+
+
+def test_a_naflex_model_embeds_a_square_image_as_its_processor_would_have_it(tmp_path, photos):
+    model, processor = tiny_siglip_2(tmp_path, naflex=True)
+    squares = [photo.resize((64, 64)) for photo in photos]
+    own = model.get_image_features(**processor(squares, return_tensors="pt")).pooler_output.detach()
+    encoder, surrogate = EncoderSource(EncoderSettings(model=str(tmp_path))), load_surrogate(str(tmp_path), None, None)
+    np.testing.assert_allclose(embed(encoder, squares)[:2], torch.nn.functional.normalize(own), atol=1e-5)
+    pixels = np.stack(list(map(surrogate.view.cropper(), squares)))
+    np.testing.assert_allclose(surrogate.build().embed_images(pixels), own, atol=1e-5)

@@ -13,6 +13,7 @@ import pytest
 import torch
 from helpers import free_port
 from machines import until
+from openai.lib._parsing import type_to_response_format_param
 from PIL import Image
 from pydantic import BaseModel
 from sklearn.datasets import load_sample_image
@@ -35,6 +36,7 @@ class Colour(BaseModel):
     colour: str
 
 
+@pytest.mark.slow
 def test_a_tiny_llm_is_held_to_the_schema():
     sentences = ["a white cat on a sofa", "a white cat in the snow", "a cat with white fur"]
     (hypotheses,) = hypothesise(language_model(LanguageSettings(model=LLM)), [("cat", sentences)])
@@ -42,6 +44,7 @@ def test_a_tiny_llm_is_held_to_the_schema():
     assert all(one.phrase and one.sentences for one in hypotheses)
 
 
+@pytest.mark.slow
 def test_a_vlm_captions_what_it_is_shown():
     picture = Image.fromarray(load_sample_image("flower.jpg"))
     assert "flower" in captions(language_model(LanguageSettings(model=VLM)), [picture])[0].lower()
@@ -74,6 +77,7 @@ def real_server(tmp_path):
             server.kill()
 
 
+@pytest.mark.slow
 def test_a_real_server_answers_through_the_endpoint(real_server):
     model = language_model(LanguageSettings(model=LLM, endpoint=real_server, max_tokens=40, attempts=6))
     assert model.ask(Prompt('Repeat this JSON: {"colour": "green"}'), Colour) == Colour(colour="green")
@@ -87,9 +91,11 @@ def scripted():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             seen.append((self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
-            status, content = script.pop(0)
+            self.headers["path"] = self.path
+            status, content = script[0](seen[-1][1]) if callable(script[0]) else script.pop(0)
             self.send_response(status)
-            self.send_header("Retry-After", "0")
+            self.send_header("Retry-After", "0.001")
+            self.send_header("Content-Type", "application/json")
             self.end_headers()
             self.wfile.write(json.dumps({"choices": [{"message": {"content": content}}]}).encode())
 
@@ -106,8 +112,78 @@ def test_an_outage_and_a_bad_answer_are_retried(scripted, monkeypatch):
     assert language_model(settings).ask(Prompt("Which?", (b"JPEG",)), Colour).colour == "red"
     headers, request = seen[0]
     assert headers["Authorization"] == "Bearer secret"
-    assert request["response_format"]["json_schema"]["schema"] == Colour.model_json_schema()
+    assert request["response_format"]["json_schema"] == type_to_response_format_param(Colour)["json_schema"] | {
+        "name": "reply"
+    }
     assert request["messages"][0]["content"][0]["image_url"]["url"] == "data:image/jpeg;base64,SlBFRw=="
+
+
+def test_a_nested_schema_is_strict_as_openais_own_client_makes_it(scripted):
+    settings, script, seen = scripted
+    script.append((200, '{"hypotheses": [{"attribute": "snow", "sentences": ["a cat in snow", "a snowy cat"]}]}'))
+    language_model(settings).ask(Prompt("Which?"), Guesses)
+    sent = seen[0][1]["response_format"]["json_schema"]
+    assert sent == type_to_response_format_param(Guesses)["json_schema"] | {"name": "reply"}
+
+
+def reasoning_model(request):
+    if "max_tokens" in request:
+        return 400, "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead."
+    if request.get("temperature", 1) != 1:
+        return 400, "Unsupported value: 'temperature' does not support 0 with this model."
+    if "minLength" in json.dumps(request["response_format"]):
+        return 400, "Invalid schema for response_format 'reply': 'minLength' is not permitted."
+    thought = request["max_completion_tokens"] > 2000
+    return 200, '{"caption": "a white cat that sits on a sofa"}' * thought
+
+
+def test_what_a_reasoning_model_refuses_is_left_out_from_then_on(scripted):
+    settings, script, seen = scripted
+    script.append(reasoning_model)
+    assert captions(language_model(settings), [Image.new("RGB", (8, 8))] * 2) == ["a white cat that sits on a sofa"] * 2
+    assert len(seen) == 3 + 2
+
+
+def test_azures_query_stays_at_the_end_of_the_url(scripted, monkeypatch):
+    settings, script, seen = scripted
+    monkeypatch.setenv("LADDER_API_KEY", "secret")
+    script.append((200, '{"colour": "red"}'))
+    endpoint = settings.endpoint.replace("/v1/", "/openai/deployments/mine?api-version=2024-10-21")
+    language_model(settings.model_copy(update={"endpoint": endpoint})).ask(Prompt("Which?"), Colour)
+    assert seen[0][0]["path"] == "/openai/deployments/mine/chat/completions?api-version=2024-10-21"
+    assert seen[0][0]["api-key"] == "secret"
+
+
+def test_nothing_that_is_meant_for_openai_goes_to_another_server(scripted, monkeypatch):
+    settings, script, seen = scripted
+    monkeypatch.delenv("LADDER_API_KEY", raising=False)
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: private\nauthorization: Bearer private")
+    script.append((200, '{"colour": "red"}'))
+    language_model(settings).ask(Prompt("Which?"), Colour)
+    assert "private" not in str(seen[0][0])
+    assert "Authorization" not in seen[0][0]
+
+
+def test_a_server_that_stays_down_is_tried_as_often_as_set(scripted):
+    settings, script, seen = scripted
+    script.append(lambda _: (503, "overloaded"))
+    with pytest.raises(LadderError, match=r"503.*overloaded.*carries on"):
+        language_model(settings).ask(Prompt("Which?"), Colour)
+    assert len(seen) == settings.attempts
+
+
+def test_the_cause_that_vllms_engine_prints_is_in_the_refusal(monkeypatch, tmp_path):
+    def engine(**_):
+        subprocess.run([sys.executable, "-c", "raise ValueError('No available memory for the cache blocks.')"])
+        raise RuntimeError("Engine core initialization failed. See root cause above. Failed core proc(s): {}")
+
+    monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=engine))
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    with pytest.raises(InputError, match="does not load: ValueError: No available memory for the cache blocks"):
+        language_model(LanguageSettings(model=str(tmp_path), backend="vllm")).ask(Prompt("Which?"), Colour)
 
 
 def test_a_server_that_ignores_the_schema_is_told_the_form_in_words(scripted):
@@ -165,6 +241,7 @@ def test_of_a_batch_only_the_prompts_that_failed_are_asked_again(scripted):
         ({"gpus": 2}, True, 1, "2 GPUs of one node"),
     ],
 )
+@pytest.mark.slow
 def test_vllm_is_the_default_where_it_can_run(monkeypatch, tmp_path, given, vllm, gpus, expected):
     monkeypatch.setattr("ladder_ray.pipeline.tools.has_vllm", lambda: vllm)
     cluster = SimpleNamespace(gpus=gpus, gpus_on_one_node=gpus, at_exit=lambda _: None)
@@ -178,6 +255,7 @@ def test_vllm_is_the_default_where_it_can_run(monkeypatch, tmp_path, given, vllm
 
 
 @pytest.mark.skipif(not (has_vllm() and torch.cuda.is_available()), reason="vLLM needs the gpu extra and a GPU")
+@pytest.mark.slow
 def test_vllm_captions_a_batch_under_the_schema_and_gives_the_gpus_back(cluster, tmp_path):
     gpus, free = torch.cuda.device_count(), torch.cuda.mem_get_info()[0]
     settings = LanguageSettings(model="Qwen/Qwen3-VL-2B-Instruct", backend="vllm", gpus=min(2, gpus))

@@ -63,6 +63,7 @@ def test_a_convolution_whose_output_is_used_twice_is_left_alone():
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+@pytest.mark.slow
 def test_a_compiled_network_gives_each_batch_its_own_features():
     network, pixels = small(Small()), VIEW.noise(11)
     expected = network.embed_images(pixels)
@@ -96,3 +97,17 @@ def test_a_network_that_overflows_half_precision_goes_back_to_single(monkeypatch
     exact = network.embed_images(VIEW.noise(4))
     network.lower_precision()
     np.testing.assert_array_equal(network.embed_images(VIEW.noise(4)), exact)
+
+
+@pytest.mark.parametrize("precision", ["ieee", "tf32", "bf16"])
+def test_a_programs_own_fp32_precision_neither_breaks_nor_changes_a_run(precision):
+    module, seen = Small(), []
+    module.head.register_forward_hook(lambda *_: seen.append(torch.backends.mkldnn.matmul.fp32_precision))
+    network = small(module)
+    expected = network.embed_images(VIEW.noise(4))
+    with torch.backends.flags(fp32_precision=precision):
+        try:
+            np.testing.assert_array_equal(network.embed_images(VIEW.noise(4)), expected)
+            assert (seen[-1], torch.backends.mkldnn.matmul.fp32_precision) == ("ieee", precision)
+        finally:
+            torch.backends.mkldnn.matmul.fp32_precision = torch.backends.mkldnn.conv.fp32_precision = "none"

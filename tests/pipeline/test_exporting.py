@@ -3,7 +3,9 @@
 import json
 import shutil
 import sys
+from functools import partialmethod
 
+import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
@@ -11,10 +13,13 @@ import timm
 import torch
 import torchvision
 import transformers
+from classifiers import run_onnx
 from helpers import NO_ENCODER
 from PIL import Image
 
 import ladder_ray
+
+pytestmark = pytest.mark.slow
 
 CLASSES = ["even digit", "odd digit"]
 SETTINGS = NO_ENCODER | {"repair.method": "class-balanced"}
@@ -62,6 +67,66 @@ def test_an_ensemble_and_a_place_that_is_taken_are_refused(audited, run, case):
         ladder_ray.export(audited, out=case / "model")
     with pytest.raises(ladder_ray.InputError, match="has room for one"):
         ladder_ray.export(ladder_ray.repair(run, method="ensemble", progress=False), out=run / "new")
+
+
+def test_onnx_gives_the_repaired_answers_and_no_ending_gets_another_format(audited, case, tmp_path):
+    model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    inputs = torch.stack(list(map(prepare, images_of(audited))))
+    exported = ladder_ray.export(audited, out=tmp_path / "model.onnx")
+    (logits, probabilities), metadata = run_onnx(exported.path, inputs)
+    assert (exported.form, json.loads(metadata["classes"])) == ("onnx", CLASSES)
+    assert_repaired(audited, logits.argmax(1))
+    np.testing.assert_allclose(probabilities.max(1), audited.predictions().repaired_confidence, atol=1e-3)
+
+    model.load_state_dict(torch.load(ladder_ray.export(audited, out=tmp_path / "model.pt").path))
+    assert_repaired(audited, model(inputs).argmax(1))
+    for name, message in {"model.onnx": "exists already", "m.tflite": "no format", "m.h5": "no format"}.items():
+        with pytest.raises(ladder_ray.InputError, match=message):
+            ladder_ray.export(audited, out=tmp_path / name)
+    assert {file.name for file in tmp_path.iterdir()} == {"model.onnx", "model.pt"}
+
+
+def test_a_file_beside_an_onnx_export_is_never_replaced(audited, tmp_path, monkeypatch):
+    """Only weights of some gigabytes go into a second file, so the writer is told to use one."""
+    monkeypatch.setattr(torch.onnx.ONNXProgram, "save", partialmethod(torch.onnx.ONNXProgram.save, external_data=True))
+    (tmp_path / "model.onnx.data").write_text("mine")
+    with pytest.raises(ladder_ray.InputError, match=r"model\.onnx\.data exists already"):
+        ladder_ray.export(audited, out=tmp_path / "model.onnx")
+    assert ((tmp_path / "model.onnx.data").read_text(), (tmp_path / "model.onnx").exists()) == ("mine", False)
+
+
+def test_a_model_with_no_last_linear_layer_is_audited_predicts_and_goes_to_onnx(table, case, tmp_path):
+    layers = (torch.nn.Conv2d(3, 8, 5, 4), torch.nn.Flatten(), torch.nn.Linear(392, 2), torch.nn.Softsign())
+    model, settings = torch.nn.Sequential(*layers), SETTINGS | STATED | {"model.classes": CLASSES}
+    with pytest.raises(ladder_ray.InputError, match="Repair the head instead"):
+        ladder_ray.audit(table, model=model, out=tmp_path / "run", settings=settings | {"repair.method": "lora"})
+    run = ladder_ray.audit(table, model=model, out=tmp_path / "run", settings=settings, progress=False)
+    rows, own = run.predictions(), model(tensors_of(run)).softmax(1).detach()
+    np.testing.assert_allclose(rows.original_confidence, own.max(1).values, atol=1e-4)
+    answer = ladder_ray.predict(run, case / rows.id[0], progress=False)
+    assert (answer.label[0], answer.confidence[0]) == (
+        rows.repaired[0],
+        pytest.approx(rows.repaired_confidence[0], 1e-4),
+    )
+    with pytest.raises(ladder_ray.InputError, match=r"not that of one last linear layer.*\.onnx"):
+        ladder_ray.export(run, out=tmp_path / "new.pt")
+    assert_repaired(
+        run, run_onnx(ladder_ray.export(run, out=tmp_path / "new.onnx").path, tensors_of(run))[0][0].argmax(1)
+    )
+
+
+def test_a_checkpoint_keeps_its_temperature_and_gives_the_repairs_confidences(table, tmp_path):
+    model = timm.create_model("test_resnet", num_classes=2).eval()
+    torch.save({"model": model.state_dict(), "temperature": torch.tensor(2.5)}, tmp_path / "model.ckpt")
+    settings = SETTINGS | STATED | {"model.classes": CLASSES, "model.checkpoint": str(tmp_path / "model.ckpt")}
+    run = ladder_ray.audit(table, model="test_resnet", out=tmp_path / "run", settings=settings, progress=False)
+    with pytest.raises(ladder_ray.InputError, match="same ending"):
+        ladder_ray.export(run, out=tmp_path / "new.h5")
+    exported = torch.load(ladder_ray.export(run, out=tmp_path / "new.ckpt").path)
+    model.load_state_dict(exported["model"])
+    confidences = (model(tensors_of(run)) / exported["temperature"]).softmax(1).max(1).values.detach()
+    np.testing.assert_allclose(confidences, run.predictions().repaired_confidence, atol=1e-3)
 
 
 def test_a_transformers_folder_comes_back_as_one(table, tmp_path):
@@ -142,10 +207,11 @@ def test_the_users_own_code_is_imported_only_when_they_name_it(table, case, tmp_
 def test_a_run_keeps_the_module_as_it_was_audited(table, case, tmp_path):
     model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
     run = ladder_ray.audit(table, model=model, out=tmp_path, settings=SETTINGS, progress=False)
-    assert any("preprocessing was not stated" in one for one in run.findings.warnings)
     audited = run.predictions().original
     model.fc.weight.data *= -1
+    with pytest.raises(ladder_ray.InputError, match="does not say how images are prepared"):
+        ladder_ray.audit(table, model=model, out=tmp_path, settings=SETTINGS)
     with pytest.raises(ladder_ray.InputError, match="absent"):  # which is found once the work has begun
-        ladder_ray.audit(table, model=model, out=tmp_path, settings=SETTINGS | {"surrogates": "./absent"})
+        ladder_ray.audit(table, model=model, out=tmp_path, settings=SETTINGS | STATED | {"surrogates": "./absent"})
     for again in (run.path, run):
         assert ladder_ray.repair(again, progress=False).predictions().original.equals(audited)

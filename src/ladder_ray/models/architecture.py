@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
@@ -13,6 +13,30 @@ if TYPE_CHECKING:
     from ladder_ray.core.classes import Classes
 
 Library = Literal["timm", "torchvision", "transformers", "zero-shot", "python"]
+Form = Literal["logits", "softmax", "sigmoid"]
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A hidden tensor: what a layer is given or what it gives, at its last call."""
+
+    layer: str
+    side: Literal["input", "output"]
+
+
+@dataclass(frozen=True)
+class Readout:
+    """For a network whose output is not that of one last linear layer.
+
+    Its features are some hidden tensors followed by its own logits, and its head reads those logits out.
+    """
+
+    taps: tuple[Tap, ...]
+    key: str | int | None  # of the scores, if the network returns a dictionary or a tuple
+    form: Form
+    features: int  # the width of the hidden tensors together
+    logits: int
+    scale: float  # on the logits, so that they neither drown the rest nor vanish; a power of two, which loses no digit
 
 
 @dataclass(frozen=True)
@@ -23,6 +47,7 @@ class Architecture:
     name: str  # for "python", an import path; empty for a module that was handed over
     arguments: dict[str, Any]
     head: str = ""  # the last layer's name, if it is a classifier
+    readout: Readout | None = field(default=None, repr=False)  # a fingerprint takes it only where there is one
 
     @property
     def layout(self) -> torch.memory_format:
@@ -38,3 +63,5 @@ class Loaded:
     view: View | None  # None where the model does not say
     outputs: Classes | None  # likewise
     multi_label: bool = False
+    view_is_a_guess: bool = False  # it is that of the weights that training started from
+    test_view: View | None = None  # where a timm config has another size or crop for testing

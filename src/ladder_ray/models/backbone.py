@@ -15,7 +15,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.models.architecture import Architecture, Library
 from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
-from ladder_ray.models.network import Network, Tapped, first_convolution, reshape
+from ladder_ray.models.network import Network, Tapped, first_convolution, like_shaped, reshape
 from ladder_ray.models.running import best_device
 from ladder_ray.models.view import View
 
@@ -38,18 +38,25 @@ class Backbone:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.architecture, repr(self.view), self.weights)
+        readout = self.architecture.readout
+        return digest(self.architecture, repr(self.view), self.weights, *([readout] if readout else []))
 
     def build(self, device: torch.device | None = None) -> Network:
         return Network(self.module(), self.architecture, self.view, device or best_device())
 
     def tapped(self) -> Tapped:
+        """The network in the form in which it is trained."""
+        if self.architecture.readout:
+            raise InputError(
+                "This model's output is not that of one last linear layer, which a repair of the backbone has to "
+                "train. Repair the head instead: leave repair.method and repair.layers as they are by default."
+            )
         return Tapped(self.module(), self.architecture.head, self.architecture.layout)
 
     def module(self) -> Any:
         """The library's own."""
         module, weights = self._blank(), safetensors.torch.load(self.weights)
-        for layer in filter(None, (first_convolution(module), self.architecture.head)):
+        for layer in filter(None, (first_convolution(module), *like_shaped(module, self.architecture.head))):
             reshape(module, layer, weights)
         module.load_state_dict(weights)
         return module.eval()

@@ -4,6 +4,8 @@ import argparse
 import io
 import pickle
 import re
+import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,17 +19,34 @@ from torch import Tensor, nn
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
-from ladder_ray.models.network import first_convolution, layers_in_use, reshape
+from ladder_ray.models.network import first_convolution, layers_in_use, like_shaped, reshape
+from ladder_ray.models.recorded import Recorded
 from ladder_ray.models.view import View
 
 _DEEPEST = 3  # dictionaries within dictionaries
-_NO_LAYER = re.compile(
-    r"loss|criterion|metric|(^|[._])(acc|accuracy|auc|auroc|f1|optimizer)[._]|\.(mean|std)$", re.IGNORECASE
+_OF_TRAINING = re.compile(
+    r"loss|criterion|metric|(^|[._])(acc\d?|accuracy|auc|auroc|f1|optimizer|best|epoch|step|lr)($|[._])"
+    r"|(^|\.)(pos|class)_weights?$",
+    re.IGNORECASE,
 )
+# Outside the model's own dictionary a checkpoint holds all sorts of things. These would act on its output.
+_OF_THE_OUTPUT = re.compile(
+    r"calib|platt|temperature|prototype|(^|[._])(logits?_(scale|bias|adjust\w*)|head|classifier|fc|lora_?[ab]?)($|[._])",
+    re.IGNORECASE,
+)
+_NORMALISATION = re.compile(r"(?:^|[._])(mean|std)$")
 _SCALAR = np.float64().__reduce__()[0]
 # Training scripts save their arguments and their best score beside the weights. These build data and run nothing.
 _HARMLESS: list[Any] = [argparse.Namespace, np.dtype, _SCALAR, (_SCALAR, "numpy.core.multiarray.scalar")]
 _HARMLESS += [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32, np.int64)]
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where a module's weights were in a checkpoint."""
+
+    keys: Mapping[str, str]  # the checkpoint's key for each of the module's
+    temperature: float  # by which the checkpoint divides the logits
 
 
 @dataclass(frozen=True)
@@ -41,12 +60,18 @@ class Checkpoint:
     def read(cls, file: Location, *, trust_pickle: bool) -> Self:
         if not file.is_file():
             raise InputError(f"The checkpoint {file} does not exist.")
+        content = file.read()
+        if _is_torchscript(content) and not trust_pickle:
+            raise InputError(
+                f"{file} is a TorchScript file, which runs code as it loads. If you trust where it came from, set "
+                "model.trust_pickle=true."
+            )
         try:
             if file.name.endswith(".safetensors"):
-                whole = safetensors.torch.load(file.read())
+                whole = safetensors.torch.load(content)
             else:
-                with torch.serialization.safe_globals(_HARMLESS):
-                    whole = torch.load(io.BytesIO(file.read()), "cpu", weights_only=not trust_pickle)
+                with torch.serialization.safe_globals(_HARMLESS), warnings.catch_warnings(action="ignore"):
+                    whole = torch.load(io.BytesIO(content), "cpu", weights_only=not trust_pickle)
         except Exception as error:  # torch, pickle and safetensors raise many kinds
             if isinstance(error, pickle.UnpicklingError) and not trust_pickle:
                 raise InputError(
@@ -58,21 +83,32 @@ class Checkpoint:
             raise InputError(f"{file} holds no weights.")
         return cls(file, whole, {key: values for key, values, _ in found}, {key: home for key, _, home in found})
 
-    def load_into(self, module: nn.Module, view: View, prefix: str | None) -> dict[str, str]:
-        """Every weight is set, or it is refused. Returns the checkpoint's key for each of the module's."""
-        prefix, scope = self._find(module, prefix)
+    def recorded(self, module: nn.Module | None = None) -> Recorded:
+        """Given the module, also the mean and std of a wrapper that normalised the images for it."""
+        own = tuple(module.state_dict()) if module is not None else None
+        buffers = {
+            f"weights.{found[1]}": values.flatten().tolist()
+            for key, values in self.tensors.items()
+            if own is not None and (found := _normalises(key, values)) and not key.endswith(own)
+        }
+        return Recorded(buffers | dict(Recorded.within(self.whole).values))
+
+    def load_into(self, module: nn.Module, view: View, stated: str | None) -> Placed:
+        """Every weight is set and every tensor of the model is accounted for, or it is refused."""
+        prefix, scope = self._find(module, stated)
         keys = {key.removeprefix(prefix): key for key in scope if key.startswith(prefix)}
         first = first_convolution(module)
         if f"{first}.weight" in keys and self.tensors[keys[f"{first}.weight"]].shape[1:2] == (1,):
             reshape(module, str(first), {own: self.tensors[key] for own, key in keys.items()})
             if view.input_size[0] != 1:
                 raise InputError(f"{self.file} takes grey images. Give preprocess.mean and std one number each.")
-        head = layers_in_use(module.eval(), view.input_size)[-1]
-        width = module.get_parameter(f"{head}.weight").shape[1]
-        if f"{head}.weight" not in keys:
-            keys |= self._head_apart(module, head, width, scope, keys)
-        if self.tensors[keys[f"{head}.weight"]].shape[1:2] == (width,):
-            reshape(module, head, {own: self.tensors[key] for own, key in keys.items()})
+        for head in layers_in_use(module.eval(), view.input_size)[-1:]:
+            weight: Any = module.get_submodule(head).weight
+            if f"{head}.weight" not in keys and f"{head}.weight" in module.state_dict():
+                keys |= self._head_apart(module, head, weight.shape[1], scope, keys)
+            for layer in like_shaped(module, head):
+                if f"{layer}.weight" in keys and self.tensors[keys[f"{layer}.weight"]].shape[1:2] == weight.shape[1:2]:
+                    reshape(module, layer, {own: self.tensors[key] for own, key in keys.items()})
         wanted = module.state_dict()
         for own, values in wanted.items():
             if own not in keys and not own.endswith("num_batches_tracked"):
@@ -80,9 +116,14 @@ class Checkpoint:
             if own in keys and (shape := self.tensors[keys[own]].shape) != values.shape:
                 raise self._misfit(f'"{keys[own]}" is {list(shape)} in it, and {list(values.shape)} in the model')
         keys = {own: key for own, key in keys.items() if own in wanted}
-        self._refuse_spare_layers(module, keys, prefix, scope)
+        temperature = self._temperature(self._spare(module, keys, prefix, scope, elsewhere=stated is None))
         module.load_state_dict(wanted | {own: self.tensors[key] for own, key in keys.items()})
-        return keys
+        return Placed(keys, temperature)
+
+    def modules(self) -> list[nn.Module]:
+        """The whole modules that it holds, each with a forward pass of its own."""
+        parts = self.whole.values() if isinstance(self.whole, Mapping) else [self.whole]
+        return [one for one in parts if isinstance(one, nn.Module)]
 
     def last_layer(self, width: int, prefix: str | None) -> tuple[Floats, Floats]:
         """The weight and bias of the one linear layer that takes `width` features, for an audit of features alone."""
@@ -121,7 +162,8 @@ class Checkpoint:
             self.tensors[name].copy_(weights[key])
         if self.file.name.endswith(".safetensors"):
             return safetensors.torch.save(self.whole, {"format": "pt"})
-        torch.save(self.whole, buffer := io.BytesIO())
+        save: Any = torch.jit.save if isinstance(self.whole, torch.jit.ScriptModule) else torch.save
+        save(self.whole, buffer := io.BytesIO())
         return buffer.getvalue()
 
     def _find(self, module: nn.Module, stated: str | None) -> tuple[str, list[str]]:
@@ -171,20 +213,47 @@ class Checkpoint:
         parts = {f"{head}.{part}": found[0].removesuffix("weight") + part for part in ("weight", "bias")}
         return {own: key for own, key in parts.items() if key in self.tensors}
 
-    def _refuse_spare_layers(self, module: nn.Module, keys: Mapping[str, str], prefix: str, scope: list[str]) -> None:
-        """A deeper network has all of a shallower one's keys. A loss's weights or a wrapper's own counts do no harm."""
+    def _spare(
+        self, module: nn.Module, keys: Mapping[str, str], prefix: str, scope: list[str], *, elsewhere: bool
+    ) -> list[str]:
+        """The keys that the module has no place for, and that may change the output.
+
+        A deeper network has all of a shallower one's keys. A loss's weights or a wrapper's own counts do no harm.
+        """
         used, parts = set(keys.values()), tuple(f"{prefix}{name}." for name, _ in module.named_children())
-        for key in scope:
-            name = key.removeprefix(self.homes[key])
-            is_layer = "." in name and self.tensors[key].is_floating_point() and not _NO_LAYER.search(name)
-            if (
-                (is_layer or key.startswith(parts))
-                and key not in used
-                and not any(self._same(key, one) for one in used)
-            ):
+        normalised, home = self.recorded(module).normalisation, self.homes[scope[0]]
+
+        def matters(key: str) -> bool:
+            values, name = self.tensors[key], key.removeprefix(home)
+            is_count = not values.is_floating_point() and values.numel() == 1
+            is_harmless = is_count or _OF_TRAINING.search(name) or (normalised and _normalises(key, values))
+            is_layer = key.endswith("weight") and values.ndim > 1  # ArcFace's head is often called metric_fc
+            return key.startswith(parts) or is_layer or not is_harmless
+
+        others = [key for key, place in self.homes.items() if place != home and _OF_THE_OUTPUT.search(key)]
+        # A dictionary with the architecture's own keys is another model, which `_find` has dealt with.
+        models = {self.homes[key] for key in self.tensors if key.endswith(max(keys, key=len))}
+        beside = [key for key in others if self.homes[key] not in models and (elsewhere or not self.homes[key])]
+        return [
+            key
+            for key in (*scope, *beside)
+            if key not in used and matters(key)
+            if key.endswith("temperature") or not any(self._same(key, one) for one in used)
+        ]
+
+    def _temperature(self, spare: list[str]) -> float:
+        """One positive number named `temperature` divides the logits. No other spare key has a known meaning."""
+        found = self.recorded().number("temperature")
+        for key in spare:
+            values = self.tensors[key]
+            if key.rpartition(".")[2] != "temperature" or values.numel() != 1 or found not in (None, values.item()):
                 raise self._misfit(
                     f'the model has no place for "{key}". For layers of your own, use python:MODULE:NAME'
                 )
+            found = values.item()
+        if found is not None and not 0 < found < np.inf:
+            raise self._misfit(f'its "temperature" is {found:g}, by which no logit can be divided')
+        return found or 1.0
 
     def _same(self, one: str, other: str) -> bool:
         return one == other or torch.equal(self.tensors[one], self.tensors[other])
@@ -201,6 +270,19 @@ def _tensors(part: object, path: str, depth: int) -> Iterator[tuple[str, Tensor,
             yield f"{path}{key}", value, path
         elif isinstance(key, str):
             yield from _tensors(value, f"{path}{key}.", depth - 1)
+
+
+def _is_torchscript(content: bytes) -> bool:
+    try:
+        return any(name.endswith("/constants.pkl") for name in zipfile.ZipFile(io.BytesIO(content)).namelist())
+    except zipfile.BadZipFile:
+        return False
+
+
+def _normalises(key: str, values: Tensor) -> re.Match[str] | None:
+    """Whether a tensor is the mean or the std of the images, and which."""
+    is_other = values.numel() not in (1, 3) or "running_" in key or _OF_TRAINING.search(key)
+    return None if is_other else _NORMALISATION.search(key)
 
 
 def _branch(prefix: str, other: str) -> str:

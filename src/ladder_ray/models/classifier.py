@@ -1,5 +1,6 @@
 """The audited classifier, split into a backbone that gives features and a linear head."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,17 +10,27 @@ import torch
 
 from ladder_ray.core.classes import Classes, audited_classes
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError
+from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
-from ladder_ray.core.settings import PreprocessSettings, Settings
+from ladder_ray.core.settings import Settings
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.checkpoint import Checkpoint
-from ladder_ray.models.libraries.timm import imagenet
+from ladder_ray.models.imagenet import imagenet
 from ladder_ray.models.loading import explained, load_model
-from ladder_ray.models.network import Tapped, find_head
+from ladder_ray.models.network import Features
+from ladder_ray.models.outputs import find_output
+from ladder_ray.models.paths import class_advice, label_names
+from ladder_ray.models.preprocessing import preprocessing_advice, preprocessing_notes, stated_size, view_of
+from ladder_ray.models.recorded import Recorded
+from ladder_ray.models.restoring import restore
 from ladder_ray.models.view import View
+
+_READ_OUT = (
+    "The model's output is not that of one last linear layer, so its own logits were audited and joined its features. "
+    "Its head can be repaired, but not its backbone, and it can be exported only as ONNX."
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Classifier:
     head: Heads
     classes: Classes
     output: int | None = None  # where one logit is audited, its place among the model's
+    notes: tuple[str, ...] = ()  # what the user must be told, without any path
 
     @property
     def network(self) -> Backbone:
@@ -37,65 +49,71 @@ class Classifier:
 
 
 def load_classifier(
-    model: str | Loaded, settings: Settings | None = None, labels: Callable[[], Sequence[str]] = tuple
+    model: str | Loaded,
+    settings: Settings | None = None,
+    labels: Callable[[], Sequence[str]] = tuple,
+    *,
+    labels_are_words: bool = False,
 ) -> Classifier:
-    """`labels` gives the data's, which a zero-shot model takes for its classes."""
+    """`labels` gives the data's class names, sorted. A zero-shot model takes them for its classes.
+
+    `labels_are_words` says that the data has no index for them, so that a model whose outputs have no names is refused.
+    """
     settings = settings or Settings()
-    chosen, stated = settings.model, settings.preprocess
+    chosen, names, checkpoint = settings.model, label_names(labels, settings), None
+    if chosen.checkpoint:
+        checkpoint = Checkpoint.read(Location.of(chosen.checkpoint), trust_pickle=chosen.trust_pickle)
+    recorded = checkpoint.recorded() if checkpoint else Recorded()
     with explained(model if isinstance(model, str) else model.source):
-        loaded = load_model(model, chosen, _size(stated), labels) if isinstance(model, str) else model
-        view, module = view_of(loaded, settings), loaded.module
-        if chosen.checkpoint:
-            checkpoint = Checkpoint.read(Location.of(chosen.checkpoint), trust_pickle=chosen.trust_pickle)
-            checkpoint.load_into(module, view, chosen.prefix)
+        size = stated_size(settings.preprocess) or recorded.size
+        loaded = load_model(model, chosen, size, labels, recorded.arguments) if isinstance(model, str) else model
+        if getattr(loaded.module, "num_classes", None) == 0:
+            raise ValueError("it has no head, and gives features alone")
+        recorded = checkpoint.recorded(loaded.module) if checkpoint else recorded
+        if (view := view_of(loaded, settings, recorded)) is None:
+            named = chosen.classes or recorded.classes or (loaded.outputs and not checkpoint)
+            advice = "" if named else class_advice(names)
+            raise InputError(f"{preprocessing_advice(loaded, settings)} {advice}".strip())
+        notes = preprocessing_notes(loaded, view, settings, recorded)
+        if checkpoint:
+            notes += restore(checkpoint, loaded, view, chosen.prefix)
         elif loaded.architecture.library == "python" and isinstance(model, str):
             _refuse_random_weights(loaded, load_model(model, chosen, None, labels))
-        backbone = _backbone(loaded, view, model)
-    count = len(module.get_submodule(backbone.architecture.head).weight)
+        backbone = _backbone(loaded, view, model, len(chosen.classes or recorded.classes or names))
+    readout = backbone.architecture.readout
+    count = readout.logits if readout else len(loaded.module.get_submodule(backbone.architecture.head).weight)
     if loaded.multi_label and count > 1 and chosen.output is None:
         raise InputError(f"The model {loaded.source} is multi-label. Choose the label to audit with model.output.")
-    classes, output = audited_classes(_outputs(loaded, count, settings), chosen)
-    return Classifier(loaded.source, backbone, head_of(backbone, output, chosen.threshold), classes, output)
+    classes, output = audited_classes(_outputs(loaded, count, settings, recorded), chosen)
+    unknown = [name for name in names if name not in classes.aliases and not name.replace(".", "").isdigit()]
+    if labels_are_words and unknown and len(names) == count and not classes.are_named:
+        raise InputError(f"The model's {count:,} outputs have no names. {class_advice(names)}")
+    threshold, stored = chosen.threshold, recorded.number("threshold", "best_threshold")
+    if threshold is None and stored and 0 < stored < 1 and count <= 2:
+        threshold, notes = stored, (*notes, f"The threshold is the checkpoint's, {stored:.4g}.")
+    notes += (_READ_OUT,) if readout else ()
+    return Classifier(loaded.source, backbone, head_of(backbone, output, threshold), classes, output, notes)
 
 
 def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> Heads:
+    if readout := backbone.architecture.readout:
+        weight = np.eye(readout.logits, readout.features + readout.logits, readout.features, np.float32) / readout.scale
+        return Heads.of_layer(weight, np.zeros(readout.logits, np.float32), output, threshold)
     weights, layer = safetensors.torch.load(backbone.weights), backbone.architecture.head
     weight = weights[f"{layer}.weight"].flatten(1).numpy()
     bias = weights[f"{layer}.bias"].numpy() if f"{layer}.bias" in weights else np.zeros(len(weight), weight.dtype)
     return Heads.of_layer(weight, bias, output, threshold)
 
 
-def view_of(loaded: Loaded, settings: Settings) -> View:
-    """The model's own, with what the user states laid over it. Nothing is guessed."""
-    stated, size = settings.preprocess, _size(settings.preprocess)
-    own = loaded.view if stated.pretrained or not settings.model.checkpoint else None
-    if own is None and not (size and stated.mean):
-        unsaid = "A checkpoint does not" if settings.model.checkpoint else f"The model ({loaded.source}) does not"
-        shortcut = " Or set preprocess.pretrained=true, if it kept that of the pretrained weights." * bool(loaded.view)
-        raise InputError(
-            f"{unsaid} say how images are prepared. State preprocess.resize, crop, mean and std, such as 256, 224, "
-            f"[0.485, 0.456, 0.406] and [0.229, 0.224, 0.225].{shortcut}"
-        )
-    mean, std = (stated.mean, stated.std) if stated.mean or own is None else (own.mean, own.std)
-    if size:
-        interpolation = stated.interpolation or (own.interpolation if own else "") or "bilinear"
-        return View((len(mean), *size), interpolation, mean, std, resize=stated.resize)
-    assert own
-    return replace(own, input_size=(len(mean), *own.input_size[1:]), mean=mean, std=std)
-
-
-def _size(stated: PreprocessSettings) -> tuple[int, int] | None:
-    sides = stated.crop or stated.resize
-    return (sides[0], sides[-1]) if sides else None
-
-
-def _backbone(loaded: Loaded, view: View, given: str | Loaded) -> Backbone:
-    module, architecture = loaded.module, replace(loaded.architecture, head=find_head(loaded.module, view))
+def _backbone(loaded: Loaded, view: View, given: str | Loaded, classes: int) -> Backbone:
+    module, (head, readout) = loaded.module, find_output(loaded.module, view, classes)
+    architecture = replace(loaded.architecture, head=head, readout=readout)
     if architecture.library != "python":
         return Backbone(architecture, view, weights_of(module))
     # Weights do not show a change to the code, so what it makes of two images is part of the fingerprint too.
     with torch.no_grad():
-        trial = Tapped(module, architecture.head).both(view.normalise(view.noise(), torch.device("cpu")))[0].numpy()
+        noise = view.normalise(view.noise(), torch.device("cpu")).contiguous()
+        trial = Features(copy.deepcopy(module), architecture)(noise).numpy()
     architecture = replace(architecture, arguments={"trial": digest(f"{np.abs(trial).sum():.4g}", repr(type(module)))})
     return Backbone(architecture, view, weights_of(module), given if isinstance(given, str) else module)
 
@@ -105,9 +123,18 @@ def _refuse_random_weights(once: Loaded, again: Loaded) -> None:
         raise InputError(f"{once.source} gives other weights each time, so they are random. Set model.checkpoint.")
 
 
-def _outputs(loaded: Loaded, count: int, settings: Settings) -> Classes:
+def _outputs(loaded: Loaded, count: int, settings: Settings, recorded: Recorded) -> Classes:
     """A checkpoint's classes need not be those of its architecture's pretrained weights."""
-    own, known = loaded.outputs, imagenet()
+    own, known, stated = loaded.outputs, imagenet(), settings.model.classes
+    if len(recorded.classes) == count:
+        if any(
+            name in recorded.classes and name != other for name, other in zip(stated, recorded.classes, strict=False)
+        ):
+            raise InputError(
+                f"model.classes is in another order than the checkpoint's own classes ({some(recorded.classes)}). "
+                "Leave it out to use those."
+            )
+        return Classes(recorded.classes)
     if own and len(own.names) == count and not (settings.model.classes and settings.model.checkpoint):
         return own
     synsets = (

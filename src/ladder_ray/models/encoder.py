@@ -1,22 +1,29 @@
 """The image-text encoder, through transformers or open_clip."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import huggingface_hub
 import numpy as np
 import torch
 from torch.nn.functional import normalize
 
 from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
-from ladder_ray.models.hub import halved, processor_view, quiet_transformers, revision
+from ladder_ray.models import hub
+from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_view
 from ladder_ray.models.running import ImageModel, best_device
 from ladder_ray.models.view import View
+
+_OPEN_CLIP_CONFIG = "open_clip_config.json"
+_TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken"]
+_SIGLIP_1_TOKENS = 32_000
 
 
 class Encoder(ImageModel, TextEmbedder): ...
@@ -28,10 +35,18 @@ class EncoderSource:
 
     settings: EncoderSettings
     thrifty: bool = False  # at light effort: halve the resolution, unless the user set one
+    name: str = field(init=False)  # with its commit, so that a worker loads the weights that the fingerprint names
+
+    def __post_init__(self) -> None:
+        name = str(self.settings.model).removeprefix("local-dir:").removeprefix("hf-hub:")
+        try:
+            object.__setattr__(self, "name", name if _is_tagged(name) else hub.pinned(name, self._config))
+        except Exception as error:
+            raise self._refusal(error) from error
 
     @property
-    def name(self) -> str:
-        return str(self.settings.model)
+    def _config(self) -> str:
+        return _OPEN_CLIP_CONFIG if self.settings.library == "open_clip" else hub.CONFIG
 
     def build(self) -> Encoder:
         try:
@@ -42,41 +57,44 @@ class EncoderSource:
     def fingerprint(self) -> str:
         """Changes when the weights do, and is known without loading them."""
         name, library = self.name, self.settings.library
-        place = name.removeprefix("local-dir:").removeprefix("hf-hub:")
-        if library == "open_clip" and ":" in place and not Path(place).is_dir():
+        if library == "open_clip" and _is_tagged(name):
             return digest(library, name)
         try:
-            return digest(
-                library, *revision(place, "open_clip_config.json" if library == "open_clip" else "config.json")
-            )
+            lowered = ["lower case"] if library == "transformers" and _needs_lower_case(name) else []
+            return digest(library, *hub.revision(name, self._config), *lowered)
         except Exception as error:
             raise self._refusal(error) from error
 
     def _refusal(self, error: Exception) -> InputError:
         name, library = self.settings.model, self.settings.library
-        return InputError(f"The encoder {name} does not load with {library}: {first_line(error)}")
+        return InputError(f"The encoder {name} does not load with {library}: {hub.reason(error)}")
 
 
 class TransformersEncoder(Encoder):
     def __init__(self, source: EncoderSource) -> None:
-        transformers = quiet_transformers()
+        transformers = hub.quiet_transformers()
         name = source.name
         self.device = best_device()
-        model, loaded = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+        model, loaded = hub.from_pretrained(transformers.AutoModel, name, dtype=torch.float32, output_loading_info=True)
         if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
             raise ValueError("it is not a model of both images and text")
         if loaded["missing_keys"]:
             raise ValueError(f"{len(loaded['missing_keys'])} of its weights are missing")
         self.model = model.eval().to(self.device)
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        processor, vision = transformers.AutoImageProcessor.from_pretrained(name), model.config.vision_config
-        side = source.settings.resolution or vision.image_size
+        self._tokenizer = hub.from_pretrained(transformers.AutoTokenizer, name)
+        self._lowers = _needs_lower_case(name)
+        processor, vision = hub.from_pretrained(transformers.AutoImageProcessor, name), model.config.vision_config
+        self._patch = vision.patch_size if is_naflex(processor) else None
+        own = own_side(processor) if self._patch else vision.image_size
+        side = source.settings.resolution or own
         if source.thrifty and not source.settings.resolution:
             side = halved(side, vision.patch_size)
-        self._resized = side != vision.image_size
+        self._resized = side != own
         self.view = processor_view(processor, side)
 
     def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self._patch:
+            return normalize(self.model.get_image_features(*naflex_inputs(inputs, self._patch)).pooler_output.float())
         options = {"interpolate_pos_encoding": True} if self._resized else {}
         return normalize(self.model.get_image_features(pixel_values=inputs, **options).pooler_output.float())
 
@@ -84,9 +102,8 @@ class TransformersEncoder(Encoder):
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         # SigLIP pools its last position, so it must see the padding that it was trained with.
         length = self.model.config.text_config.max_position_embeddings
-        tokens = self._tokenizer(
-            list(texts), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
-        )
+        texts = [text.lower() if self._lowers else text for text in texts]
+        tokens = self._tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt")
         return _embeddings(self.model.get_text_features(**tokens.to(self.device)).pooler_output)
 
 
@@ -96,13 +113,13 @@ class OpenClipEncoder(Encoder):
     def __init__(self, source: EncoderSource) -> None:
         import open_clip
 
-        name, tag = source.name, None
-        if Path(name).is_dir():
-            name = f"local-dir:{name}"
-        elif ":" not in name:
-            name = f"hf-hub:{name}"
-        elif not name.startswith(("hf-hub:", "local-dir:")):
-            name, tag = name.split(":", 1)
+        # open_clip passes no trust_remote_code to transformers. With no time to answer, that refuses and does not ask.
+        hub.quiet_transformers().dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
+        name, tag = (
+            source.name.split(":", 1)
+            if _is_tagged(source.name)
+            else (f"local-dir:{_open_clip_folder(source.name)}", None)
+        )
         self.device = best_device()
         # Unlike create_model_and_transforms, this raises when there are no weights.
         self.model = open_clip.create_model_from_pretrained(
@@ -127,6 +144,28 @@ class OpenClipEncoder(Encoder):
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         return _embeddings(self.model.encode_text(self._tokenizer(list(texts)).to(self.device)))
+
+
+def _is_tagged(name: str) -> bool:
+    """Whether it is one of open_clip's own, such as `ViT-B-32:openai`."""
+    return ":" in name and not Path(name).is_dir()
+
+
+def _needs_lower_case(name: str) -> bool:
+    """SigLIP 2 learnt from lower case, yet its tokenizer keeps capitals. Only its vocabulary tells it from SigLIP."""
+    config = json.loads(hub.model_file(name, hub.CONFIG).read_bytes())
+    kind, tokens = config.get("model_type"), config.get("text_config", {}).get("vocab_size", 0)
+    return bool(kind == "siglip2" or (kind == "siglip" and tokens > _SIGLIP_1_TOKENS))
+
+
+def _open_clip_folder(name: str) -> str:
+    """open_clip takes no revision, so it is given a folder of that commit's files."""
+    place, commit = hub.resolved(name, _OPEN_CLIP_CONFIG)
+    if commit is None:
+        return place
+    safe = "open_clip_model.safetensors"
+    weights = safe if hub.has_file(name, safe) else "open_clip_pytorch_model.bin"
+    return str(huggingface_hub.snapshot_download(place, revision=commit, allow_patterns=[*_TOKENIZER_FILES, weights]))
 
 
 def _embeddings(vectors: Any) -> Floats:

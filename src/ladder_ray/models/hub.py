@@ -1,14 +1,24 @@
-"""What the models that come from the Hugging Face hub, or a folder in its layout, have in common."""
+"""Models on the Hugging Face hub, or in a folder of its layout: which commit a name stands for, and its files.
 
+A name is a folder, `owner/name`, or `owner/name@revision`.
+"""
+
+import filecmp
+import re
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from PIL import Image
+from huggingface_hub import constants, errors
 
-from ladder_ray.models.view import View
+from ladder_ray.core.errors import first_line
+from ladder_ray.core.location import Location
 
-_FEWEST_PATCHES = 7
+CONFIG = "config.json"
+_COMMIT = re.compile("[0-9a-f]{40}")
+_SECONDS_TO_ANSWER = 10
 
 
 def quiet_transformers() -> Any:
@@ -20,29 +30,117 @@ def quiet_transformers() -> Any:
     return transformers
 
 
-def model_file(model: str, name: str) -> Path:
-    return Path(model, name) if Path(model).is_dir() else Path(huggingface_hub.hf_hub_download(model, name))
+def from_pretrained(kind: Any, model: str, **options: object) -> Any:
+    """Load with one of transformers' classes, at the model's commit. A repository's own code is never run."""
+    place, commit = resolved(model)
+    return kind.from_pretrained(place, revision=commit, trust_remote_code=False, **options)
 
 
-def revision(model: str, config: str = "config.json") -> tuple[object, ...]:
+def pinned(model: str, config: str = CONFIG) -> str:
+    """`owner/name@commit`, which means the same weights on every node. A folder stays as it is."""
+    return model if Path(model).is_dir() else f"{model.partition('@')[0]}@{_commit(model, config)[0]}"
+
+
+def resolved(model: str, config: str = CONFIG) -> tuple[str, str | None]:
+    """The repository and commit to give a library. Without a connection, it is given the cached folder instead."""
+    if Path(model).is_dir():
+        return model, None
+    commit, cached = _commit(model, config)
+    return (str(cached), None) if cached else (model.partition("@")[0], commit)
+
+
+def model_file(model: str, name: str, config: str = CONFIG) -> Path:
+    place, commit = resolved(model, config)
+    return Path(huggingface_hub.hf_hub_download(place, name, revision=commit)) if commit else Path(place, name)
+
+
+def has_file(model: str, name: str) -> bool:
+    try:
+        return model_file(model, name, name).is_file()
+    except errors.HfHubHTTPError as error:
+        if error.response.status_code != 404 or isinstance(error, errors.RepositoryNotFoundError):
+            raise
+        return False
+
+
+def revision(model: str, config: str = CONFIG) -> tuple[object, ...]:
     """Changes when the weights do, and is known without loading them."""
     if Path(model).is_dir():
         files = sorted(file for file in Path(model).iterdir() if file.is_file())
         return tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
-    return model, model_file(model, config).parent.name
+    return tuple(pinned(model, config).split("@"))
 
 
-def halved(side: int, patch: int) -> int:
-    """The side at which a transformer costs a quarter as much, in whole patches."""
-    return min(side, max(_FEWEST_PATCHES, side // patch // 2) * patch)
+def reason(error: BaseException) -> str:
+    """Why a model did not load. The hub's own first line is only a status, and libraries wrap it in their own."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, errors.GatedRepoError):
+            return "it is gated. Accept its terms on its hub page, then run `hf auth login` or set HF_TOKEN."
+        if isinstance(cause, errors.RepositoryNotFoundError):
+            return "the hub has no model of that name. Check its spelling or, if it is private, set HF_TOKEN."
+        if isinstance(cause, errors.RevisionNotFoundError):
+            return "the hub has the model, but no such branch, tag or commit."
+        if isinstance(cause, errors.HfHubHTTPError):
+            return f"the hub answered {cause.response.status_code}: {cause.server_message or first_line(cause)}"
+        if isinstance(cause, errors.OfflineModeIsEnabled):
+            return "it is not in this machine's cache, and HF_HUB_OFFLINE forbids a download."
+        cause = cause.__cause__ or cause.__context__
+    if "trust_remote_code" in str(error):
+        return "it needs code from its repository, which Ladder does not run."
+    return first_line(error)
 
 
-def processor_view(processor: Any, side: int) -> View:
-    """How a transformers image processor would show an image, at this side."""
-    return View(
-        input_size=(3, side, side),
-        interpolation=Image.Resampling(processor.resample).name.lower(),
-        mean=tuple(processor.image_mean),
-        std=tuple(processor.image_std),
-        crop_mode="center" if getattr(processor, "do_center_crop", False) or processor.size.shortest_edge else "squash",
-    )
+def _commit(model: str, config: str) -> tuple[str, Path | None]:
+    """The commit and, if the hub cannot be reached, its folder in the cache."""
+    repository, _, wanted = model.partition("@")
+    storage = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+    commit, reachable = _ask_hub(repository, wanted or "main", storage, constants.HF_HUB_OFFLINE)
+    if commit:
+        return commit, None
+    if not reachable and (cached := _cached_snapshot(storage, wanted or "main")):
+        return cached.name, cached
+    # Some mirrors serve files alone. For any other failure, this raises the hub's reason.
+    return Path(huggingface_hub.hf_hub_download(repository, config, revision=wanted or None)).parent.name, None
+
+
+@cache
+def _ask_hub(repository: str, wanted: str, storage: Path, offline: bool) -> tuple[str | None, bool]:
+    """The commit, if the hub gives it, and whether the hub answered. It is asked once, so a push changes no audit."""
+    if offline:
+        return None, False
+    try:
+        commit = huggingface_hub.model_info(repository, revision=wanted, timeout=_SECONDS_TO_ANSWER).sha
+    except errors.HfHubHTTPError as error:
+        return None, error.response.status_code < 500 and error.response.status_code != 429
+    except Exception:  # the hub's HTTP client has changed between its releases, and its errors with it
+        return None, False
+    if _COMMIT.fullmatch(wanted):
+        return wanted, True
+    with suppress(OSError):  # a download by commit leaves no record of the branch, which an offline run needs
+        Location.of(storage / "refs" / wanted).write(str(commit).encode())
+    return commit, True
+
+
+def _cached_snapshot(storage: Path, wanted: str) -> Path | None:
+    """The fullest snapshot that holds every file of the wanted one, unchanged.
+
+    A mirror may give two commits for one branch, which leaves the branch pointing at a snapshot of a single file.
+    """
+    ref = storage / "refs" / wanted
+    if not (ref.is_file() or _COMMIT.fullmatch(wanted)):
+        return None
+    named = storage / "snapshots" / (wanted if _COMMIT.fullmatch(wanted) else ref.read_text().strip())
+    files = {one: {file.name for file in one.iterdir() if file.is_file()} for one in storage.glob("snapshots/*/")}
+    own = files.get(named, set())
+    alike = [
+        one
+        for one in files
+        if one == named
+        or (
+            not _COMMIT.fullmatch(wanted)
+            and own < files[one]
+            and all(filecmp.cmp(named / name, one / name) for name in own)
+        )
+    ]
+    return max(alike, key=lambda one: (len(files[one]), one.stat().st_mtime), default=None)

@@ -2,28 +2,37 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import ModelSettings
 from ladder_ray.models.architecture import Architecture, Loaded
-from ladder_ray.models.hub import model_file
-from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
+from ladder_ray.models.backbone import weights_of
+from ladder_ray.models.hub import has_file, model_file, reason
+from ladder_ray.models.libraries import peft, python, timm, torchvision, transformers, zero_shot
 from ladder_ray.models.paths import refuse_wrong_path
 
 HANDED_OVER = "a torch.nn.Module"
 
 
 def load_model(
-    model: str, settings: ModelSettings, size: tuple[int, int] | None, labels: Callable[[], Sequence[str]]
+    model: str,
+    settings: ModelSettings,
+    size: tuple[int, int] | None,
+    labels: Callable[[], Sequence[str]],
+    arguments: Mapping[str, Any] | None = None,
 ) -> Loaded:
-    """With a checkpoint to follow, no weights are fetched. `labels` are the data's, for a model that has none."""
+    """With a checkpoint to follow, no weights are fetched. `labels` are the data's, for a model that has none.
+
+    `arguments` are those for the architecture's builder that the checkpoint records.
+    """
     pretrained = settings.checkpoint is None
     with explained(model):
         if model.startswith(zero_shot.PREFIX):
@@ -35,13 +44,17 @@ def load_model(
         if model.startswith(python.PREFIX):
             return python.load(model)
         if model.startswith(torchvision.PREFIX):
-            return torchvision.load(model, pretrained=pretrained)
+            return torchvision.load(model, pretrained=pretrained, recorded=arguments)
         with located(model) as (source, name):
+            if pretrained and _has_config(name) and has_file(name, peft.CONFIG):
+                return replace(peft.load(name), source=source)
             if is_transformers(name):
+                if arguments:
+                    raise ValueError(f"its checkpoint records {min(arguments)}, which transformers takes from a config")
                 if settings.checkpoint and (Location.of(settings.checkpoint).parent / "config.json").is_file():
                     raise InputError("transformers wrote that checkpoint. Give its folder as the model instead.")
                 return replace(transformers.load(name, pretrained=pretrained), source=source)
-            return replace(timm.load(name, size, pretrained=pretrained), source=source)
+            return replace(timm.load(name, size, pretrained=pretrained, arguments=arguments), source=source)
 
 
 def load_timm(model: str, side: int | None = None, *, pretrained: bool = True) -> Loaded:
@@ -60,8 +73,15 @@ def handed_over(given: nn.Module) -> Loaded:
             with suppress(Exception):  # whatever the user has changed in it
                 loaded: Loaded = library.described(module, HANDED_OVER)
                 if _layers(library.build(loaded.architecture)) == _layers(module):
-                    return loaded
+                    return replace(loaded, view_is_a_guess=not _is_as_saved(module, library))
     return Loaded(HANDED_OVER, module, Architecture("python", "", {}), None, None)
+
+
+def _is_as_saved(module: nn.Module, library: Any) -> bool:
+    """Whether it still has the weights of its folder or repository, whose preprocessing is then its own."""
+    with suppress(Exception):  # that may be gone, or hold no classifier
+        return bool(origin := library.origin(module)) and weights_of(library.load(origin).module) == weights_of(module)
+    return False
 
 
 def _layers(module: nn.Module) -> list[tuple[str, type, str]]:
@@ -70,9 +90,12 @@ def _layers(module: nn.Module) -> list[tuple[str, type, str]]:
     return [(name, type(one), one.extra_repr()) for name, one in layers if "Drop" not in type(one).__name__]
 
 
+def _has_config(name: str) -> bool:
+    return Path(name).is_dir() or ("/" in name and ":" not in name)
+
+
 def is_transformers(name: str) -> bool:
-    has_config = Path(name).is_dir() or ("/" in name and ":" not in name)
-    config = json.loads(model_file(name, "config.json").read_bytes()) if has_config else {}
+    config = json.loads(model_file(name, "config.json").read_bytes()) if _has_config(name) else {}
     return "model_type" in config and "pretrained_cfg" not in config
 
 
@@ -95,7 +118,7 @@ def located(model: str) -> Iterator[tuple[str, str]]:
 
 @contextmanager
 def _fetched(folder: Location) -> Iterator[str]:
-    if not (folder / "config.json").is_file():
+    if not any((folder / name).is_file() for name in ("config.json", peft.CONFIG)):
         raise InputError(f"The model {folder} has no config.json. Give the folder that holds it and the weights.")
     with tempfile.TemporaryDirectory(prefix="ladder-model-") as copy:
         for entry in folder.entries():
@@ -111,4 +134,4 @@ def explained(model: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # each library, torch, safetensors and the hub raise their own kinds
-        raise InputError(f"The model {model} does not load as a classifier: {first_line(error)}") from error
+        raise InputError(f"The model {model} does not load as a classifier: {reason(error)}") from error

@@ -1,4 +1,4 @@
-"""Any network that ends in a linear layer, split there into features and a head."""
+"""Any network as a function from images to features, and the layers that an image passes through."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ladder_ray.models.architecture import Architecture
+from ladder_ray.models.architecture import Architecture, Form, Tap
 from ladder_ray.models.folding import folded
 from ladder_ray.models.running import ImageModel
 from ladder_ray.models.view import View
@@ -38,31 +38,67 @@ class Tapped(nn.Module):
         return self.both(inputs)[1]
 
 
-class Network(ImageModel):
-    """With no head named, the module is timm's, and gives its own features. The module must be no one else's."""
+class Features(nn.Module):
+    """Images -> features. With no head named, the module is timm's, and gives its own. The module gets hooks for good,
+    since torch.compile would not notice a new one, so it must be no one else's."""
 
+    def __init__(self, network: Any, architecture: Architecture) -> None:
+        super().__init__()
+        self.network, self._readout, self._seen = network, architecture.readout, dict[int, Tensor]()
+        head = (Tap(architecture.head, "input"),) if architecture.head else ()
+        self._taps = self._readout.taps if self._readout else head
+        for at, tap in enumerate(self._taps):
+            network.get_submodule(tap.layer).register_forward_hook(partial(self._see, at))
+
+    def forward(self, inputs: Tensor) -> Any:
+        readout, count = self._readout, inputs.shape[0]
+        if not (readout or self._taps):
+            return self.network.forward_head(self.network.forward_features(inputs), True)
+        output = self.network(inputs)
+        seen = [self._seen.pop(at) for at in range(len(self._taps))]
+        if not readout:
+            return seen[0]
+        logits = logits_of(part_of(output, readout.key).reshape(count, -1).float(), readout.form)
+        hidden: list[Any] = [pooled(one.float(), count) for one in seen]
+        return torch.cat([*hidden, logits * readout.scale], 1)
+
+    def _see(self, at: int, _: nn.Module, given: tuple[Tensor, ...], made: Tensor) -> None:
+        self._seen[at] = (given[0] if self._taps[at].side == "input" else made).clone()  # it may be changed in place
+
+
+class Network(ImageModel):
     def __init__(self, module: Any, architecture: Architecture, view: View, device: torch.device) -> None:
-        self.view, self.device, self._architecture = view, device, architecture
-        self._seen: list[Tensor] = []
+        self.view, self.device, self._layout = view, device, architecture.layout
         trial = view.normalise(view.noise(), torch.device("cpu")).contiguous()
-        module = folded(module.eval(), partial(_features, architecture.head, trial))
-        self._module: Any = module.to(device, memory_format=architecture.layout)
-        if architecture.head:  # once and for all, since torch.compile would not notice a new hook
-            self._module.get_submodule(architecture.head).register_forward_pre_hook(self._see)
+        features = folded(Features(module, architecture).eval(), lambda one: one(trial))
+        self._features = features.to(device, memory_format=self._layout)  # type: ignore[call-overload]
 
     def vectors(self, inputs: Tensor) -> Tensor:
-        if not self._architecture.head:
-            return _features("", inputs, self._module)
-        self._seen.clear()
-        self._module(inputs.contiguous(memory_format=self._architecture.layout))
-        return self._seen[-1]
-
-    def _see(self, _: nn.Module, given: tuple[Tensor, ...]) -> None:
-        self._seen.append(given[0])
+        return self._features(inputs.contiguous(memory_format=self._layout))  # type: ignore[no-any-return]
 
 
-def _features(head: str, inputs: Tensor, module: Any) -> Tensor:
-    return Tapped(module, head).both(inputs)[0] if head else module.forward_head(module.forward_features(inputs), True)
+def part_of(output: Any, key: str | int | None) -> Tensor:
+    return output if key is None else output[key]  # type: ignore[no-any-return]
+
+
+def logits_of(scores: Tensor, form: Form) -> Tensor:
+    if form == "softmax":
+        return scores.clamp(min=1e-30).log()
+    return scores.clamp(min=1e-30).log() - (1 - scores).clamp(min=1e-8).log() if form == "sigmoid" else scores
+
+
+def is_one_row(values: Tensor) -> bool:
+    """Whether each image has one vector, whatever axes of length 1 surround it."""
+    return sum(side > 1 for side in values.shape[1:]) <= 1
+
+
+def pooled(values: object, images: int) -> Tensor | None:
+    """A tensor's mean over places or tokens, and over views that are stacked in the batch. -> (images, width)"""
+    if not (isinstance(values, Tensor) and values.is_floating_point() and values.ndim > 1) or values.shape[0] % images:
+        return None
+    values = values.flatten(1) if is_one_row(values) else values
+    vectors = values.flatten(2).mean(2) if values.ndim > 3 else values.mean(1) if values.ndim == 3 else values
+    return vectors.unflatten(0, (-1, images)).mean(0)
 
 
 def layers_in_use(network: nn.Module, input_size: Sequence[int]) -> list[str]:
@@ -72,39 +108,22 @@ def layers_in_use(network: nn.Module, input_size: Sequence[int]) -> list[str]:
     with torch.no_grad(), ExitStack() as hooks:
         for layer in names:
             hooks.enter_context(layer.register_forward_hook(lambda layer, *_: called.append(names[layer])))
-        network(torch.zeros(1, *input_size))
+        network(torch.zeros(2, *input_size))
     return called
 
 
-@torch.no_grad()
-def find_head(network: nn.Module, view: View) -> str:
-    """The last layer, once it has been seen to turn features into the network's own output."""
-    for name, values in network.state_dict().items():
-        if isinstance(values, Tensor) and values.isnan().any():
-            raise ValueError(f'its weights "{name}" hold NaN')
-    if not (layers := layers_in_use(network.eval(), view.input_size)):
-        raise ValueError("it has no linear layer")
-    inputs = view.normalise(view.noise(), torch.device("cpu")).contiguous()
-    tapped, output = Tapped(network, layers[-1]), network(inputs)
-    if isinstance(output, Mapping | tuple | list):
-        output = output.get("logits") if isinstance(output, Mapping) else output[0]
-    if not isinstance(output, Tensor):
-        raise ValueError('its output is not a tensor, a tuple that starts with one, or a dict with "logits"')
-    if not output.isfinite().all():
-        raise ValueError("its output is NaN or infinite")
-    features, weight, output = tapped.both(inputs)[0], tapped.head.weight.flatten(1), output.reshape(len(inputs), -1)
-    if features.shape[1] == weight.shape[1] and output.shape[1] == len(weight):
-        logits = nn.functional.linear(features, weight, tapped.head.bias)
-        forms = (logits, logits.softmax(1), logits.log_softmax(1), logits.sigmoid())
-        if any(torch.allclose(form, output, 1e-3, 1e-3) for form in forms):
-            return layers[-1]
-    raise ValueError(f'its output is not that of its last linear layer, "{layers[-1]}", or a softmax or sigmoid of it')
+def like_shaped(network: nn.Module, head: str) -> list[str]:
+    """The head and the layers of its shape, such as a distilled model's second head."""
+    layers = {name: one for name, one in network.named_modules() if isinstance(one, nn.Conv2d | nn.Linear)}
+    return [name for name, one in layers.items() if head and one.weight.shape == layers[head].weight.shape]
 
 
 def reshape(network: nn.Module, layer: str, weights: Mapping[str, Tensor]) -> None:
     """Give a layer the shape that it has in `weights`: a head for other classes, or a first one for grey images."""
     module, weight = network.get_submodule(layer), weights.get(f"{layer}.weight")
     if weight is None or weight.ndim != module.weight.ndim or weight.shape[2:] != module.weight.shape[2:]:  # type: ignore[index]
+        return
+    if weight.shape == module.weight.shape and (f"{layer}.bias" in weights) == (module.bias is not None):
         return
     module.weight = nn.Parameter(torch.zeros(weight.shape))
     module.register_parameter("bias", nn.Parameter(torch.zeros(len(weight))) if f"{layer}.bias" in weights else None)

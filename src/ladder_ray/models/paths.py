@@ -1,12 +1,22 @@
 """What can be told from a model's path without PyTorch, so that a refusal is quick."""
 
+import json
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from ladder_ray.core.classes import Classes
-from ladder_ray.core.errors import InputError
+from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.settings import Settings
+
+STATE_PREPROCESSING = (
+    "State preprocess.resize, crop, mean and std, such as 256, 224, [0.485, 0.456, 0.406] and [0.229, 0.224, 0.225]."
+)
+_MOST_OFFERED = 200
 
 
 class _PlainTimmConfig(BaseModel):
@@ -39,15 +49,41 @@ def plain_classes(model: str) -> Classes | None:
     return Classes(names) if len(set(names)) == len(names) == count > 1 and names[0] != "LABEL_0" else None
 
 
-def refuse_wrong_path(model: str) -> None:
-    """`model` is a folder on this machine, or a name on the hub."""
-    path = Path(model).expanduser()
+def refuse_wrong_path(
+    model: str, settings: Settings | None = None, labels: Callable[[], Sequence[str]] = tuple
+) -> None:
+    """`model` is a folder on this machine, or a name on the hub. For a file, all that it needs is said at once."""
+    path, settings = Path(model).expanduser(), settings or Settings()
     if path.is_file():
-        raise InputError(
+        stated = settings.preprocess.pretrained or (settings.preprocess.resize and settings.preprocess.mean)
+        parts = (
             f"The model {model} is a file. Give its architecture, such as --model torchvision:resnet50, "
-            f"with --set model.checkpoint={model}."
+            f"with --set model.checkpoint={model}.",
+            "" if stated else f"It also needs its preprocessing. {STATE_PREPROCESSING}",
+            "" if settings.model.classes else class_advice(label_names(labels, settings)),
         )
+        raise InputError(" ".join(filter(None, parts)))
     if not path.is_dir() and (
         model.startswith(("/", ".", "~")) or model.count("/") > 1 or ("/" in model and path.parent.is_dir())
     ):
         raise InputError(f"The model folder {model} does not exist.")
+
+
+def label_names(labels: Callable[[], Sequence[str]], settings: Settings) -> Sequence[str]:
+    """The data's class names, or none where its labels do not stand for the model's outputs one to one."""
+    if settings.data.positive is None and settings.model.output is None:
+        with suppress(InputError):  # what is wrong with the labels is said when they are read
+            return labels()
+    return ()
+
+
+def class_advice(names: Sequence[str]) -> str:
+    """For outputs that have no names. It is empty if the labels are the outputs' indices, in their sorted order."""
+    if all(name in (str(at), f"LABEL_{at}") for at, name in enumerate(names)):
+        return ""
+    setting = shlex.quote(f"model.classes={json.dumps(list(names), ensure_ascii=False)}")
+    order = f"--set {setting}" if len(names) <= _MOST_OFFERED else some(names)
+    return (
+        "Name the classes, in the order of the outputs, with model.classes. If it was trained with ImageFolder, "
+        f"that is the folders' sorted order: {order}"
+    )

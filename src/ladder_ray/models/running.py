@@ -2,7 +2,9 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from ladder_ray.models.view import Pixels, View
 
 
 def best_device() -> torch.device:
+    """The one judge of whether CUDA works here. NVML also counts GPUs whose driver is too old for this PyTorch."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -65,7 +68,24 @@ class ImageModel(ABC):
     @torch.inference_mode()
     def _run(self, vectors: Callable[[Tensor], Tensor], pixels: Pixels | Tensor) -> Tensor:
         inputs = self.view.normalise(pixels, self.device)
-        # cuDNN rounds convolutions to TF32 unless told not to, which can change an audited prediction.
-        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=self._half)
-        with exact, torch.autocast(self.device.type, enabled=self._half):
+        with _single_precision(self.device), torch.autocast(self.device.type, enabled=self._half):
             return vectors(inputs).flatten(1).float()
+
+
+@contextmanager
+def _single_precision(device: torch.device) -> Iterator[None]:
+    """cuDNN rounds to TF32 by default, and a program may ask for more rounding, which can change a prediction.
+
+    Only `fp32_precision` is touched, since the older `allow_tf32` raises once a program has set that.
+    """
+    backends: Any = torch.backends
+    on_gpu, on_cpu = (backends.cudnn.conv, backends.cuda.matmul), (backends.mkldnn.conv, backends.mkldnn.matmul)
+    operations = on_gpu if device.type == "cuda" else on_cpu
+    rounded = [(one, one.fp32_precision) for one in operations if one.fp32_precision not in ("ieee", "none")]
+    try:
+        for operation, _ in rounded:
+            operation.fp32_precision = "ieee"
+        yield
+    finally:
+        for operation, before in rounded:
+            operation.fp32_precision = before

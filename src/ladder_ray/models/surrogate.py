@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.errors import InputError
 from ladder_ray.models.backbone import Backbone, timm_backbone
-from ladder_ray.models.hub import halved, processor_view, quiet_transformers, revision
+from ladder_ray.models.hub import from_pretrained, pinned, quiet_transformers, reason, revision
 from ladder_ray.models.loading import is_transformers, load_timm
+from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_view
 from ladder_ray.models.running import ImageModel, best_device
 from ladder_ray.models.view import View
 
@@ -20,9 +21,10 @@ from ladder_ray.models.view import View
 class TransformersBackbone:
     """Which model to load, in a form that can be sent to a worker."""
 
-    name: str
+    name: str  # with its commit
     view: View
     fingerprint: str
+    naflex_patch: int = 0
 
     def build(self) -> ImageModel:
         try:
@@ -45,15 +47,16 @@ def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) 
             assert loaded.view
             return timm_backbone(loaded.module, loaded.view)
         transformers = quiet_transformers()
-        config = transformers.AutoConfig.from_pretrained(name)
-        processor = transformers.AutoImageProcessor.from_pretrained(name)
-        size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
-        side = size.height or size.shortest_edge
+        config = from_pretrained(transformers.AutoConfig, name)
+        processor = from_pretrained(transformers.AutoImageProcessor, name)
+        side = own_side(processor)
         patch = getattr(getattr(config, "vision_config", config), "patch_size", 0)
         if thrifty_side and patch:
             side = min(halved(side, patch), -(-thrifty_side // patch) * patch)
         view = processor_view(processor, resolution or side)
-        return TransformersBackbone(name, view, digest(revision(name), repr(view)))
+        return TransformersBackbone(
+            pinned(name), view, digest(revision(name), repr(view)), patch if is_naflex(processor) else 0
+        )
     except InputError:
         raise
     except Exception as error:
@@ -61,14 +64,14 @@ def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) 
 
 
 def _refusal(name: str, error: Exception) -> InputError:
-    return InputError(f"The surrogate {name} does not load with timm or transformers: {first_line(error)}")
+    return InputError(f"The surrogate {name} does not load with timm or transformers: {reason(error)}")
 
 
 class _Transformer(ImageModel):
     def __init__(self, source: TransformersBackbone) -> None:
-        self.view, self.device = source.view, best_device()
-        load = quiet_transformers().AutoModel.from_pretrained
-        model, loaded = load(source.name, dtype=torch.float32, output_loading_info=True)
+        self.view, self.device, self._patch = source.view, best_device(), source.naflex_patch
+        kind = quiet_transformers().AutoModel
+        model, loaded = from_pretrained(kind, source.name, dtype=torch.float32, output_loading_info=True)
         missing = loaded["missing_keys"]
         if not all("pooler." in key for key in missing):
             raise ValueError(f"{len(missing)} of its weights are missing")
@@ -79,6 +82,8 @@ class _Transformer(ImageModel):
         self.embed_images(np.zeros((1, *self.view.input_size), np.uint8))
 
     def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self._patch:
+            return torch.as_tensor(self._model(*naflex_inputs(inputs, self._patch)).pooler_output)
         output = self._model(pixel_values=inputs, **self._options)
         pooled = getattr(output, "pooler_output", None) if self._pools else None
         return torch.as_tensor(output.last_hidden_state[:, 0] if pooled is None else pooled)

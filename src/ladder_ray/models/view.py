@@ -60,6 +60,12 @@ class View:
         """Images to try a model on."""
         return np.random.default_rng(0).integers(0, 256, (count, *self.input_size), dtype=np.uint8)
 
+    def trial_images(self) -> Pixels:
+        """Four that differ as photos do, in colour, brightness and detail. Any two noise images look much alike."""
+        rng, (channels, *size) = np.random.default_rng(0), self.input_size
+        coarse = (torch.tensor(rng.uniform(0, 255, (1, channels, side, side))) for side in (1, 3, 8, 32))
+        return torch.cat([torch.nn.functional.interpolate(one, size, mode="bilinear") for one in coarse]).byte().numpy()
+
     def __str__(self) -> str:
         channels, height, width = self.input_size
         if self.processor:

@@ -1,6 +1,7 @@
-"""`ladder export`: a repair of one head, written back into the form that the classifier came in."""
+"""`ladder export`: a repair written as ONNX, or back into the form that the classifier came in."""
 
 import io
+import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,24 +21,33 @@ from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.hub import model_file
 from ladder_ray.models.loading import explained, located
+from ladder_ray.models.onnx import write_onnx
 from ladder_ray.models.view import image_processor
 from ladder_ray.store.answers import Exported
 from ladder_ray.store.bundle import Bundle, read_bundle
 from ladder_ray.store.models import timm_config
 from ladder_ray.store.runs import RunFolder
 
-_TORCH_FILES = (".pt", ".pth", ".bin")
+_TORCH_FILES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pth.tar")
+_ENDING = re.compile(r"\.(?!v\d$)[a-z]+\d?$", re.IGNORECASE)  # of a file, as opposed to "model.v2" or "run-0.5"
+_OR_ONNX = "Export it as ONNX, with a name that ends in .onnx, or use the bundle."
 
 
 def export(run: RunFolder, out: Location, settings: Settings, code: nn.Module | str | None) -> Exported:
     findings, bundle = run.read_findings(), read_bundle(run.bundle, code)
+    _require_vacant(out)
+    if out.name.lower().endswith(".onnx"):
+        _write_onnx(out, bundle)
+        return Exported(path=str(out), form="onnx", threshold=None)
+    if bundle.backbone and bundle.backbone.architecture.readout:
+        raise InputError(
+            f"The model's output is not that of one last linear layer, so no layer can take the repair. {_OR_ONNX}"
+        )
     if len(bundle.heads.bias) > 1:
         raise InputError(
             f"The repair ({bundle.method}) has {len(bundle.heads.bias)} heads, and a model has room for one. "
             f"First run: ladder repair {run.root} --method adjusted"
         )
-    if out.is_file() or out.entries():
-        raise InputError(f"{out} exists already. Give --out a new place.")
     threshold = findings.threshold.original if findings.threshold else None
     weight, bias = _last_layer(bundle, threshold)
     backbone, source = bundle.backbone, run.resolve(findings.models.classifier or "")
@@ -54,7 +64,8 @@ def export(run: RunFolder, out: Location, settings: Settings, code: nn.Module | 
     if settings.model.checkpoint:
         _write_checkpoint(out, backbone, weights, settings)
         return done("checkpoint")
-    if source == str(run.classifier) or backbone.architecture.library in ("torchvision", "python"):
+    is_a_file = _ENDING.search(out.name) and not out.is_folder()
+    if is_a_file or source == str(run.classifier) or backbone.architecture.library in ("torchvision", "python"):
         _write_state(out, weights)
         return done("state dict")
     if backbone.architecture.library == "timm":
@@ -64,6 +75,28 @@ def export(run: RunFolder, out: Location, settings: Settings, code: nn.Module | 
     else:
         _write_transformers(out, backbone, weights)
     return done(backbone.architecture.library)
+
+
+def _require_vacant(place: Location) -> None:
+    if not place.is_vacant():
+        raise InputError(f"{place} exists already. Give --out a new place.")
+
+
+def _write_onnx(out: Location, bundle: Bundle) -> None:
+    if bundle.backbone is None:
+        raise InputError("This run was made from features alone, so it has no network to write as ONNX.")
+    with tempfile.TemporaryDirectory(prefix="ladder-export-") as folder:
+        write_onnx(bundle.backbone, bundle.heads, bundle.classes, Path(folder, out.name))
+        _copy(Path(folder), out.parent, out.name)
+
+
+def _copy(folder: Path, out: Location, last: str) -> None:
+    """The file that a library opens first is written last, so that it never loads half a model."""
+    files = sorted(folder.iterdir(), key=lambda one: one.name == last)
+    for file in files:
+        _require_vacant(out / file.name)
+    for file in files:
+        (out / file.name).write(file.read_bytes())
 
 
 def _last_layer(bundle: Bundle, threshold: float | None) -> tuple[Floats, Floats]:
@@ -84,7 +117,7 @@ def _with_head(backbone: Backbone, weight: Floats, bias: Floats, output: int | N
     if f"{head}.bias" in weights:
         weights[f"{head}.bias"][rows] = torch.tensor(bias)
     elif bias.any():
-        raise InputError(f'The repair has a bias, and the model\'s last layer, "{head}", has none. Use the bundle.')
+        raise InputError(f'The repair has a bias, and the model\'s last layer, "{head}", has none. {_OR_ONNX}')
     return weights
 
 
@@ -92,18 +125,30 @@ def _write_state(out: Location, weights: dict[str, Tensor]) -> None:
     if out.name.endswith(".safetensors"):
         return out.write(safetensors.torch.save(weights))
     if not out.name.endswith(_TORCH_FILES):
-        raise InputError("This model is exported as one file. Give --out a name that ends in .safetensors or .pt.")
+        raise InputError(
+            f"{out.name} names no format that this model can be written in. Give --out a name that ends in "
+            ".safetensors, .pt or .onnx. A timm or transformers model also takes a folder's name, with no ending."
+        )
     torch.save(weights, buffer := io.BytesIO())
     return out.write(buffer.getvalue())
 
 
 def _write_checkpoint(out: Location, backbone: Backbone, weights: Mapping[str, Tensor], settings: Settings) -> None:
     checkpoint = Checkpoint.read(Location.of(str(settings.model.checkpoint)), trust_pickle=settings.model.trust_pickle)
-    if out.name.endswith(".safetensors") != checkpoint.file.name.endswith(".safetensors"):
-        raise InputError(f"The export is a file like {checkpoint.file.name}. Give --out a name with the same ending.")
+    own_ending = Path(checkpoint.file.name).suffix
+    if Path(out.name).suffix != own_ending and (own_ending == ".safetensors" or not out.name.endswith(_TORCH_FILES)):
+        raise InputError(
+            f"The export is a file like {checkpoint.file.name}. Give --out a name with the same ending, or with .onnx."
+        )
     with explained(str(checkpoint.file)):
-        keys = checkpoint.load_into(backbone.module(), backbone.view, settings.model.prefix)
-    out.write(checkpoint.rewritten({key: weights[own] for own, key in keys.items()}))
+        placed = checkpoint.load_into(backbone.module(), backbone.view, settings.model.prefix)
+    # The file keeps its temperature, which the bundle's last layer has folded in.
+    head = {
+        own: one * placed.temperature
+        for own, one in weights.items()
+        if own.rpartition(".")[0] == backbone.architecture.head
+    }
+    out.write(checkpoint.rewritten({key: head.get(own, weights[own]) for own, key in placed.keys.items()}))
 
 
 def _own_config(source: str) -> bytes | None:
@@ -122,5 +167,4 @@ def _write_transformers(out: Location, backbone: Backbone, weights: Mapping[str,
         module.save_pretrained(folder)
         if backbone.view.processor:
             image_processor(backbone.view.processor).save_pretrained(folder)
-        for file in sorted(Path(folder).iterdir(), key=lambda one: one.name == "config.json"):
-            (out / file.name).write(file.read_bytes())
+        _copy(Path(folder), out, "config.json")

@@ -58,5 +58,5 @@ class Check(Record):
 
 class Exported(Record):
     path: str
-    form: Literal["timm", "transformers", "checkpoint", "state dict", "head"]
+    form: Literal["timm", "transformers", "checkpoint", "state dict", "head", "onnx"]
     threshold: float | None

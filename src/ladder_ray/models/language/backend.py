@@ -9,12 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from ladder_ray.core.arrays import chunks
-from ladder_ray.core.errors import InputError, LadderError, first_line
+from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.protocols import LanguageModel, Prompt, Reply
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.models.hub import quiet_transformers, revision
+from ladder_ray.models.hub import from_pretrained, pinned, quiet_transformers, reason, revision
 
 RETRY_TEMPERATURE = 0.7  # a greedy retry would only repeat the bad answer
+RESUMES = "Finished stages are kept, so the same command carries on from here."
 
 
 class TransientError(Exception):
@@ -54,7 +55,7 @@ class Backend(LanguageModel, ABC):
             else:
                 raise LadderError(
                     f"The language model {self.settings.model} failed {self.settings.attempts} times; last, {problem}. "
-                    "Finished stages are kept, so the same command carries on from here."
+                    + RESUMES
                 )
 
     @abstractmethod
@@ -69,6 +70,10 @@ class Backend(LanguageModel, ABC):
     def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str]:
         """The text of each answer."""
 
+    def pinned_settings(self) -> LanguageSettings:
+        """The settings with which another process loads the very model that `revision` names."""
+        return self.settings
+
     def release(self) -> None:
         """Give up the memory and the GPUs that the model holds. It loads again if it is asked again."""
 
@@ -79,7 +84,7 @@ class WeightsBackend(Backend):
     def check(self) -> None:
         name = str(self.settings.model)
         try:
-            quiet_transformers().AutoConfig.from_pretrained(name)
+            from_pretrained(quiet_transformers().AutoConfig, name)
             if Path(name).is_dir() and not any(Path(name).glob("*.safetensors")):
                 raise ValueError("the folder has no safetensors weights")
         except Exception as error:  # transformers and the hub raise many kinds
@@ -88,9 +93,12 @@ class WeightsBackend(Backend):
     def revision(self) -> tuple[object, ...]:
         return revision(str(self.settings.model))
 
+    def pinned_settings(self) -> LanguageSettings:
+        return self.settings.model_copy(update={"model": pinned(str(self.settings.model))})
+
     @cached_property
     def _sees(self) -> bool:
-        return hasattr(quiet_transformers().AutoConfig.from_pretrained(self.settings.model), "vision_config")
+        return hasattr(from_pretrained(quiet_transformers().AutoConfig, str(self.settings.model)), "vision_config")
 
     def _takes_images(self, prompt: Prompt) -> bool:
         if prompt.images and not self._sees:
@@ -98,4 +106,4 @@ class WeightsBackend(Backend):
         return self._sees
 
     def _refusal(self, error: Exception) -> InputError:
-        return InputError(f"The language model {self.settings.model} does not load: {first_line(error)}")
+        return InputError(f"The language model {self.settings.model} does not load: {reason(error)}")

@@ -2,20 +2,34 @@
 
 import base64
 import os
-import time
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
-
-import httpx
+from urllib.parse import parse_qsl
 
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.protocols import Prompt
-from ladder_ray.models.language.backend import RETRY_TEMPERATURE, Backend, TransientError
+from ladder_ray.core.settings import LanguageSettings
+from ladder_ray.models.language.backend import RESUMES, RETRY_TEMPERATURE, Backend, TransientError
 
-_LONGEST_PAUSE = 60
+_THINKING_TOKENS = 8192  # a reasoning model's limit covers its thinking as well as its answer
+_SENT_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length", "user-agent")
+_BOUNDS = ("minLength", "maxLength", "minItems", "maxItems")
+# What a server may refuse, in the order in which it is given up, and the words of such a refusal.
+_REFUSALS = {
+    "max_tokens": ("max_tokens", "support"),
+    "temperature": ("temperature",),
+    "bounds": ("schema",),
+    "response_format": ("response_format",),
+}
 
 
 class EndpointBackend(Backend):
+    def __init__(self, settings: LanguageSettings) -> None:
+        super().__init__(settings)
+        self._url, _, query = str(settings.endpoint).partition("?")
+        self._query, self._refused = dict(parse_qsl(query)), set[str]()
+
     def check(self) -> None:
         if not self._key.isascii() or not self._key.isprintable():
             raise InputError(f"${self.settings.api_key_variable} holds characters that no API key has.")
@@ -23,51 +37,90 @@ class EndpointBackend(Backend):
     def revision(self) -> tuple[object, ...]:
         return self.settings.model, self.settings.endpoint
 
+    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str]:
+        return [self._generate(prompt, schema, attempt) for prompt in prompts]
+
     @property
     def _key(self) -> str:
         return os.environ.get(self.settings.api_key_variable, "").strip()
 
-    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str]:
-        return [self._generate(prompt, schema, attempt) for prompt in prompts]
+    @cached_property
+    def _client(self) -> Any:
+        import openai  # here, because it takes a second
+
+        return openai.OpenAI(
+            base_url=self._url.rstrip("/").removesuffix("/chat/completions"),
+            default_query=self._query,
+            api_key="set for each request",
+            timeout=self.settings.timeout,
+            max_retries=self.settings.attempts - 1,
+            http_client=openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"request": [self._authorise]}),
+        )
+
+    def _authorise(self, request: Any) -> None:
+        """The client adds headers from the OPENAI_* variables, which are not meant for this server."""
+        for name in set(request.headers) - set(_SENT_HEADERS):
+            del request.headers[name]
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key}"
+            if "api-version" in self._query:  # Azure's deployments read a key from here
+                request.headers["api-key"] = self._key
 
     def _generate(self, prompt: Prompt, schema: dict[str, Any], attempt: int) -> str:
+        import openai
+
+        try:
+            completion = self._client.chat.completions.create(**self._request(prompt, schema, attempt))
+            choice = completion.choices[0]
+            text = choice.message.content
+        except openai.APIStatusError as error:
+            body, status = " ".join(error.response.text.split()), error.status_code
+            named = (part for part, words in _REFUSALS.items() if all(word in body.lower() for word in words))
+            if status in (400, 422) and (part := next((one for one in named if one not in self._refused), None)):
+                self._refused.add(part)
+                return self._generate(prompt, schema, attempt)
+            passing = status >= 500 or status in (408, 429)
+            advice = RESUMES if passing else f"Check the endpoint, the model and ${self.settings.api_key_variable}."
+            body = body.replace(self._key, "[key]") if self._key else body
+            raise LadderError(f"{self._url} answered {status}: {body[:300]}. {advice}") from error
+        except openai.APIConnectionError as error:
+            raise LadderError(
+                f"{self._url} did not answer ({first_line(error.__cause__ or error)}). {RESUMES}"
+            ) from error
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise TransientError(f"{self._url} sent no chat completion") from error
+        if not text and choice.finish_reason == "length":
+            raise TransientError("it used up its tokens before it answered, so raise its max_tokens setting")
+        return str(text)
+
+    def _request(self, prompt: Prompt, schema: dict[str, Any], attempt: int) -> dict[str, Any]:
         pictures = [
             {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64," + base64.b64encode(image).decode()}}
             for image in prompt.images
         ]
         # For a server that ignores `response_format`. Shown the schema itself, a small model answers with it.
         text = f"Answer with JSON alone, of this form: {outline(schema, schema.get('$defs', {}))}\n\n{prompt.text}"
+        binding = {"name": "reply", "strict": True, "schema": _strict(schema, bounded="bounds" not in self._refused)}
         request = {
             "model": self.settings.model,
             "messages": [
                 {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
             ],
-            "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
+            "response_format": {"type": "json_schema", "json_schema": binding},
             "max_tokens": self.settings.max_tokens,
             "temperature": RETRY_TEMPERATURE if attempt else 0,
         }
-        url = f"{self.settings.endpoint}".rstrip("/") + "/chat/completions"
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        try:
-            response = httpx.post(url, json=request, headers=headers, timeout=self.settings.timeout)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            self._pause(attempt, "")
-            raise TransientError(f"{url} did not answer ({first_line(error)})") from error
-        if not response.is_success:
-            body = response.text.replace(self._key, "[key]") if self._key else response.text
-            problem = f"{url} answered {response.status_code}: {' '.join(body.split())[:300]}"
-            if response.status_code < 500 and response.status_code not in (408, 429):
-                raise LadderError(f"{problem}. Check the endpoint, the model and ${self.settings.api_key_variable}.")
-            self._pause(attempt, response.headers.get("Retry-After", ""))
-            raise TransientError(problem)
-        try:
-            return str(response.json()["choices"][0]["message"]["content"])
-        except (ValueError, LookupError, TypeError) as error:
-            raise TransientError(f"{url} sent no chat completion: {response.text[:200]!r}") from error
+        if "max_tokens" in self._refused:
+            request["max_completion_tokens"] = self.settings.max_tokens + _THINKING_TOKENS
+        return {name: value for name, value in request.items() if name not in self._refused}
 
-    def _pause(self, attempt: int, asked: str) -> None:
-        if attempt + 1 < self.settings.attempts:
-            time.sleep(min(_LONGEST_PAUSE, int(asked) if asked.isdecimal() else 2**attempt))
+
+def _strict(schema: Any, *, bounded: bool) -> Any:
+    """As OpenAI's strict mode wants it: every object closed, and all its properties required."""
+    if not isinstance(schema, dict):
+        return schema
+    closed = {"additionalProperties": False, "required": [*schema["properties"]]} if "properties" in schema else {}
+    return {key: _strict(one, bounded=bounded) for key, one in schema.items() if bounded or key not in _BOUNDS} | closed
 
 
 def outline(schema: dict[str, Any], definitions: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.protocols import Prompt
-from ladder_ray.models.hub import quiet_transformers
+from ladder_ray.models.hub import from_pretrained, quiet_transformers
 from ladder_ray.models.language.backend import RETRY_TEMPERATURE, WeightsBackend
 from ladder_ray.models.running import best_device
 
@@ -23,12 +23,12 @@ class TransformersBackend(WeightsBackend):
     def _loaded(self) -> tuple[Any, Any, Any]:
         import xgrammar
 
-        transformers, name, device = quiet_transformers(), self.settings.model, best_device()
+        transformers, name, device = quiet_transformers(), str(self.settings.model), best_device()
         try:
             sees = self._sees
             loader = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-            model = loader.from_pretrained(name, dtype="auto" if device.type == "cuda" else torch.float32)
-            processor = (transformers.AutoProcessor if sees else transformers.AutoTokenizer).from_pretrained(name)
+            model = from_pretrained(loader, name, dtype="auto" if device.type == "cuda" else torch.float32)
+            processor = from_pretrained(transformers.AutoProcessor if sees else transformers.AutoTokenizer, name)
             if sees and hasattr(processor.image_processor, "do_image_splitting"):
                 processor.image_processor.do_image_splitting = False  # tiles of a thumbnail add only time
             tokens = xgrammar.TokenizerInfo.from_huggingface(

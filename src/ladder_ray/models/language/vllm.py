@@ -2,7 +2,11 @@
 
 import io
 import os
-from collections.abc import Sequence
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
@@ -11,11 +15,14 @@ from PIL import Image
 
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.protocols import Prompt
+from ladder_ray.models.hub import resolved
 from ladder_ray.models.language.backend import RETRY_TEMPERATURE, WeightsBackend
 
 # Or vLLM reports its usage, and finds its own address by way of a public DNS server.
 _QUIET = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
 _AS_LONG_AS_FITS = -1
+_RAISED = re.compile(r"\b\w+(?:Error|Exception): .*")
+_OUTPUTS = (1, 2)
 
 
 def has_vllm() -> bool:
@@ -61,14 +68,43 @@ class VllmBackend(WeightsBackend):
         try:
             from vllm import LLM
 
-            return LLM(
-                model=self.settings.model,
-                tensor_parallel_size=self.settings.gpus,
-                distributed_executor_backend="mp" if self.settings.gpus > 1 else "uni",  # the actor holds the GPUs
-                gpu_memory_utilization=self.settings.gpu_memory,
-                max_model_len=_AS_LONG_AS_FITS,
-                limit_mm_per_prompt={"image": 1, "video": 0},
-                structured_outputs_config={"backend": "xgrammar", "disable_any_whitespace": True},
-            )
+            place, commit = resolved(str(self.settings.model))
+            with _root_cause():
+                return LLM(
+                    model=place,
+                    revision=commit,
+                    tokenizer_revision=commit,
+                    trust_remote_code=False,
+                    tensor_parallel_size=self.settings.gpus,
+                    # The actor holds the GPUs, so vLLM must not ask Ray for more.
+                    distributed_executor_backend="mp" if self.settings.gpus > 1 else "uni",
+                    gpu_memory_utilization=self.settings.gpu_memory,
+                    max_model_len=_AS_LONG_AS_FITS,
+                    limit_mm_per_prompt={"image": 1, "video": 0},
+                    structured_outputs_config={"backend": "xgrammar", "disable_any_whitespace": True},
+                )
         except Exception as error:  # vLLM, transformers and the hub raise many kinds
             raise self._refusal(error) from error
+
+
+@contextmanager
+def _root_cause() -> Iterator[None]:
+    """vLLM starts its engine in other processes. They print why they fail, and it raises "See root cause above"."""
+    with tempfile.TemporaryFile("a+", errors="replace") as log:
+        saved = {output: os.dup(output) for output in _OUTPUTS}
+        try:
+            for output in _OUTPUTS:
+                os.dup2(log.fileno(), output)
+            yield
+        except Exception as error:
+            log.seek(0)
+            causes = [line for line in _RAISED.findall(log.read()) if "root cause" not in line]
+            if causes and "root cause" in str(error):
+                raise RuntimeError(causes[-1]) from error
+            raise
+        finally:
+            for output, copy in saved.items():
+                os.dup2(copy, output)
+                os.close(copy)
+            log.seek(0)
+            sys.stderr.write(log.read())

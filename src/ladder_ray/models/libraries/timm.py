@@ -1,5 +1,6 @@
 """timm models: a folder, a hub name such as `timm/resnet50.a1_in1k`, or a name that timm knows."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,29 +10,51 @@ from pydantic import TypeAdapter
 
 from ladder_ray.core.classes import Classes
 from ladder_ray.models.architecture import Architecture, Loaded
+from ladder_ray.models.hub import pinned
+from ladder_ray.models.imagenet import described_classes, imagenet
 from ladder_ray.models.view import View
 
 
-def load(name: str, size: tuple[int, int] | None = None, *, pretrained: bool = True) -> Loaded:
-    """At its own size, or at `size`."""
-    where = (
-        f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}" if "/" in name and ":" not in name else name
-    )
-    module: Any = timm.create_model(where, pretrained=pretrained)
-    if (
-        size
-        and module.pretrained_cfg.get("fixed_input_size")
-        and size != tuple(module.pretrained_cfg["input_size"][1:])
-    ):
-        module = timm.create_model(where, pretrained=pretrained, img_size=size[0] if size[0] == size[1] else size)
+def load(
+    name: str,
+    size: tuple[int, int] | None = None,
+    *,
+    pretrained: bool = True,
+    arguments: Mapping[str, Any] | None = None,
+) -> Loaded:
+    """At its own size, or at `size`. `arguments` go to timm's builder."""
+    where, options = name.removeprefix("hf-hub:").removeprefix("hf_hub:"), dict(arguments or {})
+    if Path(name).is_dir():
+        where = f"local-dir:{name}"
+    elif "/" in where and ":" not in where:
+        where = f"hf-hub:{pinned(where)}"
+    elif pretrained and timm.is_model(name) and (source := getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)):
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": pinned(source)}
+    module: Any = timm.create_model(where, pretrained=pretrained, **options)
+    config = module.pretrained_cfg
+    if size and config.get("fixed_input_size") and size != tuple(config["input_size"][1:]):
+        options["img_size"] = size[0] if size[0] == size[1] else size
+        module = timm.create_model(where, pretrained=pretrained, **options)
     loaded = described(module, name)
     assert loaded.view
-    return replace(loaded, view=replace(loaded.view, input_size=(loaded.view.input_size[0], *size))) if size else loaded
+    if size:
+        return replace(loaded, view=replace(loaded.view, input_size=(loaded.view.input_size[0], *size)), test_view=None)
+    return loaded
 
 
 def described(module: Any, source: str) -> Loaded:
-    view = TypeAdapter(View).validate_python(timm.data.resolve_model_data_config(module))
-    return Loaded(source, module.eval(), architecture_of(module), view, _outputs(module))
+    view, test_view = (
+        TypeAdapter(View).validate_python(timm.data.resolve_model_data_config(module, use_test_size=testing))
+        for testing in (False, True)
+    )
+    other = None if test_view == view else test_view
+    return Loaded(source, module.eval(), architecture_of(module), view, _outputs(module), test_view=other)
+
+
+def origin(module: Any) -> str | None:
+    """The folder or hub name that a module was loaded from."""
+    config = module.pretrained_cfg
+    return {"local-dir": config.get("file"), "hf-hub": config.get("hf_hub_id")}.get(config.get("source"))
 
 
 def architecture_of(module: Any) -> Architecture:
@@ -42,11 +65,6 @@ def build(architecture: Architecture) -> Any:
     if not timm.is_model(architecture.name):
         raise ValueError(f'this release of timm has no architecture "{architecture.name}"')
     return timm.create_model(architecture.name, pretrained=False, **architecture.arguments)
-
-
-def imagenet(subset: str = "imagenet-1k") -> Classes:
-    known = timm.data.ImageNetInfo(subset)
-    return Classes.described(known.label_names(), known.label_descriptions())
 
 
 def _outputs(module: Any) -> Classes | None:
@@ -61,4 +79,4 @@ def _outputs(module: Any) -> Classes | None:
         raise ValueError(f"its label_names must be {count} different names, one for each output")
     if not descriptions:
         return Classes(tuple(labels))
-    return Classes.described(labels, [descriptions.get(label, label) for label in labels])
+    return described_classes(labels, [descriptions.get(label, label) for label in labels])

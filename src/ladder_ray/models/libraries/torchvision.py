@@ -1,13 +1,14 @@
 """torchvision's classifiers: `resnet50` with its default weights, or `resnet50.IMAGENET1K_V1`."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import timm.data
 from torchvision import models
 
-from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import some
 from ladder_ray.models.architecture import Architecture, Loaded
-from ladder_ray.models.libraries.timm import imagenet
+from ladder_ray.models.imagenet import described_classes
 from ladder_ray.models.view import View
 
 PREFIX = "torchvision:"
@@ -15,7 +16,8 @@ PREFIX = "torchvision:"
 _AS_PRETRAINED = {"inception_v3": {"aux_logits": True}, "googlenet": {"aux_logits": False}}
 
 
-def load(source: str, *, pretrained: bool = True) -> Loaded:
+def load(source: str, *, pretrained: bool = True, recorded: Mapping[str, Any] | None = None) -> Loaded:
+    """`recorded` are a checkpoint's arguments for the builder."""
     name, _, tag = source.removeprefix(PREFIX).partition(".")
     choices = models.get_model_weights(name)
     if tag and tag not in choices.__members__:
@@ -28,13 +30,19 @@ def load(source: str, *, pretrained: bool = True) -> Loaded:
         arguments = {**_AS_PRETRAINED[name], "transform_input": True, "init_weights": False}
     elif name.startswith("vit_"):
         arguments = {"image_size": own.crop_size[0]}
-    architecture = Architecture("torchvision", name, arguments)
+    recorded = dict(recorded or {})
+    if (pooling := recorded.pop("global_pool", "avg")) != "avg":
+        raise ValueError(
+            f"its checkpoint was trained with {pooling} pooling. Name timm's architecture, or your own code"
+        )
+    architecture = Architecture("torchvision", name, arguments | recorded)
     module = models.get_model(name, weights=weights, progress=False) if pretrained else build(architecture)
     size = (3, own.crop_size[0], own.crop_size[-1])
     view = View(size, own.interpolation.value, tuple(own.mean), tuple(own.std), resize=tuple(own.resize_size))
-    outputs = imagenet()  # in the same order, under names that differ a little
+    known = timm.data.ImageNetInfo()  # in the same order, under names that differ a little
     theirs = {category: at for at, category in enumerate(weights.meta["categories"])}
-    return Loaded(source, module, architecture, view, Classes(outputs.names, {**theirs, **outputs.aliases}))
+    outputs = described_classes(known.label_names(), known.label_descriptions(), theirs)
+    return Loaded(source, module, architecture, view, outputs)
 
 
 def build(architecture: Architecture) -> Any:

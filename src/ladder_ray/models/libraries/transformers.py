@@ -1,39 +1,61 @@
 """transformers' image classifiers, by folder or hub name."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub.errors import HFValidationError
 from PIL import Image
 
 from ladder_ray.core.classes import Classes
 from ladder_ray.models.architecture import Architecture, Loaded
-from ladder_ray.models.hub import quiet_transformers
-from ladder_ray.models.libraries.timm import imagenet
+from ladder_ray.models.hub import from_pretrained, quiet_transformers
+from ladder_ray.models.imagenet import classes_of
+from ladder_ray.models.processors import is_naflex
 from ladder_ray.models.view import View
+
+# Weights of pretraining, or constants that older releases saved, which no classifier reads.
+_UNREAD = re.compile(r"(^|\.)(pooler\.dense\.|mask_token|position_ids|relative_position_index|num_batches_tracked)")
+_OWN_CODE = "For a class of your own, use python:MODULE:NAME or hand the module over from Python"
 
 
 def load(name: str, *, pretrained: bool = True) -> Loaded:
     transformers = quiet_transformers()
-    kind, trust = transformers.AutoModelForImageClassification, {"trust_remote_code": False}
+    kind = transformers.AutoModelForImageClassification
     if not pretrained:
-        return described(kind.from_config(transformers.AutoConfig.from_pretrained(name, **trust)).float(), name)
-    module, report = kind.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **trust)
+        config = from_pretrained(transformers.AutoConfig, name)
+        return described(kind.from_config(config, trust_remote_code=False).float(), name, name)
+    module, report = from_pretrained(kind, name, dtype=torch.float32, output_loading_info=True)
     if report["missing_keys"]:  # transformers would leave them random
         raise ValueError(f'it has no weights for "{min(report["missing_keys"])}"')
-    return described(module, name)
+    if spare := [key for key in report["unexpected_keys"] if not _UNREAD.search(key)]:
+        raise ValueError(f'{type(module).__name__} has no place for its "{min(spare)}". {_OWN_CODE}')
+    for saved_by in module.config.architectures or ():
+        if saved_by.casefold() != type(module).__name__.casefold() and not hasattr(transformers, saved_by):
+            raise ValueError(f"it was saved by {saved_by}, which transformers does not have. {_OWN_CODE}")
+    return described(module, name, name)
 
 
-def described(module: Any, source: str) -> Loaded:
-    config = module.config
+def described(module: Any, source: str, place: str | None = None) -> Loaded:
+    """Its image processor is in `place`, or else where the module was loaded from."""
+    config, view = module.config, saved_view(place or origin(module))
     architecture = Architecture("transformers", config.model_type, portable_config(config))
-    try:
-        view = own_view(config.name_or_path)
-    except OSError:  # it was saved without its image processor
-        view = None
     multi_label = config.problem_type == "multi_label_classification"
     return Loaded(source, module.eval(), architecture, view, _outputs(config.id2label), multi_label)
+
+
+def origin(module: Any) -> str | None:
+    """The folder or hub name that a module was loaded from."""
+    return str(module.config.name_or_path) or None
+
+
+def saved_view(name: str | None) -> View | None:
+    try:
+        return own_view(name) if name else None
+    except (OSError, HFValidationError):  # it was saved without its image processor, or its folder is gone
+        return None
 
 
 def portable_config(config: Any) -> dict[str, Any]:
@@ -53,7 +75,11 @@ def build(architecture: Architecture) -> Any:
 
 def own_view(name: str) -> View:
     """The model's image processor crops. Its scaling is measured, since processors describe it in many ways."""
-    processor = quiet_transformers().AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    processor = from_pretrained(quiet_transformers().AutoImageProcessor, name)
+    if is_naflex(processor):
+        raise ValueError(
+            "a NaFlex model sees each image at a size of its own. Audit a table of its features and logits"
+        )
     grey = np.size(getattr(processor, "image_mean", None) or (0, 0, 0)) == 1 and not processor.do_convert_rgb
     noise = np.random.default_rng(0).integers(0, 256, (2, 12, 16, 3), dtype=np.uint8)
     wide, tall = (
@@ -77,12 +103,4 @@ def own_view(name: str) -> View:
 
 def _outputs(labels: dict[int, str]) -> Classes | None:
     descriptions = [str(labels[at]) for at in range(len(labels))]
-    if descriptions == [f"LABEL_{at}" for at in range(len(labels))]:
-        return None
-    known = imagenet()
-    alike = sum(known.aliases.get(one) == at for at, one in enumerate(descriptions))
-    if len(labels) == len(known.names) and alike > 0.9 * len(labels):
-        return known
-    if len(set(descriptions)) == len(descriptions):
-        return Classes(tuple(descriptions))
-    return Classes.described(list(map(str, range(len(labels)))), descriptions)
+    return None if descriptions == [f"LABEL_{at}" for at in range(len(labels))] else classes_of(descriptions)

@@ -37,9 +37,10 @@ class ZeroShot(nn.Module):
 
 def load(source: str, classes: Sequence[str], prompts: Sequence[str]) -> Loaded:
     name = source.removeprefix(PREFIX).removeprefix(OPEN_CLIP)
-    settings = EncoderSource(EncoderSettings(model=name))
+    in_open_clip = source.startswith(PREFIX + OPEN_CLIP)
+    settings = EncoderSource(EncoderSettings(model=name, library="open_clip" if in_open_clip else "transformers"))
     encoder: OpenClipEncoder | TransformersEncoder
-    if source.startswith(PREFIX + OPEN_CLIP):
+    if in_open_clip:
         encoder = OpenClipEncoder(settings)
         tower, view = encoder.model.visual, encoder.view
         arguments = {
@@ -48,7 +49,7 @@ def load(source: str, classes: Sequence[str], prompts: Sequence[str]) -> Loaded:
         architecture = Architecture("zero-shot", "open_clip", arguments)
     else:
         encoder = TransformersEncoder(settings)
-        tower, view = encoder.model, transformers.own_view(name)
+        tower, view = encoder.model, transformers.own_view(settings.name)
         architecture = Architecture("zero-shot", tower.config.model_type, transformers.portable_config(tower.config))
     sentences = ([prompt.replace("{}", subject(one)) for prompt in prompts] for one in classes)
     rows = torch.tensor(unit(np.stack([encoder.embed_texts(some).mean(axis=0) for some in sentences])))

@@ -1,0 +1,90 @@
+"""A backbone and its heads as an ONNX file, which is run before it is handed out."""
+
+import io
+import json
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stderr
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ladder_ray.core.arrays import Floats
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.heads import Heads
+from ladder_ray.models.backbone import Backbone
+from ladder_ray.models.network import Features
+
+INPUT, OUTPUTS = "pixel_values", ("logits", "probabilities")
+_TOLERANCE = 1e-3
+
+
+class _Answering(nn.Module):
+    """`Heads.logits` and `Heads.answers` in PyTorch, on top of the features."""
+
+    def __init__(self, backbone: Backbone, heads: Heads) -> None:
+        super().__init__()
+        self.features = Features(backbone.module(), backbone.architecture)
+        self.weight, self.bias, self.router_weight, self.router_bias, self.cutoff = (
+            nn.Buffer(torch.tensor(values, dtype=torch.float32))
+            for values in (
+                heads.weight.reshape(-1, heads.weight.shape[2]),
+                heads.bias.ravel(),
+                heads.router_weight,
+                heads.router_bias,
+                [0.0] * (heads.bias.shape[1] - 1) + [heads.cutoff],
+            )
+        )
+
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.features(pixel_values).flatten(1)
+        logits = nn.functional.linear(features, self.weight, self.bias)
+        if len(self.router_bias) > 1:
+            route = nn.functional.linear(features, self.router_weight, self.router_bias).argmax(1)
+            logits = logits.unflatten(1, (len(self.router_bias), -1))[torch.arange(route.shape[0]), route]
+        return logits - self.cutoff, logits.softmax(1)
+
+
+def write_onnx(backbone: Backbone, heads: Heads, classes: Sequence[str], file: Path) -> None:
+    """Weights too large for one file go into a second beside it."""
+    view, module, pixels = backbone.view, _Answering(backbone, heads).eval(), backbone.view.trial_images()
+    inputs = view.normalise(pixels, torch.device("cpu")).contiguous()
+    quiet_from = logging.root.manager.disable
+    try:
+        logging.disable(logging.ERROR)  # the exporter reports at length on its own workings
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            program = torch.onnx.export(
+                module,
+                (inputs[:2].clone(),),
+                input_names=[INPUT],
+                output_names=OUTPUTS,
+                dynamic_shapes=({0: "batch"},),
+                verbose=False,
+            )
+        assert program
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with the paths of this machine
+        described = {"classes": classes, "threshold": heads.threshold, "preprocessing": asdict(view)}
+        program.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
+        program.save(file)
+        logits = _logits(file, inputs)
+    except Exception as error:  # PyTorch and ONNX Runtime raise many kinds, and put the cause last
+        raise InputError(f"The model cannot be written as ONNX: {first_line(error.__cause__ or error)}") from error
+    finally:
+        logging.disable(quiet_from)
+    expected = heads.logits(backbone.build(torch.device("cpu")).embed_images(pixels))
+    if not np.linalg.norm(logits - expected) <= _TOLERANCE * np.linalg.norm(expected):
+        raise InputError("The model cannot be written as ONNX: ONNX Runtime gives other answers. Use the bundle.")
+
+
+def _logits(file: Path, inputs: Tensor) -> Floats:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft once it is imported
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    return np.asarray(session.run(None, {INPUT: inputs.numpy()})[0])

@@ -1,0 +1,202 @@
+"""How a network's own output comes about: from one last linear layer, or in some way that has to be read out."""
+
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ladder_ray.models.architecture import Form, Readout, Tap
+from ladder_ray.models.network import is_one_row, layers_in_use, logits_of, part_of, pooled
+from ladder_ray.models.view import View
+
+_WIDEST = 16_384  # a wider tensor is a flattened image or map
+_MOST_HEADS = 4
+
+
+@dataclass(frozen=True)
+class _Call:
+    name: str
+    layer: nn.Module
+    given: Tensor | None
+    made: Tensor | None
+
+
+@torch.no_grad()
+def find_output(network: nn.Module, view: View, classes: int = 0) -> tuple[str, Readout | None]:
+    """The name of the last layer, and a readout unless that layer alone gives the output.
+
+    `classes` is how many are expected, if that is known. It tells the scores from other tensors that are returned.
+    """
+    for name, values in network.state_dict().items():
+        if isinstance(values, Tensor) and values.isnan().any():
+            raise ValueError(f'its weights "{name}" hold NaN')
+    head = "".join(layers_in_use(network.eval(), view.input_size)[-1:])
+    inputs = view.normalise(view.trial_images(), torch.device("cpu")).contiguous()
+    output, calls = _traced(network, inputs)
+    last = [call for call in calls if head and call.name == head]
+    key = _key_of_scores(output, len(inputs), classes, last)
+    scores = part_of(output, key).reshape(len(inputs), -1)
+    if not scores.isfinite().all():
+        raise ValueError("its output is NaN or infinite")
+    # A weight that is computed, as under weight normalisation, is not in a file to be read or replaced.
+    if (
+        len(last) == 1
+        and f"{head}.weight" in network.state_dict()
+        and _is_linear(network, inputs, key, scores, last[0])
+    ):
+        return head, None
+    count, form = scores.shape[1], _form(network, inputs, scores)
+    taps, features = _features(network, inputs, calls, count)
+    has_head = any(_is_head(call, count) for call in calls)
+    if 1 < classes < count and not has_head:
+        raise ValueError(
+            f"it gives {count:,} numbers for {classes} classes, and no layer of that many rows, so they look like "
+            "features. If they are scores, name them all with model.classes"
+        )
+    spread, own = (_spread(values) for values in (features, logits_of(scores, form)))
+    return head, Readout(taps, key, form, features.shape[1], count, 2.0 ** round(math.log2(spread / own)))
+
+
+def find_head(network: nn.Module, view: View) -> str:
+    """The last layer of a network that is to be trained, which has to give the output by itself."""
+    head, readout = find_output(network, view)
+    if readout:
+        raise ValueError("its output is not that of one last linear layer")
+    return head
+
+
+def close(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
+    """Relative to their size, so that it means the same for tiny logits as for large ones."""
+    return first.shape == second.shape and bool((first - second).norm() <= tolerance * first.norm())
+
+
+def _traced(network: nn.Module, inputs: Tensor) -> tuple[Any, list[_Call]]:
+    """The output, and each layer's call in the order in which they end. Maps are pooled, to spare memory."""
+    calls: list[_Call] = []
+
+    def note(name: str, layer: nn.Module, given: tuple[Any, ...], made: Any) -> None:
+        vectors = (pooled(one, len(inputs)) for one in (given[0] if given else None, made))
+        calls.append(_Call(name, layer, *vectors))
+
+    with ExitStack() as hooks:
+        for name, layer in network.named_modules():
+            if name and not isinstance(layer, torch.jit.ScriptModule):  # which takes no hook
+                hooks.enter_context(layer.register_forward_hook(partial(note, name)))
+        return network(inputs.clone()), calls
+
+
+def _key_of_scores(output: Any, images: int, classes: int, last: list[_Call]) -> str | int | None:
+    """Where the scores are in a dictionary or a tuple. A network often returns its features beside them."""
+    parts: dict[Any, Any] = {None: output}
+    if isinstance(output, Mapping | tuple | list):
+        parts = dict(output if isinstance(output, Mapping) else enumerate(output))
+    rows = {
+        key: one.reshape(images, -1)
+        for key, one in parts.items()
+        if isinstance(one, Tensor) and one.is_floating_point() and one.shape[:1] == (images,)
+        if is_one_row(one)
+    }
+    if not rows:
+        raise ValueError("its output holds no row of scores for each image")
+    fed = [call.given for call in last if call.given is not None]
+    keys = [key for key, one in rows.items() if not any(close(one, given) for given in fed)] or list(rows)
+    if fitting := [key for key in keys if key == "logits"] or [key for key in keys if rows[key].shape[1] == classes]:
+        return fitting[0]  # type: ignore[no-any-return]
+    first = rows[keys[0]]
+    if any(rows[key].shape[1] < first.shape[1] for key in keys) and not any(
+        call.made is not None and close(first, call.made) for call in last
+    ):
+        raise ValueError('it returns several tensors. Return the scores alone, or under "logits" in a dictionary')
+    return keys[0]  # type: ignore[no-any-return]
+
+
+def _is_linear(network: nn.Module, inputs: Tensor, key: str | int | None, scores: Tensor, call: _Call) -> bool:
+    """Whether the output is this layer's W x + b, or a softmax or sigmoid of that.
+
+    Near 0 a tanh or a clamp changes nothing, so the network is also run with large features put into the layer.
+    """
+    layer: Any = call.layer
+    weight, seen = layer.weight.flatten(1), list[Tensor]()
+    if call.given is None or (scores.shape[1], call.given.shape[1]) != weight.shape:
+        return False
+
+    def plant(_: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        noise = torch.randn(given[0].shape, generator=torch.Generator().manual_seed(0))
+        seen.append(noise * 10 / weight.norm(dim=1).mean().clamp(1e-12))
+        return seen[-1].clone(), *given[1:]
+
+    with layer.register_forward_pre_hook(plant):
+        planted = part_of(network(inputs.clone()), key).reshape(len(inputs), -1)
+    if seen[-1].flatten(1).shape != call.given.shape:  # it is applied to many places or views, which are then pooled
+        return False
+    own, large = (nn.functional.linear(one, weight, layer.bias) for one in (call.given, seen[-1].flatten(1)))
+    forms = (torch.clone, partial(torch.softmax, dim=1), partial(torch.log_softmax, dim=1), torch.sigmoid)
+    return any(close(form(own), scores) and close(form(large), planted) for form in forms)
+
+
+class _Sigmoids(TorchDispatchMode):
+    """Records the width of each sigmoid, since small logits may lie between 0 and 1 as well."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.widths = set[int]()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.overloadpacket in (torch.ops.aten.sigmoid, torch.ops.aten.sigmoid_):
+            self.widths.add(args[0].shape[1:].numel())
+        return func(*args, **kwargs or {})
+
+
+def _form(network: nn.Module, inputs: Tensor, scores: Tensor) -> Form:
+    if scores.min() < 0 or scores.max() > 1 + 1e-5:
+        return "logits"
+    if scores.shape[1] > 1 and close(torch.ones(len(scores)), scores.sum(1)):
+        return "softmax"
+    with _Sigmoids() as sigmoids:
+        network(inputs.clone())
+    return "sigmoid" if scores.shape[1] in sigmoids.widths else "logits"
+
+
+def _is_head(call: _Call, count: int) -> bool:
+    """Whether a layer has a weight for each class and feature, as a linear, cosine or prototype head does."""
+    if call.given is None or call.made is None or call.made.shape[1] != count or call.given.shape[1] == count:
+        return False
+    own = (*call.layer.parameters(recurse=False), *call.layer.buffers(recurse=False))
+    return any(one.numel() == count * call.given.shape[1] for one in own)
+
+
+def _features(network: nn.Module, inputs: Tensor, calls: list[_Call], count: int) -> tuple[tuple[Tap, ...], Tensor]:
+    """What the heads are given or, without any, the last hidden tensor. -> where that is, and (images, features)"""
+
+    def tensors(calls: list[_Call]) -> dict[Tap, Tensor]:
+        sides = (
+            (Tap(call.name, side), one)
+            for call in calls
+            for side, one in (("input", call.given), ("output", call.made))
+        )
+        return {tap: one for tap, one in sides if one is not None}
+
+    seen, alone = tensors(calls), tensors(_traced(network, inputs[:2])[1])
+    # A tensor that changes with the rest of the batch does not have a row for each image.
+    usable = [
+        tap
+        for tap, one in seen.items()
+        if 1 < one.shape[1] <= _WIDEST and one.shape[1] != count and tap in alone and close(one[:2], alone[tap], 1e-3)
+    ]
+    heads = [Tap(call.name, "input") for call in calls if _is_head(call, count)][-_MOST_HEADS:]
+    taps: list[Tap] = []
+    for tap in [tap for tap in heads if tap in usable] or usable[-1:]:
+        if not any(torch.equal(seen[tap], seen[other]) for other in taps):
+            taps.append(tap)
+    return tuple(taps), torch.cat([torch.empty(len(inputs), 0), *(seen[tap] for tap in taps)], 1)
+
+
+def _spread(values: Tensor) -> float:
+    return float(np.std(values.double().numpy(), axis=0).mean() if values.numel() else 0) or 1.0

@@ -1,0 +1,69 @@
+"""A checkpoint put into an architecture, once all that it records is seen to agree with that architecture."""
+
+import copy
+
+import timm
+import torch
+import torchvision
+from torch import nn
+
+from ladder_ray.core.errors import InputError
+from ladder_ray.models.architecture import Loaded
+from ladder_ray.models.checkpoint import Checkpoint
+from ladder_ray.models.network import part_of
+from ladder_ray.models.outputs import close, find_output
+from ladder_ray.models.view import View
+
+_AFTER_THE_HEAD = ("softmax", "logsoftmax", "sigmoid", "none", "identity", "linear", "")
+_OWN_CODE = "Build the model yourself with python:MODULE:NAME or, if the entry has no effect, save the weights alone."
+
+
+@torch.no_grad()
+def restore(checkpoint: Checkpoint, loaded: Loaded, view: View, prefix: str | None) -> tuple[str, ...]:
+    """Set the module's weights, with any temperature folded into its last layer. Returns what to tell the user."""
+    module, is_own_code = loaded.module, loaded.architecture.library == "python"
+    if not is_own_code:
+        _check_arguments(checkpoint, loaded)
+    temperature = checkpoint.load_into(module, view, prefix).temperature
+    if temperature != 1:
+        head, readout = find_output(module, view)
+        if readout:
+            raise InputError(f'{checkpoint.file} has a "temperature", and the model has no one last layer to take it.')
+        for values in module.get_submodule(head).parameters():
+            values /= temperature
+    if len(saved := checkpoint.modules()) == 1:
+        _check_forward(checkpoint, saved[0], module, view)
+    return (f"The logits are divided by the checkpoint's temperature, {temperature:.4g}.",) * (temperature != 1)
+
+
+def _check_arguments(checkpoint: Checkpoint, loaded: Loaded) -> None:
+    """Two architectures can have the same keys and shapes, and differ in a stride or an activation."""
+    recorded, given = checkpoint.recorded(), loaded.architecture.name
+    names = {path: one.rpartition("/")[2].partition(".")[0].lower() for path, one in recorded.architectures.items()}
+    known = {path: one for path, one in names.items() if timm.is_model(one) or one in torchvision.models.list_models()}
+    if known and given not in known.values() and loaded.architecture.library != "transformers":
+        path, name = next(iter(known.items()))
+        raise InputError(f"{checkpoint.file} says that it is a {name} ({path}), not a {given}. Give that as the model.")
+    layers = {type(one).__name__.lower() for one in loaded.module.modules()}
+    for path, one in recorded.named("activation", "act", "act_fn").items():
+        if isinstance(one, str) and one.lower().replace("_", "") not in (*layers, *_AFTER_THE_HEAD):
+            raise InputError(f"{checkpoint.file} records {path}={one}, and {given} has no such layer. {_OWN_CODE}")
+    for path in recorded.named("temperature", "logit_scale"):
+        if path != "temperature" and recorded.number(path) not in (None, 1):
+            raise InputError(f"{checkpoint.file} records {path}, which may scale its logits. {_OWN_CODE}")
+
+
+def _check_forward(checkpoint: Checkpoint, saved: nn.Module, module: nn.Module, view: View) -> None:
+    """A pickled or TorchScript module has code of its own, which may do what no key shows."""
+    inputs = view.normalise(view.trial_images(), torch.device("cpu")).contiguous()
+    theirs, ours = (_scores(one.eval()(inputs.clone())) for one in (copy.deepcopy(saved).float(), module))
+    if not any(close(theirs, form, 1e-3) for form in (ours, ours.softmax(-1), ours.log_softmax(-1), ours.sigmoid())):
+        raise InputError(
+            f"The module in {checkpoint.file} gives other outputs than the architecture does with its weights. "
+            "Load it yourself, and hand it over from Python or with python:MODULE:NAME."
+        )
+
+
+def _scores(output: object) -> torch.Tensor:
+    key = None if isinstance(output, torch.Tensor) else 0 if isinstance(output, tuple | list) else "logits"
+    return part_of(output, key).flatten(1) if part_of(output, key).ndim > 1 else part_of(output, key)[:, None]

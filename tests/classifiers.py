@@ -1,0 +1,63 @@
+"""What the tests of loaders share: photos that are not square, and a classifier's answers by way of its bundle."""
+
+import os
+
+import numpy as np
+import timm
+import torch
+import transformers
+from PIL import Image
+from ray import cloudpickle
+from sklearn.datasets import load_sample_image
+from torch import nn
+from torchvision import transforms
+
+from ladder_ray.core.config import load_settings
+from ladder_ray.core.location import Location
+from ladder_ray.models.classifier import load_classifier
+from ladder_ray.models.loading import handed_over
+from ladder_ray.store.bundle import Bundle, read_bundle, write_bundle
+
+PHOTOS = [Image.fromarray(load_sample_image("flower.jpg")), Image.fromarray(load_sample_image("china.jpg")[:, 99:400])]
+STATED = {"preprocess.resize": 73, "preprocess.crop": 64, "preprocess.mean": [0.4] * 3, "preprocess.std": [0.2] * 3}
+AS_STATED = transforms.Compose(
+    [transforms.Resize(73), transforms.CenterCrop(64), transforms.ToTensor(), transforms.Normalize(0.4, 0.2)]
+)
+TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+
+
+def load(model, labels=(), **settings):
+    given = handed_over(model) if isinstance(model, nn.Module) else str(model)
+    return load_classifier(given, load_settings(None, settings), lambda: labels)
+
+
+def batch(prepare=AS_STATED):
+    return torch.stack(list(map(prepare, PHOTOS)))
+
+
+@torch.no_grad()
+def own_logits(module, prepare=None):
+    prepare = prepare or timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+    output = module.eval()(batch(prepare))
+    return getattr(output, "logits", output).numpy()
+
+
+def bundled_features(classifier, folder):
+    """The network is built again from what is stored, and sent as it would be to a worker."""
+    place = Location.of(folder / "bundle")
+    write_bundle(Bundle(classifier.backbone, classifier.classes.names, classifier.head, "none", ()), place)
+    backbone = cloudpickle.loads(cloudpickle.dumps(read_bundle(place, classifier.backbone.code).backbone))
+    return backbone.build().embed_images(np.stack(list(map(backbone.view.cropper(), PHOTOS))))
+
+
+def tiny_vit(**config):
+    return transformers.ViTForImageClassification(transformers.ViTConfig(image_size=64, **TINY, **config)).eval()
+
+
+def run_onnx(file, inputs):
+    """Its outputs, and its metadata."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    return session.run(None, {"pixel_values": inputs.numpy()}), session.get_modelmeta().custom_metadata_map

@@ -29,6 +29,8 @@ def test_a_timm_hub_model_answers_as_timm_does_and_knows_its_classes(agree):
     agree(classifier, own_logits(timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True)))
     assert classifier.classes.names[classifier.classes.aliases["n01443537"]] == "goldfish"
     assert len(set(classifier.classes.names)) == 1000
+    for same in ("resnet18.a1_in1k", timm.create_model("resnet18.a1_in1k", pretrained=True)):
+        assert load(same).backbone.fingerprint == classifier.backbone.fingerprint
 
 
 @pytest.mark.parametrize("architecture", ["test_vit", "test_convnext", "mobilenetv3_small_050", "regnetx_002"])

@@ -82,7 +82,7 @@ def test_the_hidden_features_are_what_the_head_is_given(tmp_path):
     np.testing.assert_allclose(features[:, :6], module.trunk(batch()).detach(), atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore")
 def test_a_network_with_no_layer_to_watch_is_audited_on_its_logits_alone(agree):
     colours = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
     agree(load(colours, **STATED), batch().mean((2, 3)))
@@ -125,7 +125,12 @@ def test_the_scores_are_told_from_what_is_returned_beside_them(agree, end):
 
 def test_features_alone_are_not_taken_for_scores():
     with pytest.raises(InputError, match=r"6 numbers for 2 classes.*look like features"):
-        load(Ending(lambda net, x: net.trunk(x)), ("0", "1"), **STATED)
+        load(Ending(plain).trunk, ("0", "1"), **STATED)
+    (headless := timm.create_model("test_resnet")).fc = nn.Identity()
+    with pytest.raises(InputError, match="look like features"):
+        load(headless, ("0", "1"), **STATED)
+    for ending in ("prototypes", "cosine"):  # the data may hold only some of the classes
+        assert load(ENDINGS[ending](), ("0", "1"), **STATED).classes.names == ("0", "1", "2")
     with pytest.raises(InputError, match="has no head"):
         load(timm.create_model("test_resnet", num_classes=0), **STATED)
     with pytest.raises(InputError, match="no row of scores"):

@@ -106,9 +106,10 @@ def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> 
 
 
 def _backbone(loaded: Loaded, view: View, given: str | Loaded, classes: int) -> Backbone:
-    module, (head, readout) = loaded.module, find_output(loaded.module, view, classes)
+    module, is_own_code = loaded.module, loaded.architecture.library == "python"
+    head, readout = find_output(module, view, classes if is_own_code else 0)  # a library's classifier gives scores
     architecture = replace(loaded.architecture, head=head, readout=readout)
-    if architecture.library != "python":
+    if not is_own_code:
         return Backbone(architecture, view, weights_of(module))
     # Weights do not show a change to the code, so what it makes of two images is part of the fingerprint too.
     with torch.no_grad():

@@ -57,7 +57,9 @@ def model_file(model: str, name: str, config: str = CONFIG) -> Path:
 def has_file(model: str, name: str) -> bool:
     try:
         return model_file(model, name, name).is_file()
-    except errors.HfHubHTTPError as error:
+    except errors.EntryNotFoundError:
+        return False
+    except errors.HfHubHTTPError as error:  # a mirror may not say what it did not find
         if error.response.status_code != 404 or isinstance(error, errors.RepositoryNotFoundError):
             raise
         return False

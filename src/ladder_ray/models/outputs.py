@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class _Call:
     layer: nn.Module
     given: Tensor | None
     made: Tensor | None
+    gives_a_map: bool
 
 
 @torch.no_grad()
@@ -54,8 +56,7 @@ def find_output(network: nn.Module, view: View, classes: int = 0) -> tuple[str, 
         return head, None
     count, form = scores.shape[1], _form(network, inputs, scores)
     taps, features = _features(network, inputs, calls, count)
-    has_head = any(_is_head(call, count) for call in calls)
-    if 1 < classes < count and not has_head:
+    if 1 < classes < count and not _has_class_weights(network, calls, count):
         raise ValueError(
             f"it gives {count:,} numbers for {classes} classes, and no layer of that many rows, so they look like "
             "features. If they are scores, name them all with model.classes"
@@ -82,8 +83,8 @@ def _traced(network: nn.Module, inputs: Tensor) -> tuple[Any, list[_Call]]:
     calls: list[_Call] = []
 
     def note(name: str, layer: nn.Module, given: tuple[Any, ...], made: Any) -> None:
-        vectors = (pooled(one, len(inputs)) for one in (given[0] if given else None, made))
-        calls.append(_Call(name, layer, *vectors))
+        first, second = (pooled(one, len(inputs)) for one in (given[0] if given else None, made))
+        calls.append(_Call(name, layer, first, second, isinstance(made, Tensor) and not is_one_row(made)))
 
     with ExitStack() as hooks:
         for name, layer in network.named_modules():
@@ -129,7 +130,8 @@ def _is_linear(network: nn.Module, inputs: Tensor, key: str | int | None, scores
 
     def plant(_: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         noise = torch.randn(given[0].shape, generator=torch.Generator().manual_seed(0))
-        seen.append(noise * 10 / weight.norm(dim=1).mean().clamp(1e-12))
+        sizes = torch.logspace(0, 2, len(noise)).view(-1, *[1] * (noise.ndim - 1))  # of each image's logits
+        seen.append(noise * sizes / weight.norm(dim=1).mean().clamp(1e-12))
         return seen[-1].clone(), *given[1:]
 
     with layer.register_forward_pre_hook(plant):
@@ -170,6 +172,13 @@ def _is_head(call: _Call, count: int) -> bool:
         return False
     own = (*call.layer.parameters(recurse=False), *call.layer.buffers(recurse=False))
     return any(one.numel() == count * call.given.shape[1] for one in own)
+
+
+def _has_class_weights(network: nn.Module, calls: list[_Call], count: int) -> bool:
+    """Whether a head follows the last feature map, or the network holds a prototype for each class."""
+    after_pooling = takewhile(lambda call: not call.gives_a_map, reversed(calls))
+    loose = (one for name, one in network.state_dict().items() if not name.endswith("weight") and one.ndim == 2)
+    return any(_is_head(call, count) for call in after_pooling) or any(count in one.shape for one in loose)
 
 
 def _features(network: nn.Module, inputs: Tensor, calls: list[_Call], count: int) -> tuple[tuple[Tap, ...], Tensor]:

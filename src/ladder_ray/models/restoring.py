@@ -25,6 +25,8 @@ def restore(checkpoint: Checkpoint, loaded: Loaded, view: View, prefix: str | No
     if not is_own_code:
         _check_arguments(checkpoint, loaded)
     temperature = checkpoint.load_into(module, view, prefix).temperature
+    if temperature == 1 and not is_own_code:
+        _refuse_unapplied_scale(checkpoint)
     if temperature != 1:
         head, readout = find_output(module, view)
         if readout:
@@ -48,8 +50,13 @@ def _check_arguments(checkpoint: Checkpoint, loaded: Loaded) -> None:
     for path, one in recorded.named("activation", "act", "act_fn").items():
         if isinstance(one, str) and one.lower().replace("_", "") not in (*layers, *_AFTER_THE_HEAD):
             raise InputError(f"{checkpoint.file} records {path}={one}, and {given} has no such layer. {_OWN_CODE}")
+
+
+def _refuse_unapplied_scale(checkpoint: Checkpoint) -> None:
+    """Among the arguments, a temperature may be that of the output or only that of a loss."""
+    recorded = checkpoint.recorded()
     for path in recorded.named("temperature", "logit_scale"):
-        if path != "temperature" and recorded.number(path) not in (None, 1):
+        if recorded.number(path) not in (None, 1):
             raise InputError(f"{checkpoint.file} records {path}, which may scale its logits. {_OWN_CODE}")
 
 

@@ -17,13 +17,14 @@ _MERGE = "Merge the adapter with merge_and_unload() and save the result, or hand
 def load(name: str) -> Loaded:
     import peft
 
-    library, (place, commit) = hub.quiet_transformers(), hub.resolved(name, CONFIG)
+    library = hub.quiet_transformers()
     adapter: Any = peft.PeftConfig.from_pretrained(str(hub.model_file(name, CONFIG, CONFIG).parent))
     base = adapter.base_model_name_or_path
     if not base or (base.startswith(("/", ".")) and not Path(base).is_dir()):
         raise ValueError(f"it is an adapter, and its base model ({base or 'not named'}) cannot be found. {_MERGE}")
     base += f"@{adapter.revision}" if adapter.revision and not Path(base).is_dir() else ""
-    weights = peft.load_peft_weights(place, "cpu", revision=commit)
+    file = "adapter_model.safetensors" if hub.has_file(name, "adapter_model.safetensors") else "adapter_model.bin"
+    weights = peft.load_peft_weights(str(hub.model_file(name, file, CONFIG).parent), "cpu")
     config = hub.from_pretrained(library.AutoConfig, name if hub.has_file(name, hub.CONFIG) else base)
     rows = [len(one) for key, one in weights.items() if "classifier" in key and "lora_" not in key and one.ndim == 2]
     if rows and rows[-1] != config.num_labels:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+from huggingface_hub import try_to_load_from_cache
 from pydantic import TypeAdapter
 
 from ladder_ray.core.classes import Classes
@@ -52,8 +53,11 @@ def described(module: Any, source: str) -> Loaded:
 
 
 def origin(module: Any) -> str | None:
-    """The folder or hub name that a module was loaded from."""
+    """The folder or name that a module may have been loaded from, if that can be tried without a download."""
     config = module.pretrained_cfg
+    if not config.get("source") and config.get("hf_hub_id"):
+        is_cached = isinstance(try_to_load_from_cache(config["hf_hub_id"].partition("@")[0], "model.safetensors"), str)
+        return f"{config['architecture']}.{config.get('tag', '')}" if is_cached else None
     return {"local-dir": config.get("file"), "hf-hub": config.get("hf_hub_id")}.get(config.get("source"))
 
 

@@ -66,6 +66,7 @@ def test_recorded_arguments_build_the_network(agree, restored, arguments, record
     agree(restored({"state_dict": module.state_dict()} | recorded), own_logits(module, AS_STATED), 1e-4)
 
 
+@pytest.mark.slow
 def test_so_do_a_batch_norms_epsilon_and_a_transformers_image_size(agree, restored):
     module = timm.create_model("test_efficientnet", num_classes=3, bn_eps=0.1)
     whole = {"state_dict": module.state_dict(), "args": Namespace(bn_eps=0.1)}

@@ -47,6 +47,7 @@ def test_a_timm_folder_or_module_of_any_family(tmp_path, agree, architecture):
     agree(load(module, **{"preprocess.pretrained": True}), own_logits(module), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_modules_preprocessing_is_its_own_only_while_its_weights_are_as_saved(tmp_path):
     timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path / "timm", safe_serialization=True)
     tiny_vit().save_pretrained(tmp_path / "vit")
@@ -245,6 +246,7 @@ def test_a_grey_model_with_one_logit(agree, tmp_path):
         (lambda state: {"model": state, "share": fractions.Fraction(1, 3)}, "set model.trust_pickle=true"),
     ],
 )
+@pytest.mark.slow
 def test_a_checkpoint_that_does_not_fit_names_the_key(trained, tmp_path, change, message):
     torch.save(change(trained.state_dict()), file := tmp_path / "model.pt")
     with pytest.raises(InputError, match=message):

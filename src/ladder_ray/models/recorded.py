@@ -62,10 +62,8 @@ class Recorded:
     def classes(self) -> tuple[str, ...]:
         """In the order of the outputs."""
         by_name = [one for one in self.named(*_BY_NAME).values() if isinstance(one, Mapping)]
-        for names in (
-            *({str(at): name for name, at in one.items()} for one in by_name),
-            *self.named(*_BY_INDEX).values(),
-        ):
+        lists: list[Any] = [{str(at): name for name, at in one.items()} for one in by_name]
+        for names in (*lists, *self.named(*_BY_INDEX).values()):
             if isinstance(names, Mapping):
                 names = [names.get(at, names.get(str(at))) for at in range(len(names))]
             if (
@@ -116,5 +114,5 @@ def _entries(part: object, path: str) -> Iterator[tuple[str, Any]]:
 
 
 def _numbers(value: object) -> tuple[float, ...]:
-    values = value if isinstance(value, list | tuple | np.ndarray) else [value]
+    values: Any = value if isinstance(value, list | tuple | np.ndarray) else [value]
     return tuple(map(float, values)) if all(isinstance(one, int | float | np.number) for one in values) else ()

@@ -14,8 +14,9 @@ from torch import nn
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.models.architecture import Architecture, Library
+from ladder_ray.models.layers import first_convolution, like_shaped, reshape
 from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
-from ladder_ray.models.network import Network, Tapped, first_convolution, like_shaped, reshape
+from ladder_ray.models.network import Network, Tapped
 from ladder_ray.models.running import best_device
 from ladder_ray.models.view import View
 

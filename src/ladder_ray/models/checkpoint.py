@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
-from ladder_ray.models.network import first_convolution, layers_in_use, like_shaped, reshape
+from ladder_ray.models.layers import first_convolution, layers_in_use, like_shaped, reshape
 from ladder_ray.models.recorded import Recorded
 from ladder_ray.models.view import View
 

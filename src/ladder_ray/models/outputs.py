@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ladder_ray.models.architecture import Form, Readout, Tap
-from ladder_ray.models.network import is_one_row, layers_in_use, logits_of, part_of, pooled
+from ladder_ray.models.layers import is_one_row, layers_in_use, logits_of, part_of, pooled
 from ladder_ray.models.view import View
 
 _WIDEST = 16_384  # a wider tensor is a flattened image or map
@@ -63,14 +63,6 @@ def find_output(network: nn.Module, view: View, classes: int = 0) -> tuple[str, 
         )
     spread, own = (_spread(values) for values in (features, logits_of(scores, form)))
     return head, Readout(taps, key, form, features.shape[1], count, 2.0 ** round(math.log2(spread / own)))
-
-
-def find_head(network: nn.Module, view: View) -> str:
-    """The last layer of a network that is to be trained, which has to give the output by itself."""
-    head, readout = find_output(network, view)
-    if readout:
-        raise ValueError("its output is not that of one last linear layer")
-    return head
 
 
 def close(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
@@ -147,7 +139,7 @@ class _Sigmoids(TorchDispatchMode):
     """Records the width of each sigmoid, since small logits may lie between 0 and 1 as well."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.widths = set[int]()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -185,12 +177,10 @@ def _features(network: nn.Module, inputs: Tensor, calls: list[_Call], count: int
     """What the heads are given or, without any, the last hidden tensor. -> where that is, and (images, features)"""
 
     def tensors(calls: list[_Call]) -> dict[Tap, Tensor]:
-        sides = (
-            (Tap(call.name, side), one)
-            for call in calls
-            for side, one in (("input", call.given), ("output", call.made))
-        )
-        return {tap: one for tap, one in sides if one is not None}
+        found: dict[Tap, Tensor | None] = {}
+        for call in calls:
+            found |= {Tap(call.name, "input"): call.given, Tap(call.name, "output"): call.made}
+        return {tap: one for tap, one in found.items() if one is not None}
 
     seen, alone = tensors(calls), tensors(_traced(network, inputs[:2])[1])
     # A tensor that changes with the rest of the batch does not have a row for each image.

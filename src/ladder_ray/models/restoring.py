@@ -10,7 +10,7 @@ from torch import nn
 from ladder_ray.core.errors import InputError
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.checkpoint import Checkpoint
-from ladder_ray.models.network import part_of
+from ladder_ray.models.layers import part_of
 from ladder_ray.models.outputs import close, find_output
 from ladder_ray.models.view import View
 

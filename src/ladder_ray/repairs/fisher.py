@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ladder_ray.core.arrays import Floats
-from ladder_ray.models.network import Tapped, layers_in_use
+from ladder_ray.models.layers import layers_in_use
+from ladder_ray.models.network import Tapped
 
 _MOST_GRADIENT_NUMBERS = 100_000_000  # held at once
 _GREATEST_FACTOR = 4.0

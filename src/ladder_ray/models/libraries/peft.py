@@ -33,7 +33,7 @@ def load(name: str) -> Loaded:
     module, report = hub.from_pretrained(library.AutoModelForImageClassification, base, config=config, **options)
     random = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     adapted: Any = peft.get_peft_model(module, adapter)
-    outcome = peft.set_peft_model_state_dict(adapted, weights)
+    outcome: Any = peft.set_peft_model_state_dict(adapted, weights)
     lacking = [key for key in random if f"base_model.model.{key}" not in weights]
     if lacking := lacking + [key for key in outcome.missing_keys if ".default" in key]:
         raise ValueError(f'neither the adapter nor its base model has weights for "{min(lacking)}"')

@@ -137,6 +137,7 @@ def test_its_class_names_threshold_and_size_are_used_or_said(restored):
     assert (classifier.classes.names, classifier.head.threshold) == (("cat", "dog"), 0.3)
     assert "images of 96 x 96, and they were audited at 64 x 64" in classifier.notes[0]
     assert restored(whole, settings=STATED | {"model.classes": ["Katze", "Hund"]}).classes.names == ("Katze", "Hund")
+    assert restored(whole | {"model": resnet(num_classes=1).state_dict()}).classes.finding == "dog"
     with pytest.raises(InputError, match=r"another order than the checkpoint's own classes \(cat, dog\)"):
         restored(whole, settings=STATED | {"model.classes": ["dog", "cat"]})
 

@@ -84,8 +84,13 @@ def load_classifier(
     count = readout.logits if readout else len(loaded.module.get_submodule(backbone.architecture.head).weight)
     if loaded.multi_label and count > 1 and chosen.output is None:
         raise InputError(f"The model {loaded.source} is multi-label. Choose the label to audit with model.output.")
-    classes, output = audited_classes(_outputs(loaded, count, settings, recorded), chosen)
-    unknown = [name for name in names if name not in classes.aliases and not name.replace(".", "").isdigit()]
+    if recorded_names := _recorded_classes(recorded, count, chosen.classes):
+        classes, output = audited_classes(
+            Classes.numbered(count), chosen.model_copy(update={"classes": recorded_names})
+        )
+    else:
+        classes, output = audited_classes(_outputs(loaded, count, settings), chosen)
+    unknown = [name for name in names if name[:1].isalpha() and name not in classes.aliases]
     if labels_are_words and unknown and len(names) == count and not classes.are_named:
         raise InputError(f"The model's {count:,} outputs have no names. {class_advice(names)}")
     threshold, stored = chosen.threshold, recorded.number("threshold", "best_threshold")
@@ -124,18 +129,23 @@ def _refuse_random_weights(once: Loaded, again: Loaded) -> None:
         raise InputError(f"{once.source} gives other weights each time, so they are random. Set model.checkpoint.")
 
 
-def _outputs(loaded: Loaded, count: int, settings: Settings, recorded: Recorded) -> Classes:
+def _recorded_classes(recorded: Recorded, count: int, stated: tuple[str, ...]) -> tuple[str, ...]:
+    """The names in a checkpoint, which the user may replace but not reorder. One logit has two classes."""
+    if len(recorded.classes) != max(count, 2):
+        return ()
+    if len(stated) > 1 and any(
+        one in recorded.classes and one != own for one, own in zip(stated, recorded.classes, strict=False)
+    ):
+        raise InputError(
+            f"model.classes is in another order than the checkpoint's own classes ({some(recorded.classes)}). "
+            "Leave it out to use those."
+        )
+    return stated or recorded.classes
+
+
+def _outputs(loaded: Loaded, count: int, settings: Settings) -> Classes:
     """A checkpoint's classes need not be those of its architecture's pretrained weights."""
-    own, known, stated = loaded.outputs, imagenet(), settings.model.classes
-    if len(recorded.classes) == count:
-        if any(
-            name in recorded.classes and name != other for name, other in zip(stated, recorded.classes, strict=False)
-        ):
-            raise InputError(
-                f"model.classes is in another order than the checkpoint's own classes ({some(recorded.classes)}). "
-                "Leave it out to use those."
-            )
-        return Classes(recorded.classes)
+    own, known = loaded.outputs, imagenet()
     if own and len(own.names) == count and not (settings.model.classes and settings.model.checkpoint):
         return own
     synsets = (

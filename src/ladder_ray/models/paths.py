@@ -73,7 +73,8 @@ def label_names(labels: Callable[[], Sequence[str]], settings: Settings) -> Sequ
     """The data's class names, or none where its labels do not stand for the model's outputs one to one."""
     if settings.data.positive is None and settings.model.output is None:
         with suppress(InputError):  # what is wrong with the labels is said when they are read
-            return labels()
+            names = labels()
+            return () if any(name.startswith("[") for name in names) else names
     return ()
 
 

@@ -1,15 +1,15 @@
-"""Any network that ends in a linear layer, split there into features and a head."""
+"""Any network as a function from images to features, for a pass over images or for training."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ladder_ray.models.architecture import Architecture
+from ladder_ray.models.architecture import Architecture, Tap
 from ladder_ray.models.folding import folded
+from ladder_ray.models.layers import logits_of, part_of, pooled
+from ladder_ray.models.outputs import find_output
 from ladder_ray.models.running import ImageModel
 from ladder_ray.models.view import View
 
@@ -38,79 +38,48 @@ class Tapped(nn.Module):
         return self.both(inputs)[1]
 
 
-class Network(ImageModel):
-    """With no head named, the module is timm's, and gives its own features. The module must be no one else's."""
+class Features(nn.Module):
+    """Images -> features. With no head named, the module is timm's, and gives its own. The module gets hooks for good,
+    since torch.compile would not notice a new one, so it must be no one else's."""
 
+    def __init__(self, network: Any, architecture: Architecture) -> None:
+        super().__init__()
+        self.network, self._readout, self._seen = network, architecture.readout, dict[int, Tensor]()
+        head = (Tap(architecture.head, "input"),) if architecture.head else ()
+        self._taps = self._readout.taps if self._readout else head
+        for at, tap in enumerate(self._taps):
+            network.get_submodule(tap.layer).register_forward_hook(partial(self._see, at))
+
+    def forward(self, inputs: Tensor) -> Any:
+        readout, count = self._readout, inputs.shape[0]
+        if not (readout or self._taps):
+            return self.network.forward_head(self.network.forward_features(inputs), True)
+        output = self.network(inputs)
+        seen = [self._seen.pop(at) for at in range(len(self._taps))]
+        if not readout:
+            return seen[0]
+        logits = logits_of(part_of(output, readout.key).reshape(count, -1).float(), readout.form)
+        hidden: list[Any] = [pooled(one.float(), count) for one in seen]
+        return torch.cat([*hidden, logits * readout.scale], 1)
+
+    def _see(self, at: int, _: nn.Module, given: tuple[Tensor, ...], made: Tensor) -> None:
+        self._seen[at] = (given[0] if self._taps[at].side == "input" else made).clone()  # it may be changed in place
+
+
+class Network(ImageModel):
     def __init__(self, module: Any, architecture: Architecture, view: View, device: torch.device) -> None:
-        self.view, self.device, self._architecture = view, device, architecture
-        self._seen: list[Tensor] = []
+        self.view, self.device, self._layout = view, device, architecture.layout
         trial = view.normalise(view.noise(), torch.device("cpu")).contiguous()
-        module = folded(module.eval(), partial(_features, architecture.head, trial))
-        self._module: Any = module.to(device, memory_format=architecture.layout)
-        if architecture.head:  # once and for all, since torch.compile would not notice a new hook
-            self._module.get_submodule(architecture.head).register_forward_pre_hook(self._see)
+        features = folded(Features(module, architecture).eval(), lambda one: one(trial))
+        self._features = features.to(device, memory_format=self._layout)  # type: ignore[call-overload]
 
     def vectors(self, inputs: Tensor) -> Tensor:
-        if not self._architecture.head:
-            return _features("", inputs, self._module)
-        self._seen.clear()
-        self._module(inputs.contiguous(memory_format=self._architecture.layout))
-        return self._seen[-1]
-
-    def _see(self, _: nn.Module, given: tuple[Tensor, ...]) -> None:
-        self._seen.append(given[0])
+        return self._features(inputs.contiguous(memory_format=self._layout))  # type: ignore[no-any-return]
 
 
-def _features(head: str, inputs: Tensor, module: Any) -> Tensor:
-    return Tapped(module, head).both(inputs)[0] if head else module.forward_head(module.forward_features(inputs), True)
-
-
-def layers_in_use(network: nn.Module, input_size: Sequence[int]) -> list[str]:
-    """The convolutions and linear layers that an image passes through, in the order that it leaves them."""
-    names = {layer: name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)}
-    called: list[str] = []
-    with torch.no_grad(), ExitStack() as hooks:
-        for layer in names:
-            hooks.enter_context(layer.register_forward_hook(lambda layer, *_: called.append(names[layer])))
-        network(torch.zeros(1, *input_size))
-    return called
-
-
-@torch.no_grad()
 def find_head(network: nn.Module, view: View) -> str:
-    """The last layer, once it has been seen to turn features into the network's own output."""
-    for name, values in network.state_dict().items():
-        if isinstance(values, Tensor) and values.isnan().any():
-            raise ValueError(f'its weights "{name}" hold NaN')
-    if not (layers := layers_in_use(network.eval(), view.input_size)):
-        raise ValueError("it has no linear layer")
-    inputs = view.normalise(view.noise(), torch.device("cpu")).contiguous()
-    tapped, output = Tapped(network, layers[-1]), network(inputs)
-    if isinstance(output, Mapping | tuple | list):
-        output = output.get("logits") if isinstance(output, Mapping) else output[0]
-    if not isinstance(output, Tensor):
-        raise ValueError('its output is not a tensor, a tuple that starts with one, or a dict with "logits"')
-    if not output.isfinite().all():
-        raise ValueError("its output is NaN or infinite")
-    features, weight, output = tapped.both(inputs)[0], tapped.head.weight.flatten(1), output.reshape(len(inputs), -1)
-    if features.shape[1] == weight.shape[1] and output.shape[1] == len(weight):
-        logits = nn.functional.linear(features, weight, tapped.head.bias)
-        forms = (logits, logits.softmax(1), logits.log_softmax(1), logits.sigmoid())
-        if any(torch.allclose(form, output, 1e-3, 1e-3) for form in forms):
-            return layers[-1]
-    raise ValueError(f'its output is not that of its last linear layer, "{layers[-1]}", or a softmax or sigmoid of it')
-
-
-def reshape(network: nn.Module, layer: str, weights: Mapping[str, Tensor]) -> None:
-    """Give a layer the shape that it has in `weights`: a head for other classes, or a first one for grey images."""
-    module, weight = network.get_submodule(layer), weights.get(f"{layer}.weight")
-    if weight is None or weight.ndim != module.weight.ndim or weight.shape[2:] != module.weight.shape[2:]:  # type: ignore[index]
-        return
-    module.weight = nn.Parameter(torch.zeros(weight.shape))
-    module.register_parameter("bias", nn.Parameter(torch.zeros(len(weight))) if f"{layer}.bias" in weights else None)
-    sizes = ("out_features", "in_features") if isinstance(module, nn.Linear) else ("out_channels", "in_channels")
-    vars(module).update(zip(sizes, (len(weight), weight.shape[1] * getattr(module, "groups", 1)), strict=True))
-
-
-def first_convolution(network: nn.Module) -> str | None:
-    return next((name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d)), None)
+    """The last layer of a network that is to be trained, which has to give the output by itself."""
+    head, readout = find_output(network, view)
+    if readout:
+        raise ValueError("its output is not that of one last linear layer")
+    return head

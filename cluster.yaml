@@ -1,4 +1,5 @@
-# An autoscaling cluster on AWS. Fill in the image, then from the project's folder: ray up cluster.yaml
+# An autoscaling cluster on AWS. Make the two instance profiles of docs/cluster.md and fill in the image. Then, from the
+# project's folder: ray up cluster.yaml
 cluster_name: ladder
 auth_mode: token
 max_workers: 12
@@ -21,6 +22,8 @@ available_node_types:
       ImageId: &image ami-FILL-IN
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+      # Its role needs iam:PassRole on the workers' role. Ray's default role lacks it, so no worker could start.
+      IamInstanceProfile: {Name: ladder-head}
   # They decode images and fit heads.
   cpu_workers:
     min_workers: 1
@@ -30,8 +33,8 @@ available_node_types:
       InstanceType: c7i.8xlarge
       ImageId: *image
       BlockDeviceMappings: *disk
-      # Ray makes this profile for the head. Give a narrower one if you have it: workers need only your buckets.
-      IamInstanceProfile: &profile {Name: ray-autoscaler-v1}
+      # Workers need only your buckets.
+      IamInstanceProfile: &profile {Name: ladder-worker}
   # They run the classifier, the encoder, vLLM and LoRA. A job asks for them with --set ray.gpus=N.
   gpu_workers:
     min_workers: 0
@@ -56,11 +59,12 @@ head_setup_commands:
   - ~/venv/bin/pip install --quiet boto3
 
 # The dashboard stays on the head's loopback. `ray dashboard cluster.yaml` brings it to http://127.0.0.1:8265.
+# `ray up` runs these with OMP_NUM_THREADS=1, which every worker would keep, however many CPUs it reserved.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536;
+    ulimit -n 65536; unset OMP_NUM_THREADS;
     ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ulimit -n 65536; unset OMP_NUM_THREADS; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,4 +1,4 @@
-# From the project's folder: docker build -f kuberay/Dockerfile -t ladder-ray .
+# From the project's folder: docker build -f kuberay/Dockerfile -t ladder-ray:0.1.0 .
 # PyTorch's wheels bring CUDA's libraries, and the full Python image has the compiler that vLLM calls.
 FROM python:3.12
 WORKDIR /ladder
@@ -6,4 +6,7 @@ COPY pyproject.toml README.md ./
 COPY src src
 RUN pip install --no-cache-dir '.[gpu]'
 COPY jobs jobs
+# GKE mounts NVIDIA's driver here, and leaves it to the image to look there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+ENV PATH=$PATH:/usr/local/nvidia/bin
 ENV RAY_USAGE_STATS_ENABLED=0

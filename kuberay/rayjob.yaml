@@ -20,7 +20,8 @@ spec:
         spec:
           containers:
             - name: ray-head
-              image: &image ladder-ray:latest
+              # Unless the nodes have this image already, push it to a registry and give its full name here.
+              image: &image ladder-ray:0.1.0
               envFrom: &secrets
                 - secretRef: {name: ladder}
               resources:

@@ -5,6 +5,7 @@ kind: RayService
 metadata:
   name: ladder
 spec:
+  rayClusterDeletionDelaySeconds: 250  # after an upgrade, the old cluster finishes the requests that it has
   serveConfigV2: |
     http_options: {host: 0.0.0.0, port: 8000, request_timeout_s: 250}
     logging_config: {enable_access_log: false}
@@ -27,7 +28,8 @@ spec:
         spec:
           containers:
             - name: ray-head
-              image: &image ladder-ray:latest
+              # Unless the nodes have this image already, push it to a registry and give its full name here.
+              image: &image ladder-ray:0.1.0
               envFrom: &secrets
                 - secretRef: {name: ladder}
               resources:

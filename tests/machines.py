@@ -112,8 +112,10 @@ class RayNodes:
 
     def state(self, kind):
         """Ray's own record of its "nodes" or "actors", living and dead."""
-        answer = httpx.get(f"{self.url}/api/v0/{kind}?detail=1&limit=10000", headers=self._headers, timeout=60)
-        return answer.raise_for_status().json()["data"]["result"]["result"]
+        return self.get(f"v0/{kind}?detail=1&limit=10000")["data"]["result"]["result"]
+
+    def get(self, path):
+        return httpx.get(f"{self.url}/api/{path}", headers=self._headers, timeout=60).raise_for_status().json()
 
     def alive(self):
         with suppress(httpx.HTTPError):

@@ -1,12 +1,13 @@
-"""The `ladder` command. Exit status: 0 done, 1 a failure, 2 bad input, 3 a gate that was not passed."""
+"""The `ladder` command. Exit status: 0 done, 1 a failure, 2 bad input, 3 a gate that was not passed.
+
+Ctrl-C gives 130, and SIGTERM 143.
+"""
 
 import atexit
 import gc
 import io
-import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
@@ -14,6 +15,8 @@ import typer
 
 import ladder_ray
 from ladder_ray.core.errors import InputError, LadderError, printable
+from ladder_ray.engine.hardware import use_cores_in_job
+from ladder_ray.engine.signals import exit_on_signals, until_signalled
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -218,12 +221,10 @@ def serve(
 ) -> None:
     """Serve a repaired model over HTTP."""
     settings = _overrides(assignments)
-    with ladder_ray.serve(bundle, host=host, port=port, no_auth=no_auth, config=config, settings=settings) as server:
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(stop, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
-            print(f"Serving at {server.url}/predict, with docs at {server.url}/docs. Ctrl-C stops it.", flush=True)
-            server.wait()
+    server = ladder_ray.serve(bundle, host=host, port=port, no_auth=no_auth, config=config, settings=settings)
+    with server, until_signalled():
+        print(f"Serving at {server.url}/predict, with docs at {server.url}/docs. Ctrl-C stops it.", flush=True)
+        server.wait()
 
 
 @app.command()
@@ -244,7 +245,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class's name may be beyond the terminal's encoding
     try:
-        app(prog_name="ladder")
+        with exit_on_signals():
+            use_cores_in_job()
+            app(prog_name="ladder")
     except (LadderError, OSError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

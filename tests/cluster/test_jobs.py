@@ -1,8 +1,12 @@
 """Jobs on a cluster of several nodes, with their data on S3."""
 
+import shlex
+import socket
 import subprocess
+import sys
 from pathlib import Path
 
+import joblib
 import pandas as pd
 import pytest
 from helpers import SMALL, free_port, ladder
@@ -10,6 +14,9 @@ from machines import BIN
 
 import ladder_ray
 from ladder_ray.core.location import Location, concurrently
+from ladder_ray.engine.jobs import Jobs
+
+pytestmark = pytest.mark.slow
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -73,6 +80,46 @@ def test_a_jobs_log_and_exit_status_come_back(nodes, tmp_path):
     command = ["submit", "--address", nodes.url, "--", "audit", absent, "--model", "m", "--out", tmp_path / "run"]
     done = ladder(*command, environment=nodes.environment)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (2, f"Error: The data {absent} does not exist.")
+
+
+@pytest.fixture
+def jobs(nodes, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", nodes.environment["RAY_AUTH_TOKEN"])
+    for name in (
+        "RAY_ADDRESS",
+        "RAY_API_SERVER_ADDRESS",
+    ):  # Ray's client prefers either to the address that it is given
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
+    return Jobs(nodes.url)
+
+
+def test_a_command_that_runs_as_a_job_has_its_nodes_cores(jobs):
+    script = """
+import contextlib, os, sys, threadpoolctl, ladder_ray.cli
+inherited, sys.argv = os.environ["OMP_NUM_THREADS"], ["ladder", "--version"]
+with contextlib.suppress(SystemExit):
+    ladder_ray.cli.main()
+import numpy, torch
+print(inherited, torch.get_num_threads(), min(one["num_threads"] for one in threadpoolctl.threadpool_info()))
+"""
+    lines, cores = [], joblib.cpu_count()
+    assert jobs.follow(jobs.submit(shlex.join([sys.executable, "-c", script])), lines.append) == 0
+    assert lines[-1] == f"1 {cores} {cores}"
+
+
+def test_a_cluster_that_never_answers_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr("ladder_ray.engine.jobs._REPLY_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ladder_ray.LadderError, match="timed out"):
+        Jobs(f"http://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_a_missing_token_and_another_service_are_named(jobs, nodes, monkeypatch, tmp_path):
+    with pytest.raises(ladder_ray.LadderError, match="did not answer as Ray's Jobs API does"):
+        Jobs(f"{nodes.url}/elsewhere")
+    monkeypatch.delenv("RAY_AUTH_TOKEN")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(ladder_ray.InputError, match="asks for a token"):
+        Jobs(nodes.url)
 
 
 def test_a_wrong_token_or_address_is_named(nodes, monkeypatch):

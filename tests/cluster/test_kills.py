@@ -12,6 +12,8 @@ from machines import descendants, kill, running, until
 
 import ladder_ray
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {
     "encoder.model": "null",
     "subgroups.enabled": False,

@@ -5,7 +5,10 @@ import sys
 
 import pandas as pd
 import pytest
+import torch
 from helpers import ladder, rewrite
+
+pytestmark = pytest.mark.slow
 
 ASK = """
 import sys, time
@@ -48,6 +51,7 @@ def test_models_land_on_the_node_with_gpus_and_a_language_model_gives_its_own_ba
     with nodes.node(cpus=0, gpus=2) as gpu_node:
         done = audit(nodes, case, tmp_path / "run")
         assert done.returncode == 0, done.stderr
+        assert done.stderr.count("where PyTorch finds none") == (not torch.cuda.is_available())
         subprocess.run([sys.executable, "-c", ASK, tmp_path], env=nodes.environment, check=True, timeout=300)
     actors = [actor for actor in nodes.state("actors") if actor["actor_id"] not in before]
     for name, count in (("ModelActor", 2), ("LanguageActor", 1)):

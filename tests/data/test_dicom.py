@@ -1,27 +1,50 @@
 import io
 import sys
+from pathlib import Path
 
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.data import get_testdata_file
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
-from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode, find_images
+from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode, find_images, read_image
 from ladder_ray.engine.decoding import Decode, Fetch
 
 STORED = np.array([[0, 1000, 1064, 1100, 4000]], np.uint16).repeat(2, axis=0)
 
 
-def dicom(kind="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian, **tags):
+def dicom(kind="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian, stored=STORED, **tags):
     scan = pydicom.Dataset()
     scan.SOPClassUID = uid.SecondaryCaptureImageStorage
-    scan.set_pixel_data(STORED, kind, 12)
+    scan.set_pixel_data(stored, kind, 12)
     scan.file_meta.TransferSyntaxUID = syntax
     scan.update(tags)
     scan.save_as(buffer := io.BytesIO(), enforce_file_format=True)
     return buffer.getvalue()
+
+
+def sequence(**tags):
+    (item := pydicom.Dataset()).update(tags)
+    return [item]
+
+
+def table(first, bits, entries, packing):
+    (item,) = sequence()
+    item.add_new("LUTDescriptor", "US", [len(entries), first % 2**16, bits])
+    item.add_new("LUTData", *(("OW", entries.astype(packing).tobytes()) if packing else ("US", entries.tolist())))
+    return [item]
+
+
+def assert_shown(content, expected):
+    np.testing.assert_allclose(decode(content).convert("L"), 255 * np.clip(expected, 0, 1), atol=0.51)
+
+
+def pydicoms(name):
+    """A sample that is installed with pydicom."""
+    return Path(get_testdata_file(name, download=False)).read_bytes()
 
 
 @pytest.mark.parametrize("kind", ["MONOCHROME1", "MONOCHROME2"])
@@ -30,6 +53,74 @@ def test_rescale_then_window_as_the_standard_gives_them(kind):
     content = dicom(kind, RescaleSlope=1, RescaleIntercept=-1024, WindowCenter=[40, 700], WindowWidth=[400, 3000])
     expected = 255 * np.clip((STORED - 1024.0 - 39.5) / 399 + 0.5, 0, 1)
     np.testing.assert_allclose(decode(content).convert("L"), 255 - expected if kind[-1] == "1" else expected, atol=0.51)
+
+
+@pytest.mark.parametrize("groups", ["SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"])
+def test_an_enhanced_scans_rescale_and_window_come_from_its_functional_groups(groups):
+    rescale = sequence(RescaleSlope=2, RescaleIntercept=-2048)
+    first, other = (
+        sequence(
+            PixelValueTransformationSequence=rescale, FrameVOILUTSequence=sequence(WindowCenter=at, WindowWidth=400)
+        )
+        for at in (40, 900)
+    )
+    tags = {"PerFrameFunctionalGroupsSequence": sequence() * 2, groups: first + other * groups.startswith("Per")}
+    content = dicom(stored=np.stack([STORED, STORED // 2]), **tags)
+    assert_shown(content, (2.0 * STORED - 2048 - 39.5) / 399 + 0.5)
+
+
+@pytest.mark.parametrize(("bits", "packing"), [(8, None), (8, "u1"), (8, "<u2"), (12, "<u2"), (16, None)])
+def test_a_voi_table_of_4096_entries_is_read_at_any_depth(bits, packing):
+    entries = np.rint(np.sqrt(np.arange(4096) / 4095) * (2**bits - 1)).astype(int)
+    assert_shown(dicom(VOILUTSequence=table(0, bits, entries, packing)), entries[STORED] / (2**bits - 1))
+
+
+@pytest.mark.parametrize("name", ["VOILUTSequence", "ModalityLUTSequence"])
+def test_signed_pixels_go_through_a_table_that_starts_below_zero(name):
+    signed, entries = STORED.astype(np.int16) - 2000, np.arange(4096) * 16
+    tags = {name: table(-2048, 16, entries, "<u2"), "WindowCenter": 32768, "WindowWidth": 65536}
+    assert_shown(dicom(stored=signed, **tags), (signed + 2048.0) * 16 / 65535)
+
+
+@pytest.mark.parametrize(
+    ("function", "width", "expected"),
+    [
+        ("", 4, (STORED - 1063.5) / 3 + 0.5),
+        ("LINEAR", 1, STORED > 1063.5),
+        ("LINEAR_EXACT", 4, (STORED - 1064.0) / 4 + 0.5),
+        ("SIGMOID", 200, 1 / (1 + np.exp(-4 * (STORED - 1064.0) / 200))),
+        ("LINEAR", 0, STORED / 4000),
+    ],
+)
+def test_each_window_function_is_the_standards(function, width, expected):
+    """PS3.3 C.11.2.1.2 and C.11.2.1.3"""
+    assert_shown(dicom(VOILUTFunction=function, WindowCenter=1064, WindowWidth=width), expected)
+
+
+def test_a_negative_slope_with_no_intercept_is_applied():
+    assert_shown(dicom(RescaleSlope=-1, WindowCenter=-1000, WindowWidth=401), (1000.5 - STORED) / 400 + 0.5)
+
+
+@pytest.mark.parametrize("kind", ["MONOCHROME1", "MONOCHROME2"])
+def test_an_inverse_presentation_shape_inverts_once(kind):
+    assert_shown(dicom(kind, PresentationLUTShape="INVERSE"), 1 - STORED / 4000)
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_a_file_is_read_without_its_preamble_its_prefix_or_its_whole_header(syntax):
+    content = dicom(syntax=syntax)
+    for start in (128, 132, 144 + int.from_bytes(content[140:144], "little")):
+        assert_shown(content[start:], STORED / 4000)
+
+
+def test_12_bit_jpeg_asks_for_its_decoder_and_a_damaged_jpeg_stays_unreadable(tmp_path):
+    (tmp_path / "scan.dcm").write_bytes(pydicoms("JPGExtended.dcm"))
+    with pytest.raises(InputError, match=r"scan\.dcm cannot be read .*needs a decoder: .*pylibjpeg-libjpeg"):
+        read_image(Location.of(tmp_path / "scan.dcm"))
+    damaged = dicom(syntax=uid.JPEG2000, PixelData=pydicom.encaps.encapsulate([b"frame."]))
+    (tmp_path / "scan.dcm").write_bytes(damaged)
+    with pytest.raises(UnreadableImageError):
+        read_image(Location.of(tmp_path / "scan.dcm"))
 
 
 def test_with_no_window_the_whole_range_is_shown():
@@ -45,6 +136,7 @@ def test_a_file_that_is_too_large_cut_short_or_deflated_says_so():
         decode(dicom(syntax=uid.DeflatedExplicitVRLittleEndian))
 
 
+@pytest.mark.slow
 def test_every_sample_decodes_to_a_picture(samples):
     files = sorted(samples.glob("formats/dicom/*.dcm"))
     assert len(files) == 10

@@ -3,7 +3,13 @@
 import asyncio
 import base64
 import json
+import re
+import socket
 import struct
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import httpx
@@ -11,12 +17,14 @@ import pytest
 from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
+from machines import until
 from prometheus_client.parser import text_string_to_metric_families
 
 from ladder_ray.core.answers import Answer
 from ladder_ray.core.settings import ServeSettings
 from ladder_ray.serving.access import Access
 from ladder_ray.serving.gateway import gateway
+from ladder_ray.serving.listener import listening
 from ladder_ray.serving.replicas import Replicas
 from ladder_ray.serving.service import Card, Outcome, Service
 
@@ -83,6 +91,9 @@ def test_no_body_is_a_server_error(client, noise):
         ("/predict", {"content": b"a", "headers": {"Content-Encoding": "gzip"}}, 415, "compressed"),
         ("/v2/models/other/infer", {"json": tensor()}, 404, "This server has 'ladder'"),
         ("/v2/repository/models/other/load", {}, 404, "Not Found"),
+        ("/v2/models/other/versions/1/infer", {"json": tensor()}, 404, "This server has 'ladder'"),
+        ("/v2/models/ladder/versions/2/infer", {"json": tensor()}, 404, "no version '2'. This server has '1'"),
+        (INFER, {"json": tensor(data=[""] * 20_000)}, 413, "far more values"),
         (INFER, {"content": b"{"}, 400, "Invalid JSON"),
         (INFER, {"json": tensor(datatype="FP32")}, 400, "datatype: Input should be 'BYTES'"),
         (INFER, {"json": tensor(shape=[2])}, 400, "do not fill its shape"),
@@ -96,6 +107,106 @@ def test_no_body_is_a_server_error(client, noise):
 def test_a_wrong_request_is_told_why(client, path, sent, status, why):
     response = client.post(path, **sent)
     assert (response.status_code, why in response.json()["error"]) == (status, True), response.text
+
+
+def test_the_routes_of_the_protocols_openapi_file_answer(client):
+    model = client.get("/v2/models/ladder").json()
+    versioned = f"/v2/models/ladder/versions/{model['versions'][0]}"
+    assert model["platform"] == "pytorch_torchscript"  # the protocol's list has no other for PyTorch
+    assert client.get(versioned).json() == model
+    assert client.get(f"{versioned}/ready").json() == {"name": "ladder", "ready": True}
+    answer = client.post(f"{versioned}/infer", json=tensor()).json()
+    assert (answer["model_version"], answer["outputs"][0]["data"]) == ("1", ["000000"])
+    assert client.get("/v2/", follow_redirects=False).json() == client.get("/v2").json()
+
+
+class Held(Echo):
+    """Answers nothing until it is released."""
+
+    def __init__(self):
+        self.released = threading.Event()
+
+    async def classify(self, files):
+        while not self.released.is_set():
+            await asyncio.sleep(0.01)
+        return await super().classify([file[:1] for file in files])
+
+
+@contextmanager
+def on_loopback(model, **limits):
+    """A real HTTP server. Yields its queue, a client, and a function that starts an upload and leaves it unfinished."""
+    service = Service(model, Card(2, (AWKWARD,)), ServeSettings(**limits))
+    with ExitStack() as stack:
+        bound = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        address = bound.getsockname()
+        stack.enter_context(listening(gateway(service, Access()), bound))
+
+        def stall(sent, length):
+            caller = stack.enter_context(socket.create_connection(address, timeout=30))
+            caller.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (length, bytes(sent)))
+            return caller
+
+        client = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{address[1]}", timeout=30))
+        yield service.queue, client, stall
+    assert (service.queue.images, service.queue.bytes) == (0, 0)
+
+
+def test_stalled_uploads_take_no_place_in_the_queue():
+    with on_loopback(Echo()) as (queue, client, stall):
+        callers = [stall(4, 9) for _ in range(300)]
+        until(lambda: queue.bytes == 4 * 300, 30, 0.01)
+        assert client.post("/predict", files=[("image", b"a")] * 64).status_code == 200
+        callers[0].sendall(b"later")
+        assert callers[0].recv(12) == b"HTTP/1.1 200"
+
+
+def test_stalled_uploads_give_up_their_bytes():
+    with on_loopback(Echo(), max_bytes=1000, max_queue_bytes=3 * 900) as (queue, client, stall):
+        first = stall(900, 1000)
+        until(lambda: queue.bytes == 900, 30, 0.01)
+        stall(900, 901), stall(900, 901)
+        until(lambda: queue.bytes == queue.max_bytes, 30, 0.01)
+        assert client.post("/predict", content=bytes(500)).status_code == 200  # at once, for a smaller request
+        assert first.recv(12) == b"HTTP/1.1 503"
+        time.sleep(1.1)
+        assert client.post("/predict", content=bytes(1000)).status_code == 200  # and soon for any
+        assert queue.bytes == 900
+
+
+LARGE = bytes(30_000)
+WAYS_IN = {
+    "body": ("/predict", lambda: {"content": LARGE}),
+    "chunked": ("/predict", lambda: {"content": iter([LARGE[:9], LARGE[9:]])}),
+    "form": ("/predict", lambda: {"files": {"image": LARGE}}),
+    "json": (INFER, lambda: {"json": tensor(data=[base64.b64encode(LARGE[:22_500]).decode()])}),
+    "binary": (INFER, lambda: binary(struct.pack("<I", len(LARGE)) + LARGE)),
+}
+
+
+@pytest.mark.parametrize(
+    ("way", "limits", "why"),
+    [
+        *((way, {"max_bytes": 40_000, "max_queue_bytes": 100_000}, "100,000 bytes is full") for way in WAYS_IN),
+        ("body", {"max_images": 3, "max_queue": 3}, "3 images is full"),
+    ],
+)
+def test_what_waits_for_the_model_is_capped_by_every_way_in(way, limits, why):
+    model, (path, request) = Held(), WAYS_IN[way]
+    with on_loopback(model, **limits) as (queue, client, _), ThreadPoolExecutor(3) as callers:
+        try:
+            taken = [callers.submit(client.post, path, **request()) for _ in range(3)]
+            until(lambda: queue.images == 3, 30, 0.01)
+            refused, metrics = client.post(path, **request()), client.get("/metrics").text
+        finally:
+            model.released.set()
+        assert (refused.status_code, refused.headers["Retry-After"], why in refused.json()["error"]) == (503, "1", True)
+        assert 90_000 <= float(re.search(r"^ladder_queue_bytes (.+)", metrics, re.MULTILINE)[1]) < 100_000
+        assert [one.result().status_code for one in taken] == [200] * 3
+
+
+def test_a_request_within_max_bytes_is_served_though_the_queues_cap_is_lower():
+    with on_loopback(Echo(), max_bytes=1000, max_queue_bytes=10) as (_, client, _):
+        assert client.post("/predict", content=bytes(1000)).status_code == 200
 
 
 def test_a_slices_name_stays_text_in_the_metrics():

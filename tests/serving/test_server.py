@@ -23,6 +23,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import ladder_ray
 
+pytestmark = pytest.mark.slow
+
 LIMITS = {"max_bytes": 500_000, "max_pixels": 1_000_000, "max_images": 50, "max_queue": 60, "max_replicas": 2}
 
 
@@ -91,6 +93,7 @@ def test_tritons_client_gets_the_same(server, expected, binary):
     with triton.InferenceServerClient(server.client.base_url.netloc.decode()) as client:
         assert (client.is_server_live(), client.is_server_ready(), client.is_model_ready("ladder")) == (True,) * 3
         assert not client.is_model_ready("another")
+        assert (client.is_model_ready("ladder", "1"), client.is_model_ready("ladder", "2")) == (True, False)
         assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
         described = client.get_model_metadata("ladder")
         outputs = None if binary else [triton.InferRequestedOutput(one["name"], False) for one in described["outputs"]]
@@ -133,16 +136,27 @@ def test_a_bad_image_is_named_and_fails_no_other(server, expected):
     assert server.client.post("/predict", content=(bytes(100_000) for _ in range(6))).status_code == 413
 
 
-def test_past_the_queue_the_answer_is_a_quick_503(server, expected):
+def test_stalled_uploads_keep_nobody_out_and_past_the_queue_the_answer_is_a_quick_503(server, expected):
+    image, replicas = expected.file.iloc[0], descendants(server, "ServeReplica:ladder:Model")
     with ExitStack() as stack:
         for _ in range(LIMITS["max_queue"]):
             slow = stack.enter_context(socket.create_connection(("127.0.0.1", server.client.base_url.port)))
             slow.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nhalf")
+        until(lambda: metrics(server)["ladder_queue_bytes",] == 4 * LIMITS["max_queue"], 30)
+        assert server.client.post("/predict", content=image).status_code == 200
+
+        callers = stack.enter_context(ThreadPoolExecutor(2))
+        for replica in replicas:  # so that the queue stays full
+            replica.suspend()
+            stack.callback(replica.resume)
+        form = [("image", image)] * (LIMITS["max_queue"] // 2)
+        taken = [callers.submit(server.client.post, "/predict", files=form) for _ in range(2)]
         until(lambda: metrics(server)["ladder_queue_images",] == LIMITS["max_queue"], 30)
-        start, response = time.monotonic(), server.client.post("/predict", content=expected.file.iloc[0])
+        start, response = time.monotonic(), server.client.post("/predict", content=image)
         assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
         assert time.monotonic() - start < 2
-    until(lambda: metrics(server)["ladder_queue_images",] == 0, 30)
+    assert [one.result().status_code for one in taken] == [200, 200]
+    until(lambda: metrics(server)["ladder_queue_images",] == metrics(server)["ladder_queue_bytes",] == 0, 30)
 
 
 def test_when_every_replica_is_killed_requests_wait_for_new_ones(server, expected):
@@ -193,6 +207,6 @@ def test_another_address_needs_a_token_and_a_taken_port_is_named(tmp_path):
 
 def test_a_newer_bundle_is_refused_at_the_start(run):
     manifest = Path(run, "model/bundle.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     done = ladder("serve", run, "--port", 0)
     assert (done.returncode, done.stdout, "Upgrade Ladder" in done.stderr) == (2, "", True)

@@ -1,6 +1,7 @@
-"""DICOM as a viewer shows it: the modality's rescale, then the first window, with MONOCHROME1 turned round."""
+"""DICOM as a viewer shows it (PS3.3 C.11): the modality's rescale, then the first window, then any inversion."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +12,14 @@ from PIL import Image
 from ladder_ray.core.arrays import Floats
 
 _DEFLATED = b"1.2.840.10008.1.2.1.99"
+_BARE_STARTS = (b"DICM", b"\x02\x00", b"\x08\x00", b"\x00\x08")  # the prefix, or the first element's group
+# How pydicom's plugins turn down a bit depth that they lack. For damaged data they pass on the codec's own error.
+_UNSUPPORTED = re.compile(r"does not support|with a sample precision|cannot decode \d+-bit|are supported")
 
 
 def is_dicom(content: bytes) -> bool:
-    return content[128:132] == b"DICM"
+    """Older scanners write no preamble. Such a file is known by its first element and a UID of the standard's."""
+    return content[128:132] == b"DICM" or (content.startswith(_BARE_STARTS) and b"1.2.840.10008." in content[:1024])
 
 
 def open_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.Image:
@@ -29,36 +34,96 @@ def open_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.
     if _DEFLATED in content:  # it would be inflated whole, before its size could be known
         raise ValueError("it is deflated DICOM; save it in another transfer syntax")
     with warnings.catch_warnings(action="ignore"):  # most real files break the standard somewhere
-        scan = pydicom.dcmread(io.BytesIO(content))
+        scan = pydicom.dcmread(io.BytesIO(bytes(128) + content if content[:4] == b"DICM" else content), force=True)
         if "Rows" not in scan:
             raise ValueError("it is DICOM with no image in it")
         check_size(scan.Columns, scan.Rows)
-        decoder = pydicom.pixels.get_decoder(scan.file_meta.TransferSyntaxUID)
-        if not decoder.is_available:
-            raise ImportError(f"its {decoder.UID.name} needs a decoder: {'; '.join(decoder.missing_dependencies)}")
-        try:
-            pixels, kind = pydicom.pixels.pixel_array(scan, index=0), scan.PhotometricInterpretation
-        except RuntimeError as error:
-            raise ValueError(f"no installed decoder reads its {decoder.UID.name}") from error
+        pixels, kind = _first_frame(scan), scan.PhotometricInterpretation
         if kind == "PALETTE COLOR":
             colours = pydicom.pixels.apply_color_lut(pixels, scan)
             shown = colours / np.iinfo(colours.dtype).max
         elif kind.startswith("MONOCHROME"):
-            shown = _windowed(pydicom.pixels.apply_modality_lut(pixels, scan), scan)
+            shown = _windowed(_rescaled(pixels, scan), scan)
+            # An X-ray in MONOCHROME1 also says INVERSE, and both mean the same one inversion.
+            if kind == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE":
+                shown = 1 - shown
         else:
             shown = pixels / (2**scan.BitsStored - 1)
-    return Image.fromarray(np.rint(255 * (1 - shown if kind == "MONOCHROME1" else shown)).astype(np.uint8))
+    return Image.fromarray(np.rint(255 * shown).astype(np.uint8))
 
 
-def _windowed(values: Any, scan: Any) -> Floats:
-    """From 0 to 1. With no window, the image's own range is shown."""
-    from pydicom.pixels import apply_voi_lut
+def _first_frame(scan: Any) -> Any:
+    from pydicom import pixels, uid
 
-    if scan.get("VOILUTSequence"):
-        values = apply_voi_lut(np.rint(values).astype(np.int32), scan)
-        low, high = 0, 2 ** scan.VOILUTSequence[0].LUTDescriptor[2] - 1
-    elif scan.get("WindowCenter") is not None and scan.get("WindowWidth"):
-        values, (low, high) = apply_voi_lut(values, scan), apply_voi_lut(np.array([-np.inf, np.inf]), scan)
-    else:
-        low, high = values.min(), values.max()
-    return np.asarray(np.clip((values.astype(np.float32) - low) / (float(high) - float(low) or 1), 0, 1))
+    if not scan.file_meta.get("TransferSyntaxUID"):
+        implicit, little = scan.original_encoding
+        explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+        scan.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
+    decoder = pixels.get_decoder(scan.file_meta.TransferSyntaxUID)
+    missing = f"its {decoder.UID.name} needs a decoder: {'; '.join(decoder.missing_dependencies)}"
+    if not decoder.is_available:
+        raise ImportError(missing)
+    try:
+        return pixels.pixel_array(scan, index=0)
+    except RuntimeError as error:
+        reasons = str(error).splitlines()[1:]  # a line for each plugin that was tried
+        if decoder.missing_dependencies and reasons and all(map(_UNSUPPORTED.search, reasons)):
+            raise ImportError(missing) from error
+        raise ValueError(f"no installed decoder reads its {decoder.UID.name}") from error
+
+
+def _group(scan: Any, name: str) -> Any:
+    """The data set that holds the first frame's `name`. Enhanced CT and MR keep it in a functional group."""
+    for groups in (scan.get("PerFrameFunctionalGroupsSequence"), scan.get("SharedFunctionalGroupsSequence")):
+        if groups and groups[0].get(name):
+            return groups[0].get(name)[0]
+    return scan
+
+
+def _rescaled(pixels: Any, scan: Any) -> Floats:
+    """Stored values -> the modality's units, such as Hounsfield's."""
+    source = _group(scan, "PixelValueTransformationSequence")
+    if source.get("ModalityLUTSequence"):
+        return _looked_up(pixels, source.ModalityLUTSequence[0], scan)[0]
+    slope, intercept = _first(source, "RescaleSlope") or 1, _first(source, "RescaleIntercept") or 0
+    return np.asarray(pixels.astype(np.float64) * slope + intercept)
+
+
+def _windowed(values: Floats, scan: Any) -> Floats:
+    """The modality's units -> 0 to 1, by C.11.2.1. With no table or window, the image's own range is shown."""
+    source = _group(scan, "FrameVOILUTSequence")
+    if source.get("VOILUTSequence"):
+        entries, top = _looked_up(values, source.VOILUTSequence[0], scan)
+        return entries / top
+    centre, width = _first(source, "WindowCenter"), _first(source, "WindowWidth") or 0
+    function = source.get("VOILUTFunction")
+    if centre is None or width <= 0:
+        return np.asarray((values - values.min()) / (np.ptp(values) or 1))
+    if function == "SIGMOID":
+        return np.asarray(1 / (1 + np.exp(-4 * (values - centre) / width)))
+    if function != "LINEAR_EXACT" and width >= 1:
+        centre, width = centre - 0.5, width - 1
+    return np.asarray(np.clip((values - centre) / width + 0.5, 0, 1) if width else values > centre, np.float64)
+
+
+def _looked_up(values: Any, table: Any, scan: Any) -> tuple[Floats, int]:
+    """Each value's entry in a lookup table, and the largest entry that the table's depth allows.
+
+    pydicom's own functions keep the index in the type of the entries or of the pixels, where it can wrap round.
+    """
+    count, first, bits = table.LUTDescriptor
+    count, data = count % 2**16 or 2**16, table.LUTData
+    if isinstance(data, bytes):  # entries of 8 bits come either packed, or one to a word
+        data = np.frombuffer(data, "u1" if len(data) < 2 * count else "<u2" if scan.original_encoding[1] else ">u2")
+    if first >= 2**15 and (scan.get("PixelRepresentation") or values.min() < 0):  # negative, but written as unsigned
+        first -= 2**16
+    entries = np.array(data, np.float64, ndmin=1)[:count]
+    positions = np.clip(np.rint(values.astype(np.float64)) - first, 0, len(entries) - 1).astype(np.intp)
+    return entries[positions], 2 ** max(bits, int(entries.max()).bit_length()) - 1
+
+
+def _first(source: Any, name: str) -> float | None:
+    """The first of an element's numbers, or None if the element is absent or empty."""
+    if name not in source or source[name].is_empty:
+        return None
+    return float(source[name].value[0] if source[name].VM > 1 else source[name].value)

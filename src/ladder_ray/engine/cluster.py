@@ -1,13 +1,14 @@
 """The Ray that a command works on: its own, started on first need, or one that it joins through `RAY_ADDRESS`."""
 
 import os
+import sys
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self, TextIO
 
@@ -18,7 +19,10 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.engine.embedded import QUIET, SPARE_CPUS, embedded_ray, environment, is_running
 from ladder_ray.engine.failures import explained
-from ladder_ray.engine.reach import Reach
+from ladder_ray.engine.hardware import driver_problem, usable_gpus
+from ladder_ray.engine.reach import Reach, hosts_without_gpus
+from ladder_ray.engine.reaper import reaped
+from ladder_ray.engine.signals import handlers_protected
 from ladder_ray.store.folders import OwnFolder
 
 WORKER_ENVIRONMENT = {
@@ -56,15 +60,16 @@ class Cluster:
         self.log, self.reach = log, Reach()
         self._gpus, self._exit, self._started_here = gpus, ExitStack(), False
         self._log_file, self._releases = Path(log.path), list[Callable[[], None]]()
-        if gpus and self.is_local and gpus > _own_gpus():
-            raise InputError(f"ray.gpus is {gpus}, and this machine has {_own_gpus()}.")
+        self._said = set[str]()
+        if gpus and self.is_local and gpus > usable_gpus():
+            raise InputError(f"ray.gpus is {gpus}, and this machine has {usable_gpus()}. {driver_problem()}".strip())
         if os.environ.get("RAY_ADDRESS", "").startswith("ray://"):
             raise InputError("Ray Data does not work through Ray Client (ray://). Use `ladder submit`.")
 
     def __enter__(self) -> Self:
         if self.log.is_remote:  # an object cannot be appended to
-            folder = self._exit.enter_context(tempfile.TemporaryDirectory(prefix="ladder-"))
-            self._log_file = Path(folder, self.log.name)
+            folder = self._exit.enter_context(reaped(Path(tempfile.mkdtemp(prefix="ladder-"))))
+            self._log_file = folder / self.log.name
             self._exit.callback(self._upload_log)
         return self
 
@@ -87,7 +92,7 @@ class Cluster:
     def gpus(self) -> int:
         """Counted once, since the autoscaler takes idle nodes away between stages."""
         if self._gpus is None:
-            self._gpus = _own_gpus() if self.is_local else int(self._resources().get("GPU", 0))
+            self._gpus = usable_gpus() if self.is_local else int(self._resources().get("GPU", 0))
         return self._gpus
 
     @property
@@ -135,6 +140,8 @@ class Cluster:
     def require(self, out: OwnFolder, places: Mapping[str, Location], progress: Progress) -> None:
         """Fail now if a worker cannot reach `out` or one of the `places`, which are keyed by what they are."""
         if self.is_local:
+            if "torch" in sys.modules and (problem := driver_problem()):  # with no PyTorch, no GPU is wanted
+                self._say_once(progress, f"{problem} Until then the CPUs are used.")
             return
         with progress.stage("cluster", "Checking the cluster"):
             witness = out.scratch / uuid.uuid4().hex  # a worker's own disk may have a folder of the same name
@@ -142,6 +149,12 @@ class Cluster:
             self.reach = Reach({**places, f"the {out.kind} {out.root}": witness})
             with self.working(), explained("Checking the workers", self.log):
                 self.reach.check_everywhere()
+                for host in hosts_without_gpus() if self.gpus else ():
+                    self._say_once(
+                        progress,
+                        f"Ray lists GPUs on {host}, where PyTorch finds none, so their work runs slowly on its CPUs. "
+                        "Check that NVIDIA's driver is on that node's library path, or set ray.gpus=0.",
+                    )
             if (present := int(self._resources().get("GPU", 0))) < self.gpus:
                 progress.say(f"The cluster has {present} of the {self.gpus} GPUs in ray.gpus. Ray is asked for more.")
             elif not self.gpus:
@@ -155,6 +168,11 @@ class Cluster:
                 self._start()
             yield
 
+    def _say_once(self, progress: Progress, news: str) -> None:
+        if news not in self._said:
+            self._said.add(news)
+            progress.say(news)
+
     def _resources(self) -> Mapping[str, float]:
         with self.working():
             import ray
@@ -162,14 +180,16 @@ class Cluster:
             return dict(ray.cluster_resources())
 
     @cached_property
-    def _stream(self) -> TextIO:
-        """Open until the end, because Ray's loggers keep the stream that they first see."""
+    def _file(self) -> TextIO:
+        """Open until the end, because Ray's threads also write between the blocks of `working`."""
         self._log_file.parent.mkdir(parents=True, exist_ok=True)
-        return self._exit.enter_context(self._log_file.open("a", buffering=1, encoding="utf-8"))
+        self._exit.callback(_point_log_stream, _STDERR)
+        return self._exit.enter_context(self._log_file.open("a", encoding="utf-8"))
 
     @contextmanager
     def _logged(self) -> Iterator[None]:
-        with redirect_stdout(log := self._stream), redirect_stderr(log):
+        _point_log_stream(self._file.fileno())
+        with redirect_stdout(log := _log_stream()), redirect_stderr(log):
             terminal = os.dup(_STDERR)
             os.dup2(log.fileno(), _STDERR)  # Ray's C++ core writes there, past sys.stderr
             try:
@@ -185,7 +205,7 @@ class Cluster:
     def _start(self) -> None:
         local, running = self.is_local, ExitStack()
         try:
-            running.enter_context(embedded_ray(_own_gpus()) if local else _joined())
+            running.enter_context(embedded_ray(usable_gpus()) if local else _joined())
         except Exception as error:  # Ray raises plain Exceptions here too
             what = "start" if local else f"be joined at {os.environ['RAY_ADDRESS']}"
             raise LadderError(f"Ray could not {what}: {first_line(error)} Its log is {self.log}.") from error
@@ -197,10 +217,15 @@ class Cluster:
             running.close()
 
 
-def _own_gpus() -> int:
-    import torch  # here, so that a worker that needs no network does not pay for it
+@cache
+def _log_stream() -> TextIO:
+    """Loggers keep the stream that they first see, so a process has one, which is pointed at each log in turn."""
+    return os.fdopen(os.dup(_STDERR), "w", buffering=1, encoding="utf-8", errors="backslashreplace")
 
-    return torch.cuda.device_count()
+
+def _point_log_stream(descriptor: int) -> None:
+    _log_stream().flush()
+    os.dup2(descriptor, _log_stream().fileno(), inheritable=False)
 
 
 @contextmanager
@@ -208,8 +233,9 @@ def _joined() -> Iterator[None]:
     with environment(QUIET):
         import ray
 
-        ray.init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
         try:
+            with handlers_protected():
+                ray.init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
             yield
         finally:
             ray.shutdown()

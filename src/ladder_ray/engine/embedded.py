@@ -5,10 +5,13 @@ import secrets
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import joblib
+
+from ladder_ray.engine.reaper import OWNER_VARIABLE, reaped
+from ladder_ray.engine.signals import handlers_protected
 
 SPARE_CPUS = 2  # actors that hold every CPU deadlock Ray Data and Ray Train
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
@@ -17,20 +20,22 @@ _ONE_MACHINE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray finds its address by way of a public DNS server
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the process, because Ray keeps the first that it reads
+    "SPT_NOENV": "1",  # or the titles that Ray gives its processes overwrite the variable that the reaper looks for
 }
+_LONGEST_TMPDIR = 35  # Ray's sockets add up to 68 bytes to it, and macOS allows a socket 103
+_SHORT_TMPDIRS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 @contextmanager
 def embedded_ray(gpus: int) -> Iterator[None]:
-    with environment({**QUIET, **_ONE_MACHINE}), tempfile.TemporaryDirectory(prefix="ladder-ray-home-") as home:
+    with environment({**QUIET, **_ONE_MACHINE}), ExitStack() as running:
         import ray
         from ray._private import ray_constants
 
         ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the caller's program may have done already
-        # Ray probes the clouds' metadata addresses unless its home holds this file, so it gets a home of its own.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        real_home = str(Path.home())
-        with environment({"HOME": home}):
+        real_home, private = str(Path.home()), running.enter_context(_private_folders())
+        running.callback(ray.shutdown)
+        with environment(private), handlers_protected():
             ray.init(
                 address="local",
                 num_cpus=joblib.cpu_count() + SPARE_CPUS,
@@ -39,10 +44,26 @@ def embedded_ray(gpus: int) -> Iterator[None]:
                 log_to_driver=False,
                 runtime_env={"env_vars": {"HOME": real_home}},
             )
-        try:
-            yield
-        finally:
-            ray.shutdown()
+        yield
+
+
+@contextmanager
+def _private_folders() -> Iterator[dict[str, str]]:
+    """The variables that give Ray's processes a home of their own, and temporary folders short enough for sockets.
+
+    A long folder is reached through a short link, so logs and spilled objects still land where the user wants them.
+    """
+    folders = {"TMPDIR": tempfile.gettempdir(), "RAY_TMPDIR": os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()}
+    long = [name for name, folder in folders.items() if len(os.fsencode(folder)) > _LONGEST_TMPDIR]
+    parent = next((one for one in _SHORT_TMPDIRS if long and os.access(one, os.W_OK)), None)
+    with reaped(Path(tempfile.mkdtemp(prefix="ladder-ray-", dir=parent))) as home:
+        # Ray probes the clouds' metadata addresses unless its home holds this file.
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        for at, name in enumerate(long):
+            (target := Path(folders[name]).absolute()).mkdir(parents=True, exist_ok=True)
+            (link := home / str(at)).symlink_to(target)
+            folders[name] = str(link)
+        yield {**folders, "HOME": str(home), OWNER_VARIABLE: str(home)}
 
 
 def is_running() -> bool:

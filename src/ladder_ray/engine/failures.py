@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.location import Location
 
-_OURS = re.compile(r"^ladder_ray\.core\.errors\.(Input|Ladder)Error: (.+)", re.MULTILINE)
-_CAUSE = re.compile(r"^(?!ray\.)(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE)
+# PyTorch raises a DataLoader process's error again, with this for its message and the real trace below it.
+_NOT_A_WRAPPER = r"(?!Caught \w+ in )"
+_OURS = re.compile(rf"^ladder_ray\.core\.errors\.(Input|Ladder)Error: {_NOT_A_WRAPPER}(.+)", re.MULTILINE)
+_CAUSE = re.compile(rf"^(?!ray\.)(?:\w+\.)*(\w*(?:Error|Exception): {_NOT_A_WRAPPER}.+)", re.MULTILINE)
 
 
 @contextmanager
@@ -19,12 +21,26 @@ def explained(work: str, log: Location) -> Iterator[None]:
     except Exception as error:  # Ray wraps whatever a worker raised in kinds of its own, or keeps only its text
         traceback.print_exc()
         trace = traceback.format_exc()
-        if ours := _OURS.search(trace):
-            raise (InputError if ours[1] == "Input" else LadderError)(ours[2]) from error
+        _raise_ours(trace, error)
         # A worker's own error comes first in the trace, and Ray's advice last.
         cause = _CAUSE.search(trace)
         gist = cause[1][:300] if cause else first_line(error)
         raise LadderError(f"{work} failed: {gist.rstrip('.')}. Ray's log is {log}.") from error
+
+
+@contextmanager
+def loader_errors_unwrapped() -> Iterator[None]:
+    """For work in this process: one of Ladder's errors comes out of a DataLoader with its own message."""
+    try:
+        yield
+    except LadderError as error:
+        _raise_ours(str(error), error)
+        raise
+
+
+def _raise_ours(trace: str, error: Exception) -> None:
+    if ours := _OURS.search(trace):
+        raise (InputError if ours[1] == "Input" else LadderError)(ours[2]) from error
 
 
 def is_a_death(error: Exception) -> bool:

@@ -1,5 +1,6 @@
 """Run a fit on Ray Train's workers, or, when it is small and Ray is local, in this process."""
 
+import os
 import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -12,7 +13,9 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Alone, Team
 from ladder_ray.core.settings import RaySettings
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.failures import explained
+from ladder_ray.engine.failures import explained, loader_errors_unwrapped
+from ladder_ray.engine.hardware import THREADS_VARIABLE, share_cores
+from ladder_ray.engine.signals import handlers_protected
 
 SMALL_FIT = 100_000_000  # numbers in the training set; below it, starting Ray Train takes longer than it saves
 T = TypeVar("T")
@@ -42,7 +45,8 @@ def fit_network(
 ) -> T:
     """Like `fit`, but never small, and with a worker on each GPU where there are any."""
     if settings.fit_on == "driver":
-        return job(Alone())
+        with loader_errors_unwrapped():
+            return job(Alone())
     workers = cluster.gpus or settings.train_workers
     if batch_size:  # batch norm needs two images
         workers = min(workers, batch_size // 2)
@@ -57,23 +61,31 @@ def _on_workers(cluster: Cluster, job: Callable[[Team], T], workers: int, gpus: 
 
         if gpus:
             cluster.await_gpus(workers)
-        cpus = (pool.cpus or 1) * pool.actors / workers
-        cpus = cpus if cluster.is_local else min(cpus, 1)  # a worker must fit on the smallest node
+        cpus = min(1, (pool.cpus or 1) * pool.actors / workers)  # a worker must fit on the smallest node
+        threads_are_set = cluster.is_local and THREADS_VARIABLE in os.environ
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"job": ray.put(job), "reach": cluster.reach},
+            train_loop_config={"job": ray.put(job), "reach": cluster.reach, "threads_are_set": threads_are_set},
             torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=workers, use_gpu=gpus, resources_per_worker={"CPU": int(cpus) if cpus >= 1 else cpus}
+                num_workers=workers, use_gpu=gpus, resources_per_worker={"CPU": cpus}
             ),
             run_config=ray.train.RunConfig(name=name, storage_path=scratch.path, storage_filesystem=scratch.filesystem),
         )
-        result: Any = trainer.fit()
+        try:
+            with handlers_protected():
+                result: Any = trainer.fit()
+        except SystemExit as error:  # Ray Train answers Ctrl-C by exiting with status 0, as if it had finished
+            if error.code:
+                raise
+            raise KeyboardInterrupt from None
     return cast(T, result.return_value)
 
 
 def _work(config: dict[str, Any]) -> Any:
-    import ray
+    import ray.train
 
     config["reach"].check()
+    if not config["threads_are_set"]:
+        share_cores(ray.train.get_context().get_local_world_size())
     return ray.get(config["job"])(TorchTeam())

@@ -12,7 +12,6 @@ import yaml
 from ladder_ray.core.config import check_keys, parse_overrides, read_config
 from ladder_ray.core.errors import InputError, printable
 from ladder_ray.core.progress import Progress
-from ladder_ray.engine.jobs import Jobs
 
 _COMMANDS = ("audit", "repair", "train", "evaluate", "predict", "demo", "probe", "check", "errors", "export")
 _FLAGS = ("--json", "--help")  # every other option takes a value
@@ -36,7 +35,10 @@ def submit(
     settings: Mapping[str, object],
     progress: Progress,
 ) -> int:
-    jobs, command = Jobs(address), portable(arguments, settings, config)
+    command = portable(arguments, settings, config)
+    from ladder_ray.engine.jobs import Jobs  # it imports Ray, which a mistake in the command need not wait for
+
+    jobs = Jobs(address)
     # On a cluster of this machine, or one that shares its disk, Ray may have been started without `ladder` on its PATH.
     job_id = jobs.submit(f'PATH="$PATH":{shlex.quote(sysconfig.get_path("scripts"))} ladder {shlex.join(command)}')
     progress.say(f"Submitted. To stop it: ray job stop --address {shlex.quote(jobs.address)} {job_id}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ladder_ray.core.errors import InputError
-from ladder_ray.serving.service import RequestError
+from ladder_ray.serving.errors import RequestError
 
 TOKEN_VARIABLE = "LADDER_SERVE_TOKEN"
 

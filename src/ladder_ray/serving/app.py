@@ -13,12 +13,12 @@ from ladder_ray.engine.predictor import Predictor
 from ladder_ray.serving.access import Access
 from ladder_ray.serving.front import Gateway
 from ladder_ray.serving.replica import Model
-from ladder_ray.serving.service import Card
+from ladder_ray.serving.service import DRAIN_SECONDS, Card
 from ladder_ray.store.bundle import Bundle, read_bundle
 
 QUIET_LOGS = {"enable_access_log": False, "log_level": "WARNING"}
 _DECODERS_PER_GPU = 4
-_BEING_REFUSED = 256  # requests that the gateway may hold beyond its queue, to answer them 503
+_UNLIMITED = 1_000_000
 
 
 def tried_bundle(folder: Location, settings: Settings) -> Bundle:
@@ -36,8 +36,9 @@ def cluster_application(folder: Location, settings: Settings, access: Access) ->
     bundle = tried_bundle(folder, settings)
     front = serve.deployment(serve.ingress()(Gateway)).options(
         ray_actor_options={"num_cpus": 0},
-        max_ongoing_requests=settings.serve.max_queue + _BEING_REFUSED,
-        max_queued_requests=_BEING_REFUSED,
+        # The gateway does its own refusing. Serve's would be plain text, and would count stalled uploads.
+        max_ongoing_requests=_UNLIMITED,
+        graceful_shutdown_timeout_s=DRAIN_SECONDS,
         health_check_period_s=2,
         logging_config=QUIET_LOGS,
     )
@@ -62,6 +63,7 @@ def model_application(bundle: Bundle, folder: Location, everything: Settings, po
             "target_ongoing_requests": 2,
             "upscale_delay_s": 5,
         },
+        graceful_shutdown_timeout_s=DRAIN_SECONDS,
         health_check_period_s=2,
         logging_config=QUIET_LOGS,
     )

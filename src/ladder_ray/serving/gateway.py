@@ -8,8 +8,9 @@ from starlette.requests import ClientDisconnect
 
 from ladder_ray.serving import inference, predict
 from ladder_ray.serving.access import Access
+from ladder_ray.serving.errors import RequestError
 from ladder_ray.serving.guard import Guard, refusal
-from ladder_ray.serving.service import RequestError, Service
+from ladder_ray.serving.service import Service
 
 
 def gateway(service: Service, access: Access) -> FastAPI:

@@ -9,7 +9,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ladder_ray.serving.access import Access
-from ladder_ray.serving.service import REQUEST_SECONDS, RequestError, Service
+from ladder_ray.serving.errors import RequestError
+from ladder_ray.serving.service import REQUEST_SECONDS, Service
 
 _OPEN = re.compile(r"/docs|/openapi\.json|/v2/health/(live|ready)")  # probes and browsers send no token
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
@@ -31,7 +32,8 @@ class Guard:
         async def limited() -> Message:
             nonlocal received
             try:
-                message = await asyncio.wait_for(receive(), start + REQUEST_SECONDS - time.monotonic())
+                async with asyncio.timeout(start + REQUEST_SECONDS - time.monotonic()):
+                    message = await receive()
             except TimeoutError as error:
                 raise RequestError(408, f"The body took over {REQUEST_SECONDS} seconds to arrive.") from error
             received += len(message.get("body", b""))

@@ -9,15 +9,14 @@ import uvicorn
 from fastapi import FastAPI
 
 from ladder_ray.core.errors import LadderError
-
-_GRACE_SECONDS = 20
+from ladder_ray.serving.service import DRAIN_SECONDS
 
 
 @contextmanager
 def listening(app: FastAPI, bound: socket.socket) -> Iterator[None]:
     """On leaving, the requests that are under way are answered first."""
     options = {"log_config": None, "log_level": "critical", "access_log": False, "proxy_headers": False, "ws": "none"}
-    server = uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=_GRACE_SECONDS, **options))  # type: ignore[arg-type]
+    server = uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=DRAIN_SECONDS, **options))  # type: ignore[arg-type]
     thread = threading.Thread(target=server.run, args=([bound],), daemon=True)
     thread.start()
     try:

@@ -1,19 +1,20 @@
 """Prometheus metrics. Every head and slice is there from the start, at zero, so that a rate over it is defined."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ladder_ray.core.answers import Answer
+from ladder_ray.serving.queue import Queue
 
 
 class Metrics(Collector):
-    def __init__(self, heads: int, slices: Sequence[str], queued: Callable[[], int]) -> None:
+    def __init__(self, heads: int, slices: Sequence[str], queue: Queue) -> None:
         self._heads, self._slices = Counter({str(head): 0 for head in range(heads)}), Counter(dict.fromkeys(slices, 0))
-        self._queued, self._registry = queued, prometheus.CollectorRegistry()
+        self._queue, self._registry = queue, prometheus.CollectorRegistry()
         self._registry.register(self)
         self._requests = prometheus.Counter(
             "ladder_requests", "Requests answered.", ["route", "status"], registry=self._registry
@@ -40,7 +41,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         images = self._heads.total()
         yield CounterMetricFamily("ladder_images", "Images classified.", images)
-        yield GaugeMetricFamily("ladder_queue_images", "Images taken and not yet answered.", self._queued())
+        yield GaugeMetricFamily("ladder_queue_images", "Images taken and not yet answered.", self._queue.images)
+        yield GaugeMetricFamily("ladder_queue_bytes", "Bytes received and not yet answered.", self._queue.bytes)
         for kind, counts in (("head", self._heads), ("slice", self._slices)):
             total = CounterMetricFamily(f"ladder_{kind}_images", f"Images for each {kind}.", labels=[kind])
             share = GaugeMetricFamily(f"ladder_{kind}_share", "Its share of the images since the start.", labels=[kind])

@@ -1,5 +1,6 @@
 """`POST /predict`: an image as the body, or several as a multipart form."""
 
+from collections.abc import AsyncGenerator
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -7,16 +8,19 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
+from starlette.datastructures import Headers
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 from ladder_ray.core.answers import Answer
-from ladder_ray.serving.service import Problem, RequestError, Service, complaint
+from ladder_ray.serving.errors import Problem, RequestError
+from ladder_ray.serving.service import Service, complaint
 
 
 class Prediction(BaseModel):
     label: str
     confidence: float = Field(description="The probability that the head gives the label.")
     head: int = Field(description="Which head answered, from 0.")
-    slices: list[str] = Field(description="The known weak slices that the image falls in, for its predicted class.")
+    slices: list[str] = Field(description="The known weak slices that the image falls in, by what it shows.")
 
 
 class Predictions(BaseModel):
@@ -27,6 +31,7 @@ class Partly(Problem):
     predictions: list[Prediction | None] = Field([], description="Null for each image that was refused.")
 
 
+_CHUNK_BYTES = 2**20
 _FILE = {"type": "string", "format": "binary"}
 _BODY = {
     "application/octet-stream": {"schema": _FILE},
@@ -50,9 +55,10 @@ def routes(service: Service) -> APIRouter:
     )
     async def predict(request: Request) -> JSONResponse:
         """Classify the image in the body, or each file of a multipart form."""
-        with service.queueing():
-            files = await _files(request)
-        answers = await service.classify(files)
+        async with service.queue.received(request) as body:
+            files = await _files(request.headers, body)
+            body.clear()
+            answers = await service.classify(files)
         predictions = [vars(one) if isinstance(one, Answer) else None for one in answers]
         if error := complaint(answers):
             return JSONResponse({"error": str(error), "predictions": predictions}, error.status)
@@ -61,19 +67,29 @@ def routes(service: Service) -> APIRouter:
     return router
 
 
-async def _files(request: Request) -> list[bytes]:
-    body, (kind, options) = await request.body(), parse_options_header(request.headers.get("content-type"))
+async def _files(headers: Headers, body: bytearray) -> list[bytes]:
+    kind, options = parse_options_header(headers.get("content-type"))
     if kind.lower() != b"multipart/form-data":
-        return [body] if body else []
+        return [bytes(body)] if body else []
     if b"--%b--" % options.get(b"boundary", b"") not in body:  # the parser would drop the last file in silence
         raise RequestError(400, "The form is cut short, or its boundary is not the one in its Content-Type.")
     try:
-        async with request.form() as form:
-            files = []
-            for name, part in form.multi_items():
-                if isinstance(part, str):
-                    raise RequestError(400, f"The field {name[:80]!r} is text. Send each image as a file, with a name.")
-                files.append(await part.read())
-            return files
-    except FormParserError as error:
+        form = await MultiPartParser(headers, _drained(body)).parse()
+    except (FormParserError, MultiPartException) as error:
         raise RequestError(400, f"The form cannot be read: {error}") from error
+    try:
+        files = []
+        for name, part in form.multi_items():
+            if isinstance(part, str):
+                raise RequestError(400, f"The field {name[:80]!r} is text. Send each image as a file, with a name.")
+            files.append(await part.read())
+        return files
+    finally:
+        await form.close()
+
+
+async def _drained(body: bytearray) -> AsyncGenerator[bytes, None]:
+    """The body in chunks, each removed as it is taken, so that the body and its files are not both held."""
+    while chunk := bytes(body[:_CHUNK_BYTES]):
+        del body[:_CHUNK_BYTES]
+        yield chunk

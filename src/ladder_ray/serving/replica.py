@@ -11,6 +11,7 @@ from ladder_ray.core.answers import Refusal
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import ServeSettings
+from ladder_ray.engine.hardware import check_assigned_gpus
 from ladder_ray.engine.predictor import Predictor, Prepared
 from ladder_ray.serving.loopback import confine_replica
 from ladder_ray.serving.service import Outcome
@@ -24,6 +25,7 @@ class Model:
         self, folder: Location, fingerprint: str, code: str | None, settings: ServeSettings, decoders: int
     ) -> None:
         confine_replica()
+        check_assigned_gpus()
         bundle = read_bundle(folder, code)
         if bundle.fingerprint != fingerprint:
             raise InputError(f"{folder} has changed since it was deployed, and replicas must agree. Deploy it again.")

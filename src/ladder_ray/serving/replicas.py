@@ -9,11 +9,13 @@ from typing import Any
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError
 from ray.serve.exceptions import RayServeException
 
-from ladder_ray.serving.service import REQUEST_SECONDS, Outcome, RequestError
+from ladder_ray.serving.errors import RequestError
+from ladder_ray.serving.service import REQUEST_SECONDS, Outcome
 
 _TRIES = 3
 _READY_SECONDS = 2
 _GATHERING_SECONDS = 0.01
+_GATHERING_BYTES = 4 * 2**20  # Ray copies a call's arguments several times
 _LOST = (RayActorError, RayServeException, ObjectLostError, OutOfMemoryError)
 
 
@@ -39,7 +41,7 @@ class Replicas:
         call, answered = self._open
         start = len(call.files)
         call.files += files
-        if len(call.files) >= self._most:
+        if len(call.files) >= self._most or sum(map(len, call.files)) >= _GATHERING_BYTES:
             call.full.set()
         return (await asyncio.shield(answered))[start : start + len(files)]  # one caller's leaving cancels no other
 
@@ -59,6 +61,8 @@ class Replicas:
             return await asyncio.wait_for(self._ask(call.files), REQUEST_SECONDS)
         except TimeoutError as error:
             raise RequestError(503, "No replica of the model answered in time. Try again shortly.") from error
+        finally:
+            call.files.clear()  # the last call stays in `_open`
 
     async def _ask(self, files: Sequence[bytes]) -> list[Outcome]:
         for _ in range(_TRIES):

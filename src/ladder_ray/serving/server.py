@@ -1,11 +1,13 @@
 """`ladder serve`: the application on a Ray of its own."""
 
 import logging
-import shutil
+import os
 import socket
 import tempfile
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Self
 
 from ladder_ray.core.errors import InputError, first_line
@@ -13,6 +15,8 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.engine.embedded import environment, is_running
+from ladder_ray.engine.hardware import driver_problem
+from ladder_ray.engine.reaper import reaped
 from ladder_ray.serving.access import TOKEN_VARIABLE, Access
 
 _ENVIRONMENT = {
@@ -65,6 +69,8 @@ def start(folder: Location, host: str, port: int, no_auth: bool, settings: Setti
         bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a body waits for its header's ACK
         port = bound.getsockname()[1]
         _deploy(folder, bound, settings, access, running)
+        if problem := driver_problem():
+            progress.say(f"{problem} Until then the CPUs are used.")
         return Server(f"http://{f'[{address}]' if ':' in address else address}:{port}", running.pop_all())
 
 
@@ -83,10 +89,10 @@ def _deploy(folder: Location, bound: socket.socket, settings: Settings, access: 
 
     bundle, scratch = tried_bundle(folder, settings), Location.of(tempfile.mkdtemp(prefix="ladder-serve-"))
     # A copy, so that a replica that starts after `ladder repair` has rewritten the run agrees with the others.
-    running.callback((scratch / "model").remove)
+    running.enter_context(reaped(Path(scratch.path)))
     write_bundle(bundle, scratch / "model")
-    tidy = running.enter_context(ExitStack())  # the log is kept only if the start fails
-    cluster = running.enter_context(Cluster(scratch / "ray.log", settings.ray.gpus))
+    log = running.enter_context(_log_kept_on_failure())
+    cluster = running.enter_context(Cluster(log, settings.ray.gpus))
     pool = cluster.pool()
     if (asked := settings.serve.max_replicas or settings.serve.min_replicas) > pool.actors:
         raise InputError(f"serve.* asks for {asked} replicas, and this machine has room for {pool.actors}.")
@@ -100,14 +106,26 @@ def _deploy(folder: Location, bound: socket.socket, settings: Settings, access: 
             serve.shutdown()
 
     with cluster.working(), explained("Serving", cluster.log):
-        cluster.at_exit(shut_down)
         serve.start(proxy_location="Disabled", logging_config=QUIET_LOGS)
         handle = serve.run(
             model_application(bundle, scratch / "model", settings, pool), name=settings.serve.name, route_prefix=None
         )
+        cluster.at_exit(shut_down)  # not before, since it would wait for replicas that are still starting
     service = Service(Replicas(handle, settings.serve.batch_size), card_of(bundle), settings.serve)
     running.enter_context(listening(gateway(service, access), bound))
-    tidy.callback(shutil.rmtree, scratch.path, ignore_errors=True)
+
+
+@contextmanager
+def _log_kept_on_failure() -> Iterator[Location]:
+    """A place for Ray's log, which stays only if an error's message may point to it."""
+    descriptor, path = tempfile.mkstemp(prefix="ladder-serve-", suffix=".log")
+    os.close(descriptor)
+    try:
+        yield Location.of(path)
+    except KeyboardInterrupt:
+        Path(path).unlink()
+        raise
+    Path(path).unlink(missing_ok=True)
 
 
 def _is_error(record: logging.LogRecord) -> bool:

@@ -1,29 +1,17 @@
 """What the routes share: the way to the model, the queue before it, and the counts of what passed."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from pydantic import BaseModel
-
 from ladder_ray.core.answers import Answer, Refusal
 from ladder_ray.core.settings import ServeSettings
+from ladder_ray.serving.errors import RequestError
 from ladder_ray.serving.metrics import Metrics
+from ladder_ray.serving.queue import Queue
 
 REQUEST_SECONDS = 120  # for a body to arrive, and again for the model to answer
-
-
-class RequestError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class Problem(BaseModel):
-    """The body of every answer that is not a 200."""
-
-    error: str
+DRAIN_SECONDS = 2 * REQUEST_SECONDS + 10  # what is stopping waits this long at most for the requests that it has
 
 
 @dataclass(frozen=True)
@@ -48,20 +36,8 @@ class Model(Protocol):
 
 class Service:
     def __init__(self, model: Model, card: Card, settings: ServeSettings) -> None:
-        self.model, self.settings = model, settings
-        self._queued = 0
-        self.metrics = Metrics(card.heads, card.slices, lambda: self._queued)
-
-    @contextmanager
-    def queueing(self, images: int = 1) -> Iterator[None]:
-        """A request holds one place while its body arrives, so a full queue refuses it before it is read."""
-        if self._queued + images > self.settings.max_queue:
-            raise RequestError(503, f"The queue of {self.settings.max_queue:,} images is full. Try again shortly.")
-        self._queued += images
-        try:
-            yield
-        finally:
-            self._queued -= images
+        self.model, self.settings, self.queue = model, settings, Queue(settings)
+        self.metrics = Metrics(card.heads, card.slices, self.queue)
 
     def check_count(self, images: int) -> None:
         if not images:
@@ -73,7 +49,7 @@ class Service:
 
     async def classify(self, files: Sequence[bytes]) -> list[Answer | Refusal]:
         self.check_count(len(files))
-        with self.queueing(len(files)):
+        with self.queue.holding(len(files)):
             outcomes = await self.model.classify(files)
         for outcome in outcomes:
             if isinstance(outcome.answer, Answer):

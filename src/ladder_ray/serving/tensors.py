@@ -16,10 +16,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from ladder_ray.core.answers import Answer
-from ladder_ray.serving.service import RequestError
+from ladder_ray.serving.errors import RequestError
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 _LENGTH = struct.Struct("<I")
+_SPARE_VALUES = 10_000
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,14 @@ class InferRequest(BaseModel):
         return math.prod(self.inputs[0].shape)
 
 
-def read_request(body: bytes, json_length: str | None) -> tuple[InferRequest, bytes]:
-    """And the bytes after the JSON."""
+def read_request(body: bytearray, json_length: str | None, max_images: int) -> InferRequest:
+    """Parse the JSON and remove it from `body`, which is left with the bytes that follow it."""
     try:
         length = len(body) if json_length is None else int(json_length)
-        request = InferRequest.model_validate_json(body[:length])
+        # Parsed, millions of tiny values would take many times the bytes that the queue has counted for them.
+        if body.count(b",", 0, length) > max_images + _SPARE_VALUES:
+            raise RequestError(413, f"The JSON holds far more values than the limit of {max_images} images needs.")
+        request = InferRequest.model_validate_json(body if json_length is None else body[:length])
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"])) or "The body"
@@ -85,10 +89,12 @@ def read_request(body: bytes, json_length: str | None) -> tuple[InferRequest, by
     for wanted in request.outputs or ():
         if wanted.name not in OUTPUTS:
             raise RequestError(400, f"There is no output {wanted.name[:80]!r}. There are {', '.join(OUTPUTS)}.")
-    return request, body[length:]
+    del body[:length]
+    return request
 
 
-def read_files(request: InferRequest, binary: bytes) -> list[bytes]:
+def read_files(request: InferRequest, binary: bytearray) -> list[bytes]:
+    """Take the files out of the request or of `binary`, so that only one copy waits for the model."""
     tensor = request.inputs[0]
     size = (tensor.parameters or Parameters()).binary_data_size
     if (size or 0) != len(binary):
@@ -97,10 +103,12 @@ def read_files(request: InferRequest, binary: bytes) -> list[bytes]:
     files = list(islice(elements, request.count + 1))
     if len(files) != request.count:
         raise RequestError(400, f"The tensor's elements do not fill its shape, {tensor.shape}, exactly.")
+    tensor.data = None
+    binary.clear()
     return files
 
 
-def write_response(request: InferRequest, model: str, answers: Sequence[Answer]) -> tuple[bytes, bytes]:
+def write_response(request: InferRequest, model: str, version: str, answers: Sequence[Answer]) -> tuple[bytes, bytes]:
     """The JSON, and the bytes to follow it."""
     outputs, binary, by_default = [], b"", (request.parameters or Parameters()).binary_data_output
     for wanted in request.outputs or [Wanted(name=name) for name in OUTPUTS]:
@@ -113,7 +121,7 @@ def write_response(request: InferRequest, model: str, answers: Sequence[Answer])
         else:
             outputs.append(tensor | {"data": values})
     echoed = {} if request.id is None else {"id": request.id}
-    return json.dumps({"model_name": model, **echoed, "outputs": outputs}).encode(), binary
+    return json.dumps({"model_name": model, "model_version": version, **echoed, "outputs": outputs}).encode(), binary
 
 
 def _from_json(data: Sequence[str | list[str]]) -> Iterator[bytes]:
@@ -127,11 +135,11 @@ def _from_json(data: Sequence[str | list[str]]) -> Iterator[bytes]:
                 ) from error
 
 
-def _from_binary(binary: bytes) -> Iterator[bytes]:
+def _from_binary(binary: bytearray) -> Iterator[bytes]:
     end = 0
     while end < len(binary):
         start = end + _LENGTH.size
         end = start + int.from_bytes(binary[end:start], "little")
         if end > len(binary):
             raise RequestError(400, "An element's length runs past the end of the binary data.")
-        yield binary[start:end]
+        yield bytes(memoryview(binary)[start:end])

@@ -59,6 +59,10 @@ class Deployment:
     def details(self):
         return self._nodes.get("serve/applications/")["applications"]["ladder"]["deployments"]
 
+    def gateway_is_stopping(self):
+        replicas = self.details().get("Gateway", {}).get("replicas", ())  # none are listed while it is being built
+        return any(one["state"] == "STOPPING" for one in replicas)
+
 
 @pytest.fixture(scope="module")
 def deployed(nodes, adjusted, tmp_path_factory):
@@ -93,8 +97,9 @@ def test_a_redeploy_lets_a_slow_request_finish(deployed, case):
     with deployed.start_upload(image) as caller:
         until(deployed.queued_bytes)
         deployed.deploy(max_queue=65)
-        until(lambda: "STOPPING" in {one["state"] for one in deployed.details()["Gateway"]["replicas"]}, pause=0.5)
+        until(deployed.gateway_is_stopping, pause=0.5)
         time.sleep(23)  # by default, Serve ends a replica after 20 seconds
         caller.sendall(image[-1:])
         assert caller.recv(12) == b"HTTP/1.1 200"
-    assert all(one["deployment_config"]["graceful_shutdown_timeout_s"] > 120 for one in deployed.details().values())
+    assert deployed.details()["Model"]["deployment_config"]["graceful_shutdown_timeout_s"] > 120
+    assert deployed.details()["Gateway"]["deployment_config"]["graceful_shutdown_timeout_s"] > 240

@@ -330,7 +330,7 @@ def _audit(
     run.check()
     named = str(model) if isinstance(model, Path) else model
     folder = named if isinstance(named, str) and ":" not in named else None  # a prefix or a scheme has its own checks
-    if folder:
+    if folder and not Path(folder).expanduser().is_file():  # a file is refused once the data's classes can be offered
         refuse_wrong_path(folder)
     with _source(data, run, settings, progress) as (source, settings):
         notes: list[str] = []

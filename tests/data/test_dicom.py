@@ -10,7 +10,8 @@ from pydicom.data import get_testdata_file
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
-from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode, find_images, read_image
+from ladder_ray.data.folders import Contents
+from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode, read_image
 from ladder_ray.engine.decoding import Decode, Fetch
 
 STORED = np.array([[0, 1000, 1064, 1100, 4000]], np.uint16).repeat(2, axis=0)
@@ -168,4 +169,4 @@ def test_a_missing_decoder_stops_a_pass_and_is_not_kept_as_a_broken_image(tmp_pa
 def test_files_are_found_by_the_names_that_scanners_give_them(tmp_path):
     for name in ("1.2.840.113619.2.55", "IM0001", "notes.txt"):
         (tmp_path / name).touch()
-    assert find_images(Location.of(tmp_path)) == ["1.2.840.113619.2.55", "IM0001"]
+    assert Contents.of(Location.of(tmp_path)).images().files == ["1.2.840.113619.2.55", "IM0001"]

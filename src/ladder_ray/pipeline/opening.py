@@ -4,7 +4,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import ModelSettings, Settings
 from ladder_ray.data.reading import Data
-from ladder_ray.models.paths import plain_classes
+from ladder_ray.models.paths import plain_classes, refuse_wrong_path
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.unpacked import unzipped
 
@@ -17,6 +17,8 @@ def open_data(
     with progress.stage("list", "Listing the data"):
         data = Data(place, settings.data, images=images, train=settings.repair.changes_backbone, unzipped=inside)
         _ = data.audited_files
+        if folder:
+            refuse_wrong_path(folder, settings, data.class_names)
         if folder and settings.model == ModelSettings() and (classes := plain_classes(folder)):
             data.audited(classes)
     return data

@@ -71,6 +71,7 @@ class Summary:
             columns={role: name for role, name in roles.items() if name},
             warnings=(
                 *notes,
+                *classifier.notes,
                 *warnings(inputs, self.extracted, self.outcomes.original.labels, repaired.method),
                 *readings(inputs, len(twins)),
             ),

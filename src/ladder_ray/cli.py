@@ -167,11 +167,11 @@ def check(
 @app.command()
 def export(
     run: RunArgument,
-    out: Annotated[str, typer.Option(metavar="MODEL", help="A new folder, or a new file for a checkpoint.")],
+    out: Annotated[str, typer.Option(metavar="MODEL", help="A new folder, or a file: .onnx, .pt, .safetensors.")],
     config: Config = None,
     assignments: Set = None,
 ) -> None:
-    """Write the repaired model in the form that the classifier came in."""
+    """Write the repaired model in the form that the classifier came in, or as ONNX."""
     done = ladder_ray.export(run, out=out, config=config, settings=_overrides(assignments))
     note = f" Keep your threshold of {done.threshold:g}: the bias allows for it." if done.threshold else ""
     print(printable(f"Wrote {done.path} ({done.form}).{note}"))

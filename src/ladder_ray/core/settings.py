@@ -249,7 +249,7 @@ class RaySettings(Section):
     batch_size: int = Field(32, ge=1)
     fit_on: Literal["auto", "driver", "train"] = "auto"
     train_workers: int = Field(2, ge=1)
-    gpus: int | None = Field(None, ge=1)
+    gpus: int | None = Field(None, ge=0)
 
 
 class SpeedSettings(Section):

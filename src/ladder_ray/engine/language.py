@@ -54,7 +54,7 @@ class ActorBackend(Backend):
             if self._actor is None:
                 self._cluster.await_gpus(1, self._gpus)
                 actor = ray.remote(LanguageActor).options(num_cpus=0, num_gpus=self._gpus)
-                self._actor = actor.remote(self.settings, self._cluster.reach)
+                self._actor = actor.remote(self._hosted.pinned_settings(), self._cluster.reach)
             try:
                 return list(ray.get(self._actor.generate.remote(prompts, schema, attempt)))
             except ray.exceptions.RayError as error:

@@ -23,6 +23,7 @@ from ladder_ray.models.hub import model_file
 from ladder_ray.models.loading import explained, located
 from ladder_ray.models.onnx import write_onnx
 from ladder_ray.models.view import image_processor
+from ladder_ray.store import learnt
 from ladder_ray.store.answers import Exported
 from ladder_ray.store.bundle import Bundle, read_bundle
 from ladder_ray.store.models import timm_config
@@ -34,8 +35,16 @@ _OR_ONNX = "Export it as ONNX, with a name that ends in .onnx, or use the bundle
 
 
 def export(run: RunFolder, out: Location, settings: Settings, code: nn.Module | str | None) -> Exported:
-    findings, bundle = run.read_findings(), read_bundle(run.bundle, code)
     _require_vacant(out)
+    _require_vacant(learnt.beside(out))
+    exported = _write_model(run, out, settings, code)
+    if (record := learnt.record_of(run.bundle)).is_file():
+        learnt.record_of(out).write(record.read())
+    return exported
+
+
+def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Module | str | None) -> Exported:
+    findings, bundle = run.read_findings(), read_bundle(run.bundle, code)
     if out.name.lower().endswith(".onnx"):
         _write_onnx(out, bundle)
         return Exported(path=str(out), form="onnx", threshold=None)

@@ -47,7 +47,7 @@ def gather(data: Data, model: str | nn.Module | None, run: RunFolder, settings: 
     else:
         source = _source(model, run, settings)
         handed = source if isinstance(source, Loaded) and not isinstance(model, str) else None
-        classifier = load_classifier(source, settings, data.class_names)
+        classifier = load_classifier(source, settings, data.class_names, labels_are_words=not data.own_class_names())
     _check_positive(classifier, settings)
     table = data.audited(classifier.classes)
     train = data.train(classifier.classes) if settings.repair.changes_backbone else None

@@ -17,7 +17,11 @@ class _Learnt(Record):
 
 def record_of(model: Location) -> Location:
     """It lies inside a model's folder, or beside a model that is one file."""
-    return model.parent / f"{model.name}.{NAME}" if model.is_file() else model / NAME
+    return beside(model) if model.is_file() else model / NAME
+
+
+def beside(file: Location) -> Location:
+    return file.parent / f"{file.name}.{NAME}"
 
 
 def learnt_by(model: Location) -> set[str]:

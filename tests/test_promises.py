@@ -70,7 +70,9 @@ def put_tensors(bundle, kind, tensors):
 def stored(release):
     """A run of synthetic features, with a threshold, a group column and a named column."""
     heads = json.loads((release / "heads.json").read_text())
-    put_tensors(release / "run/model", "heads", {name: np.float32(values) for name, values in heads.items()})
+    doubles = json.loads(file.read_text()) if (file := release / "doubles.json").exists() else ()
+    tensors = {name: np.array(values, "f8" if name in doubles else "f4") for name, values in heads.items()}
+    put_tensors(release / "run/model", "heads", tensors)
     return release / "run"
 
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -7,6 +8,8 @@ from ladder_ray.core.settings import RaySettings
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.failures import explained
 from ladder_ray.engine.train import fit_network
+from ladder_ray.engine.tuning import ImageFiles
+from ladder_ray.models.view import View
 
 MESSAGE = "The image cat.png cannot be opened: it is not there."
 
@@ -36,3 +39,10 @@ def test_so_it_does_in_a_fit_on_the_driver(tmp_path):
     folder, settings = Location.of(tmp_path), RaySettings(fit_on="driver")
     with pytest.raises(InputError, match=f"^{MESSAGE}$"):
         fit_network(Cluster(folder / "log"), lambda _: load(InputError(MESSAGE)), settings, folder)
+
+
+def test_an_image_that_spoils_during_training_is_named(tmp_path):
+    (tmp_path / "cat.png").write_bytes(b"half an upload")
+    view = View((3, 8, 8), "bilinear", (0.5,) * 3, (0.5,) * 3, 1.0)
+    with pytest.raises(InputError, match=r"cat\.png could be read when training began"):
+        ImageFiles(Location.of(tmp_path), np.array(["cat.png"], object), view)[0]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ladder_ray.core.arrays import Floats, Ints, Texts, chunks
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Team
 from ladder_ray.core.settings import LoraSettings
@@ -35,7 +36,11 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
     bit_depth: int = FULL_DEPTH
 
     def __getitem__(self, row: int) -> Tensor:
-        return torch.from_numpy(self.view.cropper()(read_image(self.root / self.paths[row], bit_depth=self.bit_depth)))
+        file = self.root / self.paths[row]
+        try:
+            return torch.from_numpy(self.view.cropper()(read_image(file, bit_depth=self.bit_depth)))
+        except UnreadableImageError as error:
+            raise InputError(f"{file} could be read when training began, but not now: {error}") from error
 
     def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
         loaders = _LOADERS_PER_GPU if device.type == "cuda" else 0  # on a CPU the network needs the cores

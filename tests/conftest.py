@@ -3,6 +3,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import NO_ENCODER, SMALL, free_port, rewrite
 from hypothesis import settings
@@ -104,7 +105,15 @@ def case(tmp_path_factory):
         (Location.of(folder) / name).write(content)
     (folder / "images/broken.png").write_text("not an image")
     broken = {"file_name": "images/broken.png", "label": "odd digit", "split": "val"}
-    rewrite(folder / "metadata.csv", lambda rows: [*rows[:10], *rows[-900:-200], broken])
+    truth = pd.read_csv(folder / "truth.csv", index_col=0)
+    rare = (truth.label == "odd digit") == (truth.ink == "red")
+
+    def thinned(rows):
+        """Val keeps its images in the rare ink, so that the encoder's small sample has enough of them on any draw."""
+        kept = set(rare[truth.split == "val"].sort_values(kind="stable").index[-500:])
+        return [*rows[:10], *(row for row in rows if row["file_name"] in kept), *rows[-400:-200], broken]
+
+    rewrite(folder / "metadata.csv", thinned)
     return folder
 
 

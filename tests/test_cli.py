@@ -82,6 +82,7 @@ def test_so_is_a_label_that_a_models_folder_does_not_list(case, tmp_path, librar
     assert (done.returncode, 'label "Dgo" is not one of the model' in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow
 def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(case, tmp_path, program, monkeypatch):
     # Fetched here, since any download of one file may have pointed the hub's cache at a commit that lacks the rest.
     EncoderSource(EncoderSettings()).build()

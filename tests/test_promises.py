@@ -100,7 +100,7 @@ def test_a_stored_run_predicts_as_it_did_and_can_be_repaired_again(stored):
     answers = ladder_ray.predict(stored, stored / ladder_ray.Run(stored).findings.data, progress=False)
     assert answers.label.tolist() == then.repaired.tolist()
     np.testing.assert_allclose(answers.confidence, then.repaired_confidence, atol=1e-5)
-    again = ladder_ray.repair(stored, method="class-balanced", progress=False)
+    again = ladder_ray.repair(stored, method="class-balanced", settings={"ray.fit_on": "driver"}, progress=False)
     assert again.predictions().original.tolist() == then.original.tolist()
 
 

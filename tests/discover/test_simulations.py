@@ -1,6 +1,7 @@
 """Error rates of confirmation, over 1,000 seeded runs each."""
 
 import numpy as np
+import pytest
 
 from ladder_ray.core.settings import ConfirmSettings
 from ladder_ray.discover.confirm import Trial, weakness
@@ -35,6 +36,7 @@ def test_errors_that_are_independent_of_the_images_confirm_nothing():
     assert rate(run) <= 0.07
 
 
+@pytest.mark.slow
 def test_nor_do_they_with_four_correlated_images_a_patient():
     assert rate(lambda rng: any(confirmed(*by_patient(rng), rng))) <= 0.07
 
@@ -44,6 +46,7 @@ def test_counting_those_images_as_independent_would_raise_false_alarms():
     assert np.mean([any(confirmed(*by_patient(rng)[:2], None, rng)) for rng in rngs]) > 0.2
 
 
+@pytest.mark.slow
 def test_a_real_slice_is_confirmed_among_twenty():
     def run(rng):
         candidates = rng.permuted(np.tile(np.arange(IMAGES) < 50, (CANDIDATES, 1)), axis=1)

@@ -59,6 +59,7 @@ def test_the_device_gives_nearly_the_same_pixels(blocks):
         assert not difference[2:].any()
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_needs_only_torch_torchvision_and_timm(pytestconfig):
     absent = ["faiss", "joblib", "pandas", "pyarrow", "pydantic", "ray", "scipy", "sklearn", "transformers"]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent})); import gpu; gpu.main()"

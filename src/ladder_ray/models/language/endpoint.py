@@ -85,6 +85,7 @@ class EndpointBackend(Backend):
             raise LadderError(f"{self._url} answered {status}: {body[:300]}. {advice}") from error
         except openai.APIConnectionError as error:
             raise LadderError(
+                f"The language model {self.settings.model} failed {self.settings.attempts} times; last, "
                 f"{self._url} did not answer ({first_line(error.__cause__ or error)}). {RESUMES}"
             ) from error
         except (AttributeError, LookupError, TypeError, ValueError) as error:

@@ -30,7 +30,7 @@ from sklearn.datasets import load_sample_image
 from torch.fx.experimental.optimization import fuse
 
 from ladder_ray.core.location import Location
-from ladder_ray.engine.blocks import Job, Pace
+from ladder_ray.engine.blocks import ExtractionOptions, Job
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
 from ladder_ray.engine.embedded import environment
 from ladder_ray.engine.extract import Images, extract
@@ -114,8 +114,8 @@ def ladder(cluster: Cluster, name: str, folder: Path, names: list[str], compile_
     backbone, paths, count = load_classifier(name).network, np.array(names, object), len(names)
     images = Images(Location.of(folder), paths, paths, np.array_split(np.arange(count), -(-CORES // 2)))
     with tempfile.TemporaryDirectory() as shards:
-        job = Job(backbone, backbone.view, Location.of(shards))
-        blocks = extract(cluster, [job], images, [np.ones(count, bool)], Pace(plain.BATCH, compile_over))
+        job = Job(backbone, backbone.preprocessing, Location.of(shards))
+        blocks = extract(cluster, [job], images, [np.ones(count, bool)], ExtractionOptions(plain.BATCH, compile_over))
         return steady((block.images for block in blocks), 3 * CORES)  # an actor compiles in its second block
 
 

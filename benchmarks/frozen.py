@@ -17,8 +17,10 @@ SIDE = 128
 @torch.no_grad()
 def fit_classifier(case: Path, rows: pd.DataFrame, outputs: Sequence[str]) -> np.ndarray:
     """Save it as `case/model`, and return its logits for `rows`. Two classes may share one output."""
-    view = {"input_size": (3, SIDE, SIDE), "crop_pct": 1.0}
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0, pretrained_cfg_overlay=view).eval()
+    preprocessing = {"input_size": (3, SIDE, SIDE), "crop_pct": 1.0}
+    model = timm.create_model(
+        "resnet18.a1_in1k", pretrained=True, num_classes=0, pretrained_cfg_overlay=preprocessing
+    ).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     images = torch.stack([prepare(decode((case / name).read_bytes())) for name in rows.file_name])
     features = torch.cat([model(batch) for batch in images.split(32)]).numpy()

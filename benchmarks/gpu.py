@@ -25,8 +25,8 @@ from PIL import Image
 from ladder_ray.engine.decoding import Block, Decode, Fetch, decoded_on
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.network import Network
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device
-from ladder_ray.models.view import View
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def main() -> None:
     module, skipped = timm.create_model(given.model), max(1, given.workers)
     count = given.waves * skipped * 3 * given.batch  # in a wave, each worker makes a block of three batches
     config = timm.data.resolve_model_data_config(module)
-    view = View(*(config[key] for key in ("input_size", "interpolation", "mean", "std", "crop_pct")))
+    preprocessing = Preprocessing(*(config[key] for key in ("input_size", "interpolation", "mean", "std", "crop_pct")))
     print(f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'No GPU'}, {given.workers} decoding workers")
     print("| Precision | Decoding | Model only | Decoding only | Together | Share of the slower |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
@@ -84,21 +84,27 @@ def main() -> None:
         names = np.array(write_photos(photo, Path(scratch), min(count, 1000)), object)
         paths = np.array_split(np.resize(names, count), given.waves * skipped)
         for half, on_device in product((False, True), repeat=2):
-            network = Network(timm.create_model(given.model), Architecture("timm", given.model, {}), view, device)
+            network = Network(
+                timm.create_model(given.model), Architecture("timm", given.model, {}), preprocessing, device
+            )
             if half:
                 network.lower_precision()
-            stage = Fetch(Folder(Path(scratch))) if on_device else Decode(Folder(Path(scratch)), (view,))
+            stage = Fetch(Folder(Path(scratch))) if on_device else Decode(Folder(Path(scratch)), (preprocessing,))
             blocks = torch.utils.data.DataLoader(
                 paths, None, num_workers=given.workers, collate_fn=partial(_first_stage, stage)
             )
 
             def pixels(block: Block) -> object:
                 return (
-                    decoded_on(device, block, [view], given.batch)[0] if "file" in block else block["pixels0"].numpy()
+                    decoded_on(device, block, [preprocessing], given.batch)[0]
+                    if "file" in block
+                    else block["pixels0"].numpy()
                 )
 
             embed = partial(network.embed_images, batch_size=given.batch)
-            ready = [{"path": paths[0], "pixels": torch.from_numpy(view.noise(len(paths[0]))).to(device)}] * len(paths)
+            ready = [
+                {"path": paths[0], "pixels": torch.from_numpy(preprocessing.noise(len(paths[0]))).to(device)}
+            ] * len(paths)
             model_only = rate(lambda block, embed=embed: embed(block["pixels"]), ready, skipped)
             decoding_only = rate(pixels, blocks, skipped)
             together = rate(lambda block, embed=embed: embed(pixels(block)), blocks, skipped)

@@ -9,25 +9,26 @@ phrase is false.
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-from stored import reopen
+from stored import StoredAudit, reopen
 
 from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.protocols import Alone
+from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.slices import Finding
+from ladder_ray.core.splits import random_stream
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.naming.subgroups import name_subgroups
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.discover.propose import propose
-from ladder_ray.discover.subgroups import divide
-from ladder_ray.discover.worded import Words
-from ladder_ray.pipeline.discovery import Draw
-from ladder_ray.pipeline.examples import Extracted, StoredHalf
-from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.discover.propose.from_language import propose_from_language
+from ladder_ray.discover.subgroups.decomposition import find_subgroups
+from ladder_ray.engine.feature_set import StoredHalf
+from ladder_ray.pipeline.splits import split_val
 
 
 class Noise:
@@ -43,18 +44,21 @@ class Noise:
         return np.stack([self._known[text] for text in texts])
 
 
-def phrases_tested(inputs: Inputs, extracted: Extracted, width: int) -> list[Finding]:
-    settings, noise, draw = inputs.settings, Noise(width, inputs.rng("noise")), Draw.of(inputs, extracted)
-    seen, unseen = (Sample(extracted.examples(rows), noise.vectors(len(rows))) for rows in (draw.seen, draw.unseen))
-    proposing, testing = (StoredHalf(extracted, rows, settings.seed) for rows in (draw.proposing, draw.testing))
-    projection = fit_projection(seen.examples.observed.features, seen.embeddings, seen.examples.labels, Alone())
-    words = Words(inputs.classifier.classes.names, seen, projection, noise, vocabulary, (), None, settings.discover)
-    candidates = list(propose(proposing, words, settings.discover, Progress()).candidates)
+def phrases_tested(audit: StoredAudit, seed: int, width: int) -> list[Finding]:
+    settings, features = audit.settings.model_copy(update={"seed": seed}), audit.features
+    noise, halves = Noise(width, random_stream(seed, "noise")), split_val(features, audit.models, settings)
+    samples = (halves.proposing_sample, halves.testing_sample)
+    first, second = (Sample(features.examples(rows), noise.vectors(len(rows))) for rows in samples)
+    proposing, testing = (StoredHalf(features, rows, seed) for rows in (halves.proposing, halves.testing))
+    examples, phrases = first.examples, PhraseBank(audit.classifier.classes.names, noise, vocabulary)
+    projection = fit_projection(examples.observed.features, first.embeddings, examples.labels, SingleProcess())
+    found = propose_from_language(proposing.labels, first, projection, phrases, None, settings.discover, Progress())
+    candidates = list(propose(proposing, found.candidates, settings.discover))
     for label in proposing.labels:
-        divided = divide(extracted.head, None, settings.subgroups, settings.seed, proposing.of(label))
-        candidates += words.named([one for one in divided.candidates if one.tested], label)
-    findings = confirm(candidates, testing, unseen, settings.confirm, inputs.rng("test"))
-    return [finding for finding in findings if finding.candidate.wording]
+        subgroups = find_subgroups(features.head, None, settings.subgroups, seed, proposing.of(label)).candidates
+        candidates += name_subgroups([one for one in subgroups if one.tested], label, first, phrases)
+    findings = confirm(candidates, testing, second, settings.confirm, random_stream(seed, "test"))
+    return [finding for finding in findings if finding.candidate.description]
 
 
 def main() -> None:
@@ -62,12 +66,8 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
-    inputs, extracted = reopen(arguments.run)
-    width = inputs.encoder.texts.embed_texts(["a photo"]).shape[1]
-    outcomes = [
-        phrases_tested(replace(inputs, settings=inputs.settings.model_copy(update={"seed": seed})), extracted, width)
-        for seed in range(arguments.runs)
-    ]
+    audit = reopen(arguments.run)
+    outcomes = [phrases_tested(audit, seed, audit.sample.embeddings.shape[1]) for seed in range(arguments.runs)]
     for what, count in (
         ("tested a phrase", sum(map(bool, outcomes))),
         ("verified a phrase", sum(any(one.name_verified for one in found) for found in outcomes)),

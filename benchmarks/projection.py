@@ -17,10 +17,8 @@ import torch
 from stored import reopen
 
 from ladder_ray.core.arrays import Floats, Ints, centre_within
-from ladder_ray.core.protocols import Alone
+from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.discover.projection import fit_projection
-from ladder_ray.pipeline.discovery import Draw
-from ladder_ray.pipeline.extraction import extract_embeddings
 
 BATCHES = (16, 64, 256)
 
@@ -49,13 +47,12 @@ def timed(fit: Callable[[], Floats]) -> tuple[float, Floats]:
 
 
 def rows(run: str) -> None:
-    inputs, extracted = reopen(run)
-    sampled = Draw.of(inputs, extracted).sampled
-    examples, embeddings = extracted.examples(sampled), extract_embeddings(inputs, inputs.encoder, sampled)
-    arrays, out = (examples.observed.features, embeddings, examples.strata), np.arange(len(sampled)) % 5 == 0
+    sample = reopen(run).sample
+    examples, embeddings = sample.examples, sample.embeddings
+    arrays, out = (examples.observed.features, embeddings, examples.strata), np.arange(len(examples)) % 5 == 0
     features, embeddings, strata = (one[~out] for one in arrays)
     x, y = (centre_within(one[out], examples.strata[out]) for one in arrays[:2])
-    fits = {"Closed form": lambda: fit_projection(features, embeddings, strata, Alone()).weight}
+    fits = {"Closed form": lambda: fit_projection(features, embeddings, strata, SingleProcess()).weight}
     fits |= {f"SGD, batches of {batch}": partial(sgd, features, embeddings, strata, batch) for batch in BATCHES}
     results = {title: timed(fit) for title, fit in fits.items()}
     for title, (seconds, weight) in results.items():

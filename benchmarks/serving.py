@@ -37,7 +37,7 @@ REPLICA = "ServeReplica:ladder:Model"
 def _bare(bundle: str, files: list[bytes], threads: int, together: Barrier, seconds: float = 15) -> float:
     torch.set_num_threads(threads)
     backbone = read_bundle(Location.of(bundle)).backbone
-    network, crop = backbone.build(), backbone.view.cropper()
+    network, crop = backbone.build(), backbone.preprocessing.cropper()
     batch = np.stack([crop(decode(file)) for file in files])
     network.embed_images(batch)
     together.wait(300)

@@ -1,23 +1,45 @@
-"""A finished run's inputs and features, for benchmarks that repeat a part of the audit."""
+"""A finished run's stages up to the split of val, for benchmarks that repeat a later part of the audit."""
 
+from dataclasses import dataclass
+
+from ladder_ray.commands.run import open_run
+from ladder_ray.core.examples import Sample
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.pipeline.examples import Extracted
-from ladder_ray.pipeline.extraction import extract_features
-from ladder_ray.pipeline.gathering import gather
-from ladder_ray.pipeline.inputs import Inputs
-from ladder_ray.pipeline.opening import open_data
-from ladder_ray.pipeline.splits import separated
-from ladder_ray.store.runs import RunFolder
+from ladder_ray.core.settings import Settings
+from ladder_ray.data.reading import Data
+from ladder_ray.data.table import Table
+from ladder_ray.discover.sampling import ValSplit
+from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.runtime import Runtime
+from ladder_ray.pipeline import embed, extract, fingerprint, load, models, splits
+from ladder_ray.pipeline.list_data import list_data
+from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels
 
 
-def reopen(path: str) -> tuple[Inputs, Extracted]:
-    run = RunFolder(Location.of(path))
-    stored = run.read_findings()
-    data, model = Location.of(run.resolve(stored.data)), run.resolve(stored.models.classifier)
-    listed = open_data(data, stored.settings, run, Progress(), images=True)
-    inputs = gather(listed, model, run, stored.settings, Progress()).placed()
-    with inputs.cluster:
-        extracted = extract_features(inputs, inputs.table)
-    table = separated(inputs.table, extracted.shards, stored.settings, has_splits=bool(listed.splits), images=True)
-    return inputs.with_table(table), extracted.of(table)
+@dataclass(frozen=True)
+class StoredAudit:
+    settings: Settings
+    runtime: Runtime
+    data: Data
+    classifier: AuditedClassifier
+    models: AuxiliaryModels
+    features: FeatureSet[Table]
+    halves: ValSplit
+    sample: Sample
+
+
+def reopen(path: str) -> StoredAudit:
+    run, settings = open_run(path, None, None)
+    findings, runtime = run.read_findings(), Runtime(run, settings, Progress())
+    data = list_data(Location.of(run.resolve(findings.data)), settings, run, Progress(), images=True)
+    classifier = load.classifier(run.resolve(findings.models.classifier), data, run, settings)
+    with runtime.claimed():
+        table = data.audited(classifier.classes)
+        table, _ = fingerprint.fingerprint(runtime, data, table, None, classifier, settings.data)
+        auxiliary = models.choose_models(runtime, table, classifier, load.corpus(settings), settings)
+        features = extract.extract(runtime, data, table, classifier, auxiliary, settings.data)
+        features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=True)
+        halves = splits.split_val(features, auxiliary, settings)
+        sample = embed.embed_sample(runtime, features, halves, auxiliary.encoder)
+    return StoredAudit(settings, runtime, data, classifier, auxiliary, features, halves, sample)

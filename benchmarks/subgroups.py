@@ -22,10 +22,10 @@ from stored import reopen
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.settings import SubgroupSettings
+from ladder_ray.core.splits import random_stream
 from ladder_ray.data.truth import read_truth
-from ladder_ray.discover.subgroups import decompose
-from ladder_ray.pipeline.discovery import Draw
-from ladder_ray.pipeline.examples import Extracted
+from ladder_ray.discover.subgroups.decomposition import decompose
+from ladder_ray.engine.feature_set import FeatureSet
 
 _FEWEST = 15
 Variant = tuple[str, str, str]  # surrogates, assignment, delta
@@ -39,35 +39,36 @@ def score(groups: Ints, images: pd.DataFrame) -> tuple[float, float, float]:
     return len(set(groups)), adjusted_rand_score(images.subclass, groups), len(named & worst) / 2
 
 
-def assign(extracted: Extracted, proposing: Ints, rows: Ints, settings: SubgroupSettings, seed: int) -> Ints:
-    examples, observed = extracted.examples(proposing), extracted.observed(rows)
-    parts = decompose(examples, extracted.head.logits(examples.observed.features), None, settings, seed)
+def assign(features: FeatureSet, proposing: Ints, rows: Ints, settings: SubgroupSettings, seed: int) -> Ints:
+    examples, observed = features.examples(proposing), features.observed(rows)
+    parts = decompose(examples, features.head.logits(examples.observed.features), None, settings, seed)
     if parts.problem:
         return np.zeros(len(rows), int)
     return np.argmax(np.hstack([observed.features, *observed.surrogates]) @ parts.weight.T + parts.bias, axis=1)
 
 
 def scores(run: str, column: str) -> Iterator[tuple[Variant, tuple[float, float, float]]]:
-    inputs, extracted = reopen(run)
-    table, seed, usual = inputs.table, inputs.settings.seed, SubgroupSettings()
-    truth = read_truth(table.root / "truth.csv", table.ids.tolist(), [column], inputs.settings.data).iloc[:, 0]
-    shards = dict(zip((name.rpartition("/")[2] for name in inputs.surrogates), extracted.surrogates, strict=True))
-    names, proposing = tuple(shards), Draw.of(inputs, extracted).proposing
+    audit = reopen(run)
+    features = audit.features
+    table, seed, usual = features.table, audit.settings.seed, SubgroupSettings()
+    truth = read_truth(table.root / "truth.csv", table.ids.tolist(), [column], audit.settings.data).iloc[:, 0]
+    shards = dict(zip((name.rpartition("/")[2] for name in audit.models.surrogates), features.surrogates, strict=True))
+    names, proposing = tuple(shards), audit.halves.proposing
     sets = dict.fromkeys([(), names[:1], names[1:], names])
     variants = [(chosen, usual) for chosen in sets] + [
         (names[:1], SubgroupSettings(assignment=assignment, delta=delta))
         for assignment, delta in product(("k-means", "cosine"), (0.01, 0.05, 0.1, 0.2))
     ]
     for label in np.unique(table.labels):
-        rows = np.flatnonzero(extracted.shards.readable & (table.labels == label))
-        right = extracted.head.logits(extracted.observed(rows).features).argmax(axis=1) == label
+        rows = np.flatnonzero(features.shards.readable & (table.labels == label))
+        right = features.head.logits(features.observed(rows).features).argmax(axis=1) == label
         images = pd.DataFrame({"subclass": truth[table.ids[rows]].to_numpy(), "right": right})
         for chosen, settings in dict.fromkeys(variants):
-            seen = replace(extracted, surrogates=tuple(shards[name] for name in chosen))
+            seen = replace(features, surrogates=tuple(shards[name] for name in chosen))
             groups = assign(seen, np.intersect1d(proposing, rows), rows, settings, seed)
             yield (", ".join(chosen) or "none", settings.assignment, f"{settings.delta:.0%}"), score(groups, images)
             if (chosen, settings) == (names[:1], usual):
-                yield ("", "random", ""), score(inputs.rng(f"{run} {label}").permutation(groups), images)
+                yield ("", "random", ""), score(random_stream(seed, f"{run} {label}").permutation(groups), images)
 
 
 def main() -> None:

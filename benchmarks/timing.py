@@ -24,7 +24,7 @@ from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.pipeline.tools import LazyEncoder
+from ladder_ray.engine.encoder import LazyEncoder
 
 
 def command(status: int, *arguments: object) -> float:
@@ -58,14 +58,19 @@ def main() -> None:
         parser.error(f"{run} exists, and an audit would reuse its work")
     table, model = pd.read_csv(case / "metadata.csv"), timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model.eval()))
-    encoder = LazyEncoder(EncoderSettings(), lambda: True, Progress())
+    encoder = LazyEncoder(EncoderSettings(), Progress(), light=True)
     directions([one for name in (None, *table.label.unique()) for one in vocabulary(name)], encoder.texts)
     audited, loaded = [case / name for name in table.file_name[table.split != "train"]], encoder.load()
-    view, workers = loaded.view, plain.best_workers(plain.Files(audited[: 30 * plain.BATCH], transform), model)
-    tenth = plain.Files([case / name for name in table.file_name[::10]], lambda one: (transform(one), view.crop(one)))
+    preprocessing, workers = (
+        loaded.preprocessing,
+        plain.best_workers(plain.Files(audited[: 30 * plain.BATCH], transform), model),
+    )
+    tenth = plain.Files(
+        [case / name for name in table.file_name[::10]], lambda one: (transform(one), preprocessing.crop(one))
+    )
 
     def both(batch: list[torch.Tensor]) -> object:
-        return model(batch[0]), loaded.vectors(view.normalise(batch[1], loaded.device))
+        return model(batch[0]), loaded.vectors(preprocessing.normalise(batch[1], loaded.device))
 
     print("| What | Seconds | Notes |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -15,7 +15,7 @@ from torchvision import transforms
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.location import Location
 from ladder_ray.models.classifier import load_classifier
-from ladder_ray.models.loading import handed_over
+from ladder_ray.models.loading import from_module
 from ladder_ray.store.bundle import Bundle, read_bundle, write_bundle
 
 PHOTOS = [Image.fromarray(load_sample_image("flower.jpg")), Image.fromarray(load_sample_image("china.jpg")[:, 99:400])]
@@ -27,7 +27,7 @@ TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "in
 
 
 def load(model, labels=(), **settings):
-    given = handed_over(model) if isinstance(model, nn.Module) else str(model)
+    given = from_module(model) if isinstance(model, nn.Module) else str(model)
     return load_classifier(given, load_settings(None, settings), lambda: labels)
 
 
@@ -47,7 +47,7 @@ def bundled_features(classifier, folder):
     place = Location.of(folder / "bundle")
     write_bundle(Bundle(classifier.backbone, classifier.classes.names, classifier.head, "none", ()), place)
     backbone = cloudpickle.loads(cloudpickle.dumps(read_bundle(place, classifier.backbone.code).backbone))
-    return backbone.build().embed_images(np.stack(list(map(backbone.view.cropper(), PHOTOS))))
+    return backbone.build().embed_images(np.stack(list(map(backbone.preprocessing.cropper(), PHOTOS))))
 
 
 def tiny_vit(**config):

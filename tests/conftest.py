@@ -10,10 +10,10 @@ from hypothesis import settings
 from machines import S3_ENVIRONMENT, running, s3_store, until
 
 import ladder_ray
+from ladder_ray.commands.demo_case import case_files
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.pipeline.demo import case_files
 
 # In a process of its own, since pyarrow holds the interpreter while it waits for an answer.
 GCS_EMULATOR = """

@@ -50,8 +50,8 @@ def as_open_clip(folder):
             name = next((re.sub(old, new, key) for old, new in RENAMES.items() if re.match(old, key)), key)
             weights[name] = value[None] if name.endswith("pos_embed") else value.squeeze() if "logit" in name else value
     safetensors.torch.save_file(weights, folder / "open_clip_model.safetensors")
-    view = {"mean": [0.5] * 3, "std": [0.5] * 3, "interpolation": "bicubic", "resize_mode": "squash"}
-    config = {"model_cfg": open_clip.get_model_config("ViT-B-16-SigLIP"), "preprocess_cfg": view}
+    preprocessing = {"mean": [0.5] * 3, "std": [0.5] * 3, "interpolation": "bicubic", "resize_mode": "squash"}
+    config = {"model_cfg": open_clip.get_model_config("ViT-B-16-SigLIP"), "preprocess_cfg": preprocessing}
     (folder / "open_clip_config.json").write_text(json.dumps(config))
     transformers.AutoTokenizer.from_pretrained(SIGLIP).save_pretrained(folder)
     return EncoderSettings(model=str(folder), library="open_clip")

@@ -8,19 +8,24 @@ import numpy as np
 import pandas as pd
 
 import ladder_ray
-from benchmarks.stored import reopen
+from benchmarks.stored import StoredAudit, reopen
 from ladder_ray.core.location import Location
+from ladder_ray.core.settings import Settings
 from ladder_ray.data.truth import read_truth
-from ladder_ray.pipeline.discovery import Discovery, discover
-from ladder_ray.pipeline.examples import Extracted
-from ladder_ray.pipeline.inputs import Inputs
+from ladder_ray.pipeline.discover import discover
+from ladder_ray.pipeline.records import Discovery
+
+
+def discovery_of(stored: StoredAudit, settings: Settings) -> Discovery:
+    runtime, classes = stored.runtime, stored.classifier.classes.names
+    with runtime.claimed():
+        return discover(runtime, stored.features, stored.halves, stored.sample, classes, stored.models, settings)
 
 
 @dataclass(frozen=True)
 class Audited:
     run: ladder_ray.Run
-    inputs: Inputs
-    extracted: Extracted
+    stored: StoredAudit
     discovery: Discovery
     truth: pd.DataFrame  # each attribute, by id
     attributes: np.ndarray  # for each row of the table, a number for its true attributes together
@@ -28,11 +33,9 @@ class Audited:
     @classmethod
     def of(cls, case: Path, out: Path, config: Path | None, seed: int) -> Self:
         run = ladder_ray.audit(case, model=case / "model", out=out, config=config, settings={"seed": seed})
-        inputs, extracted = reopen(run.path)
-        with inputs.cluster:
-            discovery = discover(inputs, extracted)
-        ids = list(inputs.table.ids)
-        truth = read_truth(Location.of(case / "truth.csv"), ids, (), inputs.settings.data)
+        stored = reopen(run.path)
+        ids, discovery = list(stored.features.table.ids), discovery_of(stored, stored.settings)
+        truth = read_truth(Location.of(case / "truth.csv"), ids, (), stored.settings.data)
         if len(truth) < len(ids):
             raise SystemExit(f"{case / 'truth.csv'} must hold every val and test image.")
-        return cls(run, inputs, extracted, discovery, truth, truth.groupby(list(truth)).ngroup()[ids].to_numpy())
+        return cls(run, stored, discovery, truth, truth.groupby(list(truth)).ngroup()[ids].to_numpy())

@@ -1,18 +1,16 @@
 """The slice finders, on the same halves of val and through the same confirmation."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import get_args
 
-from benchmarks.quality.audited import Audited
+from benchmarks.quality.audited import Audited, discovery_of
+from ladder_ray.commands.evaluate import scored
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.settings import FinderName
-from ladder_ray.pipeline.discovery import discover
-from ladder_ray.pipeline.evaluation import scored
-from ladder_ray.pipeline.outcomes import members_table, outcomes_of
-from ladder_ray.pipeline.repairing import RepairedModel
-from ladder_ray.pipeline.summary import Summary
-from ladder_ray.repairs.methods import Repaired
+from ladder_ray.pipeline.records import RepairedModel
+from ladder_ray.pipeline.results.findings import slice_results
+from ladder_ray.pipeline.results.predictions import members_table, predict_all
+from ladder_ray.repairs.select import RepairOutcome
 from ladder_ray.store.evaluation import Evaluation
 
 EVERY_SLICE = {"discover.candidates": 20}
@@ -37,14 +35,14 @@ def finder_rows(audited: Audited) -> Iterator[dict[str, object]]:
 
 def evaluated(audited: Audited, chosen: dict[str, object], *, rejected: bool) -> tuple[Evaluation, int]:
     """And how many slices were not rejected."""
-    extracted, predictions = audited.extracted, audited.run.predictions().set_index("id")
-    unchanged = RepairedModel(Repaired("none", extracted.head, "", (), {}), None, extracted.shards, ())
-    inputs = replace(audited.inputs, settings=(settings := load_settings(None, chosen, audited.inputs.settings)))
-    with inputs.cluster:
-        discovery = discover(inputs, extracted)
-        outcomes = outcomes_of(extracted, unchanged, [one.candidate for one in discovery.findings])
-    findings = Summary(inputs, extracted, discovery, unchanged, outcomes).findings()
-    members = members_table(extracted, outcomes, [one.id for one in findings.slices]).to_pandas()
+    stored, predictions = audited.stored, audited.run.predictions().set_index("id")
+    features, settings = stored.features, load_settings(None, chosen, stored.settings)
+    unchanged = RepairedModel(RepairOutcome("none", features.head, "", (), {}), None, features.shards, ())
+    found = discovery_of(stored, settings).findings
+    outcomes = predict_all(features, unchanged, [one.candidate for one in found])
+    slices = tuple(slice_results(features, outcomes, found, stored.classifier.classes.names))
+    findings = audited.run.findings.model_copy(update={"slices": slices})
+    members = members_table(features, outcomes, [one.id for one in slices]).to_pandas()
     count = len(findings.with_status("confirmed", "suspected"))
     if rejected:
         tested = [one.model_copy(update={"status": "suspected"}) for one in findings.slices if one.tested]

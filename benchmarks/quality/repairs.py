@@ -12,21 +12,21 @@ import pandas as pd
 from benchmarks.quality.audited import Audited
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.protocols import Alone
+from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import BaselineSettings, GroupedName, HeadSettings
-from ladder_ray.core.splits import folds
-from ladder_ray.pipeline.grouping import attributes_of
-from ladder_ray.pipeline.repairing import rows_to_learn, training_of
-from ladder_ray.repairs.adjusted import class_balanced
-from ladder_ray.repairs.balanced_sets import ensemble
-from ladder_ray.repairs.baseline_heads import BaselineHead
-from ladder_ray.repairs.baselines import BASELINES
-from ladder_ray.repairs.judging import balanced_accuracy
-from ladder_ray.repairs.methods import repair
-from ladder_ray.repairs.operating import at_the_same_operating_point
-from ladder_ray.repairs.regression import Offset
-from ladder_ray.repairs.softmax import Fitter
-from ladder_ray.repairs.training import Attempt, Training
+from ladder_ray.core.splits import folds, random_stream
+from ladder_ray.pipeline.repair.groups import Source, group_attributes
+from ladder_ray.pipeline.repair.training_set import rows_to_learn, training_set
+from ladder_ray.repairs.baselines.head import BaselineHead
+from ladder_ray.repairs.baselines.methods import BASELINES
+from ladder_ray.repairs.heads.adjusted import class_balanced
+from ladder_ray.repairs.heads.balanced_sets import ensemble
+from ladder_ray.repairs.heads.fitter import Fitter
+from ladder_ray.repairs.heads.regression import Offset
+from ladder_ray.repairs.operating_point import at_the_same_operating_point
+from ladder_ray.repairs.scoring import balanced_accuracy
+from ladder_ray.repairs.select import repair
+from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 
 Option = tuple[HeadSettings, BaselineSettings]
 Merit = Callable[[np.ndarray], float]  # of margins out of fold
@@ -61,7 +61,9 @@ def accuracies(right: np.ndarray, labels: np.ndarray, attributes: np.ndarray) ->
     }
 
 
-def searched(method: str, attributes: np.ndarray, merit: Merit, halves: Training, fitter: Fitter, seed: int) -> Attempt:
+def searched(
+    method: str, attributes: np.ndarray, merit: Merit, halves: TrainingSet, fitter: Fitter, seed: int
+) -> FittedHead:
     """The descent, and then the method's own setting."""
     held_out: dict[Option, np.ndarray] = {}
 
@@ -75,31 +77,36 @@ def searched(method: str, attributes: np.ndarray, merit: Merit, halves: Training
     descent, _ = best_with(product(DESCENTS, [BaselineSettings()]))
     knob, values = KNOBS.get(method, ("", ()))
     best = best_with((descent, BaselineSettings(**{knob: value})) for value in values)
-    return Attempt(method, fit(best, halves.rows), held_out[best], "")
+    return FittedHead(method, fit(best, halves.rows), held_out[best], "")
 
 
-def adjusted_by(attributes: np.ndarray, halves: Training, fitter: Fitter) -> Attempt:
+def adjusted_by(attributes: np.ndarray, halves: TrainingSet, fitter: Fitter) -> FittedHead:
     counts = pd.crosstab(attributes, fitter.labels).reindex(attributes).to_numpy() + 0.5
     offset = Offset(np.log(counts), np.eye(len(fitter.classes)))
 
     def fit(rows: np.ndarray) -> Heads:
         return fitter.heads(fitter.fit(rows, offset=offset))
 
-    return Attempt("adjusted", fit(halves.rows), halves.held_out(fit), "")
+    return FittedHead("adjusted", fit(halves.rows), halves.held_out(fit), "")
 
 
 def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
     """Without true groups, settings are chosen by the measure that `auto` goes by; with them, by the worst groups."""
-    inputs, extracted, discovery = audited.inputs, audited.extracted, audited.discovery
-    rows = rows_to_learn(inputs, extracted, discovery, rng := inputs.rng("repair"))
-    training, test, seed = training_of(inputs, extracted, discovery, rows, rng), extracted.test, inputs.settings.seed
+    stored, discovery, settings = audited.stored, audited.discovery, audited.stored.settings
+    extracted, classes, seed, test = stored.features, stored.classifier.classes, settings.seed, stored.features.test
+    rows = rows_to_learn(extracted, discovery, settings.repair.max_images, rng := random_stream(seed, "repair"))
+    with stored.runtime.claimed():
+        encoder = stored.models.encoder
+        training = training_set(
+            stored.runtime, extracted, rows, discovery, classes.names, encoder, settings.repair, rng
+        )
     halves = replace(training, folds=folds(training.labels, training.groups, 2, rng))
-    fitter = Fitter(training.features, training.labels, training.original, Alone())
-    by_slices = load_settings(None, {"repair.method": "dfr", "baseline.attributes": []}, inputs.settings)
-    slices = attributes_of(replace(inputs, settings=by_slices), [(extracted, rows)], discovery.findings)[0]
-    true, features, labels = audited.attributes[rows], extracted.observed(test).features, inputs.table.labels[test]
+    fitter = Fitter(training.features, training.labels, training.original, SingleProcess())
+    by_slices = load_settings(None, {"repair.method": "dfr", "baseline.attributes": []}, settings)
+    slices = group_attributes(stored.data, classes, [Source(extracted, rows)], discovery.findings, by_slices)[0]
+    true, features, labels = audited.attributes[rows], extracted.observed(test).features, extracted.table.labels[test]
 
-    def row(method: str, groups: str, made: Heads | Attempt) -> dict[str, object]:
+    def row(method: str, groups: str, made: Heads | FittedHead) -> dict[str, object]:
         heads = made if isinstance(made, Heads) else at_the_same_operating_point(made, training).heads
         right = heads.answers(features)[0] == labels
         return {"method": method, "groups": groups, **accuracies(right, labels, audited.attributes[test])}
@@ -108,7 +115,7 @@ def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
         return accuracies(held_out > 0, training.labels, true)["worst_group_per_class"]
 
     yield row("the classifier", "no groups", training.original)
-    yield row("auto", "found slices", repair("auto", training, Alone()).heads)
+    yield row("auto", "found slices", repair("auto", training, SingleProcess()).heads)
     yield row("class-balanced retraining", "no groups", class_balanced(training, fitter))
     yield row("LADDER's ensemble", "found slices", ensemble(training, fitter))
     for method, baseline in BASELINES.items():

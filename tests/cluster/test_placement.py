@@ -15,9 +15,9 @@ import sys, time
 import ray
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.discover.language import hypothesise
+from ladder_ray.discover.prompts import hypothesise
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.pipeline.tools import choose_language_model
+from ladder_ray.engine.language import choose_language_model
 
 folder = Location.of(sys.argv[1])
 with Cluster(folder / "ray.log") as cluster:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ladder_ray.core.statistics import association_p, excess_errors_p, share
+from ladder_ray.core.statistics import association_p, excess_errors_p, proportion
 
 counts = st.integers(0, 40)
 
@@ -12,13 +12,13 @@ counts = st.integers(0, 40)
 @given(counts, counts.filter(bool))
 def test_the_interval_is_clopper_and_pearsons(misses, hits):
     expected = stats.binomtest(hits, hits + misses).proportion_ci()
-    assert share(np.repeat([True, False], [hits, misses])).interval == pytest.approx(expected, abs=1e-8)
+    assert proportion(np.repeat([True, False], [hits, misses])).interval == pytest.approx(expected, abs=1e-8)
 
 
 def test_copies_of_a_patients_image_do_not_narrow_the_interval():
     hits = np.arange(60) < 45
-    copied = share(np.repeat(hits, 4), np.repeat(np.arange(60), 4))
-    assert copied.interval == pytest.approx(share(hits).interval, abs=0.01)
+    copied = proportion(np.repeat(hits, 4), np.repeat(np.arange(60), 4))
+    assert copied.interval == pytest.approx(proportion(hits).interval, abs=0.01)
 
 
 @given(counts, counts, counts, counts.filter(bool))

@@ -16,13 +16,12 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.protocols import in_turn
+from ladder_ray.core.protocols import serial_map
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.objects import tables_of
+from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
-from ladder_ray.data.vectors import Given
-from ladder_ray.store.fingerprints import fingerprinted
-from ladder_ray.store.unpacked import unpacked
+from ladder_ray.store.fingerprints import with_fingerprints
 
 PETS = Classes(("cat", "dog"))
 
@@ -85,7 +84,7 @@ def test_unpacked_images_keep_their_fingerprints_when_labels_change_and_come_bac
     def unpack(labels):
         pd.DataFrame({"image": [b"a", b"b", b"a"], "label": labels}).to_parquet(tmp_path / "a.parquet")
         stages = Location.of(tmp_path / "stages")
-        return fingerprinted(unpacked(read(tmp_path / "a.parquet"), stages, Progress()), stages, in_turn, None)
+        return with_fingerprints(unpack(read(tmp_path / "a.parquet"), stages, Progress()), stages, serial_map, None)
 
     first = unpack([0, 1, 0])
     (first.root / first.paths[1]).remove()
@@ -119,10 +118,10 @@ def test_what_cannot_be_taken_from_python_says_why(data, message):
 def test_features_give_their_logits_back(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
     sheet = Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet
-    given = Given.of(sheet)
-    (vectors,) = (batch for part in given.parts(sheet) for batch in given.read(part))
+    precomputed = Precomputed.of(sheet)
+    (vectors,) = (batch for part in precomputed.parts(sheet) for batch in precomputed.read(part))
     assert vectors[:, :2].tolist() == [[1, 2], [5, 6]]
-    np.testing.assert_array_equal(vectors @ given.layer[0].T, [[-8], [8]])
+    np.testing.assert_array_equal(vectors @ precomputed.layer[0].T, [[-8], [8]])
 
 
 @pytest.mark.parametrize(
@@ -140,14 +139,14 @@ def test_features_give_their_logits_back(tmp_path, text):
 def test_bad_features_name_their_row(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=message):
-        Given.of(Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet)
+        Precomputed.of(Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet)
 
 
 def test_a_cell_may_hold_seven_thousand_numbers(tmp_path):
     features = np.random.default_rng(0).normal(size=(3, 7000))
     pd.DataFrame({"label": 0, "features": features.tolist(), "logit": -2}).to_csv(tmp_path / "a.csv")
     sheet = Data(Location.of(tmp_path / "a.csv"), DataSettings()).sheet
-    (vectors,) = (given := Given.of(sheet)).read(*given.parts(sheet))
+    (vectors,) = (precomputed := Precomputed.of(sheet)).read(*precomputed.parts(sheet))
     np.testing.assert_allclose(vectors[:, :-1], features, rtol=1e-6)
 
 
@@ -157,12 +156,12 @@ import pandas, scipy.special
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.reading import Data
-from ladder_ray.data.vectors import Given
+from ladder_ray.data.precomputed import Precomputed
 
 def peak_after(file):
     sheet = Data(Location.of(file), DataSettings(), images=False).sheet
-    given = Given.of(sheet)
-    assert sum(len(batch) for part in given.parts(sheet) for batch in given.read(part)) == len(sheet)
+    precomputed = Precomputed.of(sheet)
+    assert sum(len(batch) for part in precomputed.parts(sheet) for batch in precomputed.read(part)) == len(sheet)
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM")) * 1024
 
 before = peak_after(sys.argv[1])

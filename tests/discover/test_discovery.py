@@ -1,7 +1,5 @@
 """Proposing and confirming in a planted world, where each word is an axis of the embedding."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from helpers import ArrayHalf, examples_of
@@ -11,16 +9,18 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import Hypothesis, from_sentences
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.properties import MEASURES, by_name
-from ladder_ray.core.protocols import Alone, LanguageModel
+from ladder_ray.core.protocols import LanguageModel, SingleProcess
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
 from ladder_ray.core.slices import Candidate, Explanation
+from ladder_ray.discover.baselines.keywords import bias_to_text
 from ladder_ray.discover.confirm import confirm
-from ladder_ray.discover.finders.keywords import bias_to_text
-from ladder_ray.discover.measured import property_candidates
+from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.naming.subgroups import embed_explanations, name_subgroups
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.discover.propose import propose
-from ladder_ray.discover.worded import Words
+from ladder_ray.discover.propose.from_language import propose_from_language
+from ladder_ray.discover.propose.from_measurements import property_candidates
 
 CLASSES = ("gull", "wren")
 PLACES = ("sea", "forest", "snow", "street", "desert", "cave", "kitchen", "field")
@@ -50,16 +50,23 @@ def half(rng, harm, blind):
     return Sample(examples, embeddings)
 
 
-def words_of(sample, vocabulary=places, corpus=(), llm=None):
-    projection = fit_projection(sample.examples.observed.features, sample.embeddings, sample.examples.labels, Alone())
-    return Words(CLASSES, sample, projection, Axes(), vocabulary, corpus, llm, DiscoverSettings())
+def phrases_of(vocabulary=places, corpus=()):
+    return PhraseBank(CLASSES, Axes(), vocabulary, corpus)
+
+
+def projection_of(sample):
+    return fit_projection(sample.examples.observed.features, sample.embeddings, sample.examples.labels, SingleProcess())
+
+
+def candidates_of(sample, phrases, llm, settings):
+    found = propose_from_language([0, 1], sample, projection_of(sample), phrases, llm, settings, Progress())
+    return propose(ArrayHalf(sample.examples), found.candidates, settings)
 
 
 def discover(harm, *, blind=False, llm=None, corpus=(), vocabulary=places, seed=0):
     rng = np.random.default_rng(seed)
     first, second = half(rng, harm, blind), half(rng, harm, blind)
-    words = words_of(first, vocabulary, corpus, llm)
-    candidates = propose(ArrayHalf(first.examples), words, DiscoverSettings(), Progress()).candidates
+    candidates = candidates_of(first, phrases_of(vocabulary, corpus), llm, DiscoverSettings())
     findings = confirm(candidates, ArrayHalf(second.examples), second, ConfirmSettings(), rng)
     return [finding for finding in findings if finding.status != "rejected"]
 
@@ -73,7 +80,9 @@ def out_of_place(labels, place, *_):
 )
 def test_b2t_names_the_errors_by_a_keyword_of_their_captions(corpus):
     sample = half(np.random.default_rng(0), out_of_place, False)
-    first, *_ = bias_to_text(words_of(sample, corpus=corpus), sample.of(0).examples, 0)
+    first, *_ = bias_to_text(
+        sample.of(0).examples, sample, projection_of(sample), phrases_of(corpus=corpus), DiscoverSettings()
+    )
     assert "forest" in first.clause
     gulls = sample.of(0).examples.observed
     assert (first.rule.holds(gulls) == (gulls.features[:, WORDS.index("forest")] > 0.5)).mean() > 0.97
@@ -140,14 +149,14 @@ def test_a_subgroup_is_never_named_for_looking_like_another_class():
     sample = half(np.random.default_rng(0), out_of_place, False)
     subgroup = gulls_high_in("wren", 0.15)
     sample.embeddings[subgroup.rule.holds(sample.examples.observed), WORDS.index("wren")] += 0.5
-    assert words_of(sample, corpus=from_sentences(["a small wren", *SENTENCES])).named([subgroup], 0)[0].wording is None
+    phrases = phrases_of(corpus=from_sentences(["a small wren", *SENTENCES]))
+    assert name_subgroups([subgroup], 0, sample, phrases)[0].description is None
 
 
 def test_an_explanation_that_names_a_class_or_fits_two_subgroups_cannot_be_verified():
     said = ["a photo of a gull", "a small wren", "photo sea", "photo sea", "photo forest"]
-    words = words_of(half(np.random.default_rng(0), out_of_place, False))
-    embedded = words.embedded([Explanation("", one) for one in said], 0)
-    assert [one.difference for one in embedded if one.wording] == ["photo forest"]
+    embedded = embed_explanations([Explanation("", one) for one in said], 0, phrases_of())
+    assert [one.difference for one in embedded if one.description] == ["photo forest"]
 
 
 def test_a_fault_in_other_words_comes_after_a_lesser_fault_of_its_own():
@@ -167,7 +176,7 @@ def test_a_fault_in_other_words_comes_after_a_lesser_fault_of_its_own():
 
 def test_an_encoder_that_sees_nothing_names_nothing():
     runs = [discover(out_of_place, blind=True, seed=seed) for seed in range(30)]
-    assert sum(any(one.name_verified and one.candidate.wording for one in run) for run in runs) <= 2
+    assert sum(any(one.name_verified and one.candidate.description for one in run) for run in runs) <= 2
 
 
 def test_a_classifier_with_no_weak_slice_has_none_confirmed():
@@ -178,7 +187,7 @@ def test_a_classifier_with_no_weak_slice_has_none_confirmed():
 def test_a_corpus_gives_hypotheses_that_the_vocabulary_lacks():
     best = discover(out_of_place, corpus=from_sentences(SENTENCES), vocabulary=lambda _: places(None)[2:4])[0]
     assert (best.candidate.source, best.name_verified) == ("corpus", True)
-    assert best.candidate.wording.hypothesis.phrase in ("photo sea", "photo forest")
+    assert best.candidate.description.hypothesis.phrase in ("photo sea", "photo forest")
 
 
 def test_the_llm_reads_both_sides_and_its_wrong_guesses_go_nowhere():
@@ -212,9 +221,8 @@ def test_the_llm_is_asked_about_the_classes_with_most_errors_and_the_others_shar
             return [reply.model_validate({"hypotheses": guesses})] * len(prompts)
 
     sample = half(np.random.default_rng(0), lambda labels, place, *_: (2.5 + 2 * labels) * (labels != place), False)
-    words = replace(
-        words_of(sample, lambda _: places(None)[2:4], llm=Guesser()), settings=DiscoverSettings(asked_classes=1)
+    candidates = candidates_of(
+        sample, phrases_of(lambda _: places(None)[2:4]), Guesser(), DiscoverSettings(asked_classes=1)
     )
-    candidates = propose(ArrayHalf(sample.examples), words, words.settings, Progress()).candidates
     assert [set(batch) for batch in asked] == [{"wren"}]
     assert {one.label for one in candidates if one.source == "llm"} == {0, 1}

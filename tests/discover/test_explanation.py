@@ -5,11 +5,11 @@ from helpers import examples_of
 from PIL import Image
 
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.hypotheses import Hypothesis, Wording
+from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Candidate, Explanation
-from ladder_ray.discover.explanation import explain
-from ladder_ray.discover.verification import verify_explanations
+from ladder_ray.discover.naming.verification import verify_explanations
+from ladder_ray.discover.subgroups.explanation import explain
 
 COLOURS = ("red", "lime", "blue")
 
@@ -56,8 +56,8 @@ def test_an_explanation_holds_only_if_the_encoder_sees_it_in_the_members():
     )
 
     def claim(axis):
-        wording = Wording(Hypothesis("", "", "", (), ()), 1, np.eye(4)[axis], np.eye(4)[[axis, 3]])
+        description = EmbeddedHypothesis(Hypothesis("", "", "", (), ()), 1, np.eye(4)[axis], np.eye(4)[[axis, 3]])
         rule = Rule("features", 0.5, np.eye(4)[0])
-        return Candidate(0, "subgroups", "", rule, explanation=Explanation("", "", None if axis == 3 else wording))
+        return Candidate(0, "subgroups", "", rule, explanation=Explanation("", "", None if axis == 3 else description))
 
     assert verify_explanations([claim(0), claim(1), claim(3)], sample, 0.05, rng) == [True, False, False]

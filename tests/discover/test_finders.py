@@ -18,10 +18,10 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Observed, memberships
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings, FinderName
 from ladder_ray.core.terms import Answers
+from ladder_ray.discover.baselines import FINDERS, propose_by_finder
+from ladder_ray.discover.baselines.keywords import keyword_scores
+from ladder_ray.discover.baselines.mixtures import amplified_head, fit_gaussians, fit_mixture
 from ladder_ray.discover.confirm import confirm
-from ladder_ray.discover.finders import FINDERS, propose_by_finder
-from ladder_ray.discover.finders.keywords import keyword_scores
-from ladder_ray.discover.finders.mixtures import amplified_head, fit_gaussians, fit_mixture
 from ladder_ray.discover.propose import Proposals
 
 WEIGHT = np.pad([[-0.5, -0.25], [0.5, 0.25]], ((0, 0), (0, 18)))
@@ -33,7 +33,7 @@ def world(seed, count=800, head=HEAD):
     odd = rng.random(count) < 0.1
     features = rng.normal(size=(count, 20))
     features[:, :2] += np.column_stack([2 * labels - 1, 8 * (labels != odd) - 4]) * [1.5, 1]
-    return examples_of(labels, head.judged(features, labels)[0], features=features.astype(np.float32)), odd
+    return examples_of(labels, head.margins_and_errors(features, labels)[0], features=features.astype(np.float32)), odd
 
 
 def proposed(finder, examples, head=HEAD):
@@ -116,7 +116,7 @@ def test_dominos_term_for_the_answers_is_a_weighted_log_likelihood():
 def test_the_amplified_head_leans_harder_on_the_background():
     (examples, odd), wrong = world(0), []
     for head in (HEAD, amplified_head(examples, HEAD)):
-        wrong.append(head.judged(examples.observed.features, examples.labels)[1])
+        wrong.append(head.margins_and_errors(examples.observed.features, examples.labels)[1])
     assert wrong[1][odd].mean() > max(0.95, wrong[0][odd].mean())
     assert wrong[1][~odd].mean() < 0.01
 

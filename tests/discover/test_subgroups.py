@@ -12,8 +12,8 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
 from ladder_ray.core.settings import ConfirmSettings, SubgroupSettings
 from ladder_ray.discover.confirm import confirm
-from ladder_ray.discover.islands import islands
-from ladder_ray.discover.subgroups import Divided, decompose, dynamic_svd
+from ladder_ray.discover.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd
+from ladder_ray.discover.subgroups.separated_clusters import islands
 
 WIDTH = 128
 
@@ -31,7 +31,7 @@ def subgroups(features, logits, surrogates=(), **settings):
     labels = np.zeros(len(logits), int)
     examples = examples_of(labels, margins(logits, labels), features=features, surrogates=surrogates)
     decomposition = decompose(examples, logits, None, SubgroupSettings(**settings), 0)
-    candidates = Divided.of(decomposition, examples).candidates
+    candidates = ClassSubgroups.of(decomposition, examples).candidates
     return np.array([one.rule.holds(examples.observed) for one in candidates]), decomposition.problem
 
 
@@ -66,7 +66,7 @@ def test_a_small_group_far_off_is_a_subgroup_whatever_else_varies_more(factors):
     examples = examples_of(np.zeros(1200, int), np.where(inside, -1.0, 2.0), features=features)
     first, second = examples.take(np.arange(600)), examples.take(np.arange(600, 1200))
     parts = decompose(first, features[:600] @ rng.normal(size=(WIDTH, 20)), None, SubgroupSettings(), 0)
-    assert Divided.of(parts, first).candidates[0].rule.holds(second.observed).tolist() == inside[600:].tolist()
+    assert ClassSubgroups.of(parts, first).candidates[0].rule.holds(second.observed).tolist() == inside[600:].tolist()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -108,7 +108,7 @@ def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
     noise = np.random.default_rng(0).normal(size=1200)
     examples = examples_of(np.zeros(1200, int), 2 + noise - 2 * (truth == 3), features=features)
     first, second = examples.take(np.arange(600)), examples.take(np.arange(600, 1200))
-    candidates = Divided.of(decompose(first, logits[:600], None, SubgroupSettings(), 0), first).candidates
+    candidates = ClassSubgroups.of(decompose(first, logits[:600], None, SubgroupSettings(), 0), first).candidates
     nothing = Sample(second.take(np.arange(0)), np.empty((0, 0)))
     weak, *rest = confirm(candidates, ArrayHalf(second), nothing, ConfirmSettings(), np.random.default_rng(0))
     assert (weak.status, weak.name_verified, weak.name(["cat"])) == (
@@ -123,5 +123,5 @@ def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
 def test_every_weak_cluster_is_tested_however_many_there_are():
     truth, features, logits = planted(8, 20)
     examples = examples_of(np.zeros(600, int), np.where(truth < 5, -1.0, 3.0), features=features)
-    candidates = Divided.of(decompose(examples, logits, None, SubgroupSettings(), 0), examples).candidates
+    candidates = ClassSubgroups.of(decompose(examples, logits, None, SubgroupSettings(), 0), examples).candidates
     assert [one.tested for one in candidates] == [True] * 5 + [False] * 3

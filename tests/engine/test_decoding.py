@@ -11,17 +11,17 @@ from sklearn.datasets import load_sample_image
 
 from ladder_ray.core.location import Location
 from ladder_ray.engine.decoding import Decode, Fetch, decoded_on
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device
-from ladder_ray.models.view import View
 
 COLOUR = ((0.5,) * 3, (0.5,) * 3)
 VIEWS = (
-    View((3, 64, 64), "bicubic", *COLOUR, crop_pct=0.9),
-    View((3, 64, 64), "bicubic", *COLOUR, crop_mode="border"),
-    View((3, 64, 64), "box", *COLOUR, resize=(64, 64)),
-    View((1, 48, 56), "bilinear", (0.5,), (0.5,), resize=(64,)),
-    View((3, 224, 224), "bilinear", *COLOUR, processor=transformers.ViTImageProcessor().to_json_string()),
-    View((3, 224, 224), "bilinear", *COLOUR, processor=transformers.ViTImageProcessorPil().to_json_string()),
+    Preprocessing((3, 64, 64), "bicubic", *COLOUR, crop_pct=0.9),
+    Preprocessing((3, 64, 64), "bicubic", *COLOUR, crop_mode="border"),
+    Preprocessing((3, 64, 64), "box", *COLOUR, resize=(64, 64)),
+    Preprocessing((1, 48, 56), "bilinear", (0.5,), (0.5,), resize=(64,)),
+    Preprocessing((3, 224, 224), "bilinear", *COLOUR, processor=transformers.ViTImageProcessor().to_json_string()),
+    Preprocessing((3, 224, 224), "bilinear", *COLOUR, processor=transformers.ViTImageProcessorPil().to_json_string()),
 )
 
 

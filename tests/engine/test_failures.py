@@ -7,9 +7,9 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.settings import RaySettings
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.failures import explained
+from ladder_ray.engine.network_jobs import ImageFiles
 from ladder_ray.engine.train import fit_network
-from ladder_ray.engine.tuning import ImageFiles
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
 MESSAGE = "The image cat.png cannot be opened: it is not there."
 
@@ -43,6 +43,6 @@ def test_so_it_does_in_a_fit_on_the_driver(tmp_path):
 
 def test_an_image_that_spoils_during_training_is_named(tmp_path):
     (tmp_path / "cat.png").write_bytes(b"half an upload")
-    view = View((3, 8, 8), "bilinear", (0.5,) * 3, (0.5,) * 3, 1.0)
+    preprocessing = Preprocessing((3, 8, 8), "bilinear", (0.5,) * 3, (0.5,) * 3, 1.0)
     with pytest.raises(InputError, match=r"cat\.png could be read when training began"):
-        ImageFiles(Location.of(tmp_path), np.array(["cat.png"], object), view)[0]
+        ImageFiles(Location.of(tmp_path), np.array(["cat.png"], object), preprocessing)[0]

@@ -12,8 +12,8 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import RaySettings
 from ladder_ray.engine.cluster import Cluster, Pool
 from ladder_ray.engine.hardware import use_cores_in_job
-from ladder_ray.engine.reach import Reach
 from ladder_ray.engine.train import fit
+from ladder_ray.engine.worker_check import WorkerCheck
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_a_worker_that_is_given_such_a_gpu_stops(old_driver, monkeypatch):
     monkeypatch.setattr(ray, "is_initialized", lambda: True)
     monkeypatch.setattr(ray, "get_gpu_ids", lambda: [0])
     with pytest.raises(InputError, match="PyTorch cannot use the GPUs of"):
-        Reach().check()
+        WorkerCheck().check()
 
 
 def test_a_job_that_asks_for_one_thread_keeps_it(monkeypatch):

@@ -56,7 +56,7 @@ def test_a_modules_preprocessing_is_its_own_only_while_its_weights_are_as_saved(
         (tmp_path / "timm", timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True)),
         (tmp_path / "vit", transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "vit")),
     ):
-        assert load(module).backbone.view == load(folder).backbone.view
+        assert load(module).backbone.preprocessing == load(folder).backbone.preprocessing
         next(module.parameters()).data += 0.1
         with pytest.raises(InputError, match=r"State preprocess\.resize.*preprocess\.pretrained=true"):
             load(module)
@@ -73,7 +73,7 @@ def test_a_timm_configs_test_size_is_said_and_can_be_chosen(agree, tmp_path):
     classifier = load(tmp_path, **{"preprocess.test_size": True})
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(module, use_test_size=True))
     agree(classifier, own_logits(module, prepare), 1e-5)
-    assert (classifier.backbone.view.input_size, classifier.notes) == ((3, 96, 96), ())
+    assert (classifier.backbone.preprocessing.input_size, classifier.notes) == ((3, 96, 96), ())
 
 
 @pytest.mark.parametrize("order", ["after a background", "before a background", "two swapped"])

@@ -36,7 +36,7 @@ def reference(photos):
 
 def embed(source, photos):
     encoder = source.build()
-    pixels = np.stack([encoder.view.cropper()(photo) for photo in photos])
+    pixels = np.stack([encoder.preprocessing.cropper()(photo) for photo in photos])
     return np.vstack([encoder.embed_images(pixels), encoder.embed_texts(TEXTS)])
 
 
@@ -49,7 +49,7 @@ def test_either_library_gives_the_models_own_embeddings(library, photos, referen
 
 @pytest.mark.slow
 def test_at_half_resolution_it_still_tells_what_a_photo_shows(photos):
-    embeddings = embed(EncoderSource(EncoderSettings(), thrifty=True), photos)
+    embeddings = embed(EncoderSource(EncoderSettings(), light=True), photos)
     assert (embeddings[:2] @ embeddings[2:].T).argmax(axis=1).tolist() == [0, 1]
 
 
@@ -94,5 +94,5 @@ def test_a_naflex_model_embeds_a_square_image_as_its_processor_would_have_it(tmp
     own = model.get_image_features(**processor(squares, return_tensors="pt")).pooler_output.detach()
     encoder, surrogate = EncoderSource(EncoderSettings(model=str(tmp_path))), load_surrogate(str(tmp_path), None, None)
     np.testing.assert_allclose(embed(encoder, squares)[:2], torch.nn.functional.normalize(own), atol=1e-5)
-    pixels = np.stack(list(map(surrogate.view.cropper(), squares)))
+    pixels = np.stack(list(map(surrogate.preprocessing.cropper(), squares)))
     np.testing.assert_allclose(surrogate.build().embed_images(pixels), own, atol=1e-5)

@@ -75,7 +75,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def features(surrogate):
-    return surrogate.build().embed_images(surrogate.view.noise())
+    return surrogate.build().embed_images(surrogate.preprocessing.noise())
 
 
 def test_a_worker_loads_the_commit_that_the_driver_saw(hub, tmp_path, monkeypatch):

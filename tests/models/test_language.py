@@ -22,12 +22,11 @@ from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.discover.language import Guesses, captions, hypothesise
+from ladder_ray.discover.prompts import Guesses, captions, hypothesise
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.language import ActorBackend
+from ladder_ray.engine.language import ActorBackend, CachedLanguageModel, choose_language_model
 from ladder_ray.models.language import language_model
 from ladder_ray.models.language.vllm import has_vllm
-from ladder_ray.pipeline.tools import RememberingModel, choose_language_model
 
 LLM, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 
@@ -209,11 +208,12 @@ def test_a_refusal_is_not_retried_and_hides_the_key(scripted, monkeypatch):
 def test_replies_before_a_failure_are_kept(scripted, tmp_path):
     settings, script, _ = scripted
     script += [(200, '{"colour": "red"}'), *[(200, '{"color": 1}')] * 3]
-    model = RememberingModel(language_model(settings), Location.of(tmp_path))
+    model = CachedLanguageModel(language_model(settings), Location.of(tmp_path))
     with pytest.raises(LadderError, match="failed 3 times; last, its answer did not fit"):
         model.ask_all([Prompt("First?"), Prompt("Second?")], Colour)
     assert (
-        RememberingModel(language_model(settings), Location.of(tmp_path)).ask(Prompt("First?"), Colour).colour == "red"
+        CachedLanguageModel(language_model(settings), Location.of(tmp_path)).ask(Prompt("First?"), Colour).colour
+        == "red"
     )
 
 
@@ -243,7 +243,7 @@ def test_of_a_batch_only_the_prompts_that_failed_are_asked_again(scripted):
 )
 @pytest.mark.slow
 def test_vllm_is_the_default_where_it_can_run(monkeypatch, tmp_path, given, vllm, gpus, expected):
-    monkeypatch.setattr("ladder_ray.pipeline.tools.has_vllm", lambda: vllm)
+    monkeypatch.setattr("ladder_ray.engine.language.has_vllm", lambda: vllm)
     cluster = SimpleNamespace(gpus=gpus, gpus_on_one_node=gpus, at_exit=lambda _: None)
     arguments = (LanguageSettings(**given), VLM, cluster, Location.of(tmp_path))
     if isinstance(expected, str):

@@ -34,8 +34,12 @@ def test_it_gives_the_models_probabilities_and_its_answers_at_the_threshold(tmp_
     assert logits.argmax(1).tolist() == (own[:, 1] > threshold).tolist()
     assert run_onnx(file, photos[:1])[0][0].shape == (1, 2)
     assert (json.loads(metadata["classes"]), json.loads(metadata["threshold"])) == (["ant", "bee"], threshold)
-    view = json.loads(metadata["preprocessing"])
-    assert (view["resize"], view["input_size"], view["mean"]) == ([73], [3, 64, 64], [0.4] * 3)
+    preprocessing = json.loads(metadata["preprocessing"])
+    assert (preprocessing["resize"], preprocessing["input_size"], preprocessing["mean"]) == (
+        [73],
+        [3, 64, 64],
+        [0.4] * 3,
+    )
     assert b"site-packages" not in file.read_bytes()
 
 

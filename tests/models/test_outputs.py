@@ -73,7 +73,7 @@ def test_any_ending_gives_its_own_logits_beside_its_hidden_features(tmp_path, en
     assert features.shape == (2, 6 + 3)
     assert "not that of one last linear layer" in classifier.notes[0]
     with pytest.raises(InputError, match="Repair the head instead"):
-        classifier.backbone.tapped()
+        classifier.backbone.hooked()
 
 
 def test_the_hidden_features_are_what_the_head_is_given(tmp_path):
@@ -165,7 +165,7 @@ def test_an_adapter_is_merged_into_the_model_that_it_names(agree, adapted_vit, t
     agree(load(adapted_vit, **STATED), expected, 1e-4)
     with pytest.raises(InputError, match=r"preprocess\.pretrained=true"):
         load(tmp_path / "adapter")
-    assert load(tmp_path / "adapter", **{"preprocess.pretrained": True}).backbone.view.mean == (0.5, 0.5, 0.5)
+    assert load(tmp_path / "adapter", **{"preprocess.pretrained": True}).backbone.preprocessing.mean == (0.5, 0.5, 0.5)
 
 
 @pytest.mark.parametrize("lost", ["classifier", "lora_B", "base"])

@@ -11,9 +11,9 @@ from torch import nn
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.folding import folded
 from ladder_ray.models.network import Network
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
-VIEW, CPU = View((3, 32, 32), "bilinear", (0.5,) * 3, (0.25,) * 3), torch.device("cpu")
+VIEW, CPU = Preprocessing((3, 32, 32), "bilinear", (0.5,) * 3, (0.25,) * 3), torch.device("cpu")
 
 
 def trained(network):

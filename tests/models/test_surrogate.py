@@ -13,7 +13,7 @@ DINO = "facebook/dinov2-small"
 
 
 def features(surrogate, image):
-    return surrogate.build().embed_images(surrogate.view.cropper()(image)[None])[0]
+    return surrogate.build().embed_images(surrogate.preprocessing.cropper()(image)[None])[0]
 
 
 @pytest.mark.slow
@@ -27,8 +27,8 @@ def test_a_transformers_surrogate_gives_the_models_own_features():
 
 @pytest.mark.parametrize(("resolution", "thrifty", "side"), [(None, 96, 98), (None, 384, 112), (140, 96, 140)])
 @pytest.mark.slow
-def test_on_a_cpu_it_sees_about_what_the_classifier_does(resolution, thrifty, side):
-    assert load_surrogate(DINO, resolution, thrifty).view.input_size == (3, side, side)
+def test_on_a_cpu_it_sees_about_what_the_classifier_does(resolution, light, side):
+    assert load_surrogate(DINO, resolution, light).preprocessing.input_size == (3, side, side)
 
 
 def test_a_vit_without_a_pooler_gives_its_first_token_not_a_random_layer(tmp_path):
@@ -60,6 +60,6 @@ def test_it_sees_the_part_of_the_image_that_its_processor_keeps(tmp_path, kind, 
     tiny_vit().save_pretrained(tmp_path)
     (processor := getattr(transformers, kind)(**options)).save_pretrained(tmp_path)
     own = processor(PHOTOS[0], do_rescale=False, do_normalize=False).pixel_values[0]
-    seen = load_surrogate(str(tmp_path), None, None).view.cropper()(PHOTOS[0])
+    seen = load_surrogate(str(tmp_path), None, None).preprocessing.cropper()(PHOTOS[0])
     # timm and transformers round the crop's edge differently, by up to a pixel.
     assert min(np.abs(np.roll(seen, step, 2) - np.asarray(own, float)).mean() for step in (-1, 0, 1)) < 1

@@ -141,7 +141,7 @@ def test_full_effort_gives_the_same_bundle_as_light(audited_without_encoder, cas
 def test_a_repair_where_there_are_gpus_keeps_what_was_found_without(audited, run, monkeypatch):
     before = extractions(run)
     monkeypatch.setattr("ladder_ray.engine.cluster.Cluster.gpus", 1)
-    monkeypatch.setattr("ladder_ray.pipeline.tools.has_vllm", lambda: True)
+    monkeypatch.setattr("ladder_ray.engine.language.has_vllm", lambda: True)
     assert ladder_ray.repair(run, progress=False).findings.slices == audited.findings.slices
     assert extractions(run) == before
 

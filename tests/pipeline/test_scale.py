@@ -60,8 +60,8 @@ def test_the_planted_slices_are_confirmed_and_repaired(done, world):
 
 
 def test_ray_tasks_give_what_the_driver_does(cluster, done, world, tmp_path, monkeypatch):
-    monkeypatch.setattr("ladder_ray.engine.tasks.SMALL_PASS", 0)
-    monkeypatch.delattr("ladder_ray.pipeline.given.write_shard")  # here, but not in a worker
+    monkeypatch.setattr("ladder_ray.engine.executor.SMALL_PASS", 0)
+    monkeypatch.delattr("ladder_ray.engine.precomputed.write_shard")  # here, but not in a worker
     spread = ladder_ray.audit(done.findings.data, out=tmp_path, settings=world[-1], progress=False)
     assert spread.findings.slices == done.findings.slices
     pd.testing.assert_frame_equal(spread.predictions(), done.predictions(), atol=1e-3)

@@ -8,12 +8,12 @@ import torch
 from helpers import Kept, Tensors
 from torch import nn
 
-from ladder_ray.core.protocols import Alone
+from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import BaselineName, BaselineSettings, DescentSettings, GroupedName
-from ladder_ray.models.network import Tapped
-from ladder_ray.repairs.baselines import BASELINES, Course
-from ladder_ray.repairs.descent import Schedule
-from ladder_ray.repairs.objectives import Annotations
+from ladder_ray.models.network import HookedNetwork
+from ladder_ray.repairs.backbone.training_loop import Schedule
+from ladder_ray.repairs.baselines.methods import BASELINES, Trainer
+from ladder_ray.repairs.baselines.objectives import Annotations
 
 RNG = np.random.default_rng(0)
 LABELS = np.repeat([0, 1], [300, 100])
@@ -35,10 +35,10 @@ class Watched:
 
 def taught(method, *, head_only=False, images=None, checkpoints=None, epochs=10, familiar=None):
     torch.manual_seed(0)
-    network = Tapped(nn.Sequential(nn.Linear(2, 8), nn.Linear(8, 2)), "1")
+    network = HookedNetwork(nn.Sequential(nn.Linear(2, 8), nn.Linear(8, 2)), "1")
     schedule = Schedule(np.arange(400), DescentSettings(epochs=epochs, batch_size=100, learning_rate=0.05), 0)
-    course = Course(method, BaselineSettings(), KNOWN, schedule, head_only, familiar)
-    course.teach(network, images or Tensors(INPUTS), checkpoints or Kept(), Alone())
+    trainer = Trainer(method, BaselineSettings(), KNOWN, schedule, head_only, familiar)
+    trainer.fit(network, images or Tensors(INPUTS), checkpoints or Kept(), SingleProcess())
     return network
 
 
@@ -110,7 +110,7 @@ def test_dfrs_head_learns_from_images_that_its_features_did_not():
 @pytest.mark.parametrize("step", [5, 9])
 def test_a_resumed_training_ends_as_an_unbroken_one(method, step, monkeypatch):
     """JTT's first stage has eight steps, so there the second interruption comes in the last stage."""
-    monkeypatch.setattr("ladder_ray.repairs.descent._CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("ladder_ray.repairs.backbone.training_loop._CHECKPOINT_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
         taught(method, checkpoints=(kept := Kept(fail_at=step)))
     kept.fail_at, kept.steps = None, []

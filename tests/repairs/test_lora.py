@@ -7,14 +7,14 @@ import torch
 from helpers import Kept, Tensors
 
 from ladder_ray.core.errors import LadderError
-from ladder_ray.core.protocols import Alone
+from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.rules import Observed
 from ladder_ray.core.settings import LoraSettings
-from ladder_ray.models.network import Tapped
-from ladder_ray.repairs.descent import Schedule, descend
-from ladder_ray.repairs.fisher import Layer, adaptable_layers, fisher_sums, important_layers
-from ladder_ray.repairs.lora import Adapted, Targets, loss_weights
-from ladder_ray.repairs.refit import refit_rule
+from ladder_ray.models.network import HookedNetwork
+from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers, fisher_sums, important_layers
+from ladder_ray.repairs.backbone.lora import Adapted, Targets, loss_weights
+from ladder_ray.repairs.backbone.refit import refit_rule
+from ladder_ray.repairs.backbone.training_loop import Schedule, train_network
 
 FAMILIES = pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
 LABELS = np.arange(24) % 3
@@ -28,16 +28,18 @@ def network(architecture):
     return timm.create_model(architecture, num_classes=3, **size).eval()
 
 
-def tapped(model):
-    return Tapped(model, model.pretrained_cfg["classifier"])
+def hooked(model):
+    return HookedNetwork(model, model.pretrained_cfg["classifier"])
 
 
 def adapt(architecture, checkpoints, settings=SETTINGS, labels=LABELS):
     """Every other layer."""
     base = network(architecture)
     layers = [Layer(name, None, 1 - at % 2) for at, name in enumerate(adaptable_layers(base, INPUTS.shape[1:]))]
-    adapted = Adapted(tapped(base), layers, Targets(labels, np.arange(24) % 6, np.ones(24)), settings)
-    descend(adapted, adapted.rates(), Schedule(np.arange(24), settings, 0), Tensors(INPUTS), checkpoints, Alone())
+    adapted = Adapted(hooked(base), layers, Targets(labels, np.arange(24) % 6, np.ones(24)), settings)
+    train_network(
+        adapted, adapted.rates(), Schedule(np.arange(24), settings, 0), Tensors(INPUTS), checkpoints, SingleProcess()
+    )
     return adapted, layers
 
 
@@ -51,7 +53,7 @@ def test_fisher_agrees_with_a_plain_loop_over_the_images(architecture):
         torch.nn.functional.cross_entropy(model(image[None]), label[None]).backward()
         expected += [model.get_submodule(name).weight.grad.square().mean().item() for name in layers]
     assert expected.min() > 0
-    found = fisher_sums(tapped(model), layers, [(INPUTS[:4], labels[:4]), (INPUTS[4:7], labels[4:7])])
+    found = fisher_sums(hooked(model), layers, [(INPUTS[:4], labels[:4]), (INPUTS[4:7], labels[4:7])])
     np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
@@ -74,7 +76,7 @@ def test_rates_follow_importance_and_the_choice_is_told(biased, rates, said):
 def test_the_merged_network_predicts_what_the_adapted_one_did_and_only_chosen_layers_move(architecture):
     (adapted, layers), before = adapt(architecture, Kept()), network(architecture)
     with torch.no_grad():
-        logits = adapted.tapped(INPUTS)
+        logits = adapted.hooked(INPUTS)
         merged = network(architecture)
         merged.load_state_dict(adapted.merged().state_dict())
         torch.testing.assert_close(merged(INPUTS), logits, atol=1e-4, rtol=1e-4)
@@ -97,7 +99,7 @@ def test_a_class_with_no_images_is_not_trained_away():
 
 
 def test_a_resumed_training_ends_as_an_unbroken_one(monkeypatch):
-    monkeypatch.setattr("ladder_ray.repairs.descent._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("ladder_ray.repairs.backbone.training_loop._CHECKPOINT_SECONDS", 0)
     broken = Kept(fail_at=5)
     with pytest.raises(KeyboardInterrupt):
         adapt("test_resnet", broken)

@@ -9,9 +9,9 @@ from scipy.special import softmax
 from torch import nn
 
 from ladder_ray.core.settings import BaselineSettings
-from ladder_ray.models.network import Tapped
-from ladder_ray.repairs import objectives
-from ladder_ray.repairs.objectives import Annotations, Batch
+from ladder_ray.models.network import HookedNetwork
+from ladder_ray.repairs.baselines import objectives
+from ladder_ray.repairs.baselines.objectives import Annotations, Batch
 
 LABELS = np.repeat([0, 1, 2], [16, 6, 2])
 ATTRIBUTES = np.array([0] * 12 + [1] * 4 + [0, 1, 1, 1, 2, 2] + [0, 2])
@@ -21,7 +21,7 @@ INPUTS = torch.randn(24, 5, generator=torch.Generator().manual_seed(0))
 
 def built(kind, rows=ROWS, **settings):
     torch.manual_seed(1)
-    network = Tapped(nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 3)), "2")
+    network = HookedNetwork(nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 3)), "2")
     return kind(network, Annotations(LABELS, ATTRIBUTES), rows, BaselineSettings(**settings))
 
 

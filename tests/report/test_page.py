@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from ladder_ray.report.formatting import headline, percent
 from ladder_ray.report.page import Gallery, Picture, render
 from ladder_ray.report.sharing import shareable
-from ladder_ray.report.words import headline, percent
 from ladder_ray.store.findings import Explanation, Suggestion
 
 NO_CALLING_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ladder_ray
+from ladder_ray.report.formatting import percent
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
-from ladder_ray.report.words import percent
 
 
 @given(st.integers(2, 100_000).flatmap(lambda size: st.tuples(st.integers(1, size - 1), st.just(size))))

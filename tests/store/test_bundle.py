@@ -11,7 +11,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.rules import Observed, Rule
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.store.bundle import Bundle, KnownSlice, bundle_files, read_bundle, write_bundle
 from ladder_ray.store.runs import RunFolder
 
@@ -24,7 +24,9 @@ def bundle(seed):
         KnownSlice("s2", "dark images", None, Rule("pixels", -0.2, key="brightness", sign=-1)),
         KnownSlice("s3", "old dogs", 1, Rule("column", 9, key="age")),
     )
-    backbone = Backbone(Architecture("timm", "resnet18", {}), View((3, 8, 8), "bicubic", (0.5,), (0.5,)), b"weights")
+    backbone = Backbone(
+        Architecture("timm", "resnet18", {}), Preprocessing((3, 8, 8), "bicubic", (0.5,), (0.5,)), b"weights"
+    )
     return Bundle(backbone, ("cat", "dog"), heads, "ensemble", slices)
 
 

@@ -57,7 +57,7 @@ class Heads:
         """Of so few rows that their logits are no burden, however many classes there are."""
         return chunks(count, max(1, _MOST_LOGITS // self.bias.shape[1]))
 
-    def judged(self, features: Floats, labels: Ints) -> tuple[Floats, Bools]:
+    def margins_and_errors(self, features: Floats, labels: Ints) -> tuple[Floats, Bools]:
         """Each image's margin, and whether its answer is wrong. -> (n,), (n,)"""
         found, wrong = np.empty(len(labels)), np.empty(len(labels), bool)
         for at in self.batches(len(labels)):
@@ -73,7 +73,7 @@ class Heads:
         return labels, np.asarray(scipy.special.softmax(logits, axis=1))
 
 
-def sureness(confidences: Floats, positive: Bools, threshold: float | None) -> Floats:
+def logit_margin(confidences: Floats, positive: Bools, threshold: float | None) -> Floats:
     """How far each answer is past its threshold, in logits. `positive` is whether it is the second class."""
     cutoff = scipy.special.logit(threshold or 0.5)
     return np.asarray(scipy.special.logit(confidences) - np.where(positive, cutoff, -cutoff))

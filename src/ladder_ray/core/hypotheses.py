@@ -29,7 +29,7 @@ class Hypothesis:
 
 
 @dataclass(frozen=True)
-class Wording:
+class EmbeddedHypothesis:
     """A hypothesis as the name of a slice, embedded so that images can be held to it."""
 
     hypothesis: Hypothesis
@@ -38,7 +38,7 @@ class Wording:
     contenders: Floats  # (1 + rivals, embedding): the hypothesis's own sentence, then the others
 
     @classmethod
-    def of(cls, hypothesis: Hypothesis, sign: int, encoder: TextEmbedder) -> "Wording":
+    def of(cls, hypothesis: Hypothesis, sign: int, encoder: TextEmbedder) -> "EmbeddedHypothesis":
         own = unit(encoder.embed_texts(hypothesis.sentences).mean(axis=0))
         *rivals, bare = hypothesis.rivals
         others = encoder.embed_texts([*(one for one in rivals if one not in hypothesis.sentences), bare])

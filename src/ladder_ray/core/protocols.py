@@ -32,16 +32,16 @@ class LanguageModel(Protocol):
         return self.ask_all([prompt], reply)[0]
 
 
-class Spread(Protocol):
+class Executor(Protocol):
     def __call__(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
         """`map`, perhaps on other machines."""
 
 
-def in_turn(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+def serial_map(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     return list(map(work, items))
 
 
-class Team(Protocol):
+class ProcessGroup(Protocol):
     """The workers of one fit. All run the same function, each on its share of the rows, and add up their sums."""
 
     @property
@@ -50,15 +50,15 @@ class Team(Protocol):
     @property
     def size(self) -> int: ...
 
-    def total(self, values: Floats) -> Floats:
+    def all_reduce(self, values: Floats) -> Floats:
         """The sum of every worker's `values`."""
 
 
-class Alone:
+class SingleProcess:
     """A team of one."""
 
     rank = 0
     size = 1
 
-    def total(self, values: Floats) -> Floats:
+    def all_reduce(self, values: Floats) -> Floats:
         return values

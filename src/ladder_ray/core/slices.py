@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ladder_ray.core.hypotheses import Wording
+from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis
 from ladder_ray.core.rules import Rule
-from ladder_ray.core.statistics import Share
+from ladder_ray.core.statistics import Proportion
 
 Status = Literal["confirmed", "suspected", "rejected"]
 Kind = Literal["shortcut", "hard", "weak"]
@@ -18,7 +18,7 @@ class Explanation:
 
     common: str  # what its images share
     difference: str  # what sets them apart from the other subgroups of its class
-    wording: Wording | None = None  # the difference, embedded; None if it cannot be checked
+    description: EmbeddedHypothesis | None = None  # the difference, embedded; None if it cannot be checked
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,26 @@ class Candidate:
     source: str
     clause: str  # completes "cat images ..."
     rule: Rule
-    wording: Wording | None = None  # None for a property, a column, or a subgroup that no words fit
+    description: EmbeddedHypothesis | None = None  # None for a property, a column, or a subgroup that no words fit
     retrieved: tuple[str, ...] = ()  # the sentences that led to it
     also: tuple[str, ...] = ()  # clauses of candidates that picked the same images
     subgroup: int | None = None  # its number in its class
     tested: bool = True  # False for a subgroup that did not look weak, which is only listed
     explanation: Explanation | None = None
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """What the LLM proposed for a class, whether or not it was worth a test."""
+
+    label: int | None
+    hypothesis: Hypothesis
+
+
+@dataclass(frozen=True)
+class Proposals:
+    candidates: tuple[Candidate, ...] = ()
+    suggestions: tuple[Suggestion, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,8 +59,8 @@ class Finding:
     status: Status
     name_verified: bool
     q_value: float
-    inside: Share  # of the slice's images, those that are right
-    outside: Share  # the same for the rest of its class
+    inside: Proportion  # of the slice's images, those that are right
+    outside: Proportion  # the same for the rest of its class
     gap: float  # how much more often the slice errs than the rest of its class
     kind: Kind = "weak"
     helps: tuple[int, ...] = ()  # of a shortcut: the classes that gain from the same attribute

@@ -19,6 +19,11 @@ def random_keys(fingerprints: Texts, seed: int, purpose: str) -> NDArray[np.uint
     return np.asarray(hash_array(fingerprints, hash_key=digest(seed, purpose)[:16], categorize=False))
 
 
+def random_stream(seed: int, purpose: str) -> np.random.Generator:
+    """A generator for each purpose, so that a cached stage does not shift the draws of the next."""
+    return np.random.default_rng([seed, int(digest(purpose), 16)])
+
+
 def cut(labels: Ints, groups: Ints | None, share: float, keys: NDArray[Any]) -> Bools:
     """Mark the `share` of each class that has the lowest random `keys`. A group is marked whole or not at all.
 

@@ -18,7 +18,7 @@ _ENOUGH_EXCEEDANCES = 20
 
 
 @dataclass(frozen=True)
-class Share:
+class Proportion:
     """`hits` of `size` images, with a 95% interval for the rate behind them."""
 
     hits: int
@@ -30,15 +30,15 @@ class Share:
         return self.hits / self.size if self.size else None
 
 
-def share(hits: Bools, groups: Ints | None = None) -> Share:
+def proportion(hits: Bools, groups: Ints | None = None) -> Proportion:
     """Clopper and Pearson's interval; with groups, on Korn and Graubard's effective number of images."""
     if not len(hits):
-        return Share(0, 0, (0.0, 1.0))
+        return Proportion(0, 0, (0.0, 1.0))
     rate = float(hits.mean())
     size = len(hits) if groups is None else _effective_size(hits, groups)
     low = scipy.special.betaincinv(rate * size, (1 - rate) * size + 1, 0.025) if rate > 0 else 0.0
     high = scipy.special.betaincinv(rate * size + 1, (1 - rate) * size, 0.975) if rate < 1 else 1.0
-    return Share(int(hits.sum()), len(hits), (float(low), float(high)))
+    return Proportion(int(hits.sum()), len(hits), (float(low), float(high)))
 
 
 def _effective_size(hits: Bools, groups: Ints) -> float:

@@ -15,7 +15,7 @@ from ladder_ray.core.arrays import chunks
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.data.cells import fold, text
 from ladder_ray.data.columns import IMAGE_COLUMNS
-from ladder_ray.data.vectors import FEATURES, LOGITS
+from ladder_ray.data.precomputed import FEATURES, LOGITS
 
 _ROWS = 1000
 

@@ -1,6 +1,6 @@
 """The labelled images of an audit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,47 +15,24 @@ from ladder_ray.data.images import FULL_DEPTH, read_image
 from ladder_ray.data.listing import LeftOut, Pack
 
 _BY_ROW = ("ids", "paths", "fingerprints", "labels", "is_test", "groups", "rows", "ranks", "copies")
+# Why rows were left out as not held out:
+IN_TRAIN = "They are copies of train images"
+LEARNT = "The model's own record says that it learnt from them"
+IN_VAL = "They are test images that are copies of val images"
 
 
-@dataclass(frozen=True)
-class Table:
+@dataclass(frozen=True, kw_only=True)
+class LabelledRows:
     """Rows to learn from, and some, `is_test`, only to measure on."""
 
-    root: Location
-    ids: Texts
-    paths: Texts  # relative to root
     fingerprints: Texts  # hashes of the images' content, which are empty until that has been read
     labels: Ints
     is_test: Bools
-    groups: Ints | None  # places in `group_names`
-    group_names: Texts
+    groups: Ints | None  # a number that the images of one patient, say, share
     columns: Mapping[str, Floats | Texts]
-    rows: Ints  # each one's place in DATA
-    ranks: Ints  # each one's place in the run's tables, which are in the order of the paths
-    packs: Sequence[Pack] = ()  # if any, they hold the images, which have no path until unpacked
-    left_out: tuple[LeftOut, ...] = ()
-    bit_depth: int = FULL_DEPTH  # how many bits of its 16-bit images are in use
-    copies: Ints | None = None  # once known: a number that the copies of one image share
 
     def __len__(self) -> int:
-        return len(self.ids)
-
-    def take(self, rows: Ints) -> Self:
-        changes = {name: values[rows] for name, values in vars(self).items() if name in _BY_ROW and values is not None}
-        return replace(self, **changes, columns={name: values[rows] for name, values in self.columns.items()})
-
-    def without(self, dropped: Bools, why: str) -> Self:
-        """With these rows left out, and listed."""
-        listed = (LeftOut(one, why) for one in self.ids[dropped])
-        return replace(self.take(np.flatnonzero(~dropped)), left_out=(*self.left_out, *listed))
-
-    def image(self, row: int) -> Image.Image:
-        return read_image(self.root / self.paths[row], bit_depth=self.bit_depth)
-
-    @property
-    def witness(self) -> dict[str, Location]:
-        """For `Cluster.require`: an image that a worker must be able to see."""
-        return {f"the data {self.root}": self.root / self.paths[0]} if self.paths[0] else {}
+        return len(self.labels)
 
     def groups_of(self, rows: Ints) -> Ints | None:
         """None where every image of their split is a group by itself, since exact tests then apply."""
@@ -69,6 +46,47 @@ class Table:
         assert self.groups is not None
         sides = {side: self.groups[self.is_test == side] for side in (False, True)}
         return [side for side, groups in sides.items() if len(np.unique(groups)) < len(groups)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(LabelledRows):
+    """Labelled rows, with their ids and the files of their images."""
+
+    root: Location
+    ids: Texts
+    paths: Texts  # relative to root
+    group_names: Texts  # by the numbers in `groups`
+    rows: Ints  # each one's place in DATA
+    ranks: Ints  # each one's place in the run's tables, which are in the order of the paths
+    packs: Sequence[Pack] = ()  # if any, they hold the images, which have no path until unpacked
+    left_out: tuple[LeftOut, ...] = ()
+    bit_depth: int = FULL_DEPTH  # how many bits of its 16-bit images are in use
+    copies: Ints | None = None  # once known: a number that the copies of one image share
+
+    def take(self, rows: Ints) -> Self:
+        changes = {name: values[rows] for name, values in vars(self).items() if name in _BY_ROW and values is not None}
+        return replace(self, **changes, columns={name: values[rows] for name, values in self.columns.items()})
+
+    def without(self, dropped: Bools, why: str) -> Self:
+        """With these rows left out, and listed."""
+        listed = (LeftOut(one, why) for one in self.ids[dropped])
+        return replace(self.take(np.flatnonzero(~dropped)), left_out=(*self.left_out, *listed))
+
+    def without_seen(self, seen: Collection[str], why: str) -> Self:
+        """Leave out the images with these fingerprints, which the classifier has learnt from."""
+        dropped = np.array([one in seen for one in self.fingerprints], bool)
+        if dropped[~self.is_test].all():
+            others = " To audit it on the test images, set data.val=test." * bool((~dropped).any())
+            raise InputError(f"None of the {(~self.is_test).sum():,} val images is held out. {why}.{others}")
+        return self.without(dropped, why)
+
+    def image(self, row: int) -> Image.Image:
+        return read_image(self.root / self.paths[row], bit_depth=self.bit_depth)
+
+    @property
+    def witness(self) -> dict[str, Location]:
+        """For `Cluster.require`: an image that a worker must be able to see."""
+        return {f"the data {self.root}": self.root / self.paths[0]} if self.paths[0] else {}
 
     def check_unreadable(self, unreadable: Mapping[int, str], limit: float) -> None:
         """Refuse to skip more than a share `limit` of the images, or all that there are to learn from."""

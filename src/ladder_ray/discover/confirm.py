@@ -16,8 +16,8 @@ from ladder_ray.core.examples import Examples, Half, Sample
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings
 from ladder_ray.core.slices import Candidate, Finding, Status
-from ladder_ray.core.statistics import Share, association_p, excess_errors_p, q_values, share
-from ladder_ray.discover.verification import verify_explanations, verify_names
+from ladder_ray.core.statistics import Proportion, association_p, excess_errors_p, proportion, q_values
+from ladder_ray.discover.naming.verification import verify_explanations, verify_names
 
 _FEWEST_TESTED = 4
 _MOST_CLASSES_HELPED = 50
@@ -35,8 +35,8 @@ class Trial:
     strata: Ints
     groups: Ints | None
 
-    def accuracy(self, where: Bools) -> Share:
-        return share(~self.errors[where], None if self.groups is None else self.groups[where])
+    def accuracy(self, where: Bools) -> Proportion:
+        return proportion(~self.errors[where], None if self.groups is None else self.groups[where])
 
     @property
     def gap(self) -> float:
@@ -118,15 +118,15 @@ def _join(parts: Sequence[Trial]) -> Trial:
 def _open_question(
     candidate: Candidate,
     trial: Trial,
-    inside: Share,
-    outside: Share,
+    inside: Proportion,
+    outside: Proportion,
     settings: ConfirmSettings,
     rng: np.random.Generator,
 ) -> bool:
     """Whether the slice's margins are low, and its errors too few to say if that costs a gap that matters."""
     if inside.size < _FEWEST_TESTED or trial.gap < 0 or (outside.value or 0) - inside.interval[0] < settings.min_gap:
         return False
-    if candidate.wording:  # verifying its name has shown the margins to follow it
+    if candidate.description:  # verifying its name has shown the margins to follow it
         return True
     return (
         association_p(trial.members, -trial.margins, trial.strata, trial.groups, rng)
@@ -148,13 +148,13 @@ def _classify(
     if not finding.name_verified:
         return finding
     sampled = Counter(sample.examples.labels.tolist())
-    others = [label for label in classes if label != candidate.label and (sampled[label] or not candidate.wording)]
+    others = [label for label in classes if label != candidate.label and (sampled[label] or not candidate.description)]
     others, helps = sorted(others, key=lambda label: -sampled[label])[:_MOST_CLASSES_HELPED], []
     attribute: Floats
     for label in others:
-        if candidate.wording:
+        if candidate.description:
             part = sample.of(label)
-            examples, attribute = part.examples, part.embeddings @ candidate.wording.direction
+            examples, attribute = part.examples, part.embeddings @ candidate.description.direction
         else:
             examples = classes[label]
             attribute = candidate.rule.score(examples.observed)

@@ -8,7 +8,7 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Floats, centre_within
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.slices import Candidate
-from ladder_ray.discover.thresholds import doubts
+from ladder_ray.discover.thresholds import soft_errors
 
 _SAME = 0.6  # Jaccard overlap
 _WEAKEST_ELSEWHERE = 2.0  # standard errors
@@ -31,10 +31,10 @@ def merge(candidates: Sequence[Candidate], examples: Examples, settled: Sequence
 
 def spans_classes(attribute: Floats | Bools, examples: Examples) -> bool:
     """Whether an attribute still goes with doubt without the class where it does so most, which could carry it."""
-    doubt, members = doubts(examples), centre_within(attribute, examples.strata)
-    excess = np.bincount(examples.strata, members * doubt)
+    soft_error, members = soft_errors(examples), centre_within(attribute, examples.strata)
+    excess = np.bincount(examples.strata, members * soft_error)
     sizes = np.maximum(np.bincount(examples.strata), 1)
-    variance = np.bincount(examples.strata, members**2) * np.bincount(examples.strata, doubt**2) / sizes
+    variance = np.bincount(examples.strata, members**2) * np.bincount(examples.strata, soft_error**2) / sizes
     others = np.arange(len(excess)) != np.argmax(excess)
     return bool(excess[others].sum() > _WEAKEST_ELSEWHERE * np.sqrt(variance[others].sum()) + 1e-9)
 

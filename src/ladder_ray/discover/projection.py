@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, centre_within
-from ladder_ray.core.protocols import Team
+from ladder_ray.core.protocols import ProcessGroup
 
 _PENALTIES = np.logspace(-4, 2, 25)  # times the features' mean sum of squares
 
@@ -25,7 +25,7 @@ def left_out(fitted: Floats, own: Floats, leverage: Floats, labels: Ints) -> Flo
     return np.asarray(fitted - centre_within(own - fitted, labels) * leverage / (1 - leverage))
 
 
-def fit_projection(features: Floats, embeddings: Floats, labels: Ints, team: Team) -> Projection:
+def fit_projection(features: Floats, embeddings: Floats, labels: Ints, process_group: ProcessGroup) -> Projection:
     """Ridge regression in closed form, with the penalty chosen by generalised cross-validation.
 
     Both sides are centred within classes. Otherwise an attribute that goes with a class would be predicted from the
@@ -35,8 +35,10 @@ def fit_projection(features: Floats, embeddings: Floats, labels: Ints, team: Tea
     """
     x, y = centre_within(features, labels), centre_within(embeddings, labels)
     wide, spread = len(x) < x.shape[1], float(np.linalg.norm(y)) ** 2
-    share = (x.T if wide else x)[team.rank :: team.size]  # the smaller Gram matrix has the same eigenvalues
-    gram = team.total(share.T @ share)
+    share = (x.T if wide else x)[
+        process_group.rank :: process_group.size
+    ]  # the smaller Gram matrix has the same eigenvalues
+    gram = process_group.all_reduce(share.T @ share)
     if np.trace(gram) < 1e-12 or spread < 1e-12:
         return Projection(np.zeros((x.shape[1], y.shape[1]), np.float32), np.zeros(len(labels)))
 

@@ -3,11 +3,41 @@
 With no generator, the rows must be in a random order already, and the first are taken.
 """
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
+from ladder_ray.core.examples import Sample
 
 _NONE = np.empty(0, int)
+
+
+@dataclass(frozen=True)
+class ValSplit:
+    """The proposing and the testing half of val, and the encoder's sample of each, as rows of the table."""
+
+    proposing: Ints
+    testing: Ints
+    proposing_sample: Ints
+    testing_sample: Ints
+
+    @property
+    def sampled(self) -> Ints:
+        return np.concatenate([self.proposing_sample, self.testing_sample])
+
+    def halves_of(self, sample: Sample) -> list[Sample]:
+        """Part the sample of `sampled` into that of the proposing half and that of the testing half."""
+        return list(map(sample.take, np.split(np.arange(len(self.sampled)), [len(self.proposing_sample)])))
+
+    def codes(self, val: Ints) -> Ints:
+        """For each row of val, 1 if it is in the testing half, and 2 more if it is in the sample."""
+        return np.asarray(np.isin(val, self.testing) + 2 * np.isin(val, self.sampled), np.int8)
+
+    @classmethod
+    def from_codes(cls, val: Ints, codes: Ints) -> Self:
+        return cls(val[codes % 2 == 0], val[codes % 2 == 1], val[codes == 2], val[codes == 3])
 
 
 def proposing_sample(
@@ -27,7 +57,7 @@ def uniform_sample(labels: Ints, size: int, rng: np.random.Generator | None, fav
     return np.sort(np.concatenate([_NONE, *chosen]))
 
 
-def with_most_to_gain(labels: Ints, errors: Bools, size: int, fewest: int) -> Ints:
+def classes_with_most_errors(labels: Ints, errors: Bools, size: int, fewest: int) -> Ints:
     """The classes to favour, if equal shares of `size` would deny any the `fewest` images that a search needs."""
     counts = np.bincount(labels)
     if all(quota >= fewest for rows, quota in _quotas(labels, size, _NONE) if len(rows) >= fewest):

@@ -18,17 +18,17 @@ class Cut(NamedTuple):
     strength: float  # the slice's excess doubt, in standard errors
 
 
-def doubts(examples: Examples) -> Floats:
+def soft_errors(examples: Examples) -> Floats:
     """A soft error, less its class's mean. It counts near misses too, so that a handful of errors does not decide."""
     spread = centre_within(examples.margins, examples.strata).std()
     return centre_within(expit(-examples.margins / max(spread / 2, 1e-9)), examples.strata)
 
 
-def excess_doubt(members: Bools, examples: Examples) -> float:
+def excess_soft_error(members: Bools, examples: Examples) -> float:
     """How far the members' doubt is above the rest's, in standard errors; 0 for too few members."""
-    doubt = doubts(examples)
-    error = doubt.std() * np.sqrt(members.sum() * (~members).mean())
-    return float(doubt[members].sum() / error) if error > 1e-12 and members.sum() >= _FEWEST_MEMBERS else 0.0
+    soft_error = soft_errors(examples)
+    error = soft_error.std() * np.sqrt(members.sum() * (~members).mean())
+    return float(soft_error[members].sum() / error) if error > 1e-12 and members.sum() >= _FEWEST_MEMBERS else 0.0
 
 
 def best_cut(scores: Floats, examples: Examples, *, two_kinds: bool = False) -> Cut | None:
@@ -37,17 +37,17 @@ def best_cut(scores: Floats, examples: Examples, *, two_kinds: bool = False) -> 
     With `two_kinds` the score stands for an attribute that an image has or lacks. The cut then also seeks the gap
     between the two, and leans to the narrow side, so that the attribute's name is true of the members.
     """
-    doubt, known = doubts(examples), np.flatnonzero(np.isfinite(scores))
+    soft_error, known = soft_errors(examples), np.flatnonzero(np.isfinite(scores))
     order, count = known[np.argsort(-scores[known], kind="stable")], len(scores)
     ordered = scores[order]
     sizes = np.flatnonzero(ordered[:-1] > ordered[1:]) + 1
     yes_or_no = len(sizes) == 1  # it cannot be cut anywhere else, however common its yes
     most = count - _FEWEST_MEMBERS if yes_or_no else _LARGEST_SHARE * count
     sizes = sizes[(sizes >= max(_FEWEST_MEMBERS, _SMALLEST_SHARE * count)) & (sizes <= most)]
-    if not len(sizes) or doubt.std() < 1e-12:
+    if not len(sizes) or soft_error.std() < 1e-12:
         return None
     balance = sizes * (count - sizes) / count
-    strength = np.cumsum(doubt[order])[sizes - 1] / (doubt.std() * np.sqrt(balance))
+    strength = np.cumsum(soft_error[order])[sizes - 1] / (soft_error.std() * np.sqrt(balance))
     merit = strength
     if two_kinds:
         merit = np.maximum(strength, 0) ** 2 * (10 / balance) ** 0.3 + mixture_likelihood(ordered, sizes)

@@ -12,8 +12,8 @@ import torch
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.location import Location
 from ladder_ray.engine.decoding import Block, decoded_on
+from ladder_ray.models.preprocessing import Pixels, Preprocessing
 from ladder_ray.models.running import ImageModel
-from ladder_ray.models.view import Pixels, View
 from ladder_ray.store.shards import Shard, open_shard, shard_name, write_shard
 
 NOT_FINITE = "the model's output is not finite"
@@ -29,13 +29,13 @@ class Job:
     """One model's part in a pass over the images."""
 
     source: ModelSource
-    view: View
+    preprocessing: Preprocessing
     folder: Location  # for its shards
     half: bool = False  # whether it may run at half precision
 
 
 @dataclass(frozen=True)
-class Pace:
+class ExtractionOptions:
     batch_size: int
     compile_over: float = WORTH_COMPILING  # seconds of work for one model on one actor
     gpu_decoding: bool = False  # where there are GPUs
@@ -48,9 +48,9 @@ class Embed:
     Threads may call it at once. They take turns at the models, and overlap in all else.
     """
 
-    def __init__(self, jobs: Sequence[Job], pace: Pace, expected: Sequence[float]) -> None:
+    def __init__(self, jobs: Sequence[Job], options: ExtractionOptions, expected: Sequence[float]) -> None:
         """`expected` is about how many images each model will be given."""
-        self._jobs, self._pace, self._turn = jobs, pace, threading.Lock()
+        self._jobs, self._pace, self._turn = jobs, options, threading.Lock()
         self._models, self._expected = [job.source.build() for job in jobs], dict(enumerate(expected))
         self._warm = set[int]()
         for job, model in zip(jobs, self._models, strict=True):
@@ -79,7 +79,9 @@ class Embed:
     def _pixels(self, block: Block) -> list[Pixels | torch.Tensor]:
         if "file" not in block:
             return [block[f"pixels{number}"] for number in range(len(self._jobs))]
-        return [*decoded_on(self._models[0].device, block, [job.view for job in self._jobs], self._pace.batch_size)]
+        return [
+            *decoded_on(self._models[0].device, block, [job.preprocessing for job in self._jobs], self._pace.batch_size)
+        ]
 
     def _embed(self, number: int, pixels: Pixels | torch.Tensor) -> Floats:
         """A model's second block is timed, since the first also warms it up."""

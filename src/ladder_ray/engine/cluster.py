@@ -20,9 +20,9 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.engine.embedded import QUIET, SPARE_CPUS, embedded_ray, environment, is_running
 from ladder_ray.engine.failures import explained
 from ladder_ray.engine.hardware import driver_problem, usable_gpus
-from ladder_ray.engine.reach import Reach, hosts_without_gpus
 from ladder_ray.engine.reaper import reaped
 from ladder_ray.engine.signals import handlers_protected
+from ladder_ray.engine.worker_check import WorkerCheck, hosts_without_gpus
 from ladder_ray.store.folders import OwnFolder
 
 WORKER_ENVIRONMENT = {
@@ -57,7 +57,7 @@ class Cluster:
 
     def __init__(self, log: Location, gpus: int | None = None) -> None:
         """`gpus` are how many to use, if not all that are there now."""
-        self.log, self.reach = log, Reach()
+        self.log, self.worker_check = log, WorkerCheck()
         self._gpus, self._exit, self._started_here = gpus, ExitStack(), False
         self._log_file, self._releases = Path(log.path), list[Callable[[], None]]()
         self._said = set[str]()
@@ -146,9 +146,9 @@ class Cluster:
         with progress.stage("cluster", "Checking the cluster"):
             witness = out.scratch / uuid.uuid4().hex  # a worker's own disk may have a folder of the same name
             witness.write(b"seen")
-            self.reach = Reach({**places, f"the {out.kind} {out.root}": witness})
+            self.worker_check = WorkerCheck({**places, f"the {out.kind} {out.root}": witness})
             with self.working(), explained("Checking the workers", self.log):
-                self.reach.check_everywhere()
+                self.worker_check.check_everywhere()
                 for host in hosts_without_gpus() if self.gpus else ():
                     self._say_once(
                         progress,

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ladder_ray.core.arrays import chunks
 from ladder_ray.core.properties import MEASURES, SIDE, measure
 from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, decode, fetch, preview, read_image
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from ladder_ray.core.location import Location
@@ -30,12 +30,15 @@ class Decode:
     """
 
     root: Location
-    views: tuple[View, ...]
+    preprocessings: tuple[Preprocessing, ...]
     bit_depth: int = FULL_DEPTH
 
     def __call__(self, block: Block) -> Block:
-        count, crops = len(block["path"]), [view.cropper() for view in self.views]
-        pixels = {f"pixels{at}": np.zeros((count, *view.input_size), np.uint8) for at, view in enumerate(self.views)}
+        count, crops = len(block["path"]), [preprocessing.cropper() for preprocessing in self.preprocessings]
+        pixels = {
+            f"pixels{at}": np.zeros((count, *preprocessing.input_size), np.uint8)
+            for at, preprocessing in enumerate(self.preprocessings)
+        }
         properties, problems = np.zeros((count, MEASURES), np.float32), np.full(count, "", dtype=object)
         for at, path in enumerate(block["path"]):
             try:
@@ -74,16 +77,21 @@ class Fetch:
         return {**block, **fetched, "properties": properties, "problem": problems}
 
 
-def decoded_on(device: torch.device, block: Block, views: Sequence[View], batch_size: int) -> list[torch.Tensor]:
+def decoded_on(
+    device: torch.device, block: Block, preprocessings: Sequence[Preprocessing], batch_size: int
+) -> list[torch.Tensor]:
     """A fetched block -> each view's (n, channels, height, width) bytes, zero for an unreadable image."""
     files, good = block["file"], np.flatnonzero(block["problem"] == "")
-    found = [torch.zeros((len(files), *view.input_size), dtype=torch.uint8, device=device) for view in views]
+    found = [
+        torch.zeros((len(files), *preprocessing.input_size), dtype=torch.uint8, device=device)
+        for preprocessing in preprocessings
+    ]
     for rows in (good[at].tolist() for at in chunks(len(good), batch_size)):
         images = _jpegs(device, {row: files[row] for row in rows if block["plain"][row]})
         for row in rows:
             image = images[row] if row in images else decode(files[row], bit_depth=int(block["bit_depth"][row]))
-            for pixels, view in zip(found, views, strict=True):
-                pixels[row] = view.crop(image)
+            for pixels, preprocessing in zip(found, preprocessings, strict=True):
+                pixels[row] = preprocessing.crop(image)
     return found
 
 

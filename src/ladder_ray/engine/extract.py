@@ -17,12 +17,12 @@ from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
 from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.data.images import FULL_DEPTH
-from ladder_ray.engine.blocks import Embed, Job, Pace
+from ladder_ray.engine.blocks import Embed, ExtractionOptions, Job
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
 from ladder_ray.engine.decoding import Block, Decode, Fetch
 from ladder_ray.engine.failures import explained, is_a_death
-from ladder_ray.engine.reach import Reach
-from ladder_ray.models.view import View
+from ladder_ray.engine.worker_check import WorkerCheck
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.store.shards import Shard
 
 _BLOCK_BYTES = 64 * 2**20
@@ -53,11 +53,18 @@ _FINISHED = TypeAdapter(Finished)
 
 
 class ModelActor:
-    def __init__(self, jobs: Any, pace: Pace, expected: Sequence[float], reach: Reach, decode: Decode | None) -> None:
+    def __init__(
+        self,
+        jobs: Any,
+        options: ExtractionOptions,
+        expected: Sequence[float],
+        worker_check: WorkerCheck,
+        decode: Decode | None,
+    ) -> None:
         import ray
 
-        reach.check()
-        self._embed, self._decode = Embed(ray.get(jobs), pace, expected), decode
+        worker_check.check()
+        self._embed, self._decode = Embed(ray.get(jobs), options, expected), decode
 
     def __call__(self, row: Row) -> Row:
         block = _block_of(row)
@@ -75,21 +82,21 @@ def _block_of(row: Row) -> Block:
 
 
 def extract(
-    cluster: Cluster, jobs: Sequence[Job], images: Images, wanted: Sequence[Bools], pace: Pace
+    cluster: Cluster, jobs: Sequence[Job], images: Images, wanted: Sequence[Bools], options: ExtractionOptions
 ) -> Generator[Finished, None, None]:
     """Decode each image once for all the jobs that want it, and yield each block as its shards are written.
 
     When a worker or a node dies, a new pool takes the blocks that are left. Ray's own restarts would wait for ever for
     a lost node's resources, and would never give up on a block that kills every worker.
     """
-    left, fruitless = dict(enumerate(_blocks(images, wanted, [job.view for job in jobs], pace))), 0
+    left, fruitless = dict(enumerate(_blocks(images, wanted, [job.preprocessing for job in jobs], options))), 0
     with cluster.working(), explained("Extraction", cluster.log):
         from ray.exceptions import RayError
 
         while left:
             before, why = len(left), "Blocks went missing."
             try:
-                for finished in _run_pool(cluster, jobs, images, list(left.values()), pace):
+                for finished in _run_pool(cluster, jobs, images, list(left.values()), options):
                     if left.pop(finished.block, None) is not None:
                         yield finished
             except RayError as error:
@@ -105,13 +112,18 @@ def extract(
                 )
 
 
-def _blocks(images: Images, wanted: Sequence[Bools], views: Sequence[View], pace: Pace) -> Iterator[pa.Table]:
+def _blocks(
+    images: Images, wanted: Sequence[Bools], preprocessings: Sequence[Preprocessing], options: ExtractionOptions
+) -> Iterator[pa.Table]:
     """Their size does not depend on what is left to do, so a command that carries on cuts them as the first did."""
-    anyone, number, batch_size = np.any(wanted, axis=0), 0, pace.batch_size
+    anyone, number, batch_size = np.any(wanted, axis=0), 0, options.batch_size
     for part in images.parts:
         # Whole batches: few enough to fit in memory, and for a small job few enough to keep the actors level.
-        most = min(_BLOCK_BYTES // sum(math.prod(view.input_size) for view in views), len(part) // 16)
-        most = min(most, _FILES_IN_A_BLOCK) if pace.gpu_decoding else most
+        most = min(
+            _BLOCK_BYTES // sum(math.prod(preprocessing.input_size) for preprocessing in preprocessings),
+            len(part) // 16,
+        )
+        most = min(most, _FILES_IN_A_BLOCK) if options.gpu_decoding else most
         left = part[anyone[part]]
         for rows in (left[at] for at in chunks(len(left), max(1, most // batch_size) * batch_size)):
             columns = {"path": images.paths[rows].tolist(), "image": images.fingerprints[rows].tolist()}
@@ -121,18 +133,18 @@ def _blocks(images: Images, wanted: Sequence[Bools], views: Sequence[View], pace
 
 
 def _run_pool(
-    cluster: Cluster, jobs: Sequence[Job], images: Images, blocks: list[pa.Table], pace: Pace
+    cluster: Cluster, jobs: Sequence[Job], images: Images, blocks: list[pa.Table], options: ExtractionOptions
 ) -> Iterator[Finished]:
     import ray.data
 
-    pool, decode = cluster.pool(), Decode(images.root, tuple(job.view for job in jobs), images.bit_depth)
+    pool, decode = cluster.pool(), Decode(images.root, tuple(job.preprocessing for job in jobs), images.bit_depth)
     dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
     context = dataset.context
     context.enable_progress_bars = False
     context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
         cluster.await_gpus(1)
-        first = Fetch(images.root, images.bit_depth) if pace.gpu_decoding else decode
+        first = Fetch(images.root, images.bit_depth) if options.gpu_decoding else decode
         dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
     actors = min(pool.actors, len(blocks))
     counts = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
@@ -141,7 +153,7 @@ def _run_pool(
     threads = 2 if pool.gpus else 1
     dataset = dataset.map(
         ModelActor,
-        fn_constructor_args=(ray.put(jobs), pace, expected, cluster.reach, None if pool.gpus else decode),
+        fn_constructor_args=(ray.put(jobs), options, expected, cluster.worker_check, None if pool.gpus else decode),
         compute=ray.data.ActorPoolStrategy(
             size=actors,
             max_tasks_in_flight_per_actor=2 * threads,

@@ -1,24 +1,28 @@
-"""A language model in a Ray actor, which holds its GPUs from the first question until it is released."""
+"""Where a language model runs, and the cache of its replies. An actor holds its GPUs until it is released."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, first_line
-from ladder_ray.core.protocols import Prompt
+from ladder_ray.core.location import Location, concurrently
+from ladder_ray.core.protocols import LanguageModel, Prompt, Reply
 from ladder_ray.core.settings import LanguageSettings
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.failures import explained, is_a_death
-from ladder_ray.engine.reach import Reach
+from ladder_ray.engine.worker_check import WorkerCheck
 from ladder_ray.models.language import language_model
 from ladder_ray.models.language.backend import Backend, TransientError
+from ladder_ray.models.language.vllm import has_vllm
+from ladder_ray.store.stages import Stage
 
 _SECONDS_TO_STOP = 60
 
 
 class LanguageActor:
-    def __init__(self, settings: LanguageSettings, reach: Reach) -> None:
-        reach.check()
+    def __init__(self, settings: LanguageSettings, worker_check: WorkerCheck) -> None:
+        worker_check.check()
         self._backend = language_model(settings)
 
     def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str]:
@@ -54,7 +58,7 @@ class ActorBackend(Backend):
             if self._actor is None:
                 self._cluster.await_gpus(1, self._gpus)
                 actor = ray.remote(LanguageActor).options(num_cpus=0, num_gpus=self._gpus)
-                self._actor = actor.remote(self._hosted.pinned_settings(), self._cluster.reach)
+                self._actor = actor.remote(self._hosted.pinned_settings(), self._cluster.worker_check)
             try:
                 return list(ray.get(self._actor.generate.remote(prompts, schema, attempt)))
             except ray.exceptions.RayError as error:
@@ -72,3 +76,41 @@ class ActorBackend(Backend):
                 with suppress(ray.exceptions.RayError):
                     ray.get(actor.release.remote(), timeout=_SECONDS_TO_STOP)
                 ray.kill(actor)
+
+
+class CachedLanguageModel(LanguageModel):
+    """Every reply is a finished stage, so a failure half way loses nothing."""
+
+    def __init__(self, backend: Backend, stages: Location) -> None:
+        backend.check()
+        self.name, self.batch_size, self.release = backend.settings.model, backend.batch_size, backend.release
+        self.fingerprint = digest(backend.revision(), backend.settings.max_tokens)
+        self._backend, self._folder = backend, stages / "replies"
+
+    def ask_all(self, prompts: Sequence[Prompt], reply: type[Reply]) -> list[Reply]:
+        key = (self.fingerprint, reply.model_json_schema())
+        stages = [Stage(self._folder, "reply", reply, key, prompt.text, prompt.images) for prompt in prompts]
+        known = {at: kept for at, kept in enumerate(concurrently(Stage.load, stages)) if kept is not None}
+        new = [at for at in range(len(prompts)) if at not in known]
+        for place, answer in self._backend.replies([prompts[at] for at in new], reply):
+            known[new[place]] = stages[new[place]].commit(answer)
+        return [known[at] for at in range(len(prompts))]
+
+
+def choose_language_model(
+    settings: LanguageSettings, default: str | None, cluster: Cluster, stages: Location
+) -> CachedLanguageModel | None:
+    """`default` stands for the model "auto" where vLLM can run. Weights go to an actor wherever there is a GPU."""
+    if settings.endpoint:
+        return CachedLanguageModel(language_model(settings), stages)
+    if not (settings.named or (settings.model and default)):
+        return None
+    vllm = settings.backend != "transformers" and has_vllm() and bool(cluster.gpus)
+    if settings.backend == "vllm" and not vllm:
+        lacking = "there is no GPU" if has_vllm() else "it is not installed. Install Ladder's gpu extra"
+        raise InputError(f"The backend is set to vllm, and {lacking}.")
+    if not (settings.named or vllm):
+        return None
+    update = {"model": settings.named or default, "backend": "vllm" if vllm else "transformers"}
+    chosen = settings.model_copy(update=update)
+    return CachedLanguageModel(ActorBackend(chosen, cluster) if cluster.gpus else language_model(chosen), stages)

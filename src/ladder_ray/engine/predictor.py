@@ -15,7 +15,7 @@ from ladder_ray.core.properties import MEASURES, by_name, measure
 from ladder_ray.core.rules import Observed
 from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode
 from ladder_ray.engine.blocks import NOT_FINITE
-from ladder_ray.models.view import Pixels
+from ladder_ray.models.preprocessing import Pixels
 from ladder_ray.store.bundle import Bundle
 
 
@@ -34,7 +34,7 @@ class Predictor:
         self._bundle, self._measured = bundle, any(known.rule.needs == "pixels" for known in bundle.slices)
         try:
             self._network = backbone.build(device)
-            self._crop = backbone.view.cropper()
+            self._crop = backbone.preprocessing.cropper()
             (trial,) = self._answers([Prepared(self._crop(blank), measure(blank))])
             if isinstance(trial, Refusal):
                 raise ValueError(trial.reason)

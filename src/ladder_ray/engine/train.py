@@ -10,7 +10,7 @@ import torch
 
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.location import Location
-from ladder_ray.core.protocols import Alone, Team
+from ladder_ray.core.protocols import ProcessGroup, SingleProcess
 from ladder_ray.core.settings import RaySettings
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.failures import explained, loader_errors_unwrapped
@@ -21,39 +21,45 @@ SMALL_FIT = 100_000_000  # numbers in the training set; below it, starting Ray T
 T = TypeVar("T")
 
 
-class TorchTeam:
+class TorchProcessGroup:
     def __init__(self) -> None:
         self.rank = torch.distributed.get_rank()
         self.size = torch.distributed.get_world_size()
 
-    def total(self, values: Floats) -> Floats:
+    def all_reduce(self, values: Floats) -> Floats:
         summed = torch.tensor(values)
         torch.distributed.all_reduce(summed)
         return np.asarray(summed.numpy())
 
 
-def fit(cluster: Cluster, job: Callable[[Team], T], numbers: int, settings: RaySettings, scratch: Location) -> T:
+def fit(
+    cluster: Cluster, job: Callable[[ProcessGroup], T], numbers: int, settings: RaySettings, scratch: Location
+) -> T:
     """Run `job` on every worker of a team, and return the first worker's result."""
     small_and_local = cluster.is_local and numbers < SMALL_FIT
     if settings.fit_on == "driver" or (settings.fit_on == "auto" and small_and_local):
-        return job(Alone())
+        return job(SingleProcess())
     return _on_workers(cluster, job, settings.train_workers, False, scratch)
 
 
 def fit_network(
-    cluster: Cluster, job: Callable[[Team], T], settings: RaySettings, scratch: Location, batch_size: int | None = None
+    cluster: Cluster,
+    job: Callable[[ProcessGroup], T],
+    settings: RaySettings,
+    scratch: Location,
+    batch_size: int | None = None,
 ) -> T:
     """Like `fit`, but never small, and with a worker on each GPU where there are any."""
     if settings.fit_on == "driver":
         with loader_errors_unwrapped():
-            return job(Alone())
+            return job(SingleProcess())
     workers = cluster.gpus or settings.train_workers
     if batch_size:  # batch norm needs two images
         workers = min(workers, batch_size // 2)
     return _on_workers(cluster, job, workers, bool(cluster.gpus), scratch)
 
 
-def _on_workers(cluster: Cluster, job: Callable[[Team], T], workers: int, gpus: bool, scratch: Location) -> T:
+def _on_workers(cluster: Cluster, job: Callable[[ProcessGroup], T], workers: int, gpus: bool, scratch: Location) -> T:
     pool, name = cluster.pool(), f"fit-{uuid.uuid4().hex}"
     with cluster.working(), explained("Fitting", cluster.log):
         import ray.train
@@ -65,7 +71,7 @@ def _on_workers(cluster: Cluster, job: Callable[[Team], T], workers: int, gpus: 
         threads_are_set = cluster.is_local and THREADS_VARIABLE in os.environ
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"job": ray.put(job), "reach": cluster.reach, "threads_are_set": threads_are_set},
+            train_loop_config={"job": ray.put(job), "reach": cluster.worker_check, "threads_are_set": threads_are_set},
             torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers, use_gpu=gpus, resources_per_worker={"CPU": cpus}
@@ -88,4 +94,4 @@ def _work(config: dict[str, Any]) -> Any:
     config["reach"].check()
     if not config["threads_are_set"]:
         share_cores(ray.train.get_context().get_local_world_size())
-    return ray.get(config["job"])(TorchTeam())
+    return ray.get(config["job"])(TorchProcessGroup())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from ladder_ray.core.classes import Classes
@@ -60,8 +60,8 @@ class Loaded:
     source: str  # by which it can be loaded again
     module: Any
     architecture: Architecture
-    view: View | None  # None where the model does not say
+    preprocessing: Preprocessing | None  # None where the model does not say
     outputs: Classes | None  # likewise
     multi_label: bool = False
     view_is_a_guess: bool = False  # it is that of the weights that training started from
-    test_view: View | None = None  # where a timm config has another size or crop for testing
+    test_preprocessing: Preprocessing | None = None  # where a timm config has another size or crop for testing

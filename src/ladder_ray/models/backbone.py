@@ -16,9 +16,9 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.models.architecture import Architecture, Library
 from ladder_ray.models.layers import first_convolution, like_shaped, reshape
 from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
-from ladder_ray.models.network import Network, Tapped
+from ladder_ray.models.network import HookedNetwork, Network
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device
-from ladder_ray.models.view import View
 
 _BUILDERS: Mapping[Library, Callable[[Architecture], Any]] = {
     "timm": timm.build,
@@ -31,7 +31,7 @@ _BUILDERS: Mapping[Library, Callable[[Architecture], Any]] = {
 @dataclass(frozen=True)
 class Backbone:
     architecture: Architecture
-    view: View
+    preprocessing: Preprocessing
     weights: bytes  # a safetensors file
     # For the library "python": the user's module, or the import path that they gave this command. Never from a file.
     code: nn.Module | str | None = field(default=None, compare=False)
@@ -40,19 +40,19 @@ class Backbone:
     @cached_property
     def fingerprint(self) -> str:
         readout = self.architecture.readout
-        return digest(self.architecture, repr(self.view), self.weights, *([readout] if readout else []))
+        return digest(self.architecture, repr(self.preprocessing), self.weights, *([readout] if readout else []))
 
     def build(self, device: torch.device | None = None) -> Network:
-        return Network(self.module(), self.architecture, self.view, device or best_device())
+        return Network(self.module(), self.architecture, self.preprocessing, device or best_device())
 
-    def tapped(self) -> Tapped:
+    def hooked(self) -> HookedNetwork:
         """The network in the form in which it is trained."""
         if self.architecture.readout:
             raise InputError(
                 "This model's output is not that of one last linear layer, which a repair of the backbone has to "
                 "train. Repair the head instead: leave repair.method and repair.layers as they are by default."
             )
-        return Tapped(self.module(), self.architecture.head, self.architecture.layout)
+        return HookedNetwork(self.module(), self.architecture.head, self.architecture.layout)
 
     def module(self) -> Any:
         """The library's own."""
@@ -77,5 +77,5 @@ def weights_of(module: nn.Module) -> bytes:
     return safetensors.torch.save({key: value.cpu().contiguous().clone() for key, value in module.state_dict().items()})
 
 
-def timm_backbone(module: Any, view: View) -> Backbone:
-    return Backbone(timm.architecture_of(module), view, weights_of(module))
+def timm_backbone(module: Any, preprocessing: Preprocessing) -> Backbone:
+    return Backbone(timm.architecture_of(module), preprocessing, weights_of(module))

@@ -20,8 +20,8 @@ from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.models.layers import first_convolution, layers_in_use, like_shaped, reshape
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.recorded import Recorded
-from ladder_ray.models.view import View
 
 _DEEPEST = 3  # dictionaries within dictionaries
 _OF_TRAINING = re.compile(
@@ -93,16 +93,16 @@ class Checkpoint:
         }
         return Recorded(buffers | dict(Recorded.within(self.whole).values))
 
-    def load_into(self, module: nn.Module, view: View, stated: str | None) -> Placed:
+    def load_into(self, module: nn.Module, preprocessing: Preprocessing, stated: str | None) -> Placed:
         """Every weight is set and every tensor of the model is accounted for, or it is refused."""
         prefix, scope = self._find(module, stated)
         keys = {key.removeprefix(prefix): key for key in scope if key.startswith(prefix)}
         first = first_convolution(module)
         if f"{first}.weight" in keys and self.tensors[keys[f"{first}.weight"]].shape[1:2] == (1,):
             reshape(module, str(first), {own: self.tensors[key] for own, key in keys.items()})
-            if view.input_size[0] != 1:
+            if preprocessing.input_size[0] != 1:
                 raise InputError(f"{self.file} takes grey images. Give preprocess.mean and std one number each.")
-        for head in layers_in_use(module.eval(), view.input_size)[-1:]:
+        for head in layers_in_use(module.eval(), preprocessing.input_size)[-1:]:
             weight: Any = module.get_submodule(head).weight
             if f"{head}.weight" not in keys and f"{head}.weight" in module.state_dict():
                 keys |= self._head_apart(module, head, weight.shape[1], scope, keys)

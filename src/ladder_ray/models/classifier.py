@@ -22,10 +22,15 @@ from ladder_ray.models.loading import explained, load_model
 from ladder_ray.models.network import Features
 from ladder_ray.models.outputs import find_output
 from ladder_ray.models.paths import class_advice, label_names
-from ladder_ray.models.preprocessing import preprocessing_advice, preprocessing_notes, stated_size, view_of
+from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.models.preprocessing_choice import (
+    choose_preprocessing,
+    preprocessing_advice,
+    preprocessing_notes,
+    stated_size,
+)
 from ladder_ray.models.recorded import Recorded
 from ladder_ray.models.restoring import restore
-from ladder_ray.models.view import View
 
 _READ_OUT = (
     "The model's output is not that of one last linear layer, so its own logits were audited and joined its features. "
@@ -70,16 +75,16 @@ def load_classifier(
         if getattr(loaded.module, "num_classes", None) == 0:
             raise ValueError("it has no head, and gives features alone")
         recorded = checkpoint.recorded(loaded.module) if checkpoint else recorded
-        if (view := view_of(loaded, settings, recorded)) is None:
+        if (preprocessing := choose_preprocessing(loaded, settings, recorded)) is None:
             named = chosen.classes or recorded.classes or (loaded.outputs and not checkpoint)
             advice = "" if named else class_advice(names)
             raise InputError(f"{preprocessing_advice(loaded, settings)} {advice}".strip())
-        notes = preprocessing_notes(loaded, view, settings, recorded)
+        notes = preprocessing_notes(loaded, preprocessing, settings, recorded)
         if checkpoint:
-            notes += restore(checkpoint, loaded, view, chosen.prefix)
+            notes += restore(checkpoint, loaded, preprocessing, chosen.prefix)
         elif loaded.architecture.library == "python" and isinstance(model, str):
             _refuse_random_weights(loaded, load_model(model, chosen, None, labels))
-        backbone = _backbone(loaded, view, model, len(chosen.classes or recorded.classes or names))
+        backbone = _backbone(loaded, preprocessing, model, len(chosen.classes or recorded.classes or names))
     readout = backbone.architecture.readout
     count = readout.logits if readout else len(loaded.module.get_submodule(backbone.architecture.head).weight)
     if loaded.multi_label and count > 1 and chosen.output is None:
@@ -110,18 +115,20 @@ def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> 
     return Heads.of_layer(weight, bias, output, threshold)
 
 
-def _backbone(loaded: Loaded, view: View, given: str | Loaded, classes: int) -> Backbone:
+def _backbone(loaded: Loaded, preprocessing: Preprocessing, given: str | Loaded, classes: int) -> Backbone:
     module, is_own_code = loaded.module, loaded.architecture.library == "python"
-    head, readout = find_output(module, view, classes if is_own_code else 0)  # a library's classifier gives scores
+    head, readout = find_output(
+        module, preprocessing, classes if is_own_code else 0
+    )  # a library's classifier gives scores
     architecture = replace(loaded.architecture, head=head, readout=readout)
     if not is_own_code:
-        return Backbone(architecture, view, weights_of(module))
+        return Backbone(architecture, preprocessing, weights_of(module))
     # Weights do not show a change to the code, so what it makes of two images is part of the fingerprint too.
     with torch.no_grad():
-        noise = view.normalise(view.noise(), torch.device("cpu")).contiguous()
+        noise = preprocessing.normalise(preprocessing.noise(), torch.device("cpu")).contiguous()
         trial = Features(copy.deepcopy(module), architecture)(noise).numpy()
     architecture = replace(architecture, arguments={"trial": digest(f"{np.abs(trial).sum():.4g}", repr(type(module)))})
-    return Backbone(architecture, view, weights_of(module), given if isinstance(given, str) else module)
+    return Backbone(architecture, preprocessing, weights_of(module), given if isinstance(given, str) else module)
 
 
 def _refuse_random_weights(once: Loaded, again: Loaded) -> None:

@@ -17,9 +17,9 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models import hub
-from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_view
+from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_preprocessing
 from ladder_ray.models.running import ImageModel, best_device
-from ladder_ray.models.view import View
 
 _OPEN_CLIP_CONFIG = "open_clip_config.json"
 _TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken"]
@@ -34,7 +34,7 @@ class EncoderSource:
     """Which encoder to load, in a form that can be sent to a worker."""
 
     settings: EncoderSettings
-    thrifty: bool = False  # at light effort: halve the resolution, unless the user set one
+    light: bool = False  # at light effort: halve the resolution, unless the user set one
     name: str = field(init=False)  # with its commit, so that a worker loads the weights that the fingerprint names
 
     def __post_init__(self) -> None:
@@ -87,10 +87,10 @@ class TransformersEncoder(Encoder):
         self._patch = vision.patch_size if is_naflex(processor) else None
         own = own_side(processor) if self._patch else vision.image_size
         side = source.settings.resolution or own
-        if source.thrifty and not source.settings.resolution:
+        if source.light and not source.settings.resolution:
             side = halved(side, vision.patch_size)
         self._resized = side != own
-        self.view = processor_view(processor, side)
+        self.preprocessing = processor_preprocessing(processor, side)
 
     def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
         if self._patch:
@@ -130,7 +130,7 @@ class OpenClipEncoder(Encoder):
         height, width = (config["size"],) * 2 if isinstance(config["size"], int) else config["size"]
         modes: dict[str, Literal["center", "squash", "border"]]
         modes = {"shortest": "center", "squash": "squash", "longest": "border"}
-        self.view = View(
+        self.preprocessing = Preprocessing(
             input_size=(3, height, width),
             interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
             mean=tuple(config["mean"]),

@@ -64,7 +64,7 @@ def load_timm(model: str, side: int | None = None, *, pretrained: bool = True) -
         return replace(timm.load(name, (side, side) if side else None, pretrained=pretrained), source=source)
 
 
-def handed_over(given: nn.Module) -> Loaded:
+def from_module(given: nn.Module) -> Loaded:
     """As its library's own if that builds the very same layers, since its bundle then needs none of the user's code."""
     module = python.plain_copy(given)
     patched = any(one._forward_hooks or one._forward_pre_hooks or "forward" in vars(one) for one in module.modules())

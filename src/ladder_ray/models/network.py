@@ -10,11 +10,11 @@ from ladder_ray.models.architecture import Architecture, Tap
 from ladder_ray.models.folding import folded
 from ladder_ray.models.layers import logits_of, part_of, pooled
 from ladder_ray.models.outputs import find_output
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import ImageModel
-from ladder_ray.models.view import View
 
 
-class Tapped(nn.Module):
+class HookedNetwork(nn.Module):
     """A network, and the name of its last layer. The features are what that layer is given."""
 
     def __init__(self, network: nn.Module, head: str, layout: torch.memory_format = torch.contiguous_format) -> None:
@@ -67,9 +67,11 @@ class Features(nn.Module):
 
 
 class Network(ImageModel):
-    def __init__(self, module: Any, architecture: Architecture, view: View, device: torch.device) -> None:
-        self.view, self.device, self._layout = view, device, architecture.layout
-        trial = view.normalise(view.noise(), torch.device("cpu")).contiguous()
+    def __init__(
+        self, module: Any, architecture: Architecture, preprocessing: Preprocessing, device: torch.device
+    ) -> None:
+        self.preprocessing, self.device, self._layout = preprocessing, device, architecture.layout
+        trial = preprocessing.normalise(preprocessing.noise(), torch.device("cpu")).contiguous()
         features = folded(Features(module, architecture).eval(), lambda one: one(trial))
         self._features = features.to(device, memory_format=self._layout)  # type: ignore[call-overload]
 
@@ -77,9 +79,9 @@ class Network(ImageModel):
         return self._features(inputs.contiguous(memory_format=self._layout))  # type: ignore[no-any-return]
 
 
-def find_head(network: nn.Module, view: View) -> str:
+def find_head(network: nn.Module, preprocessing: Preprocessing) -> str:
     """The last layer of a network that is to be trained, which has to give the output by itself."""
-    head, readout = find_output(network, view)
+    head, readout = find_output(network, preprocessing)
     if readout:
         raise ValueError("its output is not that of one last linear layer")
     return head

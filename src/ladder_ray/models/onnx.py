@@ -52,8 +52,12 @@ class _Answering(nn.Module):
 
 def write_onnx(backbone: Backbone, heads: Heads, classes: Sequence[str], file: Path) -> None:
     """Weights too large for one file go into a second beside it."""
-    view, module, pixels = backbone.view, _Answering(backbone, heads).eval(), backbone.view.trial_images()
-    inputs = view.normalise(pixels, torch.device("cpu")).contiguous()
+    preprocessing, module, pixels = (
+        backbone.preprocessing,
+        _Answering(backbone, heads).eval(),
+        backbone.preprocessing.trial_images(),
+    )
+    inputs = preprocessing.normalise(pixels, torch.device("cpu")).contiguous()
     quiet_from = logging.root.manager.disable
     try:
         logging.disable(logging.ERROR)  # the exporter reports at length on its own workings
@@ -69,7 +73,7 @@ def write_onnx(backbone: Backbone, heads: Heads, classes: Sequence[str], file: P
         assert program
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
-        described = {"classes": classes, "threshold": heads.threshold, "preprocessing": asdict(view)}
+        described = {"classes": classes, "threshold": heads.threshold, "preprocessing": asdict(preprocessing)}
         program.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
         program.save(file)
         logits = _logits(file, inputs)

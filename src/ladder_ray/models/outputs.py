@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ladder_ray.models.architecture import Form, Readout, Tap
 from ladder_ray.models.layers import is_one_row, layers_in_use, logits_of, part_of, pooled
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
 _WIDEST = 16_384  # a wider tensor is a flattened image or map
 _MOST_HEADS = 4
@@ -31,7 +31,7 @@ class _Call:
 
 
 @torch.no_grad()
-def find_output(network: nn.Module, view: View, classes: int = 0) -> tuple[str, Readout | None]:
+def find_output(network: nn.Module, preprocessing: Preprocessing, classes: int = 0) -> tuple[str, Readout | None]:
     """The name of the last layer, and a readout unless that layer alone gives the output.
 
     `classes` is how many are expected, if that is known. It tells the scores from other tensors that are returned.
@@ -39,8 +39,8 @@ def find_output(network: nn.Module, view: View, classes: int = 0) -> tuple[str, 
     for name, values in network.state_dict().items():
         if isinstance(values, Tensor) and values.isnan().any():
             raise ValueError(f'its weights "{name}" hold NaN')
-    head = "".join(layers_in_use(network.eval(), view.input_size)[-1:])
-    inputs = view.normalise(view.trial_images(), torch.device("cpu")).contiguous()
+    head = "".join(layers_in_use(network.eval(), preprocessing.input_size)[-1:])
+    inputs = preprocessing.normalise(preprocessing.trial_images(), torch.device("cpu")).contiguous()
     output, calls = _traced(network, inputs)
     last = [call for call in calls if head and call.name == head]
     key = _key_of_scores(output, len(inputs), classes, last)

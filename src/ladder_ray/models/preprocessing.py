@@ -1,91 +1,122 @@
-"""A classifier's preprocessing, from what the model, its checkpoint and the user state. Nothing is guessed."""
+"""How a model wants to see an image. Cropping gives bytes, which travel cheaply; the device normalises them."""
 
-from dataclasses import replace
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
 
 import numpy as np
+import timm.data
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torchvision import transforms
+from torchvision.transforms.functional import rgb_to_grayscale, to_pil_image
 
-from ladder_ray.core.errors import InputError
-from ladder_ray.core.settings import PreprocessSettings, Settings
-from ladder_ray.models.architecture import Loaded
-from ladder_ray.models.paths import STATE_PREPROCESSING
-from ladder_ray.models.recorded import Recorded
-from ladder_ray.models.view import View
-
-
-def stated_size(stated: PreprocessSettings) -> tuple[int, int] | None:
-    sides = stated.crop or stated.resize
-    return (sides[0], sides[-1]) if sides else None
+_ON_TENSORS = ("nearest", "bilinear", "bicubic")
+Pixels = NDArray[np.uint8]
+Cropper = Callable[[Image.Image], Pixels]
 
 
-def view_of(loaded: Loaded, settings: Settings, recorded: Recorded) -> View | None:
-    """The model's own, with what its checkpoint records and then what the user states laid over it."""
-    stated, size = settings.preprocess, stated_size(settings.preprocess)
-    is_a_guess = loaded.view_is_a_guess or settings.model.checkpoint
-    own = (stated.test_size and loaded.test_view) or loaded.view
-    own = _as_trained(own, loaded, recorded) if own and (stated.pretrained or not is_a_guess) else None
-    normalisation = _normalisation(stated, recorded, loaded) or (own and (own.mean, own.std))
-    if not normalisation:
-        return None
-    mean, std = normalisation
-    if size:
-        interpolation = stated.interpolation or _interpolation(recorded) or (own and own.interpolation) or "bilinear"
-        return View((len(mean), *size), interpolation, mean, std, resize=stated.resize)
-    return own and replace(own, input_size=(len(mean), *own.input_size[1:]), mean=mean, std=std)
+@dataclass(frozen=True)
+class Preprocessing:
+    """The geometry is in the terms of the model's own library, so that the pixels are exactly its own."""
+
+    input_size: tuple[int, int, int]  # channels, height, width
+    interpolation: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    crop_pct: float = 1.0  # timm's
+    crop_mode: Literal["center", "squash", "border"] = "center"
+    resize: tuple[int, ...] = ()  # or torchvision's: the short side, or both, before a centre crop
+    processor: str = ""  # or that of a transformers image processor, as JSON
+
+    @property
+    def timm_config(self) -> dict[str, Any]:
+        config = {name: value for name, value in vars(self).items() if name not in ("resize", "processor")}
+        if self.resize:  # timm rounds the side down, so it is given half a pixel more
+            mode = "center" if len(self.resize) == 1 else "squash"
+            config |= {"crop_pct": self.input_size[1] / (self.resize[0] + 0.5), "crop_mode": mode}
+        return config
+
+    def crop(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
+        """An RGB image, as Pillow's or as bytes on any device -> its (channels, height, width) bytes"""
+        if isinstance(image, torch.Tensor) and not _crops_tensors(self):
+            image = to_pil_image(image.cpu())
+        return _transform(self)(rgb_to_grayscale(image) if self.input_size[0] == 1 else image)
+
+    def cropper(self) -> Cropper:
+        _transform(self)  # if it cannot be built, better to know now
+        return lambda image: self.crop(image).numpy()
+
+    def normalise(self, pixels: Pixels | torch.Tensor, device: torch.device) -> torch.Tensor:
+        """(n, channels, height, width) bytes -> the model's input"""
+        batch = pixels if isinstance(pixels, torch.Tensor) else _uploaded(pixels, device)
+        mean, std = _moments(self, device)
+        return batch.contiguous(memory_format=torch.channels_last).div(255).sub_(mean).div_(std)
+
+    def noise(self, count: int = 2) -> Pixels:
+        """Images to try a model on."""
+        return np.random.default_rng(0).integers(0, 256, (count, *self.input_size), dtype=np.uint8)
+
+    def trial_images(self) -> Pixels:
+        """Four that differ as photos do, in colour, brightness and detail. Any two noise images look much alike."""
+        rng, (channels, *size) = np.random.default_rng(0), self.input_size
+        coarse = (torch.tensor(rng.uniform(0, 255, (1, channels, side, side))) for side in (1, 3, 8, 32))
+        return torch.cat([torch.nn.functional.interpolate(one, size, mode="bilinear") for one in coarse]).byte().numpy()
+
+    def __str__(self) -> str:
+        channels, height, width = self.input_size
+        if self.processor:
+            how = f"by {json.loads(self.processor)['image_processor_type']}"
+        else:
+            sides = " x ".join(map(str, self.resize))
+            how = f"resized to {sides}" if self.resize else f"{self.crop_mode} crop of {self.crop_pct:g}"
+            how += f", {self.interpolation}"
+        mean, std = (" ".join(f"{value:.4g}" for value in values) for values in (self.mean, self.std))
+        return f"{height} x {width} {'grey' if channels == 1 else 'RGB'}, {how}, mean {mean}, std {std}"
 
 
-def preprocessing_advice(loaded: Loaded, settings: Settings) -> str:
-    """What to say when `view_of` finds none."""
-    unsaid = "A checkpoint" if settings.model.checkpoint else "The model"
-    shortcut = " Or set preprocess.pretrained=true, if it kept that of the pretrained weights." * bool(loaded.view)
-    return f"{unsaid} does not say how images are prepared. {STATE_PREPROCESSING}{shortcut}"
+def _uploaded(pixels: Pixels, device: torch.device) -> torch.Tensor:
+    """By way of pinned memory, from which a copy to a GPU does not hold up the CPU."""
+    staged = torch.empty(pixels.shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    staged.numpy()[:] = pixels
+    return staged.to(device, non_blocking=True)
 
 
-def preprocessing_notes(loaded: Loaded, view: View, settings: Settings, recorded: Recorded) -> tuple[str, ...]:
-    """Where the model knows of another size than the one that is used."""
-    used, other = "{} x {}".format(*view.input_size[1:]), loaded.test_view
-    if recorded.size and recorded.size != view.input_size[1:]:
-        return ("The checkpoint records images of {} x {}, and they were audited at {}.".format(*recorded.size, used),)
-    if other and not (settings.preprocess.test_size or settings.preprocess.resize):
-        return (
-            f"Images were audited at {used} with a crop of {view.crop_pct:g}. The model's config also has a test size, "
-            f"{other.input_size[1]} x {other.input_size[2]} with a crop of {other.crop_pct:g}. If you run it at that, "
-            "set preprocess.test_size=true.",
+@cache
+def _moments(preprocessing: Preprocessing, device: torch.device) -> tuple[torch.Tensor, ...]:
+    with torch.inference_mode(False):  # training uses them too
+        return tuple(
+            torch.tensor(values, device=device).view(1, -1, 1, 1) for values in (preprocessing.mean, preprocessing.std)
         )
-    return ()
 
 
-def _as_trained(view: View, loaded: Loaded, recorded: Recorded) -> View | None:
-    """The pretrained weights' geometry, with the changes that a training script made to it."""
-    size = recorded.size or view.input_size[1:]
-    if loaded.architecture.library != "timm":
-        return view if size == view.input_size[1:] else None  # what it was resized to before the crop is not known
-    crop_pct = recorded.number(*recorded.named("crop_pct")) or view.crop_pct
-    interpolation = _interpolation(recorded) or view.interpolation
-    return replace(view, input_size=(view.input_size[0], *size), crop_pct=crop_pct, interpolation=interpolation)
+@cache
+def _crops_tensors(preprocessing: Preprocessing) -> bool:
+    if preprocessing.processor:
+        return bool(image_processor(preprocessing.processor).backend == "torchvision")
+    return preprocessing.crop_mode != "border" and preprocessing.interpolation in _ON_TENSORS
 
 
-def _interpolation(recorded: Recorded) -> str | None:
-    known = ("nearest", "bilinear", "bicubic", "lanczos", "box")
-    return next((one for one in recorded.named("interpolation").values() if one in known), None)
+@cache
+def _transform(preprocessing: Preprocessing) -> Callable[[Image.Image | torch.Tensor], torch.Tensor]:
+    if preprocessing.processor:
+        processor, plain = image_processor(preprocessing.processor), {"do_rescale": False, "do_normalize": False}
+        return lambda image: torch.as_tensor(processor(image, **plain).pixel_values[0]).to(torch.uint8)
+    if preprocessing.resize:
+        mode, size = transforms.InterpolationMode(preprocessing.interpolation), preprocessing.input_size[1:]
+        steps = [transforms.Resize(list(preprocessing.resize), mode), transforms.CenterCrop(size)]
+        return transforms.Compose([*steps, timm.data.MaybePILToTensor()])  # type: ignore[no-any-return]
+    return timm.data.create_transform(**preprocessing.timm_config, normalize=False)  # type: ignore[no-any-return]
 
 
-def _normalisation(
-    stated: PreprocessSettings, recorded: Recorded, loaded: Loaded
-) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-    found, given = recorded.normalisation, (stated.mean, stated.std)
-    if found and len(found[0]) == 1:  # one number stands for every channel
-        channels = len(stated.mean) or int(recorded.number(*recorded.named("in_chans")) or 3)
-        found = found[0] * channels, found[1] * channels
-    if not (found and stated.mean):
-        return given if stated.mean else found
-    if not any(stated.mean) and set(stated.std) == {1}:  # plain pixels, for a model that normalises them itself
-        if loaded.architecture.library == "python":
-            return given
-        if "weights.mean" in recorded.values:
-            return found
-    if len(found[0]) != len(stated.mean) or not np.allclose(found, given, atol=2e-3):
-        raise InputError(
-            f"The checkpoint records a mean of {list(found[0])} and a std of {list(found[1])}, and preprocess.mean and "
-            f"std are {list(stated.mean)} and {list(stated.std)}. Leave those two out to use the checkpoint's."
-        )
-    return given
+def image_processor(described: str) -> Any:
+    import transformers
+
+    config = json.loads(described)
+    kind = getattr(transformers, config["image_processor_type"])
+    if not (isinstance(kind, type) and issubclass(kind, transformers.BaseImageProcessor)):
+        raise ValueError(f"{config['image_processor_type']} is not an image processor")
+    return kind.from_dict(config)

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
 _FEWEST_PATCHES = 7
 _CONVNEXT_SQUASHES_FROM = 384
@@ -30,13 +30,13 @@ def halved(side: int, patch: int) -> int:
     return min(side, max(_FEWEST_PATCHES, side // patch // 2) * patch)
 
 
-def processor_view(processor: Any, side: int) -> View:
+def processor_preprocessing(processor: Any, side: int) -> Preprocessing:
     """The part of an image that the processor keeps, at this side. DINOv2's, say, resizes to 256 and crops 224."""
     short = None if is_naflex(processor) else processor.size.shortest_edge
     kept = 1.0 if is_naflex(processor) else own_side(processor) / (short or processor.size.height)
     if short and getattr(processor, "crop_pct", None):  # ConvNeXt's processor, which ResNets use too
         short, kept = (short, processor.crop_pct) if short < _CONVNEXT_SQUASHES_FROM else (None, 1.0)
-    return View(
+    return Preprocessing(
         input_size=(3, side, side),
         interpolation=Image.Resampling(processor.resample).name.lower(),
         mean=tuple(processor.image_mean),

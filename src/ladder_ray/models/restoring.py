@@ -12,29 +12,31 @@ from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.layers import part_of
 from ladder_ray.models.outputs import close, find_output
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
 _AFTER_THE_HEAD = ("softmax", "logsoftmax", "sigmoid", "none", "identity", "linear", "")
 _OWN_CODE = "Build the model yourself with python:MODULE:NAME or, if the entry has no effect, save the weights alone."
 
 
 @torch.no_grad()
-def restore(checkpoint: Checkpoint, loaded: Loaded, view: View, prefix: str | None) -> tuple[str, ...]:
+def restore(
+    checkpoint: Checkpoint, loaded: Loaded, preprocessing: Preprocessing, prefix: str | None
+) -> tuple[str, ...]:
     """Set the module's weights, with any temperature folded into its last layer. Returns what to tell the user."""
     module, is_own_code = loaded.module, loaded.architecture.library == "python"
     if not is_own_code:
         _check_arguments(checkpoint, loaded)
-    temperature = checkpoint.load_into(module, view, prefix).temperature
+    temperature = checkpoint.load_into(module, preprocessing, prefix).temperature
     if temperature == 1 and not is_own_code:
         _refuse_unapplied_scale(checkpoint)
     if temperature != 1:
-        head, readout = find_output(module, view)
+        head, readout = find_output(module, preprocessing)
         if readout:
             raise InputError(f'{checkpoint.file} has a "temperature", and the model has no one last layer to take it.')
         for values in module.get_submodule(head).parameters():
             values /= temperature
     if len(saved := checkpoint.modules()) == 1:
-        _check_forward(checkpoint, saved[0], module, view)
+        _check_forward(checkpoint, saved[0], module, preprocessing)
     return (f"The logits are divided by the checkpoint's temperature, {temperature:.4g}.",) * (temperature != 1)
 
 
@@ -60,9 +62,9 @@ def _refuse_unapplied_scale(checkpoint: Checkpoint) -> None:
             raise InputError(f"{checkpoint.file} records {path}, which may scale its logits. {_OWN_CODE}")
 
 
-def _check_forward(checkpoint: Checkpoint, saved: nn.Module, module: nn.Module, view: View) -> None:
+def _check_forward(checkpoint: Checkpoint, saved: nn.Module, module: nn.Module, preprocessing: Preprocessing) -> None:
     """A pickled or TorchScript module has code of its own, which may do what no key shows."""
-    inputs = view.normalise(view.trial_images(), torch.device("cpu")).contiguous()
+    inputs = preprocessing.normalise(preprocessing.trial_images(), torch.device("cpu")).contiguous()
     theirs, ours = (_scores(one.eval()(inputs.clone())) for one in (copy.deepcopy(saved).float(), module))
     if not any(close(theirs, form, 1e-3) for form in (ours, ours.softmax(-1), ours.log_softmax(-1), ours.sigmoid())):
         raise InputError(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ladder_ray.core.arrays import Floats, chunks
 from ladder_ray.core.errors import first_line
-from ladder_ray.models.view import Pixels, View
+from ladder_ray.models.preprocessing import Pixels, Preprocessing
 
 
 def best_device() -> torch.device:
@@ -28,7 +28,7 @@ def agree(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
 class ImageModel(ABC):
     """What extraction runs: a classifier gives features, an encoder embeddings."""
 
-    view: View
+    preprocessing: Preprocessing
     device: torch.device
     _half = False
     _compiled: tuple[int, Callable[[Tensor], Tensor]] | None = None  # for batches of one size
@@ -67,7 +67,7 @@ class ImageModel(ABC):
 
     @torch.inference_mode()
     def _run(self, vectors: Callable[[Tensor], Tensor], pixels: Pixels | Tensor) -> Tensor:
-        inputs = self.view.normalise(pixels, self.device)
+        inputs = self.preprocessing.normalise(pixels, self.device)
         with _single_precision(self.device), torch.autocast(self.device.type, enabled=self._half):
             return vectors(inputs).flatten(1).float()
 

@@ -12,9 +12,9 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.models.backbone import Backbone, timm_backbone
 from ladder_ray.models.hub import from_pretrained, pinned, quiet_transformers, reason, revision
 from ladder_ray.models.loading import is_transformers, load_timm
-from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_view
+from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_preprocessing
 from ladder_ray.models.running import ImageModel, best_device
-from ladder_ray.models.view import View
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class TransformersBackbone:
     """Which model to load, in a form that can be sent to a worker."""
 
     name: str  # with its commit
-    view: View
+    preprocessing: Preprocessing
     fingerprint: str
     naflex_patch: int = 0
 
@@ -44,8 +44,8 @@ def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) 
     try:
         if not is_transformers(name):
             loaded = load_timm(name, resolution)
-            assert loaded.view
-            return timm_backbone(loaded.module, loaded.view)
+            assert loaded.preprocessing
+            return timm_backbone(loaded.module, loaded.preprocessing)
         transformers = quiet_transformers()
         config = from_pretrained(transformers.AutoConfig, name)
         processor = from_pretrained(transformers.AutoImageProcessor, name)
@@ -53,9 +53,12 @@ def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) 
         patch = getattr(getattr(config, "vision_config", config), "patch_size", 0)
         if thrifty_side and patch:
             side = min(halved(side, patch), -(-thrifty_side // patch) * patch)
-        view = processor_view(processor, resolution or side)
+        preprocessing = processor_preprocessing(processor, resolution or side)
         return TransformersBackbone(
-            pinned(name), view, digest(revision(name), repr(view)), patch if is_naflex(processor) else 0
+            pinned(name),
+            preprocessing,
+            digest(revision(name), repr(preprocessing)),
+            patch if is_naflex(processor) else 0,
         )
     except InputError:
         raise
@@ -69,7 +72,7 @@ def _refusal(name: str, error: Exception) -> InputError:
 
 class _Transformer(ImageModel):
     def __init__(self, source: TransformersBackbone) -> None:
-        self.view, self.device, self._patch = source.view, best_device(), source.naflex_patch
+        self.preprocessing, self.device, self._patch = source.preprocessing, best_device(), source.naflex_patch
         kind = quiet_transformers().AutoModel
         model, loaded = from_pretrained(kind, source.name, dtype=torch.float32, output_loading_info=True)
         missing = loaded["missing_keys"]
@@ -79,7 +82,7 @@ class _Transformer(ImageModel):
         self._model: Any = getattr(model, "vision_model", model).eval().to(self.device)
         resizes = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizes else {}
-        self.embed_images(np.zeros((1, *self.view.input_size), np.uint8))
+        self.embed_images(np.zeros((1, *self.preprocessing.input_size), np.uint8))
 
     def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
         if self._patch:

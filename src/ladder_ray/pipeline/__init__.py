@@ -1,1 +1,1 @@
-"""The stages in order. This is where methods meet files, models and Ray."""
+"""The stages of an audit. `audit.py` runs them in order, and `records.py` holds what they hand on."""

@@ -1,8 +1,7 @@
-"""Val and test, made into images that are held out: from the classifier, and from each other."""
+"""Stages: keep test apart from val, and cut val into its proposing and its testing half."""
 
-from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,60 +9,47 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ladder_ray.core.arrays import Ints, chunks
-from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError
-from ladder_ray.core.location import Location
-from ladder_ray.core.protocols import Spread
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import cut, random_keys
-from ladder_ray.data.reading import Data
-from ladder_ray.data.table import Table
-from ladder_ray.data.vectors import Given, Part
-from ladder_ray.store.fingerprints import scan, scan_packs
+from ladder_ray.data.table import IN_VAL, Table
+from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, proposing_sample, uniform_sample
+from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.pipeline.records import AuxiliaryModels
 from ladder_ray.store.shards import Shards
 
-IN_TRAIN = "They are copies of train images"
-LEARNT = "The model's own record says that it learnt from them"
-IN_VAL = "They are test images that are copies of val images"
-_ROUNDING = 1e-4  # of one image's features, between two batches
+# Images for the encoder, which costs several times what the classifier does: minutes on a laptop, and on a GPU.
+_LIGHT_SAMPLE, _FULL_SAMPLE = 1_000, 20_000
+_ROUNDING = 1e-4  # the relative difference between one image's features in two batches
 _ROWS_AT_ONCE = 8192
 
 
-def train_fingerprints(data: Data, table: Table, given: Given | None, stages: Location, spread: Spread) -> set[str]:
-    """Of the train images that could be copies of the table's. Only a file of the same size has to be read."""
-    if given:
-        rows = data.rows_in("train")
-        parts = [(given, part) for part in given.parts(data.sheet.take(rows))] if rows else []
-        return {one for found in spread(_vector_fingerprints, parts) for one in found}
-    root, paths, packs = data.train_images
-    sizes = {one.size for one in table.root.infos(table.paths.tolist())} if paths else set()
-    alike = [path for path, one in zip(paths, root.infos(paths), strict=True) if one.size in sizes]
-    return {one.fingerprint for one in scan(root, alike, stages, spread)} | scan_packs(packs, stages, spread)
+def split_val(features: FeatureSet[Table], models: AuxiliaryModels, settings: Settings) -> ValSplit:
+    """Each image has its own random numbers, so that a corrected label changes little of the split."""
+    table, val = features.table, features.val
+    size = (settings.encoder.sample or (_LIGHT_SAMPLE if models.light else _FULL_SAMPLE)) * bool(models.encoder)
+    labels, keys = table.labels, partial(random_keys, table.fingerprints[val], settings.seed)
+    held_back = cut(labels[val], table.groups_of(val), 0.5, keys("halves"))
+    if not size:
+        return ValSplit(val[~held_back], val[held_back], val[:0], val[:0])
+    order = np.argsort(keys("sample"), kind="stable")
+    proposing, testing = val[order][~held_back[order]], val[order][held_back[order]]
+    margins = features.margins(proposing)
+    favoured = classes_with_most_errors(labels[proposing], margins < 0, size // 2, settings.discover.min_images)
+    first = proposing[proposing_sample(labels[proposing], margins, size // 2, None, favoured)]
+    second = testing[uniform_sample(labels[testing], size - len(first), None, favoured)]
+    return ValSplit(*map(np.sort, (proposing, testing, first, second)))
 
 
-def _vector_fingerprints(item: tuple[Given, Part]) -> list[str]:
-    found = list[str]()
-    with suppress(InputError):  # an audit does not need the features of train rows, so they may be missing
-        for vectors in item[0].read(item[1]):
-            found += (digest(vector.tobytes()) for vector in vectors)
-    return found
+def split_test(
+    features: FeatureSet[Table], settings: Settings, *, has_splits: bool, has_images: bool
+) -> FeatureSet[Table]:
+    """Put the copies of an image in one group and one split, and cut test from val if the data has no splits.
 
-
-def without_seen(table: Table, seen: Collection[str], why: str) -> Table:
-    """Without the images that the classifier has learnt from."""
-    dropped = np.array([one in seen for one in table.fingerprints], bool)
-    if dropped[~table.is_test].all():
-        others = " To audit it on the test images, set data.val=test." * bool((~dropped).any())
-        raise InputError(f"None of the {(~table.is_test).sum():,} val images is held out. {why}.{others}")
-    return table.without(dropped, why)
-
-
-def separated(table: Table, shards: Shards, settings: Settings, *, has_splits: bool, images: bool) -> Table:
-    """With copies of an image in one group and one split, and the rows in an order that only their content decides.
-
-    So every later draw is the same however the table was sorted, and whatever the files are called.
+    The rows come back in an order that only their content decides. So every later draw is the same however the table
+    was sorted, and whatever the files are called.
     """
-    copies = _copies(table, shards, images=images)
+    table = features.table
+    copies = _copies(table, features.shards, has_images=has_images)
     in_val = np.isin(copies, copies[~table.is_test])
     table, copies = replace(table, copies=copies), copies[~(table.is_test & in_val)]
     table = table.without(table.is_test & in_val, IN_VAL)
@@ -76,18 +62,18 @@ def separated(table: Table, shards: Shards, settings: Settings, *, has_splits: b
         keys = random_keys(table.fingerprints, settings.seed, "test")
         table = replace(table, is_test=cut(table.labels, table.groups, settings.data.test_share, keys))
     table = table.take(np.lexsort((table.labels, random_keys(table.fingerprints, 0, "order"), table.is_test)))
-    if table.groups is None:
-        return table
-    groups, former = pd.factorize(table.groups)
-    return replace(table, groups=groups, group_names=table.group_names[former])
+    if table.groups is not None:
+        groups, former = pd.factorize(table.groups)
+        table = replace(table, groups=groups, group_names=table.group_names[former])
+    return features.of(table)
 
 
-def _copies(table: Table, shards: Shards, *, images: bool) -> Ints:
+def _copies(table: Table, shards: Shards, *, has_images: bool) -> Ints:
     """A number for each distinct image. One that was saved again without loss has the same measures and features."""
     rows, everything = np.flatnonzero(shards.readable), np.arange(len(table))
     by_content, by_pixels = everything.copy(), everything.copy()
     by_content[rows] = rows[_firsts(pd.factorize(table.fingerprints[rows])[0])]
-    if images:
+    if has_images:
         measures = shards.read("properties", rows)
         twins = rows[_firsts(measures.view(f"V{measures[:1].nbytes}").ravel())]
         pairs = np.column_stack([rows, twins])[by_content[rows] != by_content[twins]]

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import jinja2
 
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
-from ladder_ray.report import words
+from ladder_ray.report import formatting
 from ladder_ray.store.findings import Change, Findings
 
 MOST_SLICES = 40
@@ -50,7 +50,14 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for tell in (words.percent, words.counted, words.listed, words.capital, words.others, words.headline):
+    for tell in (
+        formatting.percent,
+        formatting.counted,
+        formatting.listed,
+        formatting.capital,
+        formatting.others,
+        formatting.headline,
+    ):
         environment.filters[tell.__name__] = tell
     standing = findings.with_status("confirmed", "suspected")
     subgroups = [one for one in findings.slices if one.subgroup]
@@ -74,11 +81,13 @@ def _chart(findings: Findings) -> Iterator[tuple[str, list[tuple[str, Change]]]]
         return
     standing = [one for one in findings.with_status("confirmed", "suspected") if one.test and one.test.original.size]
     slices = [
-        (words.capital(one.name) + (" (suspected)" if one.status == "suspected" else ""), one.test)
+        (formatting.capital(one.name) + (" (suspected)" if one.status == "suspected" else ""), one.test)
         for one in standing[:_MOST_CHARTED]
         if one.test
     ]
-    classes = [(words.capital(one.name), one.test) for one in findings.classes if one.test and one.test.original.size]
+    classes = [
+        (formatting.capital(one.name), one.test) for one in findings.classes if one.test and one.test.original.size
+    ]
     if len(classes) > _MOST_CHARTED:  # among many, some small ones are always all wrong by chance
         classes = [row for row in classes if row[1].original.size >= FEWEST_IN_A_CLASS]
     everything = [("All test images", test.overall)]

@@ -16,8 +16,8 @@ from rich.text import Text
 from ladder_ray.core.errors import printable, some
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.slices import slice_name
-from ladder_ray.report.words import capital, counted, headline, percent
-from ladder_ray.store.answers import Check, Probe
+from ladder_ray.report.formatting import capital, counted, headline, percent
+from ladder_ray.store.command_results import Check, Probe
 from ladder_ray.store.evaluation import Evaluation
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.trained import Trained
@@ -163,12 +163,12 @@ def print_evaluation(scored: Evaluation) -> None:
         return "n/a" if value is None else f"{value:.3f}"
 
     before, after = scored.original, scored.repaired
-    scores = Table("On test", "Original", "Repaired", box=None)
+    scores = Table("On test", "Original", "RepairOutcome", box=None)
     scores.add_row("Mean accuracy", percent(before.mean, 1), percent(after.mean, 1))
     scores.add_row("Worst group", percent(before.worst_group, 1), percent(after.worst_group, 1))
     scores.add_row("Worst group per class", *(percent(one.worst_group_per_class, 1) for one in (before, after)))
     scores.add_row("AUROC", figure(before.auroc), figure(after.auroc))
-    groups = Table("Groups, the worst first", "Images", "Original", "Repaired", box=None)
+    groups = Table("Groups, the worst first", "Images", "Original", "RepairOutcome", box=None)
     for group in sorted(scored.groups, key=lambda group: min(group.original, group.repaired))[:_WORST_GROUPS]:
         name = ", ".join([group.class_name, *(f"{key} {value}" for key, value in group.attributes.items())])
         groups.add_row(plain(name), f"{group.size:,}", percent(group.original, 1), percent(group.repaired, 1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ladder_ray.report.words import counted, headline, listed, percent
+from ladder_ray.report.formatting import counted, headline, listed, percent
 from ladder_ray.store.findings import Findings, Slice
 
 _TOLD = 3

@@ -20,10 +20,10 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.rules import Observed, Rule
-from ladder_ray.data.vectors import Given
+from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.store.findings import Record
 from ladder_ray.store.formats import BUNDLE_FORMAT, read_record
 
@@ -49,7 +49,7 @@ class Bundle:
     method: str
     slices: tuple[KnownSlice, ...]
     output: int | None = None  # where the classes stand for one of the backbone's logits, which
-    given: Given | None = None  # in place of a backbone
+    precomputed: Precomputed | None = None  # in place of a backbone
     bit_depth: int = 16  # how many bits of a 16-bit image are in use
 
     @property
@@ -97,8 +97,8 @@ class _Manifest(Record):
     classes: tuple[str, ...]
     method: str
     backbone: _Backbone | None
-    preprocessing: View | None
-    given: Given | None = None
+    preprocessing: Preprocessing | None
+    given: Precomputed | None = None
     output: int | None = None
     threshold: float | None = Field(None, gt=0, lt=1)
     bit_depth: int = Field(16, ge=8, le=16)
@@ -130,8 +130,8 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
         method=bundle.method,
         backbone=backbone
         and _Backbone(architecture=backbone.architecture, weights=_name("backbone", backbone.weights)),
-        preprocessing=backbone and backbone.view,
-        given=bundle.given,
+        preprocessing=backbone and backbone.preprocessing,
+        given=bundle.precomputed,
         output=bundle.output,
         threshold=bundle.heads.threshold,
         bit_depth=bundle.bit_depth,
@@ -179,8 +179,12 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
             known.rule.holds(blank)
         except (AssertionError, LookupError, ValueError) as error:
             raise InputError(f"The bundle is damaged: the rule of slice {known.id} cannot be applied.") from error
-    stored, view = manifest.backbone, manifest.preprocessing
-    backbone = Backbone(stored.architecture, view, _read(place / stored.weights), code) if stored and view else None
+    stored, preprocessing = manifest.backbone, manifest.preprocessing
+    backbone = (
+        Backbone(stored.architecture, preprocessing, _read(place / stored.weights), code)
+        if stored and preprocessing
+        else None
+    )
     if not (backbone or manifest.given):
         raise InputError(f"{place / 'bundle.json'} is damaged: it has no backbone, or no preprocessing.")
     return Bundle(

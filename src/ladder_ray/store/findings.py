@@ -1,5 +1,7 @@
 """`findings.json`: all that a run found. Rates are fractions. docs/formats.md describes each field."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -8,7 +10,8 @@ from ladder_ray.core.config import stored_settings
 from ladder_ray.core.diagnostics import Diagnostics
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Kind, Status
-from ladder_ray.core.statistics import Share
+from ladder_ray.core.statistics import Proportion
+from ladder_ray.data.listing import LeftOut
 
 
 class Record(BaseModel):
@@ -24,7 +27,7 @@ class Tally(Record):
     interval: tuple[float, float]
 
     @classmethod
-    def of(cls, share: Share) -> Self:
+    def of(cls, share: Proportion) -> Self:
         return cls(size=share.size, right=share.hits, accuracy=share.value, interval=share.interval)
 
 
@@ -139,6 +142,11 @@ class Suggestion(Record):
 class Skipped(Record):
     what: str
     why: str
+
+
+def counted_by_reason(left_out: Sequence[LeftOut]) -> list[Skipped]:
+    counts = Counter(one.why for one in left_out)
+    return [Skipped(what=f"{n:,} of the files or rows under the data", why=f"{why}.") for why, n in counts.items()]
 
 
 class Findings(Record):

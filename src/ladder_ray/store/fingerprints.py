@@ -9,7 +9,7 @@ import numpy as np
 from ladder_ray.core.arrays import Ints, chunks
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location, concurrently
-from ladder_ray.core.protocols import Spread
+from ladder_ray.core.protocols import Executor
 from ladder_ray.data.images import FULL_DEPTH, bits_in_use, fetch
 from ladder_ray.data.listing import Pack
 from ladder_ray.data.table import Table
@@ -25,25 +25,25 @@ class Scanned:
     bits: int  # that its highest value takes, if it is a 16-bit image; else 0
 
 
-def fingerprinted(table: Table, stages: Location, spread: Spread, bit_depth: int | None) -> Table:
+def with_fingerprints(table: Table, stages: Location, executor: Executor, bit_depth: int | None) -> Table:
     """With its images' fingerprints and, unless `bit_depth` is given, the least usual one that holds their values."""
-    found = scan(table.root, table.paths.tolist(), stages, spread)
+    found = scan(table.root, table.paths.tolist(), stages, executor)
     most = max(one.bits for one in found) or FULL_DEPTH
     depth = bit_depth or next(depth for depth in _USUAL_DEPTHS if depth >= most)
     return replace(table, fingerprints=np.array([one.fingerprint for one in found], object), bit_depth=depth)
 
 
-def scan(root: Location, paths: Sequence[str], stages: Location, spread: Spread) -> list[Scanned]:
+def scan(root: Location, paths: Sequence[str], stages: Location, executor: Executor) -> list[Scanned]:
     stamps, parts = root.stamps(paths), list(chunks(len(paths), _FILES))
     kept = [Stage(stages / "fingerprints", "files", list[Scanned], repr(stamps[at])) for at in parts]
     found = concurrently(Stage.load, kept)
     lacking = [at for at, known in enumerate(found) if known is None]
-    for at, fresh in zip(lacking, spread(partial(_scanned, root), [paths[parts[at]] for at in lacking]), strict=True):
+    for at, fresh in zip(lacking, executor(partial(_scanned, root), [paths[parts[at]] for at in lacking]), strict=True):
         found[at] = kept[at].commit(fresh)
     return [one for known in found for one in known or ()]
 
 
-def scan_packs(packs: Sequence[tuple[Pack, Ints | None]], stages: Location, spread: Spread) -> set[str]:
+def scan_packs(packs: Sequence[tuple[Pack, Ints | None]], stages: Location, executor: Executor) -> set[str]:
     """The fingerprints of the images at some places in each pack, or at all of them."""
     kept = [
         Stage(stages / "fingerprints", "pack", list[str], pack.file.parent.stamps([pack.file.name]), pack.part, places)
@@ -51,7 +51,7 @@ def scan_packs(packs: Sequence[tuple[Pack, Ints | None]], stages: Location, spre
     ]
     found = concurrently(Stage.load, kept)
     lacking = [at for at, known in enumerate(found) if known is None]
-    for at, fresh in zip(lacking, spread(_packed, [packs[at] for at in lacking]), strict=True):
+    for at, fresh in zip(lacking, executor(_packed, [packs[at] for at in lacking]), strict=True):
         found[at] = kept[at].commit(fresh)
     return {one for known in found for one in known or ()}
 

@@ -33,6 +33,6 @@ def timm_config(backbone: Backbone, classes: Sequence[str]) -> bytes:
         "num_classes": count,
         **({"label_names": classes} if classes else {}),
         "model_args": backbone.architecture.arguments,
-        "pretrained_cfg": {**backbone.view.timm_config, **layout, "num_classes": count},
+        "pretrained_cfg": {**backbone.preprocessing.timm_config, **layout, "num_classes": count},
     }
     return json.dumps(config, indent=2).encode()

@@ -13,7 +13,7 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.models.architecture import Architecture, Loaded
 from ladder_ray.models.hub import pinned
 from ladder_ray.models.imagenet import described_classes, imagenet
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
 
 def load(
@@ -37,19 +37,25 @@ def load(
         options["img_size"] = size[0] if size[0] == size[1] else size
         module = timm.create_model(where, pretrained=pretrained, **options)
     loaded = described(module, name)
-    assert loaded.view
+    assert loaded.preprocessing
     if size:
-        return replace(loaded, view=replace(loaded.view, input_size=(loaded.view.input_size[0], *size)), test_view=None)
+        return replace(
+            loaded,
+            preprocessing=replace(loaded.preprocessing, input_size=(loaded.preprocessing.input_size[0], *size)),
+            test_preprocessing=None,
+        )
     return loaded
 
 
 def described(module: Any, source: str) -> Loaded:
-    view, test_view = (
-        TypeAdapter(View).validate_python(timm.data.resolve_model_data_config(module, use_test_size=testing))
+    preprocessing, test_preprocessing = (
+        TypeAdapter(Preprocessing).validate_python(timm.data.resolve_model_data_config(module, use_test_size=testing))
         for testing in (False, True)
     )
-    other = None if test_view == view else test_view
-    return Loaded(source, module.eval(), architecture_of(module), view, _outputs(module), test_view=other)
+    other = None if test_preprocessing == preprocessing else test_preprocessing
+    return Loaded(
+        source, module.eval(), architecture_of(module), preprocessing, _outputs(module), test_preprocessing=other
+    )
 
 
 def origin(module: Any) -> str | None:

@@ -9,7 +9,7 @@ from torchvision import models
 from ladder_ray.core.errors import some
 from ladder_ray.models.architecture import Architecture, Loaded
 from ladder_ray.models.imagenet import described_classes
-from ladder_ray.models.view import View
+from ladder_ray.models.preprocessing import Preprocessing
 
 PREFIX = "torchvision:"
 # Their builders change the network when they are given weights.
@@ -38,11 +38,13 @@ def load(source: str, *, pretrained: bool = True, recorded: Mapping[str, Any] | 
     architecture = Architecture("torchvision", name, arguments | recorded)
     module = models.get_model(name, weights=weights, progress=False) if pretrained else build(architecture)
     size = (3, own.crop_size[0], own.crop_size[-1])
-    view = View(size, own.interpolation.value, tuple(own.mean), tuple(own.std), resize=tuple(own.resize_size))
+    preprocessing = Preprocessing(
+        size, own.interpolation.value, tuple(own.mean), tuple(own.std), resize=tuple(own.resize_size)
+    )
     known = timm.data.ImageNetInfo()  # in the same order, under names that differ a little
     theirs = {category: at for at, category in enumerate(weights.meta["categories"])}
     outputs = described_classes(known.label_names(), known.label_descriptions(), theirs)
-    return Loaded(source, module, architecture, view, outputs)
+    return Loaded(source, module, architecture, preprocessing, outputs)
 
 
 def build(architecture: Architecture) -> Any:

@@ -13,8 +13,8 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.models.architecture import Architecture, Loaded
 from ladder_ray.models.hub import from_pretrained, quiet_transformers
 from ladder_ray.models.imagenet import classes_of
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.processors import is_naflex
-from ladder_ray.models.view import View
 
 # Weights of pretraining, or constants that older releases saved, which no classifier reads.
 _UNREAD = re.compile(r"(^|\.)(pooler\.dense\.|mask_token|position_ids|relative_position_index|num_batches_tracked)")
@@ -40,10 +40,10 @@ def load(name: str, *, pretrained: bool = True) -> Loaded:
 
 def described(module: Any, source: str, place: str | None = None) -> Loaded:
     """Its image processor is in `place`, or else where the module was loaded from."""
-    config, view = module.config, saved_view(place or origin(module))
+    config, preprocessing = module.config, saved_preprocessing(place or origin(module))
     architecture = Architecture("transformers", config.model_type, portable_config(config))
     multi_label = config.problem_type == "multi_label_classification"
-    return Loaded(source, module.eval(), architecture, view, _outputs(config.id2label), multi_label)
+    return Loaded(source, module.eval(), architecture, preprocessing, _outputs(config.id2label), multi_label)
 
 
 def origin(module: Any) -> str | None:
@@ -51,9 +51,9 @@ def origin(module: Any) -> str | None:
     return str(module.config.name_or_path) or None
 
 
-def saved_view(name: str | None) -> View | None:
+def saved_preprocessing(name: str | None) -> Preprocessing | None:
     try:
-        return own_view(name) if name else None
+        return own_preprocessing(name) if name else None
     except (OSError, HFValidationError):  # it was saved without its image processor, or its folder is gone
         return None
 
@@ -73,7 +73,7 @@ def build(architecture: Architecture) -> Any:
     return kind.from_config(config_of(architecture), trust_remote_code=False).float()
 
 
-def own_view(name: str) -> View:
+def own_preprocessing(name: str) -> Preprocessing:
     """The model's image processor crops. Its scaling is measured, since processors describe it in many ways."""
     processor = from_pretrained(quiet_transformers().AutoImageProcessor, name)
     if is_naflex(processor):
@@ -98,7 +98,9 @@ def own_view(name: str) -> View:
         std.append(round(float(1 / slope), 6))
     channels, height, width = pixels.shape
     interpolation = Image.Resampling(processor.resample).name.lower() if isinstance(processor.resample, int) else ""
-    return View((channels, height, width), interpolation, tuple(mean), tuple(std), processor=processor.to_json_string())
+    return Preprocessing(
+        (channels, height, width), interpolation, tuple(mean), tuple(std), processor=processor.to_json_string()
+    )
 
 
 def _outputs(labels: dict[int, str]) -> Classes | None:

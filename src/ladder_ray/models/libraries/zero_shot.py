@@ -42,14 +42,14 @@ def load(source: str, classes: Sequence[str], prompts: Sequence[str]) -> Loaded:
     encoder: OpenClipEncoder | TransformersEncoder
     if in_open_clip:
         encoder = OpenClipEncoder(settings)
-        tower, view = encoder.model.visual, encoder.view
+        tower, preprocessing = encoder.model.visual, encoder.preprocessing
         arguments = {
             key: encoder.config[key] for key in ("embed_dim", "vision_cfg", "quick_gelu") if key in encoder.config
         }
         architecture = Architecture("zero-shot", "open_clip", arguments)
     else:
         encoder = TransformersEncoder(settings)
-        tower, view = encoder.model, transformers.own_view(settings.name)
+        tower, preprocessing = encoder.model, transformers.own_preprocessing(settings.name)
         architecture = Architecture("zero-shot", tower.config.model_type, transformers.portable_config(tower.config))
     sentences = ([prompt.replace("{}", subject(one)) for prompt in prompts] for one in classes)
     rows = torch.tensor(unit(np.stack([encoder.embed_texts(some).mean(axis=0) for some in sentences])))
@@ -58,7 +58,7 @@ def load(source: str, classes: Sequence[str], prompts: Sequence[str]) -> Loaded:
     module.head = nn.Linear(rows.shape[1], len(rows))
     bias = torch.full((len(rows),), 0.0 if shift is None else shift.item())
     module.head.load_state_dict({"weight": scale * rows, "bias": bias})
-    return Loaded(source, module.eval(), replace(architecture, head="head"), view, Classes(tuple(classes)))
+    return Loaded(source, module.eval(), replace(architecture, head="head"), preprocessing, Classes(tuple(classes)))
 
 
 def build(architecture: Architecture) -> Any:

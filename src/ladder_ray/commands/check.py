@@ -1,0 +1,105 @@
+"""`ladder check`: whether every class, named column and confirmed slice is shown to be accurate enough."""
+
+from collections.abc import Iterator
+from typing import Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from ladder_ray.commands.arguments import Overrides, Place
+from ladder_ray.commands.run import Run, open_run
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.statistics import proportion
+from ladder_ray.data.cells import text
+from ladder_ray.store.command_results import Check, Checked, Gated, Outcome
+from ladder_ray.store.findings import Findings, Tally
+from ladder_ray.store.runs import COLUMN
+
+_ORDER: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
+_BANDS = 4
+Kind = Literal["class", "column", "slice"]
+
+
+def check(
+    run: Place | Run,
+    *,
+    min_slice_accuracy: float,
+    model: Gated = "original",
+    config: Place | None = None,
+    settings: Overrides = None,
+) -> Check:
+    """Hold every class, named column and confirmed slice to an accuracy. The result is true only if it passes."""
+    folder, chosen = open_run(run, config, settings)
+    findings, least = folder.read_findings(), min_slice_accuracy
+    if not 0 < least < 1:
+        raise InputError(f"The least accuracy cannot be {least}. Give a fraction between 0 and 1, such as 0.8.")
+    if model not in get_args(Gated):
+        raise InputError(f'The model to check is "original" or "repaired", not "{model}".')
+    asked, audited = chosen.data, findings.settings.data
+    if not (
+        asked.group_column == audited.group_column
+        and set(asked.named_columns) <= set(audited.named_columns)
+        and set(asked.category_columns) <= set(audited.category_columns)
+    ):
+        raise InputError("A check reads the columns that the audit was given. Audit again with these: that is quick.")
+    # The repair learnt from val, so with no test images there is nothing to judge it by.
+    split: Literal["test", "val"] = "val" if model == "original" and findings.repair.test is None else "test"
+    images = folder.read_table("predictions").to_pandas().merge(folder.read_table("images").to_pandas(), on="id")
+    checks = [
+        Checked(**vars(tally), kind=kind, name=name, outcome=_outcome(tally, least))
+        for kind, name, tally in (
+            *_parts(images, split, model, chosen),
+            *_slices(findings, split, model),
+            *_absent(findings),
+        )
+    ]
+    checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))
+    return Check(model=model, images=split, min_slice_accuracy=least, outcome=checks[0].outcome, checks=tuple(checks))
+
+
+def _outcome(tally: Tally, least: float) -> Outcome:
+    """A pass needs every lower bound to reach `least`, so it takes no correction for how many there are."""
+    return "pass" if tally.interval[0] >= least else "fail" if tally.interval[1] < least else "inconclusive"
+
+
+def _parts(images: pd.DataFrame, split: str, model: Gated, settings: Settings) -> Iterator[tuple[Kind, str, Tally]]:
+    """A column is taken class by class, or a rare class's failures would hide among the other's successes."""
+
+    def tally(rows: pd.DataFrame) -> Tally:
+        rows = rows[rows.split == split]
+        groups = pd.factorize(rows.group)[0] if "group" in rows else None
+        return Tally.of(proportion((rows[model] == rows.label).to_numpy(), groups))
+
+    for label, rows in images.groupby("label"):
+        yield "class", f"{label} images", tally(rows)
+    for column in settings.data.named_columns:
+        for (label, value), rows in images.groupby([images.label, _values(images[COLUMN + column])]):
+            yield "column", f"{label} images where {column} is {value}", tally(rows)
+
+
+def _values(column: pd.Series) -> pd.Series:
+    """In words. Numbers of many values are cut at their quartiles."""
+    if not pd.api.types.is_numeric_dtype(column):
+        return column.map(lambda value: f'"{value}"' if value else "missing")
+    # A value that a quartile falls on gets a band of its own, or one that is very common would swallow the rest.
+    known, few = column.dropna(), column.nunique() <= 2 * _BANDS
+    cuts = np.unique(known if few else known.quantile(np.arange(1, _BANDS) / _BANDS, interpolation="lower"))
+    common = cuts if few else cuts[[(known == cut).mean() >= 1 / _BANDS for cut in cuts]]
+    bands = 2 * np.searchsorted(cuts, column.fillna(0)) + column.isin(common) - column.isna() / 2
+    low, high = (column.groupby(bands).transform(end).map(text) for end in ("min", "max"))
+    return low.where(low == high, low + " to " + high).where(column.notna(), "missing")
+
+
+def _absent(findings: Findings) -> Iterator[tuple[Kind, str, Tally]]:
+    if count := findings.absent_classes:
+        yield "class", f"the classes with no images ({count:,})", Tally.of(proportion(np.empty(0, bool)))
+
+
+def _slices(findings: Findings, split: str, model: Gated) -> Iterator[tuple[Kind, str, Tally]]:
+    for one in findings.with_status("confirmed"):
+        if split == "val":  # its testing half, since the other half chose it
+            tally = Tally(size=one.size, right=one.right, accuracy=one.accuracy, interval=one.interval)
+        else:
+            tally = getattr(one.test, model) if one.test else Tally.of(proportion(np.empty(0, bool)))
+        yield "slice", f"{one.name} ({one.id})", tally

@@ -1,0 +1,58 @@
+"""`ladder errors`: the classifier's errors, listed slice by slice for review."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ladder_ray.commands.arguments import Overrides, Place, locations
+from ladder_ray.commands.run import Run, images_with_paths, open_run
+from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.heads import logit_margin
+from ladder_ray.core.location import Location
+from ladder_ray.store.findings import Findings
+from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.sheets import check_out, write_sheet
+
+_ERROR_FIELDS = ["id", "filepath", "split", "label", "original", "original_confidence", "repaired", "score"]
+
+
+def errors(
+    run: Place | Run,
+    *,
+    slices: Sequence[str] = (),
+    out: Place | None = None,
+    config: Place | None = None,
+    settings: Overrides = None,
+) -> pd.DataFrame:
+    """List the classifier's errors for review, slice by slice. `out` is a .csv or .parquet file to write as well."""
+    folder, chosen = open_run(run, config, settings)
+    findings = folder.read_findings()
+    listed = _by_slice(folder, findings, [slices] if isinstance(slices, str) else slices)
+    if out is not None:
+        inputs = locations(folder.resolve(findings.data), chosen.corpus.file)
+        check_out(file := Location.of(out), inputs)
+        write_sheet(listed, file, inputs)
+    return listed
+
+
+def _by_slice(run: RunFolder, findings: Findings, wanted: Sequence[str]) -> pd.DataFrame:
+    """The classifier's errors in each slice, the surest first. With none `wanted`: in those that were not rejected,
+    and then its other errors.
+    """
+    names = {one.id: one.name for one in findings.slices}
+    if unknown := [one for one in wanted if one not in names]:
+        raise InputError(f'{run.root} has no slice "{unknown[0]}". Its slices are: {some(list(names)) or "none"}.')
+    chosen = list(dict.fromkeys(wanted)) or [one.id for one in findings.with_status("confirmed", "suspected")]
+    frame, members = images_with_paths(run), run.read_table("members").to_pandas()
+    wrong, cut = frame[frame.original != frame.label], findings.threshold
+    positive = wrong.original.isin([cut.positive] if cut else []).to_numpy()
+    sure = logit_margin(wrong.original_confidence.to_numpy(), positive, cut.original if cut else None)
+    wrong = wrong.iloc[np.argsort(-sure, kind="stable")]
+    parts = [wrong.merge(members[members.slice == one], on="id") for one in chosen]
+    if not wanted:
+        parts.append(
+            wrong[~wrong.id.isin(members.id[members.slice.isin(chosen)])].assign(slice=None, score=float("nan"))
+        )
+    listed = pd.concat(parts, ignore_index=True)
+    return listed.assign(slice_name=listed.slice.map(names))[["slice", "slice_name", *_ERROR_FIELDS]]

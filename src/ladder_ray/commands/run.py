@@ -1,0 +1,108 @@
+"""A finished run, as the commands return it and take it."""
+
+from __future__ import annotations
+
+import html
+from typing import TYPE_CHECKING
+
+from ladder_ray.commands.arguments import Overrides, Place
+from ladder_ray.core.config import load_settings
+from ladder_ray.core.location import Location
+from ladder_ray.core.settings import Settings
+from ladder_ray.store.findings import Findings
+from ladder_ray.store.runs import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+_SLICE_FIELDS = ["id", "name", "name_verified", "class", "source", "status", "kind", "q_value", "size", "accuracy"]
+
+
+class Run:
+    """A finished run, opened from its folder. `findings` is `findings.json` as it was then."""
+
+    def __init__(self, path: Place) -> None:
+        self._folder = RunFolder(Location.of(path))
+        self.path: str = str(self._folder.root)
+        self.report: str = str(self._folder.report)
+        self.shareable_report: str = str(self._folder.shareable)
+        self.bundle: str = str(self._folder.bundle)
+        self.findings: Findings = self._folder.read_findings()
+        self._module: nn.Module | None = None  # the classifier, if this program passed it as a module
+
+    def __repr__(self) -> str:
+        return f"Run({self.path!r})"
+
+    def _repr_html_(self) -> str:
+        """The report, in a frame so that its styles stay out of the notebook's."""
+        page = html.escape(self._folder.report.read().decode())
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
+
+    def predictions(self) -> pd.DataFrame:
+        """The original and the repaired answer for each image."""
+        return self._folder.read_table("predictions").to_pandas()
+
+    def members(self) -> pd.DataFrame:
+        """The images of each slice, the most typical first."""
+        return self._folder.read_table("members").to_pandas()
+
+    def images(self) -> pd.DataFrame:
+        """The predictions, with each image's `filepath`, confirmed `slices` and named columns."""
+        frame, members = images_with_paths(self._folder), self.members()
+        inside = members[members.slice.isin([one.id for one in self.findings.with_status("confirmed")])]
+        slices = inside.groupby("id").slice.agg(lambda ids: tuple(ids)).to_dict()
+        return frame.assign(slices=[list(slices.get(one, ())) for one in frame.id])
+
+    def slices(self) -> pd.DataFrame:
+        """A row for each slice."""
+        import pandas as pd
+
+        rows = [
+            {
+                **one.model_dump(include={*_SLICE_FIELDS, "class_name", "rest_accuracy"}),
+                "low": one.interval[0],
+                "high": one.interval[1],
+                "test_size": one.test.original.size if one.test else 0,
+                "test_original": one.test and one.test.original.accuracy,
+                "test_repaired": one.test and one.test.repaired.accuracy,
+            }
+            for one in self.findings.slices
+        ]
+        return pd.DataFrame(
+            rows,
+            columns=[*_SLICE_FIELDS, "low", "high", "rest_accuracy", "test_size", "test_original", "test_repaired"],
+        )
+
+
+def run_folder(run: Place | Run) -> RunFolder:
+    return RunFolder(Location.of(run.path if isinstance(run, Run) else run))
+
+
+def open_run(run: Place | Run, config: Place | None, settings: Overrides) -> tuple[RunFolder, Settings]:
+    """A finished run, and its settings with these laid over them."""
+    folder = run_folder(run)
+    return folder, load_settings(config, settings, settings_of(folder, folder.read_findings()))
+
+
+def settings_of(run: RunFolder, findings: Findings) -> Settings:
+    """The run's settings, with the surrogates that it used, and with its files where they are now."""
+    stored = findings.settings
+    places = {
+        "data.root": stored.data.root,
+        "model.checkpoint": stored.model.checkpoint,
+        "corpus.file": stored.corpus.file,
+    }
+    used = {"surrogates": findings.models.surrogates} if findings.models.surrogates else {}
+    return load_settings(None, {**used, **{key: run.resolve(one) for key, one in places.items() if one}}, stored)
+
+
+def model_code(run: Place | Run, settings: Settings) -> nn.Module | str | None:
+    """The user's own code for the classifier: an import path, or the module that this program audited."""
+    return settings.model.code or (run._module if isinstance(run, Run) else None)
+
+
+def images_with_paths(run: RunFolder) -> pd.DataFrame:
+    """The predictions, joined to each image's file, group and named columns."""
+    frame = run.read_table("predictions").to_pandas().merge(run.read_table("images").to_pandas(), on="id")
+    return frame.assign(filepath=frame.filepath.map(run.resolve, na_action="ignore"))

@@ -1,0 +1,41 @@
+"""Other slice finders and controls, to compare with. Their candidates are named and confirmed as any others are."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from ladder_ray.core.examples import Examples, Half
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.settings import DiscoverSettings, FinderName
+from ladder_ray.core.slices import Candidate
+from ladder_ray.discover.baselines.controls import k_means, least_confident, random_groups
+from ladder_ray.discover.baselines.directions import dim, svm_direction
+from ladder_ray.discover.baselines.mixtures import amplified_head, domino, facts
+from ladder_ray.discover.baselines.search import Finder, Search
+
+FINDERS: Mapping[FinderName, Finder] = {
+    "domino": domino,
+    "facts": facts,
+    "svm": svm_direction,
+    "dim": dim,
+    "k-means": k_means,
+    "confidence": least_confident,
+    "random": random_groups,
+}
+
+
+def find_slices(half: Half, head: Heads, settings: DiscoverSettings, seed: int) -> dict[int, list[Candidate]]:
+    """The unnamed candidates of each class, by the one of `FINDERS` that the settings choose."""
+    if settings.finder == "facts":
+        head = amplified_head(half.of(None), head)
+    job = partial(_of_class, Search(head, len(half.labels), settings.output_weight, seed), settings)
+    return half.each(dict.fromkeys(half.labels, job))
+
+
+def _of_class(search: Search, settings: DiscoverSettings, examples: Examples) -> list[Candidate]:
+    if len(examples) < settings.min_images or not examples.observed.features.std(axis=0).any():
+        return []
+    rules = FINDERS[settings.finder](examples, search)[: settings.candidates]
+    return [
+        Candidate(int(examples.labels[0]), settings.finder, f"in subgroup {place}", rule, subgroup=place)
+        for place, rule in enumerate(rules, 1)
+    ]

@@ -1,0 +1,45 @@
+"""What a finder must beat: clusters that know nothing of the errors, the errors alone, and chance."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.cluster import KMeans
+
+from ladder_ray.core.arrays import Floats
+from ladder_ray.core.examples import Examples
+from ladder_ray.core.rules import Rule
+from ladder_ray.discover.baselines.search import Search, worst_cells
+
+_GROUPS, _IMAGES_EACH = 10, 10
+_LEAST_CONFIDENT = 0.1  # of a class
+
+
+def k_means(examples: Examples, search: Search) -> list[Rule]:
+    features = examples.observed.features
+    count = min(_count(examples), len(np.unique(features, axis=0)))
+    centres = KMeans(count, n_init=3, random_state=search.seed).fit(features).cluster_centers_
+    return _partition(centres, -(centres**2).sum(axis=1) / 2, examples)
+
+
+def random_groups(examples: Examples, search: Search) -> list[Rule]:
+    """By the largest of some random projections, since a rule must be able to place a new image."""
+    features = examples.observed.features
+    spread = features.std(axis=0)
+    weight = np.random.default_rng(search.seed).normal(size=(_count(examples), features.shape[1]))
+    weight /= np.where(spread > 0, spread, np.inf)
+    return _partition(weight, -weight @ features.mean(axis=0), examples)
+
+
+def least_confident(examples: Examples, search: Search) -> list[Rule]:
+    """The lowest margins."""
+    weight, bias = search.contenders(examples)
+    rule = Rule("features", weight=weight, sign=-1, bias=bias, cell=0)
+    return [replace(rule, threshold=float(np.quantile(rule.score(examples.observed), 1 - _LEAST_CONFIDENT)))]
+
+
+def _count(examples: Examples) -> int:
+    return max(2, min(_GROUPS, len(examples) // _IMAGES_EACH))
+
+
+def _partition(weight: Floats, bias: Floats, examples: Examples) -> list[Rule]:
+    return worst_cells(Rule("features", weight=weight.astype(np.float32), bias=bias.astype(np.float32)), examples)

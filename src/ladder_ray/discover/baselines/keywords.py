@@ -1,0 +1,63 @@
+"""B2T (Kim et al., 2024): keywords from the captions of a class's errors, scored by the encoder.
+
+An error's captions are the sentences nearest to it: of the corpus if there is one, else of the vocabulary.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from sklearn.feature_extraction.text import CountVectorizer
+
+from ladder_ray.core.arrays import Bools, Floats
+from ladder_ray.core.examples import Examples, Sample
+from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis, directions, from_sentences
+from ladder_ray.core.rules import Rule
+from ladder_ray.core.settings import DiscoverSettings
+from ladder_ray.core.slices import Candidate
+from ladder_ray.discover.naming.phrases import PhraseBank, restates_a_class
+from ladder_ray.discover.projection import Projection
+from ladder_ray.discover.thresholds import best_cut
+
+_KEYWORDS = 20
+_CAPTIONS = 5  # for each error
+
+
+def bias_to_text(
+    examples: Examples, sample: Sample, projection: Projection, phrases: PhraseBank, settings: DiscoverSettings
+) -> list[Candidate]:
+    """The candidates of the one class that `examples` hold. `sample` is of the whole proposing half."""
+    sample = sample.of(label := int(examples.labels[0]))
+    errors = sample.examples.errors
+    if len(errors) < settings.min_images or errors.all() or not errors.any():
+        return []
+    if not (keywords := _keywords(phrases, sample.embeddings[errors], label)):
+        return []
+    scores = keyword_scores(sample.embeddings @ directions(keywords, phrases.encoder).T, errors)
+    candidates = []
+    for at in np.argsort(-scores, kind="stable")[: min(settings.candidates, np.count_nonzero(scores > 0))]:
+        description = EmbeddedHypothesis.of(keywords[at], 1, phrases.encoder)
+        rule = Rule("features", weight=projection.fold(description.direction))
+        if cut := best_cut(rule.score(examples.observed), examples, two_kinds=True):
+            candidates.append(
+                Candidate(label, "b2t", description.clause, replace(rule, threshold=cut.threshold), description)
+            )
+    return candidates
+
+
+def keyword_scores(similarities: Floats, errors: Bools) -> Floats:
+    """Each keyword's mean similarity to the wrong images, less that to the right ones. (n, keywords) -> (keywords,)"""
+    return np.asarray(similarities[errors].mean(axis=0) - similarities[~errors].mean(axis=0))
+
+
+def _keywords(phrases: PhraseBank, errors: Floats, label: int) -> Sequence[Hypothesis]:
+    entries = phrases.corpus or phrases.all_for(label)
+    nearest = np.argsort(-errors @ directions(entries, phrases.encoder).T, axis=1, kind="stable")[:, :_CAPTIONS]
+    captions = [entries[at] for at in nearest.ravel().tolist()]
+    if not phrases.corpus:  # a phrase of the vocabulary is a keyword already
+        return [phrase for phrase, _ in Counter(captions).most_common(_KEYWORDS)]
+    terms = CountVectorizer(stop_words="english", ngram_range=(1, 2)).build_analyzer()
+    counts = Counter(term for caption in captions for term in terms(caption.phrase))
+    common = from_sentences([term for term, _ in counts.most_common()])
+    return [one for one in common if not restates_a_class(one, [phrases.classes[label]])][:_KEYWORDS]

@@ -1,0 +1,90 @@
+"""A bundle's answers for a folder of images or a table of features, for `ladder predict`."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import pandas as pd
+import pyarrow as pa
+
+from ladder_ray.core.answers import Answer, Refusal
+from ladder_ray.core.arrays import chunks
+from ladder_ray.core.errors import InputError, first_line, some
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import Settings
+from ladder_ray.data.folders import BROKEN_LINK, Contents
+from ladder_ray.data.precomputed import LANDMARKS, Precomputed
+from ladder_ray.data.sources import open_listing
+from ladder_ray.engine.predictor import Predictor, Prepared, answers_for
+from ladder_ray.store.bundle import Bundle
+from ladder_ray.store.sheets import check_out, write_sheet
+
+_Part = tuple[Sequence[str], Sequence[Answer | Refusal]]
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "label": pa.string(),
+        "confidence": pa.float64(),
+        "head": pa.int64(),
+        "slices": pa.list_(pa.string()),
+        "problem": pa.string(),
+    }
+)
+
+
+def predict_all(
+    bundle: Bundle, images: Location, out: Location | None, settings: Settings, progress: Progress
+) -> pd.DataFrame:
+    """A row for each image. One that cannot be read has a `problem` and no label."""
+    if out:
+        check_out(out, [images])
+    with progress.stage("predict", "Classifying"):
+        parts = (
+            _of_table(bundle, bundle.precomputed, images, settings)
+            if bundle.precomputed
+            else _of_images(bundle, images, settings, progress)
+        )
+        table = pa.concat_tables(pa.Table.from_pylist(list(map(_row, *part)), _SCHEMA) for part in parts)
+    if table["label"].null_count == len(table):
+        raise InputError(f"No image could be read. {table['id'][0]}: {table['problem'][0]}.")
+    frame = table.to_pandas().astype({"head": "Int64"}).assign(slices=table["slices"].to_pylist())
+    if out:
+        write_sheet(frame, out, [images], _SCHEMA)
+    return frame
+
+
+def _of_images(bundle: Bundle, images: Location, settings: Settings, progress: Progress) -> Iterator[_Part]:
+    root, paths = images.parent, [images.name]
+    if not images.is_file():
+        found = Contents.of(images).images() if images.is_folder() else Contents((), ())
+        root, paths = images, sorted([*found.files, *(one.what for one in found.left_out if one.why == BROKEN_LINK)])
+        if others := [one.what for one in found.left_out if one.why != BROKEN_LINK]:
+            progress.say(f"Left out as hidden, read already or not named as images: {some(others, 3)}.")
+    if not paths:
+        raise InputError(f"{images} {'holds no images' if images.is_folder() else 'does not exist'}.")
+    predictor = Predictor(bundle)
+    for at in chunks(len(paths), settings.ray.batch_size):
+        progress.advance(at.start, len(paths), "images")
+        yield paths[at], predictor.answer([_prepared(predictor, root / path) for path in paths[at]])
+
+
+def _of_table(bundle: Bundle, precomputed: Precomputed, table: Location, settings: Settings) -> Iterator[_Part]:
+    sheet = open_listing(table, LANDMARKS, settings.data.encoding).sheet
+    column = settings.data.id_column or sheet.first(["id"])
+    ids = iter(sheet.filled(column) if column else map(str, sheet.rows))
+    for part in precomputed.parts(sheet):
+        for vectors in precomputed.read(part):
+            yield list(islice(ids, len(vectors))), answers_for(bundle, vectors, {})
+
+
+def _prepared(predictor: Predictor, file: Location) -> Prepared | Refusal:
+    try:
+        return predictor.prepare(file.read())
+    except (FileNotFoundError, PermissionError) as error:
+        return Refusal(first_line(error))
+
+
+def _row(path: str, answer: Answer | Refusal) -> dict[str, object]:
+    if isinstance(answer, Refusal):
+        return {"id": path, "slices": [], "problem": answer.reason}
+    return {"id": path, **vars(answer)}

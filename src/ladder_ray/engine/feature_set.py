@@ -1,0 +1,159 @@
+"""Stored features with their labels, read as `Examples` a class, a sample or a batch at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Generic, Self, TypeVar, cast
+
+import numpy as np
+
+from ladder_ray.core.arrays import Floats, Ints, Texts, chunks, rows_by
+from ladder_ray.core.examples import Examples
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.properties import by_name
+from ladder_ray.core.protocols import Executor, serial_map
+from ladder_ray.core.rules import Observed
+from ladder_ray.core.splits import strata_of
+from ladder_ray.data.table import LabelledRows
+from ladder_ray.discover.sampling import uniform_sample
+from ladder_ray.store.shards import Places, Shards
+
+_BATCH = 8192  # rows in one task: 64 MB of features at a width of 2,048
+_MOST_IN_A_SCOPE = 20_000  # images of one class, or of all pooled, that a method holds at once
+T = TypeVar("T")
+Rows = TypeVar("Rows", bound=LabelledRows, covariant=True)
+
+
+@dataclass(frozen=True)
+class FeatureBatch:
+    """Some rows of a `FeatureSet`. It is small enough to send to a worker, which reads the features itself."""
+
+    own: Places
+    surrogates: tuple[Places, ...]
+    columns: Mapping[str, Floats | Texts]
+    labels: Ints
+    groups: Ints | None
+    strata: Ints
+    has_test: bool
+
+    def observed(self) -> Observed:
+        features, properties = self.own.read("vector", "properties")
+        others = tuple(places.read("vector")[0] for places in self.surrogates)
+        return Observed(features, by_name(properties), self.columns, others)
+
+    def examples(self, head: Heads) -> Examples:
+        """The one way by which labels reach a method."""
+        if self.has_test:
+            raise AssertionError("test labels are only for the report")
+        observed = self.observed()
+        margins, errors = head.margins_and_errors(observed.features, self.labels)
+        return Examples(self.labels, margins, errors, self.groups, observed, self.strata)
+
+
+@dataclass(frozen=True)
+class FeatureSet(Generic[Rows]):
+    """The features of each row of `table`, and the classifier's head over them."""
+
+    table: Rows
+    shards: Shards
+    head: Heads
+    surrogates: tuple[Shards, ...] = ()
+    executor: Executor = serial_map
+
+    @cached_property
+    def key(self) -> tuple[str, ...]:
+        """Changes when any of val's vectors would."""
+        return tuple(shards.key(self.val) for shards in (self.shards, *self.surrogates))
+
+    @cached_property
+    def val(self) -> Ints:
+        return np.flatnonzero(self.shards.readable & ~self.table.is_test)
+
+    @cached_property
+    def test(self) -> Ints:
+        return np.flatnonzero(self.shards.readable & self.table.is_test)
+
+    @cached_property
+    def _strata(self) -> Ints:
+        return strata_of(self.table.labels[self.val], self.head.bias.shape[1])
+
+    def of(self, table: LabelledRows) -> Self:
+        """The same features for a table that has some of the same images, in any order."""
+        own, *others = (replace(one, images=table.fingerprints) for one in (self.shards, *self.surrogates))
+        return replace(self, table=cast(Rows, table), shards=own, surrogates=tuple(others))
+
+    def batches(self, rows: Ints) -> Iterator[Ints]:
+        ordered = self.shards.in_stored_order(rows)
+        return (ordered[at] for at in chunks(len(ordered), _BATCH))
+
+    def batch(self, rows: Ints) -> FeatureBatch:
+        table, labels = self.table, self.table.labels[rows]
+        own, *others = (shards.places(rows) for shards in (self.shards, *self.surrogates))
+        columns, has_test = {name: values[rows] for name, values in table.columns.items()}, table.is_test[rows].any()
+        return FeatureBatch(
+            own, tuple(others), columns, labels, table.groups_of(rows), self._strata[labels], bool(has_test)
+        )
+
+    def observed(self, rows: Ints) -> Observed:
+        return self.batch(rows).observed()
+
+    def examples(self, rows: Ints) -> Examples:
+        return self.batch(rows).examples(self.head)
+
+    def margins(self, rows: Ints) -> Floats:
+        """The margins of any number of val rows, computed in batches. (n,) -> (n,)"""
+        batches, found = list(self.batches(rows)), np.empty(len(self.table))
+        margins = self.executor(partial(_margins, self.head), [*map(self.batch, batches)])
+        for batch, some in zip(batches, margins, strict=True):
+            found[batch] = some
+        return found[rows]
+
+
+def _margins(head: Heads, batch: FeatureBatch) -> Floats:
+    return batch.examples(head).margins
+
+
+@dataclass(frozen=True)
+class StoredHalf:
+    """A `Half` that is read from the shards. Of a very large class it holds a random part."""
+
+    features: FeatureSet[LabelledRows]
+    rows: Ints
+    seed: int
+
+    @property
+    def labels(self) -> list[int]:
+        return list(self._classes)
+
+    @cached_property
+    def _classes(self) -> dict[int, Ints]:
+        labels, rng = self.features.table.labels, np.random.default_rng(self.seed)
+        classes = (self.rows[at] for at in rows_by(labels[self.rows]))
+        return {int(labels[rows[0]]): np.sort(rng.permutation(rows)[:_MOST_IN_A_SCOPE]) for rows in classes}
+
+    def rows_of(self, label: int | None) -> Ints:
+        if label is not None:
+            return self._classes.get(label, self.rows[:0])
+        labels = self.features.table.labels[self.rows]
+        return self.rows[uniform_sample(labels, _MOST_IN_A_SCOPE, np.random.default_rng(self.seed))]
+
+    def of(self, label: int | None) -> Examples:
+        return self.features.examples(self.rows_of(label))
+
+    def each(self, jobs: Mapping[int, Callable[[Examples], T]]) -> dict[int, T]:
+        """Neighbouring classes are read together, since they are stored together."""
+        labels = sorted(jobs)
+        starts = np.cumsum([0, *(len(self.rows_of(label)) for label in labels)])[:-1]
+        batches = [[labels[at] for at in some] for some in rows_by(starts // _BATCH)]
+        items = [
+            (self.features.batch(np.concatenate([*map(self.rows_of, batch)])), {one: jobs[one] for one in batch})
+            for batch in batches
+        ]
+        found = self.features.executor(partial(_by_class, self.features.head), items)
+        return dict(zip(labels, (result for results in found for result in results), strict=True))
+
+
+def _by_class(head: Heads, item: tuple[FeatureBatch, Mapping[int, Callable[[Examples], T]]]) -> Sequence[T]:
+    batch, jobs = item
+    examples = batch.examples(head)
+    return [job(examples.take(np.flatnonzero(examples.labels == label))) for label, job in jobs.items()]

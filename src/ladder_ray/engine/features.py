@@ -1,0 +1,121 @@
+"""Cached extraction: run a model only over the images whose vectors the run does not hold yet."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ladder_ray.core.arrays import Floats, Ints, Texts
+from ladder_ray.core.errors import LadderError
+from ladder_ray.core.heads import Heads
+from ladder_ray.data.table import Table
+from ladder_ray.engine.blocks import WORTH_COMPILING, ExtractionOptions, Job, ModelSource
+from ladder_ray.engine.encoder import LazyEncoder
+from ladder_ray.engine.extract import Images, extract
+from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.runtime import Runtime
+from ladder_ray.models.backbone import Backbone
+from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.models.surrogate import Surrogate, TransformersBackbone
+from ladder_ray.store.shards import Shard, Shards
+from ladder_ray.store.stages import stage_folder
+
+
+@dataclass(frozen=True)
+class _Request:
+    key: object  # all that the model's vectors depend on, apart from the images
+    source: ModelSource
+    prepare: Callable[[], Preprocessing]  # called only if the model must run
+    half_precision: bool
+
+
+def extract_features(
+    runtime: Runtime,
+    table: Table,
+    backbone: Backbone,
+    head: Heads,
+    surrogates: Mapping[str, Surrogate],
+    max_unreadable: float,
+    *,
+    cache: str = "features",
+    preflight: Callable[[], object] | None = None,
+) -> FeatureSet[Table]:
+    """The features of a backbone and of the surrogates. `preflight` is called first, if the backbone must run.
+
+    Val is stored class by class, which is how it is read. Labels order the shards but are no part of their key.
+    """
+    val, speed = np.flatnonzero(~table.is_test), runtime.speed
+    parts = [val[np.argsort(table.labels[val], kind="stable")], np.flatnonzero(table.is_test)]
+
+    def request(model: Surrogate) -> _Request:
+        def prepare() -> Preprocessing:  # if a model will not load, it is better to know before the long pass
+            if preflight and model is backbone:
+                preflight()
+            if isinstance(model, TransformersBackbone):
+                model.build()
+            return model.preprocessing
+
+        half = model is not backbone or speed.half_precision
+        return _Request((model.fingerprint, half, speed.gpu_decoding, table.bit_depth), model, prepare, half)
+
+    images = Images(table.root, table.paths, table.fingerprints, parts, table.bit_depth)
+    check = partial(table.check_unreadable, limit=max_unreadable)
+    own, *others = _extract_missing(runtime, cache, [*map(request, (backbone, *surrogates.values()))], images, check)
+    check(own.unreadable)
+    for name, shards in zip(surrogates, others, strict=True):
+        require_readable(f"The surrogate {name}", table.paths, shards, own.unreadable)
+    return FeatureSet(table, own, head, tuple(others), runtime.executor(len(table) * head.weight.shape[2]))
+
+
+def extract_embeddings(runtime: Runtime, encoder: LazyEncoder, table: Table, rows: Ints) -> Floats:
+    """The encoder's embeddings of some rows of the table. (n,) -> (n, embedding)"""
+    source, everything = encoder.source, np.arange(len(rows))
+    key = (encoder.fingerprint, source.settings.resolution, source.light, runtime.speed.gpu_decoding, table.bit_depth)
+    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [everything], table.bit_depth)
+    request = _Request(key, source, lambda: encoder.load().preprocessing, half_precision=True)
+    (shards,) = _extract_missing(runtime, "embeddings", [request], images)
+    require_readable("The encoder", images.paths, shards, {})
+    return shards.read("vector", everything)
+
+
+def require_readable(model: str, paths: Texts, shards: Shards, excused: Container[int]) -> None:
+    for at, why in shards.unreadable.items():
+        if at not in excused:
+            raise LadderError(f"{model} could not take {paths[at]}, though the classifier did: {why}.")
+
+
+def _extract_missing(
+    runtime: Runtime,
+    cache: str,
+    requests: Sequence[_Request],
+    images: Images,
+    check: Callable[[Mapping[int, str]], None] = lambda _: None,
+) -> list[Shards]:
+    """Each model's output has a folder of its own, and one pass gives each the images that it lacks.
+
+    `check` is shown the unreadable images as they turn up, so that it can stop a pass that is bound to fail.
+    """
+    stages, speed = runtime.out.stages, runtime.speed
+    options = ExtractionOptions(
+        runtime.ray.batch_size, WORTH_COMPILING if speed.compile else np.inf, speed.gpu_decoding
+    )
+    found = {one.key: Shards.found(stage_folder(stages, cache, one.key), images.fingerprints) for one in requests}
+    if unfinished := list({one.key: one for one in requests if found[one.key].missing.any()}.values()):
+        jobs = [Job(one.source, one.prepare(), found[one.key].folder, one.half_precision) for one in unfinished]
+        lacking, written = [found[one.key].missing for one in unfinished], [list[Shard]() for _ in jobs]
+        done = int((~np.any(lacking, axis=0)).sum())
+        runtime.progress.advance(done, len(images.paths), "images")
+        rows, unreadable = {image: row for row, image in enumerate(images.fingerprints)}, dict[int, str]()
+        with closing(extract(runtime.cluster, jobs, images, lacking, options)) as blocks:
+            for block in blocks:
+                for number, shard in block.shards.items():
+                    written[number].append(shard)
+                    if shard.problems:
+                        unreadable |= {rows[shard.images[at]]: why for at, why in shard.problems.items()}
+                        check(unreadable)
+                done += block.images
+                runtime.progress.advance(done, len(images.paths), "images")
+        found |= {one.key: found[one.key].including(more) for one, more in zip(unfinished, written, strict=True)}
+    return [found[one.key] for one in requests]

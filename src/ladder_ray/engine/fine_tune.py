@@ -1,0 +1,144 @@
+"""Fine-tune a timm classifier into a model folder, for `ladder train`."""
+
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import torch
+
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.classes import Classes
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.protocols import serial_map
+from ladder_ray.core.settings import GroupedName, Settings, TrainSettings
+from ladder_ray.data.cells import fold
+from ladder_ray.data.reading import Data
+from ladder_ray.data.table import IN_TRAIN, Table
+from ladder_ray.engine.network_jobs import FineTune, ImageFiles
+from ladder_ray.engine.runtime import Runtime
+from ladder_ray.models.backbone import Backbone, timm_backbone
+from ladder_ray.models.loading import load_timm
+from ladder_ray.models.network import find_head
+from ladder_ray.repairs.backbone.training_loop import Schedule
+from ladder_ray.repairs.baselines.methods import Trainer
+from ladder_ray.repairs.baselines.objectives import Annotations
+from ladder_ray.store import training_record
+from ladder_ray.store.checkpoints import CheckpointFile
+from ladder_ray.store.findings import counted_by_reason
+from ladder_ray.store.fingerprints import with_fingerprints
+from ladder_ray.store.models import ModelFolder, timm_files
+from ladder_ray.store.stages import Stage
+from ladder_ray.store.trained import Trained
+from ladder_ray.store.unpack import unpack, unzipped
+
+
+@dataclass(frozen=True)
+class _Start:
+    backbone: Backbone
+    classes: tuple[str, ...]
+    table: Table  # its "test" rows are val's
+    attributes: Ints
+
+
+def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, progress: Progress) -> Trained:
+    """The same command carries on from the last checkpoint."""
+    inside = unzipped(data, out, settings.data.encoding, progress)
+    with progress.stage("load", "Reading the data and the model"):
+        start = _start(Data(data, settings.data, train=True, unzipped=inside), model, settings)
+    backbone, chosen, runtime = start.backbone, settings.train, Runtime(out, settings, progress)
+    with runtime.claimed() as confirm_claim:
+        if start.table.packs and not out.finished:  # unpacking is long
+            runtime.cluster.require(out, {}, progress)
+        table = unpack(start.table, out.stages, progress)
+        with progress.stage("fingerprint", "Looking for images that are not held out"):
+            table = with_fingerprints(table, out.stages, serial_map, settings.data.bit_depth)
+        taught = set(table.fingerprints[~table.is_test])
+        copies = table.is_test & np.array([one in taught for one in table.fingerprints], bool)
+        table, attributes = table.without(copies, IN_TRAIN), start.attributes[~copies]
+        arrays = (table.fingerprints, table.labels, table.is_test, attributes)
+        key = (backbone.fingerprint, start.classes, table.bit_depth, *arrays)
+        stage = Stage(out.stages, "training", Trained, key, chosen, settings.baseline, settings.seed)
+        if out.finished:
+            if (done := stage.load()) is None:
+                raise InputError(
+                    f"{out.root} holds a model trained on other data or settings. Give --out a new folder."
+                )
+            return done.model_copy(update={"path": str(out.root)})
+        runtime.cluster.require(out, table.witness, progress)
+        images = ImageFiles(table.root, table.paths, backbone.preprocessing, table.bit_depth)
+        checkpoints = CheckpointFile(stage.folder)
+        with progress.stage("check", "Checking the images"):
+            checked = Stage(out.stages, "unreadable", dict[int, str], table.fingerprints, table.bit_depth)
+            unreadable = checked.load_or(lambda: runtime.fit_network(images.unreadable))
+            table.check_unreadable(unreadable, settings.data.max_unreadable)
+        rows, val = (np.setdiff1d(np.flatnonzero(part), list(unreadable)) for part in (~table.is_test, table.is_test))
+        known, schedule = Annotations(table.labels, attributes), Schedule(rows, chosen, settings.seed)
+        trainer = Trainer(chosen.method, settings.baseline, known, schedule, chosen.layers == "head")
+        job = FineTune(backbone, trainer, images, val, checkpoints)
+        with progress.stage("train", "Training"), checkpoints.watched(progress):
+            weights, right = runtime.fit_network(job, chosen.batch_size)
+        done = Trained(
+            path=str(out.root),
+            classes=start.classes,
+            images=len(rows),
+            val_images=len(val),
+            val_accuracy=right / len(val) if len(val) else None,
+            unreadable=tuple(table.ids[list(unreadable)]),
+            skipped=tuple(counted_by_reason(table.left_out)),
+        )
+        confirm_claim()
+        stage.commit(done)
+        record = training_record.recorded(
+            [*taught, *(training_record.learnt_by(Location.of(model)) if Path(model).is_dir() else ())]
+        )
+        out.publish(
+            {training_record.NAME: record, **timm_files(replace(backbone, weights=weights), start.classes)}, progress
+        )
+        checkpoints.remove()
+    return done
+
+
+def _start(listed: Data, model: str, settings: Settings) -> _Start:
+    method, columns = settings.train.method, settings.baseline.attributes
+    table, labels = listed.to_learn()
+    attributes = np.zeros(len(table), int)
+    if method in get_args(GroupedName):
+        if not columns:
+            raise InputError(
+                f"The method {method} needs groups. Name their columns with baseline.attributes or, for the slices "
+                f"that an audit found, run: ladder repair RUN --method {method} --set repair.layers=all"
+            )
+        attributes[~table.is_test] = listed.attribute_values(columns, table.rows[~table.is_test])
+    with torch.random.fork_rng():
+        torch.manual_seed(settings.seed)
+        backbone, classes, order = _base(model, labels, settings.train)
+    return _Start(backbone, classes, replace(table, labels=np.array(order)[table.labels]), attributes)
+
+
+def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple[Backbone, tuple[str, ...], list[int]]:
+    """With its classes, and each label's place among them. Only a model of the same classes keeps its head."""
+    loaded = load_timm(model, settings.resolution, pretrained=settings.pretrained)
+    module, preprocessing, outputs = (
+        loaded.module,
+        loaded.preprocessing,
+        loaded.outputs or Classes.numbered(loaded.module.num_classes),
+    )
+    assert preprocessing, "timm always says"
+    try:
+        classes, aliases = outputs.names, outputs.aliases
+        places = {fold(name): at for name, at in (*aliases.items(), *zip(classes, count()))}
+        order = [places.get(fold(label), -1) for label in labels]
+        if sorted(order) == list(range(len(classes))):
+            classes = tuple(labels[at] for at in np.argsort(order))  # as the table spells them, for an audit of it
+        else:
+            classes, order = labels, list(range(len(labels)))
+            module.reset_classifier(len(classes))
+        head = find_head(module, preprocessing)
+    except Exception as error:  # torch raises many kinds for a size that a network cannot take
+        raise InputError(f"The model {model} cannot be trained as a classifier: {first_line(error)}") from error
+    backbone = timm_backbone(module, preprocessing)
+    return replace(backbone, architecture=replace(backbone.architecture, head=head)), classes, order

@@ -1,0 +1,137 @@
+"""What a Train worker does to a network. These are plain callables: they run, and are tested, without Ray."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ladder_ray.core.arrays import Floats, Ints, Texts, chunks
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.core.protocols import ProcessGroup
+from ladder_ray.core.settings import LoraSettings
+from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, read_image
+from ladder_ray.models.backbone import Backbone, weights_of
+from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.models.running import best_device
+from ladder_ray.repairs.backbone.fisher import Layer, fisher_sums
+from ladder_ray.repairs.backbone.lora import Adapted, Targets
+from ladder_ray.repairs.backbone.training_loop import Checkpoints, Schedule, train_network
+from ladder_ray.repairs.baselines.methods import Trainer
+
+_LOADERS_PER_GPU = 6
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class ImageFiles(torch.utils.data.Dataset[Tensor]):
+    """Images by row, through the one decoder."""
+
+    root: Location
+    paths: Texts
+    preprocessing: Preprocessing
+    bit_depth: int = FULL_DEPTH
+
+    def __getitem__(self, row: int) -> Tensor:
+        file = self.root / self.paths[row]
+        try:
+            return torch.from_numpy(self.preprocessing.cropper()(read_image(file, bit_depth=self.bit_depth)))
+        except UnreadableImageError as error:
+            raise InputError(f"{file} could be read when training began, but not now: {error}") from error
+
+    def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
+        loaders = _LOADERS_PER_GPU if device.type == "cuda" else 0  # on a CPU the network needs the cores
+        for pixels in self.pixels(plan, loaders):
+            yield self.preprocessing.normalise(pixels.numpy(), device)
+
+    def pixels(self, plan: Iterable[Ints], loaders: int) -> Iterable[Tensor]:
+        start = "spawn" if loaders and self.root.is_remote else None  # forked, they would share the open connections
+        return torch.utils.data.DataLoader(
+            self, batch_sampler=map(list, plan), num_workers=loaders, multiprocessing_context=start
+        )
+
+    def labelled(self, rows: Ints, labels: Ints, process_group: ProcessGroup) -> Iterator[tuple[Tensor, Tensor]]:
+        """This worker's share of `rows`, in batches."""
+        mine, device = rows[process_group.rank :: process_group.size], best_device()
+        plan = [mine[at] for at in chunks(len(mine), _BATCH)]
+        for batch, inputs in zip(plan, self.batches(plan, device), strict=True):
+            yield inputs, torch.tensor(labels[batch], device=device)
+
+    def unreadable(self, process_group: ProcessGroup) -> dict[int, str]:
+        """The team tries every image once."""
+        bad = np.zeros(len(self.paths), np.float32)
+        for row in range(process_group.rank, len(bad), process_group.size):
+            bad[row] = bool(self._problem(row))
+        return {row: self._problem(row) for row in np.flatnonzero(process_group.all_reduce(bad)).tolist()}
+
+    def _problem(self, row: int) -> str:
+        try:
+            read_image(self.root / self.paths[row], bit_depth=self.bit_depth)
+        except UnreadableImageError as error:
+            return str(error)
+        return ""
+
+
+@dataclass(frozen=True)
+class Fisher:
+    """-> (sets of rows, layers): each layer's Fisher information on each set."""
+
+    backbone: Backbone
+    layers: Sequence[str]
+    images: ImageFiles
+    labels: Ints
+    sets: Sequence[Ints]
+
+    def __call__(self, process_group: ProcessGroup) -> Floats:
+        network = self.backbone.hooked().to(best_device())
+        sums = [
+            fisher_sums(network, self.layers, self.images.labelled(rows, self.labels, process_group))
+            for rows in self.sets
+        ]
+        return np.asarray(process_group.all_reduce(np.stack(sums)) / [[len(rows)] for rows in self.sets])
+
+
+@dataclass(frozen=True)
+class Lora:
+    """-> the merged weights, as a safetensors file."""
+
+    backbone: Backbone
+    layers: Sequence[Layer]
+    images: ImageFiles
+    targets: Targets
+    settings: LoraSettings
+    seed: int
+    checkpoints: Checkpoints
+
+    def __call__(self, process_group: ProcessGroup) -> bytes:
+        with torch.random.fork_rng():
+            torch.manual_seed(self.seed)
+            adapted = _placed(Adapted(self.backbone.hooked(), self.layers, self.targets, self.settings), self.backbone)
+        schedule = Schedule(np.arange(len(self.images.paths)), self.settings, self.seed)
+        train_network(adapted, adapted.rates(), schedule, self.images, self.checkpoints, process_group)
+        return weights_of(adapted.merged())
+
+
+@dataclass(frozen=True)
+class FineTune:
+    """-> the weights, as a safetensors file, and how many of the `val` rows they get right."""
+
+    backbone: Backbone
+    trainer: Trainer
+    images: ImageFiles
+    val: Ints
+    checkpoints: Checkpoints
+
+    def __call__(self, process_group: ProcessGroup) -> tuple[bytes, int]:
+        hooked = _placed(self.backbone.hooked(), self.backbone)
+        self.trainer.fit(hooked, self.images, self.checkpoints, process_group)
+        return weights_of(hooked.network), int(
+            (self.trainer.errors(hooked, self.images, self.val, process_group) == 0).sum()
+        )
+
+
+def _placed(module: Any, backbone: Backbone) -> Any:
+    return module.to(best_device(), memory_format=backbone.architecture.layout)

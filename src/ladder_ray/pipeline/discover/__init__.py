@@ -1,0 +1,117 @@
+"""Stage: propose slices on one half of val, and test them on the other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ladder_ray.core.arrays import Floats, Ints, chunks
+from ladder_ray.core.digest import digest
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.hypotheses import from_sentences
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Finding, Suggestion
+from ladder_ray.core.splits import random_stream
+from ladder_ray.data.table import Table
+from ladder_ray.data.vocabulary import vocabulary
+from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.projection import Projection
+from ladder_ray.discover.prompts import captions
+from ladder_ray.discover.sampling import ValSplit, proposing_sample
+from ladder_ray.discover.subgroups.decomposition import Decomposition
+from ladder_ray.engine.feature_set import FeatureSet, StoredHalf
+from ladder_ray.engine.language import CachedLanguageModel
+from ladder_ray.engine.projection import cached_projection
+from ladder_ray.engine.runtime import Runtime
+from ladder_ray.pipeline.discover.proposals import propose_slices
+from ladder_ray.pipeline.discover.subgroups import propose_subgroups
+from ladder_ray.pipeline.records import AuxiliaryModels, Discovery
+from ladder_ray.store.stages import Stage
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """The subgroups of a class share their weights, which are stored once, in its decomposition."""
+
+    findings: tuple[Finding, ...]
+    suggestions: tuple[Suggestion, ...]
+    decompositions: tuple[Decomposition, ...]
+    projection: Projection | None
+
+
+def discover(
+    runtime: Runtime,
+    features: FeatureSet[Table],
+    halves: ValSplit,
+    sample: Sample,
+    classes: Sequence[str],
+    models: AuxiliaryModels,
+    settings: Settings,
+) -> Discovery:
+    """The result is stored whole, so a command that changes only the repair searches and tests nothing again."""
+    table, val, progress, seed = features.table, features.val, runtime.progress, settings.seed
+    inputs = digest(
+        *(features.key[0], classes, tuple(vars(features.head).values()), val, table.labels[val], table.groups_of(val)),
+        [(name, values[val]) for name, values in table.columns.items()],
+        *(
+            halves.proposing,
+            halves.sampled,
+            sample.embeddings,
+            vocabulary(None),
+            models.corpus,
+            seed,
+            settings.discover,
+        ),
+        *(model and model.fingerprint for model in (models.encoder, models.llm)),
+    )
+
+    def search() -> _Stored:
+        proposing, testing = (StoredHalf(features, rows, seed) for rows in (halves.proposing, halves.testing))
+        (first, second), phrases, projection = halves.halves_of(sample), None, None
+        if models.encoder:
+            with progress.stage("project", "Projecting features onto words"):
+                projection = cached_projection(runtime, first)
+            said = _captions(runtime, models.vlm, features, halves.proposing_sample, settings)
+            corpus = from_sentences(sorted({*models.corpus, *said}))
+            phrases = PhraseBank(classes, models.encoder.texts, vocabulary, corpus)
+        subgroups, decompositions = propose_subgroups(
+            runtime, table, proposing, first, projection, phrases, classes, models.vlm, settings
+        )
+        if models.vlm:
+            models.vlm.release()
+        proposals = propose_slices(runtime, inputs, proposing, first, projection, phrases, models.llm, settings)
+        with progress.stage("confirm", "Testing them on held-out images"):
+            candidates = (*proposals.candidates, *subgroups)
+            findings = confirm(candidates, testing, second, settings.confirm, random_stream(seed, "confirm"))
+        return _Stored(_with_weights_of((), findings), proposals.suggestions, decompositions, projection)
+
+    vlm = models.vlm and (models.vlm.fingerprint, settings.corpus.captions)
+    key = digest(inputs, features.key, vlm, settings.subgroups, settings.confirm)
+    found = Stage(runtime.out.stages, "discovery", _Stored, key).load_or(search)
+    findings = _with_weights_of(found.decompositions, found.findings)
+    return Discovery(key, halves, sample, findings, found.suggestions, found.decompositions, found.projection)
+
+
+def _with_weights_of(decompositions: Sequence[Decomposition], findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """Give each subgroup's rule the weight of its class's decomposition, or no weight if there is none."""
+    weights: dict[int | None, Floats] = {one.label: one.weight for one in decompositions}
+
+    def changed(finding: Finding) -> Finding:
+        rule = replace(finding.candidate.rule, weight=weights.get(finding.candidate.label))
+        return replace(finding, candidate=replace(finding.candidate, rule=rule))
+
+    return tuple(changed(one) if one.candidate.source == "subgroups" else one for one in findings)
+
+
+def _captions(
+    runtime: Runtime, vlm: CachedLanguageModel | None, features: FeatureSet[Table], rows: Ints, settings: Settings
+) -> list[str]:
+    """A VLM's captions of some of these rows, among which the classifier's errors are well represented."""
+    if vlm is None or not settings.corpus.captions:
+        return []
+    table, rng, said = features.table, random_stream(settings.seed, "captions"), list[str]()
+    chosen = rows[proposing_sample(table.labels[rows], features.margins(rows), settings.corpus.captions, rng)]
+    with runtime.progress.stage("caption", "Captioning a sample"):
+        for at in chunks(len(chosen), vlm.batch_size):
+            runtime.progress.advance(at.start, len(chosen), "images")
+            said += captions(vlm, map(table.image, chosen[at]))
+    return [text for text in said if text]

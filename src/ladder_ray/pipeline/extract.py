@@ -1,0 +1,55 @@
+"""Stage: get the features of every val and test image, from the classifier or from the table."""
+
+from dataclasses import replace
+from functools import partial
+
+from ladder_ray.core.settings import DataSettings
+from ladder_ray.data.precomputed import Precomputed
+from ladder_ray.data.reading import Data
+from ladder_ray.data.table import IN_TRAIN, LEARNT, Table
+from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.features import extract_features
+from ladder_ray.engine.precomputed import fingerprints_of, store_features
+from ladder_ray.engine.runtime import Runtime
+from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels
+
+
+def extract(
+    runtime: Runtime,
+    data: Data,
+    table: Table,
+    classifier: AuditedClassifier,
+    models: AuxiliaryModels,
+    settings: DataSettings,
+) -> FeatureSet[Table]:
+    if classifier.precomputed:
+        return _from_table(runtime, data, table, classifier, classifier.precomputed, settings)
+    title = f"Running the classifier{' and its surrogates' * bool(models.surrogates)}"
+    run_models = partial(extract_features, preflight=models.encoder.load if models.encoder else None)
+    with runtime.progress.stage("extract", title):
+        return run_models(
+            runtime, table, classifier.network, classifier.head, models.surrogates, settings.max_unreadable
+        )
+
+
+def _from_table(
+    runtime: Runtime,
+    data: Data,
+    table: Table,
+    classifier: AuditedClassifier,
+    precomputed: Precomputed,
+    settings: DataSettings,
+) -> FeatureSet[Table]:
+    """Store the table's features, and leave out the rows whose numbers are those of a train row."""
+    width, progress = classifier.head.weight.shape[2], runtime.progress
+    sheet, executor = data.sheet.take(table.rows.tolist()), runtime.executor(len(table) * width)
+    if sheet.stretches and executor.cluster:
+        runtime.cluster.require(runtime.out, {f"the data {data.place}": data.place}, progress)
+    with progress.stage("extract", "Storing the features"):
+        table, shards = store_features(table, precomputed, precomputed.parts(sheet), runtime.out.stages, executor)
+    with progress.stage("fingerprint", "Looking for images that are not held out"):
+        if settings.check_train and (rows := data.rows_in("train")):
+            seen = executor(partial(fingerprints_of, precomputed), precomputed.parts(data.sheet.take(rows)))
+            table = table.without_seen({one for part in seen for one in part}, IN_TRAIN)
+        table = table.without_seen(classifier.learnt_from, LEARNT)
+    return FeatureSet(table, replace(shards, images=table.fingerprints), classifier.head, (), executor)

@@ -1,0 +1,160 @@
+"""Stage: load the classifier, the labels and the corpus, and check them, before Ray starts or a file is written."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+from torch import nn
+
+from ladder_ray.core.classes import Classes, audited_classes
+from ladder_ray.core.config import load_settings
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.location import Location
+from ladder_ray.core.settings import GroupedName, ModelSettings, Settings
+from ladder_ray.data.cells import fold
+from ladder_ray.data.corpus import read_corpus
+from ladder_ray.data.precomputed import Precomputed
+from ladder_ray.data.reading import Data
+from ladder_ray.data.table import Table
+from ladder_ray.models.architecture import Loaded
+from ladder_ray.models.checkpoint import Checkpoint
+from ladder_ray.models.classifier import Classifier, load_classifier
+from ladder_ray.models.encoder import EncoderSource
+from ladder_ray.models.language import language_model
+from ladder_ray.models.loading import anchored, explained, from_module
+from ladder_ray.pipeline.records import AuditedClassifier
+from ladder_ray.repairs.backbone.fisher import adaptable_layers
+from ladder_ray.store.in_memory import is_stored_model, stored_model
+from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.training_record import learnt_by
+
+
+def checked_settings(settings: Settings, *, has_images: bool) -> Settings:
+    return _with_absolute_paths(settings if has_images else _without_images(settings))
+
+
+def corpus(settings: Settings) -> list[str]:
+    file = settings.corpus.file
+    return read_corpus(Location.of(file), settings.corpus, settings.data.encoding) if file else []
+
+
+def check_auxiliary_models(settings: Settings) -> None:
+    """Refuse a language model or an encoder that cannot be had, without loading it."""
+    for named in (one for one in (settings.llm, settings.vlm) if one.named):
+        language_model(named).check()
+    if settings.encoder.model:
+        EncoderSource(settings.encoder).fingerprint()
+
+
+def classifier(model: str | nn.Module | None, data: Data, run: RunFolder, settings: Settings) -> AuditedClassifier:
+    """With no `model`, the data holds its features, and its logits unless a checkpoint has the last layer."""
+    precomputed, in_memory = None, None
+    if model is None:
+        rows = data.sheet.take(data.audited_files.rows.tolist())
+        precomputed = Precomputed.of(rows, logits=not settings.model.checkpoint)
+        loaded = _last_layer(precomputed, data.own_class_names(), settings.model)
+    else:
+        source = _source(model, run, settings)
+        in_memory = source if isinstance(source, Loaded) and not isinstance(model, str) else None
+        loaded = load_classifier(source, settings, data.class_names, labels_are_words=not data.own_class_names())
+    _check_positive(loaded, settings)
+    place = settings.model.checkpoint or loaded.source or ""
+    learnt = learnt_by(Location.of(place)) if place.startswith("/") or "://" in place else set()
+    return AuditedClassifier(**vars(loaded), precomputed=precomputed, in_memory=in_memory, learnt_from=learnt)
+
+
+def tables(data: Data, classifier: Classifier, settings: Settings) -> tuple[Table, Table | None]:
+    """The val and test rows; and the train rows, if there are any and the repair changes the backbone."""
+    table = data.audited(classifier.classes)
+    train = data.train(classifier.classes) if settings.repair.changes_backbone else None
+    if settings.repair.changes_backbone:
+        _check_adaptable(classifier, lora=settings.repair.method == "lora")
+    if settings.baseline.attributes and settings.repair.method in get_args(GroupedName):
+        rows = [one.rows[~one.is_test] for one in (table, train) if one]
+        data.attribute_values(settings.baseline.attributes, np.concatenate(rows), classifier.classes)
+    return table, train
+
+
+def _source(model: str | nn.Module, run: RunFolder, settings: Settings) -> str | Loaded:
+    if isinstance(model, nn.Module):
+        with explained(type(model).__name__):
+            return replace(from_module(model), source=str(run.classifier))
+    if not isinstance(model, str):
+        raise InputError(f"The model cannot be a {type(model).__name__}. Give a name, a folder or a torch.nn.Module.")
+    if model == str(run.classifier) and is_stored_model(run.classifier):
+        return stored_model(run.classifier, settings.model.code)
+    return model
+
+
+def _last_layer(precomputed: Precomputed, names: Sequence[str], settings: ModelSettings) -> Classifier:
+    if settings.checkpoint:
+        checkpoint = Checkpoint.read(Location.of(settings.checkpoint), trust_pickle=settings.trust_pickle)
+        weight, bias = checkpoint.last_layer(precomputed.features, settings.prefix)
+    else:
+        weight, bias = precomputed.layer
+    outputs = Classes(tuple(names)) if len(names) == len(bias) else Classes.numbered(len(bias))
+    classes, output = audited_classes(outputs, settings)
+    return Classifier(None, None, Heads.of_layer(weight, bias, output, settings.threshold), classes, output)
+
+
+def _without_images(settings: Settings) -> Settings:
+    """Refuse the settings that need images, and turn off the defaults that do."""
+    needy = {
+        "repair.method": settings.repair.method in ("lora", "slice"),
+        "repair.layers": settings.repair.changes_backbone,
+        "discover.finder": settings.discover.finder == "b2t",
+        "corpus.file": settings.corpus.file,
+        "llm.model": settings.llm.named,
+        "vlm.model": settings.vlm.named,
+        "surrogates": settings.surrogates,
+        "subgroups.class_similarity": settings.subgroups.class_similarity,
+    }
+    if key := next((key for key, is_set in needy.items() if is_set), None):
+        raise InputError(f"That setting of {key} needs images and --model, and this audit has only features.")
+    return load_settings(None, {"encoder.model": None, "surrogates": []}, settings)
+
+
+def _check_positive(classifier: Classifier, settings: Settings) -> None:
+    threshold, (first, second, *_) = settings.model.threshold, classifier.classes.names
+    if (
+        threshold
+        and classifier.output is None
+        and classifier.classes.are_named
+        and fold(settings.data.positive or "") == fold(first)
+    ):
+        raise InputError(
+            f'data.positive is "{first}", but model.threshold is on the probability of the second class, "{second}". '
+            f"For that operating point, leave out data.positive and set model.threshold={1 - threshold:g}. "
+            f'Sensitivity is then that of "{second}".'
+        )
+
+
+def _check_adaptable(classifier: Classifier, *, lora: bool) -> None:
+    backbone = classifier.network
+    hooked = backbone.hooked()
+    if classifier.output is not None and len(hooked.head.weight) > 1:
+        raise InputError(
+            "A new backbone would change what a multi-label model says of its other labels. Repair the head instead."
+        )
+    if lora and not adaptable_layers(hooked.network, backbone.preprocessing.input_size):
+        raise InputError(f"LoRA needs plain convolutions or linear layers, and {classifier.source} has none.")
+
+
+def _with_absolute_paths(settings: Settings) -> Settings:
+    """A later `ladder repair` may be run from another folder."""
+    places = {"corpus.file": settings.corpus.file, "data.root": settings.data.root}
+    places["model.checkpoint"] = settings.model.checkpoint
+    models = {"encoder.model": settings.encoder.model}
+    models |= {
+        f"{key}.model": one.named for key, one in (("llm", settings.llm), ("vlm", settings.vlm)) if not one.endpoint
+    }
+    whole: dict[str, object] = {
+        **{key: str(Location.of(one)) for key, one in places.items() if one},
+        **{key: anchored(one) for key, one in models.items() if one},
+        "surrogates": settings.surrogates and list(map(anchored, settings.surrogates)),
+        "model.code": settings.model.code,
+        "model.trust_pickle": settings.model.trust_pickle,
+    }
+    return load_settings(None, whole, settings)

@@ -1,0 +1,39 @@
+"""Stage: repair the classifier, by a new head or by training its backbone."""
+
+from functools import partial
+
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.splits import random_stream
+from ladder_ray.data.reading import Data
+from ladder_ray.data.table import Table
+from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.runtime import Runtime
+from ladder_ray.models.classifier import Classifier
+from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, RepairedModel
+from ladder_ray.pipeline.repair.backbone import repair_backbone
+from ladder_ray.pipeline.repair.head import repair_head
+from ladder_ray.pipeline.repair.training_set import rows_to_learn, training_set
+
+
+def repair(
+    runtime: Runtime,
+    data: Data,
+    train: Table | None,
+    features: FeatureSet[Table],
+    classifier: Classifier,
+    models: AuxiliaryModels,
+    discovery: Discovery,
+    settings: Settings,
+) -> RepairedModel:
+    """Raises `WorseRepairError` if a method that the user named does worse than the classifier on held-out val."""
+    chosen, findings, rng = settings.repair, discovery.findings, random_stream(settings.seed, "repair")
+    rows = rows_to_learn(features, discovery, chosen.max_images, rng)
+    build = partial(
+        training_set, runtime, features, rows, discovery, classifier.classes.names, models.encoder, chosen, rng
+    )
+    # LoRA works on confirmed slices. Without any, `auto` runs in its place.
+    if chosen.changes_backbone and (chosen.method != "lora" or any(one.status == "confirmed" for one in findings)):
+        return repair_backbone(
+            runtime, data, train, features, classifier, models.surrogates, findings, rows, build, settings
+        )
+    return repair_head(runtime, data, features, classifier, discovery, rows, build, settings)

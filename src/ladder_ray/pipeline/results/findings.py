@@ -1,0 +1,155 @@
+"""The figures of `findings.json`. Test labels are read here, to report and for nothing else."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from ladder_ray.core.arrays import Ints, chunks, rows_by
+from ladder_ray.core.diagnostics import Diagnostics, diagnostics
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.slices import Finding, slice_name
+from ladder_ray.core.splits import random_stream
+from ladder_ray.core.statistics import proportion
+from ladder_ray.data.table import Table
+from ladder_ray.discover.sampling import uniform_sample
+from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.pipeline.records import RepairedModel
+from ladder_ray.pipeline.results.predictions import Outcomes, Predictions
+from ladder_ray.store import findings as record
+from ladder_ray.store.shards import Shards
+
+# The AUROC is taken on a sample of test that is large enough for three digits, and whose probabilities fit in 80 MB.
+_MOST_FOR_AUROC, _MOST_PROBABILITIES = 50_000, 10_000_000
+_ROWS_AT_ONCE = 1024
+_MOST_CONFUSIONS = 20  # rows of the report's table
+
+
+def slice_results(
+    features: FeatureSet[Table], outcomes: Outcomes, findings: Sequence[Finding], classes: Sequence[str]
+) -> Iterator[record.Slice]:
+    for at, (finding, members) in enumerate(zip(findings, outcomes.members, strict=True)):
+        candidate, told = finding.candidate, finding.candidate.explanation
+        class_name = None if candidate.label is None else classes[candidate.label]
+        yield record.Slice(
+            id=f"s{at + 1}",
+            name=finding.name(classes),
+            name_verified=finding.name_verified,
+            class_name=class_name,
+            source=candidate.source,
+            status=finding.status,
+            q_value=finding.q_value,
+            size=finding.inside.size,
+            right=finding.inside.hits,
+            accuracy=finding.inside.value,
+            interval=finding.inside.interval,
+            rest_size=finding.outside.size,
+            rest_right=finding.outside.hits,
+            rest_accuracy=finding.outside.value,
+            rest_interval=finding.outside.interval,
+            kind=finding.kind,
+            helps=tuple(classes[label] for label in finding.helps),
+            overlaps=None if finding.overlaps is None else f"s{finding.overlaps + 1}",
+            hypothesis=slice_name(class_name, candidate.clause),
+            sentences=candidate.description.hypothesis.sentences if candidate.description else (),
+            retrieved=candidate.retrieved,
+            also=tuple(slice_name(class_name, clause) for clause in candidate.also),
+            tested=candidate.tested,
+            subgroup=candidate.subgroup,
+            explanation=told
+            and record.Explanation(
+                common=told.common, difference=told.difference, verified=finding.explanation_verified
+            ),
+            test=_change_on_test(features, outcomes, members.rows),
+        )
+
+
+def class_results(
+    features: FeatureSet[Table], outcomes: Outcomes, classes: Sequence[str]
+) -> Iterator[record.ClassResult]:
+    table = features.table
+    for rows in rows_by(table.labels):
+        name, rows = classes[table.labels[rows[0]]], rows[features.shards.readable[rows]]
+        val = tally(table, outcomes.original, rows[~table.is_test[rows]])
+        yield record.ClassResult(name=name, val=val, test=_change_on_test(features, outcomes, rows))
+
+
+def repair_result(
+    features: FeatureSet[Table], outcomes: Outcomes, findings: Sequence[Finding], model: RepairedModel, seed: int
+) -> record.RepairResult:
+    test, outcome, inside, measured = features.test, model.outcome, np.zeros(len(features.table), bool), None
+    for finding, members in zip(findings, outcomes.members, strict=True):
+        inside[members.rows] |= finding.status == "confirmed"
+    if len(test):
+        measured = record.TestResult(
+            overall=_change(features, outcomes, test),
+            outside_slices=_change(features, outcomes, test[~inside[test]]),
+            original_auroc=_auroc(features, features.head, features.shards, seed),
+            repaired_auroc=_auroc(features, outcome.heads, model.shards, seed),
+        )
+    return record.RepairResult(
+        method=outcome.method,
+        account=outcome.account,
+        attributes=outcome.cues,
+        considered=dict(outcome.considered),
+        layers=tuple(record.Layer(**vars(layer)) for layer in model.layers),
+        test=measured,
+    )
+
+
+def thresholds(original: Heads, repaired: Heads, classes: Sequence[str]) -> record.Threshold | None:
+    if original.threshold is None or repaired.threshold is None:
+        return None
+    return record.Threshold(positive=classes[1], original=original.threshold, repaired=repaired.threshold)
+
+
+def confusions(features: FeatureSet[Table], said: Predictions, classes: Sequence[str]) -> tuple[record.Confusion, ...]:
+    pairs = zip(features.table.labels[features.val].tolist(), said.labels[features.val].tolist(), strict=True)
+    counts = Counter((label, answer) for label, answer in pairs if label != answer).most_common(_MOST_CONFUSIONS)
+    return tuple(record.Confusion(label=classes[one], original=classes[other], count=n) for (one, other), n in counts)
+
+
+def tally(table: Table, said: Predictions, rows: Ints) -> record.Tally:
+    return record.Tally.of(proportion(said.labels[rows] == table.labels[rows], table.groups_of(rows)))
+
+
+def _change_on_test(features: FeatureSet[Table], outcomes: Outcomes, rows: Ints) -> record.Change | None:
+    return _change(features, outcomes, rows[features.table.is_test[rows]]) if len(features.test) else None
+
+
+def _change(features: FeatureSet[Table], outcomes: Outcomes, rows: Ints) -> record.Change:
+    table, original, repaired = features.table, outcomes.original, outcomes.repaired
+    before, after = original.labels[rows] == table.labels[rows], repaired.labels[rows] == table.labels[rows]
+    return record.Change(
+        original=tally(table, original, rows),
+        repaired=tally(table, repaired, rows),
+        fixed=int((after & ~before).sum()),
+        broken=int((before & ~after).sum()),
+        original_diagnostics=_diagnostics(features, original, rows),
+        repaired_diagnostics=_diagnostics(features, repaired, rows),
+    )
+
+
+def _diagnostics(features: FeatureSet[Table], said: Predictions, rows: Ints) -> Diagnostics | None:
+    """Test rows of one class are joined by all of the other class, since sensitivity and specificity need both."""
+    labels, test = features.table.labels, features.test
+    if features.head.threshold is None or not len(rows):
+        return None
+    rows = np.concatenate([rows, test[~np.isin(labels[test], labels[rows])]])
+    called, confidences = said.labels[rows] == 1, said.confidences[rows]
+    return diagnostics(labels[rows] == 1, called, np.where(called, confidences, 1 - confidences), labels[test].mean())
+
+
+def _auroc(features: FeatureSet[Table], heads: Heads, shards: Shards, seed: int) -> float | None:
+    """On test: each class against the rest, then the mean over the classes that test holds."""
+    test, labels, classes = features.test, features.table.labels, heads.bias.shape[1]
+    most = min(_MOST_FOR_AUROC, max(classes, _MOST_PROBABILITIES // classes))
+    rows = shards.in_stored_order(test[uniform_sample(labels[test], most, random_stream(seed, "auroc"))])
+    present = np.unique(labels[rows])
+    if len(present) < 2:
+        return None
+    probabilities = np.empty((len(rows), classes))
+    for at in chunks(len(rows), _ROWS_AT_ONCE):
+        probabilities[at] = heads.answers(shards.read("vector", rows[at]))[1]
+    return float(np.mean([roc_auc_score(labels[rows] == label, probabilities[:, label]) for label in present]))

@@ -1,0 +1,148 @@
+"""The original and the repaired model's answer for every image, the members of each slice, and their tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from ladder_ray.core.arrays import Floats, Ints, rows_by
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.rules import Rule, memberships
+from ladder_ray.core.slices import Candidate
+from ladder_ray.data.table import Table
+from ladder_ray.engine.feature_set import FeatureBatch, FeatureSet
+from ladder_ray.pipeline.records import RepairedModel
+from ladder_ray.store.runs import COLUMN, RunFolder
+from ladder_ray.store.shards import Places
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Over the rows of the table; -1 and NaN for an unreadable image."""
+
+    labels: Ints
+    confidences: Floats
+
+
+@dataclass(frozen=True)
+class Members:
+    """Rows of the table, the most typical first."""
+
+    rows: Ints
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    original: Predictions
+    repaired: Predictions
+    members: list[Members]  # for each candidate
+
+
+@dataclass(frozen=True)
+class _BatchOutcome:
+    original: tuple[Ints, Floats]  # classes and confidences
+    repaired: tuple[Ints, Floats]
+    # For each membership: the slice's place, the image's in the batch, and its score.
+    slices: Ints
+    members: Ints
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class _BatchPredictor:
+    """What a worker computes for one batch: both models' answers, and the members of every slice."""
+
+    original: Heads
+    repaired: Heads
+    rules: Mapping[int | None, Mapping[int, Rule]]  # by class, then by the slice's place
+
+    def __call__(self, item: tuple[FeatureBatch, Places | None]) -> _BatchOutcome:
+        """`Places` says where the repaired model's features are, if it has another backbone."""
+        batch, changed = item
+        observed, labels = batch.observed(), batch.labels
+        found = []
+        for label, rows in [(None, np.arange(len(labels))), *((int(labels[at[0]]), at) for at in rows_by(labels))]:
+            own = self.rules.get(label, {})
+            places, members, scores = memberships([*own.values()], observed if label is None else observed.take(rows))
+            found.append((np.array([*own], int)[places], rows[members], scores))
+        features = changed.read("vector")[0] if changed else observed.features
+        answers = _answers(self.original, observed.features), _answers(self.repaired, features)
+        return _BatchOutcome(*answers, *map(np.concatenate, zip(*found, strict=True)))
+
+
+def _answers(heads: Heads, features: Floats) -> tuple[Ints, Floats]:
+    labels, confidences = np.empty(len(features), int), np.empty(len(features))
+    for at in heads.batches(len(features)):
+        labels[at], probabilities = heads.answers(features[at])
+        confidences[at] = probabilities[np.arange(len(probabilities)), labels[at]]
+    return labels, confidences
+
+
+def predict_all(features: FeatureSet[Table], model: RepairedModel, candidates: Sequence[Candidate]) -> Outcomes:
+    batches, count = [*features.batches(features.val), *features.batches(features.test)], len(features.table)
+    changed = model.shards is not features.shards
+    items = [(features.batch(rows), model.shards.places(rows) if changed else None) for rows in batches]
+    rules: dict[int | None, dict[int, Rule]] = {}
+    for place, candidate in enumerate(candidates):
+        rules.setdefault(candidate.label, {})[place] = candidate.rule
+    found = features.executor(_BatchPredictor(features.head, model.outcome.heads, rules), items)
+    before, after = (Predictions(np.full(count, -1), np.full(count, np.nan)) for _ in range(2))
+    for rows, one in zip(batches, found, strict=True):
+        before.labels[rows], before.confidences[rows] = one.original
+        after.labels[rows], after.confidences[rows] = one.repaired
+    slices, scores = np.concatenate([one.slices for one in found]), np.concatenate([one.scores for one in found])
+    rows = np.concatenate([batch[one.members] for batch, one in zip(batches, found, strict=True)])
+    order = np.lexsort((rows, -scores, slices))
+    ends = np.searchsorted(slices[order], np.arange(len(candidates) + 1))
+    return Outcomes(before, after, [Members(rows[order[a:b]], scores[order[a:b]]) for a, b in pairwise(ends)])
+
+
+def taken_for(table: Table, outcomes: Outcomes, place: int) -> tuple[int, ...]:
+    """The classes that the val errors of the slice at this place were given."""
+    rows = (members := outcomes.members[place].rows)[~table.is_test[members]]
+    said = outcomes.original.labels[rows]
+    return tuple(np.unique(said[said != table.labels[rows]]).tolist())
+
+
+def predictions_table(features: FeatureSet[Table], outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:
+    table, rows, names = features.table, _listed(features), pa.array(classes)
+    return pa.table(
+        {
+            "id": pa.array(table.ids[rows], pa.string()),
+            "split": pa.array(["val", "test"]).take(table.is_test[rows].astype(np.int8)),
+            "label": names.take(table.labels[rows]),
+            "original": names.take(outcomes.original.labels[rows]),
+            "repaired": names.take(outcomes.repaired.labels[rows]),
+            "original_confidence": outcomes.original.confidences[rows],
+            "repaired_confidence": outcomes.repaired.confidences[rows],
+        }
+    )
+
+
+def images_table(features: FeatureSet[Table], run: RunFolder) -> pa.Table:
+    table, rows = features.table, _listed(features)
+    files = [run.record(str(table.root / path)) if path else None for path in table.paths[rows]]
+    columns = {COLUMN + name: values[rows].tolist() for name, values in table.columns.items()}
+    groups = {} if table.groups is None else {"group": table.group_names[table.groups[rows]].tolist()}
+    return pa.table({"id": table.ids[rows].tolist(), "filepath": pa.array(files, pa.string()), **groups, **columns})
+
+
+def members_table(features: FeatureSet[Table], outcomes: Outcomes, slice_ids: Sequence[str]) -> pa.Table:
+    members, slices = outcomes.members, pa.array(slice_ids, pa.string())
+    rows = np.concatenate([np.empty(0, int), *(one.rows for one in members)])
+    return pa.table(
+        {
+            "slice": slices.take(np.repeat(np.arange(len(members)), [len(one.rows) for one in members])),
+            "id": pa.array(features.table.ids[rows], pa.string()),
+            "score": np.concatenate([np.empty(0), *(one.scores for one in members)]),
+        }
+    )
+
+
+def _listed(features: FeatureSet[Table]) -> Ints:
+    """The readable rows, in the order of their paths."""
+    rows = np.flatnonzero(features.shards.readable)
+    return rows[np.argsort(features.table.ranks[rows])]

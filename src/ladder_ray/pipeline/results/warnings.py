@@ -1,0 +1,102 @@
+"""What an audit left out and why, and what its reader should be wary of."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.errors import some
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.splits import FEWEST_IN_A_CLASS
+from ladder_ray.data.listing import LeftOut
+from ladder_ray.data.table import Table
+from ladder_ray.discover.naming.phrases import FEW_CLASSES
+from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery
+from ladder_ray.store.findings import Skipped, counted_by_reason
+
+_MOST_LISTED = 10_000  # files for each reason, so that findings.json stays a few MB
+
+
+def skipped(
+    features: FeatureSet[Table],
+    classifier: AuditedClassifier,
+    models: AuxiliaryModels,
+    discovery: Discovery,
+    settings: Settings,
+) -> Iterator[Skipped]:
+    """The parts of an audit that did not run, and why."""
+    classes, labels, fewest = classifier.classes.names, features.table.labels, settings.discover.min_images
+    if classifier.precomputed:
+        yield Skipped(what="Slices in words, measured properties and pictures", why="The data has only features.")
+    elif models.encoder is None:
+        yield Skipped(what="Slices and names in words", why="encoder.model is null.")
+    elif models.llm is None and settings.discover.finder == "ladder":
+        corpus = " and of the corpus" if models.corpus or (models.vlm and settings.corpus.captions) else ""
+        yield Skipped(
+            what="Hypotheses from a language model",
+            why=f"No LLM is configured, so the best-scoring phrases of the built-in vocabulary{corpus} were the "
+            "hypotheses. Set llm.model to use one.",
+        )
+    in_val, proposing, sampled = (
+        np.bincount(labels[rows], minlength=len(classes))
+        for rows in (features.val, discovery.halves.proposing, discovery.halves.proposing_sample)
+    )
+    for what, where, why in (
+        (
+            "Classes",
+            in_val == 0,
+            "Val holds no images of them, so they were not searched, and no head was fitted to them.",
+        ),
+        (
+            "Slices within",
+            (in_val > 0) & (proposing < fewest),
+            f"Too few images: a class needs about {2 * fewest} in val to be searched by itself.",
+        ),
+        (
+            "Slices in words within",
+            (proposing >= fewest) & (sampled < fewest) & (models.encoder is not None),
+            "The encoder's sample holds too few of their images. Raise encoder.sample.",
+        ),
+    ):
+        if where.any():
+            yield Skipped(what=f"{what} {some([classes[label] for label in np.flatnonzero(where)])}", why=why)
+    for problem in dict.fromkeys(one.problem for one in discovery.decompositions if one.problem):
+        names = [classes[one.label] for one in discovery.decompositions if one.problem == problem]
+        yield Skipped(what=f"Subgroups of {some(names)}", why=problem)
+    if settings.repair.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
+        yield Skipped(what="The LoRA repair", why="No weak slice was confirmed for it to work on, so auto ran instead.")
+    if count := len(features.shards.unreadable):
+        yield Skipped(what=f"{count:,} of {len(features.table):,} images", why="They could not be read.")
+    yield from counted_by_reason(features.table.left_out)
+    if not len(features.test):
+        yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
+
+
+def listed(left_out: Sequence[LeftOut]) -> list[Skipped]:
+    """The files and rows that were left out, with those that a user would not expect first."""
+    counts, found = Counter[str](), []
+    for one in sorted(left_out, key=lambda one: one.expected):
+        counts[one.why] += 1
+        if counts[one.why] <= _MOST_LISTED:  # a name that is not UTF-8 could not be stored as it is
+            found.append(Skipped(what=os.fsencode(one.what).decode(errors="backslashreplace"), why=one.why))
+    return found
+
+
+def class_warnings(features: FeatureSet[Table], names: Sequence[str], predicted: Ints) -> Iterator[str]:
+    """Warn of the classes whose val images are all wrong or all right. `predicted` covers the table's rows."""
+    val, labels = features.val, features.table.labels[features.val]
+    sizes, right = (np.bincount(one, minlength=len(names)) for one in (labels, labels[labels == predicted[val]]))
+    enough = sizes >= (FEWEST_IN_A_CLASS if len(names) > FEW_CLASSES else 1)
+    if all_wrong := [names[at] for at in np.flatnonzero(enough & (right == 0)).tolist()]:
+        yield (
+            f"Every val image of {some(all_wrong)} is classified wrongly, so no part of it can stand out. "
+            "Check that the labels and the model's class names agree."
+        )
+    if all_right := [names[at] for at in np.flatnonzero(enough & (right == sizes)).tolist()]:
+        yield (
+            f"No val image of {some(all_right)} is classified wrongly, so no slice of it can be confirmed. "
+            "Check that the classifier was not trained on val."
+        )

@@ -1,0 +1,1 @@
+"""Repairs that train the backbone: Fisher-guided LoRA, and the training loop."""

@@ -1,0 +1,80 @@
+"""LoRA on the important layers, with an auxiliary head for the subgroups (section 3.4 of the subgroups paper)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
+from ladder_ray.core.settings import LoraSettings
+from ladder_ray.models.network import HookedNetwork
+from ladder_ray.repairs.backbone.fisher import Layer
+
+_HEAVIEST = 10  # times the weight of the rest of its class
+
+
+@dataclass(frozen=True)
+class Targets:
+    """For each image."""
+
+    labels: Ints
+    groups: Ints  # its slice or subgroup, numbered from 0 over all the classes
+    weights: Floats
+
+
+def loss_weights(labels: Ints, weak: Bools) -> Floats:
+    """The classes weigh alike. Within one, the weak slices go half way, by ratio, to weighing as much as the rest."""
+    weights = np.ones(len(labels))
+    for rows in rows_by(labels):
+        inside = rows[weak[rows]]
+        weights[inside] = np.clip(np.sqrt((len(rows) - len(inside)) / max(len(inside), 1)), 1, _HEAVIEST)
+        weights[rows] /= weights[rows].sum()
+    return np.asarray(weights / weights.mean())
+
+
+class Adapted(nn.Module):
+    """A classifier with adapters, as an objective for `train_network`.
+
+    It stays in evaluation mode: batch norm's statistics would drift, and are no part of an adapter.
+    """
+
+    def __init__(
+        self, hooked: HookedNetwork, layers: Sequence[Layer], targets: Targets, settings: LoraSettings
+    ) -> None:
+        import peft
+
+        super().__init__()
+        self._rates = {layer.name: layer.rate for layer in layers if layer.rate}
+        self._targets, self._share = targets, settings.subgroup_weight
+        self._present, self._places = np.unique(targets.labels, return_inverse=True)
+        self.auxiliary = nn.Linear(hooked.head.weight.shape[1], int(targets.groups.max()) + 1)
+        # A pattern, because a list of names would match by suffix, and "conv1" would take every block's conv1 too.
+        pattern = "|".join(name.replace(".", r"\.") for name in self._rates)
+        config = peft.LoraConfig(r=settings.rank, lora_alpha=settings.rank, target_modules=pattern)
+        self.hooked = hooked  # peft changes its network in place
+        self._merge = peft.LoraModel(hooked.network, config, "default").merge_and_unload
+        self.eval()
+
+    def rates(self) -> list[tuple[Sequence[nn.Parameter], float]]:
+        heads = [*self.hooked.head.parameters(), *self.auxiliary.parameters()]
+        adapters = ((self.hooked.network.get_submodule(name), rate) for name, rate in self._rates.items())
+        return [(heads, 1.0), *(([*one.lora_A.parameters(), *one.lora_B.parameters()], rate) for one, rate in adapters)]
+
+    def forward(self, inputs: Tensor, rows: Ints) -> Tensor:
+        targets = self._targets
+        labels, groups, weights = (
+            torch.tensor(values[rows], device=inputs.device)
+            for values in (self._places, targets.groups, targets.weights)
+        )
+        features, logits = self.hooked.both(inputs)
+        guesses = self.auxiliary(features)
+        logits = logits[:, self._present]  # or it would learn never to answer the absent classes
+        own = nn.functional.cross_entropy(logits, labels, reduction="none")
+        return weights.float() * (own + self._share * nn.functional.cross_entropy(guesses, groups, reduction="none"))
+
+    def merged(self) -> Any:
+        """The classifier in its own architecture again, with the adapters folded into its weights."""
+        return self._merge(safe_merge=True)

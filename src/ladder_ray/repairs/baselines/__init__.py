@@ -1,0 +1,1 @@
+"""The published methods that Ladder's own repairs are compared with."""

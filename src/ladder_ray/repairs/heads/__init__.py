@@ -1,0 +1,1 @@
+"""Repairs that retrain only the head, on stored features."""

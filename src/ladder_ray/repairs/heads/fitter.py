@@ -1,0 +1,59 @@
+"""New heads for the classifier's features."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ladder_ray.core.arrays import Floats, Ints, chunks
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.protocols import ProcessGroup
+from ladder_ray.repairs.heads.regression import Offset, Regression
+
+_PRIOR_VARIANCE = 5.0  # of a logit. It sets the L2 penalty alike for features of any width and scale
+_MOST_CLASSES_AFRESH = 100  # with more, a capped sample has too few images of each to learn it again
+
+
+class Fitter:
+    """Fits heads in a standard space: features centred, scaled by one number, and followed by a 1 for the bias.
+
+    A head here is (classes, features + 1), over the classes that have examples. Any others keep their original
+    rows, and then a fit is drawn to the original head and not to zero, so that old and new rows stay on one scale.
+    So is a fit of very many classes.
+    """
+
+    def __init__(self, features: Floats, labels: Ints, original: Heads, process_group: ProcessGroup) -> None:
+        self.classes, self.labels = np.unique(labels, return_inverse=True)
+        self._original, self._mean = original, features.mean(axis=0, dtype=np.float64)
+        self.inputs, squares = np.ones((len(labels), features.shape[1] + 1), np.float32), np.zeros(features.shape[1])
+        for at in chunks(len(labels), 4096):
+            self.inputs[at, :-1] = centred = features[at] - self._mean
+            squares += (centred**2).sum(axis=0)
+        self._scale = float(np.sqrt(squares / len(labels)).mean()) or 1.0
+        self.inputs[:, :-1] /= self._scale
+        weight, bias = original.weight[0, self.classes], original.bias[0, self.classes]
+        head = np.column_stack([weight * self._scale, bias + weight @ self._mean])
+        self._level = head.mean(axis=0)  # what the classes share: a softmax ignores it, but an absent class would not
+        self.penalty = features.shape[1] / _PRIOR_VARIANCE
+        self.afresh = original.bias.shape[1] == len(self.classes) <= _MOST_CLASSES_AFRESH
+        self.centre = (head - self._level) * (not self.afresh)
+        self._regression = Regression.of(self.inputs, self.labels, self.penalty, process_group)
+
+    def fit(
+        self,
+        rows: Ints,
+        *,
+        offset: Offset | None = None,
+        anchor: Floats | None = None,
+        start: Floats | None = None,
+        l2_scale: float = 1,
+    ) -> Floats:
+        """`l2_scale` is a factor on the penalty."""
+        regression = replace(self._regression, penalty=l2_scale * self.penalty)
+        return regression.fit(rows, offset, self.centre if anchor is None else anchor, start)
+
+    def heads(self, head: Floats) -> Heads:
+        """A fitted head over the classifier's own features and all of its classes."""
+        weight, bias = self._original.weight[0].copy(), self._original.bias[0].copy()
+        scaled = (head + self._level)[:, :-1] / self._scale
+        weight[self.classes], bias[self.classes] = scaled, (head + self._level)[:, -1] - scaled @ self._mean
+        return Heads.single(weight, bias)

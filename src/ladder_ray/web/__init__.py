@@ -1,0 +1,1 @@
+"""What answers over HTTP, behind one listener and one token guard."""

@@ -1,0 +1,21 @@
+"""The gateway as a Ray Serve deployment. There is one, so that its queue and its metrics are the whole service's."""
+
+from typing import Any
+
+from fastapi import FastAPI
+
+from ladder_ray.core.settings import ServeSettings
+from ladder_ray.web.access import Access
+from ladder_ray.web.serving.gateway import gateway
+from ladder_ray.web.serving.loopback import confine_replica
+from ladder_ray.web.serving.replicas import Replicas
+from ladder_ray.web.serving.service import Card, Service
+
+
+class Gateway:
+    def __init__(self, model: Any, card: Card, settings: ServeSettings, access: Access) -> None:
+        confine_replica()
+        self._app = gateway(Service(Replicas(model, settings.batch_size), card, settings), access)
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self._app

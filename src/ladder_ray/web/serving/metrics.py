@@ -1,0 +1,55 @@
+"""Prometheus metrics. Every head and slice is there from the start, at zero, so that a rate over it is defined."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ladder_ray.core.answers import Answer
+from ladder_ray.web.serving.queue import Queue
+
+
+class Metrics(Collector):
+    def __init__(self, heads: int, slices: Sequence[str], queue: Queue) -> None:
+        self._heads, self._slices = Counter({str(head): 0 for head in range(heads)}), Counter(dict.fromkeys(slices, 0))
+        self._queue, self._registry = queue, prometheus.CollectorRegistry()
+        self._registry.register(self)
+        self._requests = prometheus.Counter(
+            "ladder_requests", "Requests answered.", ["route", "status"], registry=self._registry
+        )
+        self._seconds = prometheus.Histogram(
+            "ladder_request_seconds", "Time to answer.", ["route"], registry=self._registry
+        )
+        self._batch = prometheus.Histogram(
+            "ladder_batch_images",
+            "For each image, the size of the batch that it ran in.",
+            buckets=[2**power for power in range(8)],
+            registry=self._registry,
+        )
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def count_image(self, answer: Answer, batch: int) -> None:
+        self._heads[str(answer.head)] += 1
+        self._slices.update(answer.slices)
+        self._batch.observe(batch)
+
+    def collect(self) -> Iterator[Metric]:
+        images = self._heads.total()
+        yield CounterMetricFamily("ladder_images", "Images classified.", images)
+        yield GaugeMetricFamily("ladder_queue_images", "Images taken and not yet answered.", self._queue.images)
+        yield GaugeMetricFamily("ladder_queue_bytes", "Bytes received and not yet answered.", self._queue.bytes)
+        for kind, counts in (("head", self._heads), ("slice", self._slices)):
+            total = CounterMetricFamily(f"ladder_{kind}_images", f"Images for each {kind}.", labels=[kind])
+            share = GaugeMetricFamily(f"ladder_{kind}_share", "Its share of the images since the start.", labels=[kind])
+            for name, count in counts.items():
+                total.add_metric([name], count)
+                share.add_metric([name], count / max(images, 1))
+            yield from (total, share)
+
+    def text(self) -> bytes:
+        return prometheus.generate_latest(self._registry)

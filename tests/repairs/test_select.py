@@ -1,0 +1,190 @@
+"""A planted world: one feature tells the class weakly, and another gives it away on nine images in ten."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.protocols import SingleProcess
+from ladder_ray.core.settings import BaselineSettings, HeadSettings, RepairName
+from ladder_ray.core.splits import folds
+from ladder_ray.repairs.baselines.head import BaselineHead
+from ladder_ray.repairs.baselines.methods import BASELINES
+from ladder_ray.repairs.heads.balanced_sets import balanced_set
+from ladder_ray.repairs.heads.fitter import Fitter
+from ladder_ray.repairs.scoring import tells_its_class
+from ladder_ray.repairs.select import REPAIRS, repair
+from ladder_ray.repairs.training_set import Attribute, TrainingSet
+
+
+def world(classes, agreement, seed, count=600):
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(classes), count)
+    attribute = np.where(rng.random(len(labels)) < agreement, labels % 2, 1 - labels % 2)
+    features = rng.normal(size=(len(labels), 16))
+    features[np.arange(len(labels)), labels] += 2.2
+    features[:, -1] += 6 * attribute
+    return features, labels, attribute
+
+
+def training_for(classes, agreement=0.9):
+    fitted = LogisticRegression().fit(*world(classes, 0.995 if agreement > 0.5 else 0.5, 0)[:2])
+    weight, bias = fitted.coef_, fitted.intercept_
+    if classes == 2:
+        weight, bias = np.vstack([-weight, weight]) / 2, np.append(-bias, bias) / 2
+    features, labels, attribute = world(classes, agreement, 1)
+    cues = tuple(
+        Attribute(f"slice {label}", label, True, True, sign * features[:, -1], sign * np.eye(16)[-1], sign * attribute)
+        for label, sign in ((0, 1.0), (1, -1.0))
+    )
+    return TrainingSet(
+        features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), cues
+    )
+
+
+def worst_group(heads, classes):
+    features, labels, attribute = world(classes, 0.5, 2)
+    groups = 2 * labels + attribute
+    return (np.bincount(groups, heads.logits(features).argmax(axis=1) == labels) / np.bincount(groups)).min()
+
+
+def test_every_head_repair_in_the_settings_exists():
+    assert set(get_args(RepairName)) - {"lora"} == {"auto", *REPAIRS, *BASELINES}
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("method", sorted({"auto", *REPAIRS} - {"class-balanced"}))
+def test_a_repair_undoes_the_shortcut(method, classes):
+    training = training_for(classes)
+    repaired = repair(method, training, SingleProcess())
+    assert repaired.method == ("adjusted" if method == "auto" else method)
+    assert len(repaired.heads.bias) == (2 if method == "ensemble" else 1)
+    assert worst_group(repaired.heads, classes) > worst_group(training.original, classes) + 0.25
+    assert worst_group(repaired.heads, classes) > worst_group(
+        repair("class-balanced", training, SingleProcess()).heads, classes
+    )
+
+
+def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
+    training, noise = training_for(2, agreement=0.95), np.random.default_rng(0).normal(size=1200)
+    (cue, _), truth = training.cues, world(2, 0.95, 1)[2].astype(float)
+    noisy, exact = (
+        worst_group(repair("adjusted", replace(training, cues=(one,)), SingleProcess()).heads, 2)
+        for one in (replace(cue, scores=cue.scores + 3 * noise), replace(cue, scores=truth, exact=True))
+    )
+    assert noisy > exact - 0.03 > 0.75
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
+    def drawn(agreement):
+        labels = np.arange(2000) % 2
+        attributes = (rng.random((2, 2000)) < agreement) == labels
+        return rng.normal(size=(2000, 3)) + np.column_stack([2.2 * labels, *(8 * attributes)]), labels, attributes
+
+    rng, original = np.random.default_rng(seed), Heads.single(np.array([[0.0, 0, 0], [1, 1, 1]]), np.array([0, -9.0]))
+    features, labels, _ = drawn(0.95)
+    cues = tuple(Attribute(f"cue {at}", 0, True, True, features[:, at], None, features[:, at]) for at in (1, 2))
+    training = TrainingSet(features, labels, None, np.arange(2000) % 5, original, cues)
+    fitter = Fitter(features, labels, original, SingleProcess())
+    features, labels, attributes = drawn(0.5)
+    chosen, full = (
+        (heads.answers(features)[0] == labels)[(attributes != labels).all(axis=0)].mean()
+        for heads in (
+            repair("adjusted", training, SingleProcess()).heads,
+            fitter.heads(fitter.fit(training.rows, offset=training.offset(1))),
+        )
+    )
+    assert chosen > full - 0.03 > 0.5
+
+
+def test_two_classes_of_unlike_spread_end_alike():
+    training = training_for(2)
+    noise = np.random.default_rng(0).normal(size=training.features.shape) * (np.arange(16) < 2)
+    features = training.features + 1.5 * noise * training.labels[:, None]
+    right = (
+        repair("adjusted", replace(training, features=features), SingleProcess()).heads.answers(features)[0]
+        == training.labels
+    )
+    assert abs(right[:600].mean() - right[600:].mean()) < 0.03
+
+
+def test_a_fair_sign_of_the_class_is_adjusted_for_by_half_at_most():
+    training = training_for(4, agreement=0.5)
+    sign = training.features[:, 0] + 3 * training.features[:, 8]
+    repaired = repair(
+        "adjusted", replace(training, cues=(Attribute("sign", 1, True, True, sign, None, sign),)), SingleProcess()
+    )
+    assert float(repaired.account.rpartition("strength ")[2].rstrip(").")) <= 0.5
+
+
+@pytest.mark.parametrize(("agreement", "telling"), [(0.9, True), (0.6, False)])
+def test_a_suspected_attribute_lowers_the_bar_only_if_it_goes_with_its_class(agreement, telling):
+    training = training_for(2, agreement)
+    assert [tells_its_class(cue, training.labels) for cue in training.cues] == [telling] * 2
+    assert not tells_its_class(replace(training.cues[0], label=None), training.labels)
+
+
+def test_auto_keeps_a_head_that_nothing_beats():
+    training = replace(training_for(2, agreement=0.5), cues=())
+    repaired = repair("auto", training, SingleProcess())
+    assert (repaired.method, set(repaired.considered)) == ("none", {"none", "class-balanced"})
+    assert repaired.heads is training.original
+
+
+@pytest.mark.parametrize("method", sorted(set(REPAIRS) - {"class-balanced"}))
+def test_a_method_with_no_hypothesis_keeps_the_original_and_says_why(method):
+    repaired = repair(method, replace(training_for(2), cues=()), SingleProcess())
+    assert repaired.method == "none"
+    assert "kept: no " in repaired.account
+
+
+def test_class_balanced_retraining_serves_a_rare_class():
+    training = training_for(2, agreement=0.5)
+    rows = np.arange(630)
+    skewed = TrainingSet(training.features[rows], training.labels[rows], None, rows % 5, training.original, ())
+    assert worst_group(repair("class-balanced", skewed, SingleProcess()).heads, 2) > 0.8
+
+
+def test_a_class_that_val_lacks_is_still_predicted():
+    training = training_for(4, agreement=0.5)
+    rows = np.flatnonzero(training.labels != 1)
+    partial = TrainingSet(training.features[rows], training.labels[rows], None, rows % 5, training.original, ())
+    assert (
+        worst_group(repair("class-balanced", partial, SingleProcess()).heads, 4)
+        > worst_group(training.original, 4) - 0.08
+    )
+
+
+def test_weight_decay_draws_a_baselines_head_to_the_original_where_val_lacks_a_class():
+    training = training_for(4, agreement=0.5)
+    rows = np.flatnonzero(training.labels != 1)
+    partial = TrainingSet(training.features[rows], training.labels[rows], None, rows % 2, training.original, ())
+    baseline = BaselineHead("erm", BaselineSettings(), HeadSettings(weight_decay=100).descent, 0, 0 * rows)
+    heads = repair("erm", partial, SingleProcess(), baseline).heads
+    np.testing.assert_allclose(heads.weight, training.original.weight, atol=0.02)
+
+
+def test_one_class_cannot_be_retrained():
+    training = training_for(2)
+    alone = TrainingSet(training.features[:50], training.labels[:50], None, np.arange(50) % 5, training.original, ())
+    assert repair("class-balanced", alone, SingleProcess()).method == "none"
+
+
+def test_the_balanced_set_is_each_classs_two_ends():
+    scores, labels = np.array([5, 1, 3, 4, 2, 9, 8, 7]), np.array([0, 0, 0, 0, 0, 1, 1, 1])
+    assert balanced_set(scores, labels, np.arange(8), 1).tolist() == [0, 1, 5, 7]
+    assert balanced_set(scores, labels, np.arange(8), 2).tolist() == [0, 1, 3, 4, 5, 6, 7]
+
+
+def test_the_fit_is_scikit_learns_softmax_regression():
+    training = training_for(4)
+    fitter = Fitter(training.features, training.labels, training.original, SingleProcess())
+    inputs = fitter.inputs[:, :-1]
+    expected = LogisticRegression(C=1 / fitter.penalty, tol=1e-8).fit(inputs, training.labels).predict_proba(inputs)
+    np.testing.assert_allclose(
+        fitter.heads(fitter.fit(training.rows)).answers(training.features)[1], expected, atol=5e-3
+    )

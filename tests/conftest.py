@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(pytestconfig):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LADDER_CACHE", str(pytestconfig.cache.mkdir("ladder")))
         for name in ("RAY_ADDRESS", "LADDER_SERVE_TOKEN", *(name for name in os.environ if name.startswith("AWS_"))):

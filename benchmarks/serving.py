@@ -25,7 +25,7 @@ import torch
 
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import ServeSettings
-from ladder_ray.data.images import decode, find_images
+from ladder_ray.data.images import decode
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT
 from ladder_ray.engine.embedded import environment
 from ladder_ray.store.bundle import read_bundle
@@ -123,7 +123,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=60)
     given = parser.parse_args()
-    files = [(given.images / name).read() for name in find_images(given.images)[:500]]
+    files = [(given.images / name).read() for name in Contents.of(given.images).images().files[:500]]
     rates = [bare(given.bundle, files)]
     command = [sys.executable, "-m", "ladder_ray", "serve", given.bundle, "--port", "0"]
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server:

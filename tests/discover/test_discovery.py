@@ -140,7 +140,7 @@ def gulls_high_in(word, threshold):
 def test_a_named_subgroup_does_not_pass_for_all_that_its_words_describe():
     rng = np.random.default_rng(0)
     first, second = half(rng, out_of_place, False), half(rng, out_of_place, False)
-    (named,) = words_of(first).named([gulls_high_in("forest", 1.0)], 0)  # half of the gulls in the forest
+    (named,) = name_subgroups([gulls_high_in("forest", 1.0)], 0, first, phrases_of())  # half of the gulls in the forest
     (finding,) = confirm([named], ArrayHalf(second.examples), second, ConfirmSettings(), rng)
     assert finding.name(CLASSES) in ("gull images in subgroup 1, in forest", "gull images in subgroup 1, not in sea")
 

@@ -17,12 +17,12 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Observed, memberships
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings, FinderName
+from ladder_ray.core.slices import Proposals
 from ladder_ray.core.terms import Answers
-from ladder_ray.discover.baselines import FINDERS, propose_by_finder
+from ladder_ray.discover.baselines import FINDERS, find_slices
 from ladder_ray.discover.baselines.keywords import keyword_scores
 from ladder_ray.discover.baselines.mixtures import amplified_head, fit_gaussians, fit_mixture
 from ladder_ray.discover.confirm import confirm
-from ladder_ray.discover.propose import Proposals
 
 WEIGHT = np.pad([[-0.5, -0.25], [0.5, 0.25]], ((0, 0), (0, 18)))
 HEAD = Heads.single(WEIGHT, np.zeros(2))
@@ -37,7 +37,9 @@ def world(seed, count=800, head=HEAD):
 
 
 def proposed(finder, examples, head=HEAD):
-    return propose_by_finder(ArrayHalf(examples), head, None, DiscoverSettings(finder=finder), 0)
+    return Proposals(
+        sum(map(tuple, find_slices(ArrayHalf(examples), head, DiscoverSettings(finder=finder), 0).values()), ())
+    )
 
 
 def test_every_finder_in_the_settings_exists():

@@ -1,6 +1,6 @@
 import pytest
 
-from ladder_ray.discover.naming.selection import about_another_class
+from ladder_ray.discover.naming.phrases import about_another_class
 from ladder_ray.discover.prompts import hypothesise
 
 

@@ -25,7 +25,7 @@ def test_a_transformers_surrogate_gives_the_models_own_features():
     assert np.corrcoef(features(load_surrogate(DINO, None, None), photo), own)[0, 1] > 0.995
 
 
-@pytest.mark.parametrize(("resolution", "thrifty", "side"), [(None, 96, 98), (None, 384, 112), (140, 96, 140)])
+@pytest.mark.parametrize(("resolution", "light", "side"), [(None, 96, 98), (None, 384, 112), (140, 96, 140)])
 @pytest.mark.slow
 def test_on_a_cpu_it_sees_about_what_the_classifier_does(resolution, light, side):
     assert load_surrogate(DINO, resolution, light).preprocessing.input_size == (3, side, side)

@@ -1,4 +1,6 @@
-"""Extraction on one GPU, beside the model alone and decoding alone. It needs only torch, torchvision and timm.
+"""Extraction on one GPU, beside the model alone and decoding alone.
+
+It needs only torch, torchvision and timm. The rows that decode on the GPU need torchcodec too.
 
     PYTHONPATH=src python benchmarks/gpu.py [--model resnet50] [--waves 8] [--photo FILE]
 
@@ -13,6 +15,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
@@ -72,36 +75,38 @@ def main() -> None:
     parser.add_argument("--photo", type=Path)
     for name, default in (("waves", 8), ("batch", 128), ("workers", len(os.sched_getaffinity(0)) - 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
-    given, device = parser.parse_args(), best_device()
-    module, skipped = timm.create_model(given.model), max(1, given.workers)
-    count = given.waves * skipped * 3 * given.batch  # in a wave, each worker makes a block of three batches
+    arguments, device = parser.parse_args(), best_device()
+    module, skipped = timm.create_model(arguments.model), max(1, arguments.workers)
+    count = arguments.waves * skipped * 3 * arguments.batch  # in a wave, each worker makes a block of three batches
     config = timm.data.resolve_model_data_config(module)
     preprocessing = Preprocessing(*(config[key] for key in ("input_size", "interpolation", "mean", "std", "crop_pct")))
-    print(f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'No GPU'}, {given.workers} decoding workers")
+    print(
+        f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'No GPU'}, {arguments.workers} decoding workers"
+    )
     print("| Precision | Decoding | Model only | Decoding only | Together | Share of the slower |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        photo = Image.open(given.photo) if given.photo else cloud()
+        photo = Image.open(arguments.photo) if arguments.photo else cloud()
         names = np.array(write_photos(photo, Path(scratch), min(count, 1000)), object)
-        paths = np.array_split(np.resize(names, count), given.waves * skipped)
-        for half, on_device in product((False, True), repeat=2):
+        paths = np.array_split(np.resize(names, count), arguments.waves * skipped)
+        for half, on_device in product((False, True), (False, True) if find_spec("torchcodec") else (False,)):
             network = Network(
-                timm.create_model(given.model), Architecture("timm", given.model, {}), preprocessing, device
+                timm.create_model(arguments.model), Architecture("timm", arguments.model, {}), preprocessing, device
             )
             if half:
                 network.lower_precision()
             stage = Fetch(Folder(Path(scratch))) if on_device else Decode(Folder(Path(scratch)), (preprocessing,))
             blocks = torch.utils.data.DataLoader(
-                paths, None, num_workers=given.workers, collate_fn=partial(_first_stage, stage)
+                paths, None, num_workers=arguments.workers, collate_fn=partial(_first_stage, stage)
             )
 
             def pixels(block: Block) -> object:
                 return (
-                    decoded_on(device, block, [preprocessing], given.batch)[0]
+                    decoded_on(device, block, [preprocessing], arguments.batch)[0]
                     if "file" in block
                     else block["pixels0"].numpy()
                 )
 
-            embed = partial(network.embed_images, batch_size=given.batch)
+            embed = partial(network.embed_images, batch_size=arguments.batch)
             ready = [
                 {"path": paths[0], "pixels": torch.from_numpy(preprocessing.noise(len(paths[0]))).to(device)}
             ] * len(paths)

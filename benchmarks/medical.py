@@ -70,16 +70,16 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threshold", type=float)
-    given = parser.parse_args()
-    case, config = given.case, given.case / "ladder.yaml"
+    arguments = parser.parse_args()
+    case, config = arguments.case, arguments.case / "ladder.yaml"
     if not config.is_file():
-        rows = draw(case, np.random.default_rng(given.seed))
+        rows = draw(case, np.random.default_rng(arguments.seed))
         rows.drop(columns="marker").to_csv(case / "metadata.csv", index=False)
         rows[["file_name", "marker"]].to_csv(case / "truth.csv", index=False)
         threshold = train(case, rows[rows.split == "train"])
         config.write_text(f"data:\n  group_column: patient\nmodel:\n  threshold: {threshold:.3g}\n")
-    settings = {"model.threshold": given.threshold} if given.threshold else {}
-    run = ladder_ray.audit(case, model=case / "model", out=given.run, config=config, settings=settings)
+    settings = {"model.threshold": arguments.threshold} if arguments.threshold else {}
+    run = ladder_ray.audit(case, model=case / "model", out=arguments.run, config=config, settings=settings)
     print(*run.findings.verdict, sep="\n")
     images = run.images().merge(pd.read_csv(case / "truth.csv"), left_on="id", right_on="file_name")
     missed = (images.label == "nodule") & (images.marker == "no")

@@ -25,6 +25,7 @@ import torch
 
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import ServeSettings
+from ladder_ray.data.folders import Contents
 from ladder_ray.data.images import decode
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT
 from ladder_ray.engine.embedded import environment
@@ -122,17 +123,17 @@ def main() -> None:
     parser.add_argument("images", type=Location.of)
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=60)
-    given = parser.parse_args()
-    files = [(given.images / name).read() for name in Contents.of(given.images).images().files[:500]]
-    rates = [bare(given.bundle, files)]
-    command = [sys.executable, "-m", "ladder_ray", "serve", given.bundle, "--port", "0"]
+    arguments = parser.parse_args()
+    files = [(arguments.images / name).read() for name in Contents.of(arguments.images).images().files[:500]]
+    rates = [bare(arguments.bundle, files)]
+    command = [sys.executable, "-m", "ladder_ray", "serve", arguments.bundle, "--port", "0"]
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = re.findall(r"http://[\d.:]+", server.stdout.readline())[0]
-            served = asyncio.run(measure(server, url, files, given.clients, given.seconds))
+            served = asyncio.run(measure(server, url, files, arguments.clients, arguments.seconds))
         finally:
             server.terminate()
-    rates.append(bare(given.bundle, files))
+    rates.append(bare(arguments.bundle, files))
     print(f"Bare network: {rates[0]:.1f} images/s before and {rates[1]:.1f} after")
     print(f"Served, as a share of their mean: {served / np.mean(rates):.0%}")
 

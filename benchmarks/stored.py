@@ -8,9 +8,8 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.reading import Data
-from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import ValSplit
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline import embed, extract, fingerprint, load, models, splits
 from ladder_ray.pipeline.list_data import list_data
@@ -24,7 +23,7 @@ class StoredAudit:
     data: Data
     classifier: AuditedClassifier
     models: AuxiliaryModels
-    features: FeatureSet[Table]
+    features: ImageFeatures
     halves: ValSplit
     sample: Sample
 

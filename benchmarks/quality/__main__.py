@@ -36,21 +36,21 @@ def main() -> None:
     parser.add_argument("cases", nargs="+")
     parser.add_argument("--config", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    given, measured = parser.parse_args(), []
-    cases = dict(map(draws_of, given.cases))
-    if len(cases) < len(given.cases):
+    arguments, measured = parser.parse_args(), []
+    cases = dict(map(draws_of, arguments.cases))
+    if len(cases) < len(arguments.cases):
         parser.error("two cases have one name. Give them as NAME=FOLDER.")
     if lacking := [one for draws in cases.values() for one, _ in draws if not (one / "truth.csv").is_file()]:
         parser.error(f"{lacking[0]} has no truth.csv.")
     for name, draws in cases.items():
         for draw, (folder, seed) in enumerate(draws):
-            audited = cache(partial(Audited.of, folder, given.runs / f"{name}-{draw}", given.config, seed))
-            for part in given.parts:
-                if not (file := given.runs / f"{name}-{draw}-{part}.csv").is_file():
+            audited = cache(partial(Audited.of, folder, arguments.runs / f"{name}-{draw}", arguments.config, seed))
+            for part in arguments.parts:
+                if not (file := arguments.runs / f"{name}-{draw}-{part}.csv").is_file():
                     pd.DataFrame(PARTS[part](audited())).to_csv(file, index=False)
                 measured.append(pd.read_csv(file).assign(case=name, draw=draw, part=part))
-    (figures := pd.concat(measured)).to_csv(given.runs / "quality.csv", index=False)
-    (given.runs / "quality.md").write_text(page := "\n\n".join(tables(figures)) + "\n", encoding="utf-8")
+    (figures := pd.concat(measured)).to_csv(arguments.runs / "quality.csv", index=False)
+    (arguments.runs / "quality.md").write_text(page := "\n\n".join(tables(figures)) + "\n", encoding="utf-8")
     print(page)
 
 

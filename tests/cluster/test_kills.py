@@ -65,7 +65,7 @@ class Audit:
         assert 3 <= len(at_the_kill) < len(at_the_end)
         assert at_the_kill.items() <= at_the_end.items()
         stored = Counter(image for file in at_the_end for image in pd.read_parquet(file).image)
-        assert (len(stored), stored.all_reduce()) == (IMAGES, IMAGES)
+        assert (len(stored), stored.total()) == (IMAGES, IMAGES)
         pd.testing.assert_frame_equal(ladder_ray.Run(self.run).predictions(), expected, atol=1e-4, rtol=0)
 
 

@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 
 import pandas as pd
@@ -27,3 +28,12 @@ def test_without_its_stages_it_says_what_to_do(run):
     shutil.rmtree(run / "stages")
     with pytest.raises(ladder_ray.InputError, match="Run the audit again"):
         ladder_ray.probe(run, "red", progress=False)
+
+
+def test_what_release_0_1_0_kept_for_probes_is_read(audited, run):
+    (file,) = run.glob("stages/probes-*/manifest")
+    record = file.read_bytes().partition(b"\n")[2]
+    assert record.count(b'"split_codes"') == 1
+    record = record.replace(b'"split_codes"', b'"lots"')
+    file.write_bytes(hashlib.sha256(record).hexdigest().encode() + b"\n" + record)
+    assert ladder_ray.probe(run, "red", progress=False) == ladder_ray.probe(audited, "red", progress=False)

@@ -17,7 +17,7 @@ from ladder_ray.models.running import ImageModel
 from ladder_ray.store.shards import Shard, open_shard, shard_name, write_shard
 
 NOT_FINITE = "the model's output is not finite"
-WORTH_COMPILING = 900.0  # it takes about a minute
+WORTH_COMPILING = 900.0  # seconds of work left, from which the minute that `torch.compile` takes is likely to pay
 
 
 class ModelSource(Protocol):
@@ -31,7 +31,7 @@ class Job:
     source: ModelSource
     preprocessing: Preprocessing
     folder: Location  # for its shards
-    half: bool = False  # whether it may run at half precision
+    half_precision: bool = False  # whether it may run at half precision
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,19 @@ class ExtractionOptions:
 
 
 class Embed:
-    """A decoded or a fetched block, with each image's fingerprint in `image` and whether each job wants it in
-    `wanted0`, `wanted1` and so on -> the shard of each job that wants any, by the job's number.
+    """Runs the models on a block, and returns each job's shard by the job's number.
 
-    Threads may call it at once. They take turns at the models, and overlap in all else.
+    The block comes from `Decode` or `Fetch`. Its column `image` holds the fingerprints, and `wanted0`, `wanted1`, ...
+    say which images each job needs. Threads may call it at once: they take turns at the models, and overlap otherwise.
     """
 
     def __init__(self, jobs: Sequence[Job], options: ExtractionOptions, expected: Sequence[float]) -> None:
         """`expected` is about how many images each model will be given."""
-        self._jobs, self._pace, self._turn = jobs, options, threading.Lock()
+        self._jobs, self._options, self._lock = jobs, options, threading.Lock()
         self._models, self._expected = [job.source.build() for job in jobs], dict(enumerate(expected))
         self._warm = set[int]()
         for job, model in zip(jobs, self._models, strict=True):
-            if job.half:
+            if job.half_precision:
                 model.lower_precision()
 
     def __call__(self, block: Block) -> dict[int, Shard]:
@@ -66,7 +66,7 @@ class Embed:
             images = block["image"][wanted].astype(object)
             shard = open_shard(job.folder, shard_name(images))  # a worker may have died between writing and saying so
             if shard is None:
-                with self._turn:
+                with self._lock:
                     pixels = pixels or self._pixels(block)
                     vectors = self._embed(number, pixels[number] if wanted.all() else pixels[number][wanted.copy()])
                 problems = block["problem"][wanted]
@@ -80,16 +80,18 @@ class Embed:
         if "file" not in block:
             return [block[f"pixels{number}"] for number in range(len(self._jobs))]
         return [
-            *decoded_on(self._models[0].device, block, [job.preprocessing for job in self._jobs], self._pace.batch_size)
+            *decoded_on(
+                self._models[0].device, block, [job.preprocessing for job in self._jobs], self._options.batch_size
+            )
         ]
 
     def _embed(self, number: int, pixels: Pixels | torch.Tensor) -> Floats:
-        """A model's second block is timed, since the first also warms it up."""
-        model, size, start = self._models[number], self._pace.batch_size, time.monotonic()
+        """Also decides whether to compile the model, by the time of its second block, since the first warms it up."""
+        model, size, start = self._models[number], self._options.batch_size, time.monotonic()
         vectors = model.embed_images(pixels, size)
         if number in self._warm and len(pixels) >= size:
             left = self._expected.pop(number, 0) / len(pixels) * (time.monotonic() - start)
-            if left > self._pace.compile_over:
+            if left > self._options.compile_over:
                 model.compile(pixels[:size])
         self._warm.add(number)
         return vectors

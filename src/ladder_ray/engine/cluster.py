@@ -34,7 +34,7 @@ WORKER_ENVIRONMENT = {
     "TORCHINDUCTOR_FREEZING": "1",  # a compiled network may treat its weights as constants
 }
 _STDERR = 2
-_SECONDS_FOR_NODES = 1800
+_SECONDS_FOR_NODES = 1800  # for an autoscaler to start GPU machines and pull their images
 _MOST_LOCAL_ACTORS = 8  # each holds a copy of the model, so a larger machine gives them more threads instead
 
 
@@ -53,7 +53,7 @@ class Pool:
 
 
 class Cluster:
-    """Leaving the `with` block stops only a Ray that this object started."""
+    """A handle on Ray, which connects on first need. Leaving its `with` block stops only a Ray that it started."""
 
     def __init__(self, log: Location, gpus: int | None = None) -> None:
         """`gpus` are how many to use, if not all that are there now."""
@@ -97,7 +97,7 @@ class Cluster:
 
     @property
     def gpus_on_one_node(self) -> int:
-        """The most; of nodes that are yet to be started, the best is assumed."""
+        """The most GPUs that one node has. If no GPU node has started yet, one is assumed to have them all."""
         if self.is_local:
             return self.gpus
         with self.working():
@@ -112,7 +112,7 @@ class Cluster:
         return Pool(int(cpus) - SPARE_CPUS, 1, 0) if cpus > SPARE_CPUS + 1 else Pool(2, cpus / 4 or 1, 0)
 
     def await_gpus(self, workers: int, each: int = 1, seconds: float = _SECONDS_FOR_NODES) -> None:
-        """Until the nodes have GPUs for so many workers, busy or not. Ray itself would wait for ever."""
+        """Wait until the nodes have GPUs for so many workers, busy or not. Ray itself would wait for ever."""
         import ray
 
         def enough() -> bool:
@@ -134,7 +134,7 @@ class Cluster:
             ray.util.remove_placement_group(demand)
 
     def tasks_at_once(self) -> int:
-        """On a cluster some wait, which keeps the workers busy and tells the autoscaler that there is more to do."""
+        """How many tasks to submit. On a cluster some wait, which shows the autoscaler that there is more to do."""
         return joblib.cpu_count() if self.is_local else 2 * max(1, int(self._resources().get("CPU", 0)))
 
     def require(self, out: OwnFolder, places: Mapping[str, Location], progress: Progress) -> None:
@@ -144,9 +144,9 @@ class Cluster:
                 self._say_once(progress, f"{problem} Until then the CPUs are used.")
             return
         with progress.stage("cluster", "Checking the cluster"):
-            witness = out.scratch / uuid.uuid4().hex  # a worker's own disk may have a folder of the same name
-            witness.write(b"seen")
-            self.worker_check = WorkerCheck({**places, f"the {out.kind} {out.root}": witness})
+            sentinel = out.scratch / uuid.uuid4().hex  # a worker's own disk may have a folder of the same name
+            sentinel.write(b"seen")
+            self.worker_check = WorkerCheck({**places, f"the {out.kind} {out.root}": sentinel})
             with self.working(), explained("Checking the workers", self.log):
                 self.worker_check.check_everywhere()
                 for host in hosts_without_gpus() if self.gpus else ():

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-import torchvision.io
 from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import chunks
@@ -25,8 +23,10 @@ Block = dict[str, NDArray[Any]]  # a column for each name, with a row for each i
 
 @dataclass(frozen=True)
 class Decode:
-    """To a block with a column `path`, add `properties`, `problem`, which is empty for a good image, and for each view
-    its pixels, as `pixels0`, `pixels1` and so on.
+    """Decode the files in a block's column `path`, and add these columns.
+
+    `pixels0`, `pixels1`, ...: (n, channels, height, width) bytes for each preprocessing. `properties`: (n, measures).
+    `problem`: why an image could not be read, or an empty string.
     """
 
     root: Location
@@ -54,8 +54,9 @@ class Decode:
 
 @dataclass(frozen=True)
 class Fetch:
-    """In place of `Decode`, where the GPU decodes: it adds `properties` and `problem`, each `file`, and whether that
-    is a `plain` JPEG. Those are checked and measured at a fraction of their size, which costs a fraction of the time.
+    """Stands in for `Decode` where the GPU decodes. It adds each `file`'s bytes in place of the pixels.
+
+    A `plain` JPEG is one that the GPU can decode. It is checked and measured here at a fraction of its size.
     """
 
     root: Location
@@ -80,7 +81,7 @@ class Fetch:
 def decoded_on(
     device: torch.device, block: Block, preprocessings: Sequence[Preprocessing], batch_size: int
 ) -> list[torch.Tensor]:
-    """A fetched block -> each view's (n, channels, height, width) bytes, zero for an unreadable image."""
+    """A fetched block -> each preprocessing's (n, channels, height, width) bytes, zero for an unreadable image."""
     files, good = block["file"], np.flatnonzero(block["problem"] == "")
     found = [
         torch.zeros((len(files), *preprocessing.input_size), dtype=torch.uint8, device=device)
@@ -96,13 +97,12 @@ def decoded_on(
 
 
 def _jpegs(device: torch.device, files: dict[int, bytes]) -> dict[int, torch.Tensor]:
-    """None of them, if the device's decoder is stricter about one than Pillow was."""
-    contents = [torch.frombuffer(bytearray(content), dtype=torch.uint8) for content in files.values()]
-    with warnings.catch_warnings(action="ignore"):  # that torchvision will give way to TorchCodec
-        try:
-            images = torchvision.io.decode_jpeg(contents, torchvision.io.ImageReadMode.RGB, device) if files else []
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:
-            return {}
-    return dict(zip(files, images, strict=True))
+    """Each file's (3, height, width) bytes; or nothing, if the device's decoder refuses a file that Pillow took."""
+    from torchcodec.decoders import decode_jpeg
+
+    try:
+        return dict(zip(files, decode_jpeg([*files.values()], device=device), strict=True)) if files else {}
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:
+        return {}

@@ -16,7 +16,7 @@ U = TypeVar("U")
 
 @dataclass(frozen=True)
 class RayExecutor:
-    """A `Executor`. With no cluster, the work is done in this process."""
+    """An `Executor` that runs Ray tasks. With no cluster, the work is done in this process."""
 
     cluster: Cluster | None
     progress: Progress
@@ -36,7 +36,7 @@ class RayExecutor:
         return found
 
     def _on(self, cluster: Cluster, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
-        """Ray runs a task again if its worker or its node dies."""
+        """Keeps a bounded number of tasks in flight. Ray runs a task again if its worker or its node dies."""
         import ray
 
         task = ray.remote(_run).options(runtime_env={"env_vars": WORKER_ENVIRONMENT})

@@ -25,9 +25,9 @@ from ladder_ray.engine.worker_check import WorkerCheck
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.store.shards import Shard
 
-_BLOCK_BYTES = 64 * 2**20
+_BLOCK_BYTES = 64 * 2**20  # of pixels, which keeps a block within Ray Data's own target size
 _FILES_IN_A_BLOCK = 64  # where they travel whole, since Arrow holds at most 2 GB of them
-_FRUITLESS_POOLS = 3
+_MOST_FAILED_POOLS = 3  # in a row that finish no block, after which the fault is taken to be the work's own
 Row = dict[str, Any]  # the number of a block, in "block", and a list or an array for each of its columns
 
 
@@ -89,7 +89,7 @@ def extract(
     When a worker or a node dies, a new pool takes the blocks that are left. Ray's own restarts would wait for ever for
     a lost node's resources, and would never give up on a block that kills every worker.
     """
-    left, fruitless = dict(enumerate(_blocks(images, wanted, [job.preprocessing for job in jobs], options))), 0
+    left, failures = dict(enumerate(_blocks(images, wanted, [job.preprocessing for job in jobs], options))), 0
     with cluster.working(), explained("Extraction", cluster.log):
         from ray.exceptions import RayError
 
@@ -104,10 +104,10 @@ def extract(
                     raise
                 traceback.print_exc()
                 why = first_line(error)
-            fruitless = fruitless + 1 if len(left) == before else 0
-            if fruitless == _FRUITLESS_POOLS:
+            failures = failures + 1 if len(left) == before else 0
+            if failures == _MOST_FAILED_POOLS:
                 raise LadderError(
-                    f"Extraction's workers died {fruitless} times with nothing done. {why} If memory is short, "
+                    f"Extraction's workers died {failures} times with nothing done. {why} If memory is short, "
                     f"lower ray.batch_size. Ray's log is {cluster.log}."
                 )
 
@@ -115,8 +115,8 @@ def extract(
 def _blocks(
     images: Images, wanted: Sequence[Bools], preprocessings: Sequence[Preprocessing], options: ExtractionOptions
 ) -> Iterator[pa.Table]:
-    """Their size does not depend on what is left to do, so a command that carries on cuts them as the first did."""
-    anyone, number, batch_size = np.any(wanted, axis=0), 0, options.batch_size
+    """One-row tables of paths. A block's size does not depend on what is left, so a resumed pass cuts the same ones."""
+    needed, number, batch_size = np.any(wanted, axis=0), 0, options.batch_size
     for part in images.parts:
         # Whole batches: few enough to fit in memory, and for a small job few enough to keep the actors level.
         most = min(
@@ -124,7 +124,7 @@ def _blocks(
             len(part) // 16,
         )
         most = min(most, _FILES_IN_A_BLOCK) if options.gpu_decoding else most
-        left = part[anyone[part]]
+        left = part[needed[part]]
         for rows in (left[at] for at in chunks(len(left), max(1, most // batch_size) * batch_size)):
             columns = {"path": images.paths[rows].tolist(), "image": images.fingerprints[rows].tolist()}
             wants = {f"wanted{at}": mask[rows].tolist() for at, mask in enumerate(wanted)}
@@ -162,7 +162,7 @@ def _run_pool(
         ),
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,
-        max_restarts=0,
+        max_restarts=0,  # Ray deprecates such options, but has no named parameter for this one yet. See `extract`
         runtime_env={"env_vars": WORKER_ENVIRONMENT},
     )
     for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):

@@ -44,7 +44,7 @@ def _raise_ours(trace: str, error: Exception) -> None:
 
 
 def is_a_death(error: Exception) -> bool:
-    """As against an error in what a worker ran, which would only happen again."""
+    """Whether a worker or its node died, so that a retry may help. An error in the work itself would only recur."""
     from ray import exceptions
 
     if isinstance(error, exceptions.RayActorError):

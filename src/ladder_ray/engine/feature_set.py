@@ -14,7 +14,7 @@ from ladder_ray.core.properties import by_name
 from ladder_ray.core.protocols import Executor, serial_map
 from ladder_ray.core.rules import Observed
 from ladder_ray.core.splits import strata_of
-from ladder_ray.data.table import LabelledRows
+from ladder_ray.data.table import LabelledRows, Table
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.store.shards import Places, Shards
 
@@ -107,6 +107,9 @@ class FeatureSet(Generic[Rows]):
         for batch, some in zip(batches, margins, strict=True):
             found[batch] = some
         return found[rows]
+
+
+ImageFeatures = FeatureSet[Table]  # of rows that have ids and files, as all do but a probe's
 
 
 def _margins(head: Heads, batch: FeatureBatch) -> Floats:

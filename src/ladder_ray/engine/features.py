@@ -14,7 +14,7 @@ from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import WORTH_COMPILING, ExtractionOptions, Job, ModelSource
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.extract import Images, extract
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
@@ -41,7 +41,7 @@ def extract_features(
     *,
     cache: str = "features",
     preflight: Callable[[], object] | None = None,
-) -> FeatureSet[Table]:
+) -> ImageFeatures:
     """The features of a backbone and of the surrogates. `preflight` is called first, if the backbone must run.
 
     Val is stored class by class, which is how it is read. Labels order the shards but are no part of their key.

@@ -37,7 +37,7 @@ from ladder_ray.store.unpack import unpack, unzipped
 
 
 @dataclass(frozen=True)
-class _Start:
+class _Setup:
     backbone: Backbone
     classes: tuple[str, ...]
     table: Table  # its "test" rows are val's
@@ -45,22 +45,22 @@ class _Start:
 
 
 def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, progress: Progress) -> Trained:
-    """The same command carries on from the last checkpoint."""
+    """If it is stopped, the same call resumes from the last checkpoint."""
     inside = unzipped(data, out, settings.data.encoding, progress)
     with progress.stage("load", "Reading the data and the model"):
-        start = _start(Data(data, settings.data, train=True, unzipped=inside), model, settings)
-    backbone, chosen, runtime = start.backbone, settings.train, Runtime(out, settings, progress)
+        setup = _setup(Data(data, settings.data, train=True, unzipped=inside), model, settings)
+    backbone, chosen, runtime = setup.backbone, settings.train, Runtime(out, settings, progress)
     with runtime.claimed() as confirm_claim:
-        if start.table.packs and not out.finished:  # unpacking is long
+        if setup.table.packs and not out.finished:  # unpacking is long
             runtime.cluster.require(out, {}, progress)
-        table = unpack(start.table, out.stages, progress)
+        table = unpack(setup.table, out.stages, progress)
         with progress.stage("fingerprint", "Looking for images that are not held out"):
             table = with_fingerprints(table, out.stages, serial_map, settings.data.bit_depth)
-        taught = set(table.fingerprints[~table.is_test])
-        copies = table.is_test & np.array([one in taught for one in table.fingerprints], bool)
-        table, attributes = table.without(copies, IN_TRAIN), start.attributes[~copies]
+        trained_on = set(table.fingerprints[~table.is_test])
+        copies = table.is_test & np.array([one in trained_on for one in table.fingerprints], bool)
+        table, attributes = table.without(copies, IN_TRAIN), setup.attributes[~copies]
         arrays = (table.fingerprints, table.labels, table.is_test, attributes)
-        key = (backbone.fingerprint, start.classes, table.bit_depth, *arrays)
+        key = (backbone.fingerprint, setup.classes, table.bit_depth, *arrays)
         stage = Stage(out.stages, "training", Trained, key, chosen, settings.baseline, settings.seed)
         if out.finished:
             if (done := stage.load()) is None:
@@ -83,7 +83,7 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
             weights, right = runtime.fit_network(job, chosen.batch_size)
         done = Trained(
             path=str(out.root),
-            classes=start.classes,
+            classes=setup.classes,
             images=len(rows),
             val_images=len(val),
             val_accuracy=right / len(val) if len(val) else None,
@@ -93,18 +93,18 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
         confirm_claim()
         stage.commit(done)
         record = training_record.recorded(
-            [*taught, *(training_record.learnt_by(Location.of(model)) if Path(model).is_dir() else ())]
+            [*trained_on, *(training_record.learnt_by(Location.of(model)) if Path(model).is_dir() else ())]
         )
         out.publish(
-            {training_record.NAME: record, **timm_files(replace(backbone, weights=weights), start.classes)}, progress
+            {training_record.NAME: record, **timm_files(replace(backbone, weights=weights), setup.classes)}, progress
         )
         checkpoints.remove()
     return done
 
 
-def _start(listed: Data, model: str, settings: Settings) -> _Start:
+def _setup(data: Data, model: str, settings: Settings) -> _Setup:
     method, columns = settings.train.method, settings.baseline.attributes
-    table, labels = listed.to_learn()
+    table, labels = data.to_learn()
     attributes = np.zeros(len(table), int)
     if method in get_args(GroupedName):
         if not columns:
@@ -112,15 +112,15 @@ def _start(listed: Data, model: str, settings: Settings) -> _Start:
                 f"The method {method} needs groups. Name their columns with baseline.attributes or, for the slices "
                 f"that an audit found, run: ladder repair RUN --method {method} --set repair.layers=all"
             )
-        attributes[~table.is_test] = listed.attribute_values(columns, table.rows[~table.is_test])
+        attributes[~table.is_test] = data.attribute_values(columns, table.rows[~table.is_test])
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
         backbone, classes, order = _base(model, labels, settings.train)
-    return _Start(backbone, classes, replace(table, labels=np.array(order)[table.labels]), attributes)
+    return _Setup(backbone, classes, replace(table, labels=np.array(order)[table.labels]), attributes)
 
 
 def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple[Backbone, tuple[str, ...], list[int]]:
-    """With its classes, and each label's place among them. Only a model of the same classes keeps its head."""
+    """The model to start from, its classes, and each label's index. It keeps its head only for the same classes."""
     loaded = load_timm(model, settings.resolution, pretrained=settings.pretrained)
     module, preprocessing, outputs = (
         loaded.module,

@@ -79,7 +79,7 @@ class ActorBackend(Backend):
 
 
 class CachedLanguageModel(LanguageModel):
-    """Every reply is a finished stage, so a failure half way loses nothing."""
+    """Stores each reply in the run as it arrives, so a failure half way loses nothing."""
 
     def __init__(self, backend: Backend, stages: Location) -> None:
         backend.check()

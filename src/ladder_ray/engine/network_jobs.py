@@ -22,13 +22,13 @@ from ladder_ray.repairs.backbone.lora import Adapted, Targets
 from ladder_ray.repairs.backbone.training_loop import Checkpoints, Schedule, train_network
 from ladder_ray.repairs.baselines.methods import Trainer
 
-_LOADERS_PER_GPU = 6
-_BATCH = 32
+_LOADERS_PER_GPU = 6  # processes that decode images for one GPU
+_BATCH = 32  # images at a time, where nothing is trained
 
 
 @dataclass(frozen=True)
 class ImageFiles(torch.utils.data.Dataset[Tensor]):
-    """Images by row, through the one decoder."""
+    """A data set whose items are (channels, height, width) bytes, decoded as in extraction."""
 
     root: Location
     paths: Texts
@@ -61,7 +61,7 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
             yield inputs, torch.tensor(labels[batch], device=device)
 
     def unreadable(self, process_group: ProcessGroup) -> dict[int, str]:
-        """The team tries every image once."""
+        """Why each unreadable row cannot be read. The workers share the images between them."""
         bad = np.zeros(len(self.paths), np.float32)
         for row in range(process_group.rank, len(bad), process_group.size):
             bad[row] = bool(self._problem(row))
@@ -77,7 +77,7 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
 
 @dataclass(frozen=True)
 class Fisher:
-    """-> (sets of rows, layers): each layer's Fisher information on each set."""
+    """Computes each layer's Fisher information on each set of rows. -> (sets, layers)"""
 
     backbone: Backbone
     layers: Sequence[str]
@@ -96,7 +96,7 @@ class Fisher:
 
 @dataclass(frozen=True)
 class Lora:
-    """-> the merged weights, as a safetensors file."""
+    """Trains the adapters, and returns the merged weights as a safetensors file."""
 
     backbone: Backbone
     layers: Sequence[Layer]
@@ -117,7 +117,7 @@ class Lora:
 
 @dataclass(frozen=True)
 class FineTune:
-    """-> the weights, as a safetensors file, and how many of the `val` rows they get right."""
+    """Trains the network. Returns its weights as a safetensors file, and how many `val` rows it gets right."""
 
     backbone: Backbone
     trainer: Trainer

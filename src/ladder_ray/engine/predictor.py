@@ -1,4 +1,4 @@
-"""A bundle at work, for `predict` and for serving, by the same decoder and the same heads as the audit's."""
+"""Classify images with a bundle, for `predict` and for serving. The decoder and the heads are the audit's own."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class Predictor:
         return Prepared(self._crop(image), measure(image) if self._measured else np.zeros(MEASURES, np.float32))
 
     def answer(self, batch: Sequence[Prepared | Refusal]) -> list[Answer | Refusal]:
-        """A refusal keeps its place, and does not touch the others."""
+        """An answer for each prepared image. A refusal stays in its place in the list."""
         good = [one for one in batch if isinstance(one, Prepared)]
         answers = iter(self._answers(good) if good else ())
         return [next(answers) if isinstance(one, Prepared) else one for one in batch]

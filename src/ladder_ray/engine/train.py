@@ -35,7 +35,10 @@ class TorchProcessGroup:
 def fit(
     cluster: Cluster, job: Callable[[ProcessGroup], T], numbers: int, settings: RaySettings, scratch: Location
 ) -> T:
-    """Run `job` on every worker of a team, and return the first worker's result."""
+    """Run `job` on every worker of a process group, and return the first worker's result.
+
+    `numbers` is the size of its training set, which decides whether it is worth starting workers.
+    """
     small_and_local = cluster.is_local and numbers < SMALL_FIT
     if settings.fit_on == "driver" or (settings.fit_on == "auto" and small_and_local):
         return job(SingleProcess())
@@ -49,7 +52,7 @@ def fit_network(
     scratch: Location,
     batch_size: int | None = None,
 ) -> T:
-    """Like `fit`, but never small, and with a worker on each GPU where there are any."""
+    """Like `fit`, but on workers whatever the size, and with a worker on each GPU where there are any."""
     if settings.fit_on == "driver":
         with loader_errors_unwrapped():
             return job(SingleProcess())

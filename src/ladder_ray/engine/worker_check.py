@@ -15,22 +15,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class WorkerCheck:
-    """For each place that workers need, as a message should name it, a file or folder that shows it to be there."""
+    """`sentinels` maps a description of each place that workers need to a file or folder that must exist in it."""
 
-    witnesses: Mapping[str, Location] = field(default_factory=dict)
+    sentinels: Mapping[str, Location] = field(default_factory=dict)
 
     def check(self) -> None:
         """On a worker. Every actor calls it as it starts, since the cluster may have grown."""
         check_assigned_gpus()
-        for what, witness in self.witnesses.items():
+        for what, sentinel in self.sentinels.items():
             try:
-                problem = "" if witness.exists() else "it is not there"
+                problem = "" if sentinel.exists() else "it is not there"
             except OSError as error:
                 problem = first_line(error).rstrip(".")
             if problem:
                 advice = (
                     "Give every node the store's credentials."
-                    if witness.is_remote
+                    if sentinel.is_remote
                     else "Put it on S3, on GCS, or on a disk that every node mounts at the same path."
                 )
                 raise InputError(f"A worker on {socket.gethostname()} cannot reach {what}: {problem}. {advice}")

@@ -11,7 +11,7 @@ from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.encoder import LazyEncoder
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.features import extract_embeddings
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline.records import AuxiliaryModels
@@ -26,9 +26,7 @@ def embed_corpus(runtime: Runtime, table: Table, classes: Sequence[str], models:
             directions([*phrases, *from_sentences(models.corpus)], models.encoder.texts)
 
 
-def embed_sample(
-    runtime: Runtime, features: FeatureSet[Table], halves: ValSplit, encoder: LazyEncoder | None
-) -> Sample:
+def embed_sample(runtime: Runtime, features: ImageFeatures, halves: ValSplit, encoder: LazyEncoder | None) -> Sample:
     """The features and the embeddings of the rows `halves.sampled`. With no encoder there are none."""
     if encoder is None:
         return Sample(features.examples(halves.sampled), np.empty((0, 0)))

@@ -7,7 +7,7 @@ from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import IN_TRAIN, LEARNT, Table
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
 from ladder_ray.engine.features import extract_features
 from ladder_ray.engine.precomputed import fingerprints_of, store_features
 from ladder_ray.engine.runtime import Runtime
@@ -21,7 +21,7 @@ def extract(
     classifier: AuditedClassifier,
     models: AuxiliaryModels,
     settings: DataSettings,
-) -> FeatureSet[Table]:
+) -> ImageFeatures:
     if classifier.precomputed:
         return _from_table(runtime, data, table, classifier, classifier.precomputed, settings)
     title = f"Running the classifier{' and its surrogates' * bool(models.surrogates)}"
@@ -39,7 +39,7 @@ def _from_table(
     classifier: AuditedClassifier,
     precomputed: Precomputed,
     settings: DataSettings,
-) -> FeatureSet[Table]:
+) -> ImageFeatures:
     """Store the table's features, and leave out the rows whose numbers are those of a train row."""
     width, progress = classifier.head.weight.shape[2], runtime.progress
     sheet, executor = data.sheet.take(table.rows.tolist()), runtime.executor(len(table) * width)

@@ -13,7 +13,7 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import cut, random_keys
 from ladder_ray.data.table import IN_VAL, Table
 from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, proposing_sample, uniform_sample
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuxiliaryModels
 from ladder_ray.store.shards import Shards
 
@@ -23,7 +23,7 @@ _ROUNDING = 1e-4  # the relative difference between one image's features in two 
 _ROWS_AT_ONCE = 8192
 
 
-def split_val(features: FeatureSet[Table], models: AuxiliaryModels, settings: Settings) -> ValSplit:
+def split_val(features: ImageFeatures, models: AuxiliaryModels, settings: Settings) -> ValSplit:
     """Each image has its own random numbers, so that a corrected label changes little of the split."""
     table, val = features.table, features.val
     size = (settings.encoder.sample or (_LIGHT_SAMPLE if models.light else _FULL_SAMPLE)) * bool(models.encoder)
@@ -40,9 +40,7 @@ def split_val(features: FeatureSet[Table], models: AuxiliaryModels, settings: Se
     return ValSplit(*map(np.sort, (proposing, testing, first, second)))
 
 
-def split_test(
-    features: FeatureSet[Table], settings: Settings, *, has_splits: bool, has_images: bool
-) -> FeatureSet[Table]:
+def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool, has_images: bool) -> ImageFeatures:
     """Put the copies of an image in one group and one split, and cut test from val if the data has no splits.
 
     The rows come back in an order that only their content decides. So every later draw is the same however the table

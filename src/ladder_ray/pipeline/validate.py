@@ -16,7 +16,7 @@ from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
 from ladder_ray.discover.label_order import permutation
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuditedClassifier, Validation
 from ladder_ray.store.findings import Skipped
 
@@ -24,7 +24,7 @@ _MOST_IMAGES = 20_000  # to look for a permutation in: 20 a class at 1,000 class
 _MOST_LISTED = 100  # classes, in the order that the message offers
 
 
-def validate(data: Data, features: FeatureSet[Table], classifier: AuditedClassifier, settings: Settings) -> Validation:
+def validate(data: Data, features: ImageFeatures, classifier: AuditedClassifier, settings: Settings) -> Validation:
     """No warning holds a path or an id, since the shareable report shows them too."""
     classes, duplicates, warnings = classifier.classes, _duplicates(features.table), []
     if settings.data.check_order:
@@ -76,7 +76,7 @@ def _assumptions(
         yield f"The table's scores are probabilities, as a {precomputed.scores} gives, and were turned into logits."
 
 
-def _refuse_permuted(features: FeatureSet[Table], classes: Classes) -> None:
+def _refuse_permuted(features: ImageFeatures, classes: Classes) -> None:
     """Stop if the labels look like the model's classes in another order, since every finding would then be false."""
     labels, names, head = features.table.labels, classes.names, features.head
     rows = features.val[uniform_sample(labels[features.val], _MOST_IMAGES, None)]

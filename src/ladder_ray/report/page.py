@@ -11,9 +11,8 @@ from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.report import formatting
 from ladder_ray.store.findings import Change, Findings
 
-MOST_SLICES = 40
-_MOST_CHARTED = 12
-_MOST_SUBGROUPS = 1000
+# Slices with pictures, rows of a chart, and rows of the subgroups' table. They keep a report of 1,000 classes small.
+MOST_SLICES, _MOST_CHARTED, _MOST_SUBGROUPS = 40, 12, 1000
 
 
 @dataclass(frozen=True)

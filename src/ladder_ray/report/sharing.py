@@ -1,4 +1,4 @@
-"""The findings without what may not leave the building: paths, images' ids, and any words from a corpus or a model."""
+"""The findings without anything confidential: paths, images' ids, and any words from a corpus or a model."""
 
 import posixpath
 
@@ -40,9 +40,8 @@ def shareable(findings: Findings) -> Findings:
 def _slice(one: Slice) -> Slice:
     """Words are kept only where they are known to be Ladder's own."""
     bare: dict[str, object] = {"retrieved": (), "also": (), "explanation": None}
-    own = {phrase.sentences: phrase for name in (None, one.class_name) for phrase in vocabulary(name)}.get(
-        one.sentences
-    )
+    phrases = {phrase.sentences: phrase for name in (None, one.class_name) for phrase in vocabulary(name)}
+    own = phrases.get(one.sentences)
     if not one.sentences or (own and one.hypothesis.endswith((own.holds, own.lacks))):
         return one.model_copy(update=bare)
     name = slice_name(one.class_name, f"in slice {one.id}, whose description is withheld")

@@ -22,9 +22,7 @@ from ladder_ray.store.evaluation import Evaluation
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.trained import Trained
 
-_SHOWN = 5
-_WORST_GROUPS = 12
-_MOST_CHECKS = 30
+_SHOWN, _WORST_GROUPS, _MOST_CHECKS = 5, 12, 30  # slices, groups and checks to print: each list fits a screen
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _PROBED = {  # by status, and whether it is weak
     ("confirmed", True): "Confirmed.",
@@ -45,20 +43,15 @@ class TerminalProgress(Progress):
 
     @contextmanager
     def stage(self, name: str, description: str) -> Iterator[None]:
-        self._quarter, self._bar = (
-            0,
-            bars.Progress(
-                bars.SpinnerColumn(),
-                bars.TextColumn("{task.description}"),
-                bars.BarColumn(),
-                bars.TextColumn("{task.fields[count]}"),
-                bars.TimeElapsedColumn(),
-                console=self._console,
-                transient=True,
-                redirect_stdout=False,
-                redirect_stderr=False,
-                disable=not self._console.is_terminal,
-            ),
+        title, count = bars.TextColumn("{task.description}"), bars.TextColumn("{task.fields[count]}")
+        self._quarter = 0
+        self._bar = bars.Progress(
+            *(bars.SpinnerColumn(), title, bars.BarColumn(), count, bars.TimeElapsedColumn()),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not self._console.is_terminal,
         )
         self._bar.add_task(description, total=None, count="")
         with self._bar, super().stage(name, description):
@@ -117,27 +110,21 @@ def print_probe(probe: Probe) -> None:
         said = _PROBED[one.status, one.weak]
         rates = f"{percent(one.accuracy)} of {one.size:,} right, against {percent(one.rest_accuracy)} for the rest"
         # Unless the words hold, they only order the images, and the top of that order need not match them.
-        name = (
-            one.name
-            if one.name_verified
-            else slice_name(one.class_name, f"{'most' if one.matches else 'least'} like it")
-        )
+        unverified = slice_name(one.class_name, f"{'most' if one.matches else 'least'} like it")
+        name = one.name if one.name_verified else unverified
         console.print(plain(f"{capital(name)}: {rates}. {said}", "bold" if one.status == "confirmed" else ""))
         if one.status != "rejected":
             console.print(plain(f"  Such as: {', '.join(one.examples)}", "dim"))
     if not probe.slices:
         console.print("There are too few val images to test it on.")
     console.print()
-    console.print(
-        plain(f'Held-out images {"confirm" if held else "do not confirm"} a weak slice for "{probe.phrase}".')
-    )
+    outcome = "confirm" if held else "do not confirm"
+    console.print(plain(f'Held-out images {outcome} a weak slice for "{probe.phrase}".'))
 
 
 def print_check(check: Check) -> None:
-    table, counts = (
-        Table("", "", "Images", "Right", "95% interval", box=None),
-        Counter(one.outcome for one in check.checks),
-    )
+    table = Table("", "", "Images", "Right", "95% interval", box=None)
+    counts = Counter(one.outcome for one in check.checks)
     for one in check.checks[:_MOST_CHECKS]:
         span = " to ".join(percent(end, 1) for end in one.interval)
         table.add_row(
@@ -148,14 +135,8 @@ def print_check(check: Check) -> None:
     thin = " Inconclusive means too few images to tell." * ("inconclusive" in counts)
     tally = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
     console.print()
-    console.print(
-        plain(
-            f"{check.outcome.capitalize()}: the {check.model} model, held to {check.min_slice_accuracy:.4g} on the "
-            f"{check.images} images ({tally}).{thin}",
-            "bold",
-        ),
-        soft_wrap=True,
-    )
+    held = f"the {check.model} model, held to {check.min_slice_accuracy:.4g} on the {check.images} images"
+    console.print(plain(f"{check.outcome.capitalize()}: {held} ({tally}).{thin}", "bold"), soft_wrap=True)
 
 
 def print_evaluation(scored: Evaluation) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ladder_ray.report.formatting import counted, headline, listed, percent
 from ladder_ray.store.findings import Findings, Slice
 
-_TOLD = 3
+_TOLD = 3  # slices that the verdict names
 _FAR = 0.05  # between the accuracies on val and test, whose intervals must not overlap either
 
 

@@ -10,7 +10,7 @@ from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Finding, Suggestion
 from ladder_ray.core.splits import random_stream
-from ladder_ray.data.table import Table
+from ladder_ray.data.table import Table as Table
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.naming.phrases import PhraseBank
@@ -18,7 +18,8 @@ from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.prompts import captions
 from ladder_ray.discover.sampling import ValSplit, proposing_sample
 from ladder_ray.discover.subgroups.decomposition import Decomposition
-from ladder_ray.engine.feature_set import FeatureSet, StoredHalf
+from ladder_ray.engine.feature_set import FeatureSet as FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures, StoredHalf
 from ladder_ray.engine.language import CachedLanguageModel
 from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
@@ -40,7 +41,7 @@ class _Stored:
 
 def discover(
     runtime: Runtime,
-    features: FeatureSet[Table],
+    features: ImageFeatures,
     halves: ValSplit,
     sample: Sample,
     classes: Sequence[str],
@@ -103,7 +104,7 @@ def _with_weights_of(decompositions: Sequence[Decomposition], findings: Sequence
 
 
 def _captions(
-    runtime: Runtime, vlm: CachedLanguageModel | None, features: FeatureSet[Table], rows: Ints, settings: Settings
+    runtime: Runtime, vlm: CachedLanguageModel | None, features: ImageFeatures, rows: Ints, settings: Settings
 ) -> list[str]:
     """A VLM's captions of some of these rows, among which the classifier's errors are well represented."""
     if vlm is None or not settings.corpus.captions:

@@ -6,7 +6,8 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import FeatureSet as FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, RepairedModel
@@ -19,7 +20,7 @@ def repair(
     runtime: Runtime,
     data: Data,
     train: Table | None,
-    features: FeatureSet[Table],
+    features: ImageFeatures,
     classifier: Classifier,
     models: AuxiliaryModels,
     discovery: Discovery,

@@ -15,7 +15,7 @@ from ladder_ray.core.splits import cut, random_keys, random_stream
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.features import extract_features, require_readable
 from ladder_ray.engine.network_jobs import FineTune, ImageFiles
 from ladder_ray.engine.runtime import Runtime
@@ -45,7 +45,7 @@ def repair_backbone(
     runtime: Runtime,
     data: Data,
     train: Table | None,
-    features: FeatureSet[Table],
+    features: ImageFeatures,
     classifier: Classifier,
     surrogates: Mapping[str, Surrogate],
     findings: Sequence[Finding],
@@ -86,7 +86,7 @@ def repair_backbone(
     return RepairedModel(outcome, backbone, shards, rules, learnt_from, layers, (warning,) * bool(absent))
 
 
-def _held_out(features: FeatureSet[Table], seed: int) -> Ints:
+def _held_out(features: ImageFeatures, seed: int) -> Ints:
     table, val = features.table, features.val
     keys = random_keys(table.fingerprints[val], seed, "judged")
     rows = val[cut(table.labels[val], table.groups_of(val), _HELD_OUT, keys)]
@@ -134,7 +134,7 @@ def _judge(
     return RepairOutcome(settings.method, head, account, (), {"none": old, settings.method: new})
 
 
-def _refitted_rules(features: FeatureSet[Table], new: Shards, findings: Sequence[Finding], seed: int) -> Iterator[Rule]:
+def _refitted_rules(features: ImageFeatures, new: Shards, findings: Sequence[Finding], seed: int) -> Iterator[Rule]:
     """The rule of a confirmed slice that reads only the features is fitted to the `new` ones, for the same members."""
     labels, val = features.table.labels, features.val
     for finding in findings:

@@ -10,14 +10,13 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.core.settings import GroupedName, Settings
 from ladder_ray.core.slices import Finding
 from ladder_ray.data.reading import Data
-from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 
 
 class Source(NamedTuple):
     """Rows for a repair to learn from. In a list of these, val's come first, and train's second."""
 
-    features: FeatureSet[Table]
+    features: ImageFeatures
     rows: Ints
 
 

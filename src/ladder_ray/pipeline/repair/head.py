@@ -8,8 +8,7 @@ from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import WorseRepairError
 from ladder_ray.core.settings import BaselineName, Settings
 from ladder_ray.data.reading import Data
-from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.pipeline.records import Discovery, RepairedModel
@@ -28,7 +27,7 @@ _MOST_BEHIND = 2
 def repair_head(
     runtime: Runtime,
     data: Data,
-    features: FeatureSet[Table],
+    features: ImageFeatures,
     classifier: Classifier,
     discovery: Discovery,
     rows: Ints,

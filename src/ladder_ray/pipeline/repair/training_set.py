@@ -11,10 +11,9 @@ from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import RepairSettings
 from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import folds
-from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.encoder import LazyEncoder
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline.records import Discovery
@@ -26,7 +25,7 @@ _MOST_ATTRIBUTES = 200  # each is a column of scores over all the rows
 _SAME_MEANING = 0.5  # the cosine from which a hypothesis stands for the user's phrase
 
 
-def rows_to_learn(features: FeatureSet[Table], discovery: Discovery, most: int, rng: np.random.Generator) -> Ints:
+def rows_to_learn(features: ImageFeatures, discovery: Discovery, most: int, rng: np.random.Generator) -> Ints:
     """Val or, if that is too large, a sample of it that favours the weak classes. Either holds the encoder's sample."""
     weak = {one.candidate.label for one in discovery.findings if one.status == "confirmed"} - {None}
     chosen = uniform_sample(features.table.labels[features.val], most, rng, np.array(list(weak), int))
@@ -35,7 +34,7 @@ def rows_to_learn(features: FeatureSet[Table], discovery: Discovery, most: int, 
 
 def training_set(
     runtime: Runtime,
-    features: FeatureSet[Table],
+    features: ImageFeatures,
     rows: Ints,
     discovery: Discovery,
     classes: Sequence[str],

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
-from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.data.table import Table as Table
+from ladder_ray.engine.feature_set import FeatureSet as FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery, RepairedModel, Validation
 from ladder_ray.pipeline.results import findings as figures
@@ -24,7 +25,7 @@ from ladder_ray.store.runs import BUNDLE, CLASSIFIER, FINDINGS, REPORT, SHAREABL
 
 def results(
     run: RunFolder,
-    features: FeatureSet[Table],
+    features: ImageFeatures,
     classifier: AuditedClassifier,
     models: AuxiliaryModels,
     validation: Validation,
@@ -115,7 +116,7 @@ def _settled(settings: Settings, models: AuxiliaryModels) -> Settings:
 
 
 def _probe_file(
-    run: RunFolder, features: FeatureSet[Table], classes: tuple[str, ...], models: AuxiliaryModels, discovery: Discovery
+    run: RunFolder, features: ImageFeatures, classes: tuple[str, ...], models: AuxiliaryModels, discovery: Discovery
 ) -> dict[str, bytes]:
     """The file is empty if the audit had no encoder, so that a probe cannot use an earlier audit's."""
     table, val, stage, content = features.table, features.val, probe_stage(run), b""

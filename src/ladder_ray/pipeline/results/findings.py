@@ -14,7 +14,7 @@ from ladder_ray.core.splits import random_stream
 from ladder_ray.core.statistics import proportion
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import RepairedModel
 from ladder_ray.pipeline.results.predictions import Outcomes, Predictions
 from ladder_ray.store import findings as record
@@ -27,7 +27,7 @@ _MOST_CONFUSIONS = 20  # rows of the report's table
 
 
 def slice_results(
-    features: FeatureSet[Table], outcomes: Outcomes, findings: Sequence[Finding], classes: Sequence[str]
+    features: ImageFeatures, outcomes: Outcomes, findings: Sequence[Finding], classes: Sequence[str]
 ) -> Iterator[record.Slice]:
     for at, (finding, members) in enumerate(zip(findings, outcomes.members, strict=True)):
         candidate, told = finding.candidate, finding.candidate.explanation
@@ -65,9 +65,7 @@ def slice_results(
         )
 
 
-def class_results(
-    features: FeatureSet[Table], outcomes: Outcomes, classes: Sequence[str]
-) -> Iterator[record.ClassResult]:
+def class_results(features: ImageFeatures, outcomes: Outcomes, classes: Sequence[str]) -> Iterator[record.ClassResult]:
     table = features.table
     for rows in rows_by(table.labels):
         name, rows = classes[table.labels[rows[0]]], rows[features.shards.readable[rows]]
@@ -76,7 +74,7 @@ def class_results(
 
 
 def repair_result(
-    features: FeatureSet[Table], outcomes: Outcomes, findings: Sequence[Finding], model: RepairedModel, seed: int
+    features: ImageFeatures, outcomes: Outcomes, findings: Sequence[Finding], model: RepairedModel, seed: int
 ) -> record.RepairResult:
     test, outcome, inside, measured = features.test, model.outcome, np.zeros(len(features.table), bool), None
     for finding, members in zip(findings, outcomes.members, strict=True):
@@ -104,7 +102,7 @@ def thresholds(original: Heads, repaired: Heads, classes: Sequence[str]) -> reco
     return record.Threshold(positive=classes[1], original=original.threshold, repaired=repaired.threshold)
 
 
-def confusions(features: FeatureSet[Table], said: Predictions, classes: Sequence[str]) -> tuple[record.Confusion, ...]:
+def confusions(features: ImageFeatures, said: Predictions, classes: Sequence[str]) -> tuple[record.Confusion, ...]:
     pairs = zip(features.table.labels[features.val].tolist(), said.labels[features.val].tolist(), strict=True)
     counts = Counter((label, answer) for label, answer in pairs if label != answer).most_common(_MOST_CONFUSIONS)
     return tuple(record.Confusion(label=classes[one], original=classes[other], count=n) for (one, other), n in counts)
@@ -114,11 +112,11 @@ def tally(table: Table, said: Predictions, rows: Ints) -> record.Tally:
     return record.Tally.of(proportion(said.labels[rows] == table.labels[rows], table.groups_of(rows)))
 
 
-def _change_on_test(features: FeatureSet[Table], outcomes: Outcomes, rows: Ints) -> record.Change | None:
+def _change_on_test(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.Change | None:
     return _change(features, outcomes, rows[features.table.is_test[rows]]) if len(features.test) else None
 
 
-def _change(features: FeatureSet[Table], outcomes: Outcomes, rows: Ints) -> record.Change:
+def _change(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.Change:
     table, original, repaired = features.table, outcomes.original, outcomes.repaired
     before, after = original.labels[rows] == table.labels[rows], repaired.labels[rows] == table.labels[rows]
     return record.Change(
@@ -131,7 +129,7 @@ def _change(features: FeatureSet[Table], outcomes: Outcomes, rows: Ints) -> reco
     )
 
 
-def _diagnostics(features: FeatureSet[Table], said: Predictions, rows: Ints) -> Diagnostics | None:
+def _diagnostics(features: ImageFeatures, said: Predictions, rows: Ints) -> Diagnostics | None:
     """Test rows of one class are joined by all of the other class, since sensitivity and specificity need both."""
     labels, test = features.table.labels, features.test
     if features.head.threshold is None or not len(rows):
@@ -141,7 +139,7 @@ def _diagnostics(features: FeatureSet[Table], said: Predictions, rows: Ints) -> 
     return diagnostics(labels[rows] == 1, called, np.where(called, confidences, 1 - confidences), labels[test].mean())
 
 
-def _auroc(features: FeatureSet[Table], heads: Heads, shards: Shards, seed: int) -> float | None:
+def _auroc(features: ImageFeatures, heads: Heads, shards: Shards, seed: int) -> float | None:
     """On test: each class against the rest, then the mean over the classes that test holds."""
     test, labels, classes = features.test, features.table.labels, heads.bias.shape[1]
     most = min(_MOST_FOR_AUROC, max(classes, _MOST_PROBABILITIES // classes))

@@ -13,7 +13,7 @@ from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.results.predictions import Outcomes
 from ladder_ray.report.page import MOST_SLICES, Gallery, Picture
 
@@ -34,7 +34,7 @@ def galleries(
             yield Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:_PER_ROW])))
 
 
-def surest_errors(features: FeatureSet[Table], classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:
+def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:
     """The val errors that the classifier is surest of, which is where a wrong label is most likely to be."""
     val, said = features.val, outcomes.original
     wrong = val[said.labels[val] != features.table.labels[val]]

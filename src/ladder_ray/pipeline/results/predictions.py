@@ -12,7 +12,7 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Rule, memberships
 from ladder_ray.core.slices import Candidate
 from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import FeatureBatch, FeatureSet
+from ladder_ray.engine.feature_set import FeatureBatch, ImageFeatures
 from ladder_ray.pipeline.records import RepairedModel
 from ladder_ray.store.runs import COLUMN, RunFolder
 from ladder_ray.store.shards import Places
@@ -81,7 +81,7 @@ def _answers(heads: Heads, features: Floats) -> tuple[Ints, Floats]:
     return labels, confidences
 
 
-def predict_all(features: FeatureSet[Table], model: RepairedModel, candidates: Sequence[Candidate]) -> Outcomes:
+def predict_all(features: ImageFeatures, model: RepairedModel, candidates: Sequence[Candidate]) -> Outcomes:
     batches, count = [*features.batches(features.val), *features.batches(features.test)], len(features.table)
     changed = model.shards is not features.shards
     items = [(features.batch(rows), model.shards.places(rows) if changed else None) for rows in batches]
@@ -107,7 +107,7 @@ def taken_for(table: Table, outcomes: Outcomes, place: int) -> tuple[int, ...]:
     return tuple(np.unique(said[said != table.labels[rows]]).tolist())
 
 
-def predictions_table(features: FeatureSet[Table], outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:
+def predictions_table(features: ImageFeatures, outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:
     table, rows, names = features.table, _listed(features), pa.array(classes)
     return pa.table(
         {
@@ -122,7 +122,7 @@ def predictions_table(features: FeatureSet[Table], outcomes: Outcomes, classes: 
     )
 
 
-def images_table(features: FeatureSet[Table], run: RunFolder) -> pa.Table:
+def images_table(features: ImageFeatures, run: RunFolder) -> pa.Table:
     table, rows = features.table, _listed(features)
     files = [run.record(str(table.root / path)) if path else None for path in table.paths[rows]]
     columns = {COLUMN + name: values[rows].tolist() for name, values in table.columns.items()}
@@ -130,7 +130,7 @@ def images_table(features: FeatureSet[Table], run: RunFolder) -> pa.Table:
     return pa.table({"id": table.ids[rows].tolist(), "filepath": pa.array(files, pa.string()), **groups, **columns})
 
 
-def members_table(features: FeatureSet[Table], outcomes: Outcomes, slice_ids: Sequence[str]) -> pa.Table:
+def members_table(features: ImageFeatures, outcomes: Outcomes, slice_ids: Sequence[str]) -> pa.Table:
     members, slices = outcomes.members, pa.array(slice_ids, pa.string())
     rows = np.concatenate([np.empty(0, int), *(one.rows for one in members)])
     return pa.table(
@@ -142,7 +142,7 @@ def members_table(features: FeatureSet[Table], outcomes: Outcomes, slice_ids: Se
     )
 
 
-def _listed(features: FeatureSet[Table]) -> Ints:
+def _listed(features: ImageFeatures) -> Ints:
     """The readable rows, in the order of their paths."""
     rows = np.flatnonzero(features.shards.readable)
     return rows[np.argsort(features.table.ranks[rows])]

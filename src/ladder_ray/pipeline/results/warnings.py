@@ -11,9 +11,8 @@ from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.data.listing import LeftOut
-from ladder_ray.data.table import Table
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
-from ladder_ray.engine.feature_set import FeatureSet
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery
 from ladder_ray.store.findings import Skipped, counted_by_reason
 
@@ -21,7 +20,7 @@ _MOST_LISTED = 10_000  # files for each reason, so that findings.json stays a fe
 
 
 def skipped(
-    features: FeatureSet[Table],
+    features: ImageFeatures,
     classifier: AuditedClassifier,
     models: AuxiliaryModels,
     discovery: Discovery,
@@ -85,7 +84,7 @@ def listed(left_out: Sequence[LeftOut]) -> list[Skipped]:
     return found
 
 
-def class_warnings(features: FeatureSet[Table], names: Sequence[str], predicted: Ints) -> Iterator[str]:
+def class_warnings(features: ImageFeatures, names: Sequence[str], predicted: Ints) -> Iterator[str]:
     """Warn of the classes whose val images are all wrong or all right. `predicted` covers the table's rows."""
     val, labels = features.val, features.table.labels[features.val]
     sizes, right = (np.bincount(one, minlength=len(names)) for one in (labels, labels[labels == predicted[val]]))

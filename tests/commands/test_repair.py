@@ -1,0 +1,29 @@
+import shutil
+
+import pytest
+
+import ladder_ray
+
+DISCOVERY = {"decompose", "propose", "confirm"}
+
+
+@pytest.fixture
+def copy(audited_without_encoder, tmp_path):
+    return shutil.copytree(audited_without_encoder.path, tmp_path / "run")
+
+
+def test_it_starts_from_the_stored_findings(audited_without_encoder, copy):
+    before, after = audited_without_encoder, ladder_ray.repair(copy, method="class-balanced", progress=False)
+    assert DISCOVERY & set(before.findings.seconds) == DISCOVERY
+    assert not DISCOVERY & set(after.findings.seconds)
+    assert any(one.subgroup for one in before.findings.slices)
+    assert [one.model_dump(exclude={"test"}) for one in after.findings.slices] == [
+        one.model_dump(exclude={"test"}) for one in before.findings.slices
+    ]
+    assert after.members().equals(before.members())
+
+
+def test_a_setting_of_an_earlier_stage_is_never_answered_from_them(audited_without_encoder, copy):
+    assert audited_without_encoder.findings.with_status("confirmed")
+    strict = ladder_ray.repair(copy, settings={"confirm.min_gap": 0.999}, progress=False)
+    assert not strict.findings.with_status("confirmed")

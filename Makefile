@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-all lint
+.PHONY: install demo test test-slow test-all lint docs reference screenshot
 
 install: .venv/installed
 
@@ -27,3 +27,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict
+
+reference: install
+	$(BIN)/python scripts/reference.py
+
+screenshot: demo
+	$(BIN)/python scripts/screenshot.py runs/demo docs/images/report.png

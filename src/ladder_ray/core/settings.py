@@ -1,4 +1,4 @@
-"""Every setting, with its default and its bounds."""
+"""Every setting, with its default and its bounds. The `#:` comments are its description in docs/settings.md."""
 
 from typing import Annotated, Literal, Self, get_args
 
@@ -36,27 +36,32 @@ class Section(BaseModel):
 
 
 class DataSettings(Section):
+    #: This column holds the images or their paths. It may be a template such as `{patient_id}/{image_id}.dcm`.
     image_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    id_column: str | None = None
-    root: str | None = None
-    path_prefix: str | None = None
-    train: Names = ()
-    val: Names = ()
-    test: Names = ()
-    positive: str | None = None
+    label_column: str | None = None  #: This column holds the labels. If unset, it is found by its name.
+    split_column: str | None = None  #: This column holds the splits. If unset, it is found by its name.
+    id_column: str | None = None  #: This column holds the images' ids. If unset, `id` is used if it exists.
+    root: str | None = None  #: Relative paths start at this folder. If unset, they start at the table's folder.
+    path_prefix: str | None = None  #: This text is removed from the start of every path in the table.
+    train: Names = ()  #: These values of the split column mean train, in place of the usual ones.
+    val: Names = ()  #: These values of the split column mean val, in place of the usual ones.
+    test: Names = ()  #: These values of the split column mean test, in place of the usual ones.
+    positive: str | None = None  #: This label, such as `Edema`, counts as positive. Every other label is negative.
+    #: A row without a label stops the audit, is skipped, or counts as negative.
     missing_label: Literal["stop", "skip", "negative"] = "stop"
+    #: Text tables and corpora have this encoding, such as `cp1252`. If unset, they must be UTF-8 or UTF-16.
     encoding: str | None = None
+    #: A 16-bit image uses this many of its bits. If unset, the depth is worked out from the images.
     bit_depth: int | None = Field(None, ge=8, le=16)
-    allow_overlap: bool = False
-    check_train: bool = True
-    check_order: bool = True
+    allow_overlap: bool = False  #: If true, a group may have images in two splits, with a warning.
+    check_train: bool = True  #: If true, val and test images that are also in train are left out.
+    check_order: bool = True  #: If true, the audit stops when the classes seem to be in the wrong order.
+    #: Rows with the same value here, such as a patient, count as one. `auto` goes by name, and `null` uses none.
     group_column: str | None = AUTO
-    attribute_columns: Names = ()
-    category_columns: Names = ()
-    test_share: float = Field(0.3, ge=0, lt=1)
-    max_unreadable: float = Field(0.01, ge=0, le=1)
+    attribute_columns: Names = ()  #: These columns are tested as slices. Numbers are cut into ranges.
+    category_columns: Names = ()  #: These columns are tested as slices too, and each number is a category.
+    test_share: float = Field(0.3, ge=0, lt=1)  #: This share becomes test if the data has no splits.
+    max_unreadable: float = Field(0.01, ge=0, le=1)  #: The run stops if a larger share is unreadable.
 
     @model_validator(mode="after")
     def _encoding_exists(self) -> Self:
@@ -72,14 +77,16 @@ class DataSettings(Section):
 
 
 class ModelSettings(Section):
+    #: This file holds the weights for the architecture, or the last layer for a table of features.
     checkpoint: str | None = None
-    prefix: str | None = None
-    classes: Names = ()
-    output: str | None = None
+    prefix: str | None = None  #: This prefix of the keys picks one model from a checkpoint that holds several.
+    classes: Names = ()  #: These are the names of the outputs, in order. For one logit, give one name or both.
+    output: str | None = None  #: This output of a multi-label model is audited. Give its name or its index.
+    #: The second class is the answer when its probability is over this. For one logit, the default is 0.5.
     threshold: float | None = Field(None, gt=0, lt=1)
-    prompts: Names = ("a photo of a {}",)
-    code: str | None = None
-    trust_pickle: bool = False
+    prompts: Names = ("a photo of a {}",)  #: A zero-shot model reads these, with the class's name in `{}`.
+    code: str | None = None  #: This import path builds your own network. A run does not remember it.
+    trust_pickle: bool = False  #: If true, a checkpoint may run code as it loads. A run does not remember it.
 
     @model_validator(mode="after")
     def _prompts_take_a_name(self) -> Self:
@@ -93,13 +100,14 @@ class ModelSettings(Section):
 class PreprocessSettings(Section):
     """As torchvision's Resize, CenterCrop and Normalize take them."""
 
-    resize: Sides = ()
-    crop: Sides = ()
+    resize: Sides = ()  #: Images are resized to this short side, or to `[height, width]`.
+    crop: Sides = ()  #: The centre of the resized image is cropped to this size.
+    #: Images are resized with this filter. If unset, it is the model's own, or else bilinear.
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] | None = None
-    mean: Numbers = ()
-    std: Numbers = ()
-    pretrained: bool = False
-    test_size: bool = False
+    mean: Numbers = ()  #: This is subtracted from each channel, for pixels that run from 0 to 1.
+    std: Numbers = ()  #: Each channel is then divided by this.
+    pretrained: bool = False  #: If true, a checkpoint takes the preprocessing of its pretrained architecture.
+    test_size: bool = False  #: If true, a timm model uses the test size and crop of its config.
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -115,29 +123,34 @@ class PreprocessSettings(Section):
 
 
 class EncoderSettings(Section):
-    model: str | None = "google/siglip-base-patch16-224"
-    library: Literal["transformers", "open_clip"] = "transformers"
+    model: str | None = "google/siglip-base-patch16-224"  #: This is a hub name or a folder. `null` uses none.
+    library: Literal["transformers", "open_clip"] = "transformers"  #: This library loads the encoder.
+    #: Images are embedded at this side in pixels. If unset, it is the model's own, halved at light effort.
     resolution: int | None = Field(None, ge=32, le=2048)
+    #: This many val images are embedded. If unset, it is 1,000 at light effort and 20,000 at full effort.
     sample: int | None = Field(None, ge=40)
 
 
 class CorpusSettings(Section):
-    file: str | None = None
-    column: str | None = None
-    reports: bool | None = None
-    captions: int = Field(200, ge=0)
+    file: str | None = None  #: This file or folder holds your own sentences.
+    column: str | None = None  #: This column or field holds the text. If unset, it is found by its name.
+    reports: bool | None = None  #: If true, each text is split into sentences. If unset, only reports are.
+    captions: int = Field(200, ge=0)  #: The VLM captions this many images for the corpus.
 
 
 class LanguageSettings(Section):
+    #: This is a hub name, a folder, an endpoint's model, or `null`. `auto` picks a default only with vLLM on a GPU.
     model: str | None = AUTO
+    #: `auto` uses vLLM if it is installed and there is a GPU, and transformers otherwise.
     backend: Literal["auto", "transformers", "vllm"] = "auto"
-    gpus: int = Field(1, ge=1)
-    gpu_memory: float = Field(0.8, gt=0, le=1)
+    gpus: int = Field(1, ge=1)  #: vLLM splits the model over this many GPUs of one node.
+    gpu_memory: float = Field(0.8, gt=0, le=1)  #: vLLM takes this share of each GPU's memory.
+    #: Requests go to this OpenAI-compatible base URL, and no model is loaded.
     endpoint: str | None = Field(None, pattern=r"^https?://[^/\s@]+(/\S*)?$")
-    api_key_variable: str = "LADDER_API_KEY"
-    max_tokens: int = Field(768, ge=1)
-    timeout: float = Field(300, gt=0)
-    attempts: int = Field(3, ge=1, le=10)
+    api_key_variable: str = "LADDER_API_KEY"  #: This environment variable holds the endpoint's key.
+    max_tokens: int = Field(768, ge=1)  #: A reply may have this many tokens.
+    timeout: float = Field(300, gt=0)  #: An endpoint has this many seconds to answer.
+    attempts: int = Field(3, ge=1, le=10)  #: Each question is asked at most this many times.
 
     @property
     def named(self) -> str | None:
@@ -152,38 +165,45 @@ class LanguageSettings(Section):
 
 
 class DiscoverSettings(Section):
-    finder: FinderName = "ladder"
+    finder: FinderName = "ladder"  #: This method proposes the slices. All but `ladder` are baselines.
+    #: The classifier's outputs have this weight in the mixture. If unset, it is 40 for Domino and 25 for FACTS.
     output_weight: float | None = Field(None, ge=0)
-    sentences: int = Field(200, ge=1)
+    sentences: int = Field(200, ge=1)  #: This many sentences are retrieved for each class and direction.
+    #: Each source but subgroups proposes this many slices for a class. Testing more lowers the power of each test.
     candidates: int = Field(3, ge=1, le=20)
+    #: A class is searched by itself if it has this many images in the proposing half.
     min_images: int = Field(20, ge=10)
-    asked_classes: int = Field(30, ge=1)
+    asked_classes: int = Field(30, ge=1)  #: The LLM is asked about this many classes.
 
 
 class SubgroupSettings(Section):
-    enabled: bool = True
-    delta: float = Field(0.05, gt=0, lt=1)
-    assignment: Literal["k-means", "cosine"] = "k-means"
-    class_similarity: bool = False
+    enabled: bool = True  #: If true, each class is split into subgroups.
+    delta: float = Field(0.05, gt=0, lt=1)  #: The SVD may leave out this share. Lower gives more subgroups.
+    assignment: Literal["k-means", "cosine"] = "k-means"  #: This rule puts each image in a subgroup.
+    class_similarity: bool = False  #: If true, the similarity to the class's name also guides the split.
+    #: Surrogates see images at this side in pixels. If unset, it depends on `effort`.
     resolution: int | None = Field(None, ge=32, le=2048)
-    explained_classes: int = Field(3, ge=0)
-    rounds: int = Field(2, ge=1, le=20)
-    images: int = Field(4, ge=1, le=16)
+    explained_classes: int = Field(3, ge=0)  #: The VLM explains the subgroups of this many classes.
+    rounds: int = Field(2, ge=1, le=20)  #: The VLM refines its explanations for this many rounds.
+    images: int = Field(4, ge=1, le=16)  #: Each round shows this many images of each subgroup.
 
 
 class ConfirmSettings(Section):
+    #: At most this share of the confirmed slices is expected to be chance.
     false_discovery_rate: float = Field(0.05, ge=0.0001, lt=1)
-    min_gap: float = Field(0.05, ge=0, lt=1)
+    min_gap: float = Field(0.05, ge=0, lt=1)  #: A slice's error rate must exceed the rest's by this much.
 
 
 class RepairSettings(Section):
-    method: RepairName = "auto"
-    phrase: str | None = None
+    method: RepairName = "auto"  #: This method repairs the classifier.
+    phrase: str | None = None  #: The method `slice` repairs the slice that these words describe.
+    #: A balanced set takes this many highest and lowest scorers of each class. If unset, it is cross-validated.
     n: int | None = Field(None, ge=1)
-    hold: Held = "specificity"
+    hold: Held = "specificity"  #: The repaired model's threshold keeps this rate as it was.
+    #: Heads are trained on at most this many val images, in addition to the encoder's sample.
     max_images: int = Field(50_000, ge=100)
-    layers: Literal["all", "head"] = "head"
-    allow_worse: bool = False
+    layers: Literal["all", "head"] = "head"  #: A baseline method trains these layers.
+    allow_worse: bool = False  #: If true, a method that you name is used even if it does worse on val.
 
     @property
     def changes_backbone(self) -> bool:
@@ -197,33 +217,33 @@ class RepairSettings(Section):
 
 
 class DescentSettings(Section):
-    epochs: int = Field(2, ge=1)
-    batch_size: int = Field(64, ge=2)
-    learning_rate: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(0.01, ge=0)
-    flip: bool = False
+    epochs: int = Field(2, ge=1)  #: Training makes this many passes over the images.
+    batch_size: int = Field(64, ge=2)  #: Each step takes this many images, over all workers.
+    learning_rate: float = Field(1e-3, gt=0)  #: The learning rate peaks at this value.
+    weight_decay: float = Field(0.01, ge=0)  #: This is AdamW's weight decay.
+    flip: bool = False  #: If true, half of the batches are mirrored from left to right.
 
 
 class BaselineSettings(Section):
-    attributes: Names = ()
-    group_dro_step: float = Field(0.01, ge=0)
-    cvar_share: float = Field(0.2, gt=0, le=1)
-    lff_q: float = Field(0.7, gt=0, le=1)
-    jtt_weight: float = Field(20, ge=1)
-    lisa_alpha: float = Field(2, gt=0)
-    mixup_alpha: float = Field(0.2, gt=0)
-    irm_penalty: float = Field(1, ge=0)
-    mmd_penalty: float = Field(1, ge=0)
-    focal_gamma: float = Field(2, ge=0)
-    cb_beta: float = Field(0.9999, ge=0, lt=1)
-    ldam_margin: float = Field(2, ge=0)
+    attributes: Names = ()  #: These columns give the groups. If empty, a repair uses the confirmed slices.
+    group_dro_step: float = Field(0.01, ge=0)  #: GroupDRO moves its group weights by this step size.
+    cvar_share: float = Field(0.2, gt=0, le=1)  #: CVaR-DRO averages this worst share of each batch.
+    lff_q: float = Field(0.7, gt=0, le=1)  #: This is q in the generalised cross-entropy of LfF.
+    jtt_weight: float = Field(20, ge=1)  #: JTT draws the first model's errors this many times as often.
+    lisa_alpha: float = Field(2, gt=0)  #: LISA draws its mixing weights from Beta(alpha, alpha).
+    mixup_alpha: float = Field(0.2, gt=0)  #: Mixup draws its mixing weights from Beta(alpha, alpha).
+    irm_penalty: float = Field(1, ge=0)  #: The IRMv1 penalty has this weight.
+    mmd_penalty: float = Field(1, ge=0)  #: The MMD penalty has this weight.
+    focal_gamma: float = Field(2, ge=0)  #: This is the exponent of the focal loss.
+    cb_beta: float = Field(0.9999, ge=0, lt=1)  #: This is beta in the effective number of a class's images.
+    ldam_margin: float = Field(2, ge=0)  #: LDAM gives the rarest class this margin.
 
 
 class HeadSettings(Section):
-    epochs: int = Field(10, ge=1)
-    batch_size: int = Field(128, ge=2)
-    learning_rate: float = Field(3e-3, gt=0)
-    weight_decay: float = Field(1, ge=0)
+    epochs: int = Field(10, ge=1)  #: Training makes this many passes over the features.
+    batch_size: int = Field(128, ge=2)  #: Each step takes this many images, over all workers.
+    learning_rate: float = Field(3e-3, gt=0)  #: The learning rate peaks at this value.
+    weight_decay: float = Field(1, ge=0)  #: This is AdamW's weight decay.
 
     @property
     def descent(self) -> DescentSettings:
@@ -231,42 +251,50 @@ class HeadSettings(Section):
 
 
 class LoraSettings(DescentSettings):
-    rank: int = Field(16, ge=1, le=1024)
-    subgroup_weight: float = Field(0.3, ge=0)
-    fisher: bool = True
+    rank: int = Field(16, ge=1, le=1024)  #: Each adapter has this rank.
+    subgroup_weight: float = Field(0.3, ge=0)  #: The auxiliary head's loss has this weight.
+    fisher: bool = True  #: If false, every layer is adapted at one rate, whatever its Fisher information.
+    #: Fisher information is measured on this many images inside the slices, and as many outside.
     fisher_images: int = Field(128, ge=1)
 
 
 class TrainSettings(DescentSettings):
-    method: BaselineName = "erm"
-    epochs: int = Field(5, ge=1)
-    layers: Literal["all", "head"] = "all"
-    pretrained: bool = True
+    method: BaselineName = "erm"  #: This method trains the model.
+    epochs: int = Field(5, ge=1)  #: Training makes this many passes over the images.
+    layers: Literal["all", "head"] = "all"  #: These layers are trained.
+    pretrained: bool = True  #: If false, training starts from random weights.
+    #: The model is trained at this side in pixels. If unset, it keeps its own.
     resolution: int | None = Field(None, ge=32, le=2048)
 
 
 class RaySettings(Section):
-    batch_size: int = Field(32, ge=1)
+    batch_size: int = Field(32, ge=1)  #: One forward pass takes this many images.
+    #: `train` always fits on Ray Train, and `driver` never does. `auto` keeps small local fits of heads in the driver.
     fit_on: Literal["auto", "driver", "train"] = "auto"
+    #: Ray Train starts this many workers. A network on GPUs gets one for each GPU instead.
     train_workers: int = Field(2, ge=1)
+    #: This many GPUs are used. If unset, all are used that exist when the command starts.
     gpus: int | None = Field(None, ge=0)
 
 
 class SpeedSettings(Section):
-    compile: bool = True
+    compile: bool = True  #: If true, a network is compiled when one actor has over 15 minutes of work for it.
+    #: If true, the classifier runs at 16 bits where the hardware allows. A close prediction may change.
     half_precision: bool = False
-    gpu_decoding: bool = False
+    gpu_decoding: bool = False  #: If true, plain JPEGs are decoded on the GPU. A close prediction may change.
 
 
 class ServeSettings(Section):
-    name: str = Field("ladder", pattern=r"^\w[\w.-]*$")
-    batch_size: int = Field(16, ge=1)
-    min_replicas: int = Field(1, ge=1)
+    name: str = Field("ladder", pattern=r"^\w[\w.-]*$")  #: The model has this name in the routes under `/v2`.
+    batch_size: int = Field(16, ge=1)  #: One forward pass takes at most this many images.
+    min_replicas: int = Field(1, ge=1)  #: At least this many replicas run.
+    #: At most this many replicas run. If unset, there may be one for each GPU, or as many as the cores allow.
     max_replicas: int | None = Field(None, ge=1)
-    max_bytes: int = Field(64 * 2**20, ge=1)
-    max_pixels: int = Field(64_000_000, ge=1, le=MAX_PIXELS)
-    max_images: int = Field(64, ge=1)
-    max_queue: int = Field(256, ge=1)
+    max_bytes: int = Field(64 * 2**20, ge=1)  #: A request may have this many bytes.
+    max_pixels: int = Field(64_000_000, ge=1, le=MAX_PIXELS)  #: An image may have this many pixels.
+    max_images: int = Field(64, ge=1)  #: A request may have this many images.
+    max_queue: int = Field(256, ge=1)  #: At most this many images wait for an answer.
+    #: At most this many bytes of requests are held, or `serve.max_bytes` if that is larger.
     max_queue_bytes: int = Field(256 * 2**20, ge=1)
 
     @model_validator(mode="after")
@@ -279,27 +307,28 @@ class ServeSettings(Section):
 
 
 class Settings(Section):
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(0, ge=0, lt=2**32)  #: This seeds every split, sample and permutation.
+    #: This sets the defaults of the encoder, surrogates and language models. `auto` is `full` with GPUs, else `light`.
     effort: Literal["auto", "light", "full"] = "auto"
-    data: DataSettings = DataSettings()
-    model: ModelSettings = ModelSettings()
-    preprocess: PreprocessSettings = PreprocessSettings()
-    surrogates: Names | None = None
-    encoder: EncoderSettings = EncoderSettings()
-    corpus: CorpusSettings = CorpusSettings()
-    llm: LanguageSettings = LanguageSettings()
-    vlm: LanguageSettings = LanguageSettings()
-    discover: DiscoverSettings = DiscoverSettings()
-    subgroups: SubgroupSettings = SubgroupSettings()
-    confirm: ConfirmSettings = ConfirmSettings()
-    repair: RepairSettings = RepairSettings()
-    baseline: BaselineSettings = BaselineSettings()
-    head: HeadSettings = HeadSettings()
-    lora: LoraSettings = LoraSettings()
-    train: TrainSettings = TrainSettings()
-    ray: RaySettings = RaySettings()
-    speed: SpeedSettings = SpeedSettings()
-    serve: ServeSettings = ServeSettings()
+    data: DataSettings = DataSettings()  #: These say how to read your data.
+    model: ModelSettings = ModelSettings()  #: These describe the classifier.
+    preprocess: PreprocessSettings = PreprocessSettings()  #: These replace the model's own preprocessing.
+    surrogates: Names | None = None  #: These further backbones help to find subgroups. If unset, none are used.
+    encoder: EncoderSettings = EncoderSettings()  #: These choose the image-text model that names the slices.
+    corpus: CorpusSettings = CorpusSettings()  #: These add sentences to the built-in vocabulary.
+    llm: LanguageSettings = LanguageSettings()  #: These choose the language model that writes hypotheses.
+    vlm: LanguageSettings = LanguageSettings()  #: These choose the model that captions and explains images.
+    discover: DiscoverSettings = DiscoverSettings()  #: These control how slices are proposed.
+    subgroups: SubgroupSettings = SubgroupSettings()  #: These control the search that needs no words.
+    confirm: ConfirmSettings = ConfirmSettings()  #: These set the evidence that a slice needs.
+    repair: RepairSettings = RepairSettings()  #: These choose the repair.
+    baseline: BaselineSettings = BaselineSettings()  #: These tune the baseline training methods.
+    head: HeadSettings = HeadSettings()  #: These apply when a baseline method trains only the head.
+    lora: LoraSettings = LoraSettings()  #: These apply to the repair method `lora`.
+    train: TrainSettings = TrainSettings()  #: These apply to `ladder train`, and to baselines on all layers.
+    ray: RaySettings = RaySettings()  #: These control how work is spread over the hardware.
+    speed: SpeedSettings = SpeedSettings()  #: These control optimisations of the classifier's pass.
+    serve: ServeSettings = ServeSettings()  #: These apply to the HTTP server.
 
     @model_validator(mode="after")
     def _words_need_an_encoder(self) -> Self:

@@ -1,0 +1,58 @@
+site_name: Ladder
+site_description: Find, name, prove and repair the slices where an image classifier fails.
+site_dir: build/site
+use_directory_urls: false  # so that the pages open from a disk, with no server
+
+theme:
+  name: material
+  font: false  # the default fonts are loaded from the network
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+hooks: [scripts/reference.py]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - data.md
+      - models.md
+      - auditing.md
+      - reviewing.md
+      - language-models.md
+      - subgroups.md
+      - repairs.md
+      - checking.md
+      - exporting.md
+      - serving.md
+      - cluster.md
+      - training.md
+      - baselines.md
+      - recipes.md
+  - Method:
+      - method.md
+      - papers.md
+  - Reference:
+      - commands.md
+      - settings.md
+      - interface.md
+      - inputs.md
+      - formats.md
+      - http.md
+  - Measurements:
+      - comparison.md
+      - figures.md
+      - speed.md
+  - Project:
+      - development.md
+      - changelog.md

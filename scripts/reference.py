@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import typer.main
 from mkdocs.structure.files import File
@@ -60,18 +60,24 @@ def description(section: type[BaseModel], name: str) -> str:
     return found[1] or found[2]
 
 
-def allowed(field: FieldInfo) -> str:
-    """A sentence that gives a setting's choices or bounds, if it has any."""
-    for kind in (field.annotation, *get_args(field.annotation)):
+def choices(annotation: object) -> str:
+    """A sentence that lists the values of a `Literal`, or nothing for any other type."""
+    for kind in (annotation, *get_args(annotation)):
         if get_origin(kind) is Literal:
-            return f"Choices: {', '.join(f'`{choice}`' for choice in get_args(kind))}."
+            *others, last = (f"`{choice}`" for choice in get_args(kind))
+            return f"Choose {', '.join(others)} or {last}."
+    return ""
+
+
+def allowed(field: FieldInfo) -> str:
+    """A sentence that gives a setting's bounds or choices, if it has any."""
     bounds = [
         f"{words} {getattr(limit, key):,}"
         for key, words in BOUNDS.items()
         for limit in field.metadata
         if hasattr(limit, key)
     ]
-    return f"It must be {' and '.join(bounds)}." if bounds else ""
+    return f"It must be {' and '.join(bounds)}." if bounds else choices(field.annotation)
 
 
 def settings_table(section: type[BaseModel], prefix: str) -> str:
@@ -98,17 +104,13 @@ def commands() -> Iterator[str]:
         for one in command.params:
             if one.opts[0] in SHARED_OPTIONS:
                 continue
-            choices = getattr(one.type, "choices", ())
             written = one.metavar
             if one.param_type_name == "option":
                 written = one.opts[0] if one.is_flag else f"{one.opts[0]} {one.metavar or 'CHOICE'}"
             usage.append(written if one.required else f"[{written}]{'...' * one.multiple}")
-            meaning = [one.help]
-            if choices:
-                meaning.append(f"Choices: {', '.join(f'`{choice}`' for choice in choices)}.")
-            if one.default:
-                meaning.append(f"The default is `{one.default}`.")
-            rows.append((f"`{written}`", " ".join(meaning)))
+            default = f"The default is `{one.default}`." if one.default else ""
+            meaning = (one.help, choices(get_type_hints(command.callback)[one.name]), default)
+            rows.append((f"`{written}`", " ".join(filter(None, meaning))))
         usage.sort(key=lambda part: part.startswith("-- "))  # nothing may follow a command that is passed on
         yield from (f"## ladder {name}", command.help, f"```text\n{' '.join(usage)}\n```")
         yield table(("Argument", "Meaning"), rows)

@@ -123,7 +123,7 @@ class PreprocessSettings(Section):
 
 
 class EncoderSettings(Section):
-    model: str | None = "google/siglip-base-patch16-224"  #: This is a hub name or a folder. `null` uses none.
+    model: str | None = "google/siglip-base-patch16-224"  #: Give a hub name or a folder, or `null` for none.
     library: Literal["transformers", "open_clip"] = "transformers"  #: This library loads the encoder.
     #: Images are embedded at this side in pixels. If unset, it is the model's own, halved at light effort.
     resolution: int | None = Field(None, ge=32, le=2048)
@@ -139,7 +139,7 @@ class CorpusSettings(Section):
 
 
 class LanguageSettings(Section):
-    #: This is a hub name, a folder, an endpoint's model, or `null`. `auto` picks a default only with vLLM on a GPU.
+    #: Give a hub name, a folder, an endpoint's model, or `null`. `auto` picks a default only with vLLM on a GPU.
     model: str | None = AUTO
     #: `auto` uses vLLM if it is installed and there is a GPU, and transformers otherwise.
     backend: Literal["auto", "transformers", "vllm"] = "auto"
@@ -178,7 +178,8 @@ class DiscoverSettings(Section):
 
 class SubgroupSettings(Section):
     enabled: bool = True  #: If true, each class is split into subgroups.
-    delta: float = Field(0.05, gt=0, lt=1)  #: The SVD may leave out this share. Lower gives more subgroups.
+    #: The SVD may leave out this share of the energy. A lower value gives more subgroups.
+    delta: float = Field(0.05, gt=0, lt=1)
     assignment: Literal["k-means", "cosine"] = "k-means"  #: This rule puts each image in a subgroup.
     class_similarity: bool = False  #: If true, the similarity to the class's name also guides the split.
     #: Surrogates see images at this side in pixels. If unset, it depends on `effort`.
@@ -220,7 +221,7 @@ class DescentSettings(Section):
     epochs: int = Field(2, ge=1)  #: Training makes this many passes over the images.
     batch_size: int = Field(64, ge=2)  #: Each step takes this many images, over all workers.
     learning_rate: float = Field(1e-3, gt=0)  #: The learning rate peaks at this value.
-    weight_decay: float = Field(0.01, ge=0)  #: This is AdamW's weight decay.
+    weight_decay: float = Field(0.01, ge=0)  #: AdamW applies this weight decay.
     flip: bool = False  #: If true, half of the batches are mirrored from left to right.
 
 
@@ -243,7 +244,7 @@ class HeadSettings(Section):
     epochs: int = Field(10, ge=1)  #: Training makes this many passes over the features.
     batch_size: int = Field(128, ge=2)  #: Each step takes this many images, over all workers.
     learning_rate: float = Field(3e-3, gt=0)  #: The learning rate peaks at this value.
-    weight_decay: float = Field(1, ge=0)  #: This is AdamW's weight decay.
+    weight_decay: float = Field(1, ge=0)  #: AdamW applies this weight decay.
 
     @property
     def descent(self) -> DescentSettings:
@@ -310,25 +311,25 @@ class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**32)  #: This seeds every split, sample and permutation.
     #: This sets the defaults of the encoder, surrogates and language models. `auto` is `full` with GPUs, else `light`.
     effort: Literal["auto", "light", "full"] = "auto"
-    data: DataSettings = DataSettings()  #: These say how to read your data.
-    model: ModelSettings = ModelSettings()  #: These describe the classifier.
-    preprocess: PreprocessSettings = PreprocessSettings()  #: These replace the model's own preprocessing.
+    data: DataSettings = DataSettings()  #: These settings say how to read your data.
+    model: ModelSettings = ModelSettings()  #: These settings describe the classifier.
+    preprocess: PreprocessSettings = PreprocessSettings()  #: These settings replace the model's own preprocessing.
     surrogates: Names | None = None  #: These further backbones help to find subgroups. If unset, none are used.
-    encoder: EncoderSettings = EncoderSettings()  #: These choose the image-text model that names the slices.
-    corpus: CorpusSettings = CorpusSettings()  #: These add sentences to the built-in vocabulary.
-    llm: LanguageSettings = LanguageSettings()  #: These choose the language model that writes hypotheses.
-    vlm: LanguageSettings = LanguageSettings()  #: These choose the model that captions and explains images.
-    discover: DiscoverSettings = DiscoverSettings()  #: These control how slices are proposed.
-    subgroups: SubgroupSettings = SubgroupSettings()  #: These control the search that needs no words.
-    confirm: ConfirmSettings = ConfirmSettings()  #: These set the evidence that a slice needs.
-    repair: RepairSettings = RepairSettings()  #: These choose the repair.
-    baseline: BaselineSettings = BaselineSettings()  #: These tune the baseline training methods.
-    head: HeadSettings = HeadSettings()  #: These apply when a baseline method trains only the head.
-    lora: LoraSettings = LoraSettings()  #: These apply to the repair method `lora`.
-    train: TrainSettings = TrainSettings()  #: These apply to `ladder train`, and to baselines on all layers.
-    ray: RaySettings = RaySettings()  #: These control how work is spread over the hardware.
-    speed: SpeedSettings = SpeedSettings()  #: These control optimisations of the classifier's pass.
-    serve: ServeSettings = ServeSettings()  #: These apply to the HTTP server.
+    encoder: EncoderSettings = EncoderSettings()  #: These settings choose the image-text model that names the slices.
+    corpus: CorpusSettings = CorpusSettings()  #: These settings add sentences to the built-in vocabulary.
+    llm: LanguageSettings = LanguageSettings()  #: These settings choose the language model that writes hypotheses.
+    vlm: LanguageSettings = LanguageSettings()  #: These settings choose the model that captions and explains images.
+    discover: DiscoverSettings = DiscoverSettings()  #: These settings control how slices are proposed.
+    subgroups: SubgroupSettings = SubgroupSettings()  #: These settings control the search that needs no words.
+    confirm: ConfirmSettings = ConfirmSettings()  #: These settings set the evidence that a slice needs.
+    repair: RepairSettings = RepairSettings()  #: These settings choose the repair.
+    baseline: BaselineSettings = BaselineSettings()  #: These settings tune the baseline training methods.
+    head: HeadSettings = HeadSettings()  #: These settings apply when a baseline method trains only the head.
+    lora: LoraSettings = LoraSettings()  #: These settings apply to the repair method `lora`.
+    train: TrainSettings = TrainSettings()  #: These settings apply to `ladder train`, and to baselines on all layers.
+    ray: RaySettings = RaySettings()  #: These settings control how work is spread over the hardware.
+    speed: SpeedSettings = SpeedSettings()  #: These settings control optimisations of the classifier's pass.
+    serve: ServeSettings = ServeSettings()  #: These settings apply to the HTTP server.
 
     @model_validator(mode="after")
     def _words_need_an_encoder(self) -> Self:

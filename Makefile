@@ -1,4 +1,5 @@
 PYTHON ?= python3
+RUN ?= runs/demo
 BIN := .venv/bin
 
 .PHONY: install demo test test-slow test-all lint docs reference screenshot
@@ -34,5 +35,5 @@ docs: install
 reference: install
 	$(BIN)/python scripts/reference.py
 
-screenshot: demo
-	$(BIN)/python scripts/screenshot.py runs/demo docs/images/report.png
+screenshot: install
+	$(BIN)/python scripts/screenshot.py $(RUN) docs/images/report.png

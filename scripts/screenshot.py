@@ -1,4 +1,4 @@
-"""Take the README's picture of a report: its verdict and its first slice. `make screenshot` runs this on the demo."""
+"""Take the README's picture of a report: its verdict and its first slice. The run is the tutorial's."""
 
 import argparse
 import io

@@ -1,7 +1,8 @@
 PYTHON ?= python3
+RUN ?= runs/demo
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-all lint
+.PHONY: install demo test test-slow test-all lint docs reference screenshot
 
 install: .venv/installed
 
@@ -27,3 +28,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict
+
+reference: install
+	$(BIN)/python scripts/reference.py
+
+screenshot: install
+	$(BIN)/python scripts/screenshot.py $(RUN) docs/images/report.png

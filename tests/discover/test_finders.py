@@ -18,7 +18,7 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Observed, memberships
 from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings, FinderName
 from ladder_ray.core.slices import Proposals
-from ladder_ray.core.terms import Answers
+from ladder_ray.core.terms import Categoricals
 from ladder_ray.discover.baselines import FINDERS, find_slices
 from ladder_ray.discover.baselines.keywords import keyword_scores
 from ladder_ray.discover.baselines.mixtures import amplified_head, fit_gaussians, fit_mixture
@@ -109,13 +109,13 @@ def test_a_view_is_a_gaussian_density_and_em_ends_where_scikit_learns_does(full)
     np.testing.assert_allclose(replace(term, power=3).scores(points)[:, 0], 3 * (density + np.log(2 * np.pi)))
 
 
-def test_dominos_term_for_the_answers_is_a_weighted_log_likelihood():
+def test_dominos_term_for_the_outputs_is_a_weighted_log_likelihood():
     features, shares = world(0, 5)[0].observed.features, np.array([[0.9, 0.1], [0.3, 0.7]])
     expected = [[40 * np.log(p @ q) for q in shares] for p in softmax(HEAD.logits(features), axis=1)]
-    np.testing.assert_allclose(Answers(WEIGHT, np.zeros(2), shares, 40).scores(features), expected)
+    np.testing.assert_allclose(Categoricals(WEIGHT, np.zeros(2), shares, 40).scores(features), expected)
 
 
-def test_the_amplified_head_leans_harder_on_the_background():
+def test_the_amplified_head_relies_more_on_the_background():
     (examples, odd), wrong = world(0), []
     for head in (HEAD, amplified_head(examples, HEAD)):
         wrong.append(head.margins_and_errors(examples.observed.features, examples.labels)[1])

@@ -5,7 +5,8 @@ from sklearn.linear_model import Ridge
 
 from ladder_ray.core.arrays import centre_within
 from ladder_ray.core.protocols import SingleProcess
-from ladder_ray.discover.projection import fit_projection, left_out
+from ladder_ray.core.ridge import leave_one_out
+from ladder_ray.discover.projection import fit_projection
 
 
 @pytest.fixture(params=[30, 200], ids=["tall", "wide"])
@@ -28,7 +29,8 @@ def test_the_projection_is_a_ridge_regression(fitted):
 def test_left_out_scores_are_those_of_refits(fitted):
     projection, x, y, labels, ridge = fitted
     refitted = [ridge.fit(np.delete(x, at, 0), np.delete(y[:, 0], at)).predict(x[[at]])[0] for at in range(len(x))]
-    scores = left_out(x @ projection.fold(np.eye(5)[0]), y[:, 0], projection.leverage, labels)
+    predicted = x @ projection.fold(np.eye(5)[0])
+    scores = leave_one_out(predicted, centre_within(y[:, 0] - predicted, labels), projection.leverage)
     np.testing.assert_allclose(scores, refitted, atol=1e-3)
 
 

@@ -13,7 +13,7 @@ from ladder_ray.core.heads import margins
 from ladder_ray.core.settings import ConfirmSettings, SubgroupSettings
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd
-from ladder_ray.discover.subgroups.separated_clusters import islands
+from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
 
 WIDTH = 128
 
@@ -51,7 +51,7 @@ def test_the_number_of_subgroups_follows_the_number_of_clusters(classes, noise):
 
 @pytest.mark.parametrize("assignment", ["k-means", "cosine"])
 def test_every_image_is_in_one_subgroup_and_a_looser_delta_gives_fewer(assignment):
-    _, features, logits = planted(8, 20, noise=1.2)  # too close to be islands
+    _, features, logits = planted(8, 20, noise=1.2)  # too close to be separated clusters
     tight, loose = (subgroups(features, logits, assignment=assignment, delta=delta)[0] for delta in (0.01, 0.6))
     assert (tight.sum(axis=0) == 1).all()
     assert len(loose) < len(tight)
@@ -70,11 +70,11 @@ def test_a_small_group_far_off_is_a_subgroup_whatever_else_varies_more(factors):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_long_tails_are_no_island(seed):
+def test_long_tails_are_no_separated_cluster(seed):
     rng = np.random.default_rng(seed)
     features = rng.exponential(size=(300, 40)) ** 1.5
     x, _ = principal_axes(features - features.mean(axis=0))
-    assert not islands(x, 40, np.arange(300) % 8, 15)
+    assert not separated_clusters(x, 40, np.arange(300) % 8, 15)
 
 
 def test_a_surrogate_shows_what_the_classifier_cannot_see_whatever_its_scale():

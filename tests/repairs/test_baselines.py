@@ -33,17 +33,17 @@ class Watched:
         return Tensors(INPUTS).batches(rows, device)
 
 
-def taught(method, *, head_only=False, images=None, checkpoints=None, epochs=10, familiar=None):
+def trained(method, *, head_only=False, images=None, checkpoints=None, epochs=10, seen_rows=None):
     torch.manual_seed(0)
     network = HookedNetwork(nn.Sequential(nn.Linear(2, 8), nn.Linear(8, 2)), "1")
     schedule = Schedule(np.arange(400), DescentSettings(epochs=epochs, batch_size=100, learning_rate=0.05), 0)
-    trainer = Trainer(method, BaselineSettings(), KNOWN, schedule, head_only, familiar)
+    trainer = Trainer(method, BaselineSettings(), KNOWN, schedule, head_only, seen_rows)
     trainer.fit(network, images or Tensors(INPUTS), checkpoints or Kept(), SingleProcess())
     return network
 
 
 def shown(method, **options):
-    taught(method, images=(images := Watched()), **options)
+    trained(method, images=(images := Watched()), **options)
     return [np.concatenate(stage) for stage in images.stages]
 
 
@@ -58,7 +58,7 @@ def test_there_are_fifteen_and_those_that_use_groups_say_so():
 @pytest.mark.parametrize("method", BASELINES)
 def test_each_trains_the_whole_network_or_the_head_alone(method):
     torch.manual_seed(0)
-    first, whole, head = nn.Linear(2, 8).weight, taught(method), taught(method, head_only=True)
+    first, whole, head = nn.Linear(2, 8).weight, trained(method), trained(method, head_only=True)
     assert not torch.equal(whole.network[0].weight, first)
     assert torch.equal(head.network[0].weight, first)
     for network in (whole, head):
@@ -70,7 +70,7 @@ def test_the_robust_ones_serve_the_rare_groups_better_than_erm(method):
     def rare(network):
         return (network(INPUTS).argmax(1).numpy() == LABELS)[ATTRIBUTES != LABELS].mean()
 
-    assert rare(taught(method)) > rare(taught("erm")) + 0.1
+    assert rare(trained(method)) > rare(trained("erm")) + 0.1
 
 
 @pytest.mark.parametrize(
@@ -88,14 +88,14 @@ def test_batches_are_drawn_evenly(method, kinds):
 
 
 def test_jtt_draws_the_errors_of_a_brief_first_training_twenty_times_as_often():
-    wrong = taught("erm", epochs=6)(INPUTS).argmax(1).numpy() != LABELS
+    wrong = trained("erm", epochs=6)(INPUTS).argmax(1).numpy() != LABELS
     draws = np.bincount(shown("jtt", epochs=30)[-1], minlength=400)
     assert draws[wrong].mean() / draws[~wrong].mean() == pytest.approx(20, rel=0.1)
 
 
 @pytest.mark.parametrize("method", ["crt", "reweighted-crt"])
 def test_crt_keeps_erms_features_and_learns_the_head_again(method):
-    plain, again = taught("erm"), taught(method)
+    plain, again = trained("erm"), trained(method)
     assert torch.equal(again.network[0].weight, plain.network[0].weight)
     assert (again(INPUTS).argmax(1) == 1).sum() > (plain(INPUTS).argmax(1) == 1).sum()
 
@@ -103,7 +103,7 @@ def test_crt_keeps_erms_features_and_learns_the_head_again(method):
 def test_dfrs_head_learns_from_images_that_its_features_did_not():
     early, late = map(set, shown("dfr"))
     assert (len(early), len(late), early & late) == (320, 80, set())
-    assert (shown("dfr", familiar=np.arange(1, 400, 2))[-1] % 2 == 0).all()
+    assert (shown("dfr", seen_rows=np.arange(1, 400, 2))[-1] % 2 == 0).all()
 
 
 @pytest.mark.parametrize("method", ["group-dro", "lff", "jtt", "dfr"])
@@ -112,8 +112,8 @@ def test_a_resumed_training_ends_as_an_unbroken_one(method, step, monkeypatch):
     """JTT's first stage has eight steps, so there the second interruption comes in the last stage."""
     monkeypatch.setattr("ladder_ray.repairs.backbone.training_loop._CHECKPOINT_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
-        taught(method, checkpoints=(kept := Kept(fail_at=step)))
+        trained(method, checkpoints=(kept := Kept(fail_at=step)))
     kept.fail_at, kept.steps = None, []
-    resumed, whole = taught(method, checkpoints=kept), taught(method)
+    resumed, whole = trained(method, checkpoints=kept), trained(method)
     assert kept.steps[0] == step + 1
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)

@@ -15,8 +15,7 @@ from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.heads.balanced_sets import balanced_set
 from ladder_ray.repairs.heads.fitter import Fitter
-from ladder_ray.repairs.scoring import tells_its_class
-from ladder_ray.repairs.select import REPAIRS, repair
+from ladder_ray.repairs.select import REPAIRS, predicts_its_class, repair
 from ladder_ray.repairs.training_set import Attribute, TrainingSet
 
 
@@ -36,12 +35,12 @@ def training_for(classes, agreement=0.9):
     if classes == 2:
         weight, bias = np.vstack([-weight, weight]) / 2, np.append(-bias, bias) / 2
     features, labels, attribute = world(classes, agreement, 1)
-    cues = tuple(
+    attributes = tuple(
         Attribute(f"slice {label}", label, True, True, sign * features[:, -1], sign * np.eye(16)[-1], sign * attribute)
         for label, sign in ((0, 1.0), (1, -1.0))
     )
     return TrainingSet(
-        features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), cues
+        features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), attributes
     )
 
 
@@ -70,10 +69,10 @@ def test_a_repair_undoes_the_shortcut(method, classes):
 
 def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
     training, noise = training_for(2, agreement=0.95), np.random.default_rng(0).normal(size=1200)
-    (cue, _), truth = training.cues, world(2, 0.95, 1)[2].astype(float)
+    (first, _), truth = training.attributes, world(2, 0.95, 1)[2].astype(float)
     noisy, exact = (
-        worst_group(repair("adjusted", replace(training, cues=(one,)), SingleProcess()).heads, 2)
-        for one in (replace(cue, scores=cue.scores + 3 * noise), replace(cue, scores=truth, exact=True))
+        worst_group(repair("adjusted", replace(training, attributes=(one,)), SingleProcess()).heads, 2)
+        for one in (replace(first, scores=first.scores + 3 * noise), replace(first, scores=truth, exact=True))
     )
     assert noisy > exact - 0.03 > 0.75
 
@@ -87,8 +86,8 @@ def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
 
     rng, original = np.random.default_rng(seed), Heads.single(np.array([[0.0, 0, 0], [1, 1, 1]]), np.array([0, -9.0]))
     features, labels, _ = drawn(0.95)
-    cues = tuple(Attribute(f"cue {at}", 0, True, True, features[:, at], None, features[:, at]) for at in (1, 2))
-    training = TrainingSet(features, labels, None, np.arange(2000) % 5, original, cues)
+    found = tuple(Attribute(f"attribute {at}", 0, True, True, features[:, at], None, features[:, at]) for at in (1, 2))
+    training = TrainingSet(features, labels, None, np.arange(2000) % 5, original, found)
     fitter = Fitter(features, labels, original, SingleProcess())
     features, labels, attributes = drawn(0.5)
     chosen, full = (
@@ -116,20 +115,20 @@ def test_a_fair_sign_of_the_class_is_adjusted_for_by_half_at_most():
     training = training_for(4, agreement=0.5)
     sign = training.features[:, 0] + 3 * training.features[:, 8]
     repaired = repair(
-        "adjusted", replace(training, cues=(Attribute("sign", 1, True, True, sign, None, sign),)), SingleProcess()
+        "adjusted", replace(training, attributes=(Attribute("sign", 1, True, True, sign, None, sign),)), SingleProcess()
     )
     assert float(repaired.account.rpartition("strength ")[2].rstrip(").")) <= 0.5
 
 
-@pytest.mark.parametrize(("agreement", "telling"), [(0.9, True), (0.6, False)])
-def test_a_suspected_attribute_lowers_the_bar_only_if_it_goes_with_its_class(agreement, telling):
+@pytest.mark.parametrize(("agreement", "predictive"), [(0.9, True), (0.6, False)])
+def test_a_suspected_attribute_lowers_the_bar_only_if_it_goes_with_its_class(agreement, predictive):
     training = training_for(2, agreement)
-    assert [tells_its_class(cue, training.labels) for cue in training.cues] == [telling] * 2
-    assert not tells_its_class(replace(training.cues[0], label=None), training.labels)
+    assert [predicts_its_class(one, training.labels) for one in training.attributes] == [predictive] * 2
+    assert not predicts_its_class(replace(training.attributes[0], label=None), training.labels)
 
 
 def test_auto_keeps_a_head_that_nothing_beats():
-    training = replace(training_for(2, agreement=0.5), cues=())
+    training = replace(training_for(2, agreement=0.5), attributes=())
     repaired = repair("auto", training, SingleProcess())
     assert (repaired.method, set(repaired.considered)) == ("none", {"none", "class-balanced"})
     assert repaired.heads is training.original
@@ -137,7 +136,7 @@ def test_auto_keeps_a_head_that_nothing_beats():
 
 @pytest.mark.parametrize("method", sorted(set(REPAIRS) - {"class-balanced"}))
 def test_a_method_with_no_hypothesis_keeps_the_original_and_says_why(method):
-    repaired = repair(method, replace(training_for(2), cues=()), SingleProcess())
+    repaired = repair(method, replace(training_for(2), attributes=()), SingleProcess())
     assert repaired.method == "none"
     assert "kept: no " in repaired.account
 

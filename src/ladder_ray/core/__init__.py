@@ -1,1 +1,1 @@
-"""What every layer shares: records, rules, protocols, settings, statistics and errors."""
+"""What every layer shares: records, slice rules, protocols, settings, statistics, ridge regression and errors."""

@@ -1,4 +1,4 @@
-"""What a bundle makes of one new image."""
+"""A bundle's prediction for one new image, or its reason to refuse the image."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Array types that records can hold and still be written as JSON, and helpers on them."""
+"""Array types that records can hold and still be written as JSON, and small array functions."""
 
 import base64
 from collections.abc import Iterator
@@ -39,11 +39,9 @@ def unit(vectors: Floats) -> Floats:
 
 
 def principal_axes(x: Floats) -> tuple[Floats, Floats]:
-    """The thin SVD as U S and V', by way of the smaller Gram matrix, which is several times as fast.
-
-    Axes along which there is only rounding are left out. (n, width) -> (n, rank), (rank, width)
-    """
+    """Return the thin SVD as U S and V', without axes that hold only rounding. (n, d) -> (n, rank), (rank, d)"""
     wide = len(x) < x.shape[1]
+    # Decomposing the smaller Gram matrix is several times as fast as an SVD.
     squares, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
     kept = np.flatnonzero(squares > 1e-12 * squares[-1])[::-1]
     values, vectors = np.sqrt(squares[kept]), vectors[:, kept]
@@ -59,7 +57,7 @@ def centre_within(values: NDArray[Any], labels: Ints) -> Floats:
 
 
 def rows_by(labels: Ints) -> list[Ints]:
-    """The positions of each label that occurs, in the labels' order."""
+    """Return the row indices of each label that occurs, in ascending order of label."""
     order = np.argsort(labels, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
 

@@ -1,4 +1,4 @@
-"""A classifier's classes, and the other names by which a table may call them."""
+"""The names of a classifier's classes, and the aliases that a table may use for them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,9 +15,9 @@ UNNAMED = ("negative", "positive")
 class Classes:
     names: tuple[str, ...]
     aliases: Mapping[str, int] = field(default_factory=dict)
-    finding: str | None = None  # where one logit is audited: what it looks for, which is the second class
-    outputs: tuple[str, ...] = ()  # and the names of all the model's outputs
-    output: int | None = None  # and its place among them
+    finding: str | None = None  # if a single logit is audited, the name of its positive (second) class
+    outputs: tuple[str, ...] = ()  # in that case, the names of all the model's outputs
+    output: int | None = None  # in that case, the index of the audited output
 
     @classmethod
     def numbered(cls, count: int) -> Self:
@@ -25,7 +25,7 @@ class Classes:
 
     @classmethod
     def described(cls, labels: Sequence[str], descriptions: Sequence[str]) -> Self:
-        """From labels such as "n01443537" and descriptions such as "goldfish, Carassius auratus"."""
+        """Name the classes from labels such as "n01443537" and descriptions such as "goldfish, Carassius auratus"."""
         words = [description.split(",")[0] for description in descriptions]
         repeats, pairs = Counter(words), list(zip(words, labels, strict=True))
         names = tuple(word if repeats[word] == 1 else f"{word} ({label})" for word, label in pairs)
@@ -38,7 +38,7 @@ class Classes:
 
 
 def audited_classes(outputs: Classes, settings: ModelSettings) -> tuple[Classes, int | None]:
-    """From the names of a model's outputs: the classes of the audit and, if it is of one logit, which."""
+    """Return the classes to audit, given the model's outputs, and the output's index if a single logit is audited."""
     count, stated = len(outputs.names), settings.classes
     if count == 1 and len(stated) == 2:
         return Classes(stated, {}, stated[1], stated[1:], 0), 0

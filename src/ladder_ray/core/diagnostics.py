@@ -1,4 +1,4 @@
-"""The figures by which a model of two classes is judged at its threshold."""
+"""The metrics of a binary classifier at its decision threshold."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats
 
-_BINS = 10
+_BINS = 10  # the usual number for the expected calibration error
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,11 @@ class Diagnostics:
     calibration_error: float
 
 
-def diagnostics(positive: Bools, said: Bools, probability: Floats, prevalence: float) -> Diagnostics | None:
-    """With the images weighted so that the positives are a share `prevalence`. None unless both kinds occur.
+def diagnostics(positive: Bools, predicted: Bools, probability: Floats, prevalence: float) -> Diagnostics | None:
+    """Compute the metrics with the images reweighted to a positive share of `prevalence`. The arrays are (n,).
 
-    Precision and calibration depend on that share, and a slice of one class would otherwise change it. The
-    calibration error is the mean gap between probability and outcome, in ten bins of equal width.
+    Precision and calibration depend on that share, which a slice of one class would change. The calibration error is
+    the mean gap between probability and outcome in bins of equal width. Returns None unless both classes occur.
     """
     from sklearn.metrics import roc_auc_score  # slow to import, and every command reads this module
 
@@ -31,9 +31,9 @@ def diagnostics(positive: Bools, said: Bools, probability: Floats, prevalence: f
     weights = np.where(positive, prevalence / positive.sum(), (1 - prevalence) / (~positive).sum())
     bins = np.minimum((probability * _BINS).astype(int), _BINS - 1)
     return Diagnostics(
-        sensitivity=float(said[positive].mean()),
-        specificity=float(1 - said[~positive].mean()),
-        precision=float(np.average(positive[said], weights=weights[said])) if said.any() else None,
+        sensitivity=float(predicted[positive].mean()),
+        specificity=float(1 - predicted[~positive].mean()),
+        precision=float(np.average(positive[predicted], weights=weights[predicted])) if predicted.any() else None,
         auroc=float(roc_auc_score(positive, probability)),
         calibration_error=float(np.abs(np.bincount(bins, weights * (probability - positive))).sum()),
     )

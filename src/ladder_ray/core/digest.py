@@ -1,4 +1,4 @@
-"""Fingerprints of whatever a result depends on."""
+"""Content hashes, which key the caches and identify images."""
 
 import hashlib
 

@@ -1,4 +1,4 @@
-"""Labelled images as a method sees them: arrays, a class or a sample at a time."""
+"""Labelled images as the methods receive them: arrays with a row for each image."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,11 +15,11 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Examples:
     labels: Ints
-    margins: Floats  # the true class's logit less its best rival's
+    margins: Floats  # the true class's logit minus the highest other logit
     errors: Bools
     groups: Ints | None
     observed: Observed
-    strata: Ints  # what an image is compared within: its class, or several that are too small to stand alone
+    strata: Ints  # images are compared within a stratum: one class, or several small classes pooled
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -30,13 +30,13 @@ class Examples:
         return Examples(self.labels[at], self.margins[at], self.errors[at], groups, observed, self.strata[at])
 
     def without_vectors(self) -> "Examples":
-        """A few numbers for each image, which is little enough to hold for all of them."""
+        """Drop the feature vectors. What is left is small enough to hold in memory for all images."""
         return replace(self, observed=replace(self.observed, features=np.empty((len(self), 0)), surrogates=()))
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The examples that the encoder has seen too."""
+    """The examples that the encoder has embedded, with their embeddings."""
 
     examples: Examples
     embeddings: Floats  # (n, embedding)
@@ -45,19 +45,19 @@ class Sample:
         return Sample(self.examples.take(at), self.embeddings[at])
 
     def of(self, label: int | None) -> "Sample":
-        """One class; all of them, for None."""
+        """Select the images of one class, or all images for None."""
         return self if label is None else self.take(np.flatnonzero(self.examples.labels == label))
 
 
 class Half(Protocol):
-    """The proposing or the testing half of val, too large to hold at once."""
+    """The proposing or the testing half of val. It is read class by class, as it may not fit in memory."""
 
     @property
     def labels(self) -> list[int]:
         """The classes that occur in it."""
 
     def of(self, label: int | None) -> Examples:
-        """All of one class; for None, a uniform draw over the classes."""
+        """Read the examples of one class or, for None, a uniform sample over all classes."""
 
     def each(self, jobs: Mapping[int, Callable[[Examples], T]]) -> dict[int, T]:
-        """Each class's job, done on its examples. They may run on other machines."""
+        """Run each class's job on that class's examples, possibly on other machines."""

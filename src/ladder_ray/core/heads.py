@@ -9,7 +9,7 @@ import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, chunks, rows_by
 
-_MOST_LOGITS = 2**21  # at one time
+_MAX_LOGITS = 2**21  # held at once, which is 16 MB
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Heads:
     bias: Floats  # (H, classes)
     router_weight: Floats  # (H, features)
     router_bias: Floats  # (H,)
-    threshold: float | None = None  # of two classes: the second is the answer where its probability is over this
+    threshold: float | None = None  # with two classes, the second is predicted if its probability is over this
 
     @classmethod
     def single(cls, weight: Floats, bias: Floats) -> Self:
@@ -28,7 +28,7 @@ class Heads:
 
     @classmethod
     def of_layer(cls, weight: Floats, bias: Floats, output: int | None, threshold: float | None) -> Self:
-        """A model's last layer, or one `output` of it. A sigmoid is a softmax over 0 and the logit."""
+        """Wrap a model's last layer, or a single `output` of it. A sigmoid is a softmax over 0 and the logit."""
         if output is None:
             return replace(cls.single(weight, bias), threshold=threshold)
         pair = (np.stack([np.zeros_like(values[output]), values[output]]) for values in (weight, bias))
@@ -40,11 +40,11 @@ class Heads:
         return 0.0 if self.threshold is None else float(scipy.special.logit(self.threshold))
 
     def route(self, features: Floats) -> Ints:
-        """H* = argmax_H s_H(X), section 2.3 of LADDER. (n, features) -> (n,)"""
+        """Choose each image's head, H* = argmax_H s_H(X) (LADDER, section 2.3, scenario 2.2). (n, features) -> (n,)"""
         return np.asarray(np.argmax(features @ self.router_weight.T + self.router_bias, axis=1))
 
     def logits(self, features: Floats) -> Floats:
-        """With any threshold taken off, so that the highest is the answer. (n, features) -> (n, classes)"""
+        """Return logits, shifted by any threshold so that the highest is the prediction. (n, features) -> (n, classes)"""
         logits = np.empty((len(features), self.bias.shape[1]))
         route = self.route(features)
         for rows in rows_by(route):
@@ -54,11 +54,11 @@ class Heads:
         return logits
 
     def batches(self, count: int) -> Iterator[slice]:
-        """Of so few rows that their logits are no burden, however many classes there are."""
-        return chunks(count, max(1, _MOST_LOGITS // self.bias.shape[1]))
+        """Split `count` rows into batches whose logits take little memory, however many classes there are."""
+        return chunks(count, max(1, _MAX_LOGITS // self.bias.shape[1]))
 
     def margins_and_errors(self, features: Floats, labels: Ints) -> tuple[Floats, Bools]:
-        """Each image's margin, and whether its answer is wrong. -> (n,), (n,)"""
+        """Return each image's margin, and whether it is misclassified. (n, features), (n,) -> (n,), (n,)"""
         found, wrong = np.empty(len(labels)), np.empty(len(labels), bool)
         for at in self.batches(len(labels)):
             logits = self.logits(features[at])
@@ -66,7 +66,7 @@ class Heads:
         return found, wrong
 
     def answers(self, features: Floats) -> tuple[Ints, Floats]:
-        """Each image's class, and the probabilities of all the classes. -> (n,), (n, classes)"""
+        """Return the predicted classes and the class probabilities. (n, features) -> (n,), (n, classes)"""
         logits = self.logits(features)
         labels = logits.argmax(axis=1)
         logits[:, -1] += self.cutoff
@@ -74,7 +74,7 @@ class Heads:
 
 
 def logit_margin(confidences: Floats, positive: Bools, threshold: float | None) -> Floats:
-    """How far each answer is past its threshold, in logits. `positive` is whether it is the second class."""
+    """Return how far each prediction is past the threshold, in logits. `positive` marks the second class. All (n,)"""
     cutoff = scipy.special.logit(threshold or 0.5)
     return np.asarray(scipy.special.logit(confidences) - np.where(positive, cutoff, -cutoff))
 
@@ -85,8 +85,8 @@ def losses(logits: Floats, labels: Ints) -> Floats:
 
 
 def margins(logits: Floats, labels: Ints) -> Floats:
-    """The true class's logit less its best rival's: negative where the answer is wrong. (n, classes) -> (n,)"""
+    """Return the true class's logit minus the highest other, which is negative for an error. (n, classes) -> (n,)"""
     rows = np.arange(len(labels))
-    rivals = logits.copy()
-    rivals[rows, labels] = -np.inf
-    return np.asarray(logits[rows, labels] - rivals.max(axis=1))
+    others = logits.copy()
+    others[rows, labels] = -np.inf
+    return np.asarray(logits[rows, labels] - others.max(axis=1))

@@ -1,6 +1,5 @@
 """An attribute that might explain a classifier's errors, in words that an encoder can look for."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from ladder_ray.core.arrays import Bools, Floats, unit
+from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.classes import UNNAMED
 from ladder_ray.core.protocols import TextEmbedder
 
-_FEWEST_RIVALS = 4
-_CORPUS_RIVALS = 30
-_FILLER = {"a", "an", "the", "of", "and", "in", "on", "with", "photo", "image", "picture"}
+# A hypothesis is ranked among alternative sentences. Too few give no useful rank, and each one has to be embedded.
+MIN_RIVALS, MAX_RIVALS = 4, 30
+_STOP_WORDS = {"a", "an", "the", "of", "and", "in", "on", "with", "photo", "image", "picture"}
 
 
 @dataclass(frozen=True)
@@ -23,14 +22,14 @@ class Hypothesis:
     phrase: str  # "white"
     holds: str  # "where the cat is white": completes "cat images ..."
     lacks: str  # "where the cat is not white"
-    sentences: tuple[str, ...]  # what the encoder reads for it
-    rivals: tuple[str, ...]  # like sentences about something else, and last a bare one that claims nothing
-    region: Literal["centre", "edge"] | None = None  # of a colour: where in the picture the words put it
+    sentences: tuple[str, ...]  # the test sentences that the encoder embeds, T_H in LADDER
+    rivals: tuple[str, ...]  # similar sentences about other attributes, then a neutral one such as "a photo"
+    region: Literal["centre", "edge"] | None = None  # for a colour, the part of the picture that should have it
 
 
 @dataclass(frozen=True)
 class EmbeddedHypothesis:
-    """A hypothesis as the name of a slice, embedded so that images can be held to it."""
+    """A hypothesis that names a slice, with the text embeddings that images are compared with."""
 
     hypothesis: Hypothesis
     sign: int  # 1 where the slice has the attribute, -1 where it lacks it
@@ -48,24 +47,12 @@ class EmbeddedHypothesis:
     def clause(self) -> str:
         return self.hypothesis.holds if self.sign > 0 else self.hypothesis.lacks
 
-    def is_true_of(self, embeddings: Floats) -> Bools | None:
-        """Whether the clause describes each image; None if there are too few rivals to tell. (n, embedding) -> (n,)
-
-        A score only orders images, and some image is always the most like a map. An image has the attribute when
-        few of the rivals describe it better.
-        """
-        rivals = len(self.contenders) - 1
-        if rivals < _FEWEST_RIVALS:
-            return None
-        similarity = embeddings @ self.contenders.T
-        better = (similarity[:, 1:] > similarity[:, :1]).sum(axis=1)
-        return np.asarray((better <= min(rivals / 3, 1.3 * math.sqrt(rivals))) == (self.sign > 0))
-
 
 def directions(hypotheses: Sequence[Hypothesis], encoder: TextEmbedder) -> Floats:
-    """Each hypothesis's mean sentence less its mean rival, which cancels the wording that they share.
+    """Compute Psi^T(T_H), the mean embedding of each hypothesis's sentences (LADDER, section 2.2).
 
-    n hypotheses -> (n, embedding), each of length 1
+    Unlike the paper, we subtract the mean embedding of the alternative sentences, which cancels the wording that they
+    share. n hypotheses -> (n, embedding), each of length 1
     """
     sets = dict.fromkeys(texts for hypothesis in hypotheses for texts in (hypothesis.sentences, hypothesis.rivals))
     distinct = list(dict.fromkeys(text for texts in sets for text in texts))
@@ -75,9 +62,9 @@ def directions(hypotheses: Sequence[Hypothesis], encoder: TextEmbedder) -> Float
 
 
 def subject(class_name: str | None) -> str:
-    """A class as a sentence would say it; any class, for None."""
-    nameless = class_name is None or class_name.isdigit() or class_name in UNNAMED
-    return "subject" if nameless else str(class_name).replace("_", " ")
+    """Return the class name as it reads in a sentence, or "subject" for None and for a class without a name."""
+    unnamed = class_name is None or class_name.isdigit() or class_name in UNNAMED
+    return "subject" if unnamed else str(class_name).replace("_", " ")
 
 
 def plain_sentence(class_name: str | None) -> str:
@@ -86,9 +73,9 @@ def plain_sentence(class_name: str | None) -> str:
 
 @lru_cache(maxsize=2**14)
 def stems(text: str) -> frozenset[str]:
-    """The words of a phrase that carry meaning, singular or plural alike."""
+    """Return the content words of a phrase, in lower case and without a plural "s"."""
     words = re.findall(r"[^\W_]+", text.casefold())
-    return frozenset(word.removesuffix("s") for word in words if word not in _FILLER)
+    return frozenset(word.removesuffix("s") for word in words if word not in _STOP_WORDS)
 
 
 def with_articles(text: str) -> str:
@@ -97,9 +84,9 @@ def with_articles(text: str) -> str:
 
 
 def from_sentences(sentences: Sequence[str]) -> list[Hypothesis]:
-    """Each sentence of a corpus as a hypothesis, set against a spread of the others."""
-    spread = tuple(sentences[:: max(1, len(sentences) // _CORPUS_RIVALS)][:_CORPUS_RIVALS])
-    rivals = (*spread, "a photo") if len(spread) > _FEWEST_RIVALS else ("a photo",)
+    """Turn each sentence of a corpus into a hypothesis, with evenly spaced sentences as its alternatives."""
+    spaced = tuple(sentences[:: max(1, len(sentences) // MAX_RIVALS)][:MAX_RIVALS])
+    rivals = (*spaced, "a photo") if len(spaced) > MIN_RIVALS else ("a photo",)
     return [
         Hypothesis(text, f'that resemble "{text}"', f'that do not resemble "{text}"', (text,), rivals)
         for text in sentences

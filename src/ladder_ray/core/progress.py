@@ -1,4 +1,4 @@
-"""How a run tells whoever is watching where it is. This base class only keeps the times."""
+"""Progress reporting. This base class only records how long each stage takes."""
 
 import time
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ class Progress:
         self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - start, 2)
 
     def advance(self, done: int, total: int, unit: str) -> None:
-        """Say how far the current stage has come."""
+        """Report how much of the current stage is done."""
 
     def say(self, news: str) -> None:
-        """Tell of something that the user would otherwise wonder at, such as a wait."""
+        """Report something that the user should know about, such as a wait."""

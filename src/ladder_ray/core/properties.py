@@ -1,4 +1,4 @@
-"""Qualities of an image that are measured, because an encoder names them badly."""
+"""Image properties that are measured from the pixels, because an encoder recognises them badly."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,32 +8,29 @@ from PIL import Image
 
 from ladder_ray.core.arrays import Floats
 
-SIDE = 128
+SIDE = 128  # larger images are reduced to this many pixels a side, which bounds the cost of measuring
 
 
-class Ends(NamedTuple):
+class Wording(NamedTuple):
     low: str
     high: str
 
 
 # Comparatives, since a slice is set against the rest of its class: the brighter X-rays may all be dark.
 PROPERTIES = {
-    "sharpness": Ends("with less fine detail", "with more fine detail"),
-    "brightness": Ends("that are darker", "that are brighter"),
-    "contrast": Ends("with lower contrast", "with higher contrast"),
-    "colourfulness": Ends("with less colour", "with more colour"),
-    "size": Ends("with fewer pixels", "with more pixels"),
-    "shape": Ends("that are narrower for their height", "that are wider for their height"),
+    "sharpness": Wording("with less fine detail", "with more fine detail"),
+    "brightness": Wording("that are darker", "that are brighter"),
+    "contrast": Wording("with lower contrast", "with higher contrast"),
+    "colourfulness": Wording("with less colour", "with more colour"),
+    "size": Wording("with fewer pixels", "with more pixels"),
+    "shape": Wording("that are narrower for their height", "that are wider for their height"),
 }
 
 MEASURES = len(PROPERTIES) + 6  # and the mean red, green and blue of the image's centre and of its edge
 
 
 def measure(image: Image.Image, size: tuple[int, int] | None = None) -> Floats:
-    """The `MEASURES` of an RGB image, which `by_name` takes apart. Larger images are measured at 128 pixels a side.
-
-    `size` is the real one, of an image that is already reduced.
-    """
+    """Measure an RGB image. `size` is its original size, if it has been reduced already. -> (MEASURES,)"""
     width, height = size or image.size
     small = image.resize((min(image.width, SIDE), min(image.height, SIDE)), Image.Resampling.BOX)
     red, green, blue = np.moveaxis(np.asarray(small, dtype=np.float32) / 255, 2, 0)
@@ -59,6 +56,6 @@ def measure(image: Image.Image, size: tuple[int, int] | None = None) -> Floats:
 
 
 def by_name(measured: Floats) -> Mapping[str, Floats]:
-    """(n, measures) -> each property's (n,), and the (n, 3) colours of the "centre" and the "edge" """
+    """Split (n, MEASURES) into each property's (n,) and the (n, 3) mean colours of the "centre" and the "edge"."""
     columns = dict(zip(PROPERTIES, measured.T, strict=False))
     return {**columns, "centre": measured[:, -6:-3], "edge": measured[:, -3:]}

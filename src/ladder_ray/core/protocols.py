@@ -1,4 +1,4 @@
-"""What the pipeline hands to a method, so that methods know no library, no file and no Ray."""
+"""The interfaces that the pipeline passes to the methods, so that they depend on no model library, file or Ray."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class LanguageModel(Protocol):
 
 class Executor(Protocol):
     def __call__(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
-        """`map`, perhaps on other machines."""
+        """Apply `work` to each item and keep the order, possibly on other machines."""
 
 
 def serial_map(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
@@ -55,7 +55,7 @@ class ProcessGroup(Protocol):
 
 
 class SingleProcess:
-    """A team of one."""
+    """The process group of a fit that has one worker."""
 
     rank = 0
     size = 1

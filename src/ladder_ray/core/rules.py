@@ -1,6 +1,6 @@
-"""The one kind of thing that every source of slices yields: a rule that scores an image."""
+"""Slice rules. Every source of slices yields a rule, which scores an image and compares the score with a threshold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,7 +13,7 @@ from ladder_ray.core.terms import Term
 
 @dataclass(frozen=True)
 class Observed:
-    """What a rule may look at for some images. It holds no label."""
+    """Everything that a rule may read about some images. It holds no labels."""
 
     features: Floats  # (n, features)
     properties: Mapping[str, Floats] = field(default_factory=dict)
@@ -32,11 +32,11 @@ class Rule:
 
     needs: Literal["features", "surrogates", "terms", "pixels", "column"]
     threshold: float = 0.0
-    weight: Floats | None = None  # needs features: the score is a dot product with this
-    key: str = ""  # otherwise: which property or column
+    weight: Floats | None = None  # (features,): a linear rule's score is its dot product with the features
+    key: str = ""  # the property or column to read, if the rule needs "pixels" or a "column"
     sign: int = 1  # -1 where low values are typical
     value: str | None = None  # a column of categories: the score is 1 for this one, else 0
-    # A subgroup: `weight` and `bias` score all the cells of a partition, and the score is this one's lead.
+    # For a subgroup, `weight` and `bias` score all cells of a partition. The score is `cell`'s margin over the others.
     bias: Floats | None = None
     cell: int | None = None
     terms: tuple[Term, ...] = ()  # in place of `weight`, where the cells' scores are not linear in the features
@@ -52,11 +52,11 @@ class Rule:
         return self.sign * values.astype(np.float64)
 
     def holds(self, observed: Observed) -> Bools:
-        """Whether each image is a member. One with a missing value is not."""
+        """Return whether each image is in the slice. An image with a missing value is not. -> (n,)"""
         return self.score(observed) > self.threshold
 
     def cells(self, observed: Observed) -> Floats:
-        """Of a subgroup: the scores of its whole partition. -> (n, cells)"""
+        """For a subgroup, score every cell of the partition that it belongs to. -> (n, cells)"""
         assert self.bias is not None
         if self.weight is None:
             return np.asarray(sum((term.scores(observed.features) for term in self.terms), self.bias))
@@ -65,24 +65,20 @@ class Rule:
 
 
 def memberships(rules: Sequence[Rule], observed: Observed) -> tuple[Ints, Ints, Floats]:
-    """For each image that a rule holds: the rule's place, the image's, and the score."""
-    found = [(np.empty(0, int), np.empty(0, int), np.empty(0)), *_memberships(rules, observed)]
-    places, rows, scores = map(np.concatenate, zip(*found, strict=True))
-    return places, rows, scores
-
-
-def _memberships(rules: Sequence[Rule], observed: Observed) -> Iterator[tuple[Ints, Ints, Floats]]:
-    """Subgroups that share their weight are scored at one go, since an image leads in one cell at most."""
-    partitions: dict[int, list[int]] = {}
+    """List every pair of a rule and a member image, as the rule's index, the image's row and the score. -> 3 x (pairs,)"""
+    found: list[tuple[Ints, Ints, Floats]] = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
+    partitions: dict[int, list[int]] = {}  # subgroups that share a weight matrix are scored together
     for place, rule in enumerate(rules):
         if rule.cell is not None and rule.weight is not None and (rule.threshold, rule.sign) == (0, 1):
             partitions.setdefault(id(rule.weight), []).append(place)
         else:
             rows = np.flatnonzero((scores := rule.score(observed)) > rule.threshold)
-            yield np.full(len(rows), place), rows, scores[rows]
-    for places in partitions.values():
-        cells = rules[places[0]].cells(observed)
+            found.append((np.full(len(rows), place), rows, scores[rows]))
+    for indices in partitions.values():
+        cells = rules[indices[0]].cells(observed)
         owners, best = np.full(cells.shape[1], -1), cells.argmax(axis=1)
-        owners[[rules[place].cell for place in places]] = places  # type: ignore[index]
+        owners[[rules[place].cell for place in indices]] = indices  # type: ignore[index]
         rows = np.flatnonzero((owners[best] >= 0) & ((leads := margins(cells, best)) > 0))
-        yield owners[best[rows]], rows, leads[rows]
+        found.append((owners[best[rows]], rows, leads[rows]))
+    places, rows, scores = map(np.concatenate, zip(*found, strict=True))
+    return places, rows, scores

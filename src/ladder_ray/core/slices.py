@@ -1,4 +1,4 @@
-"""A slice on its way from a guess to a finding."""
+"""The records of a slice: a candidate when it is proposed, and a finding once it is tested."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Kind = Literal["shortcut", "hard", "weak"]
 
 @dataclass(frozen=True)
 class Explanation:
-    """What a VLM made of a subgroup."""
+    """A VLM's description of a subgroup."""
 
     common: str  # what its images share
     difference: str  # what sets them apart from the other subgroups of its class
@@ -23,7 +23,7 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Candidate:
-    """What the proposing half puts forward."""
+    """A slice that was proposed on the proposing half."""
 
     label: int | None  # None where it spans the classes
     source: str
@@ -53,22 +53,22 @@ class Proposals:
 
 @dataclass(frozen=True)
 class Finding:
-    """What the testing half made of a candidate."""
+    """A candidate with the result of its test on the testing half."""
 
     candidate: Candidate
     status: Status
     name_verified: bool
     q_value: float
-    inside: Proportion  # of the slice's images, those that are right
+    inside: Proportion  # the accuracy on the slice
     outside: Proportion  # the same for the rest of its class
     gap: float  # how much more often the slice errs than the rest of its class
     kind: Kind = "weak"
-    helps: tuple[int, ...] = ()  # of a shortcut: the classes that gain from the same attribute
-    overlaps: int | None = None  # the place of a more important finding that holds most of its errors
+    helps: tuple[int, ...] = ()  # for a shortcut, the classes that gain from the same attribute
+    overlaps: int | None = None  # the index of a more important finding that holds most of its errors
     explanation_verified: bool = False
 
     def name(self, classes: Sequence[str]) -> str:
-        """Words that failed their test never stand as the name of a slice that passed its own."""
+        """Return the name to show. A slice that passed its test is never named by words that failed theirs."""
         class_name = None if self.candidate.label is None else classes[self.candidate.label]
         if self.candidate.subgroup and not self.name_verified:
             return slice_name(class_name, f"in unnamed subgroup {self.candidate.subgroup}")

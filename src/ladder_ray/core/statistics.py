@@ -1,6 +1,6 @@
-"""Exact and permutation tests, intervals and false-discovery control.
+"""Exact and permutation tests, confidence intervals and false-discovery control.
 
-`groups` numbers the images' groups (patients, say). Where it is given, whole groups are the evidence.
+Arrays are (n,). `groups` numbers each image's group, such as its patient; groups are then the independent units.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by
 
-PERMUTATIONS = 20_000
-_ENOUGH_EXCEEDANCES = 20
+_PERMUTATIONS = 20_000  # the smallest p-value is 1 / 20,001, so a lone finding among 1,000 candidates can pass at 5%
+_ENOUGH_EXCEEDANCES = 20  # stopping here leaves a relative error of about 1 / sqrt(20) in the p-value
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Proportion:
 
 
 def proportion(hits: Bools, groups: Ints | None = None) -> Proportion:
-    """Clopper and Pearson's interval; with groups, on Korn and Graubard's effective number of images."""
+    """Compute the Clopper-Pearson interval. With groups, it uses Korn and Graubard's effective sample size."""
     if not len(hits):
         return Proportion(0, 0, (0.0, 1.0))
     rate = float(hits.mean())
@@ -44,7 +44,7 @@ def proportion(hits: Bools, groups: Ints | None = None) -> Proportion:
 def _effective_size(hits: Bools, groups: Ints) -> float:
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     rate, count = hits.mean(), len(sizes)
-    if count == 1 or rate in (0, 1):  # nothing shows how alike a group's images are, so assume wholly
+    if count == 1 or rate in (0, 1):  # the correlation within groups cannot be estimated, so assume that it is 1
         return float(sizes.sum() ** 2 / (sizes**2).sum())
     variance = count / (count - 1) * (np.bincount(group, hits - rate) ** 2).sum() / len(hits) ** 2
     few_groups = (scipy.stats.t.ppf(0.975, len(hits) - 1) / scipy.stats.t.ppf(0.975, count - 1)) ** 2
@@ -52,10 +52,10 @@ def _effective_size(hits: Bools, groups: Ints) -> float:
 
 
 def excess_errors_p(members: Bools, errors: Bools, strata: Ints) -> float:
-    """One-sided p for "members err more than the rest of their stratum", images being independent.
+    """Return the exact one-sided p-value that members err more than the rest of their stratum, for independent images.
 
-    Given the totals, the members' errors in a stratum are hypergeometric, and their sum over strata is the
-    convolution. With one stratum this is Fisher's exact test.
+    Given the totals, the members' errors in a stratum are hypergeometric, and their sum over strata is the convolution.
+    With one stratum this is Fisher's exact test.
     """
     null = np.ones(1)
     for rows in rows_by(strata):
@@ -65,18 +65,13 @@ def excess_errors_p(members: Bools, errors: Bools, strata: Ints) -> float:
 
 
 def association_p(
-    x: NDArray[Any],
-    y: NDArray[Any],
-    strata: Ints,
-    groups: Ints | None,
-    rng: np.random.Generator,
-    permutations: int = PERMUTATIONS,
+    x: NDArray[Any], y: NDArray[Any], strata: Ints, groups: Ints | None, rng: np.random.Generator
 ) -> float:
-    """One-sided permutation p for "x and y rise together within strata".
+    """Return the one-sided permutation p-value that x and y are positively associated within strata.
 
-    The sum of x * y splits into a part between groups and a part within them. The null shuffles the groups' means
-    among groups of one stratum and like size, and flips the sign of each group's own part. Drawing stops early once
-    the answer is plainly "no" (Besag and Clifford, 1991), which keeps the p-value valid.
+    The sum of x * y has a part between groups and a part within them. The null shuffles the group means among groups of
+    the same stratum and similar size, and flips the sign of each within-group part. Sampling stops early once the
+    result is clearly not significant (Besag and Clifford, 1991), which keeps the p-value valid.
     """
     if len(x) < 2:
         return 1.0
@@ -90,8 +85,8 @@ def association_p(
     blocks = rows_by(strata[first] * 64 + np.ceil(np.log2(sizes)).astype(int))
 
     drawn = exceeded = 0
-    while drawn < permutations:
-        count = min(max(100, drawn), max(1, 2_000_000 // len(sizes)), permutations - drawn)
+    while drawn < _PERMUTATIONS:
+        count = min(max(100, drawn), max(1, 2_000_000 // len(sizes)), _PERMUTATIONS - drawn)
         null = rng.choice((-1.0, 1.0), (count, len(within))) @ within
         for block in blocks:
             null += rng.permuted(np.tile(y_mean[block], (count, 1)), axis=1) @ x_sum[block]
@@ -103,12 +98,12 @@ def association_p(
 
 
 def q_values(p_values: Sequence[float]) -> list[float]:
-    """Benjamini and Hochberg's adjustment."""
+    """Adjust p-values by the Benjamini-Hochberg procedure."""
     return [float(q) for q in scipy.stats.false_discovery_control(p_values)] if len(p_values) else []
 
 
 def ranks_within(values: Floats, strata: Ints) -> Floats:
-    """Each value's quantile in its stratum, so that no outlier and no one class carries a test."""
+    """Return each value's quantile in its stratum, so that no outlier or single class dominates a test."""
     ranks = np.empty(len(values))
     for rows in rows_by(strata):
         ranks[rows] = (scipy.stats.rankdata(values[rows]) - 0.5) / len(rows)
@@ -116,7 +111,7 @@ def ranks_within(values: Floats, strata: Ints) -> Floats:
 
 
 def correlation_within(x: NDArray[Any], y: NDArray[Any], strata: Ints) -> float:
-    """Pearson's correlation once each stratum's means are taken out; 0 where either is constant."""
+    """Return Pearson's correlation after subtracting each stratum's means, or 0 if either input is constant."""
     x, y = centre_within(x, strata), centre_within(y, strata)
     scale = np.linalg.norm(x) * np.linalg.norm(y)
     return float(x @ y / scale) if scale > 1e-12 else 0.0

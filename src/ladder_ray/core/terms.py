@@ -1,4 +1,4 @@
-"""The parts of the baseline finders' rules. Each scores the cells of a partition: (n, features) -> (n, cells)."""
+"""The non-linear terms of the baseline finders' rules. Each maps (n, features) to the scores (n, cells)."""
 
 from dataclasses import dataclass
 
@@ -23,14 +23,14 @@ class Gaussians:
     def at(self, points: Floats) -> Floats:
         diagonal, columns = self.roots.ndim == 2, []
         for mean, root in zip(self.means, self.roots, strict=True):
-            white = (points - mean) * root if diagonal else (points - mean) @ root
-            columns.append(np.log(root if diagonal else root.diagonal()).sum() - (white**2).sum(axis=1) / 2)
+            whitened = (points - mean) * root if diagonal else (points - mean) @ root
+            columns.append(np.log(root if diagonal else root.diagonal()).sum() - (whitened**2).sum(axis=1) / 2)
         return np.asarray(self.power * np.column_stack(columns))
 
 
 @dataclass(frozen=True)
-class Answers:
-    """`power` times the log-chance that an answer drawn from the head's probabilities is one drawn from the cell's."""
+class Categoricals:
+    """`power` times the log-probability that the head and the cell draw the same class from their distributions."""
 
     weight: Floats  # (classes, features)
     bias: Floats
@@ -58,4 +58,4 @@ class Directions:
         return np.asarray(np.abs(along) if self.absolute else along)
 
 
-Term = Gaussians | Answers | Directions
+Term = Gaussians | Categoricals | Directions

@@ -1,1 +1,5 @@
-"""Finding slices, naming them and proving them. Arrays in, records out: no Ray and no files."""
+"""Finding, naming and confirming slices. Arrays come in and records go out: there is no Ray and no file here.
+
+A default audit runs `sampling`, `projection` and `propose` (LADDER, sections 2.1 and 2.2), `subgroups` (the subgroups
+paper, sections 3.2 and 3.3), `naming` and `confirm`. The finders in `baselines` run only on request.
+"""

@@ -1,13 +1,14 @@
-"""Putting candidates to the test, on images that had no part in proposing them.
+"""Testing candidates on images that had no part in proposing them.
 
-There are two claims, and each has its own test and its own false-discovery control: that the slice is weak, and that
-its name is right.
+A finding makes two claims: that the slice is weak, and that its name is right. Each has its own test and its own
+false-discovery control.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,19 +16,20 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.examples import Examples, Half, Sample
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import ConfirmSettings
-from ladder_ray.core.slices import Candidate, Finding, Status
+from ladder_ray.core.slices import Candidate, Finding
 from ladder_ray.core.statistics import Proportion, association_p, excess_errors_p, proportion, q_values
 from ladder_ray.discover.naming.verification import verify_explanations, verify_names
 
-_FEWEST_TESTED = 4
-_MOST_CLASSES_HELPED = 50
-_REPEAT_DISCOUNT = 0.7
-_MOSTLY = 0.5
+# How findings are labelled and ordered. The values were chosen by trial, and none decides whether a slice is confirmed.
+_MIN_SUSPECTED = 4  # members that a suspected slice must have
+_SUSPECTED_STRICTNESS = 5  # its margins are tested at the false-discovery rate over this, with no other correction
+_MAX_CLASSES_HELPED = 50  # classes in which a shortcut is looked for, since each costs a permutation test
+_OVERLAP_DISCOUNT = 0.7  # the importance that a slice loses if a higher one holds all of its errors
+_OVERLAP_SHARE = 0.5  # if a higher slice holds more of its errors than this, it is marked as overlapping
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One candidate on the testing half: its class's images, or all of them."""
+class Trial(NamedTuple):
+    """One candidate's data on the testing half: (n,) arrays over its class, or over all classes."""
 
     members: Bools
     errors: Bools
@@ -40,7 +42,7 @@ class Trial:
 
     @property
     def gap(self) -> float:
-        """The members' error rate less the rest's, within classes."""
+        """The members' error rate minus that of the rest, within classes."""
         members = centre_within(self.members, self.strata)
         return float(members @ self.errors / (members @ members)) if members.any() else 0.0
 
@@ -50,8 +52,10 @@ class Trial:
         return association_p(self.members, self.errors, self.strata, self.groups, rng)
 
 
-def weakness(trials: Sequence[Trial], settings: ConfirmSettings, rng: np.random.Generator) -> list[tuple[float, bool]]:
-    """Each trial's q-value, and whether its slice is confirmed: more errors than the rest, by a gap that matters."""
+def confirm_error_slices(
+    trials: Sequence[Trial], settings: ConfirmSettings, rng: np.random.Generator
+) -> list[tuple[float, bool]]:
+    """Decide LADDER's equation 2, e(slice) >> e(class), by a test. Return each q-value, and whether it is confirmed."""
     adjusted = q_values([trial.p_value(rng) for trial in trials])
     return [
         (q, q <= settings.false_discovery_rate and trial.gap >= settings.min_gap)
@@ -62,29 +66,27 @@ def weakness(trials: Sequence[Trial], settings: ConfirmSettings, rng: np.random.
 def confirm(
     candidates: Sequence[Candidate], half: Half, sample: Sample, settings: ConfirmSettings, rng: np.random.Generator
 ) -> list[Finding]:
-    """The findings, most important first."""
+    """Test the candidates on the testing half and its sample, and return the findings, the most important first."""
     (every, classes), rate = _trials(candidates, half), settings.false_discovery_rate
     tested = [candidate for candidate in candidates if candidate.tested]
     trials = [trial for trial, candidate in zip(every, candidates, strict=True) if candidate.tested]
-    results = zip(verify_names(tested, sample, rate, rng), weakness(trials, settings, rng), strict=True)
+    results = zip(verify_names(tested, sample, rate, rng), confirm_error_slices(trials, settings, rng), strict=True)
     explained = verify_explanations(candidates, sample, rate, rng)
-    findings, untested = [], []
+    findings, untested = list[Finding](), list[Finding]()
     for candidate, trial, holds in zip(candidates, every, explained, strict=True):
         verified, (q, weak) = next(results) if candidate.tested else (False, (1.0, False))
         inside, outside = trial.accuracy(trial.members), trial.accuracy(~trial.members)
-        status: Status = "confirmed" if weak else "rejected"
-        if not weak and verified and _open_question(candidate, trial, inside, outside, settings, rng):
-            status = "suspected"
-        finding = Finding(candidate, status, verified, q, inside, outside, trial.gap, explanation_verified=holds)
-        if candidate.tested:
-            findings.append(_classify(finding, classes, sample, settings, rng) if weak else finding)
-        else:
-            untested.append(finding)
+        finding = Finding(candidate, "rejected", verified, q, inside, outside, trial.gap, explanation_verified=holds)
+        if weak:
+            finding = _with_kind(replace(finding, status="confirmed"), classes, sample, rate, rng)
+        elif verified and _is_suspected(finding, trial, settings, rng):
+            finding = replace(finding, status="suspected")
+        (findings if candidate.tested else untested).append(finding)
     return [*_by_importance(findings, trials), *untested]
 
 
 def _trials(candidates: Sequence[Candidate], half: Half) -> tuple[list[Trial], dict[int, Examples]]:
-    """And each class's examples, without their vectors."""
+    """Return each candidate's trial, and each class's examples without their feature vectors."""
     own, parts = defaultdict[int | None, list[int]](list), [list[Trial]() for _ in candidates]
     for at, candidate in enumerate(candidates):
         own[candidate.label].append(at)
@@ -103,45 +105,26 @@ def _members(rules: Sequence[Rule], examples: Examples) -> tuple[Examples, list[
 def _join(parts: Sequence[Trial]) -> Trial:
     if not parts:
         return Trial(np.empty(0, bool), np.empty(0, bool), np.empty(0), np.empty(0, int), None)
-    if len(parts) == 1:
+    if len(parts) == 1:  # which spares a copy
         return parts[0]
-    groups = [part.groups for part in parts if part.groups is not None]
-    return Trial(
-        np.concatenate([part.members for part in parts]),
-        np.concatenate([part.errors for part in parts]),
-        np.concatenate([part.margins for part in parts]),
-        np.concatenate([part.strata for part in parts]),
-        np.concatenate(groups) if groups else None,
-    )
+    return Trial._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True))
 
 
-def _open_question(
-    candidate: Candidate,
-    trial: Trial,
-    inside: Proportion,
-    outside: Proportion,
-    settings: ConfirmSettings,
-    rng: np.random.Generator,
-) -> bool:
-    """Whether the slice's margins are low, and its errors too few to say if that costs a gap that matters."""
-    if inside.size < _FEWEST_TESTED or trial.gap < 0 or (outside.value or 0) - inside.interval[0] < settings.min_gap:
+def _is_suspected(finding: Finding, trial: Trial, settings: ConfirmSettings, rng: np.random.Generator) -> bool:
+    """Return whether the slice's margins are low, and its errors too few to rule out a gap that matters."""
+    largest_gap = (finding.outside.value or 0) - finding.inside.interval[0]
+    if finding.inside.size < _MIN_SUSPECTED or trial.gap < 0 or largest_gap < settings.min_gap:
         return False
-    if candidate.description:  # verifying its name has shown the margins to follow it
+    if finding.candidate.description:  # the test of its name has already shown that the margins follow it
         return True
-    return (
-        association_p(trial.members, -trial.margins, trial.strata, trial.groups, rng)
-        <= settings.false_discovery_rate / 5
-    )
+    p = association_p(trial.members, -trial.margins, trial.strata, trial.groups, rng)
+    return p <= settings.false_discovery_rate / _SUSPECTED_STRICTNESS
 
 
-def _classify(
-    finding: Finding,
-    classes: Mapping[int, Examples],
-    sample: Sample,
-    settings: ConfirmSettings,
-    rng: np.random.Generator,
+def _with_kind(
+    finding: Finding, classes: Mapping[int, Examples], sample: Sample, rate: float, rng: np.random.Generator
 ) -> Finding:
-    """An attribute that hurts one class and helps another is a shortcut. One that hurts them all makes images hard."""
+    """Mark a slice as a shortcut if its attribute helps another class, or as hard if it hurts all classes."""
     candidate = finding.candidate
     if candidate.label is None:
         return replace(finding, kind="hard")
@@ -149,7 +132,7 @@ def _classify(
         return finding
     sampled = Counter(sample.examples.labels.tolist())
     others = [label for label in classes if label != candidate.label and (sampled[label] or not candidate.description)]
-    others, helps = sorted(others, key=lambda label: -sampled[label])[:_MOST_CLASSES_HELPED], []
+    others, helps = sorted(others, key=lambda label: -sampled[label])[:_MAX_CLASSES_HELPED], []
     attribute: Floats
     for label in others:
         if candidate.description:
@@ -160,40 +143,37 @@ def _classify(
             attribute = candidate.rule.score(examples.observed)
             examples, attribute = examples.take(np.flatnonzero(~np.isnan(attribute))), attribute[~np.isnan(attribute)]
         p = association_p(attribute, examples.margins, examples.strata, examples.groups, rng)
-        if p <= settings.false_discovery_rate / len(others):
+        if p <= rate / len(others):
             helps.append(label)
     return replace(finding, kind="shortcut", helps=tuple(sorted(helps))) if helps else finding
 
 
 def _by_importance(findings: Sequence[Finding], trials: Sequence[Trial]) -> list[Finding]:
-    """By status, then the named, then the gap weighed by the slice's size.
-
-    A slice counts for less as its errors lie in one above it. If most do, it may be the same fault in other words,
-    and it comes after the distinct faults.
-    """
+    """Sort by status, then named before unnamed, then distinct before overlapping, then by gap times root size."""
 
     def shared(one: int, other: int) -> float:
-        """The share of one slice's errors that the other holds, beyond what its size would give it."""
-        mine, theirs = trials[one], trials[other]
-        wrong, by_chance = mine.members & mine.errors, theirs.members.mean()
+        """Return the share of one slice's errors that the other holds, beyond what its size gives by chance."""
+        first, second = trials[one], trials[other]
+        wrong, by_chance = first.members & first.errors, second.members.mean()
         if not wrong.any() or by_chance == 1:
             return 0.0
-        return float((theirs.members[wrong].mean() - by_chance) / (1 - by_chance))
+        return float((second.members[wrong].mean() - by_chance) / (1 - by_chance))
 
     def importance(at: int) -> tuple[int, bool, bool, float]:
         finding = findings[at]
-        weight = finding.gap * np.sqrt(finding.inside.size) * (1 - repeated[at][0] * _REPEAT_DISCOUNT)
-        standing = ("rejected", "suspected", "confirmed").index(finding.status)
-        return standing, finding.name_verified, repeated[at][0] <= _MOSTLY, weight
+        # A slice whose errors lie in a higher one may be the same fault in other words, so it counts for less.
+        weight = finding.gap * np.sqrt(finding.inside.size) * (1 - overlap[at][0] * _OVERLAP_DISCOUNT)
+        status = ("rejected", "suspected", "confirmed").index(finding.status)
+        return status, finding.name_verified, overlap[at][0] <= _OVERLAP_SHARE, weight
 
-    repeated = [(0.0, 0)] * len(findings)  # the most of its errors that one slice above it holds, and which
+    overlap = [(0.0, 0)] * len(findings)  # the largest share of its errors that a higher slice holds, and that slice
     left, ordered = {at: importance(at) for at in range(len(findings))}, []
     while left:
         best = max(left, key=left.__getitem__)
         del left[best]
-        share_above, above = repeated[best]
-        ordered.append(replace(findings[best], overlaps=above if share_above > _MOSTLY else None))
+        share_above, above = overlap[best]
+        ordered.append(replace(findings[best], overlaps=above if share_above > _OVERLAP_SHARE else None))
         for at in [at for at in left if findings[at].candidate.label == findings[best].candidate.label]:
-            repeated[at] = max(repeated[at], (shared(at, best), len(ordered) - 1), key=lambda pair: pair[0])
+            overlap[at] = max(overlap[at], (shared(at, best), len(ordered) - 1), key=lambda pair: pair[0])
             left[at] = importance(at)
     return ordered

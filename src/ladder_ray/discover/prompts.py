@@ -10,8 +10,7 @@ from ladder_ray.core.hypotheses import Hypothesis, plain_sentence, stems, subjec
 from ladder_ray.core.protocols import LanguageModel, Prompt
 from ladder_ray.data.images import jpeg
 
-_LONGEST_QUOTE = 300
-_CAPTION_SIDE = 512
+_LONGEST_QUOTE, _CAPTION_SIDE = 300, 512  # characters and pixels; both bound the size of a prompt
 
 
 # Every length is bounded, or a small model talks until its tokens run out.
@@ -35,12 +34,12 @@ def captions(vlm: LanguageModel, images: Iterable[Image.Image]) -> list[str]:
 
 
 def _whole_sentences(text: str) -> str:
-    """The bound on its length may have cut the last."""
+    """Drop a last sentence that the length limit has cut off."""
     return text[: text.rfind(". ") + 1] if ". " in text and not text.endswith(".") else text
 
 
 def hypothesise(llm: LanguageModel, sides: Sequence[tuple[str, Sequence[str]]]) -> list[list[Hypothesis]]:
-    """Attributes that recur in the sentences retrieved for each side: a class's right images, or its wrong ones."""
+    """Compute {H, T} = LLM(topK) (LADDER, section 2.2) for each pair of a class name and its retrieved sentences."""
     replies, found = llm.ask_all([_question(*side) for side in sides], Guesses), []
     for (class_name, sentences), reply in zip(sides, replies, strict=True):
         guesses = {" ".join(one.attribute.split()).strip('."'): one.sentences for one in reply.hypotheses}
@@ -49,7 +48,7 @@ def hypothesise(llm: LanguageModel, sides: Sequence[tuple[str, Sequence[str]]]) 
 
 
 def for_any_class(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
-    """The phrases that were suggested for some classes, worded so that the others can share them."""
+    """Reword the hypotheses that were suggested for some classes, so that the other classes can share them."""
     return [_hypothesis(phrase, (), None, ()) for phrase in dict.fromkeys(one.phrase for one in hypotheses)]
 
 
@@ -67,12 +66,10 @@ def _question(class_name: str, sentences: Sequence[str]) -> Prompt:
     )
 
 
-def _hypothesis(phrase: str, tests: Sequence[str], class_name: str | None, read: Sequence[str]) -> Hypothesis:
-    """The phrase becomes a slice's name, so the encoder must be reading about the phrase.
-
-    A sentence that does not mention it is dropped, as is one copied from the prompt, which says much else.
-    """
+def _hypothesis(phrase: str, tests: Sequence[str], class_name: str | None, retrieved: Sequence[str]) -> Hypothesis:
+    """Build a hypothesis whose test sentences are all about the phrase, since the phrase becomes the slice's name."""
     words, plain = stems(phrase) - stems(subject(class_name)), plain_sentence(class_name)
-    own = [test for test in tests if words & stems(test) and not any(one.startswith(test.strip()) for one in read)]
+    # A sentence that is copied from the prompt says much else, so it is dropped too.
+    own = [test for test in tests if words & stems(test) and not any(one.startswith(test.strip()) for one in retrieved)]
     sentences = tuple(dict.fromkeys([f"{plain} with {phrase}", *own]))
     return Hypothesis(phrase, f'with "{phrase}"', f'without "{phrase}"', sentences, (plain,))

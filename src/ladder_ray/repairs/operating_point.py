@@ -1,4 +1,4 @@
-"""A repair moves the probabilities, so a model that answers by a threshold gets a new one."""
+"""Giving a repaired binary classifier a new threshold, since a repair moves its probabilities."""
 
 from dataclasses import replace
 
@@ -14,32 +14,32 @@ from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 _LARGEST_LOGIT = 30.0  # beyond it a probability rounds to 1
 
 
-def at_the_same_operating_point(attempt: FittedHead, training: TrainingSet) -> FittedHead:
-    """By its scores out of fold, since those on the images that it learnt from are too good."""
-    if training.original.threshold is None or attempt.method == "none":
-        return attempt
-    positive, said = training.labels == 1, training.original.answers(training.features)[0] == 1
-    scores = np.where(positive, attempt.held_out, -attempt.held_out)
-    slope, level = platt(scores, positive)
-    scores = slope * scores + level
-    scaled = replace(attempt.heads, weight=slope * attempt.heads.weight, bias=slope * attempt.heads.bias + [0, level])
-    heads = with_threshold(scaled, scores, positive, said, training.hold)
-    return replace(attempt, heads=heads, held_out=np.where(positive, scores - heads.cutoff, heads.cutoff - scores))
+def at_the_same_operating_point(fitted: FittedHead, training: TrainingSet) -> FittedHead:
+    """Recalibrate the head and set its threshold on out-of-fold scores, since training scores are too optimistic."""
+    if training.original.threshold is None or fitted.method == "none":
+        return fitted
+    positive, predicted = training.labels == 1, training.original.answers(training.features)[0] == 1
+    scores = np.where(positive, fitted.held_out, -fitted.held_out)
+    slope, intercept = platt_scaling(scores, positive)
+    scores = slope * scores + intercept
+    scaled = replace(fitted.heads, weight=slope * fitted.heads.weight, bias=slope * fitted.heads.bias + [0, intercept])
+    heads = with_threshold(scaled, scores, positive, predicted, training.hold)
+    return replace(fitted, heads=heads, held_out=np.where(positive, scores - heads.cutoff, heads.cutoff - scores))
 
 
-def platt(scores: Floats, positive: Bools) -> tuple[float, float]:
-    """The slope and level that make scores log-odds at val's own prevalence, which a balanced head has forgotten."""
-    fitted = LogisticRegression().fit(scores[:, None], positive)
-    slope, level = float(fitted.coef_[0, 0]), float(fitted.intercept_[0])
-    return (slope, level) if slope > 0 else (1.0, 0.0)
+def platt_scaling(scores: Floats, positive: Bools) -> tuple[float, float]:
+    """Return the slope and intercept that turn (n,) scores into log-odds at val's prevalence, which balancing lost."""
+    model = LogisticRegression().fit(scores[:, None], positive)
+    slope, intercept = float(model.coef_[0, 0]), float(model.intercept_[0])
+    return (slope, intercept) if slope > 0 else (1.0, 0.0)
 
 
-def with_threshold(heads: Heads, scores: Floats, positive: Bools, said: Bools, hold: Held) -> Heads:
-    """The threshold at which the held class has as many images called positive as the original `said`. All (n,)"""
+def with_threshold(heads: Heads, scores: Floats, positive: Bools, predicted: Bools, hold: Held) -> Heads:
+    """Set the threshold that calls as many images of the held class positive as the original `predicted`. All (n,)"""
     held = positive == (hold == "sensitivity")
     if not held.any():
         return replace(heads, threshold=0.5)
     ordered = np.sort(scores[held])[::-1]
     padded = np.concatenate([[ordered[0] + 1], ordered, [ordered[-1] - 1]])
-    cutoff = padded[said[held].sum() :][:2].mean()
+    cutoff = padded[predicted[held].sum() :][:2].mean()
     return replace(heads, threshold=float(expit(np.clip(cutoff, -_LARGEST_LOGIT, _LARGEST_LOGIT))))

@@ -1,24 +1,22 @@
-"""Comparing repairs without true groups: accuracy out of fold, as if the attributes told nothing about the class.
+"""Comparing repairs without true groups: out-of-fold accuracy, as if the attributes were independent of the class.
 
-Accuracy inside the slices would not do. Their members are picked by the classifier's own features, and many are
-ordinary images of the class that a fair head finds hard, so that measure favours keeping the shortcut.
+Accuracy inside the slices would favour keeping the shortcut. Their members are picked by the classifier's own features,
+and many are ordinary images of the class that a fair head finds hard.
 """
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
-from ladder_ray.core.arrays import Floats, Ints, centre_within
-from ladder_ray.repairs.training_set import Attribute, TrainingSet
+from ladder_ray.core.arrays import Floats, centre_within
+from ladder_ray.repairs.training_set import TrainingSet
 
-_HEAVIEST = 50  # times the weight of an image whose attributes tell nothing
-_TELLING = 0.75  # an area under the ROC curve
+_MAX_WEIGHT = 50  # caps the weights, so that a few rare images cannot decide a comparison; chosen by trial
 
 
 def balancing_weights(training: TrainingSet, *, every_class: bool = False) -> Floats:
-    """1 / p(class | attributes), capped, and scaled so that the classes weigh alike. -> (n,), summing to 1"""
-    labels, weights = training.places, np.exp(np.minimum(training.surprise, np.log(_HEAVIEST)))
+    """Return 1 / p(class | attributes), capped and scaled so that the classes weigh the same. -> (n,), summing to 1"""
+    labels, weights = training.class_indices, np.exp(np.minimum(training.surprise, np.log(_MAX_WEIGHT)))
     weights /= np.bincount(labels, weights)[labels]
-    if training.original.threshold is not None and labels.any() and not every_class:  # all do alike on the held class
+    if training.original.threshold is not None and labels.any() and not every_class:  # heads tie on the held class
         weights[labels == (training.hold == "sensitivity")] = 0
     return np.asarray(weights / weights.sum())
 
@@ -27,21 +25,8 @@ def balanced_accuracy(training: TrainingSet, held_out: Floats) -> float:
     return float(balancing_weights(training) @ (held_out > 0))
 
 
-def tells_its_class(cue: Attribute, labels: Ints) -> bool:
-    """Whether the attribute, as the encoder or the pixels show it, sets its class apart, as a shortcut must.
-
-    The sharpened measure cannot say, since it was drawn towards the classes.
-    """
-    assert cue.encoder_scores is not None
-    seen = np.isfinite(cue.encoder_scores)
-    inside = labels[seen] == cue.label
-    if inside.all() or not inside.any():
-        return False
-    return bool(abs(roc_auc_score(inside, cue.encoder_scores[seen]) - 0.5) >= _TELLING - 0.5)
-
-
 def lead(training: TrainingSet, first: Floats, second: Floats) -> float:
-    """How far the first margins beat the second in balanced accuracy, in standard errors of the paired difference."""
+    """Return by how many paired standard errors the first (n,) margins beat the second in balanced accuracy."""
     weights, gained = balancing_weights(training), (first > 0).astype(float) - (second > 0)
     noise = weights * centre_within(gained, training.labels)
     error = np.linalg.norm(noise if training.groups is None else np.bincount(training.groups, noise))

@@ -1,4 +1,4 @@
-"""Other slice finders and controls, to compare with. Their candidates are named and confirmed as any others are."""
+"""Published slice finders and controls, for comparison. Their candidates are named and confirmed like any others."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -24,7 +24,7 @@ FINDERS: Mapping[FinderName, Finder] = {
 
 
 def find_slices(half: Half, head: Heads, settings: DiscoverSettings, seed: int) -> dict[int, list[Candidate]]:
-    """The unnamed candidates of each class, by the one of `FINDERS` that the settings choose."""
+    """Run the finder that the settings choose on each class, and return its unnamed candidates by class."""
     if settings.finder == "facts":
         head = amplified_head(half.of(None), head)
     job = partial(_of_class, Search(head, len(half.labels), settings.output_weight, seed), settings)

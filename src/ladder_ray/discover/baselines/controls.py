@@ -1,4 +1,4 @@
-"""What a finder must beat: clusters that know nothing of the errors, the errors alone, and chance."""
+"""The controls that a finder must beat: clusters that ignore the errors, the lowest margins alone, and chance."""
 
 from dataclasses import replace
 
@@ -10,8 +10,8 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.rules import Rule
 from ladder_ray.discover.baselines.search import Search, worst_cells
 
-_GROUPS, _IMAGES_EACH = 10, 10
-_LEAST_CONFIDENT = 0.1  # of a class
+# Round numbers that give each control slices of about a tenth of a class, and of ten images or more on average.
+_GROUPS, _IMAGES_EACH, _LEAST_CONFIDENT = 10, 10, 0.1
 
 
 def k_means(examples: Examples, search: Search) -> list[Rule]:
@@ -22,7 +22,7 @@ def k_means(examples: Examples, search: Search) -> list[Rule]:
 
 
 def random_groups(examples: Examples, search: Search) -> list[Rule]:
-    """By the largest of some random projections, since a rule must be able to place a new image."""
+    """Group the images by the largest of some random projections, since a rule must be able to place a new image."""
     features = examples.observed.features
     spread = features.std(axis=0)
     weight = np.random.default_rng(search.seed).normal(size=(_count(examples), features.shape[1]))
@@ -31,8 +31,8 @@ def random_groups(examples: Examples, search: Search) -> list[Rule]:
 
 
 def least_confident(examples: Examples, search: Search) -> list[Rule]:
-    """The lowest margins."""
-    weight, bias = search.contenders(examples)
+    """Take the images with the lowest margins as one slice."""
+    weight, bias = search.confused_classes(examples)
     rule = Rule("features", weight=weight, sign=-1, bias=bias, cell=0)
     return [replace(rule, threshold=float(np.quantile(rule.score(examples.observed), 1 - _LEAST_CONFIDENT)))]
 

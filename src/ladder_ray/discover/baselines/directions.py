@@ -15,28 +15,28 @@ from ladder_ray.core.rules import Rule
 from ladder_ray.core.terms import Directions
 from ladder_ray.discover.baselines.search import Search, worst_cells
 
-_PLS_COMPONENTS = 5
+_PLS_COMPONENTS = 5  # DIM needs the number of subgroups in advance; this is a round number
 
 
 def svm_direction(examples: Examples, search: Search) -> list[Rule]:
-    """The images that a class-balanced linear SVM of right against wrong takes for wrong."""
+    """Fit a class-balanced linear SVM to predict the errors, and take the images that it flags as the slice."""
     if min(examples.errors.sum(), (~examples.errors).sum()) < 2:
         return []
     features = examples.observed.features
     centre, spread = features.mean(axis=0), features.std(axis=0)
     scale = np.where(spread > 0, spread, 1)
-    machine = LinearSVC(class_weight="balanced", random_state=search.seed)
-    searched = GridSearchCV(machine, {"C": np.logspace(-6, 0, 7)}, scoring="balanced_accuracy", cv=2)
+    svm = LinearSVC(class_weight="balanced", random_state=search.seed)
+    searched = GridSearchCV(svm, {"C": np.logspace(-6, 0, 7)}, scoring="balanced_accuracy", cv=2)
     best = searched.fit(unit((features - centre) / scale), examples.errors).best_estimator_
     term = Directions(centre, scale, np.vstack([best.coef_, np.zeros_like(best.coef_)]))
     return [Rule("terms", bias=np.append(best.intercept_, 0), cell=0, terms=(term,))]
 
 
 def dim(examples: Examples, search: Search) -> list[Rule]:
-    """Partial least squares to the loss and the features themselves. An image goes by its largest absolute cosine.
+    """Fit partial least squares to the loss and the features, and group the images by their largest absolute cosine.
 
-    The paper has the losses of 30 checkpoints, and an audit only the last. Features are centred before they are scaled
-    to unit length, since those after a ReLU all point much the same way.
+    The paper uses the losses of 30 checkpoints, and an audit has only the last. Features are centred before they are
+    scaled to unit length, since those after a ReLU all point much the same way.
     """
     features = examples.observed.features
     centre = features.mean(axis=0, dtype=np.float64)

@@ -20,14 +20,13 @@ from ladder_ray.discover.naming.phrases import PhraseBank, restates_a_class
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.thresholds import best_cut
 
-_KEYWORDS = 20
-_CAPTIONS = 5  # for each error
+_KEYWORDS, _CAPTIONS = 20, 5  # keywords scored for a class, and sentences taken as an error's captions (round numbers)
 
 
 def bias_to_text(
     examples: Examples, sample: Sample, projection: Projection, phrases: PhraseBank, settings: DiscoverSettings
 ) -> list[Candidate]:
-    """The candidates of the one class that `examples` hold. `sample` is of the whole proposing half."""
+    """Propose candidates for the one class in `examples`. `sample` covers the whole proposing half."""
     sample = sample.of(label := int(examples.labels[0]))
     errors = sample.examples.errors
     if len(errors) < settings.min_images or errors.all() or not errors.any():
@@ -39,10 +38,9 @@ def bias_to_text(
     for at in np.argsort(-scores, kind="stable")[: min(settings.candidates, np.count_nonzero(scores > 0))]:
         description = EmbeddedHypothesis.of(keywords[at], 1, phrases.encoder)
         rule = Rule("features", weight=projection.fold(description.direction))
-        if cut := best_cut(rule.score(examples.observed), examples, two_kinds=True):
-            candidates.append(
-                Candidate(label, "b2t", description.clause, replace(rule, threshold=cut.threshold), description)
-            )
+        if cut := best_cut(rule.score(examples.observed), examples, bimodal=True):
+            rule = replace(rule, threshold=cut.threshold)
+            candidates.append(Candidate(label, "b2t", description.clause, rule, description))
     return candidates
 
 

@@ -11,22 +11,22 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Observed, Rule
 
-_FEWEST_MEMBERS = 3
-_MOST_CLASSES = 20
+_MIN_MEMBERS = 3  # the accuracy of a smaller cell says too little to rank it
+_MAX_CLASSES = 20  # each rule stores the head's rows for this many classes, which bounds its size
 
 
 @dataclass(frozen=True)
 class Search:
     head: Heads
-    classes: int  # that are searched
+    classes: int  # how many are searched
     output_weight: float | None  # of a mixture's view of the outputs, if not the finder's own default
     seed: int
 
-    def contenders(self, examples: Examples) -> tuple[Floats, Floats]:
-        """The head's weight and bias for the examples' class, and then for those that it is most taken for."""
+    def confused_classes(self, examples: Examples) -> tuple[Floats, Floats]:
+        """Return the head's rows for the examples' class, then for those it is most taken for. -> (k, features), (k,)"""
         label, bias = examples.labels[0], self.head.logits(np.zeros((1, self.head.weight.shape[2])))[0]
         order = np.argsort(-softmax(self.head.logits(examples.observed.features), axis=1).mean(axis=0), kind="stable")
-        kept = np.append(label, order[order != label])[:_MOST_CLASSES]
+        kept = np.append(label, order[order != label])[:_MAX_CLASSES]
         return self.head.weight[0, kept], bias[kept].astype(np.float32)
 
 
@@ -35,11 +35,11 @@ class Finder(Protocol):
         """Slices of one class, the most suspect first."""
 
 
-def worst_cells(partition: Rule, examples: Examples, merit: Floats | None = None) -> list[Rule]:
-    """A rule for each cell with enough members, from the lowest mean `merit`: by default accuracy, then margin."""
+def worst_cells(partition: Rule, examples: Examples, quality: Floats | None = None) -> list[Rule]:
+    """Return a rule for each large enough cell, worst first by mean (n,) `quality`: by default accuracy, then margin."""
     cells = partition.cells(Observed(examples.observed.features)).argmax(axis=1)
     sizes = np.bincount(cells)
-    kept = np.flatnonzero((sizes >= _FEWEST_MEMBERS) & (sizes < len(cells)))
-    keys = (examples.margins, ~examples.errors if merit is None else merit)
+    kept = np.flatnonzero((sizes >= _MIN_MEMBERS) & (sizes < len(cells)))
+    keys = (examples.margins, ~examples.errors if quality is None else quality)
     order = np.lexsort([np.bincount(cells, key)[kept] / sizes[kept] for key in keys])
     return [replace(partition, cell=int(cell)) for cell in kept[order]]

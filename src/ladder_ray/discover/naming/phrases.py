@@ -30,10 +30,8 @@ class PhraseBank:
         return self.beyond_classes([*self.vocabulary_for(label), *self.corpus], label)
 
     def beyond_classes(self, hypotheses: Sequence[Hypothesis], label: int | None) -> list[Hypothesis]:
-        """The hypotheses that say more than which class an image looks like.
-
-        Among very many classes only the image's own counts, since "grass" may be a class and still a place.
-        """
+        """Drop the hypotheses that only say which class an image looks like."""
+        # Among very many classes only the image's own counts, since "grass" may be a class and still a place.
         names = self.classes if len(self.classes) <= FEW_CLASSES else [] if label is None else [self.classes[label]]
         return [
             one
@@ -42,22 +40,22 @@ class PhraseBank:
             and (label is None or not about_another_class(one.phrase, self.classes[label], names))
         ]
 
-    def class_likeness(self, sample: Sample) -> Floats:
-        """How much more each image looks to the encoder like its class than like the nearest other. -> (n,)"""
+    def class_similarity(self, sample: Sample) -> Floats:
+        """Return each image's similarity to its class name, minus that to the closest other class name. -> (n,)"""
         return margins(sample.embeddings @ self.class_embeddings.T, sample.examples.labels)
 
     @cached_property
     def class_embeddings(self) -> Floats:
-        """(classes, embedding)"""
+        """The text embedding of a plain sentence about each class. -> (classes, embedding)"""
         return self.encoder.embed_texts([plain_sentence(name) for name in self.classes])
 
 
 def restates_a_class(hypothesis: Hypothesis, classes: Sequence[str]) -> bool:
-    """A phrase such as "dogs" is no finding about dogs, nor about cats."""
+    """Return whether the phrase is only a class name. "dogs" is no finding about dogs, nor about cats."""
     return any(stems(hypothesis.phrase) <= stems(name) for name in classes)
 
 
 def about_another_class(sentence: str, class_name: str, classes: Sequence[str]) -> bool:
-    """That a cat which is taken for a dog resembles the caption of a dog explains nothing."""
+    """Return whether the sentence names another class but not this one, which would only restate the error."""
     words = stems(sentence)
     return not stems(class_name) <= words and any(stems(name) <= words for name in classes if stems(name))

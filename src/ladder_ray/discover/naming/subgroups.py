@@ -1,4 +1,4 @@
-"""Words for slices that were found without any: subgroups, and the slices of the baseline finders."""
+"""Naming slices that were found without words: subgroups, and the slices of the baseline finders."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,32 +8,32 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, from_sentences
 from ladder_ray.core.slices import Candidate, Explanation
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.naming.selection import Describer
-from ladder_ray.discover.naming.verification import FEWEST_MEMBERS
+from ladder_ray.discover.naming.selection import HypothesisSelector
+from ladder_ray.discover.naming.verification import MIN_MEMBERS
 
 
 def name_subgroups(subgroups: Sequence[Candidate], label: int, sample: Sample, phrases: PhraseBank) -> list[Candidate]:
-    """Give each tested subgroup of one class the words that describe it best, if any do. A VLM's words go first."""
+    """Give each tested subgroup of one class the phrase that fits it best, if any. A VLM's words are tried first."""
     sample = sample.of(label)
-    if len(sample.examples) < 2 * FEWEST_MEMBERS or not any(one.tested for one in subgroups):
+    if len(sample.examples) < 2 * MIN_MEMBERS or not any(one.tested for one in subgroups):
         return list(subgroups)
     known = phrases.all_for(label)
-    describer = Describer(sample, phrases.class_likeness(sample), phrases.encoder)
-    scores = describer.scores(known)
+    selector = HypothesisSelector(sample, phrases)
+    scores = selector.scores(known)
 
     def named(subgroup: Candidate) -> Candidate:
         members, explanation = subgroup.rule.holds(sample.examples.observed), subgroup.explanation
         from_vlm = [explanation.description.hypothesis] if explanation and explanation.description else []
-        best = describer.best(members, from_vlm, describer.scores(from_vlm))
+        best = selector.describe(members, from_vlm, selector.scores(from_vlm))
         if best is None or best.sign < 0:
-            best = describer.best(members, known, scores)
+            best = selector.describe(members, known, scores)
         return replace(subgroup, description=best, clause=best.clause) if best else subgroup
 
     return [named(one) if one.tested else one for one in subgroups]
 
 
 def embed_explanations(explanations: Sequence[Explanation], label: int, phrases: PhraseBank) -> list[Explanation]:
-    """Make each one testable, unless it only names a class, or the VLM said the same of another subgroup."""
+    """Embed each explanation for its test, unless it only names a class or was given for two subgroups."""
     counts = Counter(one.difference for one in explanations)
     said = phrases.beyond_classes(from_sentences(sorted(counts)), label)
     embedded = {one.phrase: EmbeddedHypothesis.of(one, 1, phrases.encoder) for one in said if counts[one.phrase] == 1}

@@ -1,10 +1,12 @@
-"""LADDER's candidates (sections 2.1 and 2.2): retrieve sentences, form hypotheses, and cut their scores into slices."""
+"""LADDER's discovery (sections 2.1 and 2.2): retrieve sentences, form hypotheses, and threshold their scores."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
+import faiss
 import numpy as np
 
+from ladder_ray.core.arrays import Floats, centre_within, rows_by
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import Hypothesis, directions
 from ladder_ray.core.progress import Progress
@@ -12,14 +14,37 @@ from ladder_ray.core.protocols import LanguageModel
 from ladder_ray.core.settings import DiscoverSettings
 from ladder_ray.core.slices import Candidate, Proposals, Suggestion
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.naming.selection import Namer
+from ladder_ray.discover.naming.selection import HypothesisSelector
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.prompts import for_any_class, hypothesise
-from ladder_ray.discover.propose.retrieval import SentenceIndex, right_minus_wrong
 
-_QUOTED = 5  # retrieved sentences that the report shows for a slice
-_SPARE = 5  # times the sentences wanted are retrieved, since some are about other classes
+_MIN_WRONG = 10  # the mean of a few errors is mostly noise, so near misses fill the wrong side up to this number
+_QUOTED = 5  # how many retrieved sentences the report shows for a slice
+_OVERFETCH = 5  # this many times the wanted sentences are retrieved, since those about other classes are dropped
 Sides = dict[int, list[Hypothesis]]  # by the sign of a slice: 1 for what the wrong images have, -1 for what they lack
+
+
+def mean_embedding_difference(sample: Sample) -> Floats:
+    """Compute Delta^I (LADDER, section 2.1): the right images' mean embedding minus the wrong images'.
+
+    Unlike the paper, we take the encoder's own embeddings, centred within classes. (n, embedding) -> (embedding,)
+    """
+    examples = sample.examples
+    wrong = np.zeros(len(examples), bool)
+    for rows in rows_by(examples.labels):
+        count = max(int(examples.errors[rows].sum()), min(_MIN_WRONG, len(rows) // 4))
+        wrong[rows[np.argsort(examples.margins[rows], kind="stable")[:count]]] = True
+    if wrong.all() or not wrong.any():
+        return np.zeros(sample.embeddings.shape[1])
+    centred = centre_within(sample.embeddings, examples.labels)
+    return np.asarray(centred[~wrong].mean(axis=0) - centred[wrong].mean(axis=0))
+
+
+def retrieve_sentences(difference: Floats, vectors: Floats, entries: Sequence[Hypothesis], count: int) -> Sides:
+    """Retrieve topK (LADDER, section 2.1) for the difference and its negative. (embedding,), (entries, embedding)"""
+    queries = np.stack([difference, -difference]).astype(np.float32)
+    scores, found = faiss.knn(queries, vectors, min(count, len(entries)), faiss.METRIC_INNER_PRODUCT)
+    return {sign: [entries[at] for at in found[row][scores[row] > 0]] for row, sign in enumerate((-1, 1))}
 
 
 class Retriever:
@@ -27,23 +52,20 @@ class Retriever:
 
     def __init__(self, phrases: PhraseBank, sample: Sample, count: int) -> None:
         self._phrases, self._sample, self._count = phrases, sample, count
-        self._corpus = SentenceIndex(directions(phrases.corpus, phrases.encoder)) if phrases.corpus else None
+        self._corpus = directions(phrases.corpus, phrases.encoder).astype(np.float32) if phrases.corpus else None
 
     def from_vocabulary(self, label: int | None) -> Sides:
-        """The whole vocabulary is ranked: it is short, so there is nothing to save."""
-        entries = self._phrases.vocabulary_for(label)
-        return self._search(SentenceIndex(directions(entries, self._phrases.encoder)), entries, label, len(entries))
+        """Rank the whole vocabulary, which is short."""
+        entries, difference = self._phrases.vocabulary_for(label), mean_embedding_difference(self._sample.of(label))
+        return retrieve_sentences(difference, directions(entries, self._phrases.encoder), entries, len(entries))
 
     def from_corpus(self, label: int | None) -> Sides:
-        """Without a corpus, the vocabulary stands in for it."""
+        """Retrieve from the corpus, or from the vocabulary if there is no corpus."""
         if self._corpus is None:
             return self.from_vocabulary(label)
-        sides = self._search(self._corpus, self._phrases.corpus, label, self._count * _SPARE)
+        difference = mean_embedding_difference(self._sample.of(label))
+        sides = retrieve_sentences(difference, self._corpus, self._phrases.corpus, self._count * _OVERFETCH)
         return {sign: self._phrases.beyond_classes(side, label)[: self._count] for sign, side in sides.items()}
-
-    def _search(self, index: SentenceIndex, entries: Sequence[Hypothesis], label: int | None, count: int) -> Sides:
-        right, wrong = index.retrieve(right_minus_wrong(self._sample.of(label)), count)
-        return {-1: [entries[at] for at in right], 1: [entries[at] for at in wrong]}
 
 
 def propose_from_language(
@@ -55,9 +77,9 @@ def propose_from_language(
     settings: DiscoverSettings,
     progress: Progress,
 ) -> Proposals:
-    """Candidates for each of the classes `labels`, and for all of them pooled. `sample` is of the proposing half."""
+    """Run LADDER's algorithm 1, lines 5 to 17, on the proposing half's sample: for each class, and for all pooled."""
     retriever, candidates = Retriever(phrases, sample, settings.sentences), list[Candidate]()
-    suggested = ask_llm(llm, retriever, sample, phrases.classes, settings) if llm else {}
+    suggested = _ask_llm(llm, retriever, sample, phrases.classes, settings) if llm else {}
     some_unasked = len(np.unique(sample.examples.labels)) > settings.asked_classes
     shared = for_any_class(chain.from_iterable(suggested.values())) if some_unasked else []
     scopes: list[int | None] = [None, *labels] if len(labels) > 1 else [*labels]
@@ -65,8 +87,7 @@ def propose_from_language(
         progress.advance(done, len(scopes), "classes")
         if len((own := sample.of(label)).examples) < settings.min_images:
             continue
-        leverage = projection.leverage[slice(None) if label is None else sample.examples.labels == label]
-        namer = Namer(own, phrases.class_likeness(own), projection, leverage, phrases.encoder)
+        selector, fitted = HypothesisSelector(own, phrases), projection.for_class(sample, label)
         ranked = retriever.from_vocabulary(label)
         retrieved = retriever.from_corpus(label) if phrases.corpus else ranked
         sources = [("vocabulary", [*ranked[1], *ranked[-1]], ranked)]
@@ -75,17 +96,17 @@ def propose_from_language(
         if label in suggested or shared:
             sources.insert(0, ("llm", suggested.get(label, shared), retrieved))
         for source, hypotheses, evidence in sources:
-            for description, rule in namer.choose(phrases.beyond_classes(hypotheses, label), settings.candidates):
+            for description, rule in selector.select(hypotheses, label, fitted, settings.candidates):
                 quoted = tuple(entry.sentences[0] for entry in evidence[description.sign][:_QUOTED])
                 candidates.append(Candidate(label, source, description.clause, rule, description, quoted))
     suggestions = (Suggestion(label, one) for label, hypotheses in suggested.items() for one in hypotheses)
     return Proposals(tuple(candidates), tuple(suggestions))
 
 
-def ask_llm(
+def _ask_llm(
     llm: LanguageModel, retriever: Retriever, sample: Sample, classes: Sequence[str], settings: DiscoverSettings
 ) -> Mapping[int | None, list[Hypothesis]]:
-    """The LLM's hypotheses, by class. It is asked about the classes with the most errors in the sample."""
+    """Ask the LLM for hypotheses about the classes with the most errors in the sample, and return them by class."""
     labels, errors = sample.examples.labels, sample.examples.errors
     searched = np.flatnonzero(np.bincount(labels) >= settings.min_images)
     worst = searched[np.argsort(-np.bincount(labels, errors)[searched], kind="stable")]

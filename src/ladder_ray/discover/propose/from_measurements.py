@@ -15,14 +15,16 @@ from ladder_ray.discover.thresholds import WORTH_A_TEST, best_cut
 def property_candidates(examples: Examples, label: int | None, limit: int) -> list[Candidate]:
     rules = (Rule("pixels", key=key, sign=sign) for key in PROPERTIES for sign in (-1, 1))
     return [
-        Candidate(label, "property", f"{PROPERTIES[rule.key][rule.sign > 0]} ({_bound(rule)})", rule)
+        Candidate(label, "property", f"{PROPERTIES[rule.key][rule.sign > 0]} ({_threshold_text(rule)})", rule)
         for rule in _strongest(rules, examples, limit)
     ]
 
 
 def column_candidates(examples: Examples, label: int | None, limit: int) -> list[Candidate]:
     return [
-        Candidate(label, "column", f"with {_bound(rule)}" if rule.value is None else _category(rule), rule)
+        Candidate(
+            label, "column", f"with {_threshold_text(rule)}" if rule.value is None else _category_text(rule), rule
+        )
         for rule in _strongest(_column_rules(examples), examples, limit)
     ]
 
@@ -41,12 +43,12 @@ def _strongest(rules: Iterable[Rule], examples: Examples, limit: int) -> list[Ru
     return [replace(rule, threshold=cut.threshold) for cut, rule in cuts[:limit] if cut.strength >= WORTH_A_TEST]
 
 
-def _bound(rule: Rule) -> str:
+def _threshold_text(rule: Rule) -> str:
     value = rule.sign * rule.threshold
     digits = 12 if rule.needs == "column" else 2 if value < 10 else 3
     text = np.format_float_positional(value, precision=digits, fractional=False, trim="-")
     return f"{rule.key} {'over' if rule.sign > 0 else 'under'} {text}"
 
 
-def _category(rule: Rule) -> str:
+def _category_text(rule: Rule) -> str:
     return f'where {rule.key} is "{rule.value}"' if rule.value else f"where {rule.key} is missing"

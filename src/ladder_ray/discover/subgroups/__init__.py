@@ -1,1 +1,1 @@
-"""Adaptive subgroups: each class decomposed without words, and then explained by a VLM."""
+"""The subgroups paper's discovery: `decomposition` is its section 3.2, and `explanation` its section 3.3."""

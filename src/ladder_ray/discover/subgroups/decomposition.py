@@ -1,7 +1,6 @@
-"""Adaptive subgroups: each class decomposed into as many parts as its features and the classifier's outputs show.
+"""Dividing each class into subgroups by its features and the classifier's outputs, with no encoder.
 
-This is section 3.2 of "Adaptive and Scalable Discovery and Mitigation of Multiple Biased Subgroups". It needs no
-encoder.
+This is section 3.2 of "Adaptive and Scalable Discovery and Mitigation of Multiple Biased Subgroups".
 """
 
 from collections.abc import Sequence
@@ -18,13 +17,14 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.slices import Candidate
-from ladder_ray.discover.subgroups.separated_clusters import islands
+from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
 from ladder_ray.discover.thresholds import WORTH_A_TEST, excess_soft_error
 
-IMAGES_EACH = 15  # the fewest that a class must have for each of its subgroups
-_FEWEST_SIGNALS = 12
-_RESTARTS = 20
-_STEEP = 10  # so that an island's score outweighs the others', which are about 1 at most
+_MIN_IMAGES = 15  # for each subgroup, so that it is large enough to test (a round number)
+_MIN_SIGNALS = 12  # with fewer logits than this, as many principal components are added to the supervision
+_RESTARTS = 20  # of k-means, which stops in local optima
+_CLUSTER_SCALE = 10  # makes a separated cluster's score outweigh those of k-means, which are about 1 at most
+_Needs = Literal["features", "surrogates"]
 
 
 @dataclass(frozen=True)
@@ -34,55 +34,58 @@ class Decomposition:
     label: int
     weight: Floats  # (subgroups, features); no rows if the class could not be decomposed
     bias: Floats
-    problem: str = ""  # why not
+    problem: str = ""  # why it could not
 
 
 def decompose(
     examples: Examples, logits: Floats, similarity: Floats | None, settings: SubgroupSettings, seed: int
 ) -> Decomposition:
-    """Of one class. `logits` is (n, classes), and `similarity` an optional further signal, (n,)."""
+    """Divide one class into subgroups (section 3.2). `logits` is (n, classes), and `similarity` an optional (n,)."""
     label, blocks = int(examples.labels[0]), (examples.observed.features, *examples.observed.surrogates)
 
-    def whole(problem: str) -> Decomposition:
+    def undivided(problem: str) -> Decomposition:
         return Decomposition(label, np.empty((0, 0)), np.empty(0), problem)
 
-    if len(examples) < 2 * IMAGES_EACH:
-        return whole(f"Too few images: a class needs about {4 * IMAGES_EACH} in val to be decomposed.")
+    if len(examples) < 2 * _MIN_IMAGES:
+        return undivided(f"Too few images: a class needs about {4 * _MIN_IMAGES} in val to be decomposed.")
     centre, scale = equal_norms(blocks)
     # On its own axes a class keeps every length and angle, and has no more columns than images.
     x, axes = principal_axes((np.hstack(blocks) - centre) * scale)
     if not len(axes):
-        return whole("Their features are constant, so nothing tells one image from another.")
+        return undivided("Their features are constant, so nothing tells one image from another.")
     basis = dynamic_svd(x, supervision(x, logits, label, similarity), settings.delta)
-    rank, most = rank_above_noise(x, len(centre)), len(examples) // IMAGES_EACH
+    # The logits follow the features' noise too, so equation 1 alone would cut one round cloud into many groups.
+    rank, most = rank_above_noise(x, len(centre)), len(examples) // _MIN_IMAGES
     if not rank:
-        return whole("Their features vary alike in every direction, so they make one subgroup.")
+        return undivided("Their features vary alike in every direction, so they make one subgroup.")
     if settings.assignment == "cosine":
         directions = basis[: min(rank, most)]
-        levels: Floats = np.zeros(len(directions))
+        biases: Floats = np.zeros(len(directions))
     else:  # once centred, k groups span k - 1 directions
-        directions, levels = with_islands(x, rank, spherical_k_means(x, min(len(basis[:rank]) + 1, most), seed))
-    used = np.unique(np.argmax(x @ directions.T + levels, axis=1))
+        directions, biases = _with_separated_clusters(
+            x, rank, spherical_k_means(x, min(len(basis[:rank]) + 1, most), seed)
+        )
+    used = np.unique(np.argmax(x @ directions.T + biases, axis=1))
     if len(used) < 2:
-        return whole("They make one subgroup. Lower subgroups.delta for more.")
+        return undivided("They make one subgroup. Lower subgroups.delta for more.")
     weight = directions[used] @ axes * scale
-    return Decomposition(label, weight.astype(np.float32), (levels[used] - weight @ centre).astype(np.float32))
+    return Decomposition(label, weight.astype(np.float32), (biases[used] - weight @ centre).astype(np.float32))
 
 
-def with_islands(x: Floats, rank: int, directions: Floats) -> tuple[Floats, Floats]:
-    """Each island as a subgroup, and the others that it leaves enough of. -> (subgroups, axes), (subgroups,)"""
+def _with_separated_clusters(x: Floats, rank: int, directions: Floats) -> tuple[Floats, Floats]:
+    """Add a subgroup for each separated cluster, and drop those left too small. -> (subgroups, axes), (subgroups,)"""
     cells = np.argmax(x @ directions.T, axis=1)
-    if not (found := islands(x, rank, cells, IMAGES_EACH)):
+    if not (found := separated_clusters(x, rank, cells, _MIN_IMAGES)):
         return directions, np.zeros(len(directions))
-    mainland = cells[~np.any([one.members for one in found], axis=0)]
-    sizes = np.bincount(mainland, minlength=len(directions))
-    kept = directions[sizes >= max(1, min(IMAGES_EACH, sizes.max()))]
-    levels = [0.0] * len(kept) + [_STEEP * one.bias for one in found]
-    return np.vstack([kept, *(_STEEP * one.weight for one in found)]), np.array(levels)
+    remaining = cells[~np.any([one.members for one in found], axis=0)]
+    sizes = np.bincount(remaining, minlength=len(directions))
+    kept = directions[sizes >= max(1, min(_MIN_IMAGES, sizes.max()))]
+    biases = [0.0] * len(kept) + [_CLUSTER_SCALE * one.bias for one in found]
+    return np.vstack([kept, *(_CLUSTER_SCALE * one.weight for one in found)]), np.array(biases)
 
 
 def equal_norms(blocks: Sequence[Floats]) -> tuple[Floats, Floats]:
-    """What to subtract from each column, and multiply it by, for every model's features to weigh alike."""
+    """Return the centre and scale of each column of G_X that give every model's features equal weight. -> 2 x (d,)"""
     centres, scales = [], []
     for block in blocks:
         centres.append(block.mean(axis=0, dtype=np.float64))
@@ -93,25 +96,24 @@ def equal_norms(blocks: Sequence[Floats]) -> tuple[Floats, Floats]:
 
 
 def supervision(x: Floats, logits: Floats, label: int, similarity: Floats | None) -> Floats:
-    """P: the logits, the loss and any similarity, centred. (n, axes), (n, classes) -> (n, signals)
-
-    The rank cannot exceed the number of signals, and two classes give about one. So with few classes the features'
-    own leading components are signals too, as in the paper's section 3.1.
-    """
+    """Build P (section 3.2) from the logits, the loss and any similarity. (n, axes), (n, classes) -> (n, signals)"""
     loss = -log_softmax(logits, axis=1)[:, label]
     logits = logits - logits.mean(axis=1, keepdims=True)
     single = [loss] if similarity is None else [loss, similarity]
     parts = [(logits, logits.shape[1]), *((signal[:, None], 1) for signal in single)]
-    if logits.shape[1] < _FEWEST_SIGNALS:
-        parts.append((x[:, :_FEWEST_SIGNALS], _FEWEST_SIGNALS))
+    # The rank cannot exceed the number of signals, and two classes give about one. So with few classes the leading
+    # principal components are signals too, as in the paper's section 3.1.
+    if logits.shape[1] < _MIN_SIGNALS:
+        parts.append((x[:, :_MIN_SIGNALS], _MIN_SIGNALS))
     centred = [(signals - signals.mean(axis=0), count) for signals, count in parts]
     return np.hstack([signals * np.sqrt(count) / max(np.linalg.norm(signals), 1e-9) for signals, count in centred])
 
 
 def dynamic_svd(x: Floats, signals: Floats, delta: float) -> Floats:
-    """Equation 1 on the cross-covariance: the fewest singular vectors that leave at most `delta` of its energy out.
+    """Keep the fewest singular vectors that leave out at most `delta` of the energy (subgroups paper, equation 1).
 
-    On the features alone it would ask for dozens. centred (n, features), (n, signals) -> (g, features)
+    We decompose the cross-covariance P'G_X, since on the features alone the rule asks for dozens of subgroups.
+    centred (n, features), (n, signals) -> (g, features)
     """
     along, vectors = principal_axes(signals.T @ x)
     left_out = np.cumsum((along**2).sum(axis=0)[::-1])[::-1]  # by keeping 0, 1, 2... vectors
@@ -119,17 +121,14 @@ def dynamic_svd(x: Floats, signals: Floats, delta: float) -> Floats:
 
 
 def rank_above_noise(x: Floats, width: int) -> int:
-    """How many directions stand out from white noise (Gavish and Donoho, 2014). x is (n, axes) of `width` features.
-
-    Logits follow the features' noise too, so equation 1 alone would cut one round cloud into many groups.
-    """
+    """Count the directions above white noise (Gavish and Donoho, 2014). x is (n, axes), from `width` features."""
     short, long = sorted((len(x), width))
     values, shape = np.pad(np.linalg.norm(x, axis=0), (0, short - x.shape[1])), short / long
     return int(np.count_nonzero(values > np.polyval([0.56, -0.95, 1.82, 1.43], shape) * np.median(values)))
 
 
 def spherical_k_means(x: Floats, count: int, seed: int) -> Floats:
-    """(n, features) -> (count, features), each of length 1"""
+    """Cluster by cosine similarity, and return the centroids. (n, features) -> (count, features), each of length 1"""
     means = faiss.Kmeans(x.shape[1], count, nredo=_RESTARTS, spherical=True, seed=seed % 2**31)
     means.cp.min_points_per_centroid = 1
     means.train(np.ascontiguousarray(unit(x), dtype=np.float32))
@@ -141,13 +140,13 @@ class ClassSubgroups:
     """A class's subgroups, and how weak each looks on the images that they were made from."""
 
     decomposition: Decomposition
-    needs: Literal["features", "surrogates"]
+    needs: _Needs
     strengths: tuple[float, ...]
-    to_gain: int  # errors in those that look weak
+    to_gain: int  # the number of errors in the subgroups that look weak
 
     @classmethod
     def of(cls, decomposition: Decomposition, examples: Examples) -> Self:
-        needs: Literal["features", "surrogates"] = "surrogates" if examples.observed.surrogates else "features"
+        needs: _Needs = "surrogates" if examples.observed.surrogates else "features"
         members = [rule.holds(examples.observed) for rule in _rules(decomposition, needs)]
         strengths = tuple(excess_soft_error(inside, examples) for inside in members)
         weak = (inside for inside, strength in zip(members, strengths, strict=True) if strength >= WORTH_A_TEST)
@@ -156,29 +155,22 @@ class ClassSubgroups:
     @property
     def candidates(self) -> list[Candidate]:
         """Every subgroup, numbered from the weakest. Only those that look weak are to be tested."""
-        rules = _rules(self.decomposition, self.needs)
-        return [
-            Candidate(
-                self.decomposition.label,
-                "subgroups",
-                f"in subgroup {place}",
-                rules[at],
-                subgroup=place,
-                tested=self.strengths[at] >= WORTH_A_TEST,
-            )
-            for place, at in enumerate(np.argsort(np.negative(self.strengths), kind="stable"), 1)
-        ]
+        label, rules, found = self.decomposition.label, _rules(self.decomposition, self.needs), []
+        for number, at in enumerate(np.argsort(np.negative(self.strengths), kind="stable"), 1):
+            clause, tested = f"in subgroup {number}", self.strengths[at] >= WORTH_A_TEST
+            found.append(Candidate(label, "subgroups", clause, rules[at], subgroup=number, tested=tested))
+        return found
 
 
 def find_subgroups(
-    head: Heads, similar: Floats | None, settings: SubgroupSettings, seed: int, examples: Examples
+    head: Heads, class_direction: Floats | None, settings: SubgroupSettings, seed: int, examples: Examples
 ) -> ClassSubgroups:
-    """Of one class. `similar` is an optional vector whose dot product with the features is a further signal."""
+    """Decompose and rate one class. Any `class_direction`, (features,), gives the class similarity as a signal."""
     features = examples.observed.features
-    similarity = None if similar is None else features @ similar
+    similarity = None if class_direction is None else features @ class_direction
     return ClassSubgroups.of(decompose(examples, head.logits(features), similarity, settings, seed), examples)
 
 
-def _rules(decomposition: Decomposition, needs: Literal["features", "surrogates"]) -> list[Rule]:
+def _rules(decomposition: Decomposition, needs: _Needs) -> list[Rule]:
     weight, bias = decomposition.weight, decomposition.bias
     return [Rule(needs, 0.0, weight, bias=bias, cell=at) for at in range(len(bias))]

@@ -13,7 +13,7 @@ from ladder_ray.core.slices import Explanation
 from ladder_ray.data.images import jpeg
 from ladder_ray.discover.prompts import captions
 
-_TILE, _GUTTER = 160, 40
+_TILE, _GUTTER = 160, 40  # pixels for each image of the composite, and for the row numbers
 
 Rows = Sequence[Sequence[Image.Image]]  # some images of each subgroup
 
@@ -23,7 +23,7 @@ class Summary(BaseModel):
 
 
 def explain(vlm: LanguageModel, class_name: str, rounds: Iterable[Rows]) -> list[Explanation]:
-    """Each round shows fresh images, and revises what each subgroup has in common and what sets it apart."""
+    """Explain the subgroups (section 3.3). Each round's new images revise what each shares and what sets it apart."""
     explanations: list[Explanation] = []
     for rows in rounds:
         before = explanations or [Explanation("", "")] * len(rows)
@@ -34,7 +34,7 @@ def explain(vlm: LanguageModel, class_name: str, rounds: Iterable[Rows]) -> list
 
 
 def composite(rows: Rows) -> Image.Image:
-    """One picture with a numbered row for each subgroup."""
+    """Paste the images into one picture, with a numbered row for each subgroup."""
     sheet = Image.new("RGB", (_GUTTER + _TILE * max(map(len, rows)), _TILE * len(rows)), "white")
     for down, row in enumerate(rows):
         middle = (_GUTTER / 2, (down + 0.5) * _TILE)

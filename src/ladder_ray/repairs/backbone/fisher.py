@@ -13,8 +13,8 @@ from ladder_ray.core.arrays import Floats
 from ladder_ray.models.layers import layers_in_use
 from ladder_ray.models.network import HookedNetwork
 
-_MOST_GRADIENT_NUMBERS = 100_000_000  # held at once
-_GREATEST_FACTOR = 4.0
+_MAX_GRADIENT_VALUES = 100_000_000  # per-image gradients held at once, which is 400 MB
+_MAX_RATE_FACTOR = 4.0  # keeps one layer's learning rate from straying far from the others' (a round number)
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Layer:
 
 
 def adaptable_layers(network: Any, input_size: Sequence[int]) -> list[str]:
-    """The plain convolutions and linear layers under the head that an image passes through.
+    """Return the names of the plain convolutions and linear layers below the head that a forward pass calls.
 
-    A grouped convolution's adapter cannot be merged. And some networks read a layer's weight without calling the
-    layer, which would pass its adapter by.
+    A grouped convolution's adapter cannot be merged. A layer whose weight is read without a call would bypass its
+    adapter.
     """
     called = set(layers_in_use(network, input_size)[:-1])
     return [
@@ -39,12 +39,12 @@ def adaptable_layers(network: Any, input_size: Sequence[int]) -> list[str]:
 
 
 def fisher_sums(network: HookedNetwork, layers: Sequence[str], batches: Iterable[tuple[Tensor, Tensor]]) -> Floats:
-    """For each layer, each image's squared gradient of the loss: averaged over the weights, summed over the images.
+    """Sum FI_l of the subgroups paper's equation 2 over images: the squared gradient, averaged over layer l's weights.
 
-    batches of inputs and labels -> (layers,)
+    batches of (inputs, labels) -> (layers,)
     """
     weights = {key: network.get_parameter(key).detach() for key in (f"network.{name}.weight" for name in layers)}
-    at_once = max(1, _MOST_GRADIENT_NUMBERS // sum(weight.numel() for weight in weights.values()))
+    at_once = max(1, _MAX_GRADIENT_VALUES // sum(weight.numel() for weight in weights.values()))
 
     def loss(weights: dict[str, Tensor], image: Tensor, label: Tensor) -> Tensor:
         return nn.functional.cross_entropy(torch.func.functional_call(network, weights, image[None]), label[None])
@@ -61,9 +61,10 @@ def fisher_sums(network: HookedNetwork, layers: Sequence[str], batches: Iterable
 
 
 def important_layers(names: Sequence[str], biased: Floats, unbiased: Floats) -> tuple[tuple[Layer, ...], str]:
-    """The layers whose I = FI(biased) / FI(unbiased) is over 1, each with a rate in proportion; and that in words.
+    """Choose the layers with I_l = FI_l^b / FI_l^ub over 1 (subgroups paper, equation 2). The inputs are (layers,).
 
-    Weak slices have the greater loss, so often every layer is over 1. Then, or if none is, the ranking decides.
+    Each gets a learning rate in proportion to I_l. If all layers pass 1, as is common since weak slices have the
+    greater loss, or none does, the half with the highest importance is chosen. The text describes the choice.
     """
     importance = biased / np.maximum(unbiased, 1e-30)
     chosen, live = importance > 1, importance > 0
@@ -72,5 +73,5 @@ def important_layers(names: Sequence[str], biased: Floats, unbiased: Floats) -> 
         extreme = "every layer's" if chosen.any() else "no layer's"
         chosen = importance >= np.median(importance[live] if live.any() else importance)
         how = f"the {chosen.sum()} most important of {len(names)} layers, since {extreme} importance is over 1"
-    rates = np.clip(importance / max(importance[chosen].mean(), 1e-30), 1 / _GREATEST_FACTOR, _GREATEST_FACTOR) * chosen
+    rates = np.clip(importance / max(importance[chosen].mean(), 1e-30), 1 / _MAX_RATE_FACTOR, _MAX_RATE_FACTOR) * chosen
     return tuple(map(Layer, names, importance.tolist(), rates.tolist())), how

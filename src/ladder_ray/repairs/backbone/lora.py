@@ -13,12 +13,12 @@ from ladder_ray.core.settings import LoraSettings
 from ladder_ray.models.network import HookedNetwork
 from ladder_ray.repairs.backbone.fisher import Layer
 
-_HEAVIEST = 10  # times the weight of the rest of its class
+_MAX_WEIGHT = 10  # relative to the rest of the class, so that a tiny slice cannot dominate (a round number)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """For each image."""
+    """What the network learns from, as (n,) arrays."""
 
     labels: Ints
     groups: Ints  # its slice or subgroup, numbered from 0 over all the classes
@@ -26,20 +26,17 @@ class Targets:
 
 
 def loss_weights(labels: Ints, weak: Bools) -> Floats:
-    """The classes weigh alike. Within one, the weak slices go half way, by ratio, to weighing as much as the rest."""
+    """Weigh the classes equally and, within each, the weak slices up by the square root of their rarity. All (n,)"""
     weights = np.ones(len(labels))
     for rows in rows_by(labels):
         inside = rows[weak[rows]]
-        weights[inside] = np.clip(np.sqrt((len(rows) - len(inside)) / max(len(inside), 1)), 1, _HEAVIEST)
+        weights[inside] = np.clip(np.sqrt((len(rows) - len(inside)) / max(len(inside), 1)), 1, _MAX_WEIGHT)
         weights[rows] /= weights[rows].sum()
     return np.asarray(weights / weights.mean())
 
 
 class Adapted(nn.Module):
-    """A classifier with adapters, as an objective for `train_network`.
-
-    It stays in evaluation mode: batch norm's statistics would drift, and are no part of an adapter.
-    """
+    """The objective of section 3.4 for `train_network`: a classifier with adapters and an auxiliary subgroup head."""
 
     def __init__(
         self, hooked: HookedNetwork, layers: Sequence[Layer], targets: Targets, settings: LoraSettings
@@ -48,15 +45,15 @@ class Adapted(nn.Module):
 
         super().__init__()
         self._rates = {layer.name: layer.rate for layer in layers if layer.rate}
-        self._targets, self._share = targets, settings.subgroup_weight
-        self._present, self._places = np.unique(targets.labels, return_inverse=True)
+        self._targets, self._group_weight = targets, settings.subgroup_weight
+        self._present, self._labels = np.unique(targets.labels, return_inverse=True)
         self.auxiliary = nn.Linear(hooked.head.weight.shape[1], int(targets.groups.max()) + 1)
         # A pattern, because a list of names would match by suffix, and "conv1" would take every block's conv1 too.
         pattern = "|".join(name.replace(".", r"\.") for name in self._rates)
         config = peft.LoraConfig(r=settings.rank, lora_alpha=settings.rank, target_modules=pattern)
         self.hooked = hooked  # peft changes its network in place
         self._merge = peft.LoraModel(hooked.network, config, "default").merge_and_unload
-        self.eval()
+        self.eval()  # batch norm's statistics would drift in training mode, and they are no part of an adapter
 
     def rates(self) -> list[tuple[Sequence[nn.Parameter], float]]:
         heads = [*self.hooked.head.parameters(), *self.auxiliary.parameters()]
@@ -67,14 +64,14 @@ class Adapted(nn.Module):
         targets = self._targets
         labels, groups, weights = (
             torch.tensor(values[rows], device=inputs.device)
-            for values in (self._places, targets.groups, targets.weights)
+            for values in (self._labels, targets.groups, targets.weights)
         )
         features, logits = self.hooked.both(inputs)
-        guesses = self.auxiliary(features)
         logits = logits[:, self._present]  # or it would learn never to answer the absent classes
         own = nn.functional.cross_entropy(logits, labels, reduction="none")
-        return weights.float() * (own + self._share * nn.functional.cross_entropy(guesses, groups, reduction="none"))
+        auxiliary = nn.functional.cross_entropy(self.auxiliary(features), groups, reduction="none")
+        return weights.float() * (own + self._group_weight * auxiliary)
 
     def merged(self) -> Any:
-        """The classifier in its own architecture again, with the adapters folded into its weights."""
+        """Return the classifier in its own architecture, with the adapters merged into its weights."""
         return self._merge(safe_merge=True)

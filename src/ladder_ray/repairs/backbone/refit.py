@@ -1,4 +1,4 @@
-"""A slice's rule, carried over to the features of a changed backbone."""
+"""Carrying a slice's rule over to the features of a retrained backbone."""
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -8,7 +8,7 @@ from ladder_ray.core.rules import Rule
 
 
 def refit_rule(features: Floats, members: Bools) -> Rule:
-    """A linear rule that picks the same members as nearly as it can, and as many. Both kinds must occur."""
+    """Fit a linear rule that selects as many images as `members`, and nearly the same. (n, features), mixed (n,)"""
     scale = float(features.std(axis=0).mean()) or 1.0
     fitted = LogisticRegression(C=0.1, max_iter=1000).fit((features - features.mean(axis=0)) / scale, members)
     weight = (fitted.coef_[0] / scale).astype(np.float32)

@@ -1,1 +1,1 @@
-"""The published methods that Ladder's own repairs are compared with."""
+"""The published training methods that LADDER compares with (its appendix B.4). No default uses them."""

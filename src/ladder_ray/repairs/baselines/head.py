@@ -1,6 +1,6 @@
 """The baseline methods as repairs of the head alone, on stored features."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -20,7 +20,7 @@ from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 
 @dataclass(frozen=True)
 class BaselineHead:
-    """A `Repair`. It starts from the head that the other repairs start from, over the same standardised features."""
+    """A baseline as a `Repair`. It has the same starting head and standardised features as the other repairs."""
 
     method: BaselineName
     settings: BaselineSettings
@@ -35,15 +35,15 @@ class BaselineHead:
         return FittedHead(self.method, self.fit(fitter, training.rows), held_out, account)
 
     def fit(self, fitter: Fitter, rows: Ints) -> Heads:
-        layer = _Departure(fitter.centre)
+        layer = _ResidualHead(fitter.centre)
         known, schedule = Annotations(fitter.labels, self.attributes), Schedule(rows, self.descent, self.seed)
         trainer = Trainer(self.method, self.settings, known, schedule, head_only=True)
-        trainer.fit(HookedNetwork(nn.Sequential(layer), "0"), _Features(fitter.inputs), _Unkept(), SingleProcess())
+        trainer.fit(HookedNetwork(nn.Sequential(layer), "0"), _Features(fitter.inputs), None, SingleProcess())
         return fitter.heads(fitter.centre + layer.weight.detach().numpy())
 
 
-class _Departure(nn.Module):
-    """A head as its difference from `centre`, so that weight decay draws it there. The last input is a 1."""
+class _ResidualHead(nn.Module):
+    """A head stored as its difference from `centre`, so that weight decay pulls it there. The last input is a 1."""
 
     def __init__(self, centre: Floats) -> None:
         super().__init__()
@@ -59,14 +59,3 @@ class _Features:
 
     def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
         return (torch.from_numpy(self.inputs[rows]).to(device) for rows in plan)
-
-
-class _Unkept:
-    """A head takes seconds, so it needs no checkpoint."""
-
-    def load(self) -> dict[str, Tensor]:
-        return {}
-
-    def save(self, tensors: Mapping[str, Tensor]) -> None: ...
-
-    def note(self, done: int, total: int) -> None: ...

@@ -16,12 +16,12 @@ from ladder_ray.core.arrays import Ints
 from ladder_ray.core.settings import BaselineSettings
 from ladder_ray.models.network import HookedNetwork
 
-_KERNEL_GAMMAS = (1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)
+_KERNEL_GAMMAS = (1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)  # MMD sums Gaussian kernels, so as to suit any scale
 
 
 @dataclass(frozen=True)
 class Annotations:
-    """For each image. A group is a class together with a value of the attribute."""
+    """Each image's class and attribute value, as (n,) arrays. A group is one combination of the two."""
 
     labels: Ints
     attributes: Ints  # numbered from 0; all 0 where none is known
@@ -33,7 +33,7 @@ class Annotations:
 
 class Batch(NamedTuple):
     inputs: Tensor
-    labels: Tensor  # places among the classes that are taught
+    labels: Tensor  # renumbered over the classes that occur
     attributes: Tensor
     groups: Tensor
 
@@ -43,25 +43,25 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 class Erm(nn.Module):
-    """Cross-entropy. A class with no image among `rows` is left out of it, or the network would learn to shun it."""
+    """Cross-entropy over the classes that occur in `rows`, so that the network does not learn to avoid the others."""
 
     def __init__(self, network: HookedNetwork, known: Annotations, rows: Ints, settings: BaselineSettings) -> None:
         super().__init__()
         self.network, self.settings, device = network, settings, network.head.weight.device
-        taught, counts = np.unique(known.labels[rows], return_counts=True)
-        self.taught, self.counts = torch.tensor(taught, device=device), torch.tensor(counts, device=device).double()
-        columns = (np.searchsorted(taught, known.labels), known.attributes, known.groups)
+        classes, counts = np.unique(known.labels[rows], return_counts=True)
+        self.classes, self.counts = torch.tensor(classes, device=device), torch.tensor(counts, device=device).double()
+        columns = (np.searchsorted(classes, known.labels), known.attributes, known.groups)
         self.columns = torch.tensor(np.stack(columns), device=device)
         self.prepare()
 
     def prepare(self) -> None:
-        """For an objective with a state of its own."""
+        """Set up any state that a subclass needs."""
 
     def forward(self, inputs: Tensor, rows: Ints) -> Tensor:
         return self.losses(Batch(inputs, *self.columns[:, rows]))
 
     def logits(self, inputs: Tensor) -> Tensor:
-        return self.network.both(inputs)[1][:, self.taught].float()
+        return self.network.both(inputs)[1][:, self.classes].float()
 
     def losses(self, batch: Batch) -> Tensor:
         return cross_entropy(self.logits(batch.inputs), batch.labels)
@@ -123,8 +123,7 @@ class GroupDro(Erm):
 
 
 class Irm(Erm):
-    """Over the attribute's values, the mean of L + penalty * (dL/dw)^2, where w = 1 scales the logits (Arjovsky et
-    al., 2019)."""
+    """The mean over attribute values of L + penalty * (dL/dw)^2, where w = 1 scales the logits (Arjovsky et al., 2019)."""
 
     def losses(self, batch: Batch) -> Tensor:
         logits = self.logits(batch.inputs)
@@ -143,7 +142,7 @@ class Mmd(Erm):
 
     def losses(self, batch: Batch) -> Tensor:
         features, logits = self.network.both(batch.inputs)
-        logits = logits[:, self.taught].float()
+        logits = logits[:, self.classes].float()
         points = (features if features.requires_grad else logits).double()
         lengths = (points**2).sum(1)
         distances = (lengths[:, None] + lengths - 2 * points @ points.T).clamp(min=0).float()
@@ -157,8 +156,7 @@ class Mmd(Erm):
 
 
 class Mixup(Erm):
-    """Each input and its label are blended with another's, by a share drawn from Beta(alpha, alpha) (Zhang et al.,
-    2018)."""
+    """Blends each input and label with another's, by a share drawn from Beta(alpha, alpha) (Zhang et al., 2018)."""
 
     def partners(self, batch: Batch) -> Tensor:
         return torch.randperm(len(batch.labels)).to(batch.labels.device)
@@ -186,13 +184,12 @@ class Lisa(Mixup):
 
 
 class Lff(Erm):
-    """A twin learns the bias under the loss (1 - p^q) / q, and the network's own cross-entropy is weighted by the
-    twin's share of their two (Nam et al., 2020)."""
+    """A twin learns the bias under (1 - p^q) / q, and its share of the two losses weights each image (Nam et al., 2020)."""
 
     def prepare(self) -> None:
         self.twin = copy.deepcopy(self.network)
 
     def losses(self, batch: Batch) -> Tensor:
         own, q = super().losses(batch), self.settings.lff_q
-        biased = cross_entropy(self.twin(batch.inputs)[:, self.taught], batch.labels)
+        biased = cross_entropy(self.twin(batch.inputs)[:, self.classes], batch.labels)
         return -torch.expm1(-q * biased) / q + (biased / (biased + own + 1e-8)).detach() * own

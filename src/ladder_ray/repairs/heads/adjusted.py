@@ -1,7 +1,7 @@
-"""One head, trained with an offset on its logits that is dropped at inference.
+"""Logit adjustment, the default repair: one head, trained with an offset on its logits that is dropped at inference.
 
-Whatever the offset already explains, the head has no reason to learn. With the classes' log frequencies that gives
-class-balanced retraining (Menon et al., 2021). With log p(class | attributes) it gives a head that ignores them.
+The head has no reason to learn what the offset already explains. An offset of log p(class) gives class-balanced
+retraining (Menon et al., 2021), and one of log p(class | attributes) gives a head that ignores the attributes.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
+from sklearn.model_selection import PredefinedSplit
 
 from ladder_ray.core.arrays import Floats, Ints, centre_within
 from ladder_ray.core.heads import Heads, losses, margins
@@ -20,48 +21,48 @@ from ladder_ray.repairs.heads.regression import Offset
 from ladder_ray.repairs.scoring import balancing_weights
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet, keep_original
 
-_STEP, _STRENGTHS = 0.25, (0.5, 0.75, 1.0, 1.1, 1.2)
-_FULL_SAVING = 0.3  # of the loss
-_LEAST_LEAN = 0.08
-_LIGHTER = 0.3  # times the usual penalty
-_SOFTNESS = 0.3  # of the margins' spread
+# How strongly to adjust (see `_best_strength`), and how the head is then finished. The values were chosen by trial.
+_STEP, _STRENGTHS, _MIN_STRENGTH = 0.25, (0.5, 0.75, 1.0, 1.1, 1.2), 0.1  # the step down, the steps up, the floor
+_MAX_RELIANCE = 0.08  # the strength rises while the margins correlate more than this with the attributes
+_FULL_SAVING = 0.3  # the share of the loss that adjusting must save, or the strength is cut in proportion
+_LIGHT_L2, _LIGHT_L2_BELOW = 0.3, 0.5  # a lighter penalty is tried below this strength; above, it relearns the shortcut
+_SOFTNESS = 0.3  # the width of the sigmoid that smooths accuracy, in standard deviations of the margins
 
 
 class _HeldOut(NamedTuple):
     margins: Floats
     losses: Floats
-    misfits: Floats  # the losses with the offset, which are what the fit minimises
+    offset_losses: Floats  # the losses with the offset, which are what the fit minimises
 
 
 def class_balanced(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    folds, offset = _Folds(training, fitter), training.offset(0)
-    heads, held_out = folds.final(offset, folds.held_out(offset), may_lighten=True)
-    return FittedHead(
-        "class-balanced", heads, held_out, "The head was retrained on val, with every class weighing alike."
-    )
+    folds, offset = _CrossValidation(training, fitter), training.offset(0)
+    heads, held_out = folds.final(offset, folds.held_out(offset), try_light=True)
+    account = "The head was retrained on val, with every class weighing alike."
+    return FittedHead("class-balanced", heads, held_out, account)
 
 
 def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    if not training.measures:
+    if not training.attribute_values:
         return keep_original(training, "no slice with a verified name gave an attribute to adjust for")
-    folds = _Folds(training, fitter)
+    folds = _CrossValidation(training, fitter)
     held_out = cache(lambda strength: folds.held_out(training.offset(strength)))
     strength = _best_strength(training, held_out)
-    # Under a lighter penalty, a head learns a strong shortcut again.
-    heads, out_of_fold = folds.final(training.offset(strength), held_out(strength), may_lighten=strength < 0.5)
+    heads, out_of_fold = folds.final(
+        training.offset(strength), held_out(strength), try_light=strength < _LIGHT_L2_BELOW
+    )
     gains = "nothing" if strength >= 1 else "less"
     account = f"The head was retrained on val to gain {gains} from the attributes below (strength {strength:g})."
-    return _levelled(FittedHead("adjusted", heads, out_of_fold, account, tuple(training.measures)), training.labels)
+    fitted = FittedHead("adjusted", heads, out_of_fold, account, tuple(training.attribute_values))
+    return _equalise_classes(fitted, training.labels)
 
 
-def _levelled(attempt: FittedHead, labels: Ints) -> FittedHead:
-    """Of two classes, with the bias at which they do alike out of fold.
-
-    Under an offset, the fit takes its bias from the few images that break the pattern. This takes it from all of them.
-    """
-    if attempt.heads.bias.shape[1] != 2:
-        return attempt
-    before, signs = attempt.held_out, 2 * labels - 1
+def _equalise_classes(fitted: FittedHead, labels: Ints) -> FittedHead:
+    """With two classes, shift the bias until both are equally accurate out of fold."""
+    if fitted.heads.bias.shape[1] != 2:
+        return fitted
+    # Under an offset, the fit takes its bias from the few images that break the pattern. This uses all of them.
+    before, signs = fitted.held_out, 2 * labels - 1
     softness, reach = _SOFTNESS * centre_within(before, labels).std() + 1e-6, np.abs(before).max() + 1
 
     def gap(shift: float) -> float:
@@ -69,12 +70,12 @@ def _levelled(attempt: FittedHead, labels: Ints) -> FittedHead:
         return float(right[labels == 1].mean() - right[labels == 0].mean())
 
     shift = brentq(gap, -reach, reach)
-    heads = replace(attempt.heads, bias=attempt.heads.bias + np.array([0, shift], attempt.heads.bias.dtype))
-    return replace(attempt, heads=heads, held_out=before + signs * shift)
+    heads = replace(fitted.heads, bias=fitted.heads.bias + np.array([0, shift], fitted.heads.bias.dtype))
+    return replace(fitted, heads=heads, held_out=before + signs * shift)
 
 
 def _best_strength(training: TrainingSet, held_out: Callable[[float], _HeldOut]) -> float:
-    """By the loss out of fold, weighted as if the attributes told nothing about the class."""
+    """Choose the offset's strength by the out-of-fold loss, weighted as if the attributes were independent of class."""
     weights = balancing_weights(training, every_class=True)
 
     def loss(strength: float) -> float:
@@ -84,16 +85,16 @@ def _best_strength(training: TrainingSet, held_out: Callable[[float], _HeldOut])
     while strength > _STEP and loss(strength - _STEP) < loss(strength):
         strength -= _STEP
     saved = 1 - loss(strength) / max(unadjusted, 1e-12)
-    # The weights are capped, so the loss is blind to the rarest groups, where a head may still lean on the shortcut.
+    # The weights are capped, so the loss misses the rarest groups, where a head may still rely on the shortcut.
     for stronger in (one for one in _STRENGTHS if one <= 1 or saved >= _FULL_SAVING):
-        if stronger > strength and training.lean(held_out(strength).margins) > _LEAST_LEAN:
+        if stronger > strength and training.attribute_reliance(held_out(strength).margins) > _MAX_RELIANCE:
             strength = stronger
-    # An attribute that is behind little of the loss may as well be a fair sign of its class, as water is of a fish.
-    return strength if saved >= _FULL_SAVING else max(round(strength * saved / _FULL_SAVING, 1), 0.1)
+    # An attribute that causes little of the loss may be a legitimate sign of its class, as water is of a fish.
+    return strength if saved >= _FULL_SAVING else max(round(strength * saved / _FULL_SAVING, 1), _MIN_STRENGTH)
 
 
-class _Folds:
-    """A head for each fold, which starts from its own last one, and so never learns of the rows that judge it."""
+class _CrossValidation:
+    """Keeps a head for each fold. Each warm-starts only from itself, so it never learns from its held-out rows."""
 
     def __init__(self, training: TrainingSet, fitter: Fitter) -> None:
         self._training, self._fitter, self._heads = training, fitter, dict[int, Floats]()
@@ -101,20 +102,19 @@ class _Folds:
     def held_out(self, offset: Offset, l2_scale: float = 1) -> _HeldOut:
         training, fitter = self._training, self._fitter
         found = _HeldOut(*np.empty((3, len(training.labels))))
-        for fold in np.unique(training.folds).tolist():
-            inside, out = np.flatnonzero(training.folds != fold), np.flatnonzero(training.folds == fold)
+        for fold, (inside, out) in enumerate(PredefinedSplit(training.folds).split()):
             self._heads[fold] = fitter.fit(inside, offset=offset, start=self._heads.get(fold), l2_scale=l2_scale)
             heads = fitter.heads(self._heads[fold])
             for rows in (out[at] for at in heads.batches(len(out))):
                 logits, labels = heads.logits(training.features[rows]), training.labels[rows]
                 found.margins[rows], found.losses[rows] = margins(logits, labels), losses(logits, labels)
-                found.misfits[rows] = losses(logits[:, fitter.classes] + offset.of(rows), fitter.labels[rows])
+                found.offset_losses[rows] = losses(logits[:, fitter.classes] + offset.of(rows), fitter.labels[rows])
         return found
 
-    def final(self, offset: Offset, usual: _HeldOut, *, may_lighten: bool) -> tuple[Heads, Floats]:
-        """The head of all the rows and its margins out of fold, under a lighter penalty if that fits better."""
-        light = self.held_out(offset, _LIGHTER) if may_lighten and self._fitter.afresh else usual
-        l2_scale, best = (_LIGHTER, light) if light.misfits.sum() < usual.misfits.sum() else (1, usual)
+    def final(self, offset: Offset, usual: _HeldOut, *, try_light: bool) -> tuple[Heads, Floats]:
+        """Return the head fitted to all rows and its out-of-fold margins, under a lighter penalty if that fits better."""
+        light = self.held_out(offset, _LIGHT_L2) if try_light and self._fitter.from_scratch else usual
+        l2_scale, best = (_LIGHT_L2, light) if light.offset_losses.sum() < usual.offset_losses.sum() else (1, usual)
         start = np.mean(list(self._heads.values()), axis=0)
         head = self._fitter.fit(self._training.rows, offset=offset, start=start, l2_scale=l2_scale)
         return self._fitter.heads(head), best.margins

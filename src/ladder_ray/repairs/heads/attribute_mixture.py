@@ -1,100 +1,73 @@
-"""From a hypothesis's noisy score to the chance that an image has the attribute.
+"""Turning a hypothesis's noisy score into the probability that an image has the attribute.
 
-A score is a weak measure of its attribute, and keeps rising past the point where the attribute is certain. An offset
-built on it leaves some of the shortcut in place, and takes real signal out. So the attribute is taken to be something
-that an image has or lacks, and the score only as a first guess at it.
+A score keeps rising after the attribute is certain, so an offset built on it leaves some of the shortcut and removes
+real signal. We therefore model the attribute as present or absent, and take the score as a first estimate of it.
 """
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
-from ladder_ray.core.arrays import Floats, Ints, centre_within, chunks, rows_by
+from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.ridge import ChunkedRidge
 from ladder_ray.core.statistics import correlation_within
 
-_ROUNDS = 3
-_EM_STEPS = 100
-_LEAST_LIKENESS = 0.3  # a correlation with the score that it started from
-_SAME = 0.7  # a correlation with a cleaner attribute
-_PLAIN = 6.0  # a separation. The rounds pull even a single Gaussian apart, to about 4.5
-_ROWS_AT_ONCE = 4096
+# How a score is refined into an attribute. The values were chosen by trial.
+_ROUNDS, _EM_STEPS = 3, 100  # rounds of ridge regression and mixture, and EM steps in each mixture
+_START_SLOPE = 3  # EM starts from a sigmoid of the standardised score with this slope
+_MIN_CORRELATION = 0.3  # a refined score that correlates less with the first one has drifted to another attribute
+_SAME_ATTRIBUTE = 0.7  # two scores that correlate this much measure the same attribute
+_CLEAR_SEPARATION = 6.0  # standard deviations; the rounds pull even a single Gaussian apart, to about 4.5
 
 
-class TwoKinds(NamedTuple):
-    """Scores as two Gaussians of one variance. Classes differ only in their share of the upper kind."""
+class TwoGaussians(NamedTuple):
+    """A mixture of two Gaussians of equal variance over (n,) scores. Only the mixing weights depend on the class."""
 
     scores: Floats
-    knowing: Floats  # p(upper | score, class)
-    blind: Floats  # p(upper | score), which may stand in an offset since it holds no label
+    given_class: Floats  # p(upper component | score, class)
+    given_score: Floats  # p(upper component | score); it holds no label, so an offset may use it
     separation: float  # in standard deviations
 
 
-def two_kinds(scores: Floats, labels: Ints, start: Floats | None = None) -> TwoKinds:
-    """By EM, from the chances `start`. All (n,)"""
-    scores, counts = _standardised(scores), np.bincount(labels)
-    chances = expit(3 * scores) if start is None else start
+def fit_two_gaussians(scores: Floats, labels: Ints, start: Floats | None = None) -> TwoGaussians:
+    """Fit the mixture by EM, optionally from the posterior `start`. All (n,)"""
+    scores = (scores - scores.mean(dtype=np.float64)) / max(scores.std(dtype=np.float64), 1e-12)
+    posterior, counts = expit(_START_SLOPE * scores) if start is None else start, np.bincount(labels)
     for _ in range(_EM_STEPS):
-        chances = np.clip(chances, 1e-9, 1 - 1e-9)
-        low, high = np.average(scores, weights=1 - chances), np.average(scores, weights=chances)
-        variance = np.mean(chances * (scores - high) ** 2 + (1 - chances) * (scores - low) ** 2) + 1e-6
-        evidence = (high - low) * (scores - (high + low) / 2) / variance
-        chances = expit(evidence + logit((np.bincount(labels, chances) + 1) / (counts + 2))[labels])
-    return TwoKinds(scores, chances, expit(evidence + logit(chances.mean())), float((high - low) / np.sqrt(variance)))
+        posterior = np.clip(posterior, 1e-9, 1 - 1e-9)
+        low, high = np.average(scores, weights=1 - posterior), np.average(scores, weights=posterior)
+        variance = np.mean(posterior * (scores - high) ** 2 + (1 - posterior) * (scores - low) ** 2) + 1e-6
+        log_odds = (high - low) * (scores - (high + low) / 2) / variance
+        posterior = expit(log_odds + logit((np.bincount(labels, posterior) + 1) / (counts + 2))[labels])
+    separation = float((high - low) / np.sqrt(variance))
+    return TwoGaussians(scores, posterior, expit(log_odds + logit(posterior.mean())), separation)
 
 
-class WithinClasses:
-    """Ridge regression on features that are centred within classes, so that it cannot learn the class itself."""
+def infer_attributes(scores: list[Floats], trusted: list[bool], features: Floats, labels: Ints) -> dict[int, Floats]:
+    """Return each distinct attribute's (n,) probability, keyed by the index of the first score that leads to it.
 
-    def __init__(self, features: Floats, labels: Ints) -> None:
-        self._features, self._labels = features, labels
-        self._means = np.stack([features[rows].mean(axis=0) for rows in rows_by(labels)])
-        gram = np.zeros((features.shape[1],) * 2)
-        for x in self._centred():
-            gram += x.T @ x
-        penalty = max(np.trace(gram) / len(gram), 1e-12)  # the mean eigenvalue
-        self._inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(features.dtype)
-        self._leverage = np.concatenate([(x @ self._inverse * x).sum(axis=1) for x in self._centred()])
-
-    def left_out(self, targets: Floats) -> Floats:
-        """Each image's score by a fit that has not seen it. (n,) -> (n,)"""
-        labels = self._labels
-        targets = centre_within(targets, labels).astype(self._inverse.dtype)
-        weight = self._inverse @ (targets @ self._features)
-        scores = self._features @ weight
-        missed = targets - scores + (self._means @ weight)[labels]
-        return np.asarray(scores - missed * self._leverage / (1 - self._leverage), np.float64)
-
-    def _centred(self) -> Iterator[Floats]:
-        return (self._features[at] - self._means[self._labels[at]] for at in chunks(len(self._labels), _ROWS_AT_ONCE))
-
-
-def sharpened(guesses: Sequence[Floats], trusted: Sequence[bool], features: Floats, labels: Ints) -> dict[int, Floats]:
-    """The chance of each distinct attribute, by the place of the first guess that led to it. `labels` count from 0.
-
-    The mixture says which images break their class's pattern, and the features learn from those, in turns. Where they
-    cannot, the guess stands. Several guesses often end at one attribute, and the cleanest is kept. Every attribute
-    costs some real signal, so a guess that is not trusted counts only if it is plainly of two kinds.
+    The mixture and a ridge regression on the (n, features) take turns: one estimates who has the attribute, and the
+    other learns that estimate. If this does not help, the first mixture is kept. `labels` count from 0.
     """
-    ridge, found = WithinClasses(features, labels), {}
-    for place, guess in enumerate(guesses):
-        kinds = first = two_kinds(guess, labels)
+    ridge, found = ChunkedRidge(features, labels), {}
+    for place, score in enumerate(scores):
+        mixture = first = fit_two_gaussians(score, labels)
         for _ in range(_ROUNDS):
-            kinds = two_kinds(ridge.left_out(kinds.knowing), labels, kinds.knowing)
-        wandered = correlation_within(kinds.scores, first.scores, labels) < _LEAST_LIKENESS
-        kinds = first if wandered or kinds.separation < first.separation else kinds
-        if trusted[place] or kinds.separation >= _PLAIN:
-            found[place] = kinds
-    cleanest, firsts = list[TwoKinds](), list[int]()
-    for place, kinds in sorted(found.items(), key=lambda pair: -pair[1].separation):
-        same = [abs(correlation_within(kinds.scores, other.scores, labels)) >= _SAME for other in cleanest]
+            mixture = fit_two_gaussians(ridge.predict_left_out(mixture.given_class), labels, mixture.given_class)
+        drifted = correlation_within(mixture.scores, first.scores, labels) < _MIN_CORRELATION
+        mixture = first if drifted or mixture.separation < first.separation else mixture
+        # Adjusting for an attribute costs some real signal, so an untrusted one must be clearly bimodal.
+        if trusted[place] or mixture.separation >= _CLEAR_SEPARATION:
+            found[place] = mixture
+    # Several scores often lead to one attribute. The best separated of them is kept.
+    distinct, firsts = list[TwoGaussians](), list[int]()
+    for place, mixture in sorted(found.items(), key=lambda pair: -pair[1].separation):
+        same = [abs(correlation_within(mixture.scores, other.scores, labels)) >= _SAME_ATTRIBUTE for other in distinct]
         if any(same):
             firsts[same.index(True)] = min(firsts[same.index(True)], place)
         else:
-            cleanest, firsts = [*cleanest, kinds], [*firsts, place]
-    return dict(sorted(zip(firsts, (kinds.blind for kinds in cleanest), strict=True), key=lambda pair: pair[0]))
-
-
-def _standardised(scores: Floats) -> Floats:
-    return np.asarray((scores - scores.mean(dtype=np.float64)) / max(scores.std(dtype=np.float64), 1e-12))
+            distinct, firsts = [*distinct, mixture], [*firsts, place]
+    return dict(
+        sorted(zip(firsts, (mixture.given_score for mixture in distinct), strict=True), key=lambda pair: pair[0])
+    )

@@ -12,14 +12,13 @@ from ladder_ray.repairs.heads.regression import Offset
 from ladder_ray.repairs.scoring import balanced_accuracy
 from ladder_ray.repairs.training_set import Attribute, FittedHead, TrainingSet, keep_original
 
-_SIZES = (10, 25, 50, 100, 200, 400, 1600)
-_MOST_HYPOTHESES = 8
-
-Recipe = Callable[[Sequence[Attribute], int, Ints], Heads]  # hypotheses, n, and the rows to choose from
+_SIZES = (10, 25, 50, 100, 200, 400, 1600)  # results depend much on n, so it is chosen among these out of fold
+_MAX_HYPOTHESES = 8  # each costs a fit for every fold and size (a round number)
+_Fit = Callable[[Sequence[Attribute], int, Ints], Heads]  # from the hypotheses, n, and the rows to choose from
 
 
 def balanced_set(scores: Floats, labels: Ints, rows: Ints, n: int) -> Ints:
-    """D_bal: of `rows`, every class's n highest and n lowest scorers. A class of fewer than 2n gives all it has."""
+    """Select D_bal (LADDER, section 2.3): each class's n highest and n lowest scorers among `rows`. -> (chosen,)"""
     chosen = []
     for at in rows_by(labels[rows]):
         ordered = rows[at][np.argsort(scores[rows[at]], kind="stable")]
@@ -28,61 +27,49 @@ def balanced_set(scores: Floats, labels: Ints, rows: Ints, n: int) -> Ints:
 
 
 def one_slice(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    """DFR with slice information: one head, for the first hypothesis alone."""
-
-    def fit(cues: Sequence[Attribute], n: int, rows: Ints) -> Heads:
-        return fitter.heads(_tune(training, fitter, cues[0], n, rows))
-
-    return _with_best_n("slice", "The head was retrained", training, fit, 1)
+    """DFR with slice info (LADDER, section 2.3, scenario 1): fit one head for the first hypothesis alone."""
+    return _with_best_n("slice", "The head was retrained", training, partial(_tune, training, fitter), 1)
 
 
 def sequential(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    """DFR with sequential tuning: one head, tuned for each hypothesis in turn. The most important comes last."""
-
-    def fit(cues: Sequence[Attribute], n: int, rows: Ints) -> Heads:
-        head = _tune(training, fitter, cues[-1], n, rows)
-        for cue in reversed(cues[:-1]):
-            head = _tune(training, fitter, cue, n, rows, anchor=head)
-        return fitter.heads(head)
-
-    return _with_best_n("sequential", "The head was tuned for each hypothesis in turn,", training, fit)
+    """DFR with sequential tuning (LADDER, section 2.3, scenario 2.1): tune one head for each hypothesis in turn."""
+    fit = partial(_tune, training, fitter)
+    return _with_best_n("sequential", "The head was tuned for each hypothesis in turn,", training, fit, _MAX_HYPOTHESES)
 
 
 def ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    """DFR with an ensemble: a head for each hypothesis. An image goes to that of its highest standardised score."""
+    """DFR with an ensemble (LADDER, section 2.3, scenario 2.2): a head for each hypothesis, routed by z-scored s_H."""
 
-    def fit(cues: Sequence[Attribute], n: int, rows: Ints) -> Heads:
-        each = [fitter.heads(_tune(training, fitter, cue, n, rows)) for cue in cues]
-        scores = np.stack([cue.scores[rows] for cue in cues])
+    def fit(attributes: Sequence[Attribute], n: int, rows: Ints) -> Heads:
+        each = [_tune(training, fitter, [one], n, rows) for one in attributes]
+        scores = np.stack([one.scores[rows] for one in attributes])
         spread = np.maximum(scores.std(axis=1), 1e-12)
-        return Heads(
-            np.concatenate([heads.weight for heads in each]),
-            np.concatenate([heads.bias for heads in each]),
-            np.stack([np.asarray(cue.weight) for cue in cues]) / spread[:, None],
-            -scores.mean(axis=1) / spread,
-        )
+        weight, bias = np.concatenate([one.weight for one in each]), np.concatenate([one.bias for one in each])
+        router = np.stack([np.asarray(one.weight) for one in attributes]) / spread[:, None]
+        return Heads(weight, bias, router, -scores.mean(axis=1) / spread)
 
-    return _with_best_n("ensemble", "A head was trained for each hypothesis,", training, fit)
+    return _with_best_n("ensemble", "A head was trained for each hypothesis,", training, fit, _MAX_HYPOTHESES)
 
 
-def _tune(
-    training: TrainingSet, fitter: Fitter, cue: Attribute, n: int, rows: Ints, anchor: Floats | None = None
-) -> Floats:
-    chosen = balanced_set(cue.scores, training.labels, rows, n)
-    counts = np.maximum(np.bincount(fitter.labels[chosen], minlength=len(fitter.classes)), 1)
-    # The offset is level unless a class is too small to fill its share.
-    return fitter.fit(chosen, offset=Offset.constant(np.log(counts), len(fitter.labels)), anchor=anchor)
+def _tune(training: TrainingSet, fitter: Fitter, attributes: Sequence[Attribute], n: int, rows: Ints) -> Heads:
+    """Fit a head to each attribute's balanced set in turn, anchored to the last fit. The most important comes last."""
+    head = fitter.centre
+    for attribute in reversed(attributes):
+        chosen = balanced_set(attribute.scores, training.labels, rows, n)
+        counts = np.maximum(np.bincount(fitter.labels[chosen], minlength=len(fitter.classes)), 1)
+        # The offset is the same for all classes, unless one is too small to fill its share.
+        head = fitter.fit(chosen, offset=Offset.constant(np.log(counts), len(fitter.labels)), anchor=head)
+    return fitter.heads(head)
 
 
-def _with_best_n(
-    method: str, deed: str, training: TrainingSet, fit: Recipe, limit: int = _MOST_HYPOTHESES
-) -> FittedHead:
-    cues = [cue for cue in training.cues if cue.weight is not None][:limit]
-    if not cues:
+def _with_best_n(method: str, lead_in: str, training: TrainingSet, fit: _Fit, limit: int) -> FittedHead:
+    """Fit with the n that is most accurate out of fold, unless the user has set it."""
+    used = [one for one in training.attributes if one.weight is not None][:limit]
+    if not used:
         return keep_original(training, f"no hypothesis held up, and the method {method} needs one")
     largest = np.bincount(training.labels).max()
     sizes = [training.n] if training.n else [n for n in _SIZES if 2 * n < largest] or [_SIZES[0]]
-    held_out = {n: training.held_out(partial(fit, cues, n)) for n in sizes}
+    held_out = {n: training.held_out(partial(fit, used, n)) for n in sizes}
     n = max(reversed(sizes), key=lambda size: balanced_accuracy(training, held_out[size]))
-    account = f"{deed} on each class's {n} highest and {n} lowest scorers."
-    return FittedHead(method, fit(cues, n, training.rows), held_out[n], account, tuple(cue.name for cue in cues))
+    account = f"{lead_in} on each class's {n} highest and {n} lowest scorers."
+    return FittedHead(method, fit(used, n, training.rows), held_out[n], account, tuple(one.name for one in used))

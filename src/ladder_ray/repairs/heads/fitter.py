@@ -1,6 +1,4 @@
-"""New heads for the classifier's features."""
-
-from dataclasses import replace
+"""Fitting new heads to the classifier's stored features."""
 
 import numpy as np
 
@@ -10,15 +8,15 @@ from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.repairs.heads.regression import Offset, Regression
 
 _PRIOR_VARIANCE = 5.0  # of a logit. It sets the L2 penalty alike for features of any width and scale
-_MOST_CLASSES_AFRESH = 100  # with more, a capped sample has too few images of each to learn it again
+_MAX_CLASSES_FROM_SCRATCH = 100  # with more, a capped sample has too few images of each to learn it again
 
 
 class Fitter:
-    """Fits heads in a standard space: features centred, scaled by one number, and followed by a 1 for the bias.
+    """Fits heads to standardised inputs: the features centred, divided by one scale, and followed by a 1 for the bias.
 
-    A head here is (classes, features + 1), over the classes that have examples. Any others keep their original
-    rows, and then a fit is drawn to the original head and not to zero, so that old and new rows stay on one scale.
-    So is a fit of very many classes.
+    A fitted head is (classes, features + 1), over the classes that have examples. Other classes keep their original
+    rows. The penalty then pulls towards the original head instead of zero, so that old and new rows stay on one scale.
+    It does the same when there are very many classes.
     """
 
     def __init__(self, features: Floats, labels: Ints, original: Heads, process_group: ProcessGroup) -> None:
@@ -32,11 +30,11 @@ class Fitter:
         self.inputs[:, :-1] /= self._scale
         weight, bias = original.weight[0, self.classes], original.bias[0, self.classes]
         head = np.column_stack([weight * self._scale, bias + weight @ self._mean])
-        self._level = head.mean(axis=0)  # what the classes share: a softmax ignores it, but an absent class would not
+        self._shared = head.mean(axis=0)  # a softmax ignores it, but an absent class would not
         self.penalty = features.shape[1] / _PRIOR_VARIANCE
-        self.afresh = original.bias.shape[1] == len(self.classes) <= _MOST_CLASSES_AFRESH
-        self.centre = (head - self._level) * (not self.afresh)
-        self._regression = Regression.of(self.inputs, self.labels, self.penalty, process_group)
+        self.from_scratch = original.bias.shape[1] == len(self.classes) <= _MAX_CLASSES_FROM_SCRATCH
+        self.centre = (head - self._shared) * (not self.from_scratch)
+        self._regression = Regression(self.inputs, self.labels, process_group)
 
     def fit(
         self,
@@ -47,13 +45,13 @@ class Fitter:
         start: Floats | None = None,
         l2_scale: float = 1,
     ) -> Floats:
-        """`l2_scale` is a factor on the penalty."""
-        regression = replace(self._regression, penalty=l2_scale * self.penalty)
-        return regression.fit(rows, offset, self.centre if anchor is None else anchor, start)
+        """Fit a head to `rows`. The L2 penalty, times `l2_scale`, pulls it towards `anchor`, by default `centre`."""
+        anchor = self.centre if anchor is None else anchor
+        return self._regression.fit(rows, offset, l2_scale * self.penalty, anchor, start)
 
     def heads(self, head: Floats) -> Heads:
-        """A fitted head over the classifier's own features and all of its classes."""
+        """Convert a fitted head to one over the classifier's own features and all of its classes."""
         weight, bias = self._original.weight[0].copy(), self._original.bias[0].copy()
-        scaled = (head + self._level)[:, :-1] / self._scale
-        weight[self.classes], bias[self.classes] = scaled, (head + self._level)[:, -1] - scaled @ self._mean
+        scaled = (head + self._shared)[:, :-1] / self._scale
+        weight[self.classes], bias[self.classes] = scaled, (head + self._shared)[:, -1] - scaled @ self._mean
         return Heads.single(weight, bias)

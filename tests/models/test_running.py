@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from ladder_ray.models.architecture import Architecture
-from ladder_ray.models.folding import folded
-from ladder_ray.models.network import Network
+from ladder_ray.models.network import Network, fuse_batch_norms
 from ladder_ray.models.preprocessing import Preprocessing
 
 VIEW, CPU = Preprocessing((3, 32, 32), "bilinear", (0.5,) * 3, (0.25,) * 3), torch.device("cpu")
@@ -49,7 +48,7 @@ def small(module):
 @pytest.mark.parametrize("name", ["resnet18", "tf_efficientnet_b0", "mobilenetv3_small_050"])
 def test_every_batch_norm_is_folded_and_the_logits_stay(name):
     network, inputs = trained(timm.create_model(name)), VIEW.normalise(VIEW.noise(4), CPU)
-    fast = folded(network, lambda one: one(inputs[:2]))
+    fast = fuse_batch_norms(network, lambda one: one(inputs[:2]))
     assert norms(network)
     assert not norms(fast)
     with torch.no_grad():

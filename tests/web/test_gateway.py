@@ -26,7 +26,7 @@ from ladder_ray.web.access import Access
 from ladder_ray.web.listener import listening
 from ladder_ray.web.serving.gateway import gateway
 from ladder_ray.web.serving.replicas import Replicas
-from ladder_ray.web.serving.service import Card, Outcome, Service
+from ladder_ray.web.serving.service import BundleInfo, Outcome, Service
 
 AWKWARD = 'cats with "a\\b"\n} 1'
 INFER = "/v2/models/ladder/infer"
@@ -43,7 +43,7 @@ class Echo:
 
 
 def client_of(access=None, address="127.0.0.1"):
-    service = Service(Echo(), Card(2, (AWKWARD,)), ServeSettings(max_images=4))
+    service = Service(Echo(), BundleInfo(2, (AWKWARD,)), ServeSettings(max_images=4))
     return TestClient(gateway(service, access or Access()), base_url=f"http://{address}")  # no socket is opened
 
 
@@ -135,7 +135,7 @@ class Held(Echo):
 @contextmanager
 def on_loopback(model, **limits):
     """A real HTTP server. Yields its queue, a client, and a function that starts an upload and leaves it unfinished."""
-    service = Service(model, Card(2, (AWKWARD,)), ServeSettings(**limits))
+    service = Service(model, BundleInfo(2, (AWKWARD,)), ServeSettings(**limits))
     with ExitStack() as stack:
         bound = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         address = bound.getsockname()

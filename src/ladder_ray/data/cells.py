@@ -1,4 +1,4 @@
-"""What a cell means: nothing, a number in any spelling, or a list. Every reader of a column asks here."""
+"""Parsing of table cells. Every column reader asks here whether a cell is missing, a number or a list."""
 
 import re
 import unicodedata
@@ -25,7 +25,7 @@ _BETWEEN_THOUSANDS = "[ '\u00a0\u202f\u2019]"
 
 
 def text(value: object) -> str:
-    """A typed value as a CSV file would hold it. pandas turns whole numbers into floats beside a missing one."""
+    """Write a typed value as a CSV file would. `1.0` becomes `1`, since pandas turns integers beside NaN to floats."""
     if isinstance(value, list | tuple):
         return SEPARATOR.join(map(text, value)) if value else "[]"
     if isinstance(value, float):
@@ -34,7 +34,7 @@ def text(value: object) -> str:
 
 
 def fold(name: str) -> str:
-    """One spelling for `File Name`, `file-name` and `file_name`, and for accents however they are stored."""
+    """Normalise a name, so that `File Name`, `file-name` and `file_name` are equal, and so are Unicode variants."""
     return "_".join(_caseless(name).replace("-", " ").replace("_", " ").split())
 
 
@@ -47,13 +47,13 @@ def is_number(cell: str) -> bool:
 
 
 def spelling(cell: str) -> str:
-    """One spelling for each value: "1" for `01`, `+1` and `1.00`, and lower case for words."""
+    """Return a value's canonical spelling: "1" for `01`, `+1` and `1.00`, and lower case for words."""
     plain = _caseless(cell)
     return f"{Decimal(plain).normalize() + 0:f}" if len(plain) < 28 and _NUMBER.fullmatch(plain) else plain
 
 
 def spellings(cells: Sequence[str]) -> list[str]:
-    """The `spelling` of each cell of a column, and "" for a missing one."""
+    """Return the canonical spelling of each cell of a column, and "" for a missing one."""
     distinct = set(cells)
     plain = dict(zip(distinct, without_decimal_commas(list(distinct)), strict=True))
     spelt = {cell: "" if is_missing(cell) else spelling(plain[cell]) for cell in distinct}
@@ -61,7 +61,7 @@ def spellings(cells: Sequence[str]) -> list[str]:
 
 
 def without_decimal_commas(cells: Sequence[str]) -> Sequence[str]:
-    """With `1,0` as `1`, unless the column has other commas, which show that its cells are lists."""
+    """Rewrite `1,0` as `1`, unless the column has other commas, which show that its cells are lists."""
     whole = {cell: _WHOLE_WITH_COMMA.fullmatch(cell) for cell in set(cells) if "," in cell}
     if not whole or not all(whole.values()):
         return cells
@@ -69,7 +69,7 @@ def without_decimal_commas(cells: Sequence[str]) -> Sequence[str]:
 
 
 def items(cell: str) -> list[str] | None:
-    """Of a list such as `a|b`, `a, b`, `['a', 'b']` or NumPy's `[0. 1.]`. None if the cell is not a list."""
+    """Split a list such as `a|b`, `a, b`, `['a', 'b']` or NumPy's `[0. 1.]`. Return None for any other cell."""
     bracketed = cell[:1] + cell[-1:] in ("[]", "()", "{}")
     inner = cell[1:-1].strip() if bracketed else cell
     if _BETWEEN_ITEMS.search(inner):
@@ -84,12 +84,12 @@ def items(cell: str) -> list[str] | None:
 
 
 def read_numbers(cells: pa.Array, where: Callable[[int], str], *, semicolons: bool = False) -> Floats:
-    """A column of text as numbers, with NaN where one is missing. `where` names a cell, for a message.
+    """Parse a column of text as (n,) numbers, with NaN where one is missing. `where` names a row in a message.
 
     The decimal mark is a point or a comma, whichever fits every cell. Where both do, `1.200` is 1.2, except in a file
     with semicolons, which spreadsheets write where the mark is a comma.
     """
-    missing = _as_bools(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type)))
+    missing = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type)).to_numpy(zero_copy_only=False)
     commas = pc.any(pc.match_substring(cells, ",")).as_py()
     readings = [_with_mark(cells, ".", ","), *([_with_mark(cells, ",", ".")] if commas or semicolons else [])]
     unread = [np.flatnonzero(np.isnan(values) & ~missing) for values in readings]
@@ -107,22 +107,18 @@ def read_numbers(cells: pa.Array, where: Callable[[int], str], *, semicolons: bo
 
 
 def numeric(cells: pa.Array) -> Bools:
-    """Which cells are numbers, with either decimal mark."""
+    """Tell which cells are numbers, with either decimal mark."""
     return np.asarray(~np.isnan(_with_mark(cells, ".", ",")) | ~np.isnan(_with_mark(cells, ",", ".")))
 
 
 def _with_mark(cells: pa.Array, decimal: str, thousands: str) -> Floats:
-    """NaN for a cell that is no number when it is read with these marks."""
+    """Parse the cells with these decimal and thousands marks. A cell that does not fit them becomes NaN."""
     point, between = re.escape(decimal), f"(?:{re.escape(thousands)}|{_BETWEEN_THOUSANDS})"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{between}\d{{3}})+)"
     fits = pc.match_substring_regex(cells, rf"^[+\-\x{{2212}}]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?$")
     plain = pc.replace_substring_regex(pc.if_else(fits, cells, None), rf"^\+|{between}", "")
     plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), "\u2212", "-")
     return np.asarray(plain.cast(pa.float64()).to_numpy(zero_copy_only=False))
-
-
-def _as_bools(mask: pa.Array) -> Bools:
-    return np.asarray(mask.to_numpy(zero_copy_only=False))
 
 
 def _caseless(cell: str) -> str:

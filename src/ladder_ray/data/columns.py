@@ -1,8 +1,9 @@
-"""What a table's columns mean: the image, the label, the split, and the attributes that the user names."""
+"""The role of each column of a table: the image, the label, the split, the group and the user's attributes."""
 
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,27 +13,34 @@ import pyarrow as pa
 from ladder_ray.core.arrays import Floats, Texts
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, some
-from ladder_ray.core.settings import DataSettings
+from ladder_ray.core.settings import AUTO, DataSettings
 from ladder_ray.data.cells import fold, is_missing, numeric, spelling, spellings
 from ladder_ray.data.labels import class_columns
 from ladder_ray.data.listing import SPLITS
 from ladder_ray.data.sheet import Sheet
 
-# The usual names. Of two that a table has, the earlier is taken.
+# The usual names of each role's column. If a table has two of them, the earlier one is taken.
 IMAGE_COLUMNS = (
     *("file_name", "filename", "image", "image_path", "img_path", "img_filename", "image_file", "image_name"),
     *("filepath", "file_path", "path", "file", "img", "image_id"),
 )
 LABEL_COLUMNS = ("label", "labels", "y", "target", "class", "class_name", "cls", "category", "synset")
 SPLIT_COLUMNS = ("split", "partition", "subset", "set")
-MAX_CATEGORIES = 100
+MAX_CATEGORIES = 100  # an attribute with more values is more likely an id than a category
 _NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
 _FIELD = re.compile(r"\{([^{}]+)\}")
+# The names of columns that say which images belong together, and so are not independent evidence.
+_PEOPLE = "patient|subject|participant|person|donor|mrn"
+_THINGS = "lesion|study|case|exam|series|slide|specimen|video|group"
+_GROUP_NAME = re.compile(f"{_PEOPLE}|{_THINGS}")
+_GROUP_ID_NAME = re.compile(f".*(?:{_PEOPLE}|{_THINGS})(?:id|uid|instanceuid|no|nr|num|number|code|key)|patientname")
+_MIN_GROUPS = 10  # a column of fewer values may as well hold categories
+_ADVICE = "Name the column whose images belong together with data.group_column, or set it to null if none does."
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The column that serves each purpose."""
+    """The names of the columns that hold the image, the label, the split and the id."""
 
     image: str | None
     label: str
@@ -41,31 +49,31 @@ class Roles:
 
     @classmethod
     def of(cls, sheet: Sheet, settings: DataSettings, *, images: bool = True, classes: Classes | None = None) -> Self:
-        """A column that is named for a one-logit model's finding holds its labels. So may a column for each class."""
+        """Find the columns. Labels may also be under a one-logit model's finding, or in one column per class."""
         own = sheet.first([classes.finding]) if classes and classes.finding else None
         label = settings.label_column or own or sheet.first(LABEL_COLUMNS)
         one_hot = list(filter(None, class_columns(sheet, classes))) if classes and not label else []
         return cls(
             cls.image_of(sheet, settings) if images else None,
-            label or some(one_hot) or _needed(sheet, "label", LABEL_COLUMNS),
+            label or some(one_hot) or _required_column(sheet, "label", LABEL_COLUMNS),
             cls.split_of(sheet, settings),
             settings.id_column or sheet.first(["id"]),
         )
 
     @staticmethod
     def image_of(sheet: Sheet, settings: DataSettings) -> str:
-        return settings.image_column or _needed(sheet, "image", IMAGE_COLUMNS)
+        return settings.image_column or _required_column(sheet, "image", IMAGE_COLUMNS)
 
     @staticmethod
     def split_of(sheet: Sheet, settings: DataSettings) -> str | None:
-        """Only `split` is sure to be one. The other names are taken if they hold a split's name or number."""
+        """Find the split column. One not called `split` counts only if it holds a split's name or number."""
         present = (sheet.header[sheet.find(name)] for name in SPLIT_COLUMNS if sheet.has(name))
         values = {*SPLITS, *_NUMBERED_SPLITS}
         likely = (name for name in present if fold(name) == "split" or values & set(spellings(sheet.column(name))))
         return settings.split_column or next(likely, None)
 
 
-def _needed(sheet: Sheet, what: str, usual: tuple[str, ...]) -> str:
+def _required_column(sheet: Sheet, what: str, usual: tuple[str, ...]) -> str:
     if found := sheet.first(usual):
         return found
     one_hot = ", or give one-hot columns the names of the model's classes" * (what == "label")
@@ -75,14 +83,14 @@ def _needed(sheet: Sheet, what: str, usual: tuple[str, ...]) -> str:
     )
 
 
-def landmarks(settings: DataSettings) -> tuple[str, ...]:
-    """Names by which to know the header."""
+def header_names(settings: DataSettings) -> tuple[str, ...]:
+    """Return the column names by which a table's header row is recognised."""
     named = (settings.image_column, settings.label_column, *_FIELD.findall(settings.image_column or ""))
     return (*filter(None, named), IMAGE_COLUMNS[0], *LABEL_COLUMNS, *IMAGE_COLUMNS[1:])
 
 
-def given_paths(sheet: Sheet, column: str) -> list[str]:
-    """`column` may be a pattern over several, such as `{patient}/{scan}.dcm`."""
+def image_paths(sheet: Sheet, column: str) -> list[str]:
+    """Return each row's image path. `column` may be a pattern over several columns: `{patient}/{scan}.dcm`."""
     parts = _FIELD.split(column)
     if sheet.has(column) or len(parts) == 1:
         return sheet.filled(column)
@@ -91,12 +99,12 @@ def given_paths(sheet: Sheet, column: str) -> list[str]:
 
 
 def clean_path(path: str) -> str:
-    """One spelling for `./a/b.jpg` and `a\\b.jpg`."""
+    """Normalise a path, so that `./a/b.jpg` and `a\\b.jpg` are equal."""
     return posixpath.normpath(path.replace("\\", "/"))
 
 
 def read_splits(sheet: Sheet, column: str | None, settings: DataSettings) -> list[str] | None:
-    """Each row's "train", "val" or "test"."""
+    """Return "train", "val" or "test" for each row, or None if the table has no split column."""
     stated = [(spelling(value), split) for split in _NUMBERED_SPLITS.values() for value in getattr(settings, split)]
     if len(dict(stated)) < len(stated):
         raise InputError("data.train, data.val and data.test name one value twice.")
@@ -116,13 +124,13 @@ def read_splits(sheet: Sheet, column: str | None, settings: DataSettings) -> lis
 
 
 def read_attribute(sheet: Sheet, column: str, roles: Roles, *, coded: bool = False) -> Floats | Texts:
-    """Numbers, with NaN where one is missing; or categories, with an empty string. `coded` numbers are categories."""
+    """Read (n,) numbers with NaN for missing, or categories with "". `coded` numbers are read as categories."""
     if fold(column) == fold(roles.label):
         raise InputError(f'The column "{column}" is the label, so it cannot be an attribute that splits a class.')
     cells = sheet.column(column)
     values = sorted({cell for cell in cells if not is_missing(cell)})
     numbers = int(numeric(pa.array(values, pa.string())).sum())
-    # A word among many numbers is a slip of the hand, which `read_numbers` will name. Two numbers are two categories.
+    # A word among many numbers is a typo, which `read_numbers` will report. Two numbers are two categories.
     if not coded and numbers > max(2, len(values) - numbers) and len({*map(spelling, values)}) > 2:
         return sheet.numbers(column)
     categories = sheet.categories(column, required=False)
@@ -132,3 +140,33 @@ def read_attribute(sheet: Sheet, column: str, roles: Roles, *, coded: bool = Fal
             "Merge the rare ones. If it says which images belong together, name it in data.group_column."
         )
     return np.array(categories, dtype=object)
+
+
+def group_column(sheet: Sheet, setting: str | None, taken: Collection[str | None]) -> str | None:
+    """Return the group column: the one set or, for `auto`, one named like a group and not `taken` by another role."""
+    if setting != AUTO:
+        return setting
+    used, found = {fold(name) for name in taken if name}, dict[str, Sequence[str]]()
+    for title in sheet.header:
+        name = re.sub(r"[\W_]", "", fold(title))
+        if fold(title) in used or not (_GROUP_NAME.fullmatch(name) or _GROUP_ID_NAME.fullmatch(name)):
+            continue
+        cells = spellings(sheet.column(title))
+        count = len(set(cells) - {""})
+        if count == len(cells) - cells.count(""):
+            continue
+        if count >= _MIN_GROUPS:
+            found[title] = cells
+        # A few values under a name such as `study` or `group` are categories, as in a fairness benchmark.
+        elif not (re.fullmatch(_THINGS, name) or "group" in name):
+            raise InputError(f'{sheet.name}: "{title}" is named like a group, but has only {count} values. {_ADVICE}')
+    widest = [title for title, cells in found.items() if all(_is_nested(cells, other) for other in found.values())]
+    if found and not widest:
+        raise InputError(f"{sheet.name}: {some(list(found))} group the images in different ways. {_ADVICE}")
+    return widest[0] if widest else None
+
+
+def _is_nested(outer: Sequence[str], inner: Sequence[str]) -> bool:
+    """Tell whether each inner group lies within one outer group, as a lesion belongs to one patient."""
+    pairs = {(small, large or row) for row, (small, large) in enumerate(zip(inner, outer, strict=True)) if small}
+    return len(pairs) == len({small for small, _ in pairs})

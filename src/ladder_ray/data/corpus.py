@@ -16,11 +16,11 @@ _JSON_LINES = (".jsonl", ".ndjson")
 _REPORTS = ("report", "findings", "impression")
 _USUAL_COLUMNS = ("caption", "text", "sentence", "*_caption", *_REPORTS)
 _HEADING = re.compile(r"\b[A-Z][A-Z /()]{2,40}:|^ *[A-Z][a-z]+(?: [A-Za-z]+)?:|^ *(?:[-*]|\d{1,2}[.)]) ", re.MULTILINE)
-_BREAK = re.compile(r"\n\s*\n|(?<!\bDr\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)(?<=[.!?])\s+")
+_SENTENCE_END = re.compile(r"\n\s*\n|(?<!\bDr\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)(?<=[.!?])\s+")
 
 
 def read_corpus(place: Location, settings: CorpusSettings, encoding: str | None = None) -> list[str]:
-    """The distinct sentences, sorted."""
+    """Return the corpus's distinct sentences, sorted."""
     texts, are_reports = _texts(place, settings, encoding)
     if are_reports if settings.reports is None else settings.reports:
         texts = [sentence for report in texts for sentence in sentences_of(report)]
@@ -33,12 +33,12 @@ def read_corpus(place: Location, settings: CorpusSettings, encoding: str | None 
 
 
 def sentences_of(report: str) -> Iterator[str]:
-    """Lines may be wrapped. Headings such as "FINDINGS:" and the numbers of a list are dropped."""
-    return (part for part in _BREAK.split(_HEADING.sub("\n\n", report)) if any(map(str.isalpha, part)))
+    """Split a report, whose lines may be wrapped, into sentences. Headings and list numbers are dropped."""
+    return (part for part in _SENTENCE_END.split(_HEADING.sub("\n\n", report)) if any(map(str.isalpha, part)))
 
 
 def _texts(place: Location, settings: CorpusSettings, encoding: str | None) -> tuple[list[str], bool]:
-    """And whether they look like reports."""
+    """Return the corpus's texts, and whether they look like reports, which must be split into sentences."""
     if place.is_folder():
         names = [name for name in Contents.of(place).files if format_of(name) == ".txt"]
         return concurrently(lambda name: read_text(place / name, encoding), names), True
@@ -71,7 +71,7 @@ def _columns(header: Sequence[str], named: str | None, where: str) -> list[str]:
 
 
 def _records(file: Location, encoding: str | None) -> list[object]:
-    """JSON Lines, a JSON list, or COCO's captions, which are a list under "annotations"."""
+    """Read JSON Lines, a JSON list, or COCO's captions, which are a list under the key `annotations`."""
     if format_of(file.name) in _JSON_LINES:
         return list(read_json_lines(file, encoding).values())
     whole = parse_json(read_text(file, encoding), file.name)

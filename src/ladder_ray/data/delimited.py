@@ -1,4 +1,4 @@
-"""Tables that are text, read by pyarrow: CSV and TSV as spreadsheets save them, and JSON. Any may be compressed."""
+"""Text tables: CSV and TSV as spreadsheets save them, and JSON. Any of them may be compressed."""
 
 import codecs
 import csv
@@ -17,11 +17,13 @@ import pyarrow.csv
 from ladder_ray.core.arrays import Bools
 from ladder_ray.core.errors import InputError, first_line, some
 from ladder_ray.core.location import Location
-from ladder_ray.data.sheet import HEADER_WITHIN, NOT_UTF8, Sheet, holds_landmark
+from ladder_ray.data.sheet import HEADER_WITHIN, Sheet, is_header
 
 MAX_BYTES = 2_000_000_000
 _DELIMITERS = ",;\t|"
-_BLOCK_BYTES = 2**20  # no row may be longer
+_BLOCK_BYTES = 2**20  # pyarrow parses one block at a time, so no row may be longer
+_NOT_UTF8 = 'not UTF-8 text. Save it as "CSV UTF-8", or name its encoding, such as data.encoding=cp1252 for Windows.'
+_QUOTED_AFTER_A_SPACE = re.compile(r' +"(.*)" *', re.DOTALL)  # pyarrow leaves the quotes on such a cell
 _records = partial(csv.reader, skipinitialspace=True)
 csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
 
@@ -33,11 +35,11 @@ def read_text(file: Location, encoding: str | None = None) -> str:
         return str(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        raise InputError(f"{file.name}, line {line}: {NOT_UTF8}") from error
+        raise InputError(f"{file.name}, line {line}: {_NOT_UTF8}") from error
 
 
 def _opened(file: Location, encoding: str | None) -> pa.NativeFile:
-    """Its text in UTF-8. Without an `encoding`, it is that already unless its byte-order mark says UTF-16."""
+    """Open the file as a UTF-8 stream. It is transcoded if `encoding` or a byte-order mark says that it must be."""
     if not file.is_file():
         raise InputError(f"The file {file} does not exist.")
     too_large = InputError(f"{file} is over the limit of {MAX_BYTES:,} bytes for a text table or a corpus.")
@@ -61,12 +63,12 @@ def _opened(file: Location, encoding: str | None) -> pa.NativeFile:
     return pa.transcoding_input_stream(stream, codecs.lookup(chosen).name, "utf-8")
 
 
-def read_delimited(file: Location, landmarks: Sequence[str], encoding: str | None = None) -> Sheet:
-    """The header is the first row to hold one of the `landmarks`. Empty rows, and any above it, are passed over."""
+def read_delimited(file: Location, header_names: Sequence[str], encoding: str | None = None) -> Sheet:
+    """Read a CSV or TSV file. Its header is the first row with one of `header_names`. Empty rows are skipped."""
     try:
         with _opened(file, encoding) as stream:
             start = stream.read(_BLOCK_BYTES).decode("utf-8-sig", "replace")
-        delimiter, top, header = _find_header(file.name, start, landmarks)
+        delimiter, top, header = _find_header(file.name, start, header_names)
         table = _parsed(file, encoding, delimiter, top, len(header))
         if any(pc.any(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in table.columns):
             _refuse_open_quote(file, encoding, delimiter)
@@ -74,16 +76,31 @@ def read_delimited(file: Location, landmarks: Sequence[str], encoding: str | Non
         raise InputError(f"{file.name} is not {encoding or 'Unicode'} text: {first_line(error)}") from error
     except (pa.ArrowException, OSError, csv.Error) as error:
         raise InputError(f"{file.name} cannot be read as a table: {first_line(error)}") from error
-    rows = top + np.flatnonzero(_filled(table.slice(top)))
+    rows = top + np.flatnonzero(_non_empty_rows(table.slice(top)))
     if not len(rows):
         raise InputError(f"{file.name} has a header but no rows.")
     # Rows that follow one another are a slice, which needs no copy.
     table = table.slice(rows[0], len(rows)) if rows[-1] - rows[0] + 1 == len(rows) else table.take(rows)
-    return Sheet.of_text(file.name, header, table, lambda row: f"{file.name}, row {rows[row] + 1}", delimiter == ";")
+
+    def place(row: int) -> str:
+        return f"{file.name}, row {rows[row] + 1}"
+
+    def cells(at: int) -> list[str]:
+        found = []
+        for row, content in enumerate(table[at].cast(pa.binary()).to_pylist()):
+            try:
+                cell = content.decode()
+            except UnicodeDecodeError as error:  # refused only here, since a column that is never read does no harm
+                raise InputError(f'{place(row)}: "{header[at]}" is {_NOT_UTF8}') from error
+            quoted = cell[:1] == " " and _QUOTED_AFTER_A_SPACE.fullmatch(cell)
+            found.append((quoted[1].replace('""', '"') if quoted else cell).strip())
+        return found
+
+    return Sheet(file.name, header, range(len(table)), cells, place, table=table, semicolons=delimiter == ";")
 
 
 def _parsed(file: Location, encoding: str | None, delimiter: str, top: int, width: int) -> pa.Table:
-    """Every row of the file, as text, with short rows filled out."""
+    """Parse every row of the file as text, and pad short rows to `width` cells."""
     names, ragged = list(map(str, range(width))), dict[int, str]()
 
     def keep(row: pyarrow.csv.InvalidRow) -> str:
@@ -113,7 +130,7 @@ def _parsed(file: Location, encoding: str | None, delimiter: str, top: int, widt
     return pa.concat_tables([table, fitted]).take(np.argsort(places))
 
 
-def _filled(table: pa.Table) -> Bools:
+def _non_empty_rows(table: pa.Table) -> Bools:
     filled = np.zeros(len(table), bool)
     for column in table.columns:
         if not filled.all():
@@ -122,33 +139,29 @@ def _filled(table: pa.Table) -> Bools:
 
 
 def _refuse_open_quote(file: Location, encoding: str | None, delimiter: str) -> None:
-    """pyarrow would take the rows after one for a cell of several lines."""
+    """Report a quote that is never closed, since pyarrow would read the following rows as a single cell."""
     with io.TextIOWrapper(_opened(file, encoding), "utf-8-sig", "replace", newline="") as lines:
         reader, start = _records((re.sub('" +', '"', line) for line in lines), delimiter=delimiter, strict=True), 0
         while True:
             try:
-                next(reader)
-            except StopIteration:
-                return
+                if next(reader, None) is None:
+                    return
             except csv.Error as error:
                 if reader.line_num > start + 1:
                     raise InputError(f"{file.name}, line {start + 1}: {error}. Is a quote left open?") from error
             start = reader.line_num
 
 
-def _find_header(name: str, start: str, landmarks: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, the header's row from 1, and its cells."""
-    found = [
-        (len(cells) > 1, -number, len(cells), delimiter, cells)
-        for delimiter in _DELIMITERS
-        for number, cells in enumerate(
-            islice(_records(io.StringIO(start, newline=""), delimiter=delimiter), HEADER_WITHIN), start=1
-        )
-        if holds_landmark(cells, landmarks)
-    ]
+def _find_header(name: str, start: str, header_names: Sequence[str]) -> tuple[str, int, list[str]]:
+    """Return the delimiter, the header's row number (from 1) and the header's cells."""
+    found = []
+    for delimiter in _DELIMITERS:
+        rows = islice(_records(io.StringIO(start, newline=""), delimiter=delimiter), HEADER_WITHIN)
+        headers = ((number, cells) for number, cells in enumerate(rows, start=1) if is_header(cells, header_names))
+        found += [(len(cells) > 1, -number, len(cells), delimiter, cells) for number, cells in headers]
     if not found:
         raise InputError(
-            f"{name} has no column called {some(landmarks, 4)}. Name its columns in the settings. "
+            f"{name} has no column called {some(header_names, 4)}. Name its columns in the settings. "
             f"It begins: {start.lstrip()[:80].splitlines()[:1]}"
         )
     _, number, _, delimiter, cells = max(found)
@@ -156,13 +169,13 @@ def _find_header(name: str, start: str, landmarks: Sequence[str]) -> tuple[str, 
 
 
 def read_json_lines(file: Location, encoding: str | None = None) -> dict[int, object]:
-    """By line number."""
+    """Return the parsed value of each line that is not blank, by line number."""
     lines = enumerate(re.split("\r\n?|\n", read_text(file, encoding)), start=1)
     return {number: parse_json(line, file.name, number) for number, line in lines if line.strip()}
 
 
 def read_json_table(file: Location, encoding: str | None, *, lines: bool) -> Sheet:
-    """JSON Lines, or else one JSON list, with an object for each row."""
+    """Read JSON Lines, or else one JSON list, with an object for each row."""
     if lines:
         found = {f"line {number}": one for number, one in read_json_lines(file, encoding).items()}
     else:

@@ -1,4 +1,4 @@
-"""DICOM as a viewer shows it (PS3.3 C.11): the modality's rescale, then the first window, then any inversion."""
+"""DICOM decoded as a viewer shows it (PS3.3 C.11): the modality's rescale, the first window, then any inversion."""
 
 import io
 import re
@@ -18,12 +18,12 @@ _UNSUPPORTED = re.compile(r"does not support|with a sample precision|cannot deco
 
 
 def is_dicom(content: bytes) -> bool:
-    """Older scanners write no preamble. Such a file is known by its first element and a UID of the standard's."""
+    """Older scanners write no preamble, so a file is also recognised by its first element and a standard UID."""
     return content[128:132] == b"DICM" or (content.startswith(_BARE_STARTS) and b"1.2.840.10008." in content[:1024])
 
 
 def open_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.Image:
-    """The first frame, in 8 bits. `check_size` is given the width and height before any pixel is decoded.
+    """Decode the first frame to 8 bits. `check_size` gets the width and height before any pixel is decoded.
 
     An ImportError says what has to be installed.
     """
@@ -73,7 +73,7 @@ def _first_frame(scan: Any) -> Any:
 
 
 def _group(scan: Any, name: str) -> Any:
-    """The data set that holds the first frame's `name`. Enhanced CT and MR keep it in a functional group."""
+    """Return the data set that holds the first frame's `name`. Enhanced CT and MR keep it in a functional group."""
     for groups in (scan.get("PerFrameFunctionalGroupsSequence"), scan.get("SharedFunctionalGroupsSequence")):
         if groups and groups[0].get(name):
             return groups[0].get(name)[0]
@@ -81,7 +81,7 @@ def _group(scan: Any, name: str) -> Any:
 
 
 def _rescaled(pixels: Any, scan: Any) -> Floats:
-    """Stored values -> the modality's units, such as Hounsfield's."""
+    """Convert stored pixel values to the modality's units, such as Hounsfield units."""
     source = _group(scan, "PixelValueTransformationSequence")
     if source.get("ModalityLUTSequence"):
         return _looked_up(pixels, source.ModalityLUTSequence[0], scan)[0]
@@ -90,7 +90,7 @@ def _rescaled(pixels: Any, scan: Any) -> Floats:
 
 
 def _windowed(values: Floats, scan: Any) -> Floats:
-    """The modality's units -> 0 to 1, by C.11.2.1. With no table or window, the image's own range is shown."""
+    """Map the modality's units to [0, 1] by C.11.2.1. With no table or window, the image's own range is used."""
     source = _group(scan, "FrameVOILUTSequence")
     if source.get("VOILUTSequence"):
         entries, top = _looked_up(values, source.VOILUTSequence[0], scan)
@@ -107,9 +107,9 @@ def _windowed(values: Floats, scan: Any) -> Floats:
 
 
 def _looked_up(values: Any, table: Any, scan: Any) -> tuple[Floats, int]:
-    """Each value's entry in a lookup table, and the largest entry that the table's depth allows.
+    """Return each value's entry in a lookup table, and the largest entry that the table's bit depth allows.
 
-    pydicom's own functions keep the index in the type of the entries or of the pixels, where it can wrap round.
+    pydicom's own functions keep the index in the type of the entries or of the pixels, where it can overflow.
     """
     count, first, bits = table.LUTDescriptor
     count, data = count % 2**16 or 2**16, table.LUTData
@@ -123,7 +123,7 @@ def _looked_up(values: Any, table: Any, scan: Any) -> tuple[Floats, int]:
 
 
 def _first(source: Any, name: str) -> float | None:
-    """The first of an element's numbers, or None if the element is absent or empty."""
+    """Return the first of an element's numbers, or None if the element is absent or empty."""
     if name not in source or source[name].is_empty:
         return None
     return float(source[name].value[0] if source[name].VM > 1 else source[name].value)

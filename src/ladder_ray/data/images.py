@@ -22,8 +22,8 @@ from ladder_ray.data.dicom import is_dicom, open_dicom
 if TYPE_CHECKING:
     from ladder_ray.core.location import Location
 
-FULL_DEPTH = 16
-_PHOTOMETRIC, _ORIENTATION = 262, 274
+FULL_DEPTH = 16  # the most bits per channel that are read
+_PHOTOMETRIC, _ORIENTATION = 262, 274  # the numbers of these TIFF and EXIF tags
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".tif", ".tiff", ".bmp", ".dib", ".gif"),
@@ -31,7 +31,7 @@ _SUFFIXES = (
     *(".dcm", ".dicom", ".dic", ".ima"),
     ".jxl",  # not decoded, but better counted as unreadable than as no image
 )
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # how Pillow unpacks 16-bit colour, of which it keeps the high bytes
+_RGB_16_BIT = re.compile(r"(RGB[AX]?;16)([BLN])")  # how Pillow unpacks 16-bit colour, of which it keeps the high bytes
 
 
 class UnreadableImageError(Exception):
@@ -57,14 +57,14 @@ def may_be_image(path: str) -> bool:
 
 
 def suffix_of(content: bytes) -> str:
-    """For an image that came without a name."""
+    """Return the file extension for an image that came without a name, or "" if its format is unknown."""
     with suppress(Exception):  # `decode` will say what is wrong with it
         return ".dcm" if is_dicom(content) else f".{_opened(content).format}".lower()
     return ""
 
 
 def read_image(file: Location, content: bytes | None = None, bit_depth: int = FULL_DEPTH) -> Image.Image:
-    """`content` is the file's, if it has been fetched. As in `fetch`, what can be mended stops the work."""
+    """Fetch and decode an image, unless its `content` is given. A missing decoder stops the command."""
     try:
         return decode(fetch(file) if content is None else content, bit_depth=bit_depth)
     except MissingDecoderError as error:
@@ -72,7 +72,7 @@ def read_image(file: Location, content: bytes | None = None, bit_depth: int = FU
 
 
 def fetch(file: Location) -> bytes:
-    """A file that cannot be fetched is no unreadable image: that verdict is kept, and this may be mended."""
+    """Read a file. A missing one stops the command: it can be restored, and "unreadable" would be cached."""
     try:
         return file.read()
     except (FileNotFoundError, PermissionError) as error:  # other faults of a store are for Ray to retry
@@ -81,13 +81,13 @@ def fetch(file: Location) -> bytes:
 
 
 def decode(content: bytes, max_pixels: int = MAX_PIXELS, bit_depth: int = FULL_DEPTH) -> Image.Image:
-    """Upright 8-bit RGB, with alpha dropped as training pipelines drop it. Of 16 bits, `bit_depth` are in use."""
+    """Decode to upright 8-bit RGB, dropping alpha as training does. 16-bit images are scaled from `bit_depth`."""
     try:
         if is_dicom(content):
             return open_dicom(content, partial(_check_size, max_pixels)).convert("RGB")
         image = _opened(content)
         _check_size(max_pixels, *image.size)
-        deep, upright = _deep_pixels(image, content), _upright(image)
+        deep, upright = _uint16_pixels(image, content), _upright(image)
         if deep is not None:
             if deep.max() >> bit_depth:
                 raise UnreadableImageError(f"its values reach {deep.max()}, past the data's {bit_depth} bits")
@@ -111,10 +111,10 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS, bit_depth: int = FULL_D
 
 
 def bits_in_use(content: bytes) -> int:
-    """How many bits the highest value of a 16-bit image takes. 0 for any other image."""
+    """Return how many bits the highest value of a 16-bit image takes, or 0 for any other image."""
     with suppress(Exception):  # `decode` will say what is wrong with it
         _check_size(MAX_PIXELS, *(image := _opened(content)).size)
-        if (deep := _deep_pixels(image, content)) is not None:
+        if (deep := _uint16_pixels(image, content)) is not None:
             return max(1, int(deep.max()).bit_length())
     return 0
 
@@ -133,12 +133,12 @@ def _upright(image: Image.Image) -> Image.Image:
     return image if image.getexif().get(_ORIENTATION, 1) == 1 else ImageOps.exif_transpose(image)
 
 
-def _deep_pixels(image: Image.Image, content: bytes) -> NDArray[np.uint16] | None:
-    """All 16 bits of an image that has them and is not yet loaded. -> (height, width) or (height, width, 3)"""
+def _uint16_pixels(image: Image.Image, content: bytes) -> NDArray[np.uint16] | None:
+    """Return a 16-bit image's (height, width) or (height, width, 3) pixels, else None. It must not be loaded yet."""
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         return np.asarray(_upright(image), np.uint16)
     tiles = getattr(image, "tile", ())
-    if not (tiles and (packing := _DEEP_COLOUR.search(str(tiles[0].args)))):
+    if not (tiles and (packing := _RGB_16_BIT.search(str(tiles[0].args)))):
         return None
     # Pillow has no mode for 16-bit colour. Told the other byte order, it keeps the low bytes.
     is_little = packing[2] == "L" or (packing[2] == "N" and sys.byteorder == "little")
@@ -150,7 +150,7 @@ def _deep_pixels(image: Image.Image, content: bytes) -> NDArray[np.uint16] | Non
 
 
 def preview(content: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
-    """Of a sound, upright JPEG in RGB or grey: a quick copy that keeps `side` pixels either way, and its real size."""
+    """Decode an upright RGB or grey JPEG quickly, at no less than `side` pixels. Return it and its full size."""
     with suppress(Exception):  # `decode` will say what is wrong with it
         image = Image.open(io.BytesIO(content), formats=["JPEG"])
         _check_size(MAX_PIXELS, *(size := image.size))
@@ -168,7 +168,7 @@ def _check_size(max_pixels: int, width: int, height: int) -> None:
 
 
 def jpeg(image: Image.Image, side: int) -> bytes:
-    """A JPEG no larger than `side` either way."""
+    """Encode an image as a JPEG whose longer side is at most `side`."""
     small = image.copy()
     small.thumbnail((side, side))
     buffer = io.BytesIO()

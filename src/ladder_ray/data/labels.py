@@ -1,4 +1,4 @@
-"""From the cells of a label column to the classifier's classes. Every command reads its labels here."""
+"""Mapping the cells of a label column to the classifier's classes. Every command reads its labels here."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from ladder_ray.data.cells import SEPARATOR, fold, is_missing, is_number, items,
 from ladder_ray.data.sheet import Sheet
 
 UNLABELLED = -1
-_HIDDEN = "-1"  # as Hugging Face and Kaggle write the labels of a test split
+_WITHHELD = "-1"  # Hugging Face and Kaggle write this in place of the labels of a test split
 _UNKNOWN = ("unknown", "unlabelled", "unlabeled")
 _YES_OR_NO = {"false": "0", "no": "0", "negative": "0", "true": "1", "yes": "1", "positive": "1"}
 
@@ -24,11 +24,11 @@ class LabelCells:
     sheet: Sheet
     column: str  # for messages
     cells: Sequence[str]
-    names: Sequence[str] = ()  # any that the table has for its indices
+    names: Sequence[str] = ()  # the class names that the table's format records for its indices, if any
 
     @classmethod
     def of(cls, sheet: Sheet, column: str, classes: Classes | None, names: Sequence[str] = ()) -> "LabelCells":
-        """Where the table has a column for each class in place of `column`, each row becomes a list of 0 and 1."""
+        """Read the label column. If the table has one column per class instead, each row becomes a 0/1 list."""
         if sheet.has(column) or not (classes and (found := class_columns(sheet, classes))):
             return cls(sheet, column, without_decimal_commas(sheet.column(column)), names)
         columns = [without_decimal_commas(sheet.column(one)) if one else ["0"] * len(sheet) for one in found]
@@ -40,45 +40,45 @@ class LabelCells:
 
 
 def class_columns(sheet: Sheet, classes: Classes) -> list[str | None]:
-    """For each class, the column of its name. Nothing, unless two or more have one."""
+    """Return each class's one-hot column, or None for it. The list is empty unless two or more classes have one."""
     titles = {fold(title): title for title in sheet.header}
     found = [titles.get(fold(name)) for name in classes.names]
     return found if classes.are_named and len(found) - found.count(None) >= 2 else []
 
 
-def read_labels(given: LabelCells, classes: Classes, settings: DataSettings, held_out: Bools) -> Ints:
-    """Each row's class, or `UNLABELLED` for a row to leave out.
+def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, held_out: Bools) -> Ints:
+    """Return the (n,) class of each row, with `UNLABELLED` for a row to leave out.
 
-    A `held_out` split whose labels are all withheld is left out. Other missing labels are as `settings` say.
+    A `held_out` split whose labels are all withheld is left out. Other missing labels are treated as `settings` say.
     """
-    known, positive = _Names(classes), settings.positive
-    if (decoded := _from_indicators(given, classes)) is not None:
-        given, positive = decoded, "1" if classes.finding and positive else positive
-    missing = _missing(given, known, positive, held_out, lists=bool(positive or classes.finding))
+    known, positive = _ClassLookup(classes), settings.positive
+    if (decoded := _from_indicators(labels, classes)) is not None:
+        labels, positive = decoded, "1" if classes.finding and positive else positive
+    missing = _missing(labels, known, positive, held_out, lists=bool(positive or classes.finding))
     hidden = held_out & bool(missing[held_out].all())
     if (lacking := np.flatnonzero(missing & ~hidden)).size:
-        _allow_missing(given, lacking, classes, settings)
+        _check_missing(labels, lacking, classes, settings)
     labels = np.full(len(missing), UNLABELLED)
     if rows := np.flatnonzero(~missing).tolist():
-        present = replace(given, sheet=given.sheet.take(rows), cells=[given.cells[row] for row in rows])
+        present = replace(labels, sheet=labels.sheet.take(rows), cells=[labels.cells[row] for row in rows])
         finding = classes.finding if _lists_of_outputs(present.cells, classes, known) else None
         wanted = positive or finding
-        labels[rows] = _having(present, wanted, classes) if wanted else _named_or_numbered(present, classes, known)
+        labels[rows] = _binary_labels(present, wanted, classes) if wanted else _named_or_numbered(present, classes, known)
     if settings.missing_label == "negative":
-        labels[lacking] = _is_first(positive, classes)
+        labels[lacking] = _is_first_class(positive, classes)
     return labels
 
 
-def names_in(given: LabelCells) -> tuple[str, ...]:
-    """The classes that the cells name, each in its commonest spelling, in sorted order."""
-    counts = Counter(cell for cell in given.cells if not _is_blank(cell))
-    if len(counts) > 2 and all(map(is_number, counts)) and min(map(spelling, counts)) == _HIDDEN:
-        counts = Counter({cell: count for cell, count in counts.items() if spelling(cell) != _HIDDEN})
+def names_in(labels: LabelCells) -> tuple[str, ...]:
+    """Return the class names in the cells, sorted, each in its commonest spelling."""
+    counts = Counter(cell for cell in labels.cells if not _is_blank(cell))
+    if len(counts) > 2 and all(map(is_number, counts)) and min(map(spelling, counts)) == _WITHHELD:
+        counts = Counter({cell: count for cell, count in counts.items() if spelling(cell) != _WITHHELD})
     return tuple(sorted({_key(name): name for name, _ in reversed(counts.most_common())}.values()))
 
 
 def _key(cell: str) -> str:
-    """One spelling for a number or a name. A minus is kept, since -1 is not 1 and `B-` is not `B`."""
+    """Normalise a number or a name. A minus is kept, since -1 is not 1 and `B-` is not `B`."""
     return spelling(cell) if is_number(cell) else fold(cell) + "-" * cell.endswith("-")
 
 
@@ -86,8 +86,8 @@ def _is_blank(cell: str) -> bool:
     return is_missing(cell) or cell.casefold() in _UNKNOWN
 
 
-class _Names:
-    """Spelling may differ, as long as it leaves no doubt."""
+class _ClassLookup:
+    """Finds a class by its name or alias. The spelling may differ, as long as only one class matches."""
 
     def __init__(self, classes: Classes) -> None:
         self._exact = {**classes.aliases, **{name: at for at, name in enumerate(classes.names)}}
@@ -101,71 +101,67 @@ class _Names:
         return self._exact.get(cell, self._folded.get(_key(cell)))
 
 
-def _missing(given: LabelCells, known: _Names, positive: str | None, held_out: Bools, *, lists: bool) -> Bools:
-    """A word such as `NA` is a label where a class has that name. Among `lists`, a blank is the empty one."""
-    distinct = set(given.cells)
+def _missing(labels: LabelCells, known: _ClassLookup, positive: str | None, held_out: Bools, *, lists: bool) -> Bools:
+    """Mark the rows with no label. `NA` is a label if a class is so named, and among `lists` a blank means []."""
+    distinct = set(labels.cells)
     absent = {cell for cell in distinct if _is_blank(cell) and known.find(cell) is None and cell != positive}
-    if positive and is_number(positive) and not given.names:  # a word is no number, so it says neither yes nor no
+    if positive and is_number(positive) and not labels.names:  # a word is no number, so it says neither yes nor no
         absent |= {cell for cell in distinct if not (is_number(_answer(cell)) or items(cell) is not None)}
     if lists and "[]" not in distinct and any(items(cell) for cell in distinct):
         absent.discard("")
-    minus = {cell for cell in distinct if spelling(cell) == _HIDDEN and known.find(cell) is None}
-    is_absent, is_minus = (np.array([cell in kind for cell in given.cells], bool) for kind in (absent, minus))
+    minus = {cell for cell in distinct if spelling(cell) == _WITHHELD and known.find(cell) is None}
+    is_absent, is_minus = (np.array([cell in kind for cell in labels.cells], bool) for kind in (absent, minus))
     # Where -1 is also among the labels that are not held out, it is a label: the negative one, or "uncertain".
     withheld = (is_absent | is_minus)[held_out].all() and not is_minus[~held_out].any()
-    return is_absent | is_minus if given.names or withheld else is_absent
+    return is_absent | is_minus if labels.names or withheld else is_absent
 
 
-def _allow_missing(given: LabelCells, rows: Ints, classes: Classes, settings: DataSettings) -> None:
+def _check_missing(labels: LabelCells, rows: Ints, classes: Classes, settings: DataSettings) -> None:
     binary = len(classes.names) == 2 and bool(settings.positive or classes.finding)
     if settings.missing_label == "negative" and not binary:
         raise InputError("data.missing_label=negative needs a positive class. Name it with data.positive.")
     if settings.missing_label == "stop":
-        cell, others = given.cells[rows[0]], f" So are {len(rows) - 1:,} more." * (len(rows) > 1)
-        what = f'"{given.column}" is empty' if not cell else f'the label "{cell}" is read as missing'
+        cell, others = labels.cells[rows[0]], f" So are {len(rows) - 1:,} more." * (len(rows) > 1)
+        what = f'"{labels.column}" is empty' if not cell else f'the label "{cell}" is read as missing'
         negative = ", or data.missing_label=negative to count them as negative" * binary
-        raise given.refusal(rows[0], f"{what}.{others} Set data.missing_label=skip to leave such rows out{negative}.")
+        raise labels.refusal(rows[0], f"{what}.{others} Set data.missing_label=skip to leave such rows out{negative}.")
 
 
-def _from_indicators(given: LabelCells, classes: Classes) -> LabelCells | None:
-    """One-hot or multi-hot lists, as the cells that they stand for. None if the cells are not such lists."""
-    lists = {cell: items(cell) for cell in set(given.cells) if not _is_blank(cell)}
+def _from_indicators(labels: LabelCells, classes: Classes) -> LabelCells | None:
+    """Replace one-hot or multi-hot lists with the labels that they stand for. Return None for other cells."""
+    lists = {cell: items(cell) for cell in set(labels.cells) if not _is_blank(cell)}
     vectors = {cell: [_answer(one) for one in found] for cell, found in lists.items() if found}
     lengths, values = set(map(len, vectors.values())), {one for vector in vectors.values() for one in vector}
-    if (
-        len(vectors) < len(lists)
-        or len(lengths) != 1
-        or not all(one in ("0", "1", "-1") or _is_blank(one) for one in values)
-    ):
+    are_indicators = all(one in ("0", "1", "-1") or _is_blank(one) for one in values)
+    if len(vectors) < len(lists) or len(lengths) != 1 or not are_indicators or lengths == {1}:
         return None
     (length,), outputs = lengths, len(classes.outputs or classes.names)
-    if length == 1:
-        return None
     if length != outputs:
-        why = f'"{given.column}" holds lists of {length} zeros and ones, and the model has {outputs:,} outputs.'
-        raise given.refusal(given.cells.index(next(iter(vectors))), why)
+        why = f'"{labels.column}" holds lists of {length} zeros and ones, and the model has {outputs:,} outputs.'
+        raise labels.refusal(labels.cells.index(next(iter(vectors))), why)
     if classes.output is not None:
-        return replace(given, cells=[vectors[cell][classes.output] if cell in vectors else "" for cell in given.cells])
-    for row, cell in enumerate(given.cells):
+        return replace(labels, cells=[vectors[cell][classes.output] if cell in vectors else "" for cell in labels.cells])
+    for row, cell in enumerate(labels.cells):
         if vectors.get(cell, []).count("1") > 1:
-            raise given.refusal(row, "it is of several classes. For a multi-label model, set model.output.")
+            raise labels.refusal(row, "it is of several classes. For a multi-label model, set model.output.")
     chosen = {cell: classes.names[vector.index("1")] for cell, vector in vectors.items() if "1" in vector}
-    return replace(given, cells=[chosen.get(cell, "") for cell in given.cells], names=())
+    return replace(labels, cells=[chosen.get(cell, "") for cell in labels.cells], names=())
 
 
 def _answer(cell: str) -> str:
+    """Normalise a cell, reading words such as `yes` and `false` as "1" and "0"."""
     return _YES_OR_NO.get(key := _key(cell), key) if not is_missing(cell) else cell
 
 
-def _lists_of_outputs(cells: Sequence[str], classes: Classes, known: _Names) -> bool:
-    """Whether the cells say which of a multi-label model's outputs each image has, and not only yes or no."""
-    strangers = {cell for cell in set(cells) if known.find(cell) is None}
-    return len(classes.outputs) > 1 and any(items(cell) is not None for cell in strangers)
+def _lists_of_outputs(cells: Sequence[str], classes: Classes, known: _ClassLookup) -> bool:
+    """Tell whether the cells list which of a multi-label model's outputs each image has, not just yes or no."""
+    unknown = {cell for cell in set(cells) if known.find(cell) is None}
+    return len(classes.outputs) > 1 and any(items(cell) is not None for cell in unknown)
 
 
-def _named_or_numbered(given: LabelCells, classes: Classes, known: _Names) -> Ints:
-    """The cells are all names, or all indices of outputs."""
-    cells, names = given.cells, given.names
+def _named_or_numbered(labels: LabelCells, classes: Classes, known: _ClassLookup) -> Ints:
+    """Return each row's class, where the cells are either all class names or all indices of outputs."""
+    cells, names = labels.cells, labels.names
     repeated = {name for name, count in Counter(names).items() if count > 1}  # only the index tells those apart
     named = {cell: _named(cell, names) for cell in set(cells)}
     by_name = {cell: None if name in repeated else known.find(name) for cell, name in named.items()}
@@ -178,15 +174,15 @@ def _named_or_numbered(given: LabelCells, classes: Classes, known: _Names) -> In
         agree &= any(known.find(name) is not None for name in names) or all(map(str.isdigit, names))
     if None not in by_index.values() and agree and len(names) in (0, len(classes.names)):
         return np.array([by_index[cell] for cell in cells])
-    strangers = [row for row, cell in enumerate(cells) if by_name[cell] is None]
-    row = next((row for row in strangers if by_index[cells[row]] is None), strangers[0])
+    unknown = [row for row, cell in enumerate(cells) if by_name[cell] is None]
+    row = next((row for row in unknown if by_index[cells[row]] is None), unknown[0])
     advice = "" if classes.are_named and not names else " Name them, in the order of its outputs, with model.classes."
     if items(cells[row]) is not None and classes.are_named:
         advice = " If it is a list of labels, choose the one to audit with model.output."
-    if classes.finding or (len(classes.names) == 2 and spelling(cells[row]) == _HIDDEN):
+    if classes.finding or (len(classes.names) == 2 and spelling(cells[row]) == _WITHHELD):
         advice = " If every label but one is negative, name that one with data.positive."
     why = f'label "{named[cells[row]]}" is not one of the model\'s classes ({some(classes.names)}).{advice}'
-    raise given.refusal(row, why)
+    raise labels.refusal(row, why)
 
 
 def _index(cell: str, count: int) -> int | None:
@@ -198,35 +194,38 @@ def _named(cell: str, names: Sequence[str]) -> str:
     return cell if (at := _index(cell, len(names))) is None else names[at]
 
 
-def _having(given: LabelCells, positive: str, classes: Classes) -> Ints:
-    """The second class for a row whose label is `positive`, or is a list that holds it; unless it names the first."""
+def _binary_labels(labels: LabelCells, positive: str, classes: Classes) -> Ints:
+    """Return binary labels, by whether each cell is `positive` or is a list that contains it.
+
+    The positive class is the second, unless `positive` is the name of the first.
+    """
     if len(classes.names) != 2:
         raise InputError("data.positive is for two classes. For a multi-label model, set model.output too.")
     outputs, wanted = set(map(_key, classes.outputs)), _answer(positive)
-    lists = {cell: _entries(cell, outputs) for cell in set(given.cells)}
+    lists = {cell: _entries(cell, outputs) for cell in set(labels.cells)}
     # In a list, a number is an index: of the table's own names or, if a name is sought, of the model's outputs.
-    names = given.names or (classes.outputs if wanted in outputs and not is_number(wanted) else ())
+    names = labels.names or (classes.outputs if wanted in outputs and not is_number(wanted) else ())
     holds = {
         cell: any(wanted in (_answer(one), _answer(_named(one, names))) for one in (cell, *found))
         for cell, found in lists.items()
     }
     if soft := [cell for cell in lists if is_number(cell) and 0 < float(spelling(cell)) < 1 and wanted == "1"]:
         why = f'the label "{soft[0]}" is neither 0 nor 1. Round the labels as you mean them.'
-        raise given.refusal(given.cells.index(soft[0]), why)
+        raise labels.refusal(labels.cells.index(soft[0]), why)
     if not any(holds.values()):
         values = some(sorted({_named(one, names) for found in lists.values() for one in found}))
         raise InputError(
-            f'{given.sheet.name}: no "{given.column}" is "{positive}" (data.positive). It holds: {values}.'
+            f'{labels.sheet.name}: no "{labels.column}" is "{positive}" (data.positive). It holds: {values}.'
         )
-    return np.array([holds[cell] != _is_first(positive, classes) for cell in given.cells], dtype=int)
+    return np.array([holds[cell] != _is_first_class(positive, classes) for cell in labels.cells], dtype=int)
 
 
 def _entries(cell: str, outputs: set[str]) -> list[str]:
-    """Words with only spaces between them are a list if each is one of the model's outputs."""
+    """Split a cell into labels. Words between spaces are a list only if each is one of the model's outputs."""
     if (found := items(cell)) is not None:
         return found
     return cell.split() if _key(cell) not in outputs and outputs.issuperset(map(_key, cell.split())) else [cell]
 
 
-def _is_first(positive: str | None, classes: Classes) -> bool:
+def _is_first_class(positive: str | None, classes: Classes) -> bool:
     return bool(positive and classes.finding is None and _key(positive) == _key(classes.names[0]))

@@ -23,24 +23,29 @@ class LeftOut(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pack:
-    """A file with images inside: one for each of the next `count` rows."""
+class Archive:
+    """A Parquet or tar file that holds the images of the table's next `count` rows."""
 
     file: Location
     count: int
     images: Callable[[], Iterator[bytes]]
-    part: str = ""  # which of its images, where it has several columns of them
+    column: str = ""  # the column that holds the images, since a Parquet file may have several
+
+    @property
+    def stamp(self) -> tuple[object, ...]:
+        """A cache key that changes whenever the images do."""
+        return self.file.parent.stamps([self.file.name]), self.column
 
 
 @dataclass(frozen=True)
 class Listing:
     sheet: Sheet
     root: Location  # of relative paths
-    packs: Mapping[str, Sequence[Pack]] = field(default_factory=dict)  # by the column whose images they hold
+    archives: Mapping[str, Sequence[Archive]] = field(default_factory=dict)  # by the column whose images they hold
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the column whose indices they name
     left_out: Sequence[LeftOut] = ()  # the files under DATA that give no row
     images: Sequence[str] = ()  # those under DATA, where it is a folder with a table that may not list them all
-    train_packs: Sequence[Pack] = ()  # of train images alone, whose rows were not listed
+    train_archives: Sequence[Archive] = ()  # of train images alone, whose rows were not listed
 
 
 def splits_of_files(names: Sequence[str]) -> list[str] | None:

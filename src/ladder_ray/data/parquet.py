@@ -15,11 +15,11 @@ from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.data.cells import fold, text
-from ladder_ray.data.listing import Listing, Pack, splits_of_files
+from ladder_ray.data.listing import Archive, Listing, splits_of_files
 from ladder_ray.data.sheet import Sheet
 
 _BATCH = 64
-_STRETCH = 16_384  # rows
+_BLOCK_ROWS = 16_384  # rows
 
 
 def read_parquet(root: Location, names: Sequence[str]) -> Listing:
@@ -27,22 +27,17 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
     files = [root / name for name in names]
     schemas, groups = zip(*concurrently(_outline, files), strict=True)
     counts = list(map(sum, groups))
-    schema, ends, splits = (
-        schemas[0],
-        np.cumsum(counts),
-        None if "split" in map(fold, schemas[0].names) else splits_of_files(names),
-    )
+    schema, ends = schemas[0], np.cumsum(counts)
+    splits = None if "split" in map(fold, schema.names) else splits_of_files(names)
     for name, other in zip(names, schemas, strict=True):
         if set(other.names) != set(schema.names) or _class_names(other) != _class_names(schema):
             raise InputError(f"{name} and {names[0]} have different columns or classes, so they are not one table.")
     if not ends[-1]:
         raise InputError(f"{names[0]} has no rows.")
     header = [*schema.names, *["split"] * bool(splits)]
-    stretches = [
-        stretch
-        for name, sizes, end in zip(names, groups, ends.tolist(), strict=True)
-        for stretch in _stretches(root, name, sizes, end - sum(sizes))
-    ]
+    blocks: list[_RowGroups] = []
+    for name, sizes, end in zip(names, groups, ends.tolist(), strict=True):
+        blocks += _blocks(root, name, sizes, end - sum(sizes))
 
     @cache
     def cells(at: int) -> list[str]:
@@ -51,17 +46,15 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
         return [cell for part in concurrently(partial(_cells, schema.field(at)), files) for cell in part]
 
     def place(row: int) -> str:
-        return next(one for one in stretches if row in one.rows).place(row)
+        return next(one for one in blocks if row in one.rows).place(row)
 
-    packs = {
-        one.name: [
-            Pack(file, count, partial(_images, one, file), one.name) for file, count in zip(files, counts, strict=True)
-        ]
-        for one in schema
-        if _holds_images(one, files[int(np.argmax(np.array(counts) > 0))])
+    counted = list(zip(files, counts, strict=True))
+    images = [column for column in schema if _holds_images(column, next(file for file, count in counted if count))]
+    archives = {
+        one.name: [Archive(file, n, partial(_images, one, file), one.name) for file, n in counted] for one in images
     }
     name = names[0] if len(names) == 1 else str(root)
-    return Listing(Sheet(name, header, range(ends[-1]), cells, place, stretches), root, packs, _class_names(schema))
+    return Listing(Sheet(name, header, range(ends[-1]), cells, place, blocks), root, archives, _class_names(schema))
 
 
 @contextmanager
@@ -81,7 +74,7 @@ def _outline(file: Location) -> tuple[pa.Schema, list[int]]:
 
 @dataclass(frozen=True)
 class _RowGroups:
-    """A `Stretch` that can be sent to a worker."""
+    """A `RowBlock` that can be sent to a worker."""
 
     root: Location
     name: str
@@ -93,7 +86,7 @@ class _RowGroups:
         return f"{self.name}, row {row - self.first} (from 0)"
 
     def numbers(self, columns: Sequence[str], rows: Ints) -> Iterator[list[Floats]]:
-        start, size = self.rows.start, min(2 * _STRETCH, int(rows[-1]) + 1 - self.rows.start)
+        start, size = self.rows.start, min(2 * _BLOCK_ROWS, int(rows[-1]) + 1 - self.rows.start)
         with _opened(self.root / self.name) as table:
             for batch in table.iter_batches(size, self.groups, list(columns), use_threads=False):
                 wanted = rows[(start <= rows) & (rows < start + len(batch))]
@@ -115,11 +108,11 @@ class _RowGroups:
         return np.asarray(numbers.to_numpy(zero_copy_only=False).reshape(len(values), -1))
 
 
-def _stretches(root: Location, name: str, sizes: Sequence[int], first: int) -> Iterator[_RowGroups]:
+def _blocks(root: Location, name: str, sizes: Sequence[int], first: int) -> Iterator[_RowGroups]:
     begun, start, end = 0, first, first
     for at, size in enumerate(sizes, 1):
         end += size
-        if end - start >= _STRETCH or at == len(sizes):
+        if end - start >= _BLOCK_ROWS or at == len(sizes):
             yield _RowGroups(root, name, first, range(begun, at), range(start, end))
             begun, start = at, end
 
@@ -137,10 +130,8 @@ def _holds_images(column: pa.Field, file: Location) -> bool:
     if not _has(column, "bytes"):
         return _is_binary(column.type)
     with _opened(file) as table:
-        return any(
-            batch[0].flatten()[0].null_count < len(batch)
-            for batch in table.iter_batches(_BATCH, columns=[f"{column.name}.bytes"])
-        )
+        batches = table.iter_batches(_BATCH, columns=[f"{column.name}.bytes"])
+        return any(batch[0].flatten()[0].null_count < len(batch) for batch in batches)
 
 
 def _cells(column: pa.Field, file: Location) -> list[str]:

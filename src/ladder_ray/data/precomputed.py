@@ -12,7 +12,7 @@ import scipy
 from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.data.cells import fold, numeric
-from ladder_ray.data.sheet import Sheet, Stretch
+from ladder_ray.data.sheet import RowBlock, Sheet
 
 FEATURES = ("features", "feature", "embedding", "embeddings")
 LOGITS = ("logits", "logit", "probabilities", "probability", "probs", "prob")
@@ -29,7 +29,7 @@ Scores = Literal["logits", "softmax", "sigmoid"]
 class Part:
     """Some rows of one stretch, and the columns of their features and logits."""
 
-    stretch: Stretch
+    stretch: RowBlock
     rows: Ints
     features: Sequence[str]
     logits: Sequence[str]
@@ -49,9 +49,9 @@ class Part:
 def parts_of(sheet: Sheet, *, logits: bool) -> list[Part]:
     """They cover the sheet's rows, which must be in rising order."""
     columns, rows = (_columns(sheet, FEATURES), _columns(sheet, LOGITS) if logits else []), np.asarray(sheet.rows)
-    stretches = sheet.stretches or [_Text(sheet, [own[0] for own in columns if len(own) == 1])]
-    within = (rows[slice(*np.searchsorted(rows, (one.rows.start, one.rows.stop)))] for one in stretches)
-    return [Part(one, wanted, *columns) for one, wanted in zip(stretches, within, strict=True) if len(wanted)]
+    blocks = sheet.stretches or [_Text(sheet, [own[0] for own in columns if len(own) == 1])]
+    within = (rows[slice(*np.searchsorted(rows, (one.rows.start, one.rows.stop)))] for one in blocks)
+    return [Part(one, wanted, *columns) for one, wanted in zip(blocks, within, strict=True) if len(wanted)]
 
 
 def _columns(sheet: Sheet, names: tuple[str, ...]) -> list[str]:
@@ -73,7 +73,7 @@ def _columns(sheet: Sheet, names: tuple[str, ...]) -> list[str]:
 
 @dataclass(frozen=True)
 class _Text:
-    """A table of text as one `Stretch`."""
+    """A table of text as one `RowBlock`."""
 
     sheet: Sheet
     lists: Sequence[str]  # the columns whose cells may be lists
@@ -87,20 +87,16 @@ class _Text:
 
     def numbers(self, columns: Sequence[str], rows: Ints) -> Iterator[list[Floats]]:
         sheet = replace(self.sheet, rows=rows.tolist())
-        parsed = [
-            self._lists(sheet, one) if self._holds_lists(sheet, one) else _floats(sheet.numbers(one)) for one in columns
-        ]
+        parsed = [self._column(sheet, column) for column in columns]
         for at in chunks(len(rows), max(_FEWEST_ROWS, _NUMBERS_AT_ONCE // sum(one.shape[1] for one in parsed))):
             yield [values[at] for values in parsed]
 
-    def _holds_lists(self, sheet: Sheet, column: str) -> bool:
-        """`1,5` is one and a half, and not a list."""
-        if column not in self.lists:
-            return False
-        first = next(self._cells(sheet, column))
-        return bool(_BETWEEN.search(first) or first.startswith("[")) and not (
-            "," in first and numeric(pa.array([first]))[0]
-        )
+    def _column(self, sheet: Sheet, column: str) -> Floats:
+        """Read a column of numbers or of lists, as (n, width). `1,5` is one and a half, and not a list."""
+        first = next(self._cells(sheet, column)) if column in self.lists else ""
+        if (_BETWEEN.search(first) or first.startswith("[")) and not ("," in first and numeric(pa.array([first]))[0]):
+            return self._lists(sheet, column)
+        return _floats(sheet.numbers(column))
 
     def _cells(self, sheet: Sheet, column: str) -> Iterator[str]:
         """One at a time, since such a column is most of its file."""
@@ -152,15 +148,12 @@ class Precomputed:
     @classmethod
     def of(cls, sheet: Sheet, *, logits: bool = True) -> Self:
         first = parts_of(sheet.take(range(min(len(sheet), _FIRST_ROWS))), logits=logits)[0]
-        _, *values = next(first.batches())
+        _, features, values = next(first.batches())
         if not logits:
-            return cls(values[0].shape[1], 0, 1.0)
-        features, scores = values[0], _scale_of(values[1])
-        spread, own = (
-            float(one.std(axis=0, dtype=np.float64).mean()) or 1.0 for one in (features, _logits(values[1], scores))
-        )
-        scale = 2.0 ** round(np.log2(spread / own))  # a power of two, which loses no digit
-        return cls(features.shape[1], values[1].shape[1], scale, scores)
+            return cls(features.shape[1], 0, 1.0)
+        scores = _scale_of(values)
+        scale = 2.0 ** round(np.log2(_spread(features) / _spread(_logits(values, scores))))  # exact in floating point
+        return cls(features.shape[1], values.shape[1], scale, scores)
 
     @property
     def layer(self) -> tuple[Floats, Floats]:
@@ -174,15 +167,14 @@ class Precomputed:
     def read(self, part: Part) -> Iterator[Floats]:
         """Batches of (rows, features + logits)"""
         for rows, features, logits in part.batches():
-            if (features.shape[1], logits.shape[1]) != (self.features, self.logits):
+            where, widths = part.stretch.place(rows[0]), (features.shape[1], logits.shape[1])
+            if widths != (self.features, self.logits):
                 raise InputError(
-                    f"{part.stretch.place(rows[0])} has {features.shape[1]} features and {logits.shape[1]} logits, "
+                    f"{where} has {widths[0]} features and {widths[1]} logits, "
                     f"and the model takes {self.features} and {self.logits}."
                 )
             if self.scores != "logits" and _scale_of(logits) not in ("softmax", self.scores):
-                raise InputError(
-                    f"{part.stretch.place(rows[0])} and the rows after it must hold probabilities, as others do."
-                )
+                raise InputError(f"{where} and the rows after it must hold probabilities, as others do.")
             scaled = _logits(logits, self.scores) * np.float32(self.scale)
             yield np.hstack([features, scaled]) if self.logits else features
 
@@ -190,6 +182,10 @@ class Precomputed:
 def _logits(values: Floats, scores: Scores) -> Floats:
     if scores == "softmax":
         return np.asarray(np.log(np.maximum(values / values.sum(axis=1, keepdims=True), _SMALLEST**2)))
-    return (
-        np.asarray(scipy.special.logit(np.clip(values, _SMALLEST**2, 1 - _SMALLEST))) if scores == "sigmoid" else values
-    )
+    if scores == "sigmoid":
+        return np.asarray(scipy.special.logit(np.clip(values, _SMALLEST**2, 1 - _SMALLEST)))
+    return values
+
+
+def _spread(values: Floats) -> float:
+    return float(values.std(axis=0, dtype=np.float64).mean()) or 1.0

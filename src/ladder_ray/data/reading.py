@@ -12,22 +12,12 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location, refuse_unusable
 from ladder_ray.core.settings import AUTO, DataSettings
+from ladder_ray.data import columns
 from ladder_ray.data.cells import fold, spellings
-from ladder_ray.data.columns import (
-    IMAGE_COLUMNS,
-    LABEL_COLUMNS,
-    MAX_CATEGORIES,
-    Roles,
-    clean_path,
-    given_paths,
-    landmarks,
-    read_attribute,
-    read_splits,
-)
-from ladder_ray.data.folders import as_stored
-from ladder_ray.data.groups import group_column
+from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, clean_path
+from ladder_ray.data.folders import resolve_paths
 from ladder_ray.data.labels import UNLABELLED, LabelCells, names_in, read_labels
-from ladder_ray.data.listing import LeftOut, Pack
+from ladder_ray.data.listing import Archive, LeftOut
 from ladder_ray.data.sheet import Sheet
 from ladder_ray.data.sources import open_listing
 from ladder_ray.data.table import Table
@@ -41,7 +31,7 @@ class Files:
     order: Ints  # that of their paths
     given: Texts  # the paths, as the table has them
     paths: Texts
-    packs: Sequence[Pack]
+    archives: Sequence[Archive]
 
 
 class Data:
@@ -58,10 +48,11 @@ class Data:
     ) -> None:
         """`unzipped` is read in place of a `place` that is a zip file."""
         self.place, self._settings, self._images = place, settings, images
-        self._listing = open_listing(unzipped or place, landmarks(settings), settings.encoding, with_train=train)
+        names = columns.header_names(settings)
+        self._listing = open_listing(unzipped or place, names, settings.encoding, with_train=train)
         self.sheet = self._listing.sheet
         inside = (self.sheet.first([name]) for name in IMAGE_COLUMNS)
-        if not settings.image_column and (packed := [name for name in inside if name in self._listing.packs]):
+        if not settings.image_column and (packed := [name for name in inside if name in self._listing.archives]):
             self._settings = settings.model_copy(update={"image_column": packed[0]})  # not a file name beside them
         self._root = Location.of(settings.root) if settings.root else self._listing.root
 
@@ -70,13 +61,13 @@ class Data:
 
     @cached_property
     def splits(self) -> list[str] | None:
-        return read_splits(self.sheet, Roles.split_of(self.sheet, self._settings), self._settings)
+        return columns.read_splits(self.sheet, Roles.split_of(self.sheet, self._settings), self._settings)
 
     @cached_property
     def group_column(self) -> str | None:
         chosen = self._settings
         taken = (chosen.label_column, chosen.split_column, chosen.id_column, chosen.image_column, *chosen.named_columns)
-        return group_column(self.sheet, chosen.group_column, taken)
+        return columns.group_column(self.sheet, chosen.group_column, taken)
 
     @cached_property
     def audited_files(self) -> Files:
@@ -116,28 +107,27 @@ class Data:
         return replace(table, left_out=(*self._listing.left_out, *table.left_out)), classes
 
     @cached_property
-    def train_images(self) -> tuple[Location, list[str], list[tuple[Pack, Ints | None]]]:
+    def train_images(self) -> tuple[Location, list[str], list[tuple[Archive, Ints | None]]]:
         """Where the train images are, unchecked: paths under a root, and packs with places in each, or None for all."""
-        rows, packs = np.array(self.rows_in("train"), int), self._packs
-        starts = np.cumsum([0, *(pack.count for pack in packs)])
-        inside = [
-            (pack, rows[(start <= rows) & (rows < start + pack.count)] - start)
-            for pack, start in zip(packs, starts, strict=False)
-        ]
-        found: list[tuple[Pack, Ints | None]] = [(pack, places) for pack, places in inside if len(places)]
-        paths = [] if packs else self._located([self._paths[1][row] for row in rows])
-        return self._root, list(filter(None, paths)), [*found, *((pack, None) for pack in self._listing.train_packs)]
+        rows, archives = np.array(self.rows_in("train"), int), self._archives
+        found, start = list[tuple[Archive, Ints | None]](), 0
+        for archive in archives:
+            if len(places := rows[(start <= rows) & (rows < start + archive.count)] - start):
+                found.append((archive, places))
+            start += archive.count
+        paths = [] if archives else self._located([self._paths[1][row] for row in rows])
+        return self._root, list(filter(None, paths)), [*found, *((archive, None) for archive in self._listing.train_archives)]
 
-    def attribute_values(self, columns: Sequence[str], rows: Ints, classes: Classes | None = None) -> Ints:
+    def attribute_values(self, names: Sequence[str], rows: Ints, classes: Classes | None = None) -> Ints:
         """For each of these rows of DATA, a number from 0 for its values in `columns` taken together."""
         sheet = self.sheet.take(rows.tolist())
-        if labels := [column for column in columns if fold(column) == fold(self.roles(classes).label)]:
+        if labels := [column for column in names if fold(column) == fold(self.roles(classes).label)]:
             raise InputError(f'baseline.attributes: "{labels[0]}" is the label, which is part of every group already.')
-        cells = list(zip(*map(sheet.categories, columns), strict=True))
+        cells = list(zip(*map(sheet.categories, names), strict=True))
         numbers = {values: at for at, values in enumerate(sorted(set(cells)))}
         if len(numbers) > MAX_CATEGORIES:
             raise InputError(
-                f"baseline.attributes: {sheet.name} has {len(numbers):,} values of {' and '.join(columns)}, and groups "
+                f"baseline.attributes: {sheet.name} has {len(numbers):,} values of {' and '.join(names)}, and groups "
                 f"take at most {MAX_CATEGORIES}. Put numbers into bands."
             )
         return np.array([numbers[values] for values in cells], int)
@@ -182,31 +172,27 @@ class Data:
         return Roles.image_of(self.sheet, self._settings) if self._images else None
 
     @property
-    def _packs(self) -> Sequence[Pack]:
+    def _archives(self) -> Sequence[Archive]:
         column = self._image_column
-        return self._listing.packs.get(self.sheet.first([column]) or "", ()) if column else ()
+        return self._listing.archives.get(self.sheet.first([column]) or "", ()) if column else ()
 
     def _files(self, rows: Sequence[int]) -> Files:
         at = np.asarray(rows)
         given, paths = (np.array(cells, dtype=object)[at] for cells in self._paths)
         order = np.argsort(paths, kind="stable")
-        if self._packs or not self._images:
-            return Files(at, order, given, np.full(len(rows), "", object), self._packs)
+        if self._archives or not self._images:
+            return Files(at, order, given, np.full(len(rows), "", object), self._archives)
         return Files(at, order, given, np.array(self._existing(self.sheet.take(rows), paths.tolist()), object), ())
 
     def _table(self, files: Files, classes: Classes, held_out: str, settings: DataSettings, group: str | None) -> Table:
         rows, roles = files.rows.tolist(), self.roles(classes)
         sheet = self.sheet.take(rows)
-        ids = (
-            sheet.filled(roles.id)
-            if roles.id
-            else [name or str(row) for name, row in zip(files.given, rows, strict=True)]
-        )
+        ids = [name or str(row) for name, row in zip(files.given, rows, strict=True)]
+        ids = sheet.filled(roles.id) if roles.id else ids
         sheet.refuse_repeats(ids, "id")
         is_test = np.array([self.splits is not None and self.splits[row] == held_out for row in rows], bool)
-        labels = read_labels(
-            LabelCells.of(sheet, roles.label, classes, self._names(roles.label)), classes, settings, is_test
-        )
+        cells = LabelCells.of(sheet, roles.label, classes, self._names(roles.label))
+        labels = read_labels(cells, classes, settings, is_test)
         if (labels[~is_test] == UNLABELLED).all():
             raise InputError(f'{sheet.name}: "{roles.label}" holds no labels to work from.')
         groups, group_names = _groups(sheet, group, ids) if group else (None, np.array([], object))
@@ -220,12 +206,12 @@ class Data:
             groups=groups,
             group_names=group_names,
             columns={
-                name: read_attribute(sheet, name, roles, coded=name in settings.category_columns)
+                name: columns.read_attribute(sheet, name, roles, coded=name in settings.category_columns)
                 for name in settings.named_columns
             },
             rows=files.rows,
             ranks=np.argsort(files.order),
-            packs=files.packs,
+            packs=files.archives,
         ).take(files.order)
         return table.without(table.labels == UNLABELLED, "They have no label")
 
@@ -233,11 +219,11 @@ class Data:
     def _paths(self) -> tuple[list[str], list[str]]:
         """Every row's path, as given and under the root. One path in two splits is refused here."""
         column = self._image_column
-        if column is None or self._packs:  # a name inside a pack is only a name, and need not be there or be unique
+        if column is None or self._archives:  # a name inside a pack is only a name, and need not be there or be unique
             names = self.sheet.column(column) if column else [""]
             names = names if "" not in names and len(set(names)) == len(names) else [""] * len(self.sheet)
             return names, names
-        given = given_paths(self.sheet, column)
+        given = columns.image_paths(self.sheet, column)
         paths = list(map(clean_path, given))
         if self._settings.path_prefix:
             prefix = clean_path(self._settings.path_prefix).rstrip("/") + "/"
@@ -251,11 +237,9 @@ class Data:
 
     def _located(self, paths: Sequence[str]) -> list[str | None]:
         """Each path as the disk spells it, or None if there is no such file."""
-        found: list[str | None] = [
-            path if entry.is_file else None for path, entry in zip(paths, self._root.infos(paths), strict=True)
-        ]
+        found = [path if entry.is_file else None for path, entry in zip(paths, self._root.infos(paths), strict=True)]
         lost = [at for at, path in enumerate(found) if path is None]
-        for at, path in zip(lost, as_stored(self._root, [paths[at] for at in lost]), strict=True):
+        for at, path in zip(lost, resolve_paths(self._root, [paths[at] for at in lost]), strict=True):
             found[at] = path if path and (self._root / path).is_file() else None
         return found
 
@@ -273,7 +257,7 @@ class Data:
 
     def _unlisted(self) -> Iterator[LeftOut]:
         """The images in DATA's folder that its table does not name."""
-        if self._listing.images and self._images and not self._packs:
+        if self._listing.images and self._images and not self._archives:
             paths = (*self._paths[1], *self.audited_files.paths, *self.train_images[1])
             named = {posixpath.normpath(posixpath.join(self._root.path, path)) for path in paths}
             for name in self._listing.images:

@@ -1,6 +1,5 @@
 """A table of any format as cells of text that know where they came from."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,11 +13,9 @@ from ladder_ray.core.errors import InputError, some
 from ladder_ray.data.cells import fold, is_missing, is_number, read_numbers, spelling, text, without_decimal_commas
 
 HEADER_WITHIN = 30  # rows
-NOT_UTF8 = 'not UTF-8 text. Save it as "CSV UTF-8", or name its encoding, such as data.encoding=cp1252 for Windows.'
-_QUOTED_AFTER_A_SPACE = re.compile(r' +"(.*)" *', re.DOTALL)  # which pyarrow leaves in its quotes
 
 
-class Stretch(Protocol):
+class RowBlock(Protocol):
     """Consecutive rows of a table's source, whose numbers can be read without the rest."""
 
     @property
@@ -37,26 +34,9 @@ class Sheet:
     rows: Sequence[int]  # of the source, which `cells`, `place` and `stretches` cover whole
     cells: Callable[[int], Sequence[str]]  # of the column at a place in the header
     place: Callable[[int], str]  # of a row, for a message
-    stretches: Sequence[Stretch] = ()  # where the format has numbers, and not only text
+    stretches: Sequence[RowBlock] = ()  # where the format has numbers, and not only text
     table: pa.Table | None = None  # where it was read as text: the cells as they were, which take less room
     semicolons: bool = False  # between its cells, which hints at a decimal comma
-
-    @classmethod
-    def of_text(
-        cls, name: str, header: Sequence[str], table: pa.Table, place: Callable[[int], str], semicolons: bool
-    ) -> Self:
-        def cells(at: int) -> list[str]:
-            found = []
-            for row, content in enumerate(table[at].cast(pa.binary()).to_pylist()):
-                try:
-                    cell = content.decode()
-                except UnicodeDecodeError as error:  # only here, since a column that nothing reads does no harm
-                    raise InputError(f'{place(row)}: "{header[at]}" is {NOT_UTF8}') from error
-                quoted = cell[:1] == " " and _QUOTED_AFTER_A_SPACE.fullmatch(cell)
-                found.append((quoted[1].replace('""', '"') if quoted else cell).strip())
-            return found
-
-        return cls(name, header, range(len(table)), cells, place, (), table, semicolons)
 
     @classmethod
     def of(cls, name: str, header: Sequence[str], rows: Sequence[Sequence[str]], place: Callable[[int], str]) -> Self:
@@ -137,8 +117,8 @@ class Sheet:
                 )
 
 
-def holds_landmark(cells: Iterable[str], landmarks: Sequence[str]) -> bool:
+def is_header(cells: Iterable[str], header_names: Sequence[str]) -> bool:
     """Whether a row is a header, by one of the names that it may have. One that starts with * stands for an ending."""
-    wanted = set(map(fold, landmarks))
+    wanted = set(map(fold, header_names))
     endings = tuple(one[1:] for one in wanted if one.startswith("*"))
     return any(cell in wanted or cell.endswith(endings) for cell in map(fold, cells))

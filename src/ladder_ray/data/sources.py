@@ -8,9 +8,8 @@ from dataclasses import replace
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.data import webdataset, workbooks
-from ladder_ray.data.class_folders import labelled_by_folders
 from ladder_ray.data.delimited import read_delimited, read_json_table
-from ladder_ray.data.folders import BROKEN_LINK, Contents
+from ladder_ray.data.folders import BROKEN_LINK, Contents, labelled_by_folders
 from ladder_ray.data.images import is_image_name, may_be_image
 from ladder_ray.data.listing import LeftOut, Listing
 from ladder_ray.data.parquet import read_parquet
@@ -19,13 +18,13 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", *workbooks.SU
 
 
 def open_listing(
-    data: Location, landmarks: Sequence[str], encoding: str | None = None, *, with_train: bool = True
+    data: Location, header_names: Sequence[str], encoding: str | None = None, *, with_train: bool = True
 ) -> Listing:
-    """`landmarks` find the header of a table. Without `with_train`, train rows may be left out."""
+    """`header_names` find the header of a table. Without `with_train`, train rows may be left out."""
     if data.is_file():
         if data.name.lower().endswith(webdataset.SUFFIXES):
-            return webdataset.read_shards(data.parent, [data.name], with_train=True)
-        return open_table(data, landmarks, encoding)
+            return webdataset.read_tars(data.parent, [data.name], with_train=True)
+        return open_table(data, header_names, encoding)
     if not data.is_folder():
         raise InputError(f"The data {data} does not exist.")
     contents = Contents.of(data)
@@ -34,17 +33,14 @@ def open_listing(
     if len(named := [name for name in tables if name.lower().startswith("metadata.") and "/" not in name]) > 1:
         raise InputError(f"{data} holds {' and '.join(named)}. Give the one to read as DATA.")
     if named:
-        return replace(open_table(data / named[0], landmarks, encoding), images=list(filter(is_image_name, files)))
+        return replace(open_table(data / named[0], header_names, encoding), images=list(filter(is_image_name, files)))
     nested = [name for name in files if "/" in name and may_be_image(name)]
-    for suffixes in () if any(map(is_image_name, nested)) else ((".parquet",), webdataset.SUFFIXES):
-        if shards := [name for name in files if name.lower().endswith(suffixes)]:
-            listing = (
-                read_parquet(data, shards)
-                if ".parquet" in suffixes
-                else webdataset.read_shards(data, shards, with_train=with_train)
-            )
-            others = [LeftOut(name, "They are not shards", True) for name in sorted(set(files) - set(shards))]
-            return replace(listing, left_out=[*left_out, *others, *listing.left_out])
+    parquets = [name for name in files if name.lower().endswith(".parquet")]
+    shards = parquets or [name for name in files if name.lower().endswith(webdataset.SUFFIXES)]
+    if shards and not any(map(is_image_name, nested)):
+        listing = read_parquet(data, shards) if parquets else webdataset.read_tars(data, shards, with_train=with_train)
+        others = [LeftOut(name, "They are not shards", True) for name in sorted(set(files) - set(shards))]
+        return replace(listing, left_out=[*left_out, *others])
     if nested:
         images = contents.images()
         sheet, unlabelled = labelled_by_folders(str(data), images.files)
@@ -55,17 +51,17 @@ def open_listing(
     raise InputError(f"{data} holds no metadata.csv, no folder of images for each class, and no shards.{advice}")
 
 
-def open_table(file: Location, landmarks: Sequence[str], encoding: str | None = None) -> Listing:
+def open_table(file: Location, header_names: Sequence[str], encoding: str | None = None) -> Listing:
     suffix = format_of(file.name)
     if suffix == ".parquet":
         return read_parquet(file.parent, [file.name])
     if suffix == ".zip":
         raise InputError(f"{file.name} is a zip file. Give the table inside it.")
     if suffix in workbooks.SUFFIXES:
-        return Listing(workbooks.read_workbook(file, landmarks), file.parent)
+        return Listing(workbooks.read_workbook(file, header_names), file.parent)
     if suffix in (".jsonl", ".ndjson", ".json"):
         return Listing(read_json_table(file, encoding, lines=suffix != ".json"), file.parent)
-    return Listing(read_delimited(file, landmarks, encoding), file.parent)
+    return Listing(read_delimited(file, header_names, encoding), file.parent)
 
 
 def format_of(name: str) -> str:

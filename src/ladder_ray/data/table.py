@@ -12,7 +12,7 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.data.images import FULL_DEPTH, read_image
-from ladder_ray.data.listing import LeftOut, Pack
+from ladder_ray.data.listing import Archive, LeftOut
 
 _BY_ROW = ("ids", "paths", "fingerprints", "labels", "is_test", "groups", "rows", "ranks", "copies")
 # Why rows were left out as not held out:
@@ -58,7 +58,7 @@ class Table(LabelledRows):
     group_names: Texts  # by the numbers in `groups`
     rows: Ints  # each one's place in DATA
     ranks: Ints  # each one's place in the run's tables, which are in the order of the paths
-    packs: Sequence[Pack] = ()  # if any, they hold the images, which have no path until unpacked
+    packs: Sequence[Archive] = ()  # if any, they hold the images, which have no path until unpacked
     left_out: tuple[LeftOut, ...] = ()
     bit_depth: int = FULL_DEPTH  # how many bits of its 16-bit images are in use
     copies: Ints | None = None  # once known: a number that the copies of one image share

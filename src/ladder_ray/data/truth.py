@@ -21,23 +21,16 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
     naming = (settings.id_column or "id", *([settings.image_column] if settings.image_column else IMAGE_COLUMNS))
     sheet = open_table(file, naming, settings.encoding).sheet
     known = {_key(one): one for one in ids}
-    keys = max(
-        (sheet.column(name) for name in naming if sheet.has(name)),
-        key=lambda cells: sum(_key(cell) in known for cell in cells),
-        default=[],
-    )
+    candidates = (sheet.column(name) for name in naming if sheet.has(name))
+    keys = max(candidates, key=lambda cells: sum(_key(cell) in known for cell in cells), default=[])
     rows: dict[str, int] = {}
     for row, key in enumerate(map(_key, keys)):
         if key in known and (first := rows.setdefault(known[key], row)) != row:
             raise InputError(f'{sheet.where(row)}: "{keys[row]}" is already in {sheet.where(first)}. List it once.')
     if not rows:
         raise InputError(f"{sheet.name} holds none of the run's images, whose ids are such as {some(ids, 2)}.")
-    roles = (
-        settings.label_column or sheet.first(LABEL_COLUMNS),
-        Roles.split_of(sheet, settings),
-        settings.group_column,
-    )
-    used = {fold(name or "") for name in (*naming, *roles, "")}
+    label, split = settings.label_column or sheet.first(LABEL_COLUMNS), Roles.split_of(sheet, settings)
+    used = {fold(name or "") for name in (*naming, label, split, settings.group_column, "")}
     names = list(attributes) or [title for title in sheet.header if fold(title) not in used]
     if not names:
         raise InputError(f"{sheet.name} has no attribute column. Its columns are: {some(sheet.header)}.")

@@ -9,9 +9,9 @@ from typing import Any
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.data.delimited import parse_json
-from ladder_ray.data.folders import is_litter
+from ladder_ray.data.folders import is_hidden
 from ladder_ray.data.images import is_image_name
-from ladder_ray.data.listing import Listing, Pack, splits_of_files
+from ladder_ray.data.listing import Archive, Listing, splits_of_files
 from ladder_ray.data.sheet import Sheet
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
@@ -19,7 +19,7 @@ MAX_MEMBER_BYTES = 1_000_000_000
 _MOST_FOR_A_CELL = 1_000_000  # bytes
 
 
-def read_shards(root: Location, names: Sequence[str], *, with_train: bool) -> Listing:
+def read_tars(root: Location, names: Sequence[str], *, with_train: bool) -> Listing:
     """A member such as `7.cls` gives the column `cls`, and `7.json` one for each of its fields."""
     told = dict(zip(names, splits_of_files(names) or (), strict=False))
     unlisted = [name for name in names if not with_train and told.get(name) == "train"]  # a tar is slow to list
@@ -32,12 +32,9 @@ def read_shards(root: Location, names: Sequence[str], *, with_train: bool) -> Li
         raise InputError(f"{root / names[0]} holds images and no labels. If it holds class folders, unpack it.")
     records = [({"split": told[name]} if told else {}) | record for name, record in rows]
     sheet = Sheet.of_records(str(root), records, lambda row: f"{rows[row][0]}, {rows[row][1]['file_name']}")
-    packs = [_pack(root / name, len(shard)) for name, shard in zip(names, shards, strict=True)]
-    return Listing(sheet, root, {"file_name": packs}, train_packs=[_pack(root / name, 0) for name in unlisted])
-
-
-def _pack(file: Location, count: int) -> Pack:
-    return Pack(file, count, partial(_images, file))
+    counts = dict(zip(names, map(len, shards), strict=True)) | dict.fromkeys(unlisted, 0)
+    archives = [Archive(root / name, count, partial(_images, root / name)) for name, count in counts.items()]
+    return Listing(sheet, root, {"file_name": archives[: len(names)]}, train_archives=archives[len(names) :])
 
 
 def _records(file: Location) -> list[dict[str, object]]:
@@ -55,9 +52,8 @@ def _records(file: Location) -> list[dict[str, object]]:
                 else:
                     record[kind.lower()] = content.decode(errors="replace")
             if len(images) != 1:
-                raise InputError(
-                    f'{file.name}: the sample "{key}" has {len(images)} images. It needs one, next to its label.'
-                )
+                sample_name = f'{file.name}: the sample "{key}"'
+                raise InputError(f"{sample_name} has {len(images)} images. It needs one, next to its label.")
             records.append(record | {"file_name": images[0]})
     except ValueError as error:
         raise InputError(f"{file.name}: {str(error.args[0]).partition(' in tar file')[0]}.") from error
@@ -74,7 +70,7 @@ def _members(file: Location, *, images: bool) -> Iterator[dict[str, Any]]:
         with file.filesystem.open_input_file(file.path) as stream, tarfile.open(fileobj=stream) as archive:
             for member in archive:
                 name = posixpath.normpath(member.name)
-                if not member.isfile() or is_litter(name):
+                if not member.isfile() or is_hidden(name):
                     continue
                 if member.size > MAX_MEMBER_BYTES:
                     raise InputError(f"{file.name}, {name}: over the limit of {MAX_MEMBER_BYTES:,} bytes for a member.")

@@ -8,14 +8,14 @@ from python_calamine import CalamineError, CalamineWorkbook
 from ladder_ray.core.errors import InputError, first_line, some
 from ladder_ray.core.location import Location
 from ladder_ray.data.cells import text
-from ladder_ray.data.sheet import HEADER_WITHIN, Sheet, holds_landmark
+from ladder_ray.data.sheet import HEADER_WITHIN, Sheet, is_header
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_BYTES = 200_000_000
 
 
-def read_workbook(file: Location, landmarks: Sequence[str]) -> Sheet:
-    """The one sheet whose header holds one of the `landmarks`."""
+def read_workbook(file: Location, header_names: Sequence[str]) -> Sheet:
+    """The one sheet whose header holds one of the `header_names`."""
     if file.info().size > MAX_BYTES:
         raise InputError(f"{file} is over the limit of {MAX_BYTES:,} bytes for a workbook. Save it as CSV or Parquet.")
     try:
@@ -24,12 +24,12 @@ def read_workbook(file: Location, landmarks: Sequence[str]) -> Sheet:
     except (CalamineError, OSError) as error:
         raise InputError(f"{file} cannot be read as a workbook: {first_line(error)}") from error
     headers = {
-        name: [at for at, row in enumerate(rows[:HEADER_WITHIN]) if holds_landmark(map(text, row), landmarks)]
+        name: [at for at, row in enumerate(rows[:HEADER_WITHIN]) if is_header(map(text, row), header_names)]
         for name, rows in sheets.items()
     }
     tops = {name: found[0] for name, found in headers.items() if found}
     if not tops:
-        raise InputError(f"{file.name} has no column called {some(landmarks, 4)}. Name its columns in the settings.")
+        raise InputError(f"{file.name} has no column called {some(header_names, 4)}. Name its columns in the settings.")
     if len(tops) > 1:
         raise InputError(f"{file.name} has a table on each of its sheets {some(list(tops))}. Save one by itself.")
     ((name, top),) = tops.items()

@@ -17,7 +17,7 @@ Form = Literal["logits", "softmax", "sigmoid"]
 
 
 @dataclass(frozen=True)
-class Tap:
+class HookPoint:
     """A hidden tensor: what a layer is given or what it gives, at its last call."""
 
     layer: str
@@ -31,7 +31,7 @@ class Readout:
     Its features are some hidden tensors followed by its own logits, and its head reads those logits out.
     """
 
-    taps: tuple[Tap, ...]
+    taps: tuple[HookPoint, ...]
     key: str | int | None  # of the scores, if the network returns a dictionary or a tuple
     form: Form
     features: int  # the width of the hidden tensors together
@@ -63,5 +63,5 @@ class Loaded:
     preprocessing: Preprocessing | None  # None where the model does not say
     outputs: Classes | None  # likewise
     multi_label: bool = False
-    view_is_a_guess: bool = False  # it is that of the weights that training started from
+    preprocessing_is_a_guess: bool = False  # it is that of the weights that training started from
     test_preprocessing: Preprocessing | None = None  # where a timm config has another size or crop for testing

@@ -14,7 +14,7 @@ from torch import nn
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.models.architecture import Architecture, Library
-from ladder_ray.models.layers import first_convolution, like_shaped, reshape
+from ladder_ray.models.layers import first_convolution, layers_like_head, reshape
 from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
 from ladder_ray.models.network import HookedNetwork, Network
 from ladder_ray.models.preprocessing import Preprocessing
@@ -57,7 +57,7 @@ class Backbone:
     def module(self) -> Any:
         """The library's own."""
         module, weights = self._blank(), safetensors.torch.load(self.weights)
-        for layer in filter(None, (first_convolution(module), *like_shaped(module, self.architecture.head))):
+        for layer in filter(None, (first_convolution(module), *layers_like_head(module, self.architecture.head))):
             reshape(module, layer, weights)
         module.load_state_dict(weights)
         return module.eval()

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
-from ladder_ray.models.layers import first_convolution, layers_in_use, like_shaped, reshape
+from ladder_ray.models.checkpoint_metadata import Metadata, metadata_entries
+from ladder_ray.models.layers import first_convolution, layers_in_use, layers_like_head, reshape
 from ladder_ray.models.preprocessing import Preprocessing
-from ladder_ray.models.recorded import Recorded
 
 _DEEPEST = 3  # dictionaries within dictionaries
 _OF_TRAINING = re.compile(
@@ -42,7 +42,7 @@ _HARMLESS += [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32
 
 
 @dataclass(frozen=True)
-class Placed:
+class LoadedKeys:
     """Where a module's weights were in a checkpoint."""
 
     keys: Mapping[str, str]  # the checkpoint's key for each of the module's
@@ -54,7 +54,7 @@ class Checkpoint:
     file: Location
     whole: Any  # all that the file holds
     tensors: Mapping[str, Tensor]  # by their whole path in it, such as "state_dict.net.conv1.weight"
-    homes: Mapping[str, str]  # the path of the dictionary that each is in
+    parents: Mapping[str, str]  # the path of the dictionary that each is in
 
     @classmethod
     def read(cls, file: Location, *, trust_pickle: bool) -> Self:
@@ -83,7 +83,7 @@ class Checkpoint:
             raise InputError(f"{file} holds no weights.")
         return cls(file, whole, {key: values for key, values, _ in found}, {key: home for key, _, home in found})
 
-    def recorded(self, module: nn.Module | None = None) -> Recorded:
+    def metadata(self, module: nn.Module | None = None) -> Metadata:
         """Given the module, also the mean and std of a wrapper that normalised the images for it."""
         own = tuple(module.state_dict()) if module is not None else None
         buffers = {
@@ -91,9 +91,9 @@ class Checkpoint:
             for key, values in self.tensors.items()
             if own is not None and (found := _normalises(key, values)) and not key.endswith(own)
         }
-        return Recorded(buffers | dict(Recorded.within(self.whole).values))
+        return Metadata(buffers | dict(metadata_entries(self.whole)))
 
-    def load_into(self, module: nn.Module, preprocessing: Preprocessing, stated: str | None) -> Placed:
+    def load_into(self, module: nn.Module, preprocessing: Preprocessing, stated: str | None) -> LoadedKeys:
         """Every weight is set and every tensor of the model is accounted for, or it is refused."""
         prefix, scope = self._find(module, stated)
         keys = {key.removeprefix(prefix): key for key in scope if key.startswith(prefix)}
@@ -106,7 +106,7 @@ class Checkpoint:
             weight: Any = module.get_submodule(head).weight
             if f"{head}.weight" not in keys and f"{head}.weight" in module.state_dict():
                 keys |= self._head_apart(module, head, weight.shape[1], scope, keys)
-            for layer in like_shaped(module, head):
+            for layer in layers_like_head(module, head):
                 if f"{layer}.weight" in keys and self.tensors[keys[f"{layer}.weight"]].shape[1:2] == weight.shape[1:2]:
                     reshape(module, layer, {own: self.tensors[key] for own, key in keys.items()})
         wanted = module.state_dict()
@@ -118,7 +118,7 @@ class Checkpoint:
         keys = {own: key for own, key in keys.items() if own in wanted}
         temperature = self._temperature(self._spare(module, keys, prefix, scope, elsewhere=stated is None))
         module.load_state_dict(wanted | {own: self.tensors[key] for own, key in keys.items()})
-        return Placed(keys, temperature)
+        return LoadedKeys(keys, temperature)
 
     def modules(self) -> list[nn.Module]:
         """The whole modules that it holds, each with a forward pass of its own."""
@@ -155,10 +155,9 @@ class Checkpoint:
     def rewritten(self, weights: Mapping[str, Tensor]) -> bytes:
         """The same file with other values under these keys, and under any that is a copy of one."""
         changed = [key for key, new in weights.items() if not torch.equal(self.tensors[key].to(new), new)]
-        copies = {
-            name: key for key in changed for name in self.tensors if name not in weights and self._same(name, key)
-        }
-        for name, key in {**copies, **{key: key for key in changed}}.items():
+        others = [name for name in self.tensors if name not in weights]
+        copies = {name: key for key in changed for name in others if self._same(name, key)}
+        for name, key in (copies | {key: key for key in changed}).items():
             self.tensors[name].copy_(weights[key])
         if self.file.name.endswith(".safetensors"):
             return safetensors.torch.save(self.whole, {"format": "pt"})
@@ -184,21 +183,18 @@ class Checkpoint:
                     f'model.prefix: {self.file} has no such model under "{stated}", only {_quoted(whole)}.'
                 )
         best = chosen[0]
+        present = [key for key in own if best + key in self.tensors]
         rivals = [
             one
             for one in whole
-            if not all(
-                self._same(best + key, one + key)
-                for key in own
-                if best + key in self.tensors and one + key in self.tensors
-            )
+            if not all(self._same(best + key, one + key) for key in present if one + key in self.tensors)
         ]
         if set(rivals) & set(chosen):
             raise InputError(f"{self.file} holds several such models: {_quoted(chosen)}. Choose with model.prefix.")
-        home = self.homes[next(best + key for key in sorted(own) if best + key in self.tensors)]
+        home = self.parents[best + min(present)]
         others = tuple(_branch(rival, best) for rival in rivals)
         nearer = tuple(other for other in others if other.startswith(best))
-        scope = [key for key in self.tensors if self.homes[key] == home]
+        scope = [key for key in self.tensors if self.parents[key] == home]
         return best, [key for key in scope if not key.startswith(nearer if key.startswith(best) else others)]
 
     def _head_apart(
@@ -221,7 +217,7 @@ class Checkpoint:
         A deeper network has all of a shallower one's keys. A loss's weights or a wrapper's own counts do no harm.
         """
         used, parts = set(keys.values()), tuple(f"{prefix}{name}." for name, _ in module.named_children())
-        normalised, home = self.recorded(module).normalisation, self.homes[scope[0]]
+        normalised, home = self.metadata(module).normalisation, self.parents[scope[0]]
 
         def matters(key: str) -> bool:
             values, name = self.tensors[key], key.removeprefix(home)
@@ -230,10 +226,10 @@ class Checkpoint:
             is_layer = key.endswith("weight") and values.ndim > 1  # ArcFace's head is often called metric_fc
             return key.startswith(parts) or is_layer or not is_harmless
 
-        others = [key for key, place in self.homes.items() if place != home and _OF_THE_OUTPUT.search(key)]
+        others = [key for key, place in self.parents.items() if place != home and _OF_THE_OUTPUT.search(key)]
         # A dictionary with the architecture's own keys is another model, which `_find` has dealt with.
-        models = {self.homes[key] for key in self.tensors if key.endswith(max(keys, key=len))}
-        beside = [key for key in others if self.homes[key] not in models and (elsewhere or not self.homes[key])]
+        models = {self.parents[key] for key in self.tensors if key.endswith(max(keys, key=len))}
+        beside = [key for key in others if self.parents[key] not in models and (elsewhere or not self.parents[key])]
         return [
             key
             for key in (*scope, *beside)
@@ -243,7 +239,7 @@ class Checkpoint:
 
     def _temperature(self, spare: list[str]) -> float:
         """One positive number named `temperature` divides the logits. No other spare key has a known meaning."""
-        found = self.recorded().number("temperature")
+        found = self.metadata().number("temperature")
         for key in spare:
             values = self.tensors[key]
             if key.rpartition(".")[2] != "temperature" or values.numel() != 1 or found not in (None, values.item()):

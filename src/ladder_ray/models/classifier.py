@@ -14,23 +14,18 @@ from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
+from ladder_ray.models import preprocessing_choice
+from ladder_ray.models.apply_checkpoint import apply_checkpoint
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.checkpoint import Checkpoint
+from ladder_ray.models.checkpoint_metadata import Metadata
 from ladder_ray.models.imagenet import imagenet
 from ladder_ray.models.loading import explained, load_model
 from ladder_ray.models.network import Features
 from ladder_ray.models.outputs import find_output
 from ladder_ray.models.paths import class_advice, label_names
 from ladder_ray.models.preprocessing import Preprocessing
-from ladder_ray.models.preprocessing_choice import (
-    choose_preprocessing,
-    preprocessing_advice,
-    preprocessing_notes,
-    stated_size,
-)
-from ladder_ray.models.recorded import Recorded
-from ladder_ray.models.restoring import restore
 
 _READ_OUT = (
     "The model's output is not that of one last linear layer, so its own logits were audited and joined its features. "
@@ -68,37 +63,38 @@ def load_classifier(
     chosen, names, checkpoint = settings.model, label_names(labels, settings), None
     if chosen.checkpoint:
         checkpoint = Checkpoint.read(Location.of(chosen.checkpoint), trust_pickle=chosen.trust_pickle)
-    recorded = checkpoint.recorded() if checkpoint else Recorded()
+    metadata = checkpoint.metadata() if checkpoint else Metadata()
     with explained(model if isinstance(model, str) else model.source):
-        size = stated_size(settings.preprocess) or recorded.size
-        loaded = load_model(model, chosen, size, labels, recorded.arguments) if isinstance(model, str) else model
+        size = preprocessing_choice.stated_size(settings.preprocess) or metadata.size
+        loaded = load_model(model, chosen, size, labels, metadata.arguments) if isinstance(model, str) else model
         if getattr(loaded.module, "num_classes", None) == 0:
             raise ValueError("it has no head, and gives features alone")
-        recorded = checkpoint.recorded(loaded.module) if checkpoint else recorded
-        if (preprocessing := choose_preprocessing(loaded, settings, recorded)) is None:
-            named = chosen.classes or recorded.classes or (loaded.outputs and not checkpoint)
+        metadata = checkpoint.metadata(loaded.module) if checkpoint else metadata
+        if (preprocessing := preprocessing_choice.choose(loaded, settings, metadata)) is None:
+            named = chosen.classes or metadata.classes or (loaded.outputs and not checkpoint)
             advice = "" if named else class_advice(names)
-            raise InputError(f"{preprocessing_advice(loaded, settings)} {advice}".strip())
-        notes = preprocessing_notes(loaded, preprocessing, settings, recorded)
+            raise InputError(f"{preprocessing_choice.advice(loaded, settings)} {advice}".strip())
+        notes = preprocessing_choice.notes(loaded, preprocessing, settings, metadata)
         if checkpoint:
-            notes += restore(checkpoint, loaded, preprocessing, chosen.prefix)
+            notes += apply_checkpoint(checkpoint, loaded, preprocessing, chosen.prefix)
         elif loaded.architecture.library == "python" and isinstance(model, str):
-            _refuse_random_weights(loaded, load_model(model, chosen, None, labels))
-        backbone = _backbone(loaded, preprocessing, model, len(chosen.classes or recorded.classes or names))
+            again = load_model(model, chosen, None, labels)
+            if weights_of(loaded.module) != weights_of(again.module):
+                raise InputError(f"{model} gives other weights each time, so they are random. Set model.checkpoint.")
+        backbone = _backbone(loaded, preprocessing, model, len(chosen.classes or metadata.classes or names))
     readout = backbone.architecture.readout
     count = readout.logits if readout else len(loaded.module.get_submodule(backbone.architecture.head).weight)
     if loaded.multi_label and count > 1 and chosen.output is None:
         raise InputError(f"The model {loaded.source} is multi-label. Choose the label to audit with model.output.")
-    if recorded_names := _recorded_classes(recorded, count, chosen.classes):
-        classes, output = audited_classes(
-            Classes.numbered(count), chosen.model_copy(update={"classes": recorded_names})
-        )
+    if recorded_names := _recorded_classes(metadata, count, chosen.classes):
+        renamed = chosen.model_copy(update={"classes": recorded_names})
+        classes, output = audited_classes(Classes.numbered(count), renamed)
     else:
         classes, output = audited_classes(_outputs(loaded, count, settings), chosen)
     unknown = [name for name in names if name[:1].isalpha() and name not in classes.aliases]
     if labels_are_words and unknown and len(names) == count and not classes.are_named:
         raise InputError(f"The model's {count:,} outputs have no names. {class_advice(names)}")
-    threshold, stored = chosen.threshold, recorded.number("threshold", "best_threshold")
+    threshold, stored = chosen.threshold, metadata.number("threshold", "best_threshold")
     if threshold is None and stored and 0 < stored < 1 and count <= 2:
         threshold, notes = stored, (*notes, f"The threshold is the checkpoint's, {stored:.4g}.")
     notes += (_READ_OUT,) if readout else ()
@@ -117,37 +113,29 @@ def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> 
 
 def _backbone(loaded: Loaded, preprocessing: Preprocessing, given: str | Loaded, classes: int) -> Backbone:
     module, is_own_code = loaded.module, loaded.architecture.library == "python"
-    head, readout = find_output(
-        module, preprocessing, classes if is_own_code else 0
-    )  # a library's classifier gives scores
+    # A library's classifier is known to give scores. The user's code may give features, which the class count reveals.
+    head, readout = find_output(module, preprocessing, classes if is_own_code else 0)
     architecture = replace(loaded.architecture, head=head, readout=readout)
     if not is_own_code:
         return Backbone(architecture, preprocessing, weights_of(module))
     # Weights do not show a change to the code, so what it makes of two images is part of the fingerprint too.
     with torch.no_grad():
-        noise = preprocessing.normalise(preprocessing.noise(), torch.device("cpu")).contiguous()
-        trial = Features(copy.deepcopy(module), architecture)(noise).numpy()
+        trial = Features(copy.deepcopy(module), architecture)(preprocessing.cpu_inputs(preprocessing.noise())).numpy()
     architecture = replace(architecture, arguments={"trial": digest(f"{np.abs(trial).sum():.4g}", repr(type(module)))})
     return Backbone(architecture, preprocessing, weights_of(module), given if isinstance(given, str) else module)
 
 
-def _refuse_random_weights(once: Loaded, again: Loaded) -> None:
-    if weights_of(once.module) != weights_of(again.module):
-        raise InputError(f"{once.source} gives other weights each time, so they are random. Set model.checkpoint.")
-
-
-def _recorded_classes(recorded: Recorded, count: int, stated: tuple[str, ...]) -> tuple[str, ...]:
+def _recorded_classes(metadata: Metadata, count: int, stated: tuple[str, ...]) -> tuple[str, ...]:
     """The names in a checkpoint, which the user may replace but not reorder. One logit has two classes."""
-    if len(recorded.classes) != max(count, 2):
+    if len(metadata.classes) != max(count, 2):
         return ()
-    if len(stated) > 1 and any(
-        one in recorded.classes and one != own for one, own in zip(stated, recorded.classes, strict=False)
-    ):
+    pairs = zip(stated, metadata.classes, strict=False)
+    if len(stated) > 1 and any(one in metadata.classes and one != own for one, own in pairs):
         raise InputError(
-            f"model.classes is in another order than the checkpoint's own classes ({some(recorded.classes)}). "
+            f"model.classes is in another order than the checkpoint's own classes ({some(metadata.classes)}). "
             "Leave it out to use those."
         )
-    return stated or recorded.classes
+    return stated or metadata.classes
 
 
 def _outputs(loaded: Loaded, count: int, settings: Settings) -> Classes:
@@ -155,7 +143,6 @@ def _outputs(loaded: Loaded, count: int, settings: Settings) -> Classes:
     own, known = loaded.outputs, imagenet()
     if own and len(own.names) == count and not (settings.model.classes and settings.model.checkpoint):
         return own
-    synsets = (
-        {name: at for name, at in known.aliases.items() if name[1:].isdigit()} if count == len(known.names) else {}
-    )
-    return Classes(Classes.numbered(count).names, {**synsets, **{f"LABEL_{at}": at for at in range(count)}})
+    aliases = known.aliases if count == len(known.names) else {}
+    synsets = {name: at for name, at in aliases.items() if name[1:].isdigit()}
+    return Classes(Classes.numbered(count).names, synsets | {f"LABEL_{at}": at for at in range(count)})

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +14,6 @@ from torch.nn.functional import normalize
 
 from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models import hub
@@ -39,35 +39,28 @@ class EncoderSource:
 
     def __post_init__(self) -> None:
         name = str(self.settings.model).removeprefix("local-dir:").removeprefix("hf-hub:")
-        try:
+        with self._load_errors():
             object.__setattr__(self, "name", name if _is_tagged(name) else hub.pinned(name, self._config))
-        except Exception as error:
-            raise self._refusal(error) from error
 
     @property
     def _config(self) -> str:
         return _OPEN_CLIP_CONFIG if self.settings.library == "open_clip" else hub.CONFIG
 
     def build(self) -> Encoder:
-        try:
+        with self._load_errors():
             return (OpenClipEncoder if self.settings.library == "open_clip" else TransformersEncoder)(self)
-        except Exception as error:  # each library, and the hub, raises its own kinds
-            raise self._refusal(error) from error
 
     def fingerprint(self) -> str:
         """Changes when the weights do, and is known without loading them."""
         name, library = self.name, self.settings.library
         if library == "open_clip" and _is_tagged(name):
             return digest(library, name)
-        try:
+        with self._load_errors():
             lowered = ["lower case"] if library == "transformers" and _needs_lower_case(name) else []
             return digest(library, *hub.revision(name, self._config), *lowered)
-        except Exception as error:
-            raise self._refusal(error) from error
 
-    def _refusal(self, error: Exception) -> InputError:
-        name, library = self.settings.model, self.settings.library
-        return InputError(f"The encoder {name} does not load with {library}: {hub.reason(error)}")
+    def _load_errors(self) -> AbstractContextManager[None]:
+        return hub.load_errors(f"The encoder {self.settings.model} does not load with {self.settings.library}")
 
 
 class TransformersEncoder(Encoder):
@@ -115,11 +108,8 @@ class OpenClipEncoder(Encoder):
 
         # open_clip passes no trust_remote_code to transformers. With no time to answer, that refuses and does not ask.
         hub.quiet_transformers().dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
-        name, tag = (
-            source.name.split(":", 1)
-            if _is_tagged(source.name)
-            else (f"local-dir:{_open_clip_folder(source.name)}", None)
-        )
+        is_tagged = _is_tagged(source.name)
+        name, tag = source.name.split(":", 1) if is_tagged else (f"local-dir:{_open_clip_folder(source.name)}", None)
         self.device = best_device()
         # Unlike create_model_and_transforms, this raises when there are no weights.
         self.model = open_clip.create_model_from_pretrained(

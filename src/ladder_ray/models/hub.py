@@ -5,7 +5,8 @@ A name is a folder, `owner/name`, or `owner/name@revision`.
 
 import filecmp
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from ladder_ray.core.errors import first_line
+from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 
 CONFIG = "config.json"
@@ -73,7 +74,18 @@ def revision(model: str, config: str = CONFIG) -> tuple[object, ...]:
     return tuple(pinned(model, config).split("@"))
 
 
-def reason(error: BaseException) -> str:
+@contextmanager
+def load_errors(summary: str) -> Iterator[None]:
+    """Turn a failure to load a model into an `InputError` that gives `summary` and then the reason."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # each library, torch, safetensors and the hub raise their own kinds
+        raise InputError(f"{summary}: {_reason(error)}") from error
+
+
+def _reason(error: BaseException) -> str:
     """Why a model did not load. The hub's own first line is only a status, and libraries wrap it in their own."""
     cause: BaseException | None = error
     while cause:
@@ -129,20 +141,14 @@ def _cached_snapshot(storage: Path, wanted: str) -> Path | None:
 
     A mirror may give two commits for one branch, which leaves the branch pointing at a snapshot of a single file.
     """
-    ref = storage / "refs" / wanted
-    if not (ref.is_file() or _COMMIT.fullmatch(wanted)):
+    ref, is_commit = storage / "refs" / wanted, _COMMIT.fullmatch(wanted)
+    if not (ref.is_file() or is_commit):
         return None
-    named = storage / "snapshots" / (wanted if _COMMIT.fullmatch(wanted) else ref.read_text().strip())
+    named = storage / "snapshots" / (wanted if is_commit else ref.read_text().strip())
     files = {one: {file.name for file in one.iterdir() if file.is_file()} for one in storage.glob("snapshots/*/")}
+    if is_commit:
+        return named if named in files else None
     own = files.get(named, set())
-    alike = [
-        one
-        for one in files
-        if one == named
-        or (
-            not _COMMIT.fullmatch(wanted)
-            and own < files[one]
-            and all(filecmp.cmp(named / name, one / name) for name in own)
-        )
-    ]
+    fuller = [one for one in files if own < files[one] and all(filecmp.cmp(named / name, one / name) for name in own)]
+    alike = [one for one in files if one == named or one in fuller]
     return max(alike, key=lambda one: (len(files[one]), one.stat().st_mtime), default=None)

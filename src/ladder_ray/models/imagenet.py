@@ -41,8 +41,7 @@ def classes_of(descriptions: Sequence[str]) -> Classes:
     if count > _MOST * len(full):  # the few that are spelt otherwise, or that share a name, go by their position
         rest = set(range(len(full))) - set(found.values())
         found = {place + shift: place for place in rest} | found
-    named = [
-        (synsets[found[at]], full[found[at]]) if at in found else (str(at), one) for at, one in enumerate(descriptions)
-    ]
+    labels = [synsets[found[at]] if at in found else str(at) for at in range(len(descriptions))]
     own = {one: at for at, one in enumerate(descriptions) if descriptions.count(one) == 1}
-    return described_classes([label for label, _ in named], [one for _, one in named], own)
+    names = [full[found[at]] if at in found else one for at, one in enumerate(descriptions)]
+    return described_classes(labels, names, own)

@@ -45,7 +45,7 @@ def layers_in_use(network: nn.Module, input_size: Sequence[int]) -> list[str]:
     return called
 
 
-def like_shaped(network: nn.Module, head: str) -> list[str]:
+def layers_like_head(network: nn.Module, head: str) -> list[str]:
     """The head and the layers of its shape, such as a distilled model's second head."""
     layers = {name: one for name, one in network.named_modules() if isinstance(one, nn.Conv2d | nn.Linear)}
     return [name for name, one in layers.items() if head and one.weight.shape == layers[head].weight.shape]

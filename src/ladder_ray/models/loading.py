@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.settings import ModelSettings
 from ladder_ray.models.architecture import Architecture, Loaded
 from ladder_ray.models.backbone import weights_of
-from ladder_ray.models.hub import has_file, model_file, reason
+from ladder_ray.models.hub import has_file, load_errors, model_file
 from ladder_ray.models.libraries import peft, python, timm, torchvision, transformers, zero_shot
 from ladder_ray.models.paths import refuse_wrong_path
 
-HANDED_OVER = "a torch.nn.Module"
+IN_MEMORY = "a torch.nn.Module"
 
 
 def load_model(
@@ -44,7 +44,7 @@ def load_model(
         if model.startswith(python.PREFIX):
             return python.load(model)
         if model.startswith(torchvision.PREFIX):
-            return torchvision.load(model, pretrained=pretrained, recorded=arguments)
+            return torchvision.load(model, pretrained=pretrained, metadata=arguments)
         with located(model) as (source, name):
             if pretrained and _has_config(name) and has_file(name, peft.CONFIG):
                 return replace(peft.load(name), source=source)
@@ -71,10 +71,10 @@ def from_module(given: nn.Module) -> Loaded:
     for package, library in (("timm", timm), ("transformers", transformers)):
         if type(module).__module__.startswith(f"{package}.") and not patched:
             with suppress(Exception):  # whatever the user has changed in it
-                loaded: Loaded = library.described(module, HANDED_OVER)
+                loaded: Loaded = library.described(module, IN_MEMORY)
                 if _layers(library.build(loaded.architecture)) == _layers(module):
-                    return replace(loaded, view_is_a_guess=not _is_as_saved(module, library))
-    return Loaded(HANDED_OVER, module, Architecture("python", "", {}), None, None)
+                    return replace(loaded, preprocessing_is_a_guess=not _is_as_saved(module, library))
+    return Loaded(IN_MEMORY, module, Architecture("python", "", {}), None, None)
 
 
 def _is_as_saved(module: nn.Module, library: Any) -> bool:
@@ -108,30 +108,19 @@ def anchored(model: str) -> str:
 @contextmanager
 def located(model: str) -> Iterator[tuple[str, str]]:
     """The name to record, and the one to load: of a copy on this machine, if it is in an object store."""
-    if "://" in model:
-        with _fetched(place := Location.of(model)) as copy:
-            yield str(place), copy
-    else:
+    if "://" not in model:
         refuse_wrong_path(model)
         yield anchored(model), anchored(model)
-
-
-@contextmanager
-def _fetched(folder: Location) -> Iterator[str]:
+        return
+    folder = Location.of(model)
     if not any((folder / name).is_file() for name in ("config.json", peft.CONFIG)):
         raise InputError(f"The model {folder} has no config.json. Give the folder that holds it and the weights.")
     with tempfile.TemporaryDirectory(prefix="ladder-model-") as copy:
         for entry in folder.entries():
             if entry.is_file:
                 Path(copy, entry.base_name).write_bytes((folder / entry.base_name).read())
-        yield copy
+        yield str(folder), copy
 
 
-@contextmanager
-def explained(model: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # each library, torch, safetensors and the hub raise their own kinds
-        raise InputError(f"The model {model} does not load as a classifier: {reason(error)}") from error
+def explained(model: str) -> AbstractContextManager[None]:
+    return load_errors(f"The model {model} does not load as a classifier")

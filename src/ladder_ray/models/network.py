@@ -1,17 +1,21 @@
 """Any network as a function from images to features, for a pass over images or for training."""
 
+import copy
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 import torch
+from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
-from ladder_ray.models.architecture import Architecture, Tap
-from ladder_ray.models.folding import folded
+from ladder_ray.models.architecture import Architecture, HookPoint
 from ladder_ray.models.layers import logits_of, part_of, pooled
 from ladder_ray.models.outputs import find_output
 from ladder_ray.models.preprocessing import Preprocessing
-from ladder_ray.models.running import ImageModel
+from ladder_ray.models.running import ImageModel, agree
 
 
 class HookedNetwork(nn.Module):
@@ -45,7 +49,7 @@ class Features(nn.Module):
     def __init__(self, network: Any, architecture: Architecture) -> None:
         super().__init__()
         self.network, self._readout, self._seen = network, architecture.readout, dict[int, Tensor]()
-        head = (Tap(architecture.head, "input"),) if architecture.head else ()
+        head = (HookPoint(architecture.head, "input"),) if architecture.head else ()
         self._taps = self._readout.taps if self._readout else head
         for at, tap in enumerate(self._taps):
             network.get_submodule(tap.layer).register_forward_hook(partial(self._see, at))
@@ -71,8 +75,8 @@ class Network(ImageModel):
         self, module: Any, architecture: Architecture, preprocessing: Preprocessing, device: torch.device
     ) -> None:
         self.preprocessing, self.device, self._layout = preprocessing, device, architecture.layout
-        trial = preprocessing.normalise(preprocessing.noise(), torch.device("cpu")).contiguous()
-        features = folded(Features(module, architecture).eval(), lambda one: one(trial))
+        trial = preprocessing.cpu_inputs(preprocessing.noise())
+        features = fuse_batch_norms(Features(module, architecture).eval(), lambda one: one(trial))
         self._features = features.to(device, memory_format=self._layout)  # type: ignore[call-overload]
 
     def vectors(self, inputs: Tensor) -> Tensor:
@@ -85,3 +89,39 @@ def find_head(network: nn.Module, preprocessing: Preprocessing) -> str:
     if readout:
         raise ValueError("its output is not that of one last linear layer")
     return head
+
+
+@torch.no_grad()
+def fuse_batch_norms(network: nn.Module, vectors: Callable[[nn.Module], Tensor]) -> nn.Module:
+    """A faster copy, or the network itself unless the two agree. `vectors` runs one on some images.
+
+    Pairs are found by watching it run, since not every network can be traced.
+    """
+    if not any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
+        return network
+    with suppress(Exception):  # a user's network can do anything with its layers
+        fast = copy.deepcopy(network)
+        for first, second in _pairs(fast, vectors):
+            convolution, norm = fast.get_submodule(first), fast.get_submodule(second)
+            fast.set_submodule(first, nn.utils.fuse_conv_bn_eval(convolution, norm))  # type: ignore[type-var,arg-type]
+            fast.set_submodule(second, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
+        if agree(vectors(network), vectors(fast)):
+            return fast
+    return network
+
+
+def _pairs(network: nn.Module, vectors: Callable[[nn.Module], Tensor]) -> list[tuple[str, str]]:
+    """The names of each convolution and the batch norm that takes its output, where each is run once."""
+    names = {layer: name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)}
+    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+    with ExitStack() as hooks:
+        for layer in names:
+            hooks.enter_context(layer.register_forward_hook(lambda one, args, out: calls.append((one, args[0], out))))
+        vectors(network)
+    counts = Counter(layer for layer, _, _ in calls)
+    makers = {id(made): layer for layer, _, made in calls if isinstance(layer, nn.Conv2d) and counts[layer] == 1}
+    return [
+        (names[makers[id(given)]], names[layer])
+        for layer, given, _ in calls
+        if isinstance(layer, nn.BatchNorm2d) and counts[layer] == 1 and id(given) in makers
+    ]

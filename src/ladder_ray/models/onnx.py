@@ -24,22 +24,15 @@ INPUT, OUTPUTS = "pixel_values", ("logits", "probabilities")
 _TOLERANCE = 1e-3
 
 
-class _Answering(nn.Module):
+class _ExportedModel(nn.Module):
     """`Heads.logits` and `Heads.answers` in PyTorch, on top of the features."""
 
     def __init__(self, backbone: Backbone, heads: Heads) -> None:
         super().__init__()
         self.features = Features(backbone.module(), backbone.architecture)
-        self.weight, self.bias, self.router_weight, self.router_bias, self.cutoff = (
-            nn.Buffer(torch.tensor(values, dtype=torch.float32))
-            for values in (
-                heads.weight.reshape(-1, heads.weight.shape[2]),
-                heads.bias.ravel(),
-                heads.router_weight,
-                heads.router_bias,
-                [0.0] * (heads.bias.shape[1] - 1) + [heads.cutoff],
-            )
-        )
+        self.weight, self.bias = _buffer(np.concatenate(heads.weight)), _buffer(heads.bias.ravel())
+        self.router_weight, self.router_bias = _buffer(heads.router_weight), _buffer(heads.router_bias)
+        self.cutoff = _buffer([0.0] * (heads.bias.shape[1] - 1) + [heads.cutoff])
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:
         features = self.features(pixel_values).flatten(1)
@@ -50,14 +43,15 @@ class _Answering(nn.Module):
         return logits - self.cutoff, logits.softmax(1)
 
 
+def _buffer(values: Floats | list[float]) -> Tensor:
+    return nn.Buffer(torch.tensor(values, dtype=torch.float32))
+
+
 def write_onnx(backbone: Backbone, heads: Heads, classes: Sequence[str], file: Path) -> None:
     """Weights too large for one file go into a second beside it."""
-    preprocessing, module, pixels = (
-        backbone.preprocessing,
-        _Answering(backbone, heads).eval(),
-        backbone.preprocessing.trial_images(),
-    )
-    inputs = preprocessing.normalise(pixels, torch.device("cpu")).contiguous()
+    preprocessing, module = backbone.preprocessing, _ExportedModel(backbone, heads).eval()
+    pixels = preprocessing.trial_images()
+    inputs = preprocessing.cpu_inputs(pixels)
     quiet_from = logging.root.manager.disable
     try:
         logging.disable(logging.ERROR)  # the exporter reports at length on its own workings

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ladder_ray.models.architecture import Form, Readout, Tap
+from ladder_ray.models.architecture import Form, HookPoint, Readout
 from ladder_ray.models.layers import is_one_row, layers_in_use, logits_of, part_of, pooled
 from ladder_ray.models.preprocessing import Preprocessing
 
@@ -40,7 +40,7 @@ def find_output(network: nn.Module, preprocessing: Preprocessing, classes: int =
         if isinstance(values, Tensor) and values.isnan().any():
             raise ValueError(f'its weights "{name}" hold NaN')
     head = "".join(layers_in_use(network.eval(), preprocessing.input_size)[-1:])
-    inputs = preprocessing.normalise(preprocessing.trial_images(), torch.device("cpu")).contiguous()
+    inputs = preprocessing.cpu_inputs(preprocessing.trial_images())
     output, calls = _traced(network, inputs)
     last = [call for call in calls if head and call.name == head]
     key = _key_of_scores(output, len(inputs), classes, last)
@@ -48,11 +48,8 @@ def find_output(network: nn.Module, preprocessing: Preprocessing, classes: int =
     if not scores.isfinite().all():
         raise ValueError("its output is NaN or infinite")
     # A weight that is computed, as under weight normalisation, is not in a file to be read or replaced.
-    if (
-        len(last) == 1
-        and f"{head}.weight" in network.state_dict()
-        and _is_linear(network, inputs, key, scores, last[0])
-    ):
+    is_stored = f"{head}.weight" in network.state_dict()
+    if len(last) == 1 and is_stored and _is_linear(network, inputs, key, scores, last[0]):
         return head, None
     count, form = scores.shape[1], _form(network, inputs, scores)
     taps, features = _features(network, inputs, calls, count)
@@ -103,9 +100,8 @@ def _key_of_scores(output: Any, images: int, classes: int, last: list[_Call]) ->
     if fitting := [key for key in keys if key == "logits"] or [key for key in keys if rows[key].shape[1] == classes]:
         return fitting[0]  # type: ignore[no-any-return]
     first = rows[keys[0]]
-    if any(rows[key].shape[1] < first.shape[1] for key in keys) and not any(
-        call.made is not None and close(first, call.made) for call in last
-    ):
+    is_from_head = any(call.made is not None and close(first, call.made) for call in last)
+    if any(rows[key].shape[1] < first.shape[1] for key in keys) and not is_from_head:
         raise ValueError('it returns several tensors. Return the scores alone, or under "logits" in a dictionary')
     return keys[0]  # type: ignore[no-any-return]
 
@@ -173,13 +169,15 @@ def _has_class_weights(network: nn.Module, calls: list[_Call], count: int) -> bo
     return any(_is_head(call, count) for call in after_pooling) or any(count in one.shape for one in loose)
 
 
-def _features(network: nn.Module, inputs: Tensor, calls: list[_Call], count: int) -> tuple[tuple[Tap, ...], Tensor]:
+def _features(
+    network: nn.Module, inputs: Tensor, calls: list[_Call], count: int
+) -> tuple[tuple[HookPoint, ...], Tensor]:
     """What the heads are given or, without any, the last hidden tensor. -> where that is, and (images, features)"""
 
-    def tensors(calls: list[_Call]) -> dict[Tap, Tensor]:
-        found: dict[Tap, Tensor | None] = {}
+    def tensors(calls: list[_Call]) -> dict[HookPoint, Tensor]:
+        found: dict[HookPoint, Tensor | None] = {}
         for call in calls:
-            found |= {Tap(call.name, "input"): call.given, Tap(call.name, "output"): call.made}
+            found |= {HookPoint(call.name, "input"): call.given, HookPoint(call.name, "output"): call.made}
         return {tap: one for tap, one in found.items() if one is not None}
 
     seen, alone = tensors(calls), tensors(_traced(network, inputs[:2])[1])
@@ -189,8 +187,8 @@ def _features(network: nn.Module, inputs: Tensor, calls: list[_Call], count: int
         for tap, one in seen.items()
         if 1 < one.shape[1] <= _WIDEST and one.shape[1] != count and tap in alone and close(one[:2], alone[tap], 1e-3)
     ]
-    heads = [Tap(call.name, "input") for call in calls if _is_head(call, count)][-_MOST_HEADS:]
-    taps: list[Tap] = []
+    heads = [HookPoint(call.name, "input") for call in calls if _is_head(call, count)][-_MOST_HEADS:]
+    taps: list[HookPoint] = []
     for tap in [tap for tap in heads if tap in usable] or usable[-1:]:
         if not any(torch.equal(seen[tap], seen[other]) for other in taps):
             taps.append(tap)

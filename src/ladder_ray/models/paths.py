@@ -63,9 +63,8 @@ def refuse_wrong_path(
             "" if settings.model.classes else class_advice(label_names(labels, settings)),
         )
         raise InputError(" ".join(filter(None, parts)))
-    if not path.is_dir() and (
-        model.startswith(("/", ".", "~")) or model.count("/") > 1 or ("/" in model and path.parent.is_dir())
-    ):
+    is_a_path = model.startswith(("/", ".", "~")) or model.count("/") > 1 or ("/" in model and path.parent.is_dir())
+    if is_a_path and not path.is_dir():
         raise InputError(f"The model folder {model} does not exist.")
 
 

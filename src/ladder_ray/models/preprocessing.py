@@ -16,7 +16,7 @@ from torchvision.transforms.functional import rgb_to_grayscale, to_pil_image
 
 _ON_TENSORS = ("nearest", "bilinear", "bicubic")
 Pixels = NDArray[np.uint8]
-Cropper = Callable[[Image.Image], Pixels]
+Sides = tuple[int, int]  # height and width
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Preprocessing:
             image = to_pil_image(image.cpu())
         return _transform(self)(rgb_to_grayscale(image) if self.input_size[0] == 1 else image)
 
-    def cropper(self) -> Cropper:
+    def cropper(self) -> Callable[[Image.Image], Pixels]:
         _transform(self)  # if it cannot be built, better to know now
         return lambda image: self.crop(image).numpy()
 
@@ -55,6 +55,10 @@ class Preprocessing:
         batch = pixels if isinstance(pixels, torch.Tensor) else _uploaded(pixels, device)
         mean, std = _moments(self, device)
         return batch.contiguous(memory_format=torch.channels_last).div(255).sub_(mean).div_(std)
+
+    def cpu_inputs(self, pixels: Pixels) -> torch.Tensor:
+        """Normalise on the CPU into the default memory format, which every network accepts."""
+        return self.normalise(pixels, torch.device("cpu")).contiguous()
 
     def noise(self, count: int = 2) -> Pixels:
         """Images to try a model on."""
@@ -87,10 +91,9 @@ def _uploaded(pixels: Pixels, device: torch.device) -> torch.Tensor:
 
 @cache
 def _moments(preprocessing: Preprocessing, device: torch.device) -> tuple[torch.Tensor, ...]:
+    mean, std = preprocessing.mean, preprocessing.std
     with torch.inference_mode(False):  # training uses them too
-        return tuple(
-            torch.tensor(values, device=device).view(1, -1, 1, 1) for values in (preprocessing.mean, preprocessing.std)
-        )
+        return tuple(torch.tensor(values, device=device).view(1, -1, 1, 1) for values in (mean, std))
 
 
 @cache

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError
 from ladder_ray.models.backbone import Backbone, timm_backbone
-from ladder_ray.models.hub import from_pretrained, pinned, quiet_transformers, reason, revision
+from ladder_ray.models.hub import from_pretrained, load_errors, pinned, quiet_transformers, revision
 from ladder_ray.models.loading import is_transformers, load_timm
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_preprocessing
 from ladder_ray.models.running import ImageModel, best_device
+
+_FAILED = "The surrogate {} does not load with timm or transformers"
 
 
 @dataclass(frozen=True)
@@ -27,21 +28,19 @@ class TransformersBackbone:
     naflex_patch: int = 0
 
     def build(self) -> ImageModel:
-        try:
+        with load_errors(_FAILED.format(self.name)):
             return _Transformer(self)
-        except Exception as error:  # transformers and the hub raise many kinds
-            raise _refusal(self.name, error) from error
 
 
 Surrogate = Backbone | TransformersBackbone
 
 
-def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) -> Surrogate:
+def load_surrogate(name: str, resolution: int | None, light_side: int | None) -> Surrogate:
     """A timm or transformers model, by folder or hub name.
 
-    With no `resolution`, a vision transformer from transformers sees little more than `thrifty_side` pixels a side.
+    With no `resolution`, a vision transformer from transformers sees little more than `light_side` pixels a side.
     """
-    try:
+    with load_errors(_FAILED.format(name)):
         if not is_transformers(name):
             loaded = load_timm(name, resolution)
             assert loaded.preprocessing
@@ -51,23 +50,11 @@ def load_surrogate(name: str, resolution: int | None, thrifty_side: int | None) 
         processor = from_pretrained(transformers.AutoImageProcessor, name)
         side = own_side(processor)
         patch = getattr(getattr(config, "vision_config", config), "patch_size", 0)
-        if thrifty_side and patch:
-            side = min(halved(side, patch), -(-thrifty_side // patch) * patch)
+        if light_side and patch:
+            side = min(halved(side, patch), -(-light_side // patch) * patch)
         preprocessing = processor_preprocessing(processor, resolution or side)
-        return TransformersBackbone(
-            pinned(name),
-            preprocessing,
-            digest(revision(name), repr(preprocessing)),
-            patch if is_naflex(processor) else 0,
-        )
-    except InputError:
-        raise
-    except Exception as error:
-        raise _refusal(name, error) from error
-
-
-def _refusal(name: str, error: Exception) -> InputError:
-    return InputError(f"The surrogate {name} does not load with timm or transformers: {reason(error)}")
+        fingerprint = digest(revision(name), repr(preprocessing))
+        return TransformersBackbone(pinned(name), preprocessing, fingerprint, patch if is_naflex(processor) else 0)
 
 
 class _Transformer(ImageModel):

@@ -125,11 +125,11 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
             arrays = {f"slice.{known.id}": rule.weight, f"slice.{known.id}.bias": rule.bias}
             tensors.update({name: values for name, values in arrays.items() if values is not None})
     heads = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in tensors.items()})
+    stored = backbone and _Backbone(architecture=backbone.architecture, weights=_name("backbone", backbone.weights))
     manifest = _Manifest(
         classes=bundle.classes,
         method=bundle.method,
-        backbone=backbone
-        and _Backbone(architecture=backbone.architecture, weights=_name("backbone", backbone.weights)),
+        backbone=stored,
         preprocessing=backbone and backbone.preprocessing,
         given=bundle.precomputed,
         output=bundle.output,
@@ -139,7 +139,7 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
         slices=tuple(slices),
     )
     manifest = manifest.model_copy(update={"checksum": _checksum(manifest.model_dump_json())})
-    weights = {manifest.backbone.weights: backbone.weights} if manifest.backbone and backbone else {}
+    weights = {stored.weights: backbone.weights} if stored and backbone else {}
     return {**weights, manifest.heads: heads, "bundle.json": manifest.model_dump_json(indent=2).encode() + b"\n"}
 
 
@@ -152,44 +152,33 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
     if manifest.checksum not in (None, _checksum((place / "bundle.json").read())):
         raise InputError(f"The bundle is damaged: {place / 'bundle.json'} is not the file that was written.")
     tensors = safetensors.numpy.load(_read(place / manifest.heads))
-    heads = Heads(
-        tensors["weight"], tensors["bias"], tensors["router_weight"], tensors["router_bias"], manifest.threshold
-    )
-    if heads.bias.shape[1] != len(manifest.classes) or any(
-        {one.class_name, *one.taken_for} - {None, *manifest.classes} for one in manifest.slices
-    ):
+    weight, bias, router_weight, router_bias = (tensors[name] for name in _HEAD_TENSORS)
+    heads = Heads(weight, bias, router_weight, router_bias, manifest.threshold)
+    named = {name for one in manifest.slices for name in (one.class_name, *one.taken_for)}
+    if bias.shape[1] != len(manifest.classes) or named - {None, *manifest.classes}:
         raise InputError(f"{place / 'bundle.json'} is damaged: its classes do not match its heads and slices.")
-    slices = tuple(
-        KnownSlice(
-            one.id,
-            one.name,
-            None if one.class_name is None else manifest.classes.index(one.class_name),
-            Rule(
-                *(one.needs, one.threshold, tensors.get(f"slice.{one.id}"), one.key, one.sign),
-                bias=tensors.get(f"slice.{one.id}.bias"),
-                cell=one.cell,
-            ),
-            tuple(map(manifest.classes.index, one.taken_for)),
-        )
-        for one in manifest.slices
-    )
-    blank = Observed(np.zeros((1, heads.weight.shape[2])), by_name(np.zeros((1, MEASURES))))
+    slices = tuple(_known_slice(one, manifest.classes, tensors) for one in manifest.slices)
+    blank = Observed(np.zeros((1, weight.shape[2])), by_name(np.zeros((1, MEASURES))))
     for known in slices:
         try:
             known.rule.holds(blank)
         except (AssertionError, LookupError, ValueError) as error:
             raise InputError(f"The bundle is damaged: the rule of slice {known.id} cannot be applied.") from error
-    stored, preprocessing = manifest.backbone, manifest.preprocessing
-    backbone = (
-        Backbone(stored.architecture, preprocessing, _read(place / stored.weights), code)
-        if stored and preprocessing
-        else None
-    )
+    backbone = None
+    if (stored := manifest.backbone) and manifest.preprocessing:
+        backbone = Backbone(stored.architecture, manifest.preprocessing, _read(place / stored.weights), code)
     if not (backbone or manifest.given):
         raise InputError(f"{place / 'bundle.json'} is damaged: it has no backbone, or no preprocessing.")
     return Bundle(
         backbone, manifest.classes, heads, manifest.method, slices, manifest.output, manifest.given, manifest.bit_depth
     )
+
+
+def _known_slice(stored: _Slice, classes: tuple[str, ...], tensors: dict[str, Floats]) -> KnownSlice:
+    weight, bias = tensors.get(f"slice.{stored.id}"), tensors.get(f"slice.{stored.id}.bias")
+    rule = Rule(stored.needs, stored.threshold, weight, stored.key, stored.sign, bias=bias, cell=stored.cell)
+    label = None if stored.class_name is None else classes.index(stored.class_name)
+    return KnownSlice(stored.id, stored.name, label, rule, tuple(map(classes.index, stored.taken_for)))
 
 
 def _checksum(manifest: str | bytes) -> str:

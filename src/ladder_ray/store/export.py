@@ -152,12 +152,9 @@ def _write_checkpoint(out: Location, backbone: Backbone, weights: Mapping[str, T
     with explained(str(checkpoint.file)):
         placed = checkpoint.load_into(backbone.module(), backbone.preprocessing, settings.model.prefix)
     # The file keeps its temperature, which the bundle's last layer has folded in.
-    head = {
-        own: one * placed.temperature
-        for own, one in weights.items()
-        if own.rpartition(".")[0] == backbone.architecture.head
-    }
-    out.write(checkpoint.rewritten({key: head.get(own, weights[own]) for own, key in placed.keys.items()}))
+    head = [own for own in weights if own.rpartition(".")[0] == backbone.architecture.head]
+    weights = {**weights, **{own: weights[own] * placed.temperature for own in head}}
+    out.write(checkpoint.rewritten({key: weights[own] for own, key in placed.keys.items()}))
 
 
 def _own_config(source: str) -> bytes | None:

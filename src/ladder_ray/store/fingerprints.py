@@ -11,7 +11,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.protocols import Executor
 from ladder_ray.data.images import FULL_DEPTH, bits_in_use, fetch
-from ladder_ray.data.listing import Pack
+from ladder_ray.data.listing import Archive
 from ladder_ray.data.table import Table
 from ladder_ray.store.stages import Stage
 
@@ -43,15 +43,12 @@ def scan(root: Location, paths: Sequence[str], stages: Location, executor: Execu
     return [one for known in found for one in known or ()]
 
 
-def scan_packs(packs: Sequence[tuple[Pack, Ints | None]], stages: Location, executor: Executor) -> set[str]:
+def scan_packs(archives: Sequence[tuple[Archive, Ints | None]], stages: Location, executor: Executor) -> set[str]:
     """The fingerprints of the images at some places in each pack, or at all of them."""
-    kept = [
-        Stage(stages / "fingerprints", "pack", list[str], pack.file.parent.stamps([pack.file.name]), pack.part, places)
-        for pack, places in packs
-    ]
+    kept = [Stage(stages / "fingerprints", "pack", list[str], *archive.stamp, places) for archive, places in archives]
     found = concurrently(Stage.load, kept)
     lacking = [at for at, known in enumerate(found) if known is None]
-    for at, fresh in zip(lacking, executor(_packed, [packs[at] for at in lacking]), strict=True):
+    for at, fresh in zip(lacking, executor(_packed, [archives[at] for at in lacking]), strict=True):
         found[at] = kept[at].commit(fresh)
     return {one for known in found for one in known or ()}
 
@@ -64,6 +61,6 @@ def _scanned(root: Location, paths: Sequence[str]) -> list[Scanned]:
     return concurrently(read, paths)
 
 
-def _packed(item: tuple[Pack, Ints | None]) -> list[str]:
-    pack, wanted = item[0], None if item[1] is None else set(item[1].tolist())
-    return [digest(content) for at, content in enumerate(pack.images()) if wanted is None or at in wanted]
+def _packed(item: tuple[Archive, Ints | None]) -> list[str]:
+    archive, wanted = item[0], None if item[1] is None else set(item[1].tolist())
+    return [digest(content) for at, content in enumerate(archive.images()) if wanted is None or at in wanted]

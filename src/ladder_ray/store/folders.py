@@ -119,7 +119,7 @@ class OwnFolder:
         listed = {name: one for name, one in earlier.items() if name not in stale} | new
         after = Manifest(kind=self.kind, origin=str(self.root), files=listed, pending=others)
         drafts = self.scratch / secrets.token_hex(4)
-        for name, content in {UNFINISHED: _BEING_WRITTEN, **files, manifest.NAME: after.dumped()}.items():
+        for name, content in {UNFINISHED: _BEING_WRITTEN, **files, manifest.NAME: after.to_bytes()}.items():
             (drafts / name).write(content)
         self._save(before.model_copy(update={"files": earlier, "pending": others | new}))
         for name in (UNFINISHED, *files):
@@ -145,7 +145,7 @@ class OwnFolder:
         before = self._listed()
         names = self._under(start, before)
         for name in names:
-            if (file := self.root / name).is_file() and before.vouches_for(name, file.read()):
+            if (file := self.root / name).is_file() and before.matches(name, file.read()):
                 file.remove()
         for folder in set(map(posixpath.dirname, names)):
             if (self.root / folder).is_vacant():
@@ -157,7 +157,7 @@ class OwnFolder:
         return self.manifest() or Manifest(kind=self.kind)
 
     def _save(self, listed: Manifest) -> None:
-        (self.root / manifest.NAME).write(listed.dumped())
+        (self.root / manifest.NAME).write(listed.to_bytes())
 
     def _under(self, start: str | None, listed: Manifest) -> list[str]:
         names = [name for name in listed.files | listed.pending if start is not None and name.startswith(start)]
@@ -176,7 +176,7 @@ class OwnFolder:
                 continue
             if self._is_input(name):
                 raise InputError(f"{file} is an input of this command, which would replace it. Give another --out.")
-            if not (listed.lists(name) and file.is_file()):
+            if not ((name in listed.files or name in listed.pending) and file.is_file()):
                 raise InputError(f"Ladder did not write {file}, and needs its name. Move it, or give another --out.")
         unfinished = self.root / UNFINISHED
         if unfinished.exists() and not (unfinished.is_file() and unfinished.read().startswith(b"Ladder is writing")):
@@ -188,7 +188,7 @@ class OwnFolder:
         if name.startswith(f"{self.stages.name}/") or not file.is_file():
             return None
         found = checksum(name, content := file.read())
-        if listed.vouches_for(name, content):
+        if listed.matches(name, content):
             return found
         stem, ending = posixpath.splitext(name)
         (kept := self.root / f"{stem}.changed-{found[:8]}{ending}").write(content)

@@ -22,14 +22,11 @@ class Manifest(Record):
     files: dict[_Inside, str] = Field(default_factory=dict)  # each one's checksum, by its path in the folder
     pending: dict[_Inside, str] = Field(default_factory=dict)  # those that a stopped command was putting in place
 
-    def lists(self, name: str) -> bool:
-        return name in self.files or name in self.pending
-
-    def vouches_for(self, name: str, content: bytes) -> bool:
+    def matches(self, name: str, content: bytes) -> bool:
         """Whether this is a file as Ladder wrote it."""
         return bool({self.files.get(name), self.pending.get(name)} & {UNCHECKED, checksum(name, content)})
 
-    def dumped(self) -> bytes:
+    def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"
 
 

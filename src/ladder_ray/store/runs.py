@@ -17,14 +17,10 @@ from ladder_ray.store.formats import BUNDLE_FORMAT, RUN_FORMAT, read_record, ref
 from ladder_ray.store.manifest import UNCHECKED, checksum
 
 COLUMN = "column."  # before a named column's own name, in images.parquet
-FINDINGS, REPORT, SHAREABLE, BUNDLE, CLASSIFIER = (
-    "findings.json",
-    "report.html",
-    "shareable.html",
-    "model",
-    "classifier",
-)
+FINDINGS, REPORT, SHAREABLE = "findings.json", "report.html", "shareable.html"
+BUNDLE, CLASSIFIER = "model", "classifier"  # folders
 _TABLES = ("predictions.parquet", "members.parquet", "images.parquet")
+_REWRITE = "Run the audit again to rewrite it."
 
 
 class _BackboneFile(BaseModel):
@@ -115,7 +111,7 @@ class RunFolder(OwnFolder):
             return pq.read_table(pa.BufferReader(self._verified(f"{name}.parquet")))
         except (OSError, pa.ArrowException) as error:
             file = self.root / f"{name}.parquet"
-            raise InputError(f"{file} is missing or damaged. Run the audit again to rewrite it.") from error
+            raise InputError(f"{file} is missing or damaged. {_REWRITE}") from error
 
     def _require_whole(self) -> None:
         if (self.root / UNFINISHED).is_file():
@@ -124,12 +120,10 @@ class RunFolder(OwnFolder):
             )
 
     def _verified(self, name: str) -> bytes:
-        content = (self.root / name).read()
+        file = self.root / name
+        content = file.read()
         if self._listed().files.get(name, UNCHECKED) not in (UNCHECKED, checksum(name, content)):
-            raise InputError(
-                f"{self.root / name} is damaged: it is not the file that Ladder wrote. "
-                "Run the audit again to rewrite it."
-            )
+            raise InputError(f"{file} is damaged: it is not the file that Ladder wrote. {_REWRITE}")
         return content
 
 

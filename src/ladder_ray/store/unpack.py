@@ -18,9 +18,9 @@ from ladder_ray.core.errors import InputError, WriteError, first_line
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.progress import Progress
 from ladder_ray.data.columns import clean_path
-from ladder_ray.data.folders import is_litter
+from ladder_ray.data.folders import is_hidden
 from ladder_ray.data.images import is_image_name, suffix_of
-from ladder_ray.data.listing import Pack
+from ladder_ray.data.listing import Archive
 from ladder_ray.data.table import Table
 from ladder_ray.data.webdataset import MAX_MEMBER_BYTES
 from ladder_ray.store.folders import OwnFolder
@@ -36,27 +36,27 @@ def unpack(table: Table, stages: Location, progress: Progress) -> Table:
     folder, names, start = stages / "images", np.empty(len(table), object), 0
     with progress.stage("unpack", "Unpacking the images"):
         present = set(folder.files())
-        for done, pack in enumerate(table.packs):
+        for done, archive in enumerate(table.packs):
             progress.advance(done, len(table.packs), "files")
-            mine = np.flatnonzero((start <= table.rows) & (table.rows < start + pack.count))
+            mine = np.flatnonzero((start <= table.rows) & (table.rows < start + archive.count))
             mine = mine[np.argsort(table.rows[mine])]
-            wanted, start = table.rows[mine] - start, start + pack.count
-            stage = Stage(stages, "unpacked", list[str], pack.file.parent.stamps([pack.file.name]), pack.part, wanted)
+            wanted, start = table.rows[mine] - start, start + archive.count
+            stage = Stage(stages, "unpacked", list[str], *archive.stamp, wanted)
             known = stage.load() if len(wanted) else []
             if known is None or not present.issuperset(known):
-                known = stage.commit(_unpack(pack, wanted, folder, present))
+                known = stage.commit(_unpack(archive, wanted, folder, present))
             names[mine] = known
     return replace(table, root=folder, paths=names, packs=())
 
 
-def _unpack(pack: Pack, wanted: Ints, folder: Location, present: set[str]) -> list[str]:
+def _unpack(archive: Archive, wanted: Ints, folder: Location, present: set[str]) -> list[str]:
     def write(content: bytes) -> str:
         if (name := digest(content) + suffix_of(content)) not in present:
             (folder / name).write(content)
         return name
 
     places, names = set(wanted.tolist()), list[str]()
-    images = (content for at, content in enumerate(pack.images()) if at in places)
+    images = (content for at, content in enumerate(archive.images()) if at in places)
     while batch := list(islice(images, _AT_ONCE)):
         names += concurrently(write, batch)
     return names
@@ -71,7 +71,7 @@ def unzipped(file: Location, out: OwnFolder, encoding: str | None, progress: Pro
     if names is None or not set(folder.files()).issuperset(names):
         with out.claimed(progress), progress.stage("unzip", "Unpacking the zip file"):
             names = stage.commit(_unzip(file, folder, encoding))
-    shown = [name for name in names if not is_litter(name)]
+    shown = [name for name in names if not is_hidden(name)]
     if not shown:
         raise InputError(f"{file} holds no files.")
     # A folder that was zipped whole is the top of the archive. One that holds only images is a class, and stays.
@@ -88,9 +88,8 @@ def _unzip(file: Location, folder: Location, encoding: str | None) -> list[str]:
         ):
             members = {clean_path(one.filename): one for one in archive.infolist() if not one.is_dir()}
             sizes = [one.file_size for one in members.values()]
-            if max(sizes, default=0) > MAX_MEMBER_BYTES or sum(sizes) > max(
-                MAX_MEMBER_BYTES, MAX_GROWTH * stream.size()
-            ):
+            largest_total = max(MAX_MEMBER_BYTES, MAX_GROWTH * stream.size())
+            if max(sizes, default=0) > MAX_MEMBER_BYTES or sum(sizes) > largest_total:
                 raise InputError(f"{file} is over the limits for a zip file. Unpack it, and give the folder as DATA.")
             if outside := [name for name in members if name.startswith(("/", "../")) or name == ".."]:
                 raise InputError(f'{file} holds "{outside[0]}", which would be unpacked outside its folder.')

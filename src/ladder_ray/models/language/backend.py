@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from ladder_ray.core.arrays import chunks
 from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.protocols import LanguageModel, Prompt, Reply
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.models.hub import from_pretrained, pinned, quiet_transformers, reason, revision
+from ladder_ray.models.hub import from_pretrained, load_errors, pinned, quiet_transformers, revision
 
 RETRY_TEMPERATURE = 0.7  # a greedy retry would only repeat the bad answer
 RESUMES = "Finished stages are kept, so the same command carries on from here."
@@ -83,12 +84,10 @@ class WeightsBackend(Backend):
 
     def check(self) -> None:
         name = str(self.settings.model)
-        try:
+        with self._load_errors():
             from_pretrained(quiet_transformers().AutoConfig, name)
             if Path(name).is_dir() and not any(Path(name).glob("*.safetensors")):
                 raise ValueError("the folder has no safetensors weights")
-        except Exception as error:  # transformers and the hub raise many kinds
-            raise self._refusal(error) from error
 
     def revision(self) -> tuple[object, ...]:
         return revision(str(self.settings.model))
@@ -105,5 +104,5 @@ class WeightsBackend(Backend):
             raise InputError(f"The language model {self.settings.model} cannot see images. Choose a VLM.")
         return self._sees
 
-    def _refusal(self, error: Exception) -> InputError:
-        return InputError(f"The language model {self.settings.model} does not load: {reason(error)}")
+    def _load_errors(self) -> AbstractContextManager[None]:
+        return load_errors(f"The language model {self.settings.model} does not load")

@@ -102,11 +102,10 @@ class EndpointBackend(Backend):
         # For a server that ignores `response_format`. Shown the schema itself, a small model answers with it.
         text = f"Answer with JSON alone, of this form: {outline(schema, schema.get('$defs', {}))}\n\n{prompt.text}"
         binding = {"name": "reply", "strict": True, "schema": _strict(schema, bounded="bounds" not in self._refused)}
+        content = [*pictures, {"type": "text", "text": text}] if pictures else text
         request = {
             "model": self.settings.model,
-            "messages": [
-                {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
-            ],
+            "messages": [{"role": "user", "content": content}],
             "response_format": {"type": "json_schema", "json_schema": binding},
             "max_tokens": self.settings.max_tokens,
             "temperature": RETRY_TEMPERATURE if attempt else 0,

@@ -24,7 +24,7 @@ class TransformersBackend(WeightsBackend):
         import xgrammar
 
         transformers, name, device = quiet_transformers(), str(self.settings.model), best_device()
-        try:
+        with self._load_errors():
             sees = self._sees
             loader = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
             model = from_pretrained(loader, name, dtype="auto" if device.type == "cuda" else torch.float32)
@@ -34,8 +34,6 @@ class TransformersBackend(WeightsBackend):
             tokens = xgrammar.TokenizerInfo.from_huggingface(
                 processor.tokenizer if sees else processor, vocab_size=model.config.get_text_config().vocab_size
             )
-        except Exception as error:
-            raise self._refusal(error) from error
         return model.eval().to(device), processor, xgrammar.GrammarCompiler(tokens)
 
     def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str]:
@@ -56,10 +54,8 @@ class TransformersBackend(WeightsBackend):
             return_dict=True,
             return_tensors="pt",
         ).to(model.device)
-        length, room = (
-            inputs["input_ids"].shape[1],
-            getattr(model.config.get_text_config(), "max_position_embeddings", None),
-        )
+        length = inputs["input_ids"].shape[1]
+        room = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         if room and length + self.settings.max_tokens > room:
             raise InputError(
                 f"A prompt of {length} tokens and its answer do not fit in the {room} of {self.settings.model}. "

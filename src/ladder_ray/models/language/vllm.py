@@ -65,7 +65,7 @@ class VllmBackend(WeightsBackend):
     @cached_property
     def _engine(self) -> Any:
         os.environ.update(_QUIET)
-        try:
+        with self._load_errors():
             from vllm import LLM
 
             place, commit = resolved(str(self.settings.model))
@@ -83,8 +83,6 @@ class VllmBackend(WeightsBackend):
                     limit_mm_per_prompt={"image": 1, "video": 0},
                     structured_outputs_config={"backend": "xgrammar", "disable_any_whitespace": True},
                 )
-        except Exception as error:  # vLLM, transformers and the hub raise many kinds
-            raise self._refusal(error) from error
 
 
 @contextmanager

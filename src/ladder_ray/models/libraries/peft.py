@@ -40,8 +40,6 @@ def load(name: str) -> Loaded:
     if outcome.unexpected_keys:
         raise ValueError(f'the base model has no place for the adapter\'s "{min(outcome.unexpected_keys)}". {_MERGE}')
     loaded = transformers.described(adapted.merge_and_unload(safe_merge=True), name, name)
-    return (
-        loaded
-        if loaded.preprocessing
-        else replace(loaded, preprocessing=transformers.saved_preprocessing(base), view_is_a_guess=True)
-    )
+    if loaded.preprocessing:
+        return loaded
+    return replace(loaded, preprocessing=transformers.saved_preprocessing(base), preprocessing_is_a_guess=True)

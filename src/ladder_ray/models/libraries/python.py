@@ -38,9 +38,8 @@ def plain_copy(module: nn.Module) -> nn.Module:
         module = next(module.children())
     # Weight normalisation leaves a computed weight, which cannot be copied, or a class that refuses to be pickled.
     held = (one for layer in module.modules() for one in vars(layer).values() if isinstance(one, torch.Tensor))
-    module = (
-        copy.deepcopy(module, {id(one): one.detach().cpu() for one in held if not one.is_leaf}).cpu().float().eval()
-    )
+    detached = {id(one): one.detach().cpu() for one in held if not one.is_leaf}
+    module = copy.deepcopy(module, detached).cpu().float().eval()
     for layer in filter(parametrize.is_parametrized, module.modules()):
         names: Any = layer.parametrizations
         computed = {name: property(partial(_parametrized, name)) for name in names}

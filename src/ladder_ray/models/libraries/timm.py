@@ -13,15 +13,11 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.models.architecture import Architecture, Loaded
 from ladder_ray.models.hub import pinned
 from ladder_ray.models.imagenet import described_classes, imagenet
-from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.models.preprocessing import Preprocessing, Sides
 
 
 def load(
-    name: str,
-    size: tuple[int, int] | None = None,
-    *,
-    pretrained: bool = True,
-    arguments: Mapping[str, Any] | None = None,
+    name: str, size: Sides | None = None, *, pretrained: bool = True, arguments: Mapping[str, Any] | None = None
 ) -> Loaded:
     """At its own size, or at `size`. `arguments` go to timm's builder."""
     where, options = name.removeprefix("hf-hub:").removeprefix("hf_hub:"), dict(arguments or {})
@@ -39,23 +35,16 @@ def load(
     loaded = described(module, name)
     assert loaded.preprocessing
     if size:
-        return replace(
-            loaded,
-            preprocessing=replace(loaded.preprocessing, input_size=(loaded.preprocessing.input_size[0], *size)),
-            test_preprocessing=None,
-        )
+        resized = replace(loaded.preprocessing, input_size=(loaded.preprocessing.input_size[0], *size))
+        return replace(loaded, preprocessing=resized, test_preprocessing=None)
     return loaded
 
 
 def described(module: Any, source: str) -> Loaded:
-    preprocessing, test_preprocessing = (
-        TypeAdapter(Preprocessing).validate_python(timm.data.resolve_model_data_config(module, use_test_size=testing))
-        for testing in (False, True)
-    )
-    other = None if test_preprocessing == preprocessing else test_preprocessing
-    return Loaded(
-        source, module.eval(), architecture_of(module), preprocessing, _outputs(module), test_preprocessing=other
-    )
+    configs = (timm.data.resolve_model_data_config(module, use_test_size=testing) for testing in (False, True))
+    usual, test = map(TypeAdapter(Preprocessing).validate_python, configs)
+    loaded = Loaded(source, module.eval(), architecture_of(module), usual, _outputs(module))
+    return loaded if test == usual else replace(loaded, test_preprocessing=test)
 
 
 def origin(module: Any) -> str | None:

@@ -16,8 +16,8 @@ PREFIX = "torchvision:"
 _AS_PRETRAINED = {"inception_v3": {"aux_logits": True}, "googlenet": {"aux_logits": False}}
 
 
-def load(source: str, *, pretrained: bool = True, recorded: Mapping[str, Any] | None = None) -> Loaded:
-    """`recorded` are a checkpoint's arguments for the builder."""
+def load(source: str, *, pretrained: bool = True, metadata: Mapping[str, Any] | None = None) -> Loaded:
+    """`metadata` are a checkpoint's arguments for the builder."""
     name, _, tag = source.removeprefix(PREFIX).partition(".")
     choices = models.get_model_weights(name)
     if tag and tag not in choices.__members__:
@@ -30,17 +30,15 @@ def load(source: str, *, pretrained: bool = True, recorded: Mapping[str, Any] | 
         arguments = {**_AS_PRETRAINED[name], "transform_input": True, "init_weights": False}
     elif name.startswith("vit_"):
         arguments = {"image_size": own.crop_size[0]}
-    recorded = dict(recorded or {})
-    if (pooling := recorded.pop("global_pool", "avg")) != "avg":
+    metadata = dict(metadata or {})
+    if (pooling := metadata.pop("global_pool", "avg")) != "avg":
         raise ValueError(
             f"its checkpoint was trained with {pooling} pooling. Name timm's architecture, or your own code"
         )
-    architecture = Architecture("torchvision", name, arguments | recorded)
+    architecture = Architecture("torchvision", name, arguments | metadata)
     module = models.get_model(name, weights=weights, progress=False) if pretrained else build(architecture)
-    size = (3, own.crop_size[0], own.crop_size[-1])
-    preprocessing = Preprocessing(
-        size, own.interpolation.value, tuple(own.mean), tuple(own.std), resize=tuple(own.resize_size)
-    )
+    size, resize = (3, own.crop_size[0], own.crop_size[-1]), tuple(own.resize_size)
+    preprocessing = Preprocessing(size, own.interpolation.value, tuple(own.mean), tuple(own.std), resize=resize)
     known = timm.data.ImageNetInfo()  # in the same order, under names that differ a little
     theirs = {category: at for at, category in enumerate(weights.meta["categories"])}
     outputs = described_classes(known.label_names(), known.label_descriptions(), theirs)

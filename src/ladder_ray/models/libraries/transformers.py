@@ -96,11 +96,9 @@ def own_preprocessing(name: str) -> Preprocessing:
             raise ValueError("its image processor does more than crop and scale")
         mean.append(round(float(-level / slope), 6))
         std.append(round(float(1 / slope), 6))
-    channels, height, width = pixels.shape
     interpolation = Image.Resampling(processor.resample).name.lower() if isinstance(processor.resample, int) else ""
-    return Preprocessing(
-        (channels, height, width), interpolation, tuple(mean), tuple(std), processor=processor.to_json_string()
-    )
+    config = processor.to_json_string()
+    return Preprocessing(tuple(pixels.shape), interpolation, tuple(mean), tuple(std), processor=config)
 
 
 def _outputs(labels: dict[int, str]) -> Classes | None:

@@ -43,10 +43,8 @@ def load(source: str, classes: Sequence[str], prompts: Sequence[str]) -> Loaded:
     if in_open_clip:
         encoder = OpenClipEncoder(settings)
         tower, preprocessing = encoder.model.visual, encoder.preprocessing
-        arguments = {
-            key: encoder.config[key] for key in ("embed_dim", "vision_cfg", "quick_gelu") if key in encoder.config
-        }
-        architecture = Architecture("zero-shot", "open_clip", arguments)
+        keys = [key for key in ("embed_dim", "vision_cfg", "quick_gelu") if key in encoder.config]
+        architecture = Architecture("zero-shot", "open_clip", {key: encoder.config[key] for key in keys})
     else:
         encoder = TransformersEncoder(settings)
         tower, preprocessing = encoder.model, transformers.own_preprocessing(settings.name)

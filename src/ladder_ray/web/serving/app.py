@@ -13,16 +13,17 @@ from ladder_ray.engine.predictor import Predictor
 from ladder_ray.store.bundle import Bundle, read_bundle
 from ladder_ray.web.access import Access
 from ladder_ray.web.listener import DRAIN_SECONDS
-from ladder_ray.web.serving.front import Gateway
+from ladder_ray.web.serving.ingress import Gateway
 from ladder_ray.web.serving.replica import Model
-from ladder_ray.web.serving.service import Card
+from ladder_ray.web.serving.service import BundleInfo
 
 QUIET_LOGS = {"enable_access_log": False, "log_level": "WARNING"}
+_COMMON: Any = {"graceful_shutdown_timeout_s": DRAIN_SECONDS, "health_check_period_s": 2, "logging_config": QUIET_LOGS}
 _DECODERS_PER_GPU = 4
 _UNLIMITED = 1_000_000
 
 
-def tried_bundle(folder: Location, settings: Settings) -> Bundle:
+def checked_bundle(folder: Location, settings: Settings) -> Bundle:
     """One that has been seen to classify, so that a damaged one is refused before anything starts."""
     bundle = read_bundle(folder, settings.model.code)
     Predictor(bundle, torch.device("cpu"))
@@ -34,20 +35,18 @@ def cluster_application(folder: Location, settings: Settings, access: Access) ->
     resources = ray.cluster_resources() if ray.is_initialized() else {}
     gpus = settings.ray.gpus or int(resources.get("GPU", 0))
     pool = Pool(gpus, 0, 1) if gpus else Pool(int(resources.get("CPU", 1)), 1, 0)
-    bundle = tried_bundle(folder, settings)
+    bundle = checked_bundle(folder, settings)
     front = serve.deployment(serve.ingress()(Gateway)).options(
         ray_actor_options={"num_cpus": 0},
         # The gateway does its own refusing. Serve's would be plain text, and would count stalled uploads.
         max_ongoing_requests=_UNLIMITED,
-        graceful_shutdown_timeout_s=DRAIN_SECONDS,
-        health_check_period_s=2,
-        logging_config=QUIET_LOGS,
+        **_COMMON,
     )
-    return front.bind(model_application(bundle, folder, settings, pool), card_of(bundle), settings.serve, access)
+    return front.bind(model_application(bundle, folder, settings, pool), bundle_info(bundle), settings.serve, access)
 
 
-def card_of(bundle: Bundle) -> Card:
-    return Card(len(bundle.heads.bias), tuple(known.name for known in bundle.slices))
+def bundle_info(bundle: Bundle) -> BundleInfo:
+    return BundleInfo(len(bundle.heads.bias), tuple(known.name for known in bundle.slices))
 
 
 def model_application(bundle: Bundle, folder: Location, everything: Settings, pool: Pool) -> Any:
@@ -64,9 +63,7 @@ def model_application(bundle: Bundle, folder: Location, everything: Settings, po
             "target_ongoing_requests": 2,
             "upscale_delay_s": 5,
         },
-        graceful_shutdown_timeout_s=DRAIN_SECONDS,
-        health_check_period_s=2,
-        logging_config=QUIET_LOGS,
+        **_COMMON,
     )
     decoders = int(pool.cpus) or _DECODERS_PER_GPU
     return model.bind(folder, bundle.fingerprint, everything.model.code, settings, decoders)

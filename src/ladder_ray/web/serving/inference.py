@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 
 from ladder_ray.core.answers import Answer
 from ladder_ray.web.errors import Problem, RequestError
-from ladder_ray.web.serving.service import Service, complaint
+from ladder_ray.web.serving.service import Service, refusal_error
 from ladder_ray.web.serving.tensors import JSON_LENGTH, OUTPUTS, read_files, read_request, write_response
 
 _MODEL_VERSION = "1"  # a server has one bundle
@@ -73,7 +73,7 @@ def _model_routes(service: Service, path: str) -> APIRouter:
             asked = read_request(body, request.headers.get(JSON_LENGTH), service.settings.max_images)
             service.check_count(asked.count)
             answers = await service.classify(read_files(asked, body))
-        if error := complaint(answers):
+        if error := refusal_error(answers):
             raise error
         head, tail = write_response(asked, name, _MODEL_VERSION, [one for one in answers if isinstance(one, Answer)])
         if tail:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -16,18 +17,12 @@ class Metrics(Collector):
         self._heads, self._slices = Counter({str(head): 0 for head in range(heads)}), Counter(dict.fromkeys(slices, 0))
         self._queue, self._registry = queue, prometheus.CollectorRegistry()
         self._registry.register(self)
-        self._requests = prometheus.Counter(
-            "ladder_requests", "Requests answered.", ["route", "status"], registry=self._registry
-        )
-        self._seconds = prometheus.Histogram(
-            "ladder_request_seconds", "Time to answer.", ["route"], registry=self._registry
-        )
-        self._batch = prometheus.Histogram(
-            "ladder_batch_images",
-            "For each image, the size of the batch that it ran in.",
-            buckets=[2**power for power in range(8)],
-            registry=self._registry,
-        )
+        counter = partial(prometheus.Counter, registry=self._registry)
+        histogram = partial(prometheus.Histogram, registry=self._registry)
+        self._requests = counter("ladder_requests", "Requests answered.", ["route", "status"])
+        self._seconds = histogram("ladder_request_seconds", "Time to answer.", ["route"])
+        description = "For each image, the size of the batch that it ran in."
+        self._batch = histogram("ladder_batch_images", description, buckets=[2**power for power in range(8)])
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()

@@ -13,7 +13,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from ladder_ray.core.answers import Answer
 from ladder_ray.web.errors import Problem, RequestError
-from ladder_ray.web.serving.service import Service, complaint
+from ladder_ray.web.serving.service import Service, refusal_error
 
 
 class Prediction(BaseModel):
@@ -60,7 +60,7 @@ def routes(service: Service) -> APIRouter:
             body.clear()
             answers = await service.classify(files)
         predictions = [vars(one) if isinstance(one, Answer) else None for one in answers]
-        if error := complaint(answers):
+        if error := refusal_error(answers):
             return JSONResponse({"error": str(error), "predictions": predictions}, error.status)
         return JSONResponse({"predictions": predictions})
 

@@ -82,12 +82,12 @@ def _deploy(folder: Location, bound: socket.socket, settings: Settings, access: 
     from ladder_ray.engine.failures import explained
     from ladder_ray.store.bundle import write_bundle
     from ladder_ray.web.listener import listening
-    from ladder_ray.web.serving.app import QUIET_LOGS, card_of, model_application, tried_bundle
+    from ladder_ray.web.serving.app import QUIET_LOGS, bundle_info, checked_bundle, model_application
     from ladder_ray.web.serving.gateway import gateway
     from ladder_ray.web.serving.replicas import Replicas
     from ladder_ray.web.serving.service import Service
 
-    bundle, scratch = tried_bundle(folder, settings), Location.of(tempfile.mkdtemp(prefix="ladder-serve-"))
+    bundle, scratch = checked_bundle(folder, settings), Location.of(tempfile.mkdtemp(prefix="ladder-serve-"))
     # A copy, so that a replica that starts after `ladder repair` has rewritten the run agrees with the others.
     running.enter_context(reaped(Path(scratch.path)))
     write_bundle(bundle, scratch / "model")
@@ -107,11 +107,10 @@ def _deploy(folder: Location, bound: socket.socket, settings: Settings, access: 
 
     with cluster.working(), explained("Serving", cluster.log):
         serve.start(proxy_location="Disabled", logging_config=QUIET_LOGS)
-        handle = serve.run(
-            model_application(bundle, scratch / "model", settings, pool), name=settings.serve.name, route_prefix=None
-        )
+        application = model_application(bundle, scratch / "model", settings, pool)
+        handle = serve.run(application, name=settings.serve.name, route_prefix=None)
         cluster.at_exit(shut_down)  # not before, since it would wait for replicas that are still starting
-    service = Service(Replicas(handle, settings.serve.batch_size), card_of(bundle), settings.serve)
+    service = Service(Replicas(handle, settings.serve.batch_size), bundle_info(bundle), settings.serve)
     running.enter_context(listening(gateway(service, access), bound))
 
 

@@ -12,7 +12,7 @@ from ladder_ray.web.serving.queue import Queue
 
 
 @dataclass(frozen=True)
-class Card:
+class BundleInfo:
     """All that the gateway knows of the bundle."""
 
     heads: int
@@ -32,17 +32,15 @@ class Model(Protocol):
 
 
 class Service:
-    def __init__(self, model: Model, card: Card, settings: ServeSettings) -> None:
+    def __init__(self, model: Model, info: BundleInfo, settings: ServeSettings) -> None:
         self.model, self.settings, self.queue = model, settings, Queue(settings)
-        self.metrics = Metrics(card.heads, card.slices, self.queue)
+        self.metrics = Metrics(info.heads, info.slices, self.queue)
 
     def check_count(self, images: int) -> None:
         if not images:
             raise RequestError(400, "The request holds no image.")
-        if images > self.settings.max_images:
-            raise RequestError(
-                413, f"The request holds {images:,} images, over the limit of {self.settings.max_images}."
-            )
+        if images > (limit := self.settings.max_images):
+            raise RequestError(413, f"The request holds {images:,} images, over the limit of {limit}.")
 
     async def classify(self, files: Sequence[bytes]) -> list[Answer | Refusal]:
         self.check_count(len(files))
@@ -54,7 +52,7 @@ class Service:
         return [outcome.answer for outcome in outcomes]
 
 
-def complaint(answers: Sequence[Answer | Refusal]) -> RequestError | None:
+def refusal_error(answers: Sequence[Answer | Refusal]) -> RequestError | None:
     """Names each image that was refused, and why."""
     refused = {at: one for at, one in enumerate(answers) if isinstance(one, Refusal)}
     if not refused:

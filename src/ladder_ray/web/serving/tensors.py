@@ -125,14 +125,12 @@ def write_response(request: InferRequest, model: str, version: str, answers: Seq
 
 
 def _from_json(data: Sequence[str | list[str]]) -> Iterator[bytes]:
-    for row in data:
-        for text in [row] if isinstance(row, str) else row:
-            try:
+    try:
+        for row in data:
+            for text in [row] if isinstance(row, str) else row:
                 yield base64.b64decode("".join(text.split()), validate=True)
-            except ValueError as error:
-                raise RequestError(
-                    400, "An element is not base64. Send the image itself: no URL is fetched."
-                ) from error
+    except ValueError as error:
+        raise RequestError(400, "An element is not base64. Send the image itself: no URL is fetched.") from error
 
 
 def _from_binary(binary: bytearray) -> Iterator[bytes]:

@@ -19,7 +19,7 @@ _OWN_CODE = "Build the model yourself with python:MODULE:NAME or, if the entry h
 
 
 @torch.no_grad()
-def restore(
+def apply_checkpoint(
     checkpoint: Checkpoint, loaded: Loaded, preprocessing: Preprocessing, prefix: str | None
 ) -> tuple[str, ...]:
     """Set the module's weights, with any temperature folded into its last layer. Returns what to tell the user."""
@@ -42,29 +42,29 @@ def restore(
 
 def _check_arguments(checkpoint: Checkpoint, loaded: Loaded) -> None:
     """Two architectures can have the same keys and shapes, and differ in a stride or an activation."""
-    recorded, given = checkpoint.recorded(), loaded.architecture.name
-    names = {path: one.rpartition("/")[2].partition(".")[0].lower() for path, one in recorded.architectures.items()}
+    metadata, given = checkpoint.metadata(), loaded.architecture.name
+    names = {path: one.rpartition("/")[2].partition(".")[0].lower() for path, one in metadata.architectures.items()}
     known = {path: one for path, one in names.items() if timm.is_model(one) or one in torchvision.models.list_models()}
     if known and given not in known.values() and loaded.architecture.library != "transformers":
         path, name = next(iter(known.items()))
         raise InputError(f"{checkpoint.file} says that it is a {name} ({path}), not a {given}. Give that as the model.")
     layers = {type(one).__name__.lower() for one in loaded.module.modules()}
-    for path, one in recorded.named("activation", "act", "act_fn").items():
+    for path, one in metadata.named("activation", "act", "act_fn").items():
         if isinstance(one, str) and one.lower().replace("_", "") not in (*layers, *_AFTER_THE_HEAD):
             raise InputError(f"{checkpoint.file} records {path}={one}, and {given} has no such layer. {_OWN_CODE}")
 
 
 def _refuse_unapplied_scale(checkpoint: Checkpoint) -> None:
     """Among the arguments, a temperature may be that of the output or only that of a loss."""
-    recorded = checkpoint.recorded()
-    for path in recorded.named("temperature", "logit_scale"):
-        if recorded.number(path) not in (None, 1):
+    metadata = checkpoint.metadata()
+    for path in metadata.named("temperature", "logit_scale"):
+        if metadata.number(path) not in (None, 1):
             raise InputError(f"{checkpoint.file} records {path}, which may scale its logits. {_OWN_CODE}")
 
 
 def _check_forward(checkpoint: Checkpoint, saved: nn.Module, module: nn.Module, preprocessing: Preprocessing) -> None:
     """A pickled or TorchScript module has code of its own, which may do what no key shows."""
-    inputs = preprocessing.normalise(preprocessing.trial_images(), torch.device("cpu")).contiguous()
+    inputs = preprocessing.cpu_inputs(preprocessing.trial_images())
     theirs, ours = (_scores(one.eval()(inputs.clone())) for one in (copy.deepcopy(saved).float(), module))
     if not any(close(theirs, form, 1e-3) for form in (ours, ours.softmax(-1), ours.log_softmax(-1), ours.sigmoid())):
         raise InputError(
@@ -75,4 +75,5 @@ def _check_forward(checkpoint: Checkpoint, saved: nn.Module, module: nn.Module, 
 
 def _scores(output: object) -> torch.Tensor:
     key = None if isinstance(output, torch.Tensor) else 0 if isinstance(output, tuple | list) else "logits"
-    return part_of(output, key).flatten(1) if part_of(output, key).ndim > 1 else part_of(output, key)[:, None]
+    scores = part_of(output, key)
+    return scores.reshape(len(scores), -1)

@@ -9,13 +9,13 @@ from ladder_ray.web.access import Access
 from ladder_ray.web.serving.gateway import gateway
 from ladder_ray.web.serving.loopback import confine_replica
 from ladder_ray.web.serving.replicas import Replicas
-from ladder_ray.web.serving.service import Card, Service
+from ladder_ray.web.serving.service import BundleInfo, Service
 
 
 class Gateway:
-    def __init__(self, model: Any, card: Card, settings: ServeSettings, access: Access) -> None:
+    def __init__(self, model: Any, info: BundleInfo, settings: ServeSettings, access: Access) -> None:
         confine_replica()
-        self._app = gateway(Service(Replicas(model, settings.batch_size), card, settings), access)
+        self._app = gateway(Service(Replicas(model, settings.batch_size), info, settings), access)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app

@@ -3,25 +3,16 @@
 import argparse
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-_HOLDERS = {
-    "args",
-    "opt",
-    "hyper_parameters",
-    "hparams",
-    "config",
-    "cfg",
-    "model",
-    "data",
-    "dataset",
-    "meta",
-    "metadata",
-}
-_HOLDERS |= {"data_config", "model_config", "preprocess", "preprocessing", "normalize", "normalization", "init_args"}
+MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
+# The keys under which training scripts nest their settings.
+_SECTIONS = {"args", "opt", "hyper_parameters", "hparams", "init_args", "config", "cfg", "meta", "metadata", "model"}
+_SECTIONS |= {"model_config", "data", "dataset", "data_config", "preprocess", "preprocessing"}
+_SECTIONS |= {"normalize", "normalization"}
 _ARCHITECTURE = ("arch", "architecture", "model", "model_name", "backbone")
 _POOLING = ("gp", "global_pool", "pool", "pooling", "pool_type")
 _LAYER_OPTIONS = ("bn_eps", "output_stride", "act_layer", "norm_layer")
@@ -32,12 +23,8 @@ _BY_INDEX = ("classes", "class_names", "label_names", "idx_to_class", "id2label"
 
 
 @dataclass(frozen=True)
-class Recorded:
+class Metadata:
     values: Mapping[str, Any] = field(default_factory=dict)  # by path, such as "args.gp"
-
-    @classmethod
-    def within(cls, whole: object) -> Self:
-        return cls(dict(_entries(whole, "")))
 
     def named(self, *names: str) -> dict[str, Any]:
         """The entries, by path, that have one of these names."""
@@ -66,11 +53,8 @@ class Recorded:
         for names in (*lists, *self.named(*_BY_INDEX).values()):
             if isinstance(names, Mapping):
                 names = [names.get(at, names.get(str(at))) for at in range(len(names))]
-            if (
-                isinstance(names, list | tuple)
-                and all(isinstance(one, str) for one in names)
-                and len({*names}) == len(names) > 1
-            ):
+            are_texts = isinstance(names, list | tuple) and all(isinstance(one, str) for one in names)
+            if are_texts and len({*names}) == len(names) > 1:
                 return tuple(names)
         return ()
 
@@ -82,18 +66,11 @@ class Recorded:
         return None
 
     @property
-    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+    def normalisation(self) -> MeanAndStd | None:
         """The mean and std, for pixels from 0 to 1."""
-        mean, std = (
-            next(
-                map(
-                    _numbers,
-                    self.named(*(start + name for start in ("", "img_", "image_", "pixel_", "norm_"))).values(),
-                ),
-                (),
-            )
-            for name in ("mean", "std")
-        )
+        starts = ("", "img_", "image_", "pixel_", "norm_")
+        entries = (self.named(*(start + name for start in starts)).values() for name in ("mean", "std"))
+        mean, std = (next(map(_numbers, values), ()) for values in entries)
         if len(mean) not in (1, 3) or len(std) != len(mean) or min(std) <= 0:
             return None
         full = 255 if max(*mean, *std) > 10 else 1
@@ -104,11 +81,11 @@ class Recorded:
         return next((found[0] for path in paths if len(found := _numbers(self.values.get(path))) == 1), None)
 
 
-def _entries(part: object, path: str) -> Iterator[tuple[str, Any]]:
+def metadata_entries(part: object, path: str = "") -> Iterator[tuple[str, Any]]:
     part = vars(part) if isinstance(part, argparse.Namespace) else part
     for key, value in part.items() if isinstance(part, Mapping) else ():
-        if key in _HOLDERS and isinstance(value, Mapping | argparse.Namespace):
-            yield from _entries(value, f"{path}{key}.")
+        if key in _SECTIONS and isinstance(value, Mapping | argparse.Namespace):
+            yield from metadata_entries(value, f"{path}{key}.")
         elif value is not None and not isinstance(value, Tensor):
             yield f"{path}{key}", value
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from ladder_ray.core.settings import ConfirmSettings
-from ladder_ray.discover.confirm import Trial, weakness
+from ladder_ray.discover.confirm import Trial, confirm_error_slices
 
 RUNS, IMAGES, CANDIDATES = 1000, 1000, 20
 
 
 def confirmed(candidates, errors, groups, rng):
     trials = [Trial(members, errors, 1.0 - 2 * errors, np.zeros(len(errors), int), groups) for members in candidates]
-    return [weak for _, weak in weakness(trials, ConfirmSettings(), rng)]
+    return [weak for _, weak in confirm_error_slices(trials, ConfirmSettings(), rng)]
 
 
 def rate(run):

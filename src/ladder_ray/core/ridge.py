@@ -68,4 +68,4 @@ class ChunkedRidge:
         return leave_one_out(fitted, targets - fitted + (self._means @ weight)[self._labels], self._leverage)
 
     def _centred(self, rows: slice) -> Floats:
-        return self._features[rows] - self._means[self._labels[rows]]
+        return np.asarray(self._features[rows] - self._means[self._labels[rows]])

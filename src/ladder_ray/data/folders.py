@@ -28,6 +28,7 @@ _OUTPUT_MARKERS = ("ladder-manifest.json", ".ladder-run", ".ladder-model")
 @dataclass(frozen=True)
 class Contents:
     """The files to read under a folder, and those that are left out."""
+
     files: Sequence[str]  # relative to the folder, in order
     left_out: Sequence[LeftOut]
 

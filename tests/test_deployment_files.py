@@ -1,8 +1,10 @@
 """The files that users hand to Ray and to Kubernetes, against the schemas that can be had offline."""
 
 import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 from importlib.metadata import version
 from importlib.resources import files
@@ -12,8 +14,9 @@ import jsonschema
 import kubernetes_validate
 import pytest
 import yaml
+from machines import BIN
 
-from ladder_ray.core.config import load_settings, parse_overrides
+from ladder_ray.core.config import load_settings
 
 ROOT = Path(__file__).parents[1]
 KUBERAY = [("rayjob", "rayClusterSpec"), ("rayservice", "rayClusterConfig")]
@@ -21,6 +24,10 @@ KUBERAY = [("rayjob", "rayClusterSpec"), ("rayservice", "rayClusterConfig")]
 
 def read(name):
     return yaml.safe_load((ROOT / name).read_text())
+
+
+def dockerfile():
+    return (ROOT / "kuberay/Dockerfile").read_text()
 
 
 def test_the_cluster_fits_rays_schema():
@@ -53,12 +60,14 @@ def test_nodes_do_not_keep_the_one_thread_that_ray_up_exports(node):
 
 @pytest.mark.parametrize(("name", "key"), KUBERAY)
 def test_pods_use_the_image_that_is_built_and_it_finds_gkes_driver(name, key):
-    cluster, dockerfile = read(f"kuberay/{name}.yaml")["spec"][key], (ROOT / "kuberay/Dockerfile").read_text()
+    cluster = read(f"kuberay/{name}.yaml")["spec"][key]
     groups = (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])
     (image,) = {one["image"] for group in groups for one in group["template"]["spec"]["containers"]}
     assert image == f"ladder-ray:{version('ladder-ray')}"  # Kubernetes always pulls `latest`, or an image with no tag
-    assert f"-t {image} " in dockerfile
-    assert "/usr/local/nvidia/lib64" in re.search(r"^ENV LD_LIBRARY_PATH=(.*)", dockerfile, re.MULTILINE)[1].split(":")
+    assert f"-t {image} " in dockerfile()
+    assert "/usr/local/nvidia/lib64" in re.search(r"^ENV LD_LIBRARY_PATH=(.*)", dockerfile(), re.MULTILINE)[1].split(
+        ":"
+    )
 
 
 @pytest.mark.parametrize(("name", "key"), KUBERAY)
@@ -70,20 +79,45 @@ def test_kuberays_pods_fit_kubernetes_schema(name, key):
         kubernetes_validate.validate(pod, "1.32", strict=True)
 
 
-def test_the_ray_job_runs_an_entry_point_with_real_settings():
-    _, script, *arguments = shlex.split(read("kuberay/rayjob.yaml")["spec"]["entrypoint"])
-    config = (ROOT / script.removeprefix("/ladder/")).with_suffix(".yaml")
-    assert load_settings(config, parse_overrides(arguments[-1:])).ray.gpus == 4
+def test_the_ray_jobs_entry_point_gets_as_far_as_reading_its_data(tmp_path, monkeypatch):
+    """The script, its config and the options all pass through the real command. The bucket is an empty folder."""
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    (copied,) = re.findall(r"^COPY (\w+) \1$", dockerfile().partition("pip install")[2], re.MULTILINE)
+    image = re.search(r"^WORKDIR (.*)", dockerfile(), re.MULTILINE)[1]
+    shutil.copytree(ROOT / copied, tmp_path / copied)
+    command = read("kuberay/rayjob.yaml")["spec"]["entrypoint"]
+    command = command.replace(f" {image}/", f" {tmp_path}/").replace("s3://my-bucket", str(tmp_path))
+    done = subprocess.run(shlex.split(command), capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert str(tmp_path / "data") in done.stderr
 
 
 @pytest.mark.parametrize("name", ["audit", "lora", "train"])
-def test_each_jobs_config_changes_something(name):
-    assert load_settings(ROOT / f"jobs/{name}.yaml") != load_settings()
+def test_each_jobs_config_holds_only_real_settings_even_in_its_comments(name, tmp_path):
+    uncommented = tmp_path / "config.yaml"
+    uncommented.write_text(re.sub(r"^( +)# ", r"\1", (ROOT / f"jobs/{name}.yaml").read_text(), flags=re.MULTILINE))
+    assert load_settings(ROOT / f"jobs/{name}.yaml").ray.gpus is None  # so that it runs on a cluster with no GPU
+    assert load_settings(uncommented).ray.gpus
 
 
-def test_the_serve_configs_fit_rays_schema():
+@pytest.mark.parametrize("platform", ["serve deploy", "kuberay"])
+def test_a_serve_config_builds_an_application_that_outlasts_its_requests(platform, audited_without_encoder):
+    from ray._common.utils import import_attr
+    from ray.serve._private.build_app import build_app
     from ray.serve.schema import ServeDeploySchema
 
-    for config in (read("serve/config.yaml"), yaml.safe_load(read("kuberay/rayservice.yaml")["spec"]["serveConfigV2"])):
-        (application,) = ServeDeploySchema.model_validate(config).applications
-        assert load_settings(overrides=application.args["settings"]).serve.max_replicas == 4
+    service = read("kuberay/rayservice.yaml")["spec"]
+    on_kuberay = platform == "kuberay"
+    config = ServeDeploySchema.model_validate(
+        yaml.safe_load(service["serveConfigV2"]) if on_kuberay else read("serve/config.yaml")
+    )
+    (application,) = config.applications
+    arguments = application.args | {"bundle": audited_without_encoder.bundle}
+    built = build_app(import_attr(application.import_path)(arguments), name=application.name)
+    deployments = {one.name: one for one in built.deployments}
+    model, (gpu_group,) = deployments["Model"], service["rayClusterConfig"]["workerGroupSpecs"]
+    assert model.ray_actor_options["num_gpus"] == on_kuberay
+    if on_kuberay:  # each replica takes a pod's GPU
+        assert model._deployment_config.autoscaling_config.max_replicas == gpu_group["maxReplicas"]
+    draining = deployments["Gateway"]._deployment_config.graceful_shutdown_timeout_s
+    assert min(config.http_options.request_timeout_s, service["rayClusterDeletionDelaySeconds"]) >= draining

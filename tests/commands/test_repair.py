@@ -24,6 +24,6 @@ def test_it_starts_from_the_stored_findings(audited_without_encoder, copy):
 
 
 def test_a_setting_of_an_earlier_stage_is_never_answered_from_them(audited_without_encoder, copy):
-    assert audited_without_encoder.findings.with_status("confirmed")
-    strict = ladder_ray.repair(copy, settings={"confirm.min_gap": 0.999}, progress=False)
-    assert not strict.findings.with_status("confirmed")
+    assert any(one.subgroup for one in audited_without_encoder.findings.slices)
+    changed = ladder_ray.repair(copy, settings={"subgroups.enabled": False}, progress=False)
+    assert not any(one.subgroup for one in changed.findings.slices)

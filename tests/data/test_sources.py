@@ -22,6 +22,7 @@ from ladder_ray.data.objects import tables_of
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.store.fingerprints import with_fingerprints
+from ladder_ray.store.unpack import unpack
 
 PETS = Classes(("cat", "dog"))
 
@@ -81,14 +82,14 @@ def test_a_frames_features_may_be_whole_numbers_and_its_other_columns_anything()
 
 
 def test_unpacked_images_keep_their_fingerprints_when_labels_change_and_come_back_when_lost(tmp_path):
-    def unpack(labels):
+    def unpacked(labels):
         pd.DataFrame({"image": [b"a", b"b", b"a"], "label": labels}).to_parquet(tmp_path / "a.parquet")
         stages = Location.of(tmp_path / "stages")
         return with_fingerprints(unpack(read(tmp_path / "a.parquet"), stages, Progress()), stages, serial_map, None)
 
-    first = unpack([0, 1, 0])
+    first = unpacked([0, 1, 0])
     (first.root / first.paths[1]).remove()
-    second = unpack([1, 1, 0])
+    second = unpacked([1, 1, 0])
     assert [(second.root / path).read() for path in second.paths] == [b"a", b"b", b"a"]
     assert (second.ids.tolist(), second.fingerprints.tolist()) == (["0", "1", "2"], first.fingerprints.tolist())
     assert first.fingerprints[0] == first.fingerprints[2] != first.fingerprints[1]
@@ -186,7 +187,7 @@ def test_a_linked_table_is_read_by_its_own_name_and_its_images_go_before_their_n
     rows = {"file_name": ["gone/1.jpg", "gone/2.jpg"], "image": [b"a", b"b"], "label": ["cat", "dog"]}
     pd.DataFrame(rows).to_parquet(tmp_path / "0a1b2c")
     (tmp_path / "val.parquet").symlink_to(tmp_path / "0a1b2c")
-    assert [image for pack in read(tmp_path / "val.parquet").packs for image in pack.images()] == [b"a", b"b"]
+    assert [image for archive in read(tmp_path / "val.parquet").archives for image in archive.images()] == [b"a", b"b"]
 
 
 def test_a_torchvision_folder_with_synsets_is_labelled_by_them(tmp_path):

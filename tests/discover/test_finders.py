@@ -26,6 +26,7 @@ from ladder_ray.discover.confirm import confirm
 
 WEIGHT = np.pad([[-0.5, -0.25], [0.5, 0.25]], ((0, 0), (0, 18)))
 HEAD = Heads.single(WEIGHT, np.zeros(2))
+NOTHING_TO_FIT = {("facts", "two points"), ("dim", "two points"), ("dim", "one feature")}
 
 
 def world(seed, count=800, head=HEAD):
@@ -55,6 +56,12 @@ def test_each_finds_the_slice_again_in_new_images_and_has_it_confirmed(finder):
         first = next(one for one in findings if one.candidate.label == label and one.status == "confirmed")
         scores = np.where(examples.labels == label, first.candidate.rule.score(examples.observed), -np.inf)
         assert odd[np.argsort(-scores)[:10]].mean() >= 0.8
+        members = first.candidate.rule.holds(examples.observed) & (examples.labels == label)
+        if finder == "dim":  # its slice is the whole of a coarse cell
+            assert members[odd & (examples.labels == label)].all()
+        else:
+            assert odd[members].mean() >= 0.75
+        assert members[odd & (examples.labels == label)].mean() >= 1 / 3
         assert (first.candidate.source, first.name_verified) == (finder, False)
 
 
@@ -71,7 +78,7 @@ def test_its_rules_are_seeded_and_come_back_from_the_cache_the_same(finder):
 
 @pytest.mark.parametrize("finder", FINDERS)
 @pytest.mark.parametrize("kind", ["constant", "two points", "one feature", "one class", "absent class"])
-def test_degenerate_classes_give_finite_scores_or_no_candidate(finder, kind):
+def test_degenerate_classes_give_proper_slices_wherever_there_is_something_to_divide(finder, kind):
     examples, head = world(0, 60)[0], HEAD
     features = examples.observed.features
     if kind == "one class":
@@ -83,9 +90,12 @@ def test_degenerate_classes_give_finite_scores_or_no_candidate(finder, kind):
             kind, features * (np.arange(20) == 0)
         )
         examples = replace(examples, observed=Observed(features))
-    scores = [one.rule.score(examples.observed) for one in proposed(finder, examples, head).candidates]
-    assert np.isfinite(scores).all()
-    assert not scores or kind != "constant"
+    candidates = proposed(finder, examples, head).candidates
+    assert bool(candidates) == (kind != "constant" and (finder, kind) not in NOTHING_TO_FIT)
+    for one in candidates:
+        own = examples.take(np.flatnonzero(examples.labels == one.label)).observed
+        assert np.isfinite(one.rule.score(own)).all()
+        assert 0 < one.rule.holds(own).sum() < len(own.features)
 
 
 def test_facts_is_not_thrown_by_many_classes_that_val_lacks():

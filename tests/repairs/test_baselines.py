@@ -50,7 +50,7 @@ def shown(method, **options):
 def test_there_are_fifteen_and_those_that_use_groups_say_so():
     assert sorted(BASELINES) == sorted(get_args(BaselineName))
     assert len(BASELINES) == 15
-    assert {name for name, one in BASELINES.items() if one.evenly in ("groups", "attributes")} == {
+    assert {name for name, one in BASELINES.items() if one.balance_over in ("groups", "attributes")} == {
         *get_args(GroupedName)
     }
 

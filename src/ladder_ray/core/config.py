@@ -63,12 +63,12 @@ def _laid_over(base: Settings, changes: Mapping[str, object]) -> dict[str, Any]:
     return tree
 
 
-def check_keys(given: Mapping[str, object], origin: str = "") -> dict[str, object]:
+def check_keys(supplied: Mapping[str, object], origin: str = "") -> dict[str, object]:
     """Nested or dotted settings -> dotted ones, all of which exist. Their values are not yet checked."""
     tree = Settings().model_dump()
     known = [key for key, _ in _flatten(tree)]
     # A heading may have every line under it commented out.
-    flat = {key: value for key, value in _flatten(given) if not (isinstance(tree.get(key), dict) and value is None)}
+    flat = {key: value for key, value in _flatten(supplied) if not (isinstance(tree.get(key), dict) and value is None)}
     for key in flat:
         if key not in known:
             close = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
@@ -140,5 +140,5 @@ def _explain(problem: ErrorDetails) -> str:
         return f"Setting{' ' * bool(key)}{key}: {problem['msg'].removeprefix('Value error, ')}."
     if problem["type"] == "string_pattern_mismatch" and key.endswith(".endpoint"):
         return f"Setting {key}: give an http:// or https:// address, with no user name or password in it."
-    given = f'"{problem["input"]}"' if isinstance(problem["input"], str | int | float) else "that"
-    return f"Setting {key} cannot be {given}. {problem['msg']}."
+    supplied = f'"{problem["input"]}"' if isinstance(problem["input"], str | int | float) else "that"
+    return f"Setting {key} cannot be {supplied}. {problem['msg']}."

@@ -44,7 +44,7 @@ class Heads:
         return np.asarray(np.argmax(features @ self.router_weight.T + self.router_bias, axis=1))
 
     def logits(self, features: Floats) -> Floats:
-        """Return logits, shifted by any threshold so that the highest is the prediction. (n, features) -> (n, classes)"""
+        """Return logits, shifted by any threshold so that the highest is predicted. (n, features) -> (n, classes)"""
         logits = np.empty((len(features), self.bias.shape[1]))
         route = self.route(features)
         for rows in rows_by(route):

@@ -65,7 +65,7 @@ class Rule:
 
 
 def memberships(rules: Sequence[Rule], observed: Observed) -> tuple[Ints, Ints, Floats]:
-    """List every pair of a rule and a member image, as the rule's index, the image's row and the score. -> 3 x (pairs,)"""
+    """List every pair of a rule and a member, as the rule's index, the image's row and the score. -> 3 x (pairs,)"""
     found: list[tuple[Ints, Ints, Floats]] = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
     partitions: dict[int, list[int]] = {}  # subgroups that share a weight matrix are scored together
     for place, rule in enumerate(rules):

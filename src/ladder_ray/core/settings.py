@@ -340,8 +340,8 @@ class Settings(Section):
             "discover.finder=b2t": self.discover.finder == "b2t",
             "repair.method=slice": self.repair.method == "slice",
         }
-        if self.encoder.model is None and (needy := [key for key, given in worded.items() if given]):
-            raise ValueError(f"{needy[0]} needs an encoder, and encoder.model is null")
+        if self.encoder.model is None and (dependent := [key for key, is_set in worded.items() if is_set]):
+            raise ValueError(f"{dependent[0]} needs an encoder, and encoder.model is null")
         return self
 
     def distrustful(self) -> Self:

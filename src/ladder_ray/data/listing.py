@@ -50,9 +50,9 @@ class Listing:
 
 def splits_of_files(names: Sequence[str]) -> list[str] | None:
     """From names such as `val/0.tar` or `test-00000-of-00001.parquet`, unless they all tell the same."""
-    told = [{SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS} for name in names]
-    if not any(told) or all(splits == told[0] for splits in told):
+    named = [{SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS} for name in names]
+    if not any(named) or all(splits == named[0] for splits in named):
         return None
-    if unclear := [name for name, splits in zip(names, told, strict=True) if len(splits) != 1]:
+    if unclear := [name for name, splits in zip(names, named, strict=True) if len(splits) != 1]:
         raise InputError(f"The name of {unclear[0]} does not say if it is train, val or test, and other shards' do.")
-    return [splits.pop() for splits in told]
+    return [splits.pop() for splits in named]

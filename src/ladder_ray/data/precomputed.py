@@ -27,9 +27,9 @@ Scores = Literal["logits", "softmax", "sigmoid"]
 
 @dataclass(frozen=True)
 class Part:
-    """Some rows of one stretch, and the columns of their features and logits."""
+    """Some rows of one block, and the columns of their features and logits."""
 
-    stretch: RowBlock
+    block: RowBlock
     rows: Ints
     features: Sequence[str]
     logits: Sequence[str]
@@ -37,11 +37,11 @@ class Part:
     def batches(self) -> Iterator[tuple[Ints, Floats, Floats]]:
         """Rows, their features and their logits."""
         columns, done = [*self.features, *self.logits], 0
-        for values in self.stretch.numbers(columns, self.rows):
+        for values in self.block.numbers(columns, self.rows):
             rows, done = self.rows[done : done + len(values[0])], done + len(values[0])
             for column, numbers in zip(columns, values, strict=True):
                 if (odd := rows[~np.isfinite(numbers).all(axis=1)]).size:
-                    raise InputError(f'{self.stretch.place(odd[0])}: "{column}" is missing, NaN or infinite.')
+                    raise InputError(f'{self.block.place(odd[0])}: "{column}" is missing, NaN or infinite.')
             count, nothing = len(self.features), np.empty((len(rows), 0), np.float32)
             yield rows, np.hstack(values[:count]), np.hstack([nothing, *values[count:]])
 
@@ -49,7 +49,7 @@ class Part:
 def parts_of(sheet: Sheet, *, logits: bool) -> list[Part]:
     """They cover the sheet's rows, which must be in rising order."""
     columns, rows = (_columns(sheet, FEATURES), _columns(sheet, LOGITS) if logits else []), np.asarray(sheet.rows)
-    blocks = sheet.stretches or [_Text(sheet, [own[0] for own in columns if len(own) == 1])]
+    blocks = sheet.blocks or [_Text(sheet, [own[0] for own in columns if len(own) == 1])]
     within = (rows[slice(*np.searchsorted(rows, (one.rows.start, one.rows.stop)))] for one in blocks)
     return [Part(one, wanted, *columns) for one, wanted in zip(blocks, within, strict=True) if len(wanted)]
 
@@ -167,7 +167,7 @@ class Precomputed:
     def read(self, part: Part) -> Iterator[Floats]:
         """Batches of (rows, features + logits)"""
         for rows, features, logits in part.batches():
-            where, widths = part.stretch.place(rows[0]), (features.shape[1], logits.shape[1])
+            where, widths = part.block.place(rows[0]), (features.shape[1], logits.shape[1])
             if widths != (self.features, self.logits):
                 raise InputError(
                     f"{where} has {widths[0]} features and {widths[1]} logits, "

@@ -29,7 +29,7 @@ class Files:
 
     rows: Ints
     order: Ints  # that of their paths
-    given: Texts  # the paths, as the table has them
+    listed: Texts  # the paths, as the table has them
     paths: Texts
     archives: Sequence[Archive]
 
@@ -99,8 +99,8 @@ class Data:
         if not (taught := self.rows_in("train") if self.splits else everything):
             raise InputError(f'{self.sheet.name} has no "train" rows. Mark as train the images to learn from.')
         if len(classes := self.class_names(taught)) < 2:
-            said = f'every train image is labelled "{classes[0]}"' if classes else "no train image has a label"
-            raise InputError(f"{self.sheet.name}: {said}. It needs two classes.")
+            problem = f'every train image is labelled "{classes[0]}"' if classes else "no train image has a label"
+            raise InputError(f"{self.sheet.name}: {problem}. It needs two classes.")
         plain = self._settings.model_copy(update={"attribute_columns": (), "category_columns": ()})
         files = self._files(self.rows_in("train", "val") if self.splits else everything)
         table = self._table(files, Classes(classes), "val", plain, None)
@@ -108,7 +108,7 @@ class Data:
 
     @cached_property
     def train_images(self) -> tuple[Location, list[str], list[tuple[Archive, Ints | None]]]:
-        """Where the train images are, unchecked: paths under a root, and packs with places in each, or None for all."""
+        """Locate the train images, unchecked: paths under a root, and archives with their rows (None for all)."""
         rows, archives = np.array(self.rows_in("train"), int), self._archives
         found, start = list[tuple[Archive, Ints | None]](), 0
         for archive in archives:
@@ -182,16 +182,16 @@ class Data:
 
     def _files(self, rows: Sequence[int]) -> Files:
         at = np.asarray(rows)
-        given, paths = (np.array(cells, dtype=object)[at] for cells in self._paths)
+        listed, paths = (np.array(cells, dtype=object)[at] for cells in self._paths)
         order = np.argsort(paths, kind="stable")
         if self._archives or not self._images:
-            return Files(at, order, given, np.full(len(rows), "", object), self._archives)
-        return Files(at, order, given, np.array(self._existing(self.sheet.take(rows), paths.tolist()), object), ())
+            return Files(at, order, listed, np.full(len(rows), "", object), self._archives)
+        return Files(at, order, listed, np.array(self._existing(self.sheet.take(rows), paths.tolist()), object), ())
 
     def _table(self, files: Files, classes: Classes, held_out: str, settings: DataSettings, group: str | None) -> Table:
         rows, roles = files.rows.tolist(), self.roles(classes)
         sheet = self.sheet.take(rows)
-        ids = [name or str(row) for name, row in zip(files.given, rows, strict=True)]
+        ids = [name or str(row) for name, row in zip(files.listed, rows, strict=True)]
         ids = sheet.filled(roles.id) if roles.id else ids
         sheet.refuse_repeats(ids, "id")
         is_test = np.array([self.splits is not None and self.splits[row] == held_out for row in rows], bool)
@@ -215,7 +215,7 @@ class Data:
             },
             rows=files.rows,
             ranks=np.argsort(files.order),
-            packs=files.archives,
+            archives=files.archives,
         ).take(files.order)
         return table.without(table.labels == UNLABELLED, "They have no label")
 
@@ -223,21 +223,23 @@ class Data:
     def _paths(self) -> tuple[list[str], list[str]]:
         """Every row's path, as given and under the root. One path in two splits is refused here."""
         column = self._image_column
-        if column is None or self._archives:  # a name inside a pack is only a name, and need not be there or be unique
+        if (
+            column is None or self._archives
+        ):  # a name inside a archive is only a name, and need not be there or be unique
             names = self.sheet.column(column) if column else [""]
             names = names if "" not in names and len(set(names)) == len(names) else [""] * len(self.sheet)
             return names, names
-        given = columns.image_paths(self.sheet, column)
-        paths = list(map(clean_path, given))
+        listed = columns.image_paths(self.sheet, column)
+        paths = list(map(clean_path, listed))
         if self._settings.path_prefix:
             prefix = clean_path(self._settings.path_prefix).rstrip("/") + "/"
             if not any(path.startswith(prefix) for path in paths):
-                raise InputError(f'data.path_prefix: no path starts with "{prefix}". The first is "{given[0]}".')
+                raise InputError(f'data.path_prefix: no path starts with "{prefix}". The first is "{listed[0]}".')
             paths = [path.removeprefix(prefix) for path in paths]
         self.sheet.refuse_repeats(paths, "image")
         for path in paths:
             refuse_unusable(path)
-        return given, paths
+        return listed, paths
 
     def _located(self, paths: Sequence[str]) -> list[str | None]:
         """Each path as the disk spells it, or None if there is no such file."""

@@ -31,10 +31,10 @@ class RowBlock(Protocol):
 class Sheet:
     name: str
     header: Sequence[str]
-    rows: Sequence[int]  # of the source, which `cells`, `place` and `stretches` cover whole
+    rows: Sequence[int]  # of the source, which `cells`, `place` and `blocks` cover whole
     cells: Callable[[int], Sequence[str]]  # of the column at a place in the header
     place: Callable[[int], str]  # of a row, for a message
-    stretches: Sequence[RowBlock] = ()  # where the format has numbers, and not only text
+    blocks: Sequence[RowBlock] = ()  # where the format has numbers, and not only text
     table: pa.Table | None = None  # where it was read as text: the cells as they were, which take less room
     semicolons: bool = False  # between its cells, which hints at a decimal comma
 

@@ -58,7 +58,7 @@ class Table(LabelledRows):
     group_names: Texts  # by the numbers in `groups`
     rows: Ints  # each one's place in DATA
     ranks: Ints  # each one's place in the run's tables, which are in the order of the paths
-    packs: Sequence[Archive] = ()  # if any, they hold the images, which have no path until unpacked
+    archives: Sequence[Archive] = ()  # if any, they hold the images, which have no path until unpacked
     left_out: tuple[LeftOut, ...] = ()
     bit_depth: int = FULL_DEPTH  # how many bits of its 16-bit images are in use
     copies: Ints | None = None  # once known: a number that the copies of one image share
@@ -84,7 +84,7 @@ class Table(LabelledRows):
         return read_image(self.root / self.paths[row], bit_depth=self.bit_depth)
 
     @property
-    def witness(self) -> dict[str, Location]:
+    def sample_file(self) -> dict[str, Location]:
         """For `Cluster.require`: an image that a worker must be able to see."""
         return {f"the data {self.root}": self.root / self.paths[0]} if self.paths[0] else {}
 

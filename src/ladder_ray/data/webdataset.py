@@ -21,8 +21,8 @@ _MOST_FOR_A_CELL = 1_000_000  # bytes
 
 def read_tars(root: Location, names: Sequence[str], *, with_train: bool) -> Listing:
     """A member such as `7.cls` gives the column `cls`, and `7.json` one for each of its fields."""
-    told = dict(zip(names, splits_of_files(names) or (), strict=False))
-    unlisted = [name for name in names if not with_train and told.get(name) == "train"]  # a tar is slow to list
+    split_of = dict(zip(names, splits_of_files(names) or (), strict=False))
+    unlisted = [name for name in names if not with_train and split_of.get(name) == "train"]  # a tar is slow to list
     names = sorted(set(names) - set(unlisted))
     shards = concurrently(_records, [root / name for name in names])
     rows = [(name, record) for name, shard in zip(names, shards, strict=True) for record in shard]
@@ -30,7 +30,7 @@ def read_tars(root: Location, names: Sequence[str], *, with_train: bool) -> List
         raise InputError(f"{root / names[0]} holds no samples.")
     if all(len(record) == 1 for _, record in rows):
         raise InputError(f"{root / names[0]} holds images and no labels. If it holds class folders, unpack it.")
-    records = [({"split": told[name]} if told else {}) | record for name, record in rows]
+    records = [({"split": split_of[name]} if split_of else {}) | record for name, record in rows]
     sheet = Sheet.of_records(str(root), records, lambda row: f"{rows[row][0]}, {rows[row][1]['file_name']}")
     counts = dict(zip(names, map(len, shards), strict=True)) | dict.fromkeys(unlisted, 0)
     archives = [Archive(root / name, count, partial(_images, root / name)) for name, count in counts.items()]

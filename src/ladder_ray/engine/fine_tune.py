@@ -51,7 +51,7 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
         setup = _setup(Data(data, settings.data, train=True, unzipped=inside), model, settings)
     backbone, chosen, runtime = setup.backbone, settings.train, Runtime(out, settings, progress)
     with runtime.claimed() as confirm_claim:
-        if setup.table.packs and not out.finished:  # unpacking is long
+        if setup.table.archives and not out.finished:  # unpacking is long
             runtime.cluster.require(out, {}, progress)
         table = unpack(setup.table, out.stages, progress)
         with progress.stage("fingerprint", "Looking for images that are not held out"):
@@ -68,7 +68,7 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
                     f"{out.root} holds a model trained on other data or settings. Give --out a new folder."
                 )
             return done.model_copy(update={"path": str(out.root)})
-        runtime.cluster.require(out, table.witness, progress)
+        runtime.cluster.require(out, table.sample_file, progress)
         images = ImageFiles(table.root, table.paths, backbone.preprocessing, table.bit_depth)
         checkpoints = CheckpointFile(stage.folder)
         with progress.stage("check", "Checking the images"):

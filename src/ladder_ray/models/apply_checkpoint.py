@@ -42,16 +42,18 @@ def apply_checkpoint(
 
 def _check_arguments(checkpoint: Checkpoint, loaded: Loaded) -> None:
     """Two architectures can have the same keys and shapes, and differ in a stride or an activation."""
-    metadata, given = checkpoint.metadata(), loaded.architecture.name
+    metadata, requested = checkpoint.metadata(), loaded.architecture.name
     names = {path: one.rpartition("/")[2].partition(".")[0].lower() for path, one in metadata.architectures.items()}
     known = {path: one for path, one in names.items() if timm.is_model(one) or one in torchvision.models.list_models()}
-    if known and given not in known.values() and loaded.architecture.library != "transformers":
+    if known and requested not in known.values() and loaded.architecture.library != "transformers":
         path, name = next(iter(known.items()))
-        raise InputError(f"{checkpoint.file} says that it is a {name} ({path}), not a {given}. Give that as the model.")
+        raise InputError(
+            f"{checkpoint.file} says that it is a {name} ({path}), not a {requested}. Give that as the model."
+        )
     layers = {type(one).__name__.lower() for one in loaded.module.modules()}
     for path, one in metadata.named("activation", "act", "act_fn").items():
         if isinstance(one, str) and one.lower().replace("_", "") not in (*layers, *_AFTER_THE_HEAD):
-            raise InputError(f"{checkpoint.file} records {path}={one}, and {given} has no such layer. {_OWN_CODE}")
+            raise InputError(f"{checkpoint.file} records {path}={one}, and {requested} has no such layer. {_OWN_CODE}")
 
 
 def _refuse_unapplied_scale(checkpoint: Checkpoint) -> None:

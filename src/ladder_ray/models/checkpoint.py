@@ -237,10 +237,10 @@ class Checkpoint:
             if key.endswith("temperature") or not any(self._same(key, one) for one in used)
         ]
 
-    def _temperature(self, spare: list[str]) -> float:
+    def _temperature(self, unexpected: list[str]) -> float:
         """One positive number named `temperature` divides the logits. No other spare key has a known meaning."""
         found = self.metadata().number("temperature")
-        for key in spare:
+        for key in unexpected:
             values = self.tensors[key]
             if key.rpartition(".")[2] != "temperature" or values.numel() != 1 or found not in (None, values.item()):
                 raise self._misfit(

@@ -111,7 +111,7 @@ def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> 
     return Heads.of_layer(weight, bias, output, threshold)
 
 
-def _backbone(loaded: Loaded, preprocessing: Preprocessing, given: str | Loaded, classes: int) -> Backbone:
+def _backbone(loaded: Loaded, preprocessing: Preprocessing, source: str | Loaded, classes: int) -> Backbone:
     module, is_own_code = loaded.module, loaded.architecture.library == "python"
     # A library's classifier is known to give scores. The user's code may give features, which the class count reveals.
     head, readout = find_output(module, preprocessing, classes if is_own_code else 0)
@@ -122,7 +122,7 @@ def _backbone(loaded: Loaded, preprocessing: Preprocessing, given: str | Loaded,
     with torch.no_grad():
         trial = Features(copy.deepcopy(module), architecture)(preprocessing.cpu_inputs(preprocessing.noise())).numpy()
     architecture = replace(architecture, arguments={"trial": digest(f"{np.abs(trial).sum():.4g}", repr(type(module)))})
-    return Backbone(architecture, preprocessing, weights_of(module), given if isinstance(given, str) else module)
+    return Backbone(architecture, preprocessing, weights_of(module), source if isinstance(source, str) else module)
 
 
 def _recorded_classes(metadata: Metadata, count: int, stated: tuple[str, ...]) -> tuple[str, ...]:

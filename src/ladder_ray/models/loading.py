@@ -64,9 +64,9 @@ def load_timm(model: str, side: int | None = None, *, pretrained: bool = True) -
         return replace(timm.load(name, (side, side) if side else None, pretrained=pretrained), source=source)
 
 
-def from_module(given: nn.Module) -> Loaded:
+def from_module(original: nn.Module) -> Loaded:
     """As its library's own if that builds the very same layers, since its bundle then needs none of the user's code."""
-    module = python.plain_copy(given)
+    module = python.plain_copy(original)
     patched = any(one._forward_hooks or one._forward_pre_hooks or "forward" in vars(one) for one in module.modules())
     for package, library in (("timm", timm), ("transformers", transformers)):
         if type(module).__module__.startswith(f"{package}.") and not patched:

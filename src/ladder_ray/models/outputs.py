@@ -25,8 +25,8 @@ _MOST_HEADS = 4
 class _Call:
     name: str
     layer: nn.Module
-    given: Tensor | None
-    made: Tensor | None
+    input: Tensor | None
+    output: Tensor | None
     gives_a_map: bool
 
 
@@ -71,9 +71,11 @@ def _traced(network: nn.Module, inputs: Tensor) -> tuple[Any, list[_Call]]:
     """The output, and each layer's call in the order in which they end. Maps are pooled, to spare memory."""
     calls: list[_Call] = []
 
-    def note(name: str, layer: nn.Module, given: tuple[Any, ...], made: Any) -> None:
-        first, second = (pooled(one, len(inputs)) for one in (given[0] if given else None, made))
-        calls.append(_Call(name, layer, first, second, isinstance(made, Tensor) and not is_one_row(made)))
+    def note(name: str, layer: nn.Module, layer_input: tuple[Any, ...], layer_output: Any) -> None:
+        first, second = (pooled(one, len(inputs)) for one in (layer_input[0] if layer_input else None, layer_output))
+        calls.append(
+            _Call(name, layer, first, second, isinstance(layer_output, Tensor) and not is_one_row(layer_output))
+        )
 
     with ExitStack() as hooks:
         for name, layer in network.named_modules():
@@ -95,12 +97,12 @@ def _key_of_scores(output: Any, images: int, classes: int, last: list[_Call]) ->
     }
     if not rows:
         raise ValueError("its output holds no row of scores for each image")
-    fed = [call.given for call in last if call.given is not None]
-    keys = [key for key, one in rows.items() if not any(close(one, given) for given in fed)] or list(rows)
+    fed = [call.input for call in last if call.input is not None]
+    keys = [key for key, one in rows.items() if not any(close(one, layer_input) for layer_input in fed)] or list(rows)
     if fitting := [key for key in keys if key == "logits"] or [key for key in keys if rows[key].shape[1] == classes]:
         return fitting[0]  # type: ignore[no-any-return]
     first = rows[keys[0]]
-    is_from_head = any(call.made is not None and close(first, call.made) for call in last)
+    is_from_head = any(call.output is not None and close(first, call.output) for call in last)
     if any(rows[key].shape[1] < first.shape[1] for key in keys) and not is_from_head:
         raise ValueError('it returns several tensors. Return the scores alone, or under "logits" in a dictionary')
     return keys[0]  # type: ignore[no-any-return]
@@ -113,20 +115,20 @@ def _is_linear(network: nn.Module, inputs: Tensor, key: str | int | None, scores
     """
     layer: Any = call.layer
     weight, seen = layer.weight.flatten(1), list[Tensor]()
-    if call.given is None or (scores.shape[1], call.given.shape[1]) != weight.shape:
+    if call.input is None or (scores.shape[1], call.input.shape[1]) != weight.shape:
         return False
 
-    def plant(_: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        noise = torch.randn(given[0].shape, generator=torch.Generator().manual_seed(0))
+    def plant(_: nn.Module, layer_input: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        noise = torch.randn(layer_input[0].shape, generator=torch.Generator().manual_seed(0))
         sizes = torch.logspace(0, 2, len(noise)).view(-1, *[1] * (noise.ndim - 1))  # of each image's logits
         seen.append(noise * sizes / weight.norm(dim=1).mean().clamp(1e-12))
-        return seen[-1].clone(), *given[1:]
+        return seen[-1].clone(), *layer_input[1:]
 
     with layer.register_forward_pre_hook(plant):
         planted = part_of(network(inputs.clone()), key).reshape(len(inputs), -1)
-    if seen[-1].flatten(1).shape != call.given.shape:  # it is applied to many places or views, which are then pooled
+    if seen[-1].flatten(1).shape != call.input.shape:  # it is applied to many places or views, which are then pooled
         return False
-    own, large = (nn.functional.linear(one, weight, layer.bias) for one in (call.given, seen[-1].flatten(1)))
+    own, large = (nn.functional.linear(one, weight, layer.bias) for one in (call.input, seen[-1].flatten(1)))
     forms = (torch.clone, partial(torch.softmax, dim=1), partial(torch.log_softmax, dim=1), torch.sigmoid)
     return any(close(form(own), scores) and close(form(large), planted) for form in forms)
 
@@ -156,10 +158,10 @@ def _form(network: nn.Module, inputs: Tensor, scores: Tensor) -> Form:
 
 def _is_head(call: _Call, count: int) -> bool:
     """Whether a layer has a weight for each class and feature, as a linear, cosine or prototype head does."""
-    if call.given is None or call.made is None or call.made.shape[1] != count or call.given.shape[1] == count:
+    if call.input is None or call.output is None or call.output.shape[1] != count or call.input.shape[1] == count:
         return False
     own = (*call.layer.parameters(recurse=False), *call.layer.buffers(recurse=False))
-    return any(one.numel() == count * call.given.shape[1] for one in own)
+    return any(one.numel() == count * call.input.shape[1] for one in own)
 
 
 def _has_class_weights(network: nn.Module, calls: list[_Call], count: int) -> bool:
@@ -177,7 +179,7 @@ def _features(
     def tensors(calls: list[_Call]) -> dict[HookPoint, Tensor]:
         found: dict[HookPoint, Tensor | None] = {}
         for call in calls:
-            found |= {HookPoint(call.name, "input"): call.given, HookPoint(call.name, "output"): call.made}
+            found |= {HookPoint(call.name, "input"): call.input, HookPoint(call.name, "output"): call.output}
         return {tap: one for tap, one in found.items() if one is not None}
 
     seen, alone = tensors(calls), tensors(_traced(network, inputs[:2])[1])

@@ -74,20 +74,20 @@ def _interpolation(metadata: Metadata) -> str | None:
 
 
 def _normalisation(stated: PreprocessSettings, metadata: Metadata, loaded: Loaded) -> MeanAndStd | None:
-    found, given = metadata.normalisation, (stated.mean, stated.std)
+    found, configured = metadata.normalisation, (stated.mean, stated.std)
     if found and len(found[0]) == 1:  # one number stands for every channel
         channels = len(stated.mean) or int(metadata.number(*metadata.named("in_chans")) or 3)
         found = found[0] * channels, found[1] * channels
     if not (found and stated.mean):
-        return given if stated.mean else found
+        return configured if stated.mean else found
     if not any(stated.mean) and set(stated.std) == {1}:  # plain pixels, for a model that normalises them itself
         if loaded.architecture.library == "python":
-            return given
+            return configured
         if "weights.mean" in metadata.values:
             return found
-    if len(found[0]) != len(stated.mean) or not np.allclose(found, given, atol=2e-3):
+    if len(found[0]) != len(stated.mean) or not np.allclose(found, configured, atol=2e-3):
         raise InputError(
             f"The checkpoint records a mean of {list(found[0])} and a std of {list(found[1])}, and preprocess.mean and "
             f"std are {list(stated.mean)} and {list(stated.std)}. Leave those two out to use the checkpoint's."
         )
-    return given
+    return configured

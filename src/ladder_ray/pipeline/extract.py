@@ -43,7 +43,7 @@ def _from_table(
     """Store the table's features, and leave out the rows whose numbers are those of a train row."""
     width, progress = classifier.head.weight.shape[2], runtime.progress
     sheet, executor = data.sheet.take(table.rows.tolist()), runtime.executor(len(table) * width)
-    if sheet.stretches and executor.cluster:
+    if sheet.blocks and executor.cluster:
         runtime.cluster.require(runtime.out, {f"the data {data.place}": data.place}, progress)
     with progress.stage("extract", "Storing the features"):
         table, shards = store_features(table, precomputed, precomputed.parts(sheet), runtime.out.stages, executor)

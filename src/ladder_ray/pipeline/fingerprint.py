@@ -8,7 +8,7 @@ from ladder_ray.data.table import IN_TRAIN, LEARNT, Table
 from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline.records import AuditedClassifier
-from ladder_ray.store.fingerprints import scan, scan_packs, with_fingerprints
+from ladder_ray.store.fingerprints import scan, scan_archives, with_fingerprints
 from ladder_ray.store.unpack import unpack
 
 _MANY_FILES = 20_000  # with fewer, or on one machine, starting workers to read them costs more than it saves
@@ -28,8 +28,8 @@ def fingerprint(
     stages, cluster, progress = runtime.out.stages, runtime.cluster, runtime.progress
     on_workers = not cluster.is_local and len(data.sheet) >= _MANY_FILES
     executor = RayExecutor(cluster if on_workers else None, progress)
-    if table.packs or on_workers:  # reading every image is long, so a worker that cannot reach them is found first
-        cluster.require(runtime.out, {} if table.packs else table.witness, progress)
+    if table.archives or on_workers:  # reading every image is long, so a worker that cannot reach them is found first
+        cluster.require(runtime.out, {} if table.archives else table.sample_file, progress)
     table, train = unpack(table, stages, progress), train and unpack(train, stages, progress)
     with progress.stage("fingerprint", "Looking for images that are not held out"):
         table = with_fingerprints(table, stages, executor, settings.bit_depth)
@@ -41,7 +41,7 @@ def fingerprint(
 
 def train_fingerprints(data: Data, table: Table, stages: Location, executor: Executor) -> set[str]:
     """The fingerprints of the train images that could be copies of the table's, which must be of the same size."""
-    root, paths, packs = data.train_images
+    root, paths, archives = data.train_images
     sizes = {one.size for one in table.root.infos(table.paths.tolist())} if paths else set()
     alike = [path for path, one in zip(paths, root.infos(paths), strict=True) if one.size in sizes]
-    return {one.fingerprint for one in scan(root, alike, stages, executor)} | scan_packs(packs, stages, executor)
+    return {one.fingerprint for one in scan(root, alike, stages, executor)} | scan_archives(archives, stages, executor)

@@ -24,7 +24,7 @@ def choose_models(
     cluster, names = runtime.cluster, [settings.encoder.model, *(settings.surrogates or ())]
     names += [one.named for one in (settings.llm, settings.vlm) if not one.endpoint]
     folders = {f"the model {name}": Location.of(name) for name in names if name and Path(name).is_dir()}
-    cluster.require(runtime.out, {**table.witness, **folders}, runtime.progress)
+    cluster.require(runtime.out, {**table.sample_file, **folders}, runtime.progress)
     light = not cluster.gpus if settings.effort == "auto" else settings.effort == "light"
     encoder = LazyEncoder(settings.encoder, runtime.progress, light=light) if settings.encoder.model else None
     # Without an encoder, nothing that a language model said could be checked.

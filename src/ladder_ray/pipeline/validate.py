@@ -86,9 +86,9 @@ def _refuse_permuted(features: ImageFeatures, classes: Classes) -> None:
         return
     pairs = some([f'"{names[label]}" as "{names[other]}"' for label, other in renamed.items()], 3)
     sources = {other: label for label, other in renamed.items()}
-    spare = iter(sorted(set(sources) - set(renamed)))
+    unused = iter(sorted(set(sources) - set(renamed)))
     order = [
-        names[sources.get(at, next(spare) if at in renamed and at not in sources else at)] for at in range(len(names))
+        names[sources.get(at, next(unused) if at in renamed and at not in sources else at)] for at in range(len(names))
     ]
     remedy = "Correct the labels, or the order of the model's classes."
     if classes.finding:

@@ -96,7 +96,7 @@ class TrainingSet:
         return Offset(self._posterior.signals, weight)
 
     def attribute_reliance(self, margins: Floats) -> float:
-        """Return the correlation, within classes, of (n,) margins with how much the attributes favour the true class."""
+        """Return the correlation, within classes, of (n,) margins with the attributes' support for the true class."""
         return correlation_within(margins, -self.surprise, self.labels)
 
     @cached_property

@@ -107,12 +107,12 @@ def print_probe(probe: Probe) -> None:
     console, held = Console(highlight=False, soft_wrap=True), False
     for one in probe.slices:
         held |= one.status == "confirmed"
-        said = _PROBED[one.status, one.weak]
+        sentence = _PROBED[one.status, one.weak]
         rates = f"{percent(one.accuracy)} of {one.size:,} right, against {percent(one.rest_accuracy)} for the rest"
         # Unless the words hold, they only order the images, and the top of that order need not match them.
         unverified = slice_name(one.class_name, f"{'most' if one.matches else 'least'} like it")
         name = one.name if one.name_verified else unverified
-        console.print(plain(f"{capital(name)}: {rates}. {said}", "bold" if one.status == "confirmed" else ""))
+        console.print(plain(f"{capital(name)}: {rates}. {sentence}", "bold" if one.status == "confirmed" else ""))
         if one.status != "rejected":
             console.print(plain(f"  Such as: {', '.join(one.examples)}", "dim"))
     if not probe.slices:

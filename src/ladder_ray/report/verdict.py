@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ladder_ray.report.formatting import counted, headline, listed, percent
 from ladder_ray.store.findings import Findings, Slice
 
-_TOLD = 3  # slices that the verdict names
+_HEADLINES = 3  # slices that the verdict names
 _FAR = 0.05  # between the accuracies on val and test, whose intervals must not overlap either
 
 
@@ -34,12 +34,12 @@ def verdict(findings: Findings) -> Iterator[str]:
 def _accuracy(findings: Findings) -> str:
     """Findings are made on val, so they may not cover a test set on which the classifier does far worse."""
     val, test = findings.val, findings.repair.test and findings.repair.test.overall.original
-    said = f"The classifier is right on {percent(val.accuracy, 1)} of {counted(val.size, 'val image')}"
+    opening = f"The classifier is right on {percent(val.accuracy, 1)} of {counted(val.size, 'val image')}"
     if not test or test.interval[1] >= val.interval[0] or val.right / val.size - test.right / test.size < _FAR:
-        return f"{said}."
+        return f"{opening}."
     return (
-        f"{said}, but on only {percent(test.accuracy, 1)} of {counted(test.size, 'test image')}: either it has learnt "
-        "from val, or test holds harder images."
+        f"{opening}, but on only {percent(test.accuracy, 1)} of {counted(test.size, 'test image')}: either it has "
+        "learnt from val, or test holds harder images."
     )
 
 
@@ -59,17 +59,17 @@ def _named(named: list[Slice]) -> Iterator[str]:
     distinct = [one for one in named if one.overlaps is None]
     repeats = f", and {len(named) - len(distinct)} more with much the same errors" if distinct != named else ""
     yield f"Held-out images confirm {counted(len(distinct), 'weak slice')}{repeats}."
-    told = distinct[:_TOLD]
-    yield from (f"{headline(one)}." for one in told)
-    if shortcuts := [one for one in told if one.kind == "shortcut"]:
+    leading = distinct[:_HEADLINES]
+    yield from (f"{headline(one)}." for one in leading)
+    if shortcuts := [one for one in leading if one.kind == "shortcut"]:
         first = shortcuts[0]
         why = f"what counts against {first.class_name} counts for {listed(first.helps)}"
-        if len(told) == 1:
+        if len(leading) == 1:
             yield f"That is a shortcut: {why}."
-        elif shortcuts == told:
+        elif shortcuts == leading:
             yield "Each is a shortcut: what counts against its class counts for another."
         else:
-            yield f"The {('first', 'second', 'third')[told.index(first)]} is a shortcut: {why}."
+            yield f"The {('first', 'second', 'third')[leading.index(first)]} is a shortcut: {why}."
 
 
 def _unnamed(confirmed: list[Slice]) -> Iterator[str]:

@@ -43,12 +43,14 @@ def scan(root: Location, paths: Sequence[str], stages: Location, executor: Execu
     return [one for known in found for one in known or ()]
 
 
-def scan_packs(archives: Sequence[tuple[Archive, Ints | None]], stages: Location, executor: Executor) -> set[str]:
-    """The fingerprints of the images at some places in each pack, or at all of them."""
-    kept = [Stage(stages / "fingerprints", "pack", list[str], *archive.stamp, places) for archive, places in archives]
+def scan_archives(archives: Sequence[tuple[Archive, Ints | None]], stages: Location, executor: Executor) -> set[str]:
+    """The fingerprints of the images at some places in each archive, or at all of them."""
+    kept = [
+        Stage(stages / "fingerprints", "archive", list[str], *archive.stamp, places) for archive, places in archives
+    ]
     found = concurrently(Stage.load, kept)
     lacking = [at for at, known in enumerate(found) if known is None]
-    for at, fresh in zip(lacking, executor(_packed, [archives[at] for at in lacking]), strict=True):
+    for at, fresh in zip(lacking, executor(_archive_fingerprints, [archives[at] for at in lacking]), strict=True):
         found[at] = kept[at].commit(fresh)
     return {one for known in found for one in known or ()}
 
@@ -61,6 +63,6 @@ def _scanned(root: Location, paths: Sequence[str]) -> list[Scanned]:
     return concurrently(read, paths)
 
 
-def _packed(item: tuple[Archive, Ints | None]) -> list[str]:
+def _archive_fingerprints(item: tuple[Archive, Ints | None]) -> list[str]:
     archive, wanted = item[0], None if item[1] is None else set(item[1].tolist())
     return [digest(content) for at, content in enumerate(archive.images()) if wanted is None or at in wanted]

@@ -38,7 +38,7 @@ def shard_name(images: Texts) -> str:
 
 def write_shard(folder: Location, images: Texts, problems: Texts, columns: Mapping[str, Floats]) -> Shard:
     """The same block always gives the same file, so a retried task does no harm."""
-    packed = {title: _packed(values) for title, values in columns.items()}
+    packed = {title: _to_arrow(values) for title, values in columns.items()}
     table, sink = pa.table({"image": images.tolist(), "problem": problems.tolist(), **packed}), pa.BufferOutputStream()
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     pq.write_table(table, sink, max(1, _GROUP_BYTES // packed["vector"].type.byte_width), **plain)
@@ -46,7 +46,7 @@ def write_shard(folder: Location, images: Texts, problems: Texts, columns: Mappi
     return _described(shard_name(images), table)
 
 
-def _packed(values: Floats) -> pa.Array:
+def _to_arrow(values: Floats) -> pa.Array:
     content = pa.py_buffer(np.ascontiguousarray(values, "<f4"))
     return pa.Array.from_buffers(pa.binary(4 * values.shape[1]), len(values), [None, content])
 

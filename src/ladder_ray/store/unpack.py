@@ -31,13 +31,13 @@ MAX_GROWTH = 100  # of a large zip file as it is unpacked. Images hardly shrink
 
 
 def unpack(table: Table, stages: Location, progress: Progress) -> Table:
-    if not table.packs:
+    if not table.archives:
         return table
     folder, names, start = stages / "images", np.empty(len(table), object), 0
     with progress.stage("unpack", "Unpacking the images"):
         present = set(folder.files())
-        for done, archive in enumerate(table.packs):
-            progress.advance(done, len(table.packs), "files")
+        for done, archive in enumerate(table.archives):
+            progress.advance(done, len(table.archives), "files")
             mine = np.flatnonzero((start <= table.rows) & (table.rows < start + archive.count))
             mine = mine[np.argsort(table.rows[mine])]
             wanted, start = table.rows[mine] - start, start + archive.count
@@ -46,7 +46,7 @@ def unpack(table: Table, stages: Location, progress: Progress) -> Table:
             if known is None or not present.issuperset(known):
                 known = stage.commit(_unpack(archive, wanted, folder, present))
             names[mine] = known
-    return replace(table, root=folder, paths=names, packs=())
+    return replace(table, root=folder, paths=names, archives=())
 
 
 def _unpack(archive: Archive, wanted: Ints, folder: Location, present: set[str]) -> list[str]:

@@ -36,8 +36,8 @@ class Access:
         if not self.allows(address):
             raise RequestError(403, f"This server answers on loopback alone, because it has no ${TOKEN_VARIABLE}.")
         scheme, _, token = authorization.partition(" ")
-        given = _hash(token.strip() if scheme.lower() == "bearer" else "")
-        if self.token_hash and not hmac.compare_digest(given, self.token_hash):
+        sent = _hash(token.strip() if scheme.lower() == "bearer" else "")
+        if self.token_hash and not hmac.compare_digest(sent, self.token_hash):
             raise RequestError(401, 'Send the server\'s token in the header "Authorization: Bearer TOKEN".')
 
 

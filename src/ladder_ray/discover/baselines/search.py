@@ -23,7 +23,7 @@ class Search:
     seed: int
 
     def confused_classes(self, examples: Examples) -> tuple[Floats, Floats]:
-        """Return the head's rows for the examples' class, then for those it is most taken for. -> (k, features), (k,)"""
+        """Return the head's rows for this class, then for those it is most taken for. -> (k, features), (k,)"""
         label, bias = examples.labels[0], self.head.logits(np.zeros((1, self.head.weight.shape[2])))[0]
         order = np.argsort(-softmax(self.head.logits(examples.observed.features), axis=1).mean(axis=0), kind="stable")
         kept = np.append(label, order[order != label])[:_MAX_CLASSES]
@@ -36,7 +36,7 @@ class Finder(Protocol):
 
 
 def worst_cells(partition: Rule, examples: Examples, quality: Floats | None = None) -> list[Rule]:
-    """Return a rule for each large enough cell, worst first by mean (n,) `quality`: by default accuracy, then margin."""
+    """Return a rule for each large cell, worst first by mean (n,) `quality`: by default accuracy, then margin."""
     cells = partition.cells(Observed(examples.observed.features)).argmax(axis=1)
     sizes = np.bincount(cells)
     kept = np.flatnonzero((sizes >= _MIN_MEMBERS) & (sizes < len(cells)))

@@ -64,17 +64,17 @@ class HypothesisSelector:
         """Return the hypothesis that best tells the (n,) members of a given slice from the rest, if any fits."""
         if not hypotheses or min(members.sum(), (~members).sum()) < verification.MIN_MEMBERS:
             return None
-        given, options = np.column_stack([np.ones(len(members)), self._class_similarity]), []
-        for description, relevance in self._shortlist(hypotheses, scores, members.astype(float), given):
+        covariates, options = np.column_stack([np.ones(len(members)), self._class_similarity]), []
+        for description, relevance in self._shortlist(hypotheses, scores, members.astype(float), covariates):
             if (fit := name_fit(description, members, self._sample)) >= verification.MIN_FIT_TO_PROPOSE:
                 options.append((relevance * fit, description))
         return max(options, key=lambda option: option[0])[1] if options else None
 
     def _shortlist(
-        self, hypotheses: Sequence[Hypothesis], scores: Floats, target: Floats, given: Floats
+        self, hypotheses: Sequence[Hypothesis], scores: Floats, target: Floats, covariates: Floats
     ) -> Iterator[tuple[EmbeddedHypothesis, float]]:
         """Yield the hypotheses that best predict the target, signed to correlate positively, with their relevance."""
-        correlation, spread = partial_correlation(scores, target, given)
+        correlation, spread = partial_correlation(scores, target, covariates)
         # A phrase that merely goes with the true attribute correlates nearly as well, but its scores vary less.
         significant = np.abs(correlation) * np.sqrt(len(target)) >= verification.MIN_CORRELATION_Z
         relevance = np.where(significant, correlation**2 * spread, 0)
@@ -84,13 +84,13 @@ class HypothesisSelector:
             yield description, relevance[at] * discount
 
 
-def partial_correlation(scores: Floats, target: Floats, given: Floats) -> tuple[Floats, Floats]:
-    """Return each column's correlation with the target, and its standard deviation, with `given` regressed out.
+def partial_correlation(scores: Floats, target: Floats, covariates: Floats) -> tuple[Floats, Floats]:
+    """Return each column's correlation with the target, and its standard deviation, with `covariates` regressed out.
 
-    The inputs must be centred, unless `given` has a constant column. (n, k), (n,), (n, g) -> (k,), (k,)
+    The inputs must be centred, unless `covariates` has a constant column. (n, k), (n,), (n, g) -> (k,), (k,)
     """
     both = np.column_stack([scores, target])
-    residuals = both - given @ np.linalg.lstsq(given, both)[0]
+    residuals = both - covariates @ np.linalg.lstsq(covariates, both)[0]
     lengths = np.linalg.norm(residuals, axis=0)
     varies = lengths > 1e-6 * np.linalg.norm(both, axis=0)
     correlation = residuals[:, :-1].T @ residuals[:, -1] / np.maximum(lengths[:-1] * lengths[-1], 1e-300)

@@ -35,6 +35,6 @@ def name_subgroups(subgroups: Sequence[Candidate], label: int, sample: Sample, p
 def embed_explanations(explanations: Sequence[Explanation], label: int, phrases: PhraseBank) -> list[Explanation]:
     """Embed each explanation for its test, unless it only names a class or was given for two subgroups."""
     counts = Counter(one.difference for one in explanations)
-    said = phrases.beyond_classes(from_sentences(sorted(counts)), label)
-    embedded = {one.phrase: EmbeddedHypothesis.of(one, 1, phrases.encoder) for one in said if counts[one.phrase] == 1}
+    stated = phrases.beyond_classes(from_sentences(sorted(counts)), label)
+    embedded = {one.phrase: EmbeddedHypothesis.of(one, 1, phrases.encoder) for one in stated if counts[one.phrase] == 1}
     return [replace(one, description=embedded.get(one.difference)) for one in explanations]

@@ -26,7 +26,7 @@ _FAINTEST_COLOUR = 0.03  # colours that vary by less than this share of the full
 
 
 def verify_names(candidates: Sequence[Candidate], sample: Sample, rate: float, rng: np.random.Generator) -> list[bool]:
-    """Test each name, at the false-discovery `rate`. That of a measured property or a column is true by construction."""
+    """Test each name, at the false-discovery `rate`. The name of a property or a column needs no test."""
     passed = _passed([_test(one.description, one, sample, rng, as_cause=True) for one in candidates], rate)
     return [named or one.rule.needs in ("pixels", "column") for one, named in zip(candidates, passed, strict=True)]
 

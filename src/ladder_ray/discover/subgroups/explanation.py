@@ -46,9 +46,9 @@ def composite(rows: Rows) -> Image.Image:
 
 
 def _summarise(vlm: LanguageModel, rows: Rows, before: Sequence[str]) -> list[str]:
-    said, prompts = iter(captions(vlm, chain(*rows))), []
+    described, prompts = iter(captions(vlm, chain(*rows))), []
     for row, old in zip(rows, before, strict=True):
-        listing = "\n".join(f"- {text}" for text in [*islice(said, len(row)), old] if text)
+        listing = "\n".join(f"- {text}" for text in [*islice(described, len(row)), old] if text)
         question = "Say in a few words what most of the pictures show."
         prompts.append(Prompt(f"These describe pictures of one group:\n{listing}\n\n{question}"))
     return [" ".join(reply.in_common.split()) for reply in vlm.ask_all(prompts, Summary)]

@@ -34,7 +34,7 @@ def separated_clusters(x: Floats, rank: int, cells: Ints, fewest: int) -> list[C
 
 
 def _refine(whitened: Floats, direction: Floats, fewest: int) -> Cluster | None:
-    """Threshold along a direction and turn it to the members' mean, in turns. Whitened, that is Fisher's discriminant."""
+    """Alternately threshold along a direction and point it at the members' mean (whitened: Fisher's discriminant)."""
     sizes, members = np.arange(fewest, len(whitened) // 2 + 1), np.zeros(len(whitened), bool)
     for _ in range(_MAX_ROUNDS):
         ordered = np.sort(scores := whitened @ direction)[::-1]

@@ -30,8 +30,8 @@ def load(name: str, *, pretrained: bool = True) -> Loaded:
     module, report = from_pretrained(kind, name, dtype=torch.float32, output_loading_info=True)
     if report["missing_keys"]:  # transformers would leave them random
         raise ValueError(f'it has no weights for "{min(report["missing_keys"])}"')
-    if spare := [key for key in report["unexpected_keys"] if not _UNREAD.search(key)]:
-        raise ValueError(f'{type(module).__name__} has no place for its "{min(spare)}". {_OWN_CODE}')
+    if unexpected := [key for key in report["unexpected_keys"] if not _UNREAD.search(key)]:
+        raise ValueError(f'{type(module).__name__} has no place for its "{min(unexpected)}". {_OWN_CODE}')
     for saved_by in module.config.architectures or ():
         if saved_by.casefold() != type(module).__name__.casefold() and not hasattr(transformers, saved_by):
             raise ValueError(f"it was saved by {saved_by}, which transformers does not have. {_OWN_CODE}")

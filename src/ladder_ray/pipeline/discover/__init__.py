@@ -71,8 +71,8 @@ def discover(
         if models.encoder:
             with progress.stage("project", "Projecting features onto words"):
                 projection = cached_projection(runtime, first)
-            said = _captions(runtime, models.vlm, features, halves.proposing_sample, settings)
-            corpus = from_sentences(sorted({*models.corpus, *said}))
+            texts = _captions(runtime, models.vlm, features, halves.proposing_sample, settings)
+            corpus = from_sentences(sorted({*models.corpus, *texts}))
             phrases = PhraseBank(classes, models.encoder.texts, vocabulary, corpus)
         subgroups, decompositions = propose_subgroups(
             runtime, table, proposing, first, projection, phrases, classes, models.vlm, settings
@@ -109,10 +109,10 @@ def _captions(
     """A VLM's captions of some of these rows, among which the classifier's errors are well represented."""
     if vlm is None or not settings.corpus.captions:
         return []
-    table, rng, said = features.table, random_stream(settings.seed, "captions"), list[str]()
+    table, rng, texts = features.table, random_stream(settings.seed, "captions"), list[str]()
     chosen = rows[proposing_sample(table.labels[rows], features.margins(rows), settings.corpus.captions, rng)]
     with runtime.progress.stage("caption", "Captioning a sample"):
         for at in chunks(len(chosen), vlm.batch_size):
             runtime.progress.advance(at.start, len(chosen), "images")
-            said += captions(vlm, map(table.image, chosen[at]))
-    return [text for text in said if text]
+            texts += captions(vlm, map(table.image, chosen[at]))
+    return [text for text in texts if text]

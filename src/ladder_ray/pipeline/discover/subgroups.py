@@ -52,8 +52,8 @@ def propose_subgroups(
             for done, label in enumerate(explained):
                 progress.advance(done, len(explained), "classes")
                 shown = by_class[label][:_MOST_EXPLAINED]
-                said = explain(vlm, classes[label], _rounds_of_images(table, half, label, shown, settings))
-                for at, explanation in enumerate(embed_explanations(said, label, phrases) if phrases else said):
+                replies = explain(vlm, classes[label], _rounds_of_images(table, half, label, shown, settings))
+                for at, explanation in enumerate(embed_explanations(replies, label, phrases) if phrases else replies):
                     by_class[label][at] = replace(shown[at], explanation=explanation)
     if phrases:
         with progress.stage("name", "Naming subgroups"):

@@ -30,7 +30,7 @@ def slice_results(
     features: ImageFeatures, outcomes: Outcomes, findings: Sequence[Finding], classes: Sequence[str]
 ) -> Iterator[record.Slice]:
     for at, (finding, members) in enumerate(zip(findings, outcomes.members, strict=True)):
-        candidate, told = finding.candidate, finding.candidate.explanation
+        candidate, explained = finding.candidate, finding.candidate.explanation
         class_name = None if candidate.label is None else classes[candidate.label]
         yield record.Slice(
             id=f"s{at + 1}",
@@ -57,9 +57,9 @@ def slice_results(
             also=tuple(slice_name(class_name, clause) for clause in candidate.also),
             tested=candidate.tested,
             subgroup=candidate.subgroup,
-            explanation=told
+            explanation=explained
             and record.Explanation(
-                common=told.common, difference=told.difference, verified=finding.explanation_verified
+                common=explained.common, difference=explained.difference, verified=finding.explanation_verified
             ),
             test=_change_on_test(features, outcomes, members.rows),
         )
@@ -102,14 +102,14 @@ def thresholds(original: Heads, repaired: Heads, classes: Sequence[str]) -> reco
     return record.Threshold(positive=classes[1], original=original.threshold, repaired=repaired.threshold)
 
 
-def confusions(features: ImageFeatures, said: Predictions, classes: Sequence[str]) -> tuple[record.Confusion, ...]:
-    pairs = zip(features.table.labels[features.val].tolist(), said.labels[features.val].tolist(), strict=True)
+def confusions(features: ImageFeatures, predicted: Predictions, classes: Sequence[str]) -> tuple[record.Confusion, ...]:
+    pairs = zip(features.table.labels[features.val].tolist(), predicted.labels[features.val].tolist(), strict=True)
     counts = Counter((label, answer) for label, answer in pairs if label != answer).most_common(_MOST_CONFUSIONS)
     return tuple(record.Confusion(label=classes[one], original=classes[other], count=n) for (one, other), n in counts)
 
 
-def tally(table: Table, said: Predictions, rows: Ints) -> record.Tally:
-    return record.Tally.of(proportion(said.labels[rows] == table.labels[rows], table.groups_of(rows)))
+def tally(table: Table, predicted: Predictions, rows: Ints) -> record.Tally:
+    return record.Tally.of(proportion(predicted.labels[rows] == table.labels[rows], table.groups_of(rows)))
 
 
 def _change_on_test(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.Change | None:
@@ -129,13 +129,13 @@ def _change(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.C
     )
 
 
-def _diagnostics(features: ImageFeatures, said: Predictions, rows: Ints) -> Diagnostics | None:
+def _diagnostics(features: ImageFeatures, predicted: Predictions, rows: Ints) -> Diagnostics | None:
     """Test rows of one class are joined by all of the other class, since sensitivity and specificity need both."""
     labels, test = features.table.labels, features.test
     if features.head.threshold is None or not len(rows):
         return None
     rows = np.concatenate([rows, test[~np.isin(labels[test], labels[rows])]])
-    called, confidences = said.labels[rows] == 1, said.confidences[rows]
+    called, confidences = predicted.labels[rows] == 1, predicted.confidences[rows]
     return diagnostics(labels[rows] == 1, called, np.where(called, confidences, 1 - confidences), labels[test].mean())
 
 

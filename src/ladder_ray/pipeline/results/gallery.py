@@ -36,9 +36,9 @@ def galleries(
 
 def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:
     """The val errors that the classifier is surest of, which is where a wrong label is most likely to be."""
-    val, said = features.val, outcomes.original
-    wrong = val[said.labels[val] != features.table.labels[val]]
-    sure = logit_margin(said.confidences[wrong], said.labels[wrong] == 1, features.head.threshold)
+    val, original = features.val, outcomes.original
+    wrong = val[original.labels[val] != features.table.labels[val]]
+    sure = logit_margin(original.confidences[wrong], original.labels[wrong] == 1, features.head.threshold)
     return tuple(_pictures(features.table, classes, outcomes, wrong[np.argsort(-sure, kind="stable")][: 2 * _PER_ROW]))
 
 

@@ -103,8 +103,8 @@ def predict_all(features: ImageFeatures, model: RepairedModel, candidates: Seque
 def taken_for(table: Table, outcomes: Outcomes, place: int) -> tuple[int, ...]:
     """The classes that the val errors of the slice at this place were given."""
     rows = (members := outcomes.members[place].rows)[~table.is_test[members]]
-    said = outcomes.original.labels[rows]
-    return tuple(np.unique(said[said != table.labels[rows]]).tolist())
+    answers = outcomes.original.labels[rows]
+    return tuple(np.unique(answers[answers != table.labels[rows]]).tolist())
 
 
 def predictions_table(features: ImageFeatures, outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:

@@ -123,7 +123,7 @@ class GroupDro(Erm):
 
 
 class Irm(Erm):
-    """The mean over attribute values of L + penalty * (dL/dw)^2, where w = 1 scales the logits (Arjovsky et al., 2019)."""
+    """The mean over groups of L + penalty * (dL/dw)^2, where w = 1 scales the logits (Arjovsky et al., 2019)."""
 
     def losses(self, batch: Batch) -> Tensor:
         logits = self.logits(batch.inputs)
@@ -184,7 +184,7 @@ class Lisa(Mixup):
 
 
 class Lff(Erm):
-    """A twin learns the bias under (1 - p^q) / q, and its share of the two losses weights each image (Nam et al., 2020)."""
+    """A twin learns the bias under (1 - p^q) / q. Its share of the loss weights each image (Nam et al., 2020)."""
 
     def prepare(self) -> None:
         self.twin = copy.deepcopy(self.network)

@@ -112,7 +112,7 @@ class _CrossValidation:
         return found
 
     def final(self, offset: Offset, usual: _HeldOut, *, try_light: bool) -> tuple[Heads, Floats]:
-        """Return the head fitted to all rows and its out-of-fold margins, under a lighter penalty if that fits better."""
+        """Return the head fitted to all rows and its out-of-fold margins, with a lighter penalty if it is better."""
         light = self.held_out(offset, _LIGHT_L2) if try_light and self._fitter.from_scratch else usual
         l2_scale, best = (_LIGHT_L2, light) if light.offset_losses.sum() < usual.offset_losses.sum() else (1, usual)
         start = np.mean(list(self._heads.values()), axis=0)

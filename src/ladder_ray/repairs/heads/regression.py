@@ -50,7 +50,7 @@ class Regression:
         self._axes, self._variances = np.pad(axes, ((0, 0), (0, 1))), values**2 / len(some)
 
     def fit(self, rows: Ints, offset: Offset | None, penalty: float, anchor: Floats, start: Floats | None) -> Floats:
-        """Fit a (classes, width) head to `rows`. A large fit stops early, so `start` must not know other rows' labels."""
+        """Fit a (classes, width) head to `rows`. A large fit stops early, so `start` must not have seen other rows."""
         local, start = rows[self._group.rank :: self._group.size], anchor if start is None else start
         parts = [local[at] for at in chunks(len(local), max(1, _LOGITS_AT_ONCE // len(anchor)))]
         blocks = [(part, self._inputs[part]) for part in parts]

@@ -36,13 +36,13 @@ def cluster_application(folder: Location, settings: Settings, access: Access) ->
     gpus = settings.ray.gpus or int(resources.get("GPU", 0))
     pool = Pool(gpus, 0, 1) if gpus else Pool(int(resources.get("CPU", 1)), 1, 0)
     bundle = checked_bundle(folder, settings)
-    front = serve.deployment(serve.ingress()(Gateway)).options(
+    ingress = serve.deployment(serve.ingress()(Gateway)).options(
         ray_actor_options={"num_cpus": 0},
         # The gateway does its own refusing. Serve's would be plain text, and would count stalled uploads.
         max_ongoing_requests=_UNLIMITED,
         **_COMMON,
     )
-    return front.bind(model_application(bundle, folder, settings, pool), bundle_info(bundle), settings.serve, access)
+    return ingress.bind(model_application(bundle, folder, settings, pool), bundle_info(bundle), settings.serve, access)
 
 
 def bundle_info(bundle: Bundle) -> BundleInfo:

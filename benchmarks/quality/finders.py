@@ -11,7 +11,7 @@ from ladder_ray.pipeline.records import RepairedModel
 from ladder_ray.pipeline.results.findings import slice_results
 from ladder_ray.pipeline.results.predictions import members_table, predict_all
 from ladder_ray.repairs.select import RepairOutcome
-from ladder_ray.store.evaluation import Evaluation
+from ladder_ray.store.command_results import Evaluation
 
 EVERY_SLICE = {"discover.candidates": 20}
 WEIGHTS = {"domino": (10, 40, 200), "facts": (5, 25)}

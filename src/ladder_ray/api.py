@@ -39,13 +39,8 @@ __all__ = [
     "submit",
     "train",
 ]
-_NOT_COMMANDS = {
-    "InputError": "core.errors",
-    "LadderError": "core.errors",
-    "Run": "commands.run",
-    "Server": "web.serving.server",
-    "serve_app": "commands.serve",
-}
+_NOT_COMMANDS = {"Run": "commands.run", "Server": "web.serving.server", "serve_app": "commands.serve"}
+_NOT_COMMANDS |= dict.fromkeys(("InputError", "LadderError"), "core.errors")
 
 
 def __getattr__(name: str) -> object:

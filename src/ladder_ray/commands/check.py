@@ -46,14 +46,8 @@ def check(
     # The repair learnt from val, so with no test images there is nothing to judge it by.
     split: Literal["test", "val"] = "val" if model == "original" and findings.repair.test is None else "test"
     images = folder.read_table("predictions").to_pandas().merge(folder.read_table("images").to_pandas(), on="id")
-    checks = [
-        Checked(**vars(tally), kind=kind, name=name, outcome=_outcome(tally, least))
-        for kind, name, tally in (
-            *_parts(images, split, model, chosen),
-            *_slices(findings, split, model),
-            *_absent(findings),
-        )
-    ]
+    parts = (*_parts(images, split, model, chosen), *_slices(findings, split, model), *_absent(findings))
+    checks = [Checked(**vars(one), kind=kind, name=name, outcome=_outcome(one, least)) for kind, name, one in parts]
     checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))
     return Check(model=model, images=split, min_slice_accuracy=least, outcome=checks[0].outcome, checks=tuple(checks))
 

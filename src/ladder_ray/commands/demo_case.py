@@ -33,9 +33,8 @@ def case_files(seed: int, progress: Progress) -> Iterator[tuple[str, bytes]]:
     order = rng.permutation(len(digits.target))
     labels = digits.target[order] % 2
     splits = [name for name, (count, _) in _SPLITS.items() for _ in range(count)]
-    inks = [
-        list(_INKS)[label ^ (rng.random() < _SPLITS[split][1])] for label, split in zip(labels, splits, strict=True)
-    ]
+    unusual = [rng.random() < _SPLITS[split][1] for split in splits]
+    inks = [list(_INKS)[label ^ swapped] for label, swapped in zip(labels, unusual, strict=True)]
     images = [_written(digits.images[at], ink) for at, ink in zip(order, inks, strict=True)]
     rows = [f"images/{at:04}.png,{_CLASSES[label]},{splits[at]}" for at, label in enumerate(labels)]
     for at, image in enumerate(images):

@@ -51,8 +51,7 @@ def _by_slice(run: RunFolder, findings: Findings, wanted: Sequence[str]) -> pd.D
     wrong = wrong.iloc[np.argsort(-sure, kind="stable")]
     parts = [wrong.merge(members[members.slice == one], on="id") for one in chosen]
     if not wanted:
-        parts.append(
-            wrong[~wrong.id.isin(members.id[members.slice.isin(chosen)])].assign(slice=None, score=float("nan"))
-        )
+        in_a_slice = wrong.id.isin(members.id[members.slice.isin(chosen)])
+        parts.append(wrong[~in_a_slice].assign(slice=None, score=float("nan")))
     listed = pd.concat(parts, ignore_index=True)
     return listed.assign(slice_name=listed.slice.map(names))[["slice", "slice_name", *_ERROR_FIELDS]]

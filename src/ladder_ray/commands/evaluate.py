@@ -14,7 +14,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.truth import read_truth
-from ladder_ray.store.evaluation import Evaluation, Group, Scores
+from ladder_ray.store.command_results import Evaluation, Group, Scores
 from ladder_ray.store.findings import Findings, Slice
 
 _TOP = 10
@@ -77,10 +77,9 @@ def scored(
     found = findings.with_status("confirmed", "suspected")
     inside = {one.id: images.loc[members.id[members.slice == one.id]] for one in found}
     weak = [group for group in true_groups if _is_weak(group, described)]
+    measurable = [group for group in weak if len(_split(group.images, "test"))]
     gaps = [
-        _acc_gap(group, [inside[one.id] for one in _closest(group, found, settings)], images)
-        for group in weak
-        if len(_split(group.images, "test"))
+        _acc_gap(group, [inside[one.id] for one in _closest(group, found, settings)], images) for group in measurable
     ]
     precisions = [_precision(group, list(inside.values())) for group in weak]
     return Evaluation(

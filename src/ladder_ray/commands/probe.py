@@ -41,9 +41,8 @@ def probe(
         halves = ValSplit.from_codes(features.val, state.split_codes)
         first, second = halves.halves_of(Sample(features.examples(halves.sampled), state.embeddings))
         hypothesis = as_hypothesis(phrase, vocabulary(None), encoder.texts)
-        candidates = [
-            *phrase_candidates(hypothesis, first, state.projection, encoder.texts, chosen.discover.min_images)
-        ]
+        fewest = chosen.discover.min_images
+        candidates = list(phrase_candidates(hypothesis, first, state.projection, encoder.texts, fewest))
         testing = StoredHalf(features, halves.testing, chosen.seed)
         findings = confirm(candidates, testing, second, chosen.confirm, np.random.default_rng(chosen.seed))
         return Probe(phrase=phrase, slices=tuple(_probed(one, state, testing) for one in findings))
@@ -62,9 +61,8 @@ def _stored(run: RunFolder) -> tuple[ProbeState, FeatureSet[LabelledRows]]:
 def _probed(finding: Finding, state: ProbeState, testing: StoredHalf) -> Probed:
     candidate, rows = finding.candidate, testing.rows_of(finding.candidate.label)
     scores = candidate.rule.score(testing.features.observed(rows))
-    typical = [
-        rows[at] for at in np.argsort(-scores, kind="stable")[:_EXAMPLES] if scores[at] > candidate.rule.threshold
-    ]
+    highest = np.argsort(-scores, kind="stable")[:_EXAMPLES]
+    typical = [rows[at] for at in highest if scores[at] > candidate.rule.threshold]
     class_name = None if candidate.label is None else state.classes[candidate.label]
     return Probed(
         name=slice_name(class_name, candidate.clause),

@@ -69,10 +69,8 @@ class Run:
             }
             for one in self.findings.slices
         ]
-        return pd.DataFrame(
-            rows,
-            columns=[*_SLICE_FIELDS, "low", "high", "rest_accuracy", "test_size", "test_original", "test_repaired"],
-        )
+        figures = ("low", "high", "rest_accuracy", "test_size", "test_original", "test_repaired")
+        return pd.DataFrame(rows, columns=[*_SLICE_FIELDS, *figures])
 
 
 def run_folder(run: Place | Run) -> RunFolder:

@@ -27,11 +27,8 @@ def serve(
 
 def serve_app(arguments: Mapping[str, object]) -> Any:
     """The Ray Serve application for a cluster. `arguments` hold `bundle`, and may hold `settings` and `no_auth`."""
-    bundle, settings, no_auth = (
-        arguments.get("bundle"),
-        arguments.get("settings") or {},
-        arguments.get("no_auth", False),
-    )
+    bundle, settings = arguments.get("bundle"), arguments.get("settings") or {}
+    no_auth = arguments.get("no_auth", False)
     unknown = set(arguments) - {"bundle", "settings", "no_auth"}
     if unknown or not (isinstance(bundle, Place | Run) and isinstance(settings, Mapping) and isinstance(no_auth, bool)):
         raise InputError("serve_app takes bundle (a path or a URI), settings (a mapping) and no_auth (true or false).")

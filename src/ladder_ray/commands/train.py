@@ -3,7 +3,7 @@
 from ladder_ray.commands.arguments import DataArgument, Overrides, Place, data_source, locations, progress_for
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.location import Location
-from ladder_ray.store.trained import Trained
+from ladder_ray.store.command_results import Trained
 
 
 def train(

@@ -88,6 +88,5 @@ def from_sentences(sentences: Sequence[str]) -> list[Hypothesis]:
     spaced = tuple(sentences[:: max(1, len(sentences) // MAX_RIVALS)][:MAX_RIVALS])
     rivals = (*spaced, "a photo") if len(spaced) > MIN_RIVALS else ("a photo",)
     return [
-        Hypothesis(text, f'that resemble "{text}"', f'that do not resemble "{text}"', (text,), rivals)
-        for text in sentences
+        Hypothesis(one, f'that resemble "{one}"', f'that do not resemble "{one}"', (one,), rivals) for one in sentences
     ]

@@ -24,11 +24,7 @@ def _listed(value: object) -> object:
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
-Sides = Annotated[
-    tuple[Annotated[int, Field(ge=1, le=8192)], ...],
-    BeforeValidator(_listed),
-    Field(max_length=2),
-]
+Sides = Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], BeforeValidator(_listed), Field(max_length=2)]
 
 
 class Section(BaseModel):

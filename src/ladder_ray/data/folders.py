@@ -138,9 +138,8 @@ def resolve_paths(root: Location, paths: Sequence[str]) -> list[str | None]:
     places |= {old: new for old, new in zip(lost, resolve_paths(root, lost), strict=True) if new}
     places = {parent: place for parent, place in places.items() if (root / place).is_folder()}
     contents = dict(zip(places, concurrently(listed, places.values()), strict=True))
-    matches = (
-        (parent, contents.get(parent, {}).get(_loose_key(name), ())) for parent, name in map(posixpath.split, paths)
-    )
+    parts = map(posixpath.split, paths)
+    matches = ((parent, contents.get(parent, {}).get(_loose_key(name), ())) for parent, name in parts)
     return [posixpath.join(places[parent], names[0]) if len(names) == 1 else None for parent, names in matches]
 
 

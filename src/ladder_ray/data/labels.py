@@ -63,9 +63,8 @@ def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, he
         present = replace(labels, sheet=labels.sheet.take(rows), cells=[labels.cells[row] for row in rows])
         finding = classes.finding if _lists_of_outputs(present.cells, classes, known) else None
         wanted = positive or finding
-        indices[rows] = (
-            _binary_labels(present, wanted, classes) if wanted else _named_or_numbered(present, classes, known)
-        )
+        read = _binary_labels(present, wanted, classes) if wanted else _named_or_numbered(present, classes, known)
+        indices[rows] = read
     if settings.missing_label == "negative":
         indices[lacking] = _is_first_class(positive, classes)
     return indices
@@ -142,9 +141,8 @@ def _from_indicators(labels: LabelCells, classes: Classes) -> LabelCells | None:
         why = f'"{labels.column}" holds lists of {length} zeros and ones, and the model has {outputs:,} outputs.'
         raise labels.refusal(labels.cells.index(next(iter(vectors))), why)
     if classes.output is not None:
-        return replace(
-            labels, cells=[vectors[cell][classes.output] if cell in vectors else "" for cell in labels.cells]
-        )
+        own = [vectors[cell][classes.output] if cell in vectors else "" for cell in labels.cells]
+        return replace(labels, cells=own)
     for row, cell in enumerate(labels.cells):
         if vectors.get(cell, []).count("1") > 1:
             raise labels.refusal(row, "it is of several classes. For a multi-label model, set model.output.")

@@ -116,11 +116,8 @@ class Data:
                 found.append((archive, places))
             start += archive.count
         paths = [] if archives else self._located([self._paths[1][row] for row in rows])
-        return (
-            self._root,
-            list(filter(None, paths)),
-            [*found, *((archive, None) for archive in self._listing.train_archives)],
-        )
+        whole = [(archive, None) for archive in self._listing.train_archives]
+        return self._root, list(filter(None, paths)), [*found, *whole]
 
     def attribute_values(self, names: Sequence[str], rows: Ints, classes: Classes | None = None) -> Ints:
         """For each of these rows of DATA, a number from 0 for its values in `columns` taken together."""

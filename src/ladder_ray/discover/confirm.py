@@ -57,10 +57,8 @@ def confirm_error_slices(
 ) -> list[tuple[float, bool]]:
     """Decide LADDER's equation 2, e(slice) >> e(class), by a test. Return each q-value, and whether it is confirmed."""
     adjusted = q_values([trial.p_value(rng) for trial in trials])
-    return [
-        (q, q <= settings.false_discovery_rate and trial.gap >= settings.min_gap)
-        for trial, q in zip(trials, adjusted, strict=True)
-    ]
+    rate, min_gap = settings.false_discovery_rate, settings.min_gap
+    return [(q, q <= rate and trial.gap >= min_gap) for trial, q in zip(trials, adjusted, strict=True)]
 
 
 def confirm(

@@ -79,11 +79,8 @@ class Embed:
     def _pixels(self, block: Block) -> list[Pixels | torch.Tensor]:
         if "file" not in block:
             return [block[f"pixels{number}"] for number in range(len(self._jobs))]
-        return [
-            *decoded_on(
-                self._models[0].device, block, [job.preprocessing for job in self._jobs], self._options.batch_size
-            )
-        ]
+        preprocessings = [job.preprocessing for job in self._jobs]
+        return list(decoded_on(self._models[0].device, block, preprocessings, self._options.batch_size))
 
     def _embed(self, number: int, pixels: Pixels | torch.Tensor) -> Floats:
         """Also decides whether to compile the model, by the time of its second block, since the first warms it up."""

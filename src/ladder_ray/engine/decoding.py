@@ -35,10 +35,8 @@ class Decode:
 
     def __call__(self, block: Block) -> Block:
         count, crops = len(block["path"]), [preprocessing.cropper() for preprocessing in self.preprocessings]
-        pixels = {
-            f"pixels{at}": np.zeros((count, *preprocessing.input_size), np.uint8)
-            for at, preprocessing in enumerate(self.preprocessings)
-        }
+        shapes = [(count, *preprocessing.input_size) for preprocessing in self.preprocessings]
+        pixels = {f"pixels{at}": np.zeros(shape, np.uint8) for at, shape in enumerate(shapes)}
         properties, problems = np.zeros((count, MEASURES), np.float32), np.full(count, "", dtype=object)
         for at, path in enumerate(block["path"]):
             try:
@@ -83,10 +81,7 @@ def decoded_on(
 ) -> list[torch.Tensor]:
     """A fetched block -> each preprocessing's (n, channels, height, width) bytes, zero for an unreadable image."""
     files, good = block["file"], np.flatnonzero(block["problem"] == "")
-    found = [
-        torch.zeros((len(files), *preprocessing.input_size), dtype=torch.uint8, device=device)
-        for preprocessing in preprocessings
-    ]
+    found = [torch.zeros((len(files), *one.input_size), dtype=torch.uint8, device=device) for one in preprocessings]
     for rows in (good[at].tolist() for at in chunks(len(good), batch_size)):
         images = _jpegs(device, {row: files[row] for row in rows if block["plain"][row]})
         for row in rows:

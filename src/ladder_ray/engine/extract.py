@@ -119,10 +119,7 @@ def _blocks(
     needed, number, batch_size = np.any(wanted, axis=0), 0, options.batch_size
     for part in images.parts:
         # Whole batches: few enough to fit in memory, and for a small job few enough to keep the actors level.
-        most = min(
-            _BLOCK_BYTES // sum(math.prod(preprocessing.input_size) for preprocessing in preprocessings),
-            len(part) // 16,
-        )
+        most = min(_BLOCK_BYTES // sum(math.prod(one.input_size) for one in preprocessings), len(part) // 16)
         most = min(most, _FILES_IN_A_BLOCK) if options.gpu_decoding else most
         left = part[needed[part]]
         for rows in (left[at] for at in chunks(len(left), max(1, most // batch_size) * batch_size)):

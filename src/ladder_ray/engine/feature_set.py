@@ -90,9 +90,8 @@ class FeatureSet(Generic[Rows]):
         table, labels = self.table, self.table.labels[rows]
         own, *others = (shards.places(rows) for shards in (self.shards, *self.surrogates))
         columns, has_test = {name: values[rows] for name, values in table.columns.items()}, table.is_test[rows].any()
-        return FeatureBatch(
-            own, tuple(others), columns, labels, table.groups_of(rows), self._strata[labels], bool(has_test)
-        )
+        groups, strata = table.groups_of(rows), self._strata[labels]
+        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test))
 
     def observed(self, rows: Ints) -> Observed:
         return self.batch(rows).observed()

@@ -98,9 +98,8 @@ def _extract_missing(
     `check` is shown the unreadable images as they turn up, so that it can stop a pass that is bound to fail.
     """
     stages, speed = runtime.out.stages, runtime.speed
-    options = ExtractionOptions(
-        runtime.ray.batch_size, WORTH_COMPILING if speed.compile else np.inf, speed.gpu_decoding
-    )
+    compile_from = WORTH_COMPILING if speed.compile else np.inf
+    options = ExtractionOptions(runtime.ray.batch_size, compile_from, speed.gpu_decoding)
     found = {one.key: Shards.found(stage_folder(stages, cache, one.key), images.fingerprints) for one in requests}
     if unfinished := list({one.key: one for one in requests if found[one.key].missing.any()}.values()):
         jobs = [Job(one.source, one.prepare(), found[one.key].folder, one.half_precision) for one in unfinished]

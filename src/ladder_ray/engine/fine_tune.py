@@ -28,11 +28,11 @@ from ladder_ray.repairs.baselines.methods import Trainer
 from ladder_ray.repairs.baselines.objectives import Annotations
 from ladder_ray.store import training_record
 from ladder_ray.store.checkpoints import CheckpointFile
+from ladder_ray.store.command_results import Trained
 from ladder_ray.store.findings import counted_by_reason
 from ladder_ray.store.fingerprints import with_fingerprints
 from ladder_ray.store.models import ModelFolder, timm_files
 from ladder_ray.store.stages import Stage
-from ladder_ray.store.trained import Trained
 from ladder_ray.store.unpack import unpack, unzipped
 
 
@@ -92,12 +92,10 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
         )
         confirm_claim()
         stage.commit(done)
-        record = training_record.recorded(
-            [*trained_on, *(training_record.learnt_by(Location.of(model)) if Path(model).is_dir() else ())]
-        )
-        out.publish(
-            {training_record.NAME: record, **timm_files(replace(backbone, weights=weights), setup.classes)}, progress
-        )
+        inherited = training_record.learnt_by(Location.of(model)) if Path(model).is_dir() else set()
+        record = training_record.recorded([*trained_on, *inherited])
+        files = timm_files(replace(backbone, weights=weights), setup.classes)
+        out.publish({training_record.NAME: record, **files}, progress)
         checkpoints.remove()
     return done
 
@@ -122,11 +120,8 @@ def _setup(data: Data, model: str, settings: Settings) -> _Setup:
 def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple[Backbone, tuple[str, ...], list[int]]:
     """The model to start from, its classes, and each label's index. It keeps its head only for the same classes."""
     loaded = load_timm(model, settings.resolution, pretrained=settings.pretrained)
-    module, preprocessing, outputs = (
-        loaded.module,
-        loaded.preprocessing,
-        loaded.outputs or Classes.numbered(loaded.module.num_classes),
-    )
+    module, preprocessing = loaded.module, loaded.preprocessing
+    outputs = loaded.outputs or Classes.numbered(module.num_classes)
     assert preprocessing, "timm always says"
     try:
         classes, aliases = outputs.names, outputs.aliases

@@ -87,10 +87,8 @@ class Fisher:
 
     def __call__(self, process_group: ProcessGroup) -> Floats:
         network = self.backbone.hooked().to(best_device())
-        sums = [
-            fisher_sums(network, self.layers, self.images.labelled(rows, self.labels, process_group))
-            for rows in self.sets
-        ]
+        batches = (self.images.labelled(rows, self.labels, process_group) for rows in self.sets)
+        sums = [fisher_sums(network, self.layers, one) for one in batches]
         return np.asarray(process_group.all_reduce(np.stack(sums)) / [[len(rows)] for rows in self.sets])
 
 
@@ -128,9 +126,8 @@ class FineTune:
     def __call__(self, process_group: ProcessGroup) -> tuple[bytes, int]:
         hooked = _placed(self.backbone.hooked(), self.backbone)
         self.trainer.fit(hooked, self.images, self.checkpoints, process_group)
-        return weights_of(hooked.network), int(
-            (self.trainer.errors(hooked, self.images, self.val, process_group) == 0).sum()
-        )
+        errors = self.trainer.errors(hooked, self.images, self.val, process_group)
+        return weights_of(hooked.network), int((errors == 0).sum())
 
 
 def _placed(module: Any, backbone: Backbone) -> Any:

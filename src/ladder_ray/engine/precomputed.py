@@ -31,11 +31,8 @@ def store_features(
     """The table with each row's fingerprint, which is that of its numbers, and their shards."""
     folder, ends = stage_folder(stages, "features", precomputed), np.cumsum([len(part.rows) for part in parts])
     ranks = np.split(table.labels + table.is_test * (table.labels.max() + 1), ends[:-1])
-    found = [
-        one
-        for some in executor(partial(_store, precomputed, folder), [*zip(parts, ranks, strict=True)])
-        for one in some
-    ]
+    stored = executor(partial(_store, precomputed, folder), [*zip(parts, ranks, strict=True)])
+    found = [one for some in stored for one in some]
     fingerprints = np.concatenate([np.array(one.shard.images, object)[one.places] for one in found])
     return replace(table, fingerprints=fingerprints), Shards(folder, fingerprints, tuple(one.shard for one in found))
 

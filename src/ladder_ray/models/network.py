@@ -33,9 +33,7 @@ class HookedNetwork(nn.Module):
     def both(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Features and logits. One logit is given as two, the first of them 0, which a softmax reads the same."""
         seen: list[tuple[Tensor, Tensor]] = []
-        with self.head.register_forward_hook(
-            lambda _, layer_input, layer_output: seen.append((layer_input[0], layer_output))
-        ):
+        with self.head.register_forward_hook(lambda _, x, y: seen.append((x[0], y))):
             self.network(inputs.contiguous(memory_format=self.layout))
         features, logits = (values.flatten(1) for values in seen[-1])
         return features, nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
@@ -69,9 +67,8 @@ class Features(nn.Module):
         return torch.cat([*hidden, logits * readout.scale], 1)
 
     def _see(self, at: int, _: nn.Module, layer_input: tuple[Tensor, ...], layer_output: Tensor) -> None:
-        self._seen[at] = (
-            layer_input[0] if self._taps[at].side == "input" else layer_output
-        ).clone()  # it may be changed in place
+        tensor = layer_input[0] if self._taps[at].side == "input" else layer_output
+        self._seen[at] = tensor.clone()  # a later layer may change it in place
 
 
 class Network(ImageModel):
@@ -123,13 +120,6 @@ def _pairs(network: nn.Module, vectors: Callable[[nn.Module], Tensor]) -> list[t
             hooks.enter_context(layer.register_forward_hook(lambda one, args, out: calls.append((one, args[0], out))))
         vectors(network)
     counts = Counter(layer for layer, _, _ in calls)
-    producers = {
-        id(layer_output): layer
-        for layer, _, layer_output in calls
-        if isinstance(layer, nn.Conv2d) and counts[layer] == 1
-    }
-    return [
-        (names[producers[id(layer_input)]], names[layer])
-        for layer, layer_input, _ in calls
-        if isinstance(layer, nn.BatchNorm2d) and counts[layer] == 1 and id(layer_input) in producers
-    ]
+    producers = {id(y): layer for layer, _, y in calls if isinstance(layer, nn.Conv2d) and counts[layer] == 1}
+    norms = [(layer, id(x)) for layer, x, _ in calls if isinstance(layer, nn.BatchNorm2d) and counts[layer] == 1]
+    return [(names[producers[source]], names[layer]) for layer, source in norms if source in producers]

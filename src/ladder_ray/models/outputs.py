@@ -73,9 +73,8 @@ def _traced(network: nn.Module, inputs: Tensor) -> tuple[Any, list[_Call]]:
 
     def note(name: str, layer: nn.Module, layer_input: tuple[Any, ...], layer_output: Any) -> None:
         first, second = (pooled(one, len(inputs)) for one in (layer_input[0] if layer_input else None, layer_output))
-        calls.append(
-            _Call(name, layer, first, second, isinstance(layer_output, Tensor) and not is_one_row(layer_output))
-        )
+        is_map = isinstance(layer_output, Tensor) and not is_one_row(layer_output)
+        calls.append(_Call(name, layer, first, second, is_map))
 
     with ExitStack() as hooks:
         for name, layer in network.named_modules():
@@ -184,11 +183,8 @@ def _features(
 
     seen, alone = tensors(calls), tensors(_traced(network, inputs[:2])[1])
     # A tensor that changes with the rest of the batch does not have a row for each image.
-    usable = [
-        tap
-        for tap, one in seen.items()
-        if 1 < one.shape[1] <= _WIDEST and one.shape[1] != count and tap in alone and close(one[:2], alone[tap], 1e-3)
-    ]
+    narrow = [tap for tap, one in seen.items() if 1 < one.shape[1] <= _WIDEST and one.shape[1] != count]
+    usable = [tap for tap in narrow if tap in alone and close(seen[tap][:2], alone[tap], 1e-3)]
     heads = [HookPoint(call.name, "input") for call in calls if _is_head(call, count)][-_MOST_HEADS:]
     taps: list[HookPoint] = []
     for tap in [tap for tap in heads if tap in usable] or usable[-1:]:

@@ -25,10 +25,10 @@ def extract(
     if classifier.precomputed:
         return _from_table(runtime, data, table, classifier, classifier.precomputed, settings)
     title = f"Running the classifier{' and its surrogates' * bool(models.surrogates)}"
-    run_models = partial(extract_features, preflight=models.encoder.load if models.encoder else None)
+    preflight, limit = models.encoder.load if models.encoder else None, settings.max_unreadable
     with runtime.progress.stage("extract", title):
-        return run_models(
-            runtime, table, classifier.network, classifier.head, models.surrogates, settings.max_unreadable
+        return extract_features(
+            runtime, table, classifier.network, classifier.head, models.surrogates, limit, preflight=preflight
         )
 
 

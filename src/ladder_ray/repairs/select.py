@@ -38,7 +38,7 @@ class RepairOutcome:
     method: str  # "none" where the original head is kept
     heads: Heads
     account: str
-    cues: tuple[str, ...]
+    attributes: tuple[str, ...]
     considered: Mapping[str, float]  # each head that was tried, and its balanced accuracy out of fold
     lead: float = 0.0  # of the chosen head over the original, in standard errors
 

@@ -49,15 +49,8 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for tell in (
-        formatting.percent,
-        formatting.counted,
-        formatting.listed,
-        formatting.capital,
-        formatting.others,
-        formatting.headline,
-    ):
-        environment.filters[tell.__name__] = tell
+    filters = ("percent", "counted", "listed", "capital", "others", "headline")
+    environment.filters |= {name: getattr(formatting, name) for name in filters}
     standing = findings.with_status("confirmed", "suspected")
     subgroups = [one for one in findings.slices if one.subgroup]
     return environment.get_template("report.html").render(

@@ -17,10 +17,8 @@ from ladder_ray.core.errors import printable, some
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.slices import slice_name
 from ladder_ray.report.formatting import capital, counted, headline, percent
-from ladder_ray.store.command_results import Check, Probe
-from ladder_ray.store.evaluation import Evaluation
+from ladder_ray.store.command_results import Check, Evaluation, Probe, Trained
 from ladder_ray.store.findings import Findings
-from ladder_ray.store.trained import Trained
 
 _SHOWN, _WORST_GROUPS, _MOST_CHECKS = 5, 12, 30  # slices, groups and checks to print: each list fits a screen
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
@@ -92,11 +90,8 @@ def print_findings(findings: Findings, report: str) -> None:
         console.print()
         for note in notes:
             console.print(plain(note, "yellow" if note in findings.warnings else "dim"))
-    for title, listed in (
-        ("Unreadable", findings.unreadable),
-        ("Left out", findings.left_out),
-        ("Repeated", findings.duplicates),
-    ):
+    lists = {"Unreadable": findings.unreadable, "Left out": findings.left_out, "Repeated": findings.duplicates}
+    for title, listed in lists.items():
         if listed:
             console.print(plain(f"{title}: {some([f'{one.what}: {one.why}' for one in listed], 2)}.", "dim"))
     console.print()
@@ -127,9 +122,8 @@ def print_check(check: Check) -> None:
     counts = Counter(one.outcome for one in check.checks)
     for one in check.checks[:_MOST_CHECKS]:
         span = " to ".join(percent(end, 1) for end in one.interval)
-        table.add_row(
-            plain(one.outcome, _COLOURS[one.outcome]), plain(one.name), f"{one.size:,}", percent(one.accuracy, 1), span
-        )
+        mark = plain(one.outcome, _COLOURS[one.outcome])
+        table.add_row(mark, plain(one.name), f"{one.size:,}", percent(one.accuracy, 1), span)
     console = Console(highlight=False)
     console.print(table)
     thin = " Inconclusive means too few images to tell." * ("inconclusive" in counts)
@@ -161,9 +155,8 @@ def print_evaluation(scored: Evaluation) -> None:
 def print_trained(trained: Trained) -> None:
     lines = [f"Trained on {counted(trained.images, 'image')} of {len(trained.classes)} classes."]
     if trained.val_images:
-        lines.append(
-            f"It is right on {percent(trained.val_accuracy, 1)} of {counted(trained.val_images, 'val image')}."
-        )
+        accuracy = percent(trained.val_accuracy, 1)
+        lines.append(f"It is right on {accuracy} of {counted(trained.val_images, 'val image')}.")
     else:
         lines.append("There are no val images to measure it on. Audit it on other images than these.")
     lines += [f"Left out: {one.what}. {one.why}" for one in trained.skipped]

@@ -1,11 +1,11 @@
-"""What `probe`, `check` and `export` return. None of it is stored."""
+"""What `probe`, `check`, `evaluate`, `export` and `train` return. Rates are fractions. None of it is stored."""
 
 from typing import Literal
 
 from pydantic import Field, computed_field
 
 from ladder_ray.core.slices import Status
-from ladder_ray.store.findings import Record, Tally
+from ladder_ray.store.findings import Record, Skipped, Tally
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 Gated = Literal["original", "repaired"]
@@ -60,3 +60,38 @@ class Exported(Record):
     path: str
     form: Literal["timm", "transformers", "checkpoint", "state dict", "head", "onnx"]
     threshold: float | None
+
+
+class Group(Record):
+    """The test images of one class with the same true attributes."""
+
+    class_name: str = Field(alias="class")
+    attributes: dict[str, str]
+    size: int
+    original: float
+    repaired: float
+
+
+class Scores(Record):
+    mean: float
+    worst_group: float
+    worst_group_per_class: float
+    auroc: float | None
+
+
+class Evaluation(Record):
+    original: Scores
+    repaired: Scores
+    precision_at_10: float | None
+    acc_gap: float | None
+    groups: tuple[Group, ...]
+
+
+class Trained(Record):
+    path: str
+    classes: tuple[str, ...]
+    images: int
+    val_images: int
+    val_accuracy: float | None
+    unreadable: tuple[str, ...]
+    skipped: tuple[Skipped, ...] = ()

@@ -45,9 +45,7 @@ def scan(root: Location, paths: Sequence[str], stages: Location, executor: Execu
 
 def scan_archives(archives: Sequence[tuple[Archive, Ints | None]], stages: Location, executor: Executor) -> set[str]:
     """The fingerprints of the images at some places in each archive, or at all of them."""
-    kept = [
-        Stage(stages / "fingerprints", "archive", list[str], *archive.stamp, places) for archive, places in archives
-    ]
+    kept = [Stage(stages / "fingerprints", "archive", list[str], *one.stamp, places) for one, places in archives]
     found = concurrently(Stage.load, kept)
     lacking = [at for at, known in enumerate(found) if known is None]
     for at, fresh in zip(lacking, executor(_archive_fingerprints, [archives[at] for at in lacking]), strict=True):

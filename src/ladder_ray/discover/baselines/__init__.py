@@ -35,7 +35,5 @@ def _of_class(search: Search, settings: DiscoverSettings, examples: Examples) ->
     if len(examples) < settings.min_images or not examples.observed.features.std(axis=0).any():
         return []
     rules = FINDERS[settings.finder](examples, search)[: settings.candidates]
-    return [
-        Candidate(int(examples.labels[0]), settings.finder, f"in subgroup {place}", rule, subgroup=place)
-        for place, rule in enumerate(rules, 1)
-    ]
+    label = int(examples.labels[0])
+    return [Candidate(label, settings.finder, f"in subgroup {n}", rule, subgroup=n) for n, rule in enumerate(rules, 1)]

@@ -33,12 +33,8 @@ class PhraseBank:
         """Drop the hypotheses that only say which class an image looks like."""
         # Among very many classes only the image's own counts, since "grass" may be a class and still a place.
         names = self.classes if len(self.classes) <= FEW_CLASSES else [] if label is None else [self.classes[label]]
-        return [
-            one
-            for one in hypotheses
-            if not restates_a_class(one, names)
-            and (label is None or not about_another_class(one.phrase, self.classes[label], names))
-        ]
+        kept = [one for one in hypotheses if not restates_a_class(one, names)]
+        return [one for one in kept if label is None or not about_another_class(one.phrase, self.classes[label], names)]
 
     def class_similarity(self, sample: Sample) -> Floats:
         """Return each image's similarity to its class name, minus that to the closest other class name. -> (n,)"""

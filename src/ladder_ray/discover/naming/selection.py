@@ -36,7 +36,7 @@ class HypothesisSelector:
     ) -> Iterator[tuple[EmbeddedHypothesis, Rule]]:
         """Yield up to `count` slices by forward selection: each explains errors that the earlier ones do not."""
         sample, examples, strata = self._sample, self._sample.examples, self._sample.examples.strata
-        hypotheses = self._phrases.beyond_classes(hypotheses, label)
+        hypotheses, pooled = self._phrases.beyond_classes(hypotheses, label), len(np.unique(strata)) > 1
         # Margins show a trend even where there are no errors, and soft errors keep the easiest images from dominating.
         difficulty = unit(soft_errors(examples)) - unit(centre_within(examples.margins, strata))
         scores = centre_within(self.scores(hypotheses), strata)
@@ -44,9 +44,7 @@ class HypothesisSelector:
         for _ in range(count):
             options = []
             for description, relevance in self._shortlist(hypotheses, scores, difficulty, explained):
-                if len(np.unique(strata)) > 1 and not spans_classes(
-                    sample.embeddings @ description.direction, examples
-                ):
+                if pooled and not spans_classes(sample.embeddings @ description.direction, examples):
                     continue
                 found = hypothesis_slice(description.direction, sample, projection)
                 if found is None or found.strength <= 0:

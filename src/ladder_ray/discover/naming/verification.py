@@ -75,10 +75,8 @@ def _where_colours_differ(members: Bools, examples: Examples) -> str:
     def explained(region: str) -> float:
         colours = centre_within(examples.observed.properties[region], examples.strata)
         covariance = colours.T @ members
-        return float(
-            covariance
-            @ np.linalg.solve(colours.T @ colours + len(members) * _FAINTEST_COLOUR**2 * np.eye(3), covariance)
-        )
+        gram = colours.T @ colours + len(members) * _FAINTEST_COLOUR**2 * np.eye(3)
+        return float(covariance @ np.linalg.solve(gram, covariance))
 
     return max(("centre", "edge"), key=explained)
 

@@ -21,12 +21,8 @@ def property_candidates(examples: Examples, label: int | None, limit: int) -> li
 
 
 def column_candidates(examples: Examples, label: int | None, limit: int) -> list[Candidate]:
-    return [
-        Candidate(
-            label, "column", f"with {_threshold_text(rule)}" if rule.value is None else _category_text(rule), rule
-        )
-        for rule in _strongest(_column_rules(examples), examples, limit)
-    ]
+    rules = _strongest(_column_rules(examples), examples, limit)
+    return [Candidate(label, "column", _column_text(rule), rule) for rule in rules]
 
 
 def _column_rules(examples: Examples) -> Iterator[Rule]:
@@ -50,5 +46,7 @@ def _threshold_text(rule: Rule) -> str:
     return f"{rule.key} {'over' if rule.sign > 0 else 'under'} {text}"
 
 
-def _category_text(rule: Rule) -> str:
+def _column_text(rule: Rule) -> str:
+    if rule.value is None:
+        return f"with {_threshold_text(rule)}"
     return f'where {rule.key} is "{rule.value}"' if rule.value else f"where {rule.key} is missing"

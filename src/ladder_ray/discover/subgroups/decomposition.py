@@ -62,9 +62,8 @@ def decompose(
         directions = basis[: min(rank, most)]
         biases: Floats = np.zeros(len(directions))
     else:  # once centred, k groups span k - 1 directions
-        directions, biases = _with_separated_clusters(
-            x, rank, spherical_k_means(x, min(len(basis[:rank]) + 1, most), seed)
-        )
+        centres = spherical_k_means(x, min(len(basis[:rank]) + 1, most), seed)
+        directions, biases = _with_separated_clusters(x, rank, centres)
     used = np.unique(np.argmax(x @ directions.T + biases, axis=1))
     if len(used) < 2:
         return undivided("They make one subgroup. Lower subgroups.delta for more.")

@@ -10,7 +10,6 @@ from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Finding, Suggestion
 from ladder_ray.core.splits import random_stream
-from ladder_ray.data.table import Table as Table
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.confirm import confirm
 from ladder_ray.discover.naming.phrases import PhraseBank
@@ -18,7 +17,6 @@ from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.prompts import captions
 from ladder_ray.discover.sampling import ValSplit, proposing_sample
 from ladder_ray.discover.subgroups.decomposition import Decomposition
-from ladder_ray.engine.feature_set import FeatureSet as FeatureSet
 from ladder_ray.engine.feature_set import ImageFeatures, StoredHalf
 from ladder_ray.engine.language import CachedLanguageModel
 from ladder_ray.engine.projection import cached_projection

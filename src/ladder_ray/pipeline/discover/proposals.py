@@ -47,9 +47,8 @@ def propose_slices(
         return Proposals(tuple(chain.from_iterable(found)))
 
     with runtime.progress.stage("propose", "Proposing slices"):
-        stage = Stage(
-            runtime.out.stages, "proposals", Proposals, key, phrases and [one.phrase for one in phrases.corpus]
-        )
+        corpus = phrases and [one.phrase for one in phrases.corpus]
+        stage = Stage(runtime.out.stages, "proposals", Proposals, key, corpus)
         proposals = stage.load_or(by_ladder if chosen.finder == "ladder" else by_baseline)
         if llm:
             llm.release()

@@ -6,7 +6,6 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import FeatureSet as FeatureSet
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.classifier import Classifier
@@ -29,9 +28,8 @@ def repair(
     """Raises `WorseRepairError` if a method that the user named does worse than the classifier on held-out val."""
     chosen, findings, rng = settings.repair, discovery.findings, random_stream(settings.seed, "repair")
     rows = rows_to_learn(features, discovery, chosen.max_images, rng)
-    build = partial(
-        training_set, runtime, features, rows, discovery, classifier.classes.names, models.encoder, chosen, rng
-    )
+    classes = classifier.classes.names
+    build = partial(training_set, runtime, features, rows, discovery, classes, models.encoder, chosen, rng)
     # LoRA works on confirmed slices. Without any, `auto` runs in its place.
     if chosen.changes_backbone and (chosen.method != "lora" or any(one.status == "confirmed" for one in findings)):
         return repair_backbone(

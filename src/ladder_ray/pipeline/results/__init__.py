@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
-from ladder_ray.data.table import Table as Table
-from ladder_ray.engine.feature_set import FeatureSet as FeatureSet
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery, RepairedModel, Validation
@@ -35,12 +33,8 @@ def results(
     notes: Sequence[str],
 ) -> tuple[Findings, dict[str, bytes]]:
     """The findings, and the content of every other result by its path in the run."""
-    table, classes, found, settings = (
-        features.table,
-        classifier.classes.names,
-        discovery.findings,
-        _settled(settings, models),
-    )
+    table, classes, found = features.table, classifier.classes.names, discovery.findings
+    settings = _settled(settings, models)
     outcomes = predictions.predict_all(features, repaired, [one.candidate for one in found])
     class_results = tuple(figures.class_results(features, outcomes, classes))
     accuracy_warnings = warnings.class_warnings(features, classes, outcomes.original.labels)
@@ -138,10 +132,6 @@ def _model_files(
     )
     original = model_files(classifier.in_memory, classifier.network) if classifier.in_memory else {}
     record = training_record.recorded([*classifier.learnt_from, *repaired.learnt_from])
-    return {
-        **{f"{CLASSIFIER}/{name}": content for name, content in original.items()},
-        **{
-            f"{BUNDLE}/{name}": content
-            for name, content in {training_record.NAME: record, **bundle_files(bundle)}.items()
-        },
-    }
+    bundled = {training_record.NAME: record, **bundle_files(bundle)}
+    folders = {CLASSIFIER: original, BUNDLE: bundled}
+    return {f"{folder}/{name}": content for folder, files in folders.items() for name, content in files.items()}

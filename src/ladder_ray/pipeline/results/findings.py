@@ -89,7 +89,7 @@ def repair_result(
     return record.RepairResult(
         method=outcome.method,
         account=outcome.account,
-        attributes=outcome.cues,
+        attributes=outcome.attributes,
         considered=dict(outcome.considered),
         layers=tuple(record.Layer(**vars(layer)) for layer in model.layers),
         test=measured,

@@ -133,13 +133,9 @@ def images_table(features: ImageFeatures, run: RunFolder) -> pa.Table:
 def members_table(features: ImageFeatures, outcomes: Outcomes, slice_ids: Sequence[str]) -> pa.Table:
     members, slices = outcomes.members, pa.array(slice_ids, pa.string())
     rows = np.concatenate([np.empty(0, int), *(one.rows for one in members)])
-    return pa.table(
-        {
-            "slice": slices.take(np.repeat(np.arange(len(members)), [len(one.rows) for one in members])),
-            "id": pa.array(features.table.ids[rows], pa.string()),
-            "score": np.concatenate([np.empty(0), *(one.scores for one in members)]),
-        }
-    )
+    owners = slices.take(np.repeat(np.arange(len(members)), [len(one.rows) for one in members]))
+    scores = np.concatenate([np.empty(0), *(one.scores for one in members)])
+    return pa.table({"slice": owners, "id": pa.array(features.table.ids[rows], pa.string()), "score": scores})
 
 
 def _listed(features: ImageFeatures) -> Ints:

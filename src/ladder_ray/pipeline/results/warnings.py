@@ -39,10 +39,8 @@ def skipped(
             why=f"No LLM is configured, so the best-scoring phrases of the built-in vocabulary{corpus} were the "
             "hypotheses. Set llm.model to use one.",
         )
-    in_val, proposing, sampled = (
-        np.bincount(labels[rows], minlength=len(classes))
-        for rows in (features.val, discovery.halves.proposing, discovery.halves.proposing_sample)
-    )
+    parts = (features.val, discovery.halves.proposing, discovery.halves.proposing_sample)
+    in_val, proposing, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
     for what, where, why in (
         (
             "Classes",

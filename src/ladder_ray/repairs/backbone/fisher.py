@@ -31,11 +31,8 @@ def adaptable_layers(network: Any, input_size: Sequence[int]) -> list[str]:
     adapter.
     """
     called = set(layers_in_use(network, input_size)[:-1])
-    return [
-        name
-        for name, layer in network.named_modules()
-        if name in called and type(layer) in (nn.Conv2d, nn.Linear) and getattr(layer, "groups", 1) == 1
-    ]
+    plain = {name: layer for name, layer in network.named_modules() if type(layer) in (nn.Conv2d, nn.Linear)}
+    return [name for name, layer in plain.items() if name in called and getattr(layer, "groups", 1) == 1]
 
 
 def fisher_sums(network: HookedNetwork, layers: Sequence[str], batches: Iterable[tuple[Tensor, Tensor]]) -> Floats:

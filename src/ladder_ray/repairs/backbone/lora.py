@@ -62,10 +62,8 @@ class Adapted(nn.Module):
 
     def forward(self, inputs: Tensor, rows: Ints) -> Tensor:
         targets = self._targets
-        labels, groups, weights = (
-            torch.tensor(values[rows], device=inputs.device)
-            for values in (self._labels, targets.groups, targets.weights)
-        )
+        columns = (self._labels, targets.groups, targets.weights)
+        labels, groups, weights = (torch.tensor(values[rows], device=inputs.device) for values in columns)
         features, logits = self.hooked.both(inputs)
         logits = logits[:, self._present]  # or it would learn never to answer the absent classes
         own = nn.functional.cross_entropy(logits, labels, reduction="none")

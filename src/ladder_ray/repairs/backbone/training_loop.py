@@ -63,9 +63,8 @@ class Schedule:
     def _order(self, rng: np.random.Generator) -> Ints:
         if self.chances is None:
             return rng.permutation(self.rows)
-        return rng.choice(
-            self.rows, self._steps_per_epoch * self.settings.batch_size, p=self.chances / self.chances.sum()
-        )
+        draws = self._steps_per_epoch * self.settings.batch_size
+        return rng.choice(self.rows, draws, p=self.chances / self.chances.sum())
 
     def rate(self, step: int) -> float:
         """Return the factor on the learning rate: a linear warm-up, then a cosine decay."""

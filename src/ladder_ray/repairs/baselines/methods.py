@@ -89,9 +89,7 @@ class Trainer:
             stage("first", network, Erm, replace(schedule, rows=feature_rows), False)
             epochs = round(schedule.settings.epochs * len(rows) / len(head_rows))  # for about as many steps
             schedule, head_only = replace(_with_epochs(schedule, epochs), rows=head_rows), True
-            if len(np.unique(self.known.labels[head_rows])) >= len(
-                network.head.weight
-            ):  # an absent class needs its row
+            if len(np.unique(self.known.labels[head_rows])) >= len(network.head.weight):  # else a class loses its row
                 for value in network.head.parameters():
                     torch.nn.init.zeros_(value)
         if baseline.balance_over:

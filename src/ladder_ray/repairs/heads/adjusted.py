@@ -48,9 +48,8 @@ def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
     folds = _CrossValidation(training, fitter)
     held_out = cache(lambda strength: folds.held_out(training.offset(strength)))
     strength = _best_strength(training, held_out)
-    heads, out_of_fold = folds.final(
-        training.offset(strength), held_out(strength), try_light=strength < _LIGHT_L2_BELOW
-    )
+    try_light = strength < _LIGHT_L2_BELOW
+    heads, out_of_fold = folds.final(training.offset(strength), held_out(strength), try_light=try_light)
     gains = "nothing" if strength >= 1 else "less"
     account = f"The head was retrained on val to gain {gains} from the attributes below (strength {strength:g})."
     fitted = FittedHead("adjusted", heads, out_of_fold, account, tuple(training.attribute_values))

@@ -68,6 +68,5 @@ def infer_attributes(scores: list[Floats], trusted: list[bool], features: Floats
             firsts[same.index(True)] = min(firsts[same.index(True)], place)
         else:
             distinct, firsts = [*distinct, mixture], [*firsts, place]
-    return dict(
-        sorted(zip(firsts, (mixture.given_score for mixture in distinct), strict=True), key=lambda pair: pair[0])
-    )
+    by_first = {place: mixture.given_score for place, mixture in zip(firsts, distinct, strict=True)}
+    return dict(sorted(by_first.items()))

@@ -84,9 +84,9 @@ def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
     rng = np.random.default_rng(0)
     labels = np.arange(301) % 3
     features = rng.normal(size=(301, 12)) + 2 * np.eye(12)[labels]
-    cue = Attribute("first", 0, True, True, features[:, 0], np.eye(12)[0], features[:, 0])
+    attribute = Attribute("first", 0, True, True, features[:, 0], np.eye(12)[0], features[:, 0])
     training = TrainingSet(
-        features, labels, None, np.arange(301) % 2, Heads.single(np.eye(12)[:3], np.zeros(3)), (cue,)
+        features, labels, None, np.arange(301) % 2, Heads.single(np.eye(12)[:3], np.zeros(3)), (attribute,)
     )
     jobs = [
         partial(fit_projection, features, features[:, 3:8] + rng.normal(size=(301, 5)), labels),

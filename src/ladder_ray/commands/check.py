@@ -17,7 +17,7 @@ from ladder_ray.store.findings import Findings, Tally
 from ladder_ray.store.runs import COLUMN
 
 _ORDER: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
-_BANDS = 4
+_BANDS = 4  # a numeric column is gated by its quartiles
 Kind = Literal["class", "column", "slice"]
 
 

@@ -17,8 +17,8 @@ from ladder_ray.data.truth import read_truth
 from ladder_ray.store.command_results import Evaluation, Group, Scores
 from ladder_ray.store.findings import Findings, Slice
 
-_TOP = 10
-_CLOSEST = 3
+_TOP = 10  # the k of Precision@k, as in the LADDER paper
+_CLOSEST = 3  # slices that AccGap averages over, as in the LADDER paper
 
 
 @dataclass(frozen=True)

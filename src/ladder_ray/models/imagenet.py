@@ -8,7 +8,7 @@ import timm.data
 
 from ladder_ray.core.classes import Classes
 
-_MOST = 0.9
+_MOST = 0.9  # the share of ImageNet's names that must match, since libraries spell a few differently
 
 
 @cache

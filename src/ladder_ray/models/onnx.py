@@ -21,7 +21,7 @@ from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.network import Features
 
 INPUT, OUTPUTS = "pixel_values", ("logits", "probabilities")
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # relative to the logits: above the rounding of another runtime, and far below a wrong graph
 
 
 class _ExportedModel(nn.Module):

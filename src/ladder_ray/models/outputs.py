@@ -18,7 +18,7 @@ from ladder_ray.models.layers import is_one_row, layers_in_use, logits_of, part_
 from ladder_ray.models.preprocessing import Preprocessing
 
 _WIDEST = 16_384  # a wider tensor is a flattened image or map
-_MOST_HEADS = 4
+_MOST_HEADS = 4  # bounds the width of the features that are read from a network with many heads
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ladder_ray.core.settings import Settings
 STATE_PREPROCESSING = (
     "State preprocess.resize, crop, mean and std, such as 256, 224, [0.485, 0.456, 0.406] and [0.229, 0.224, 0.225]."
 )
-_MOST_OFFERED = 200
+_MOST_OFFERED = 200  # class names; with more, a message abridges them and gives no setting to paste
 
 
 class _PlainTimmConfig(BaseModel):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ladder_ray.models.preprocessing import Preprocessing
 
-_FEWEST_PATCHES = 7
+_FEWEST_PATCHES = 7  # along a side: the grid of a ViT-B/32, the coarsest in common use
 _CONVNEXT_SQUASHES_FROM = 384
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 
-_NOTES = 200
+_NOTES = 200  # progress is written only this many times, since each may be a request to an object store
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, Texts, rows_by
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location, concurrently
 
-_GROUP_BYTES = 2**20
+_GROUP_BYTES = 2**20  # a row group is the least that can be read, so small ones keep reading one class cheap
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import TextEmbedder
 
 _BATCH = 32
-_PER_FILE = 256
+_PER_FILE = 256  # sentences; an interrupted run loses no more than this
 _key = lru_cache(maxsize=2**16)(digest)
 
 

@@ -26,7 +26,7 @@ from ladder_ray.data.webdataset import MAX_MEMBER_BYTES
 from ladder_ray.store.folders import OwnFolder
 from ladder_ray.store.stages import Stage
 
-_AT_ONCE = 64
+_AT_ONCE = 64  # images held in memory while they are written
 MAX_GROWTH = 100  # of a large zip file as it is unpacked. Images hardly shrink
 
 

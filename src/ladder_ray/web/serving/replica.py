@@ -17,7 +17,7 @@ from ladder_ray.store.bundle import read_bundle
 from ladder_ray.web.serving.loopback import confine_replica
 from ladder_ray.web.serving.service import Outcome
 
-_GATHERING_SECONDS = 0.005
+_GATHERING_SECONDS = 0.005  # the latency that a request may pay to share a batch
 
 
 class Model:

@@ -15,7 +15,7 @@ from ladder_ray.web.serving.service import Outcome
 
 _TRIES = 3
 _READY_SECONDS = 2
-_GATHERING_SECONDS = 0.01
+_GATHERING_SECONDS = 0.01  # the latency that a request may pay to share a call to a replica
 _GATHERING_BYTES = 4 * 2**20  # Ray copies a call's arguments several times
 _LOST = (RayActorError, RayServeException, ObjectLostError, OutOfMemoryError)
 

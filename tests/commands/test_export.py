@@ -18,6 +18,7 @@ from helpers import NO_ENCODER
 from PIL import Image
 
 import ladder_ray
+from ladder_ray.pipeline.repair import backbone
 
 pytestmark = pytest.mark.slow
 
@@ -84,7 +85,8 @@ def test_onnx_gives_the_repaired_answers_and_no_ending_gets_another_format(audit
     for name, message in {"model.onnx": "exists already", "m.tflite": "no format", "m.h5": "no format"}.items():
         with pytest.raises(ladder_ray.InputError, match=message):
             ladder_ray.export(audited, out=tmp_path / name)
-    assert {file.name for file in tmp_path.iterdir()} == {"model.onnx", "model.pt"}
+    written = {"model.onnx", "model.onnx.learnt-from.json", "model.pt", "model.pt.learnt-from.json"}
+    assert {file.name for file in tmp_path.iterdir()} == written
 
 
 def test_a_file_beside_an_onnx_export_is_never_replaced(audited, tmp_path, monkeypatch):
@@ -139,15 +141,25 @@ def test_a_transformers_folder_comes_back_as_one(table, tmp_path):
     assert_repaired(run, [CLASSES.index(answers[0]["label"]) for answers in classify(images_of(run))])
 
 
-def test_lora_on_a_handed_over_module_with_one_logit_holds_its_specificity(case, table, tmp_path):
+def test_lora_on_a_handed_over_module_with_one_logit_holds_its_specificity(case, table, tmp_path, monkeypatch):
+    """It is held on the fifth of val that the adapters did not learn from."""
+    kept_back, choose = set(), backbone._held_out
+
+    def recording(features, seed):
+        rows = choose(features, seed)
+        kept_back.update(features.table.ids[rows])
+        return rows
+
+    monkeypatch.setattr(backbone, "_held_out", recording)
     model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
     head = {name: values[1:] - values[:1] for name, values in model.fc.state_dict().items()}
     model.fc = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(512, 1))
     model.fc[1].load_state_dict(head)
     settings = NO_ENCODER | STATED | {"repair.method": "lora", "lora.fisher_images": 4, "model.classes": CLASSES}
     run = ladder_ray.audit(case, model=model, out=tmp_path / "run", settings=settings, progress=False)
-    rows = run.predictions().query("split == 'val' and label == 'even digit'")
-    assert run.findings.repair.method == "lora"
+    negatives = run.predictions().query("split == 'val' and label == 'even digit'")
+    rows = negatives[negatives.id.isin(kept_back)]
+    assert (run.findings.repair.method, len(rows)) == ("lora", pytest.approx(len(negatives) / 5, abs=1))
     assert (rows.repaired == rows.label).sum() == (rows.original == rows.label).sum()
     model.load_state_dict(torch.load(ladder_ray.export(run, out=tmp_path / "new.pt").path))
     assert_repaired(run, (model.eval()(tensors_of(run))[:, 0] > 0).int())

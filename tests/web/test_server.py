@@ -70,9 +70,9 @@ def test_served_answers_are_the_audits_and_are_counted(server, repaired, expecte
     assert [one["label"] for one in answers] == expected.repaired.tolist()
     np.testing.assert_allclose([one["confidence"] for one in answers], expected.repaired_confidence, atol=1e-4)
     assert len({one["head"] for one in answers}) > 1
-    name, members = repaired.findings.slices[0].name, set(repaired.members().query("slice == 's1'").id)
-    for one, row in zip(answers, expected.itertuples(), strict=True):
-        assert one["label"] != row.label or (name in one["slices"]) == (row.id in members)
+    name, its_class = repaired.findings.slices[0].name, expected.label == repaired.findings.slices[0].class_name
+    flagged = expected.id[its_class & np.array([name in one["slices"] for one in answers])]
+    assert set(flagged) == set(repaired.members().query("slice == 's1'").id) & set(expected.id) != set()
 
     after = metrics(server)
     gained = {key: value - before.get(key, 0) for key, value in after.items()}

@@ -6,9 +6,11 @@ BIN := .venv/bin
 
 install: .venv/installed
 
+# pip leaves an editable package uncompiled. Where Python may not write bytecode, every Ray worker would compile it again.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 demo: install

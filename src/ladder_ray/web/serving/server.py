@@ -36,8 +36,7 @@ class Server:
     """A running server at `url`. Leaving a `with` block stops it."""
 
     def __init__(self, url: str, running: ExitStack) -> None:
-        self.url = url
-        self._running, self._stopped = running, threading.Event()
+        self.url, self._running, self._stopped = url, running, threading.Event()
 
     def __enter__(self) -> Self:
         return self
@@ -47,7 +46,8 @@ class Server:
 
     def wait(self) -> None:
         """Until `stop` is called, or the program is interrupted."""
-        self._stopped.wait()
+        while not self._stopped.is_set():
+            self._stopped.wait(0.2)  # a signal that lands on another thread is handled only once this one wakes
 
     def stop(self) -> None:
         """Requests that are under way are answered first."""

@@ -65,9 +65,8 @@ def test_pods_use_the_image_that_is_built_and_it_finds_gkes_driver(name, key):
     (image,) = {one["image"] for group in groups for one in group["template"]["spec"]["containers"]}
     assert image == f"ladder-ray:{version('ladder-ray')}"  # Kubernetes always pulls `latest`, or an image with no tag
     assert f"-t {image} " in dockerfile()
-    assert "/usr/local/nvidia/lib64" in re.search(r"^ENV LD_LIBRARY_PATH=(.*)", dockerfile(), re.MULTILINE)[1].split(
-        ":"
-    )
+    libraries = re.search(r"^ENV LD_LIBRARY_PATH=(.*)", dockerfile(), re.MULTILINE)[1]
+    assert "/usr/local/nvidia/lib64" in libraries.split(":")
 
 
 @pytest.mark.parametrize(("name", "key"), KUBERAY)

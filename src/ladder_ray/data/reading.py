@@ -220,9 +220,7 @@ class Data:
     def _paths(self) -> tuple[list[str], list[str]]:
         """Every row's path, as given and under the root. One path in two splits is refused here."""
         column = self._image_column
-        if (
-            column is None or self._archives
-        ):  # a name inside a archive is only a name, and need not be there or be unique
+        if column is None or self._archives:  # inside an archive, a name need not be there or be unique
             names = self.sheet.column(column) if column else [""]
             names = names if "" not in names and len(set(names)) == len(names) else [""] * len(self.sheet)
             return names, names

@@ -37,8 +37,8 @@ def advice(loaded: Loaded, settings: Settings) -> str:
     """What to say when `choose` finds none."""
     unsaid = "A checkpoint" if settings.model.checkpoint else "The model"
     shortcut = " Or set preprocess.pretrained=true, if it kept that of the pretrained weights."
-    advice = STATE_PREPROCESSING + shortcut * bool(loaded.preprocessing)
-    return f"{unsaid} does not say how images are prepared. {advice}"
+    remedy = STATE_PREPROCESSING + shortcut * bool(loaded.preprocessing)
+    return f"{unsaid} does not say how images are prepared. {remedy}"
 
 
 def notes(loaded: Loaded, preprocessing: Preprocessing, settings: Settings, metadata: Metadata) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""What `probe`, `check`, `evaluate`, `export` and `train` return. Rates are fractions. None of it is stored."""
+"""What `probe`, `check`, `evaluate`, `export` and `train` return. Rates are fractions."""
 
 from typing import Literal
 

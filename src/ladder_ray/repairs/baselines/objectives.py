@@ -123,7 +123,7 @@ class GroupDro(Erm):
 
 
 class Irm(Erm):
-    """The mean over groups of L + penalty * (dL/dw)^2, where w = 1 scales the logits (Arjovsky et al., 2019)."""
+    """The mean over attribute values of L + penalty * (dL/dw)^2, for logits scaled by w = 1 (Arjovsky et al., 2019)."""
 
     def losses(self, batch: Batch) -> Tensor:
         logits = self.logits(batch.inputs)

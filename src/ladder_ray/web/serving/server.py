@@ -36,7 +36,8 @@ class Server:
     """A running server at `url`. Leaving a `with` block stops it."""
 
     def __init__(self, url: str, running: ExitStack) -> None:
-        self.url, self._running, self._stopped = url, running, threading.Event()
+        self.url = url
+        self._running, self._stopped = running, threading.Event()
 
     def __enter__(self) -> Self:
         return self

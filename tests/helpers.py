@@ -125,7 +125,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class ArrayHalf:
+class ArrayClasses:
     examples: Examples
 
     @property

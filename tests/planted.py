@@ -1,50 +1,85 @@
-"""A planted world of gulls and wrens, where each word is an axis of the embedding."""
+"""A planted world of gulls and wrens, where each word is an axis of the embedding, and its whole audit."""
+
+from dataclasses import dataclass
 
 import numpy as np
-from helpers import ArrayHalf, examples_of
+from helpers import ArrayClasses, examples_of
 
 from ladder_ray.core.arrays import unit
 from ladder_ray.core.examples import Sample
+from ladder_ray.core.heads import Heads
 from ladder_ray.core.hypotheses import Hypothesis
-from ladder_ray.core.progress import Progress
 from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.protocols import SingleProcess
-from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
-from ladder_ray.discover.confirm import confirm
+from ladder_ray.core.settings import Settings
+from ladder_ray.discover.causes import Words, find_causes
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.projection import fit_projection
-from ladder_ray.discover.propose import propose
 from ladder_ray.discover.propose.from_language import propose_from_language
+from ladder_ray.discover.subgroups.decomposition import find_subgroups
 
 CLASSES = ("gull", "wren")
 PLACES = ("sea", "forest", "snow", "street", "desert", "cave", "kitchen", "field")
-WORDS = ("photo", *CLASSES, *PLACES)
+FACETS = (PLACES, *(tuple(f"w{facet}x{at}" for at in range(10)) for facet in range(24)))  # as many as real photos show
+WORDS = ("photo", *CLASSES, *(word for facet in FACETS for word in facet))
 SENTENCES = tuple(f"photo {place}" for place in PLACES)
+VOCABULARY = tuple(
+    Hypothesis(word, f"in {word}", f"not in {word}", (f"photo {word}",), (*(f"photo {one}" for one in facet), "photo"))
+    for facet in FACETS
+    for word in facet
+)
+SEEN = 31  # the features hold the first words, and then the logit of "wren"
+HEAD = Heads.single(np.outer([-0.5, 0.5], np.eye(SEEN + 1)[-1]), np.zeros(2))
+_AXES = {word: at for at, word in enumerate(WORDS)}
 
 
 class Axes:
     def embed_texts(self, texts):
-        return unit(np.array([[word in text for word in WORDS] for text in texts], float))
+        vectors = np.zeros((len(texts), len(WORDS)), np.float32)
+        for vector, text in zip(vectors, texts, strict=True):
+            vector[[_AXES[word] for word in text.split() if word in _AXES]] = 1
+        return unit(vectors)
 
 
-def places(_):
-    return [Hypothesis(place, f"in {place}", f"not in {place}", (f"photo {place}",), SENTENCES) for place in PLACES]
+@dataclass(frozen=True)
+class Scene:
+    """What `harm` may go by."""
+
+    labels: np.ndarray
+    place: np.ndarray
+    shows: dict
+    properties: dict
+    site: np.ndarray
 
 
-def half(rng, harm, blind):
-    """Gulls are mostly at sea and wrens in the forest. `harm` gives what each image's margin loses."""
-    labels = np.arange(800) % 2
-    place = np.where(rng.random(800) < 0.85, labels, 1 - labels)
-    content = np.column_stack([np.ones(800), np.eye(2)[labels], np.eye(len(PLACES))[place]])
-    features = content + 0.15 * rng.normal(size=content.shape)
-    embeddings = unit((0 if blind else content) + 0.15 * rng.normal(size=content.shape))
-    properties, site = by_name(rng.random((800, MEASURES))), rng.choice(np.array(["a", "b", "c"], object), 800)
-    margins = 2.5 + rng.normal(size=800) - harm(labels, place, properties, site)
-    examples = examples_of(labels, margins, features=features, properties=properties, columns={"site": site})
-    return Sample(examples, embeddings)
+def world(rng, harm, *, size=800, usual=0.85, blind=False, patients=False):
+    """Gulls are mostly at sea and wrens in the forest. `harm` gives what each image loses of a margin of 2.05 ± 1.
+
+    With `patients`, four images in a row show the same and share most of their margin's noise.
+    """
+    each = 4 if patients else 1
+
+    def drawn(draw):
+        return np.repeat(draw(size // each), each, axis=0)
+
+    labels = np.arange(size) // each % 2
+    place = np.where(drawn(rng.random) < usual, labels, 1 - labels)
+    others = np.eye(10)[drawn(lambda count: rng.integers(10, size=(count, len(FACETS) - 1)))].reshape(size, -1)
+    content = np.column_stack([np.ones(size), np.eye(2)[labels], np.eye(len(PLACES))[place], others])
+    embeddings = unit((0 if blind else content) + 0.15 * rng.normal(size=content.shape)).astype(np.float32)
+    properties = by_name(drawn(lambda count: rng.random((count, MEASURES))))
+    site = drawn(lambda count: rng.choice(np.array(["a", "b", "c"], object), count))
+    scene = Scene(labels, place, dict(zip(WORDS, content.T > 0, strict=True)), properties, site)
+    margins = 2.05 + 0.8 * drawn(rng.standard_normal) + 0.6 * rng.normal(size=size) - harm(scene)
+    features = np.column_stack([content[:, :SEEN] + 0.15 * rng.normal(size=(size, SEEN)), (2 * labels - 1) * margins])
+    groups = np.arange(size) // each if patients else None
+    examples = examples_of(
+        labels, margins, features=features, groups=groups, properties=properties, columns={"site": site}
+    )
+    return Sample(examples, embeddings, np.ones(size))
 
 
-def phrases_of(vocabulary=places, corpus=()):
+def bank_of(vocabulary=VOCABULARY, corpus=()):
     return PhraseBank(CLASSES, Axes(), vocabulary, corpus)
 
 
@@ -52,18 +87,25 @@ def projection_of(sample):
     return fit_projection(sample.examples.observed.features, sample.embeddings, sample.examples.labels, SingleProcess())
 
 
-def candidates_of(sample, phrases, llm, settings):
-    found = propose_from_language([0, 1], sample, projection_of(sample), phrases, llm, settings, Progress())
-    return propose(ArrayHalf(sample.examples), found.candidates, settings)
+def audit(sample, *, llm=None, corpus=(), vocabulary=VOCABULARY, encoder=True, swapped=False, **changed):
+    """Every step of discovery, as an audit runs them."""
+    settings, val, bank = Settings(**changed), ArrayClasses(sample.examples), bank_of(vocabulary, corpus)
+    parts = (find_subgroups(HEAD, None, settings.subgroups, 0, val.of(label)) for label in val.labels)
+    subgroups, words = [one for part in parts for one in part.candidates], None
+    if encoder:
+        second = (np.arange(len(sample.weights)) >= len(sample.weights) // 2) != swapped
+        phrases, _ = propose_from_language(sample, second, projection_of(sample), bank, llm, settings.discover)
+        words = Words(sample, bank, phrases)
+    return find_causes(val, words, subgroups, settings, np.random.default_rng(0))
 
 
-def discover(harm, *, blind=False, llm=None, corpus=(), vocabulary=places, seed=0):
-    rng = np.random.default_rng(seed)
-    first, second = half(rng, harm, blind), half(rng, harm, blind)
-    candidates = candidates_of(first, phrases_of(vocabulary, corpus), llm, DiscoverSettings())
-    findings = confirm(candidates, ArrayHalf(second.examples), second, ConfirmSettings(), rng)
-    return [finding for finding in findings if finding.status != "rejected"]
+def discover(harm, *, seed=0, blind=False, **options):
+    return audit(world(np.random.default_rng(seed), harm, blind=blind), **options)
 
 
-def out_of_place(labels, place, *_):
-    return 2.5 * (labels != place)
+def names(found):
+    return [cause.name(CLASSES) for cause in found.causes]
+
+
+def out_of_place(scene):
+    return 2.5 * (scene.labels != scene.place)

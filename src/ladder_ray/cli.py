@@ -94,7 +94,8 @@ def errors(
     run: RunArgument,
     out: OutFile,
     slices: Annotated[
-        list[str] | None, typer.Option("--slice", metavar="ID", help="Only this one, such as s1. May be repeated.")
+        list[str] | None,
+        typer.Option("--slice", metavar="ID", help="Only this slice or cause, such as s1 or c1. May be repeated."),
     ] = None,
     config: Config = None,
     assignments: Set = None,
@@ -110,7 +111,8 @@ def repair(
     method: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help=f"auto, adjusted, class-balanced, ensemble, lora, sequential, slice, {_BASELINES}."
+            metavar="NAME",
+            help=f"auto, adjusted, class-balanced, ensemble, lora, refit, sequential, slice, {_BASELINES}.",
         ),
     ] = None,
     phrase: Annotated[
@@ -153,7 +155,7 @@ def check(
     config: Config = None,
     assignments: Set = None,
 ) -> None:
-    """Gate a model on its classes, named columns and confirmed slices."""
+    """Gate a model on its classes, named columns and causes."""
     from ladder_ray.report.terminal import print_check
 
     settings = _overrides(assignments)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ArrayHalf, examples_of
+from helpers import ArrayClasses, examples_of
 from planted import (
     CLASSES,
     PLACES,
@@ -83,7 +83,7 @@ def test_a_column_is_seen_to_be_a_shortcut_with_no_encoder():
     examples = half(rng, lambda labels, _, __, site: (site == "b") * np.where(labels, 2.5, -2.5), False).examples
     candidate = Candidate(1, "column", "at b", Rule("column", 0.5, key="site", value="b"))
     nothing = Sample(examples.take(np.arange(0)), np.empty((0, 0)))
-    (finding,) = confirm([candidate], ArrayHalf(examples), nothing, ConfirmSettings(), rng)
+    (finding,) = confirm([candidate], ArrayClasses(examples), nothing, ConfirmSettings(), rng)
     assert (finding.kind, finding.helps) == ("shortcut", (0,))
 
 
@@ -96,7 +96,7 @@ def test_a_named_subgroup_does_not_pass_for_all_that_its_words_describe():
     rng = np.random.default_rng(0)
     first, second = half(rng, out_of_place, False), half(rng, out_of_place, False)
     (named,) = name_subgroups([gulls_high_in("forest", 1.0)], 0, first, phrases_of())  # half of the gulls in the forest
-    (finding,) = confirm([named], ArrayHalf(second.examples), second, ConfirmSettings(), rng)
+    (finding,) = confirm([named], ArrayClasses(second.examples), second, ConfirmSettings(), rng)
     assert finding.name(CLASSES) in ("gull images in subgroup 1, in forest", "gull images in subgroup 1, not in sea")
 
 
@@ -121,7 +121,7 @@ def test_a_fault_in_other_words_comes_after_a_lesser_fault_of_its_own():
     examples = examples_of(np.zeros(1000, int), 1.0 - 2 * wrong, columns=columns)
     candidates = [Candidate(0, "column", key, Rule("column", 0.5, key=key)) for key in columns]
     sample = Sample(examples, np.zeros((1000, 1)))
-    findings = confirm(candidates, ArrayHalf(examples), sample, ConfirmSettings(), np.random.default_rng(0))
+    findings = confirm(candidates, ArrayClasses(examples), sample, ConfirmSettings(), np.random.default_rng(0))
     assert [(one.candidate.clause, one.overlaps) for one in findings] == [
         ("great", None),
         ("lesser", None),

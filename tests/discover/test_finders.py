@@ -6,7 +6,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from helpers import ArrayHalf, examples_of
+from helpers import ArrayClasses, examples_of
 from pydantic import TypeAdapter
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
@@ -39,7 +39,7 @@ def world(seed, count=800, head=HEAD):
 
 def proposed(finder, examples, head=HEAD):
     return Proposals(
-        sum(map(tuple, find_slices(ArrayHalf(examples), head, DiscoverSettings(finder=finder), 0).values()), ())
+        sum(map(tuple, find_slices(ArrayClasses(examples), head, DiscoverSettings(finder=finder), 0).values()), ())
     )
 
 
@@ -51,7 +51,7 @@ def test_every_finder_in_the_settings_exists():
 def test_each_finds_the_slice_again_in_new_images_and_has_it_confirmed(finder):
     (examples, odd), candidates = world(1), proposed(finder, world(0)[0]).candidates
     nothing = Sample(examples.take(np.empty(0, int)), np.empty((0, 0)))
-    findings = confirm(candidates, ArrayHalf(examples), nothing, ConfirmSettings(), np.random.default_rng(0))
+    findings = confirm(candidates, ArrayClasses(examples), nothing, ConfirmSettings(), np.random.default_rng(0))
     for label in (0, 1):
         first = next(one for one in findings if one.candidate.label == label and one.status == "confirmed")
         scores = np.where(examples.labels == label, first.candidate.rule.score(examples.observed), -np.inf)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ArrayHalf, examples_of
+from helpers import ArrayClasses, examples_of
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
@@ -110,7 +110,7 @@ def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
     first, second = examples.take(np.arange(600)), examples.take(np.arange(600, 1200))
     candidates = ClassSubgroups.of(decompose(first, logits[:600], None, SubgroupSettings(), 0), first).candidates
     nothing = Sample(second.take(np.arange(0)), np.empty((0, 0)))
-    weak, *rest = confirm(candidates, ArrayHalf(second), nothing, ConfirmSettings(), np.random.default_rng(0))
+    weak, *rest = confirm(candidates, ArrayClasses(second), nothing, ConfirmSettings(), np.random.default_rng(0))
     assert (weak.status, weak.name_verified, weak.name(["cat"])) == (
         "confirmed",
         False,

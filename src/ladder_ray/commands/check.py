@@ -1,4 +1,4 @@
-"""`ladder check`: whether every class, named column and confirmed slice is shown to be accurate enough."""
+"""`ladder check`: whether every class, named column and cause is shown to be accurate enough."""
 
 from collections.abc import Iterator
 from typing import Literal, get_args
@@ -10,15 +10,15 @@ from ladder_ray.commands.arguments import Overrides, Place
 from ladder_ray.commands.run import Run, open_run
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.statistics import proportion
+from ladder_ray.core.statistics import Proportion, images_to_decide, proportion
 from ladder_ray.data.cells import text
-from ladder_ray.store.command_results import Check, Checked, Gated, Outcome
-from ladder_ray.store.findings import Findings, Tally
+from ladder_ray.report.formatting import weak_images
+from ladder_ray.store.command_results import Check, Checked, CheckedKind, Gated, Outcome
+from ladder_ray.store.findings import Change, Findings, Tally
 from ladder_ray.store.runs import COLUMN
 
 _ORDER: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
 _BANDS = 4  # a numeric column is gated by its quartiles
-Kind = Literal["class", "column", "slice"]
 
 
 def check(
@@ -29,7 +29,7 @@ def check(
     config: Place | None = None,
     settings: Overrides = None,
 ) -> Check:
-    """Hold every class, named column and confirmed slice to an accuracy. The result is true only if it passes."""
+    """Hold every class, named column and cause to an accuracy. The result is true only if it passes."""
     folder, chosen = open_run(run, config, settings)
     findings, least = folder.read_findings(), min_slice_accuracy
     if not 0 < least < 1:
@@ -46,10 +46,16 @@ def check(
     # The repair learnt from val, so with no test images there is nothing to judge it by.
     split: Literal["test", "val"] = "val" if model == "original" and findings.repair.test is None else "test"
     images = folder.read_table("predictions").to_pandas().merge(folder.read_table("images").to_pandas(), on="id")
-    parts = (*_parts(images, split, model, chosen), *_slices(findings, split, model), *_absent(findings))
-    checks = [Checked(**vars(one), kind=kind, name=name, outcome=_outcome(one, least)) for kind, name, one in parts]
+    found = (*_causes(findings, split, model), *_slices(findings, split, model, least))
+    checks = [_checked(*part, least) for part in (*_parts(images, split, model, chosen), *found, *_absent(findings))]
     checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))
     return Check(model=model, images=split, min_slice_accuracy=least, outcome=checks[0].outcome, checks=tuple(checks))
+
+
+def _checked(kind: CheckedKind, name: str, tally: Tally, least: float) -> Checked:
+    outcome, share = _outcome(tally, least), Proportion(tally.right, tally.size, tally.interval)
+    needed = images_to_decide(share, least) if outcome == "inconclusive" else None
+    return Checked(**vars(tally), kind=kind, name=name, outcome=outcome, more_needed=needed)
 
 
 def _outcome(tally: Tally, least: float) -> Outcome:
@@ -57,7 +63,9 @@ def _outcome(tally: Tally, least: float) -> Outcome:
     return "pass" if tally.interval[0] >= least else "fail" if tally.interval[1] < least else "inconclusive"
 
 
-def _parts(images: pd.DataFrame, split: str, model: Gated, settings: Settings) -> Iterator[tuple[Kind, str, Tally]]:
+def _parts(
+    images: pd.DataFrame, split: str, model: Gated, settings: Settings
+) -> Iterator[tuple[CheckedKind, str, Tally]]:
     """A column is taken class by class, or a rare class's failures would hide among the other's successes."""
 
     def tally(rows: pd.DataFrame) -> Tally:
@@ -85,15 +93,29 @@ def _values(column: pd.Series) -> pd.Series:
     return low.where(low == high, low + " to " + high).where(column.notna(), "missing")
 
 
-def _absent(findings: Findings) -> Iterator[tuple[Kind, str, Tally]]:
+def _absent(findings: Findings) -> Iterator[tuple[CheckedKind, str, Tally]]:
     if count := findings.absent_classes:
         yield "class", f"the classes with no images ({count:,})", Tally.of(proportion(np.empty(0, bool)))
 
 
-def _slices(findings: Findings, split: str, model: Gated) -> Iterator[tuple[Kind, str, Tally]]:
+def _causes(findings: Findings, split: str, model: Gated) -> Iterator[tuple[CheckedKind, str, Tally]]:
+    for one in findings.causes:
+        yield (
+            "cause",
+            f"{weak_images(one, findings)} ({one.id})",
+            one.val.inside if split == "val" else _on_test(one.change, model),
+        )
+
+
+def _slices(findings: Findings, split: str, model: Gated, least: float) -> Iterator[tuple[CheckedKind, str, Tally]]:
+    """A cause stands for its slices, unless one of several fails by itself."""
+    told = {name: len(cause.slices) for cause in findings.causes for name in cause.slices}
     for one in findings.with_status("confirmed"):
-        if split == "val":  # its testing half, since the other half chose it
-            tally = Tally(size=one.size, right=one.right, accuracy=one.accuracy, interval=one.interval)
-        else:
-            tally = getattr(one.test, model) if one.test else Tally.of(proportion(np.empty(0, bool)))
-        yield "slice", f"{one.name} ({one.id})", tally
+        on_val = Tally(size=one.size, right=one.right, accuracy=one.accuracy, interval=one.interval)
+        tally = on_val if split == "val" else _on_test(one.test, model)
+        if one.id not in told or (told[one.id] > 1 and _outcome(tally, least) == "fail"):
+            yield "slice", f"{one.name} ({one.id})", tally
+
+
+def _on_test(change: Change | None, model: Gated) -> Tally:
+    return getattr(change, model) if change else Tally.of(proportion(np.empty(0, bool)))

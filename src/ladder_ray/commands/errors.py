@@ -41,8 +41,12 @@ def _by_slice(run: RunFolder, findings: Findings, wanted: Sequence[str]) -> pd.D
     and then its other errors.
     """
     names = {one.id: one.name for one in findings.slices}
+    causes = {one.id: one.slices for one in findings.causes}
+    wanted = [name for one in wanted for name in causes.get(one, (one,))]
     if unknown := [one for one in wanted if one not in names]:
-        raise InputError(f'{run.root} has no slice "{unknown[0]}". Its slices are: {some(list(names)) or "none"}.')
+        raise InputError(
+            f'{run.root} has no slice or cause "{unknown[0]}". It has: {some([*causes, *names]) or "none"}.'
+        )
     chosen = list(dict.fromkeys(wanted)) or [one.id for one in findings.with_status("confirmed", "suspected")]
     frame, members = images_with_paths(run), run.read_table("members").to_pandas()
     wrong, cut = frame[frame.original != frame.label], findings.threshold

@@ -1,25 +1,31 @@
 """`ladder probe`: a phrase of the user's, put to the audit's own tests, from what the run has stored."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.run import Run, open_run
+from ladder_ray.core.arrays import Texts
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.examples import Sample
-from ladder_ray.core.slices import Finding, slice_name
+from ladder_ray.core.hypotheses import directions
+from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.data.table import LabelledRows
 from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.discover.confirm import confirm
-from ladder_ray.discover.propose.from_phrase import as_hypothesis, phrase_candidates
+from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.probing import ProbedSide, probe_level, probe_phrase
+from ladder_ray.discover.projection import RuleFitter, fit_projection
+from ladder_ray.discover.propose.from_phrase import as_hypothesis
 from ladder_ray.discover.sampling import ValSplit
-from ladder_ray.engine.feature_set import FeatureSet, StoredHalf
+from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.store.command_results import Probe, Probed
+from ladder_ray.store.probe_ledger import probe_number, record_probe
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.shards import Shards
 
 MAX_PHRASE = 500  # characters, which is more than any encoder reads
-_EXAMPLES = 5  # ids that are shown for a slice
+_EXAMPLES = 8  # images that are shown for a slice
 
 
 def probe(
@@ -39,13 +45,30 @@ def probe(
         if encoder.fingerprint != state.encoder:
             raise InputError(f"The encoder {chosen.encoder.model} is not the one that saw the images. Audit again.")
         halves = ValSplit.from_codes(features.val, state.split_codes)
-        first, second = halves.halves_of(Sample(features.examples(halves.sampled), state.embeddings))
-        hypothesis = as_hypothesis(phrase, vocabulary(None), encoder.texts)
-        fewest = chosen.discover.min_images
-        candidates = list(phrase_candidates(hypothesis, first, state.projection, encoder.texts, fewest))
-        testing = StoredHalf(features, halves.testing, chosen.seed)
-        findings = confirm(candidates, testing, second, chosen.confirm, np.random.default_rng(chosen.seed))
-        return Probe(phrase=phrase, slices=tuple(_probed(one, state, testing) for one in findings))
+        sample, bank = (
+            features.sample(halves.sampled, state.embeddings),
+            PhraseBank(state.classes, encoder.texts, vocabulary()),
+        )
+        fitter = RuleFitter(
+            sample,
+            fit_projection(
+                sample.examples.observed.features, sample.embeddings, sample.examples.strata, SingleProcess()
+            ),
+        )
+        hypothesis, number = as_hypothesis(phrase, bank.vocabulary, bank), probe_number(folder, phrase)
+        level, rng = probe_level(chosen.confirm.false_discovery_rate, number), np.random.default_rng(chosen.seed)
+        sides = probe_phrase(
+            hypothesis, StoredClasses(features, features.val, chosen.seed), fitter, bank, level, chosen, rng
+        )
+        try:
+            record_probe(folder, phrase, number)
+        except OSError:
+            shown.say(f"{folder.root} cannot be written to, so later probes will not count this one.")
+    ids = np.array(state.ids, object)[halves.sampled]
+    best = ids[np.argsort(-sample.embeddings @ directions([hypothesis], bank)[0], kind="stable")[:_EXAMPLES]]
+    files = folder.read_table("images").to_pandas().set_index("id").filepath[best]
+    slices = tuple(_probed(side, state.classes, ids) for side in sides)
+    return Probe(phrase=phrase, slices=slices, number=number, level=level, matching=tuple(map(folder.resolve, files)))
 
 
 def _stored(run: RunFolder) -> tuple[ProbeState, FeatureSet[LabelledRows]]:
@@ -58,23 +81,20 @@ def _stored(run: RunFolder) -> tuple[ProbeState, FeatureSet[LabelledRows]]:
     raise InputError(f"{run.stages} has lost what a probe needs. Run the audit again.")
 
 
-def _probed(finding: Finding, state: ProbeState, testing: StoredHalf) -> Probed:
-    candidate, rows = finding.candidate, testing.rows_of(finding.candidate.label)
-    scores = candidate.rule.score(testing.features.observed(rows))
-    highest = np.argsort(-scores, kind="stable")[:_EXAMPLES]
-    typical = [rows[at] for at in highest if scores[at] > candidate.rule.threshold]
-    class_name = None if candidate.label is None else state.classes[candidate.label]
+def _probed(side: ProbedSide, classes: Sequence[str], ids: Texts) -> Probed:
+    finding, candidate = side.finding, side.finding.candidate
+    typical = np.argsort(-side.typical, kind="stable")[: min(_EXAMPLES, np.isfinite(side.typical).sum())]
     return Probed(
-        name=slice_name(class_name, candidate.clause),
-        name_verified=finding.name_verified,
-        class_name=class_name,
+        name=candidate.name(classes),
+        name_verified=side.name_verified,
+        class_name=None if candidate.label is None else classes[candidate.label],
         matches=bool(candidate.description and candidate.description.sign > 0),
-        status=finding.status if finding.name_verified else "rejected",
+        status=finding.status if side.name_verified else "rejected",
         weak=finding.status == "confirmed",
         q_value=finding.q_value,
         size=finding.inside.size,
         accuracy=finding.inside.value,
         interval=finding.inside.interval,
         rest_accuracy=finding.outside.value,
-        examples=tuple(state.ids[row] for row in typical),
+        examples=tuple(ids[typical]),
     )

@@ -47,6 +47,14 @@ class Run:
         """The images of each slice, the most typical first."""
         return self._folder.read_table("members").to_pandas()
 
+    def causes(self) -> pd.DataFrame:
+        """The images that have each cause's attribute, the most typical first."""
+        import pandas as pd
+
+        if not self.findings.causes:  # a run of release 0.2.0 or earlier has no such table
+            return pd.DataFrame(columns=["cause", "id", "score"])
+        return self._folder.read_table("causes").to_pandas()
+
     def images(self) -> pd.DataFrame:
         """The predictions, with each image's `filepath`, confirmed `slices` and named columns."""
         frame, members = images_with_paths(self._folder), self.members()

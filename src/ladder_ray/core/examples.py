@@ -40,17 +40,18 @@ class Sample:
 
     examples: Examples
     embeddings: Floats  # (n, embedding)
+    weights: Floats  # (n,): how many images of val each stands for, since the sample favours low margins
 
     def take(self, at: Ints) -> "Sample":
-        return Sample(self.examples.take(at), self.embeddings[at])
+        return Sample(self.examples.take(at), self.embeddings[at], self.weights[at])
 
     def of(self, label: int | None) -> "Sample":
         """Select the images of one class, or all images for None."""
         return self if label is None else self.take(np.flatnonzero(self.examples.labels == label))
 
 
-class Half(Protocol):
-    """The proposing or the testing half of val. It is read class by class, as it may not fit in memory."""
+class ByClass(Protocol):
+    """Val, or a half of it. It is read class by class, as it may not fit in memory."""
 
     @property
     def labels(self) -> list[int]:

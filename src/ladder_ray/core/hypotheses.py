@@ -29,19 +29,18 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class EmbeddedHypothesis:
-    """A hypothesis that names a slice, with the text embeddings that images are compared with."""
+    """A hypothesis that names a slice, with the direction that the slice's embeddings lie in."""
 
     hypothesis: Hypothesis
     sign: int  # 1 where the slice has the attribute, -1 where it lacks it
     direction: Floats  # (embedding,), signed so that the slice scores high
-    contenders: Floats  # (1 + rivals, embedding): the hypothesis's own sentence, then the others
 
     @classmethod
-    def of(cls, hypothesis: Hypothesis, sign: int, encoder: TextEmbedder) -> "EmbeddedHypothesis":
-        own = unit(encoder.embed_texts(hypothesis.sentences).mean(axis=0))
-        *rivals, bare = hypothesis.rivals
-        others = encoder.embed_texts([*(one for one in rivals if one not in hypothesis.sentences), bare])
-        return cls(hypothesis, sign, sign * directions([hypothesis], encoder)[0], np.vstack([own, others]))
+    def of(cls, hypothesis: Hypothesis, encoder: TextEmbedder) -> "EmbeddedHypothesis":
+        return cls(hypothesis, 1, directions([hypothesis], encoder)[0])
+
+    def opposite(self) -> "EmbeddedHypothesis":
+        return EmbeddedHypothesis(self.hypothesis, -self.sign, -self.direction)
 
     @property
     def clause(self) -> str:

@@ -60,12 +60,12 @@ class ChunkedRidge:
         self._inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(features.dtype)
         self._leverage = np.concatenate([(x @ self._inverse * x).sum(axis=1) for x in map(self._centred, parts)])
 
-    def predict_left_out(self, targets: Floats) -> Floats:
-        """Fit the targets, and return each row's leave-one-out prediction. (n,) -> (n,)"""
+    def fit(self, targets: Floats) -> tuple[Floats, Floats]:
+        """Return the weight, and each row's leave-one-out prediction. (n,) -> (features,), (n,)"""
         targets = centre_within(targets, self._labels).astype(self._inverse.dtype)
         weight = self._inverse @ (targets @ self._features)
         fitted = self._features @ weight
-        return leave_one_out(fitted, targets - fitted + (self._means @ weight)[self._labels], self._leverage)
+        return weight, leave_one_out(fitted, targets - fitted + (self._means @ weight)[self._labels], self._leverage)
 
     def _centred(self, rows: slice) -> Floats:
         return np.asarray(self._features[rows] - self._means[self._labels[rows]])

@@ -1,7 +1,7 @@
 """Slice rules. Every source of slices yields a rule, which scores an image and compares the score with a threshold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -30,7 +30,7 @@ class Observed:
 class Rule:
     """An image is in the slice when its score is over the threshold. A higher score is more typical."""
 
-    needs: Literal["features", "surrogates", "terms", "pixels", "column"]
+    needs: Literal["features", "surrogates", "terms", "pixels", "column", "pair"]
     threshold: float = 0.0
     weight: Floats | None = None  # (features,): a linear rule's score is its dot product with the features
     key: str = ""  # the property or column to read, if the rule needs "pixels" or a "column"
@@ -40,20 +40,29 @@ class Rule:
     bias: Floats | None = None
     cell: int | None = None
     terms: tuple[Term, ...] = ()  # in place of `weight`, where the cells' scores are not linear in the features
+    pair: tuple["Rule", ...] = ()  # two rules that must both hold. The first one's score orders the members
 
     def score(self, observed: Observed) -> Floats:
+        if self.pair:
+            return np.where(self.pair[1].holds(observed), self.pair[0].score(observed), -np.inf)
         if self.cell is not None:
             return self.sign * margins(self.cells(observed), np.full(len(observed.features), self.cell))
         if self.weight is not None:
             return observed.features @ self.weight
         values = (observed.properties if self.needs == "pixels" else observed.columns)[self.key]
         if self.value is not None:
-            return np.asarray(values == self.value, dtype=np.float64)
+            return self.sign * np.asarray(values == self.value, dtype=np.float64)
         return self.sign * values.astype(np.float64)
 
     def holds(self, observed: Observed) -> Bools:
         """Return whether each image is in the slice. An image with a missing value is not. -> (n,)"""
         return self.score(observed) > self.threshold
+
+    def opposite(self) -> "Rule":
+        """For an attribute's rule, return the rule of the images that lack the attribute."""
+        if self.weight is None:
+            return replace(self, sign=-self.sign, threshold=-self.threshold)
+        return replace(self, weight=-self.weight, threshold=-self.threshold)
 
     def cells(self, observed: Observed) -> Floats:
         """For a subgroup, score every cell of the partition that it belongs to. -> (n, cells)"""

@@ -12,7 +12,9 @@ GroupedName = Literal["group-dro", "lisa", "dfr", "irm", "mmd"]
 BaselineName = Literal[
     "erm", GroupedName, "cvar-dro", "lff", "jtt", "mixup", "focal", "cb-loss", "ldam", "crt", "reweighted-crt"
 ]
-RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "lora", "sequential", "slice", BaselineName]
+RepairName = Literal[
+    "auto", "adjusted", "class-balanced", "ensemble", "lora", "refit", "sequential", "slice", BaselineName
+]
 FinderName = Literal["ladder", "domino", "facts", "svm", "dim", "b2t", "k-means", "confidence", "random"]
 
 
@@ -165,10 +167,9 @@ class DiscoverSettings(Section):
     #: The classifier's outputs have this weight in the mixture. If unset, it is 40 for Domino and 25 for FACTS.
     output_weight: float | None = Field(None, ge=0)
     sentences: int = Field(200, ge=1)  #: This many sentences are retrieved for each class and direction.
-    #: Each source but subgroups proposes this many slices for a class. Testing more lowers the power of each test.
+    #: A baseline finder proposes this many slices for a class. Testing more lowers the power of each test.
     candidates: int = Field(3, ge=1, le=20)
-    #: A class is searched by itself if it has this many images in the proposing half.
-    min_images: int = Field(20, ge=10)
+    min_images: int = Field(20, ge=10)  #: A class is searched by itself if it has this many val images.
     asked_classes: int = Field(30, ge=1)  #: The LLM is asked about this many classes.
 
 
@@ -186,7 +187,7 @@ class SubgroupSettings(Section):
 
 
 class ConfirmSettings(Section):
-    #: At most this share of the confirmed slices is expected to be chance.
+    #: An audit with nothing to find reports a cause at most this often.
     false_discovery_rate: float = Field(0.05, ge=0.0001, lt=1)
     min_gap: float = Field(0.05, ge=0, lt=1)  #: A slice's error rate must exceed the rest's by this much.
 
@@ -196,6 +197,10 @@ class RepairSettings(Section):
     phrase: str | None = None  #: The method `slice` repairs the slice that these words describe.
     #: A balanced set takes this many highest and lowest scorers of each class. If unset, it is cross-validated.
     n: int | None = Field(None, ge=1)
+    fair: Names = ()  #: These causes, such as `c2`, are fair signs of the class, so the model may go on using them.
+    forbid: Names = ()  #: The model must not use these causes, even if that costs accuracy.
+    #: `keep` keeps how often each class is answered, and `equal` treats the classes as equally common.
+    priors: Literal["keep", "equal"] = "keep"
     hold: Held = "specificity"  #: The repaired model's threshold keeps this rate as it was.
     #: Heads are trained on at most this many val images, in addition to the encoder's sample.
     max_images: int = Field(50_000, ge=100)
@@ -207,9 +212,13 @@ class RepairSettings(Section):
         return self.method == "lora" or (self.layers == "all" and self.method in get_args(BaselineName))
 
     @model_validator(mode="after")
-    def _slice_needs_a_phrase(self) -> Self:
+    def _method_can_do_it(self) -> Self:
         if self.method == "slice" and not (self.phrase or "").strip():
             raise ValueError('the method "slice" needs words for the slice: set repair.phrase')
+        if both := sorted({*self.fair} & {*self.forbid}):
+            raise ValueError(f"{both[0]} is both in repair.fair and in repair.forbid")
+        if self.forbid and self.method not in ("auto", "adjusted"):
+            raise ValueError(f'"{self.method}" cannot keep the model from using a cause: use "auto" with repair.forbid')
         return self
 
 

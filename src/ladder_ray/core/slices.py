@@ -1,4 +1,4 @@
-"""The records of a slice: a candidate when it is proposed, and a finding once it is tested."""
+"""The records of discovery: a slice is a candidate until it is tested and a finding after, and slices have causes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,18 +23,29 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A slice that was proposed on the proposing half."""
+    """A slice before its test."""
 
     label: int | None  # None where it spans the classes
     source: str
-    clause: str  # completes "cat images ..."
+    clause: str  # completes "cat images ..."; empty if no words passed their test
     rule: Rule
     description: EmbeddedHypothesis | None = None  # None for a property, a column, or a subgroup that no words fit
     retrieved: tuple[str, ...] = ()  # the sentences that led to it
-    also: tuple[str, ...] = ()  # clauses of candidates that picked the same images
+    also: tuple[str, ...] = ()  # the clauses of other attributes that hold much the same errors
     subgroup: int | None = None  # its number in its class
-    tested: bool = True  # False for a subgroup that did not look weak, which is only listed
     explanation: Explanation | None = None
+
+    @property
+    def name_verified(self) -> bool:
+        return bool(self.clause if self.subgroup is None else self.description)
+
+    def name(self, classes: Sequence[str]) -> str:
+        class_name = None if self.label is None else classes[self.label]
+        if self.subgroup is None:
+            return slice_name(class_name, self.clause) if self.clause else unnamed_group(class_name)
+        if self.description:  # the words describe it, but its figures are not those of all that they describe
+            return slice_name(class_name, f"in subgroup {self.subgroup}, {self.clause}")
+        return slice_name(class_name, f"in unnamed subgroup {self.subgroup}")
 
 
 @dataclass(frozen=True)
@@ -46,37 +57,61 @@ class Suggestion:
 
 
 @dataclass(frozen=True)
-class Proposals:
-    candidates: tuple[Candidate, ...] = ()
-    suggestions: tuple[Suggestion, ...] = ()
-
-
-@dataclass(frozen=True)
 class Finding:
-    """A candidate with the result of its test on the testing half."""
+    """A candidate with the result of its test."""
 
     candidate: Candidate
     status: Status
-    name_verified: bool
     q_value: float
     inside: Proportion  # the accuracy on the slice
     outside: Proportion  # the same for the rest of its class
-    gap: float  # how much more often the slice errs than the rest of its class
     kind: Kind = "weak"
     helps: tuple[int, ...] = ()  # for a shortcut, the classes that gain from the same attribute
-    overlaps: int | None = None  # the index of a more important finding that holds most of its errors
+    overlaps: int | None = None  # for a subgroup, the index of the finding that holds most of its errors
     explanation_verified: bool = False
 
+
+@dataclass(frozen=True)
+class Telling:
+    """An attribute gives a class away: this `share` of the val images that have it are of the class."""
+
+    label: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Cause:
+    """An attribute of images that goes with errors."""
+
+    attribute: Candidate  # its words and its rule, or its first subgroup. It has a label if it hurts one class alone
+    slices: tuple[int, ...]  # indices of findings
+    q_value: float
+    errors_p_value: float  # that the errors alone, without the margins, are chance
+    tells: Telling | None = None
+    opposed: bool = False  # whether the errors show that it helps a class in which it is common, and hurts another
+
+    @property
+    def shortcut(self) -> bool:
+        return self.opposed and self.tells is not None
+
+    def weak(self, findings: Sequence[Finding]) -> list[int]:
+        """Return the indices of the confirmed slices that are its own, and do not merely overlap one."""
+        return [at for at in self.slices if findings[at].status == "confirmed" and findings[at].overlaps is None]
+
     def name(self, classes: Sequence[str]) -> str:
-        """Return the name to show. A slice that passed its test is never named by words that failed theirs."""
-        class_name = None if self.candidate.label is None else classes[self.candidate.label]
-        if self.candidate.subgroup and not self.name_verified:
-            return slice_name(class_name, f"in unnamed subgroup {self.candidate.subgroup}")
-        if self.candidate.subgroup:  # the words describe it, but its figures are not those of all that they describe
-            return slice_name(class_name, f"in subgroup {self.candidate.subgroup}, {self.candidate.clause}")
-        if self.status != "rejected" and not self.name_verified:
-            return f"an unnamed group of {slice_name(class_name, '').strip()}"
-        return slice_name(class_name, self.candidate.clause)
+        one = self.attribute
+        class_name = None if one.label is None else classes[one.label]
+        if not one.name_verified:
+            return unnamed_group(class_name)
+        return f"{'a group of ' * bool(one.subgroup)}{slice_name(class_name, one.clause)}"
+
+
+def unnamed_group(class_name: str | None) -> str:
+    return f"an unnamed group of {slice_name(class_name, '').strip()}"
+
+
+def cause_id(place: int) -> str:
+    return f"c{place + 1}"
 
 
 def slice_name(class_name: str | None, clause: str) -> str:

@@ -3,7 +3,9 @@
 Arrays are (n,). `groups` numbers each image's group, such as its patient; groups are then the independent units.
 """
 
-from collections.abc import Sequence
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +15,10 @@ from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by
 
-_PERMUTATIONS = 20_000  # the smallest p-value is 1 / 20,001, so a lone finding among 1,000 candidates can pass at 5%
+_MOST_DRAWS = 200_000  # of a permutation test, which bounds its time
 _ENOUGH_EXCEEDANCES = 20  # stopping here leaves a relative error of about 1 / sqrt(20) in the p-value
+_MOST_TO_DECIDE = 1_000_000  # images; an accuracy that needs more is at the bar for any purpose
+_VALUES_AT_ONCE = 4_000_000  # bounds the memory of a batch of permutations
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,34 @@ def proportion(hits: Bools, groups: Ints | None = None) -> Proportion:
         return Proportion(0, 0, (0.0, 1.0))
     rate = float(hits.mean())
     size = len(hits) if groups is None else _effective_size(hits, groups)
+    return Proportion(int(hits.sum()), len(hits), _clopper_pearson(rate, size))
+
+
+def _clopper_pearson(rate: float, size: float) -> tuple[float, float]:
     low = scipy.special.betaincinv(rate * size, (1 - rate) * size + 1, 0.025) if rate > 0 else 0.0
     high = scipy.special.betaincinv(rate * size + 1, (1 - rate) * size, 0.975) if rate < 1 else 1.0
-    return Proportion(int(hits.sum()), len(hits), (float(low), float(high)))
+    return float(low), float(high)
+
+
+def images_to_decide(share: Proportion, bar: float) -> int | None:
+    """Return how many more images, at the same rate, would move the interval off the bar. None if no likely number.
+
+    With no images yet, it is the number that would pass if all were right.
+    """
+    rate, sizes = 1.0 if share.value is None else share.value, range(1, _MOST_TO_DECIDE)
+
+    def decides(size: float) -> bool:
+        low, high = _clopper_pearson(rate, size)
+        return low >= bar or high < bar
+
+    if (place := bisect_left(sizes, True, key=decides)) == len(sizes):
+        return None
+    if not share.size:
+        return sizes[place]
+    # Images in groups count for less, and the interval's width tells how much.
+    width = share.interval[1] - share.interval[0]
+    worth = 1 + bisect_left(sizes, True, key=lambda size: np.ptp(_clopper_pearson(rate, size)) <= width + 1e-12)
+    return max(1, math.ceil(sizes[place] * share.size / worth) - share.size)
 
 
 def _effective_size(hits: Bools, groups: Ints) -> float:
@@ -64,37 +93,87 @@ def excess_errors_p(members: Bools, errors: Bools, strata: Ints) -> float:
     return float(min(1.0, null[int((members & errors).sum()) :].sum()))
 
 
-def association_p(
-    x: NDArray[Any], y: NDArray[Any], strata: Ints, groups: Ints | None, rng: np.random.Generator
-) -> float:
-    """Return the one-sided permutation p-value that x and y are positively associated within strata.
+def permutations(y: Floats, strata: Ints, groups: Ints | None, rng: np.random.Generator) -> Callable[[int], Floats]:
+    """Return a function that draws copies of y as it could have been if it owed nothing to any attribute. -> (draws, n)
 
-    The sum of x * y has a part between groups and a part within them. The null shuffles the group means among groups of
-    the same stratum and similar size, and flips the sign of each within-group part. Sampling stops early once the
-    result is clearly not significant (Besag and Clifford, 1991), which keeps the p-value valid.
+    y must be centred within strata. A draw shuffles the groups' means among groups of the same stratum and a similar
+    size, and flips the sign of each group's deviations from its mean.
     """
+    _, first, group, sizes = np.unique(
+        np.arange(len(y)) if groups is None else groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    means = (np.bincount(group, y) / sizes).astype(y.dtype)
+    blocks = rows_by(strata[first] * 64 + np.ceil(np.log2(sizes)).astype(int))
+
+    def draw(count: int) -> Floats:
+        shuffled = np.empty((count, len(means)), y.dtype)
+        for block in blocks:
+            shuffled[:, block] = rng.permuted(np.tile(means[block], (count, 1)), axis=1)
+        if groups is None:
+            return shuffled
+        signs = rng.choice(np.array([-1, 1], y.dtype), shuffled.shape)
+        return np.asarray(shuffled[:, group] + signs[:, group] * (y - means[group]))
+
+    return draw
+
+
+def null_sample(draw: Callable[[int], Floats], observed: Floats, level: float, width: int) -> Floats:
+    """Draw k statistics from their null distribution, often enough to decide at the p-value `level`. (k,) -> (draws, k)
+
+    Sampling stops once every `observed` value is clearly not significant (Besag and Clifford, 1991). `width` is the
+    number of values that one draw holds in memory.
+    """
+    null, most = np.empty((0, len(observed))), min(int(_ENOUGH_EXCEEDANCES / level), _MOST_DRAWS)
+    while len(null) < most and (null >= observed).sum(axis=0).min() < _ENOUGH_EXCEEDANCES:
+        count = min(max(100, len(null)), max(1, _VALUES_AT_ONCE // width), most - len(null))
+        null = np.vstack([null, draw(count)])
+    return null
+
+
+def tail_p(null: Floats, observed: Floats) -> Floats:
+    """Return the share of (draws,) null values that reach each observed one, which counts as a draw too."""
+    return np.asarray((1 + len(null) - np.searchsorted(np.sort(null), observed)) / (1 + len(null)))
+
+
+def association_p(
+    x: NDArray[Any], y: NDArray[Any], strata: Ints, groups: Ints | None, level: float, rng: np.random.Generator
+) -> float:
+    """Return the one-sided permutation p-value that x and y are positively associated within strata."""
     if len(x) < 2:
         return 1.0
     x, y = centre_within(x, strata), centre_within(y, strata)
-    _, first, group, sizes = np.unique(
-        np.arange(len(x)) if groups is None else groups, return_index=True, return_inverse=True, return_counts=True
-    )
-    x_sum, y_mean = np.bincount(group, x), np.bincount(group, y) / sizes
-    within = (np.bincount(group, x * y) - x_sum * y_mean)[sizes > 1]
-    observed = x @ y - 1e-9 * np.abs(x * y).sum()  # ties count against the finding, whatever the rounding
-    blocks = rows_by(strata[first] * 64 + np.ceil(np.log2(sizes)).astype(int))
+    observed = np.array([x @ y - 1e-9 * np.abs(x * y).sum()])  # ties count against the finding, whatever the rounding
+    draw = permutations(y, strata, groups, rng)
+    null = null_sample(lambda count: draw(count) @ x[:, None], observed, level, len(x))
+    return float(tail_p(null[:, 0], observed)[0])
 
-    drawn = exceeded = 0
-    while drawn < _PERMUTATIONS:
-        count = min(max(100, drawn), max(1, 2_000_000 // len(sizes)), _PERMUTATIONS - drawn)
-        null = rng.choice((-1.0, 1.0), (count, len(within))) @ within
-        for block in blocks:
-            null += rng.permuted(np.tile(y_mean[block], (count, 1)), axis=1) @ x_sum[block]
-        running = exceeded + np.cumsum(null >= observed)
-        if running[-1] >= _ENOUGH_EXCEEDANCES:
-            return _ENOUGH_EXCEEDANCES / (drawn + 1 + int(np.searchsorted(running, _ENOUGH_EXCEEDANCES)))
-        drawn, exceeded = drawn + count, int(running[-1])
-    return (exceeded + 1) / (drawn + 1)
+
+def errors_p(
+    members: Bools, errors: Bools, strata: Ints, groups: Ints | None, level: float, rng: np.random.Generator
+) -> float:
+    """Return the one-sided p-value that members err more than the rest of their stratum, with or without groups."""
+    if groups is None:
+        return excess_errors_p(members, errors, strata)
+    return association_p(members, errors, strata, groups, level, rng)
+
+
+def error_gap(members: Bools, errors: Bools, strata: Ints, weights: Floats | None = None) -> float:
+    """Return the members' error rate minus that of the rest, within strata. It is 0 if no stratum has both."""
+    weights = np.ones(len(members)) if weights is None else weights
+    shares = np.bincount(strata, weights * members) / np.maximum(np.bincount(strata, weights), 1e-12)
+    centred = members - shares[strata]
+    return float((weights * centred) @ errors / max(float(weights @ centred**2), 1e-9))
+
+
+def paired_interval(gained: Floats, groups: Ints | None) -> tuple[float, float]:
+    """Return a 95% interval for a change in accuracy. `gained` is 1 for a fixed image, -1 for a broken one, else 0.
+
+    Half an image is added to each of the four paired outcomes (Agresti and Min, 2005), and groups count as one.
+    """
+    count, mean = len(gained) + 2, gained.sum() / (len(gained) + 2)
+    noise = gained - mean if groups is None else np.bincount(groups, gained - mean)
+    reach = scipy.special.ndtri(0.975) * np.sqrt(noise @ noise + 1) / count
+    return float(max(mean - reach, -1)), float(min(mean + reach, 1))
 
 
 def q_values(p_values: Sequence[float]) -> list[float]:
@@ -102,12 +181,17 @@ def q_values(p_values: Sequence[float]) -> list[float]:
     return [float(q) for q in scipy.stats.false_discovery_control(p_values)] if len(p_values) else []
 
 
-def ranks_within(values: Floats, strata: Ints) -> Floats:
-    """Return each value's quantile in its stratum, so that no outlier or single class dominates a test."""
-    ranks = np.empty(len(values))
-    for rows in rows_by(strata):
-        ranks[rows] = (scipy.stats.rankdata(values[rows]) - 0.5) / len(rows)
-    return ranks
+def class_aurocs(scores: Floats, labels: Ints, weights: Floats) -> Floats:
+    """Return the weighted AUROC with which each column tells each class from the others. (n, k) -> (classes, k)"""
+    classes = np.unique(labels, return_inverse=True)[1]
+    shares = np.bincount(classes, weights) / weights.sum()
+    found = np.empty((len(shares), scores.shape[1]))
+    for at, column in enumerate(scores.T):
+        value = np.unique(column, return_inverse=True)[1]
+        mass = np.bincount(value, weights) / weights.sum()
+        quantiles = (np.cumsum(mass) - mass / 2)[value]
+        found[:, at] = np.bincount(classes, weights * quantiles) / np.bincount(classes, weights)
+    return np.asarray(0.5 + (found - 0.5) / np.maximum(1 - shares, 1e-9)[:, None])
 
 
 def correlation_within(x: NDArray[Any], y: NDArray[Any], strata: Ints) -> float:

@@ -1,41 +1,42 @@
 # The built-in corpus: general things that a picture can show, in facets of rival descriptions.
 #
-#   sentence   what the encoder reads; {} is the phrase and {subject} the class's name
+#   sentence   what the encoder reads; {} is the phrase
 #   bare       the same sentence without a phrase
 #   holds      how a slice is named when its images have the attribute
 #   lacks      how it is named when they do not
 #   region     where the pixels must bear the phrase out, since an encoder sees a colour but not whose it is
 #
-# A sentence with {subject} is embedded again for every class, so keep those facets short.
+# Where classes are few, a sentence about the "subject" is embedded again with each class's name in that word's place.
+# So keep those facets short.
 
 - facet: colour
   region: centre
-  sentence: a photo of a {} {subject}
-  bare: a photo of a {subject}
-  holds: where the {subject} is {}
-  lacks: where the {subject} is not {}
+  sentence: a photo of a {} subject
+  bare: a photo of a subject
+  holds: where the subject is {}
+  lacks: where the subject is not {}
   phrases: [black, white, grey, brown, beige, red, orange, yellow, green, blue, purple, pink, dark-coloured,
     light-coloured, multicoloured]
 
 - facet: pattern
-  sentence: a photo of a {} {subject}
-  bare: a photo of a {subject}
-  holds: where the {subject} is {}
-  lacks: where the {subject} is not {}
+  sentence: a photo of a {} subject
+  bare: a photo of a subject
+  holds: where the subject is {}
+  lacks: where the subject is not {}
   phrases: [striped, spotted, plain, shiny, fluffy, smooth, wrinkled, transparent]
 
 - facet: state
-  sentence: a photo of a {} {subject}
-  bare: a photo of a {subject}
-  holds: where the {subject} is {}
-  lacks: where the {subject} is not {}
+  sentence: a photo of a {} subject
+  bare: a photo of a subject
+  holds: where the subject is {}
+  lacks: where the subject is not {}
   phrases: [tiny, huge, young, old, wet, dirty, damaged, partly hidden]
 
 - facet: pose
-  sentence: a photo of a {subject} {}
-  bare: a photo of a {subject}
-  holds: where the {subject} is {}
-  lacks: where the {subject} is not {}
+  sentence: a photo of a subject {}
+  bare: a photo of a subject
+  holds: where the subject is {}
+  lacks: where the subject is not {}
   phrases: [standing, sitting, lying down, sleeping, running, jumping, flying, swimming, eating, being held,
     facing the camera, facing away, upside down]
 
@@ -60,8 +61,14 @@
   bare: a photo with a background
   holds: on a {} background
   lacks: not on a {} background
-  phrases: [black, white, grey, brown, red, orange, yellow, green, blue, purple, pink, cluttered, blurred, striped,
-    chequered, textured]
+  phrases: [black, white, grey, brown, red, orange, yellow, green, blue, purple, pink]
+
+- facet: texture
+  sentence: a photo with a {} background
+  bare: a photo with a background
+  holds: on a {} background
+  lacks: not on a {} background
+  phrases: [plain, cluttered, blurred, striped, chequered, textured]
 
 - facet: light
   sentence: a photo taken {}
@@ -99,7 +106,7 @@
 
 - facet: style
   sentence: "{}"
-  bare: an image
+  bare: a photo
   holds: that look like {}
   lacks: that do not look like {}
   phrases: [a colour photograph, a black and white photograph, a sepia photograph, an old film photograph,

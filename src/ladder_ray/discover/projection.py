@@ -1,16 +1,21 @@
-"""The projection from the classifier's features to the encoder's embeddings, and the slices that it defines."""
+"""The projection from the classifier's features to the encoder's embeddings, and the rules that it defines."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.examples import Sample
+from ladder_ray.core.mixture import fit_two_gaussians, refine
 from ladder_ray.core.protocols import ProcessGroup
-from ladder_ray.core.ridge import leave_one_out, ridge_by_gcv
+from ladder_ray.core.ridge import ChunkedRidge, leave_one_out, ridge_by_gcv
 from ladder_ray.core.rules import Rule
-from ladder_ray.discover.thresholds import best_cut
+from ladder_ray.core.statistics import class_aurocs
+from ladder_ray.discover.thresholds import TELLS_CLASS, best_cut
+
+_DISTINCT = 5.5  # standard deviations between two kinds of image. Refining pulls even one Gaussian apart, to about 4.5
 
 
 @dataclass(frozen=True)
@@ -22,15 +27,11 @@ class Projection:
         """Return w with w @ features = s_H(X), the similarity of LADDER's equation 1. (embedding,) -> (features,)"""
         return np.asarray(self.weight @ direction, dtype=np.float32)
 
-    def for_class(self, sample: Sample, label: int | None) -> Self:
-        """Keep the leverages of `sample.of(label)`, given the sample that the projection was fitted on."""
-        return self if label is None else replace(self, leverage=self.leverage[sample.examples.labels == label])
-
-
-class HypothesisSlice(NamedTuple):
-    rule: Rule
-    members: Bools  # (n,)
-    strength: float  # as in `Cut`
+    def left_out(self, direction: Floats, sample: Sample) -> Floats:
+        """Return s_H(X) for each image of the sample, as if the projection had been fitted without it. -> (n,)"""
+        fitted = sample.examples.observed.features @ self.fold(direction)
+        residuals = centre_within(sample.embeddings @ direction - fitted, sample.examples.strata)
+        return leave_one_out(fitted, residuals, self.leverage)
 
 
 def fit_projection(features: Floats, embeddings: Floats, labels: Ints, process_group: ProcessGroup) -> Projection:
@@ -38,13 +39,36 @@ def fit_projection(features: Floats, embeddings: Floats, labels: Ints, process_g
     return Projection(*ridge_by_gcv(features, embeddings, labels, process_group))
 
 
-def hypothesis_slice(direction: Floats, sample: Sample, projection: Projection) -> HypothesisSlice | None:
-    """Threshold s_H(X) to get the slice S_{Y,-H} (LADDER, section 2.2). `direction` is (embedding,), high inside it."""
-    examples, rule = sample.examples, Rule("features", weight=projection.fold(direction))
-    fitted = rule.score(examples.observed)
-    # The projection was fitted on this sample, so tau is chosen on leave-one-out scores, which act as new images do.
-    residuals = centre_within(sample.embeddings @ direction - fitted, examples.strata)
-    scores = leave_one_out(fitted, residuals, projection.leverage)
-    if cut := best_cut(scores, examples, bimodal=True):
-        return HypothesisSlice(replace(rule, threshold=cut.threshold), scores > cut.threshold, cut.strength)
-    return None
+@dataclass(frozen=True)
+class RuleFitter:
+    """Makes the rule that finds an attribute in any image from its features, with no say for the errors."""
+
+    sample: Sample
+    projection: Projection
+
+    @cached_property
+    def _strata(self) -> Ints:
+        return np.unique(self.sample.examples.strata, return_inverse=True)[1]
+
+    @cached_property
+    def _ridge(self) -> ChunkedRidge:
+        return ChunkedRidge(self.sample.examples.observed.features, self._strata)
+
+    def hypothesis_slices(self, direction: Floats, true: Bools) -> Iterator[tuple[Rule, Bools]]:
+        """Threshold s_H(X) (LADDER, section 2.2). Yield rules, the best first, with their members as new images.
+
+        If the features show two distinct kinds of image, the first parts those. If the attribute gives a class away,
+        the next cuts where that class meets the others. The last agrees best with the (n,) images that the phrase is
+        `true` of, though the encoder overlooks many.
+        """
+        sample, strata, everything = self.sample, self._strata, np.zeros(len(true), int)
+        scores, projected = self.projection.left_out(direction, sample), self.projection.fold(direction)
+        aurocs = class_aurocs((sample.embeddings @ direction)[:, None], strata, sample.weights)[:, 0]
+        options = [(projected, scores, one) for one in (aurocs[strata] >= TELLS_CLASS, true) if one.any()]
+        if options and (threshold := best_cut(scores, 1.0 * options[0][2], everything)) is not None:
+            refined = refine(fit_two_gaussians(scores, strata, 1.0 * (scores > threshold)), self._ridge, strata)
+            if refined and refined[0].separation >= _DISTINCT:
+                options.insert(0, (refined[1], refined[0].scores, refined[0].given_score > 0.5))
+        for weight, values, wanted in options:
+            if (threshold := best_cut(values, 1.0 * wanted, everything)) is not None:
+                yield Rule("features", threshold, weight), values > threshold

@@ -47,11 +47,6 @@ def hypothesise(llm: LanguageModel, sides: Sequence[tuple[str, Sequence[str]]]) 
     return found
 
 
-def for_any_class(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
-    """Reword the hypotheses that were suggested for some classes, so that the other classes can share them."""
-    return [_hypothesis(phrase, (), None, ()) for phrase in dict.fromkeys(one.phrase for one in hypotheses)]
-
-
 def _question(class_name: str, sentences: Sequence[str]) -> Prompt:
     thing = subject(class_name)
     listing = "\n".join(f"- {sentence[:_LONGEST_QUOTE]}" for sentence in sentences)

@@ -9,46 +9,63 @@ from typing import Self
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
-from ladder_ray.core.examples import Sample
 
 _EMPTY = np.empty(0, int)
 
 
 @dataclass(frozen=True)
 class ValSplit:
-    """The proposing and the testing half of val, and the encoder's sample of each, as rows of the table."""
+    """The two halves of val, and the encoder's sample of each, as rows of the table.
 
-    proposing: Ints
-    testing: Ints
-    proposing_sample: Ints
-    testing_sample: Ints
+    Only a search that reads the errors needs halves: what it proposes on one half is tested on the other.
+    """
+
+    first: Ints
+    second: Ints
+    first_sample: Ints
+    second_sample: Ints
+
+    @classmethod
+    def of(cls, val: Ints, in_second: Bools, in_sample: Bools) -> Self:
+        return cls(val[~in_second], val[in_second], val[in_sample & ~in_second], val[in_sample & in_second])
 
     @property
     def sampled(self) -> Ints:
-        return np.concatenate([self.proposing_sample, self.testing_sample])
+        return np.concatenate([self.first_sample, self.second_sample])
 
-    def halves_of(self, sample: Sample) -> list[Sample]:
-        """Split a sample of the rows `sampled` into that of the proposing half and that of the testing half."""
-        return list(map(sample.take, np.split(np.arange(len(self.sampled)), [len(self.proposing_sample)])))
+    @property
+    def sampled_in_second(self) -> Bools:
+        return np.arange(len(self.sampled)) >= len(self.first_sample)
 
     def codes(self, val: Ints) -> Ints:
-        """Encode the split for each row of val: 1 if it is in the testing half, plus 2 if it is in the sample."""
-        return np.asarray(np.isin(val, self.testing) + 2 * np.isin(val, self.sampled), np.int8)
+        """Encode the split for each row of val: 1 if it is in the second half, plus 2 if it is in the sample."""
+        return np.asarray(np.isin(val, self.second) + 2 * np.isin(val, self.sampled), np.int8)
 
     @classmethod
     def from_codes(cls, val: Ints, codes: Ints) -> Self:
-        return cls(val[codes % 2 == 0], val[codes % 2 == 1], val[codes == 2], val[codes == 3])
+        return cls.of(val, codes % 2 == 1, codes >= 2)
 
 
-def proposing_sample(
-    labels: Ints, margins: Floats, size: int, rng: np.random.Generator | None, favoured: Ints = _EMPTY
-) -> Ints:
-    """Fill half of each class's quota with its lowest margins, where the errors are, and the rest at random."""
+def enriched_sample(labels: Ints, margins: Floats, size: int, favoured: Ints = _EMPTY) -> Ints:
+    """Fill half of each class's quota with its lowest margins, where the errors are, and the rest at random.
+
+    An attribute that owes nothing to the margins still owes them nothing in such a sample, so tests stay valid.
+    """
     chosen = []
     for rows, quota in _quotas(labels, size, favoured):
         ordered = rows[np.argsort(margins[rows], kind="stable")]
-        chosen += [ordered[: quota // 2], _shuffled(np.sort(ordered[quota // 2 :]), rng)[: quota - quota // 2]]
+        chosen += [ordered[: quota // 2], np.sort(ordered[quota // 2 :])[: quota - quota // 2]]
     return np.sort(np.concatenate([_EMPTY, *chosen]))
+
+
+def sampling_weights(labels: Ints, margins: Floats, sampled: Bools) -> Floats:
+    """Return how many images each one of an enriched sample stands for, and 0 outside the sample. All (n,)"""
+    weights = sampled.astype(float)
+    for rows in rows_by(labels):
+        ordered = rows[np.argsort(margins[rows], kind="stable")]
+        drawn = ordered[sampled[rows].sum() // 2 :]
+        weights[drawn] *= len(drawn) / max(sampled[drawn].sum(), 1)
+    return weights
 
 
 def uniform_sample(labels: Ints, size: int, rng: np.random.Generator | None, favoured: Ints = _EMPTY) -> Ints:

@@ -8,14 +8,14 @@ from typing import Generic, Self, TypeVar, cast
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, Texts, chunks, rows_by
-from ladder_ray.core.examples import Examples
+from ladder_ray.core.examples import Examples, Sample
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.properties import by_name
 from ladder_ray.core.protocols import Executor, serial_map
 from ladder_ray.core.rules import Observed
 from ladder_ray.core.splits import strata_of
 from ladder_ray.data.table import LabelledRows, Table
-from ladder_ray.discover.sampling import uniform_sample
+from ladder_ray.discover.sampling import sampling_weights, uniform_sample
 from ladder_ray.store.shards import Places, Shards
 
 _BATCH = 8192  # rows in one task: 64 MB of features at a width of 2,048
@@ -107,6 +107,13 @@ class FeatureSet(Generic[Rows]):
             found[batch] = some
         return found[rows]
 
+    def sample(self, rows: Ints, embeddings: Floats) -> Sample:
+        """The encoder's sample of val, given the embeddings of its rows."""
+        val, weights = self.val, np.zeros(len(self.table))
+        if len(rows):
+            weights[val] = sampling_weights(self.table.labels[val], self.margins(val), np.isin(val, rows))
+        return Sample(self.examples(rows), embeddings, weights[rows])
+
 
 ImageFeatures = FeatureSet[Table]  # of rows that have ids and files, as all do but a probe's
 
@@ -116,10 +123,10 @@ def _margins(head: Heads, batch: FeatureBatch) -> Floats:
 
 
 @dataclass(frozen=True)
-class StoredHalf:
-    """A `Half` that is read from the shards. Of a very large class it holds a random part."""
+class StoredClasses(Generic[Rows]):
+    """A `ByClass` that is read from the shards. Of a very large class it holds a random part."""
 
-    features: FeatureSet[LabelledRows]
+    features: FeatureSet[Rows]
     rows: Ints
     seed: int
 

@@ -7,14 +7,13 @@ from pydantic import AliasChoices, Field
 
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads
-from ladder_ray.discover.projection import Projection
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.stages import Stage
 
 
 @dataclass(frozen=True)
 class ProbeState:
-    """Released runs hold this record, so its fields, and those of `Heads` and `Projection`, must stay readable."""
+    """Released runs hold this record, so its fields, and those of `Heads`, must stay readable."""
 
     classes: tuple[str, ...]
     head: Heads
@@ -26,7 +25,6 @@ class ProbeState:
     groups: Ints | None
     split_codes: Annotated[Ints, Field(validation_alias=AliasChoices("split_codes", "lots"))]  # "lots" in 0.1.0
     embeddings: Floats  # (sampled images, embedding)
-    projection: Projection
 
 
 def probe_stage(run: RunFolder) -> Stage[ProbeState]:

@@ -31,7 +31,7 @@ def audit(
     with runtime.claimed() as confirm_claim:
         table, train = fingerprint.fingerprint(runtime, data, table, train, classifier, settings.data)
         auxiliary = models.choose_models(runtime, table, classifier, corpus, settings)
-        embed.embed_corpus(runtime, table, classes, auxiliary)
+        embed.embed_corpus(runtime, classes, auxiliary)
         features = extract.extract(runtime, data, table, classifier, auxiliary, settings.data)
         features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=model is not None)
         validation = validate.validate(data, features, classifier, settings)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.location import Location
 from ladder_ray.core.rules import Rule
-from ladder_ray.core.slices import Finding, Suggestion
+from ladder_ray.core.slices import Cause, Finding, Suggestion
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import ValSplit
@@ -59,10 +59,11 @@ class Discovery:
     key: str  # changes when any of the rest would
     halves: ValSplit
     sample: Sample  # of the rows `halves.sampled`
+    causes: tuple[Cause, ...]  # the most important first
     findings: tuple[Finding, ...]  # the most important first
     suggestions: tuple[Suggestion, ...]
     decompositions: tuple[Decomposition, ...]
-    projection: Projection | None  # fitted to the proposing half
+    projection: Projection | None
 
 
 @dataclass(frozen=True)

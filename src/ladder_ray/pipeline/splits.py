@@ -1,4 +1,4 @@
-"""Stages: keep test apart from val, and cut val into its proposing and its testing half."""
+"""Stages: keep test apart from val, and cut val into halves and a sample for the encoder."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from ladder_ray.core.arrays import Ints, chunks
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import cut, random_keys
 from ladder_ray.data.table import IN_VAL, Table
-from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, proposing_sample, uniform_sample
+from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, enriched_sample
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuxiliaryModels
 from ladder_ray.store.shards import Shards
@@ -28,16 +28,13 @@ def split_val(features: ImageFeatures, models: AuxiliaryModels, settings: Settin
     table, val = features.table, features.val
     size = (settings.encoder.sample or (_LIGHT_SAMPLE if models.light else _FULL_SAMPLE)) * bool(models.encoder)
     labels, keys = table.labels, partial(random_keys, table.fingerprints[val], settings.seed)
-    held_back = cut(labels[val], table.groups_of(val), 0.5, keys("halves"))
-    if not size:
-        return ValSplit(val[~held_back], val[held_back], val[:0], val[:0])
-    order = np.argsort(keys("sample"), kind="stable")
-    proposing, testing = val[order][~held_back[order]], val[order][held_back[order]]
-    margins = features.margins(proposing)
-    favoured = classes_with_most_errors(labels[proposing], margins < 0, size // 2, settings.discover.min_images)
-    first = proposing[proposing_sample(labels[proposing], margins, size // 2, None, favoured)]
-    second = testing[uniform_sample(labels[testing], size - len(first), None, favoured)]
-    return ValSplit(*map(np.sort, (proposing, testing, first, second)))
+    in_second, in_sample = cut(labels[val], table.groups_of(val), 0.5, keys("halves")), np.zeros(len(val), bool)
+    if size:
+        order = np.argsort(keys("sample"), kind="stable")
+        own, margins = labels[val[order]], features.margins(val[order])
+        favoured = classes_with_most_errors(own, margins < 0, size, settings.discover.min_images)
+        in_sample[order[enriched_sample(own, margins, size, favoured)]] = True
+    return ValSplit.of(val, in_second, in_sample)
 
 
 def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool, has_images: bool) -> ImageFeatures:

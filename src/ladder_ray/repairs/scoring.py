@@ -1,8 +1,7 @@
-"""Comparing repairs without true groups: out-of-fold accuracy, as if the attributes were independent of the class.
+"""Comparing heads without true groups, by their accuracy out of fold on weighted images."""
 
-Accuracy inside the slices would favour keeping the shortcut. Their members are picked by the classifier's own features,
-and many are ordinary images of the class that a fair head finds hard.
-"""
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -12,22 +11,47 @@ from ladder_ray.repairs.training_set import TrainingSet
 _MAX_WEIGHT = 50  # caps the weights, so that a few rare images cannot decide a comparison; chosen by trial
 
 
-def balancing_weights(training: TrainingSet, *, every_class: bool = False) -> Floats:
-    """Return 1 / p(class | attributes), capped and scaled so that the classes weigh the same. -> (n,), summing to 1"""
-    labels, weights = training.class_indices, np.exp(np.minimum(training.surprise, np.log(_MAX_WEIGHT)))
-    weights /= np.bincount(labels, weights)[labels]
-    if training.original.threshold is not None and labels.any() and not every_class:  # heads tie on the held class
-        weights[labels == (training.hold == "sensitivity")] = 0
-    return np.asarray(weights / weights.sum())
+@dataclass(frozen=True)
+class Judge:
+    """The classes weigh as they do in val or, with `equal_priors`, alike. Margins are (n,), and out of fold."""
 
+    training: TrainingSet
+    weights: Floats  # (n,)
 
-def balanced_accuracy(training: TrainingSet, held_out: Floats) -> float:
-    return float(balancing_weights(training) @ (held_out > 0))
+    @classmethod
+    def plain(cls, training: TrainingSet) -> Self:
+        return cls._of(training, np.ones(len(training.labels)))
 
+    @classmethod
+    def balanced(cls, training: TrainingSet) -> Self:
+        """Weigh each image by p(class) / p(class | attributes), as if the attributes said nothing about the class."""
+        return cls._of(training, np.exp(np.minimum(training.surprise, np.log(_MAX_WEIGHT))))
 
-def lead(training: TrainingSet, first: Floats, second: Floats) -> float:
-    """Return by how many paired standard errors the first (n,) margins beat the second in balanced accuracy."""
-    weights, gained = balancing_weights(training), (first > 0).astype(float) - (second > 0)
-    noise = weights * centre_within(gained, training.labels)
-    error = np.linalg.norm(noise if training.groups is None else np.bincount(training.groups, noise))
-    return float(weights @ gained / max(error, 1e-12))
+    @classmethod
+    def _of(cls, training: TrainingSet, weights: Floats) -> Self:
+        labels = training.class_indices
+        shares = np.ones(labels.max() + 1) if training.equal_priors else np.bincount(labels)
+        return cls(training, weights * (shares / shares.sum() / np.bincount(labels, weights))[labels])
+
+    def where_the_pattern_breaks(self) -> Self:
+        """Count only the images whose attributes speak against their class."""
+        return replace(self, weights=self.weights * (self.training.surprise > 0))
+
+    def accuracy(self, margins: Floats) -> float:
+        return float(np.average(margins > 0, weights=self.weights))
+
+    def lead(self, first: Floats, second: Floats) -> float:
+        """Return by how many paired standard errors the first margins are more accurate than the second."""
+        gained, groups = (first > 0).astype(float) - (second > 0), self.training.groups
+        noise = self.weights * centre_within(gained, self.training.labels)
+        error = np.linalg.norm(noise if groups is None else np.bincount(groups, noise))
+        return float(self.weights @ gained / max(error, 1e-12))
+
+    def moved_to(self, margins: Floats, other: Floats) -> Floats:
+        """With two classes, move a head's threshold until it answers each class as often as another head does."""
+        if self.training.original.bias.shape[1] != 2:
+            return margins
+        signs = 2 * self.training.labels - 1
+        first = np.average(signs * other <= 0, weights=self.weights)
+        cutoff = np.quantile(signs * margins, first, weights=self.weights, method="inverted_cdf")
+        return np.asarray(margins - signs * np.nextafter(cutoff, np.inf))

@@ -4,33 +4,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
-from ladder_ray.core.arrays import Ints
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
-from ladder_ray.repairs.heads.adjusted import adjusted, class_balanced
+from ladder_ray.repairs.heads.adjusted import adjusted, class_balanced, refit
 from ladder_ray.repairs.heads.balanced_sets import ensemble, one_slice, sequential
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.operating_point import at_the_same_operating_point
-from ladder_ray.repairs.scoring import balanced_accuracy, lead
-from ladder_ray.repairs.training_set import Attribute, FittedHead, Repair, TrainingSet, keep_original
+from ladder_ray.repairs.scoring import Judge
+from ladder_ray.repairs.training_set import FittedHead, Repair, TrainingSet, keep_original
 
 REPAIRS: Mapping[str, Repair] = {
     "adjusted": adjusted,
     "class-balanced": class_balanced,
     "ensemble": ensemble,
+    "refit": refit,
     "sequential": sequential,
     "slice": one_slice,
 }
 
-# How `auto` chooses: the stronger the findings, the smaller the lead that a repair needs. Leads are in standard errors
-# of balanced accuracy, which is noisy because few images break a shortcut. The values were chosen by trial.
-_LEAD_WITH_SHORTCUT = -2  # with a confirmed shortcut, the adjusted head is taken unless it is clearly worse
-_LEAD_WITH_EVIDENCE, _LEAD_WITHOUT = 1, 2  # over the original, with and without a confirmed or predictive attribute
-_LEAD_OVER_BALANCED = -1  # the adjusted head is preferred to the class-balanced one unless it trails by this much
-_PREDICTIVE_AUROC = 0.75  # from which a suspected attribute predicts its class well enough to be a shortcut
+_SURE = 1.645  # standard errors by which a gain must show: a one-sided test at 5%
 
 
 @dataclass(frozen=True)
@@ -39,7 +33,7 @@ class RepairOutcome:
     heads: Heads
     account: str
     attributes: tuple[str, ...]
-    considered: Mapping[str, float]  # each head that was tried, and its balanced accuracy out of fold
+    considered: Mapping[str, float]  # each head that was tried, and the judge's accuracy for it
     lead: float = 0.0  # of the chosen head over the original, in standard errors
 
 
@@ -54,37 +48,33 @@ def repair(
         tried = [keep_original(training, reason)]
     else:
         fitter = Fitter(training.features, training.labels, training.original, process_group)
-        balanced = other = at_the_same_operating_point(class_balanced(training, fitter), training)
-        if method != "class-balanced":
-            other = at_the_same_operating_point((baseline or REPAIRS.get(method, adjusted))(training, fitter), training)
-        original = keep_original(training, "no retrained head did clearly better on held-out folds of val")
-        tried = [original, balanced, other]
+        repairs: list[Repair] = [refit, adjusted] if method == "auto" else [baseline or REPAIRS[method]]
+        tried = [keep_original(training, "no retrained head did clearly better on held-out folds of val")]
+        tried += (at_the_same_operating_point(one(training, fitter), training) for one in repairs)
     chosen = _choose(training, *tried) if method == "auto" and len(tried) > 1 else tried[-1]
-    considered = {one.method: balanced_accuracy(training, one.held_out) for one in tried}
-    ahead = lead(training, chosen.held_out, tried[0].held_out)
+    judge = Judge.balanced(training)
+    considered = {one.method: judge.accuracy(one.held_out) for one in tried}
+    ahead = judge.lead(chosen.held_out, tried[0].held_out)
     return RepairOutcome(chosen.method, chosen.heads, chosen.account, chosen.attributes, considered, ahead)
 
 
-def _choose(training: TrainingSet, original: FittedHead, balanced: FittedHead, other: FittedHead) -> FittedHead:
-    """Apply the rules of `auto` to the original head, the class-balanced one and the adjusted one (`other`)."""
+def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, other: FittedHead) -> FittedHead:
+    """`auto`: take the adjusted head (`other`) or else the refitted one, but only on a gain that is beyond chance.
 
-    def ahead(first: FittedHead, second: FittedHead) -> float:
-        return lead(training, first.held_out, second.held_out)
-
-    named, least = training.named_attributes, min(ahead(other, balanced), ahead(other, original))
-    if any(one.shortcut for one in named) and least > _LEAD_WITH_SHORTCUT:
+    The gain is over the original with only its threshold moved, since that much can be had without a new head.
+    """
+    if any(one.forbidden for one in training.attributes):
         return other
-    evidence = any(one.confirmed or predicts_its_class(one, training.labels) for one in named)
-    needed = _LEAD_WITH_EVIDENCE if evidence else _LEAD_WITHOUT
-    preferred = [other] if other.method != "none" and ahead(other, balanced) > _LEAD_OVER_BALANCED else []
-    return next((one for one in (*preferred, balanced) if ahead(one, original) > needed), original)
-
-
-def predicts_its_class(attribute: Attribute, labels: Ints) -> bool:
-    """Return whether the attribute, as the encoder or the pixels show it, sets its class apart, as a shortcut must."""
-    assert attribute.encoder_scores is not None  # the inferred values will not do: they were fitted with the labels
-    scored = np.isfinite(attribute.encoder_scores)
-    inside = labels[scored] == attribute.label
-    if inside.all() or not inside.any():
-        return False
-    return bool(abs(roc_auc_score(inside, attribute.encoder_scores[scored]) - 0.5) >= _PREDICTIVE_AUROC - 0.5)
+    balanced, plain = Judge.balanced(training), Judge.plain(training)
+    if other.method != "none":
+        moved = balanced.moved_to(original.held_out, other.held_out)
+        # Removing a shortcut costs accuracy on the images that follow it. The gain must outweigh that, group for group.
+        net = min(balanced.lead(other.held_out, rival) for rival in (moved, refitted.held_out))
+        gain = balanced.where_the_pattern_breaks().lead(other.held_out, moved)
+        # Few images break a shortcut, and their errors have passed a test already, so less is asked of their gain.
+        if (gain > 1 and net > 0) if any(one.shortcut for one in training.attributes) else min(gain, net) > _SURE:
+            return other
+    rivals = [original.held_out]
+    if not training.equal_priors:  # or else the user has asked for the threshold to move
+        rivals.append(plain.moved_to(original.held_out, refitted.held_out))
+    return refitted if min(plain.lead(refitted.held_out, rival) for rival in rivals) > _SURE else original

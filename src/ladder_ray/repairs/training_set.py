@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
@@ -10,29 +10,26 @@ from sklearn.model_selection import PredefinedSplit
 
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads, losses
+from ladder_ray.core.mixture import fit_two_gaussians, refine
 from ladder_ray.core.protocols import SingleProcess
+from ladder_ray.core.ridge import ChunkedRidge
 from ladder_ray.core.settings import Held
 from ladder_ray.core.statistics import correlation_within
-from ladder_ray.repairs.heads.attribute_mixture import infer_attributes
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset, Regression
-
-_MAX_ATTRIBUTES = 16  # adjusted for at once, since each costs rounds of ridge regression (a round number)
 
 
 @dataclass(frozen=True)
 class Attribute:
-    """The attribute behind a slice that was not rejected, or behind the user's phrase."""
+    """The attribute of a cause, or of the user's phrase."""
 
     name: str
-    label: int | None  # the slice's class; None for any
-    confirmed: bool
-    shortcut: bool
     scores: Floats  # (n,)
     weight: Floats | None  # (features,): for a hypothesis, whose scores are a dot product with this
-    # (n,): the attribute as the encoder or the pixels show it, high inside the slice, and NaN outside the sample.
-    encoder_scores: Floats | None  # None if the name was not verified
+    adjusted: bool = False  # whether the adjusted head is to gain nothing from it
     exact: bool = False  # the user's own column, which needs no estimating
+    forbidden: bool = False
+    shortcut: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,15 +42,15 @@ class TrainingSet:
     attributes: tuple[Attribute, ...]  # the most important first
     n: int | None = None  # LADDER's N: how many highest and lowest scorers a balanced set takes; None to choose it
     hold: Held = "specificity"  # the rate that a new threshold preserves
+    equal_priors: bool = False  # whether the user wants the classes treated as equally common
 
     @property
     def rows(self) -> Ints:
         return np.arange(len(self.labels))
 
     @property
-    def named_attributes(self) -> list[Attribute]:
-        """The attributes whose names were verified. An unnamed one may be the very thing that defines a class."""
-        return [one for one in self.attributes if one.encoder_scores is not None][:_MAX_ATTRIBUTES]
+    def adjusted_for(self) -> list[Attribute]:
+        return [one for one in self.attributes if one.adjusted]
 
     @cached_property
     def class_indices(self) -> Ints:
@@ -67,13 +64,14 @@ class TrainingSet:
 
     @cached_property
     def attribute_values(self) -> dict[str, Floats]:
-        """s: the (n,) values of each distinct attribute, keyed by the name of a slice that stands for it."""
-        named = self.named_attributes
-        noisy, any_confirmed = [one for one in named if not one.exact], any(one.confirmed for one in named)
-        scores, trusted = [one.scores for one in noisy], [one.confirmed or not any_confirmed for one in noisy]
-        inferred = infer_attributes(scores, trusted, self.features, self.class_indices) if noisy else {}
-        exact = {one.name: one.scores for one in named if one.exact}
-        return exact | {noisy[at].name: values for at, values in inferred.items()}
+        """s: the (n,) values of each attribute that is adjusted for, by its name."""
+        labels, ridge = self.class_indices, cache(lambda: ChunkedRidge(self.features, self.class_indices))
+
+        def inferred(scores: Floats) -> Floats:
+            first = fit_two_gaussians(scores, labels)
+            return (refine(first, ridge(), labels) or (first,))[0].given_score
+
+        return {one.name: one.scores if one.exact else inferred(one.scores) for one in self.adjusted_for}
 
     @cached_property
     def _posterior(self) -> Offset:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ladder_ray.store.findings import Slice
+from ladder_ray.store.findings import Cause, Findings, Slice
 
 
 def percent(rate: float | None, digits: int = 0) -> str:
@@ -35,3 +35,20 @@ def headline(found: Slice) -> str:
     """Such as "Cat images where the cat is white: 71% right, against 99% for other cat images"."""
     rest = f"{percent(found.rest_accuracy)} for {others(found)}"
     return f"{capital(found.name)}: {percent(found.accuracy)} right, against {rest}"
+
+
+def points(change: float) -> str:
+    return f"{100 * change:+.1f}"
+
+
+def own_slices(cause: Cause, findings: Findings) -> list[Slice]:
+    """The confirmed slices that hold a cause's weak images, without the subgroups that only repeat them."""
+    return [one for one in findings.with_status("confirmed") if one.id in cause.slices and not one.overlaps]
+
+
+def weak_images(cause: Cause, findings: Findings) -> str:
+    """Such as "images taken at night", or "cat images taken outdoors and dog images taken indoors"."""
+    slices = own_slices(cause, findings)
+    if cause.name_verified and not slices[0].subgroup and slices[0].class_name:
+        return listed([one.name for one in slices], 3)
+    return cause.name

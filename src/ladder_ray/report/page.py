@@ -1,14 +1,15 @@
 """`report.html`: one file, with no script, that opens offline."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 
 import jinja2
 
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
-from ladder_ray.report import formatting
+from ladder_ray.report.formatting import capital, counted, headline, listed, others, percent, points, weak_images
+from ladder_ray.report.verdict import account
 from ladder_ray.store.findings import Change, Findings
 
 # Slices with pictures, rows of a chart, and rows of the subgroups' table. They keep a report of 1,000 classes small.
@@ -38,10 +39,9 @@ class Gallery:
 
 
 def render(
-    findings: Findings, galleries: Sequence[Gallery] = (), errors: Sequence[Picture] = (), *, shared: bool = False
+    findings: Findings, galleries: Mapping[str, Gallery], errors: Sequence[Picture] = (), *, shared: bool = False
 ) -> str:
-    """`galleries` go with the first slices that were not rejected; any others are only listed."""
-    galleries = [Gallery((), ())] * MOST_SLICES if shared else galleries
+    """`galleries` are by the id of a slice."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ladder_ray.report"),
         autoescape=True,
@@ -49,17 +49,19 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = ("percent", "counted", "listed", "capital", "others", "headline")
-    environment.filters |= {name: getattr(formatting, name) for name in filters}
-    standing = findings.with_status("confirmed", "suspected")
-    subgroups = [one for one in findings.slices if one.subgroup]
+    environment.filters |= {one.__name__: one for one in (percent, points, counted, listed, capital, others, headline)}
+    by_id, subgroups = {one.id: one for one in findings.slices}, [one for one in findings.slices if one.subgroup]
+    told = {name for cause in findings.causes[:MOST_SLICES] for name in cause.slices}
     return environment.get_template("report.html").render(
         findings=findings,
         shared=shared,
         errors=errors,
-        shown=list(zip(standing, galleries, strict=False)),
-        unshown=standing[len(galleries) :],
-        rejected=[one for one in findings.with_status("rejected") if one.tested],
+        causes=[
+            (cause, account(cause, findings), [by_id[name] for name in cause.slices])
+            for cause in findings.causes[:MOST_SLICES]
+        ],
+        galleries=galleries,
+        unshown=[one for one in findings.with_status("confirmed", "suspected") if one.id not in told],
         subgroups=sorted(subgroups[:_MOST_SUBGROUPS], key=lambda one: (one.class_name, one.subgroup)),
         subgroup_count=len(subgroups),
         chart=list(_chart(findings)),
@@ -71,22 +73,19 @@ def _chart(findings: Findings) -> Iterator[tuple[str, list[tuple[str, Change]]]]
     """Groups of rows. Of many classes, those that the repair hurts most are shown."""
     if (test := findings.repair.test) is None:
         return
-    standing = [one for one in findings.with_status("confirmed", "suspected") if one.test and one.test.original.size]
-    slices = [
-        (formatting.capital(one.name) + (" (suspected)" if one.status == "suspected" else ""), one.test)
-        for one in standing[:_MOST_CHARTED]
-        if one.test
+    causes = [
+        (f"{one.id}: {weak_images(one, findings)}", one.change)
+        for one in findings.causes[:_MOST_CHARTED]
+        if one.change and one.change.original.size
     ]
-    classes = [
-        (formatting.capital(one.name), one.test) for one in findings.classes if one.test and one.test.original.size
-    ]
+    classes = [(capital(one.name), one.test) for one in findings.classes if one.test and one.test.original.size]
     if len(classes) > _MOST_CHARTED:  # among many, some small ones are always all wrong by chance
         classes = [row for row in classes if row[1].original.size >= FEWEST_IN_A_CLASS]
     everything = [("All test images", test.overall)]
     if 0 < test.outside_slices.original.size < test.overall.original.size:
-        everything.append(("Outside the confirmed slices", test.outside_slices))
-    if slices:
-        yield "Slices", slices
+        everything.append(("Outside the causes", test.outside_slices))
+    if causes:
+        yield "Causes", causes
     if len(classes) > _MOST_CHARTED and findings.repair.method == "none":
         classes.sort(key=lambda row: row[1].original.interval[1])
         yield f"The {_MOST_CHARTED} classes that are most surely weak", classes[:_MOST_CHARTED]

@@ -11,10 +11,20 @@ from ladder_ray.store.findings import Findings, Models, Slice
 def shareable(findings: Findings) -> Findings:
     """Classes' names stay, and so do the values of the columns that the user named."""
     slices, models = tuple(map(_slice, findings.slices)), findings.models
-    names = {one.name: new.name for one, new in zip(findings.slices, slices, strict=True)}
-    attributes = tuple(names.get(name, "a phrase of the user's") for name in findings.repair.attributes)
+    private = {one.id for one, new in zip(findings.slices, slices, strict=True) if one.name != new.name}
+    causes = tuple(
+        one.model_copy(update={"name": f"images whose description is withheld ({one.id})"})
+        if one.slices[0] in private
+        else one
+        for one in findings.causes
+    )
+    names = {one.name: new.name for one, new in zip(findings.causes, causes, strict=True)}
+    attributes = tuple(
+        names.get(name, "an attribute whose description is withheld") for name in findings.repair.attributes
+    )
     shared = findings.model_copy(
         update={
+            "causes": causes,
             "slices": slices,
             "repair": findings.repair.model_copy(update={"attributes": attributes}),
             "suggestions": (),
@@ -40,9 +50,8 @@ def shareable(findings: Findings) -> Findings:
 def _slice(one: Slice) -> Slice:
     """Words are kept only where they are known to be Ladder's own."""
     bare: dict[str, object] = {"retrieved": (), "also": (), "explanation": None}
-    phrases = {phrase.sentences: phrase for name in (None, one.class_name) for phrase in vocabulary(name)}
-    own = phrases.get(one.sentences)
-    if not one.sentences or (own and one.hypothesis.endswith((own.holds, own.lacks))):
+    built_in = not one.sentences or any(phrase.sentences == one.sentences for phrase in vocabulary())
+    if built_in and one.source not in ("corpus", "llm", "pair"):
         return one.model_copy(update=bare)
     name = slice_name(one.class_name, f"in slice {one.id}, whose description is withheld")
     return one.model_copy(update=bare | {"name": name, "hypothesis": name, "sentences": ()})

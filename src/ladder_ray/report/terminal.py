@@ -16,16 +16,17 @@ from rich.text import Text
 from ladder_ray.core.errors import printable, some
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.slices import slice_name
-from ladder_ray.report.formatting import capital, counted, headline, percent
+from ladder_ray.report.formatting import capital, counted, percent
 from ladder_ray.store.command_results import Check, Evaluation, Probe, Trained
 from ladder_ray.store.findings import Findings
 
-_SHOWN, _WORST_GROUPS, _MOST_CHECKS = 5, 12, 30  # slices, groups and checks to print: each list fits a screen
+_WORST_GROUPS, _MOST_CHECKS = 12, 30  # groups and checks to print: each list fits a screen
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_OUTCOMES = {"pass": "passes", "fail": "fails", "inconclusive": "too few to say"}
 _PROBED = {  # by status, and whether it is weak
     ("confirmed", True): "Confirmed.",
     ("rejected", True): "Not confirmed: they are weak, but the phrase is not shown to describe them.",
-    ("suspected", False): "Suspected: the classifier is less sure there, but errors are too few to tell.",
+    ("suspected", False): "Suspected: the classifier is less sure there, but it errs hardly more.",
     ("rejected", False): "Not confirmed.",
 }
 
@@ -76,16 +77,13 @@ def _stderr() -> TextIO:
 
 
 def print_findings(findings: Findings, report: str) -> None:
-    """The verdict, then those of the top slices that it did not tell."""
+    """The verdict, which leads with the causes, and then any warnings."""
     console = Console(highlight=False, soft_wrap=True)
-    console.print()
-    top = findings.with_status("confirmed", "suspected")[:_SHOWN]
-    for sentence in findings.verdict:
-        console.print(plain(sentence, "bold" if any(sentence.startswith(headline(one)) for one in top) else ""))
-    if rest := [one for one in top if f"{headline(one)}." not in findings.verdict and not one.overlaps]:
+    for paragraph in findings.verdict:
+        text = plain(paragraph)
+        text.highlight_words([f"Cause {one.id}: {one.name}." for one in findings.causes], "bold")
         console.print()
-        for one in rest:
-            console.print(plain(f"{one.status.capitalize()}. {headline(one)}."))
+        console.print(text)
     if notes := [*findings.warnings, *(f"Skipped: {one.what}. {one.why}" for one in findings.skipped)]:
         console.print()
         for note in notes:
@@ -99,34 +97,36 @@ def print_findings(findings: Findings, report: str) -> None:
 
 
 def print_probe(probe: Probe) -> None:
-    console, held = Console(highlight=False, soft_wrap=True), False
+    console = Console(highlight=False, soft_wrap=True)
+    if probe.matching:
+        console.print("The encoder takes these images to match the phrase best. Check that they do:")
+        console.print(*(plain(f"  {one}", "dim") for one in probe.matching), sep="\n")
+        console.print()
     for one in probe.slices:
-        held |= one.status == "confirmed"
-        sentence = _PROBED[one.status, one.weak]
         rates = f"{percent(one.accuracy)} of {one.size:,} right, against {percent(one.rest_accuracy)} for the rest"
         # Unless the words hold, they only order the images, and the top of that order need not match them.
         unverified = slice_name(one.class_name, f"{'most' if one.matches else 'least'} like it")
-        name = one.name if one.name_verified else unverified
-        console.print(plain(f"{capital(name)}: {rates}. {sentence}", "bold" if one.status == "confirmed" else ""))
-        if one.status != "rejected":
-            console.print(plain(f"  Such as: {', '.join(one.examples)}", "dim"))
+        said = f"{capital(one.name if one.name_verified else unverified)}: {rates}. {_PROBED[one.status, one.weak]}"
+        console.print(plain(said, "bold" if one.status == "confirmed" else ""))
     if not probe.slices:
         console.print("There are too few val images to test it on.")
     console.print()
-    outcome = "confirm" if held else "do not confirm"
-    console.print(plain(f'Held-out images {outcome} a weak slice for "{probe.phrase}".'))
+    outcome = "confirm" if any(one.status == "confirmed" for one in probe.slices) else "do not confirm"
+    console.print(plain(f'The val images {outcome} a weak slice for "{probe.phrase}".'))
+    console.print(f"This is probe {probe.number} of the run, so it needs a p-value of {probe.level:.2g} or less.")
 
 
 def print_check(check: Check) -> None:
-    table = Table("", "", "Images", "Right", "95% interval", box=None)
+    table = Table("", "", "Images", "Right", "95% interval", "More needed", box=None)
     counts = Counter(one.outcome for one in check.checks)
     for one in check.checks[:_MOST_CHECKS]:
         span = " to ".join(percent(end, 1) for end in one.interval)
-        mark = plain(one.outcome, _COLOURS[one.outcome])
-        table.add_row(mark, plain(one.name), f"{one.size:,}", percent(one.accuracy, 1), span)
+        mark = plain(_OUTCOMES[one.outcome], _COLOURS[one.outcome])
+        needed = f"about {one.more_needed:,}" if one.more_needed else "at the bar" * (one.outcome == "inconclusive")
+        table.add_row(mark, plain(one.name), f"{one.size:,}", percent(one.accuracy, 1), span, needed)
     console = Console(highlight=False)
     console.print(table)
-    thin = " Inconclusive means too few images to tell." * ("inconclusive" in counts)
+    thin = " Inconclusive means too few images to say." * ("inconclusive" in counts)
     tally = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
     console.print()
     held = f"the {check.model} model, held to {check.min_slice_accuracy:.4g} on the {check.images} images"
@@ -138,12 +138,12 @@ def print_evaluation(scored: Evaluation) -> None:
         return "n/a" if value is None else f"{value:.3f}"
 
     before, after = scored.original, scored.repaired
-    scores = Table("On test", "Original", "RepairOutcome", box=None)
+    scores = Table("On test", "Original", "Repaired", box=None)
     scores.add_row("Mean accuracy", percent(before.mean, 1), percent(after.mean, 1))
     scores.add_row("Worst group", percent(before.worst_group, 1), percent(after.worst_group, 1))
     scores.add_row("Worst group per class", *(percent(one.worst_group_per_class, 1) for one in (before, after)))
     scores.add_row("AUROC", figure(before.auroc), figure(after.auroc))
-    groups = Table("Groups, the worst first", "Images", "Original", "RepairOutcome", box=None)
+    groups = Table("Groups, the worst first", "Images", "Original", "Repaired", box=None)
     for group in sorted(scored.groups, key=lambda group: min(group.original, group.repaired))[:_WORST_GROUPS]:
         name = ", ".join([group.class_name, *(f"{key} {value}" for key, value in group.attributes.items())])
         groups.add_row(plain(name), f"{group.size:,}", percent(group.original, 1), percent(group.repaired, 1))

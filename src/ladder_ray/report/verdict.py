@@ -1,41 +1,95 @@
-"""The few sentences at the top. They rest on confirmed slices alone."""
+"""The paragraphs at the top, for an engineer to paste to a colleague. They say only what the evidence allows."""
 
 from collections.abc import Iterator
 
-from ladder_ray.report.formatting import counted, headline, listed, percent
-from ladder_ray.store.findings import Findings, Slice
+from ladder_ray.report.formatting import counted, listed, own_slices, percent, points, weak_images
+from ladder_ray.store.findings import Cause, Contrast, Findings, Tally
 
-_HEADLINES = 3  # slices that the verdict names
-_FAR = 0.05  # between the accuracies on val and test, whose intervals must not overlap either
+_HEADLINES = 3  # causes that the verdict tells
+_FAR = 0.05  # between two accuracies that are told apart, whose intervals must not overlap either
 
 
 def verdict(findings: Findings) -> Iterator[str]:
-    confirmed = findings.with_status("confirmed")
-    yield _accuracy(findings)
-    if findings.threshold and len(findings.classes) == 2:
-        negative, positive = (percent(one.val.accuracy, 1) for one in findings.classes)
-        threshold = findings.threshold.original
-        yield f"At a threshold of {threshold:g}, its sensitivity is {positive} and its specificity {negative}."
+    yield " ".join(filter(None, (_accuracy(findings), _threshold(findings), *_standing_out(findings))))
     if small := _small_classes(findings):
         yield small
-    if confirmed:
-        yield from _named([one for one in confirmed if one.name_verified])
-        yield from _unnamed(confirmed)
-    elif tested := sum(one.tested for one in findings.slices):
-        yield (
-            f"No weak slice was confirmed among {counted(tested, 'candidate')} tested. "
-            "One that is small, or that none of them describes, could still exist."
-        )
-    else:
-        yield "Nothing stood out enough to be tested, so no weak slice was confirmed."
+    for cause in findings.causes[:_HEADLINES]:
+        yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
+    if more := len(findings.causes[_HEADLINES:]):
+        yield f"The report has {counted(more, 'smaller cause')} too."
+    if not findings.causes:
+        yield "No cause of its errors was found. One that is small, or that nothing here describes, could still exist."
     yield _repair(findings)
+    yield _next_step(findings)
+
+
+def account(cause: Cause, findings: Findings) -> str:
+    """What the images are, how much worse the classifier does, what it takes them for, and how sure that is."""
+    inside, outside, slices = cause.val.inside, cause.val.outside, own_slices(cause, findings)
+    which = "them" if weak_images(cause, findings) == cause.name else weak_images(cause, findings)
+    classes = list(dict.fromkeys(one.class_name for one in slices if one.class_name))
+    among = "images" if len(classes) in (0, len(findings.classes)) else f"{listed(classes)} images"
+    errors = inside.size - inside.right
+    sentences = [
+        "" if cause.name_verified else "No words for them passed their test, so go by the pictures.",
+        f"The classifier fails more on {which}: it gets {_wrong(inside)} of {inside.size:,} wrong, against "
+        f"{_wrong(outside)} of the other {among}.",
+        f"They account for {percent(errors / max(findings.val.size - findings.val.right, 1))} of its errors"
+        f"{_taken_for(cause, errors, findings)}.",
+        _telling(cause, findings),
+        _sureness(cause, findings),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _wrong(tally: Tally) -> str:
+    return percent(None if tally.accuracy is None else 1 - tally.accuracy)
+
+
+def _is_below(one: Tally, other: Tally) -> bool:
+    return one.interval[1] < other.interval[0] and (other.accuracy or 0) - (one.accuracy or 0) >= _FAR
+
+
+def _taken_for(cause: Cause, errors: int, findings: Findings) -> str:
+    if len(findings.classes) == 2 and len(cause.classes) == 2:
+        return ", and it takes each for the other class"
+    leading = [one.name for one in cause.taken_for[:2] if 4 * one.count >= errors]
+    if not leading:
+        return ""
+    mostly = 2 * cause.taken_for[0].count > errors
+    return f", and it {'mostly' if mostly else 'often'} takes them for {leading[0] if mostly else ' or '.join(leading)}"
+
+
+def _telling(cause: Cause, findings: Findings) -> str:
+    if cause.tells is None:
+        return ""
+    name, share = cause.tells.class_name, percent(cause.tells.share)
+    usual = percent(next(one.val.size for one in findings.classes if one.name == name) / findings.val.size)
+    gives = (
+        f"In your data, it gives the class away: {share} of the images that have it are {name}, against {usual} of all."
+    )
+    return gives + " It helps that class and hurts another, so it is a shortcut." * cause.shortcut
+
+
+def _sureness(cause: Cause, findings: Findings) -> str:
+    on_val = "That is beyond chance"
+    if cause.errors_p_value > findings.settings.confirm.false_discovery_rate:
+        on_val = "The errors alone are too few to be sure, but it is less confident there beyond chance"
+    return f"{on_val}{_on_test(cause.test)}."
+
+
+def _on_test(test: Contrast | None) -> str:
+    if test is None or test.inside.accuracy is None or test.outside.accuracy is None:
+        return ""
+    outcome = "and test agrees" if test.inside.accuracy < test.outside.accuracy else "but test does not bear it out"
+    return f", {outcome}: {_wrong(test.inside)} of {test.inside.size:,} wrong, against {_wrong(test.outside)}"
 
 
 def _accuracy(findings: Findings) -> str:
     """Findings are made on val, so they may not cover a test set on which the classifier does far worse."""
     val, test = findings.val, findings.repair.test and findings.repair.test.overall.original
     opening = f"The classifier is right on {percent(val.accuracy, 1)} of {counted(val.size, 'val image')}"
-    if not test or test.interval[1] >= val.interval[0] or val.right / val.size - test.right / test.size < _FAR:
+    if not test or not _is_below(test, val):
         return f"{opening}."
     return (
         f"{opening}, but on only {percent(test.accuracy, 1)} of {counted(test.size, 'test image')}: either it has "
@@ -43,44 +97,34 @@ def _accuracy(findings: Findings) -> str:
     )
 
 
+def _threshold(findings: Findings) -> str:
+    if not findings.threshold or len(findings.classes) != 2:
+        return ""
+    negative, positive = (percent(one.val.accuracy, 1) for one in findings.classes)
+    threshold = findings.threshold.original
+    return f"At a threshold of {threshold:g}, its sensitivity is {positive} and its specificity {negative}."
+
+
+def _standing_out(findings: Findings) -> Iterator[str]:
+    """The worst class and the commonest confusion, if they are more than the largest of many chance figures."""
+    worst = min(findings.classes, key=lambda one: one.val.interval[1])
+    if _is_below(worst.val, findings.val) and not findings.threshold:
+        yield f"Its worst class is {worst.name}, at {percent(worst.val.accuracy)}."
+    if len(findings.classes) > 2 and findings.confusions:
+        first, errors = findings.confusions[0], findings.val.size - findings.val.right
+        expected = errors / (len(findings.classes) * (len(findings.classes) - 1))
+        if first.count >= 2 * expected + 3 * max(expected, 3) ** 0.5:
+            yield f"Its commonest mistake is to take {first.label} for {first.original} ({first.count:,} times)."
+
+
 def _small_classes(findings: Findings) -> str | None:
-    small = [one.val.size for one in findings.classes if 0 < one.val.size < 2 * findings.settings.discover.min_images]
+    small = [one.val.size for one in findings.classes if 0 < one.val.size < findings.settings.discover.min_images]
     if len(small) < 2 or 2 * sum(small) < findings.val.size:
         return None
     return (
-        f"Most are in {len(small):,} classes that are too small to search one by one, so only a slice that spans "
+        f"Most are in {len(small):,} classes that are too small to search one by one, so only a cause that spans "
         "classes could be found there."
     )
-
-
-def _named(named: list[Slice]) -> Iterator[str]:
-    if not named:
-        return
-    distinct = [one for one in named if one.overlaps is None]
-    repeats = f", and {len(named) - len(distinct)} more with much the same errors" if distinct != named else ""
-    yield f"Held-out images confirm {counted(len(distinct), 'weak slice')}{repeats}."
-    leading = distinct[:_HEADLINES]
-    yield from (f"{headline(one)}." for one in leading)
-    if shortcuts := [one for one in leading if one.kind == "shortcut"]:
-        first = shortcuts[0]
-        why = f"what counts against {first.class_name} counts for {listed(first.helps)}"
-        if len(leading) == 1:
-            yield f"That is a shortcut: {why}."
-        elif shortcuts == leading:
-            yield "Each is a shortcut: what counts against its class counts for another."
-        else:
-            yield f"The {('first', 'second', 'third')[leading.index(first)]} is a shortcut: {why}."
-
-
-def _unnamed(confirmed: list[Slice]) -> Iterator[str]:
-    unnamed = [one for one in confirmed if not one.name_verified and one.overlaps is None]
-    if not any(one.name_verified for one in confirmed):
-        yield "No weak slice that words describe was confirmed."
-    if unnamed:
-        yield (
-            f"Errors {'also ' * (unnamed[0] is not confirmed[0])}gather in {counted(len(unnamed), 'unnamed group')}, "
-            "which may only hold hard images."
-        )
 
 
 def _repair(findings: Findings) -> str:
@@ -90,14 +134,42 @@ def _repair(findings: Findings) -> str:
     if repair.test is None:
         return f"The model was repaired ({repair.method}), but there are no test images to measure it on."
     overall = repair.test.overall
-    changes = f"from {percent(overall.original.accuracy, 1)} to {percent(overall.repaired.accuracy, 1)} overall"
-    measure, was, now = "accuracy", overall.original_diagnostics, overall.repaired_diagnostics
-    if was and now:
-        measure = "specificity"
-        changes = f"from {percent(was.specificity, 1)} to {percent(now.specificity, 1)}, sensitivity "
-        changes += f"from {percent(was.sensitivity, 1)} to {percent(now.sensitivity, 1)}"
-    first = next((one for one in findings.with_status("confirmed") if one.name_verified), None)
-    if first and first.test and first.test.original.size:
-        before, after = percent(first.test.original.accuracy), percent(first.test.repaired.accuracy)
-        changes += f", and {'accuracy ' * bool(was)}from {before} to {after} on the first slice"
-    return f"On the test images, the repair ({repair.method}) takes {measure} {changes}."
+    low, high = overall.interval or (-1, 1)
+    said = (
+        f"On test, the repair ({repair.method}) fixes {counted(overall.fixed, 'image')} and breaks {overall.broken:,}, "
+        f"which takes accuracy from {percent(overall.original.accuracy, 1)} to {percent(overall.repaired.accuracy, 1)} "
+        f"(95% interval {points(low)} to {points(high)} points{', so the change may be chance' * (low <= 0 <= high)})."
+    )
+    if (was := overall.original_diagnostics) and (now := overall.repaired_diagnostics):
+        said += f" Sensitivity goes from {percent(was.sensitivity, 1)} to {percent(now.sensitivity, 1)}, and "
+        said += f"specificity from {percent(was.specificity, 1)} to {percent(now.specificity, 1)}."
+    if findings.causes and (change := findings.causes[0].change) and change.interval:
+        rest = repair.test.outside_slices
+        said += f" On the weak images of c1, accuracy goes from {percent(change.original.accuracy)} to "
+        said += percent(change.repaired.accuracy) + ", which may be chance" * (
+            change.interval[0] <= 0 <= change.interval[1]
+        )
+        if rest.original.size:
+            said += f"; outside all causes, from {percent(rest.original.accuracy)} to {percent(rest.repaired.accuracy)}"
+        said += "."
+    return said
+
+
+def _next_step(findings: Findings) -> str:
+    chosen, repair = findings.settings.repair, findings.repair
+    if not findings.causes:
+        return "Next: look through its errors with `ladder errors`" + (
+            ", or test a hunch with `ladder probe`." if findings.models.encoder else "."
+        )
+    undecided = [one.id for one in findings.causes if one.shortcut and one.id not in (*chosen.fair, *chosen.forbid)]
+    if undecided and repair.method == "adjusted":
+        return (
+            f"Next: look at the pictures of {listed(undecided)}. If a cause is a fair sign of the class, run "
+            f"`ladder repair` with `--set repair.fair={undecided[0]}`. Otherwise use the repaired model."
+        )
+    if undecided:
+        return (
+            f"Next: look at the pictures of {listed(undecided)}. If the model must not use a cause, even at a cost in "
+            f"accuracy, run `ladder repair` with `--set repair.forbid={undecided[0]}`."
+        )
+    return "Next: check the labels of c1 with `ladder errors --slice c1`. If they hold, train on more such images."

@@ -8,11 +8,12 @@ from ladder_ray.core.slices import Status
 from ladder_ray.store.findings import Record, Skipped, Tally
 
 Outcome = Literal["pass", "fail", "inconclusive"]
+CheckedKind = Literal["class", "column", "cause", "slice"]
 Gated = Literal["original", "repaired"]
 
 
 class Probed(Record):
-    """One side of a phrase, in one class or in all, on the testing half."""
+    """One side of a phrase, in one class or in all, on val."""
 
     name: str
     name_verified: bool
@@ -31,12 +32,16 @@ class Probed(Record):
 class Probe(Record):
     phrase: str
     slices: tuple[Probed, ...]
+    number: int = 1  # among the different phrases that this run has been asked about
+    level: float = 0.05  # the p-value that it needed, which falls with `number`
+    matching: tuple[str, ...] = ()  # the files of the images that the encoder takes it to describe best
 
 
 class Checked(Tally):
-    kind: Literal["class", "column", "slice"]
+    kind: CheckedKind
     name: str
     outcome: Outcome
+    more_needed: int | None = None  # if it is inconclusive, about how many more images would decide it
 
 
 class Check(Record):

@@ -38,6 +38,7 @@ class Change(Record):
     repaired: Tally
     fixed: int
     broken: int
+    interval: tuple[float, float] | None = None  # paired, of the change in accuracy
     # Where the classifier answers by a threshold. A slice of one class is taken with all of the other class.
     original_diagnostics: Diagnostics | None = None
     repaired_diagnostics: Diagnostics | None = None
@@ -73,7 +74,7 @@ class Slice(Record):
     source: str
     status: Status
     q_value: float
-    # From the testing half:
+    # On val:
     size: int
     right: int
     accuracy: float | None
@@ -90,10 +91,52 @@ class Slice(Record):
     sentences: tuple[str, ...]
     retrieved: tuple[str, ...]
     also: tuple[str, ...]
-    tested: bool = True
+    tested: bool = True  # false only in runs of release 0.2.0 and earlier
     subgroup: int | None = None
     explanation: Explanation | None = None
     test: Change | None
+
+
+class Contrast(Record):
+    """The images of a cause, beside the other images of the same classes."""
+
+    inside: Tally
+    outside: Tally
+
+
+class CauseClass(Contrast):
+    """On val. `inside` are the class's images that have the attribute."""
+
+    name: str
+    weak: Literal["inside", "outside"]
+
+
+class TakenFor(Record):
+    name: str
+    count: int
+
+
+class Telling(Record):
+    class_name: str = Field(alias="class")
+    share: float
+
+
+class Cause(Record):
+    id: str
+    name: str
+    name_verified: bool
+    slices: tuple[str, ...]
+    classes: tuple[CauseClass, ...]
+    taken_for: tuple[TakenFor, ...]
+    tells_class: bool | None
+    used: bool | None = None
+    tells: Telling | None
+    shortcut: bool
+    q_value: float
+    errors_p_value: float
+    val: Contrast  # `inside` are the members of its own confirmed slices
+    test: Contrast | None
+    change: Change | None  # on those members in test
 
 
 class ClassResult(Record):
@@ -152,6 +195,7 @@ def counted_by_reason(left_out: Sequence[LeftOut]) -> list[Skipped]:
 class Findings(Record):
     format: Literal[1] = 1
     verdict: tuple[str, ...] = ()
+    causes: tuple[Cause, ...] = ()
     slices: tuple[Slice, ...]
     repair: RepairResult
     val: Tally

@@ -20,6 +20,7 @@ COLUMN = "column."  # before a named column's own name, in images.parquet
 FINDINGS, REPORT, SHAREABLE = "findings.json", "report.html", "shareable.html"
 BUNDLE, CLASSIFIER = "model", "classifier"  # folders
 _TABLES = ("predictions.parquet", "members.parquet", "images.parquet")
+_FIRST_RESULTS = (FINDINGS, REPORT, SHAREABLE, *_TABLES, f"{BUNDLE}/bundle.json")  # those of release 0.1.0
 _REWRITE = "Run the audit again to rewrite it."
 
 
@@ -34,7 +35,7 @@ class _BundleFiles(BaseModel):
 
 class RunFolder(OwnFolder):
     kind = "run"
-    results = (FINDINGS, REPORT, SHAREABLE, *_TABLES, f"{BUNDLE}/bundle.json")
+    results = (*_FIRST_RESULTS, "causes.parquet")
 
     @property
     def bundle(self) -> Location:
@@ -59,8 +60,8 @@ class RunFolder(OwnFolder):
 
     def _first_release_files(self, *, marked: bool) -> list[str] | None:
         """The results, and the files that they name. A copy that has lost the marker must hold every result."""
-        present = [name for name in self.results if (self.root / name).is_file()]
-        if not marked and len(present) < len(self.results):
+        present = [name for name in _FIRST_RESULTS if (self.root / name).is_file()]
+        if not marked and len(present) < len(_FIRST_RESULTS):
             return None
         if FINDINGS not in present and not (self.root / UNFINISHED).is_file():
             return []

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from ladder_ray.core.examples import Examples, Half
+from ladder_ray.core.examples import ByClass, Examples
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.settings import DiscoverSettings, FinderName
 from ladder_ray.core.slices import Candidate
@@ -23,7 +23,7 @@ FINDERS: Mapping[FinderName, Finder] = {
 }
 
 
-def find_slices(half: Half, head: Heads, settings: DiscoverSettings, seed: int) -> dict[int, list[Candidate]]:
+def find_slices(half: ByClass, head: Heads, settings: DiscoverSettings, seed: int) -> dict[int, list[Candidate]]:
     """Run the finder that the settings choose on each class, and return its unnamed candidates by class."""
     if settings.finder == "facts":
         head = amplified_head(half.of(None), head)

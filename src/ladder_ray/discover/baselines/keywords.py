@@ -26,21 +26,21 @@ _KEYWORDS, _CAPTIONS = 20, 5  # keywords scored for a class, and sentences taken
 def bias_to_text(
     examples: Examples, sample: Sample, projection: Projection, phrases: PhraseBank, settings: DiscoverSettings
 ) -> list[Candidate]:
-    """Propose candidates for the one class in `examples`. `sample` covers the whole proposing half."""
+    """Propose candidates for the one class in `examples`. `sample` covers the same half of val."""
     sample = sample.of(label := int(examples.labels[0]))
     errors = sample.examples.errors
     if len(errors) < settings.min_images or errors.all() or not errors.any():
         return []
     if not (keywords := _keywords(phrases, sample.embeddings[errors], label)):
         return []
-    scores = keyword_scores(sample.embeddings @ directions(keywords, phrases.encoder).T, errors)
-    candidates = []
+    scores = keyword_scores(sample.embeddings @ directions(keywords, phrases).T, errors)
+    candidates: list[Candidate] = []
     for at in np.argsort(-scores, kind="stable")[: min(settings.candidates, np.count_nonzero(scores > 0))]:
-        description = EmbeddedHypothesis.of(keywords[at], 1, phrases.encoder)
+        description = EmbeddedHypothesis.of(keywords[at], phrases)
         rule = Rule("features", weight=projection.fold(description.direction))
-        if cut := best_cut(rule.score(examples.observed), examples, bimodal=True):
-            rule = replace(rule, threshold=cut.threshold)
-            candidates.append(Candidate(label, "b2t", description.clause, rule, description))
+        if (threshold := best_cut(rule.score(examples.observed), -examples.margins, examples.strata)) is not None:
+            rule, number = replace(rule, threshold=threshold), len(candidates) + 1
+            candidates.append(Candidate(label, "b2t", description.clause, rule, description, subgroup=number))
     return candidates
 
 
@@ -50,8 +50,8 @@ def keyword_scores(similarities: Floats, errors: Bools) -> Floats:
 
 
 def _keywords(phrases: PhraseBank, errors: Floats, label: int) -> Sequence[Hypothesis]:
-    entries = phrases.corpus or phrases.all_for(label)
-    nearest = np.argsort(-errors @ directions(entries, phrases.encoder).T, axis=1, kind="stable")[:, :_CAPTIONS]
+    entries = phrases.corpus or phrases.beyond_classes(phrases.vocabulary, label)
+    nearest = np.argsort(-errors @ directions(entries, phrases).T, axis=1, kind="stable")[:, :_CAPTIONS]
     captions = [entries[at] for at in nearest.ravel().tolist()]
     if not phrases.corpus:  # a phrase of the vocabulary is a keyword already
         return [phrase for phrase, _ in Counter(captions).most_common(_KEYWORDS)]

@@ -1,33 +1,47 @@
-"""The phrases that may name a slice."""
+"""The phrases that may name an attribute, and the encoder that reads them."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ladder_ray.core.arrays import Floats
+import numpy as np
+
+from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
-from ladder_ray.core.hypotheses import Hypothesis, plain_sentence, stems
+from ladder_ray.core.hypotheses import Hypothesis, directions, plain_sentence, stems, subject, with_articles
 from ladder_ray.core.protocols import TextEmbedder
 
 FEW_CLASSES = 30  # with more, embedding the vocabulary again for each class would cost too much
+_MOST_SENTENCES = 1000  # of a corpus that are tested, since each costs time and lowers the power of the others
+_SUBJECT = re.compile(r"^(a photo of an? (?:[\w -]+ )?)subject\b")
 
 
 @dataclass(frozen=True)
 class PhraseBank:
-    """The built-in vocabulary and the corpus, with the encoder that embeds them. A label of None means any class."""
+    """The built-in vocabulary and the corpus. It is a `TextEmbedder` that knows what the images are of."""
 
     classes: Sequence[str]
     encoder: TextEmbedder
-    vocabulary: Callable[[str | None], Sequence[Hypothesis]]  # worded for the class of that name
+    vocabulary: Sequence[Hypothesis]
     corpus: Sequence[Hypothesis] = ()  # the user's sentences, or a VLM's captions
 
-    def vocabulary_for(self, label: int | None) -> Sequence[Hypothesis]:
-        return self.vocabulary(self.classes[label] if label is not None and len(self.classes) <= FEW_CLASSES else None)
+    def embed_texts(self, texts: Sequence[str]) -> Floats:
+        """Read "a photo of a black subject" as the mean of "a photo of a black cat" and "a photo of a black dog"."""
+        nouns = dict.fromkeys(map(subject, self.classes if len(self.classes) <= FEW_CLASSES else [None]))
+        worded = [[text] if not _SUBJECT.match(text) else [_about(text, noun) for noun in nouns] for text in texts]
+        embedded = self.encoder.embed_texts([text for some in worded for text in some])
+        return unit(np.add.reduceat(embedded, np.cumsum([0, *map(len, worded)])[:-1]))
 
-    def all_for(self, label: int) -> list[Hypothesis]:
-        """Every phrase of the vocabulary and the corpus that could describe a slice of the class."""
-        return self.beyond_classes([*self.vocabulary_for(label), *self.corpus], label)
+    def fixed(self, sample: Sample) -> list[Hypothesis]:
+        """The phrases that are tested whatever the errors are. Of a large corpus, those whose scores vary most."""
+        corpus = self.corpus
+        if len(corpus) > _MOST_SENTENCES:
+            towards = directions(corpus, self)
+            spread = (towards @ np.cov(sample.embeddings.T) * towards).sum(axis=1)
+            corpus = [corpus[at] for at in np.sort(np.argsort(-spread, kind="stable")[:_MOST_SENTENCES])]
+        return self.beyond_classes([*self.vocabulary, *corpus], None)
 
     def beyond_classes(self, hypotheses: Sequence[Hypothesis], label: int | None) -> list[Hypothesis]:
         """Drop the hypotheses that only say which class an image looks like."""
@@ -44,6 +58,10 @@ class PhraseBank:
     def class_embeddings(self) -> Floats:
         """The text embedding of a plain sentence about each class. -> (classes, embedding)"""
         return self.encoder.embed_texts([plain_sentence(name) for name in self.classes])
+
+
+def _about(sentence: str, noun: str) -> str:
+    return with_articles(_SUBJECT.sub(lambda found: found[1] + noun, sentence))
 
 
 def restates_a_class(hypothesis: Hypothesis, classes: Sequence[str]) -> bool:

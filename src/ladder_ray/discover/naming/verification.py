@@ -1,108 +1,93 @@
-"""Testing whether a slice's name is right, by the encoder's own scores on the testing half.
+"""Which images the encoder takes a phrase to be true of, and whether the phrase is therefore a name for a slice.
 
-Projected scores cannot do this: they are made of the classifier's features, so they follow its margins for any words.
+Projected scores cannot say: they are made of the classifier's features, so they follow its margins for any words.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import scipy
 
-from ladder_ray.core.arrays import Bools, Floats, centre_within
-from ladder_ray.core.examples import Examples, Sample
-from ladder_ray.core.hypotheses import MIN_RIVALS, EmbeddedHypothesis
-from ladder_ray.core.slices import Candidate
-from ladder_ray.core.statistics import association_p, q_values, ranks_within
+from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, unit
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.hypotheses import MIN_RIVALS, EmbeddedHypothesis, Hypothesis, directions
+from ladder_ray.core.protocols import TextEmbedder
 
-# The thresholds of naming, all chosen by trial. `selection` applies the first five, on the proposing half.
-MIN_CORRELATION_Z = 2.5  # standard errors by which a phrase's score must correlate with its target
-SHORTLIST = 12  # how many of the best correlated phrases are examined in full
-BACKGROUND_DISCOUNT = 0.5  # a place explains a background's colour but not the reverse, so the colour must do better
-MIN_FIT_TO_PROPOSE, _MIN_FIT_TO_VERIFY = 0.3, 0.4  # of `name_fit`
-MIN_MEMBERS = 4  # images needed both inside and outside a slice to compare the two
-_MIN_AUROC = 0.75  # the chance that a member outscores another image of its class
-_MIN_COSINE_GAP = 0.035  # a difference in mean score from which the encoder clearly tells the two sides apart
-_RANK_DIVISOR, _RANK_PER_ROOT = 3, 1.3  # of r alternatives, min(r / 3, 1.3 sqrt(r)) may beat a phrase that is true
-_FAINTEST_COLOUR = 0.03  # colours that vary by less than this share of the full range count for little
+# The thresholds of naming, all chosen by trial.
+_MIN_FIT = 1 / 3  # the share of members that a name is true of, minus that share of the other images
+_MIN_FIT_OF_THE_BEST = 1 / 2  # the same for a phrase that was picked for its fit, and passed no test of its own
+_MIN_CONTRAST = 0.06  # in cosine, between the two sides. On images that an encoder cannot read, no phrase moves so far
 
 
-def verify_names(candidates: Sequence[Candidate], sample: Sample, rate: float, rng: np.random.Generator) -> list[bool]:
-    """Test each name, at the false-discovery `rate`. The name of a property or a column needs no test."""
-    passed = _passed([_test(one.description, one, sample, rng, as_cause=True) for one in candidates], rate)
-    return [named or one.rule.needs in ("pixels", "column") for one, named in zip(candidates, passed, strict=True)]
+@dataclass(frozen=True)
+class Readings:
+    """What the encoder says of k phrases, on the n images of a sample."""
+
+    hypotheses: Sequence[Hypothesis]
+    directions: Floats  # (k, embedding)
+    scores: Floats  # (n, k), which only order the images
+    true: Bools  # (n, k)
+    strata: Ints
+    weights: Floats
+
+    @classmethod
+    def of(cls, hypotheses: Sequence[Hypothesis], sample: Sample, encoder: TextEmbedder) -> Self:
+        towards = directions(hypotheses, encoder) if hypotheses else sample.embeddings[:0]
+        scores, true = sample.embeddings @ towards.T, np.zeros((len(sample.weights), len(hypotheses)), bool)
+        for rivals in dict.fromkeys(one.rivals for one in hypotheses):
+            columns = [at for at, one in enumerate(hypotheses) if one.rivals == rivals]
+            true[:, columns] = _true_of([hypotheses[at] for at in columns], scores[:, columns], sample, encoder)
+        return cls(hypotheses, towards, scores, true, sample.examples.strata, sample.weights)
+
+    def take(self, at: Ints) -> Self:
+        return replace(self, **{name: getattr(self, name)[at] for name in ("scores", "true", "strata", "weights")})
+
+    def description(self, column: int) -> EmbeddedHypothesis:
+        return EmbeddedHypothesis(self.hypotheses[column], 1, self.directions[column])
+
+    def fits(self, members: Bools) -> Floats:
+        """Return how well each phrase names the (n,) members, from 0 to 1. It is 0 for a phrase that does not."""
+        if members.all() or not members.any():
+            return np.zeros(len(self.hypotheses))
+        inside, outside = self.weights * members, self.weights * ~members
+        difference = (inside / inside.sum() - outside / outside.sum()).astype(np.float32)
+        fit, is_colour = difference @ self.true, np.array([bool(one.region) for one in self.hypotheses], bool)
+        return np.asarray(fit * ((fit >= _MIN_FIT) & (is_colour | (difference @ self.scores >= _MIN_CONTRAST))))
+
+    def describe(self, members: Bools, rate: float) -> EmbeddedHypothesis | None:
+        """Return the phrase that names the members best, if it does better than the best of so many by chance."""
+        hits = self.true[members].sum(axis=0)
+        p = scipy.stats.hypergeom.sf(hits - 1, len(members), self.true.sum(axis=0), members.sum())
+        fits = self.fits(members)
+        fits *= (p * len(p) <= rate) & (fits >= _MIN_FIT_OF_THE_BEST)
+        return self.description(int(np.argmax(fits))) if fits.any() else None
 
 
-def verify_explanations(
-    candidates: Sequence[Candidate], sample: Sample, rate: float, rng: np.random.Generator
-) -> list[bool]:
-    """Test each VLM explanation. It claims less than a name: only that its words set the subgroup apart."""
-    claims = [(one.explanation.description if one.explanation else None, one) for one in candidates]
-    return _passed([_test(*claim, sample, rng, as_cause=False) for claim in claims], rate)
+def _true_of(hypotheses: Sequence[Hypothesis], scores: Floats, sample: Sample, encoder: TextEmbedder) -> Bools:
+    """For phrases that have the same rivals: whether few rivals describe an image better, and the neutral one does not.
+
+    The subject and the background always have some colour, so for a colour the pixels take the neutral sentence's part.
+    """
+    own = unit(np.stack([encoder.embed_texts(one.sentences).mean(axis=0) for one in hypotheses]))
+    similarity, others = (sample.embeddings @ one.T for one in (own, encoder.embed_texts(hypotheses[0].rivals)))
+    count, true = others.shape[1] - 1, similarity > others[:, -1:]
+    if region := hypotheses[0].region:
+        centre, edge = (_explained_by_colour(scores, sample, one) for one in ("centre", "edge"))
+        true = np.broadcast_to((centre > edge) == (region == "centre"), true.shape)
+    if count < MIN_RIVALS:
+        return np.asarray(true)
+    # A phrase that comes near the top for most images is held to a higher place, so that it still tells them apart.
+    leading = np.sort(others[:, :-1], axis=1)[:, ::-1] - 1e-6
+    found = true & (similarity >= leading[:, :1])
+    for place in range(1, int(np.sqrt(count))):
+        wider = true & (similarity >= leading[:, [place]])
+        found = np.where(np.average(wider, axis=0, weights=sample.weights) <= 1 / 2, wider, found)
+    return np.asarray(found)
 
 
-def _passed(tests: Sequence[tuple[float, bool] | None], rate: float) -> list[bool]:
-    adjusted = iter(q_values([test[0] for test in tests if test]))
-    return [test is not None and next(adjusted) <= rate and test[1] for test in tests]
-
-
-def name_fit(description: EmbeddedHypothesis, members: Bools, sample: Sample) -> float:
-    """Return the share of members that the name is true of minus that of the rest; 1 with too few alternatives."""
-    region = description.hypothesis.region
-    if region and _where_colours_differ(members, sample.examples) != region:
-        return 0.0
-    if not _is_visible(description, members, sample.embeddings):
-        return 0.0
-    if (count := len(description.contenders) - 1) < MIN_RIVALS:
-        return 1.0
-    # A score only orders the images. An image has the attribute if few of the alternatives describe it better.
-    similarity = sample.embeddings @ description.contenders.T
-    better = (similarity[:, 1:] > similarity[:, :1]).sum(axis=1)
-    true = (better <= min(count / _RANK_DIVISOR, _RANK_PER_ROOT * np.sqrt(count))) == (description.sign > 0)
-    return float(true[members].mean() - true[~members].mean())
-
-
-def _is_visible(description: EmbeddedHypothesis, members: Bools, embeddings: Floats) -> bool:
-    """Return whether the words clearly separate the two sides, or beat the neutral sentence on their side alone."""
-    # Where no phrase fits, one still ranks first: the loops of an 8 are more like a chain than a 1 is.
-    scores, shown = embeddings @ description.direction, members == (description.sign > 0)
-    over_neutral = embeddings @ (description.contenders[0] - description.contenders[-1])
-    apart = scores[members].mean() - scores[~members].mean() >= _MIN_COSINE_GAP
-    return bool(apart or over_neutral[shown].mean() > 0 > over_neutral[~shown].mean())
-
-
-def _where_colours_differ(members: Bools, examples: Examples) -> str:
-    """Return the region whose colour best predicts membership. An encoder confuses a red boot with a boot on red."""
-
-    def explained(region: str) -> float:
-        colours = centre_within(examples.observed.properties[region], examples.strata)
-        covariance = colours.T @ members
-        gram = colours.T @ colours + len(members) * _FAINTEST_COLOUR**2 * np.eye(3)
-        return float(covariance @ np.linalg.solve(gram, covariance))
-
-    return max(("centre", "edge"), key=explained)
-
-
-def _test(
-    description: EmbeddedHypothesis | None, one: Candidate, sample: Sample, rng: np.random.Generator, *, as_cause: bool
-) -> tuple[float, bool] | None:
-    """Return the p-value that the words go with the slice (and, `as_cause`, its margins), and whether they fit it."""
-    if description is None:
-        return None
-    sample = sample.of(one.label)
-    examples, strata, members = sample.examples, sample.examples.strata, one.rule.holds(sample.examples.observed)
-    if min(members.sum(), (~members).sum()) < MIN_MEMBERS:
-        return 1.0, False
-    scores = sample.embeddings @ description.direction
-    slice_p = association_p(scores, members, strata, examples.groups, rng)
-    ranks = ranks_within(scores, strata)
-    auroc = 0.5 + ranks[members].mean() - ranks[~members].mean()  # in one class, the area under the ROC curve
-    fits = auroc >= _MIN_AUROC and name_fit(description, members, sample) >= _MIN_FIT_TO_VERIFY
-    return max(_margin_p(scores, examples, rng) if as_cause else 0.0, slice_p), bool(fits)
-
-
-def _margin_p(scores: Floats, examples: Examples, rng: np.random.Generator) -> float:
-    """Return the p-value that margins fall as the scores rise. Across classes, the strongest class is left out."""
-    if len(np.unique(examples.strata)) > 1:
-        covariance = np.bincount(examples.strata, centre_within(scores, examples.strata) * -examples.margins)
-        others = np.flatnonzero(examples.strata != np.argmax(covariance))
-        scores, examples = scores[others], examples.take(others)
-    return association_p(scores, -examples.margins, examples.strata, examples.groups, rng)
+def _explained_by_colour(scores: Floats, sample: Sample, region: str) -> Floats:
+    """Return how much of each score a region's colour explains. An encoder confuses a red boot with a boot on red."""
+    colours = centre_within(sample.examples.observed.properties[region], sample.examples.strata)
+    return np.asarray(np.linalg.norm(colours @ np.linalg.lstsq(colours, scores, rcond=1e-2)[0], axis=0))

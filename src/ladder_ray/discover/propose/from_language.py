@@ -1,22 +1,21 @@
-"""LADDER's discovery (sections 2.1 and 2.2): retrieve sentences, form hypotheses, and threshold their scores."""
+"""LADDER's discovery (sections 2.1 and 2.2): retrieve sentences, and have a language model form hypotheses."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
 import faiss
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, centre_within, rows_by
+from ladder_ray.core.arrays import Bools, Floats, centre_within, rows_by
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import Hypothesis, directions
-from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import LanguageModel
 from ladder_ray.core.settings import DiscoverSettings
-from ladder_ray.core.slices import Candidate, Proposals, Suggestion
+from ladder_ray.core.slices import Suggestion
+from ladder_ray.discover.attributes import Phrase
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.naming.selection import HypothesisSelector
-from ladder_ray.discover.projection import Projection
-from ladder_ray.discover.prompts import for_any_class, hypothesise
+from ladder_ray.discover.naming.verification import Readings
+from ladder_ray.discover.projection import Projection, RuleFitter
+from ladder_ray.discover.prompts import hypothesise
 
 _MIN_WRONG = 10  # the mean of a few errors is mostly noise, so near misses fill the wrong side up to this number
 _QUOTED = 5  # how many retrieved sentences the report shows for a slice
@@ -48,76 +47,57 @@ def retrieve_sentences(difference: Floats, vectors: Floats, entries: Sequence[Hy
 
 
 class Retriever:
-    """Retrieves the phrases and sentences that tell a class's wrong images from its right ones."""
+    """Retrieves the sentences that tell a class's wrong images from its right ones: of the corpus, if there is one."""
 
-    def __init__(self, phrases: PhraseBank, sample: Sample, count: int) -> None:
-        self._phrases, self._sample, self._count = phrases, sample, count
-        self._corpus = directions(phrases.corpus, phrases.encoder).astype(np.float32) if phrases.corpus else None
+    def __init__(self, bank: PhraseBank, count: int) -> None:
+        self._bank, self._count, self._entries = bank, count, bank.corpus or bank.vocabulary
+        self._vectors = directions(self._entries, bank).astype(np.float32)
 
-    def from_vocabulary(self, label: int | None) -> Sides:
-        """Rank the whole vocabulary, which is short."""
-        entries, difference = self._phrases.vocabulary_for(label), mean_embedding_difference(self._sample.of(label))
-        return retrieve_sentences(difference, directions(entries, self._phrases.encoder), entries, len(entries))
-
-    def from_corpus(self, label: int | None) -> Sides:
-        """Retrieve from the corpus, or from the vocabulary if there is no corpus."""
-        if self._corpus is None:
-            return self.from_vocabulary(label)
-        difference = mean_embedding_difference(self._sample.of(label))
-        sides = retrieve_sentences(difference, self._corpus, self._phrases.corpus, self._count * _OVERFETCH)
-        return {sign: self._phrases.beyond_classes(side, label)[: self._count] for sign, side in sides.items()}
+    def __call__(self, sample: Sample, label: int) -> list[list[str]]:
+        difference = mean_embedding_difference(sample.of(label))
+        sides = retrieve_sentences(difference, self._vectors, self._entries, self._count * _OVERFETCH).values()
+        kept = (self._bank.beyond_classes(side, label)[: self._count] for side in sides)
+        return [[entry.sentences[0] for entry in side] for side in kept if side]
 
 
 def propose_from_language(
-    labels: Sequence[int],
     sample: Sample,
+    in_second: Bools,
     projection: Projection,
-    phrases: PhraseBank,
+    bank: PhraseBank,
     llm: LanguageModel | None,
     settings: DiscoverSettings,
-    progress: Progress,
-) -> Proposals:
-    """Run LADDER's algorithm 1, lines 5 to 17, on the proposing half's sample: for each class, and for all pooled."""
-    retriever, candidates = Retriever(phrases, sample, settings.sentences), list[Candidate]()
-    suggested = _ask_llm(llm, retriever, sample, phrases.classes, settings) if llm else {}
-    some_unasked = len(np.unique(sample.examples.labels)) > settings.asked_classes
-    shared = for_any_class(chain.from_iterable(suggested.values())) if some_unasked else []
-    scopes: list[int | None] = [None, *labels] if len(labels) > 1 else [*labels]
-    for done, label in enumerate(scopes):
-        progress.advance(done, len(scopes), "classes")
-        if len((own := sample.of(label)).examples) < settings.min_images:
-            continue
-        selector, fitted = HypothesisSelector(own, phrases), projection.for_class(sample, label)
-        ranked = retriever.from_vocabulary(label)
-        retrieved = retriever.from_corpus(label) if phrases.corpus else ranked
-        sources = [("vocabulary", [*ranked[1], *ranked[-1]], ranked)]
-        if phrases.corpus and label not in suggested:
-            sources.append(("corpus", [*retrieved[1], *retrieved[-1]], retrieved))
-        if label in suggested or shared:
-            sources.insert(0, ("llm", suggested.get(label, shared), retrieved))
-        for source, hypotheses, evidence in sources:
-            for description, rule in selector.select(hypotheses, label, fitted, settings.candidates):
-                quoted = tuple(entry.sentences[0] for entry in evidence[description.sign][:_QUOTED])
-                candidates.append(Candidate(label, source, description.clause, rule, description, quoted))
-    suggestions = (Suggestion(label, one) for label, hypotheses in suggested.items() for one in hypotheses)
-    return Proposals(tuple(candidates), tuple(suggestions))
+) -> tuple[list[Phrase], list[Suggestion]]:
+    """Return every phrase to test: the fixed ones, and the LLM's (LADDER's algorithm 1, lines 5 to 12).
+
+    The LLM is led by the errors, so it reads each half of the sample in turn, and is tested on the other half.
+    """
+    fixed, built_in, fitter = bank.fixed(sample), set(bank.vocabulary), RuleFitter(sample, projection)
+    readings, suggestions = Readings.of(fixed, sample, bank), list[Suggestion]()
+    sources = ("vocabulary" if one in built_in else "corpus" for one in fixed)
+    phrases = [Phrase(source, readings, at, fitter) for at, source in enumerate(sources)]
+    if llm is None:
+        return phrases, suggestions
+    for read in (~in_second, in_second):
+        asked = _ask_llm(llm, sample.take(np.flatnonzero(read)), bank, settings)
+        suggestions += (suggestion for suggestion, _ in asked)
+        readings = Readings.of([suggestion.hypothesis for suggestion, _ in asked], sample, bank)
+        phrases += (Phrase("llm", readings, at, fitter, ~read, led) for at, (_, led) in enumerate(asked))
+    return phrases, list(dict.fromkeys(suggestions))
 
 
 def _ask_llm(
-    llm: LanguageModel, retriever: Retriever, sample: Sample, classes: Sequence[str], settings: DiscoverSettings
-) -> Mapping[int | None, list[Hypothesis]]:
-    """Ask the LLM for hypotheses about the classes with the most errors in the sample, and return them by class."""
-    labels, errors = sample.examples.labels, sample.examples.errors
-    searched = np.flatnonzero(np.bincount(labels) >= settings.min_images)
+    llm: LanguageModel, sample: Sample, bank: PhraseBank, settings: DiscoverSettings
+) -> list[tuple[Suggestion, tuple[str, ...]]]:
+    """Ask about the classes with the most errors. Return each suggestion with the first sentences that led to it."""
+    labels, errors, retrieve = sample.examples.labels, sample.examples.errors, Retriever(bank, settings.sentences)
+    searched = np.flatnonzero(2 * np.bincount(labels) >= settings.min_images)
     worst = searched[np.argsort(-np.bincount(labels, errors)[searched], kind="stable")]
     asked = sorted(worst[: settings.asked_classes].tolist())
-    sides = [
-        (label, [entry.sentences[0] for entry in side[: settings.sentences]])
-        for label in asked
-        for side in filter(None, retriever.from_corpus(label).values())
+    sides = [(label, side) for label in asked for side in retrieve(sample, label)]
+    answers = hypothesise(llm, [(bank.classes[label], sentences) for label, sentences in sides])
+    return [
+        (Suggestion(label, one), tuple(sentences[:_QUOTED]))
+        for (label, sentences), hypotheses in zip(sides, answers, strict=True)
+        for one in bank.beyond_classes(hypotheses, label)
     ]
-    answers = hypothesise(llm, [(classes[label], sentences) for label, sentences in sides])
-    found: dict[int | None, list[Hypothesis]] = {label: [] for label in asked}
-    for (label, _), hypotheses in zip(sides, answers, strict=True):
-        found[label] += hypotheses
-    return found

@@ -18,7 +18,6 @@ from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.slices import Candidate
 from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
-from ladder_ray.discover.thresholds import WORTH_A_TEST, excess_soft_error
 
 _MIN_IMAGES = 15  # for each subgroup, so that it is large enough to test (a round number)
 _MIN_SIGNALS = 12  # with fewer logits than this, as many principal components are added to the supervision
@@ -47,7 +46,7 @@ def decompose(
         return Decomposition(label, np.empty((0, 0)), np.empty(0), problem)
 
     if len(examples) < 2 * _MIN_IMAGES:
-        return undivided(f"Too few images: a class needs about {4 * _MIN_IMAGES} in val to be decomposed.")
+        return undivided(f"Too few images: a class needs {2 * _MIN_IMAGES} in val to be decomposed.")
     centre, scale = equal_norms(blocks)
     # On its own axes a class keeps every length and angle, and has no more columns than images.
     x, axes = principal_axes((np.hstack(blocks) - centre) * scale)
@@ -136,29 +135,25 @@ def spherical_k_means(x: Floats, count: int, seed: int) -> Floats:
 
 @dataclass(frozen=True)
 class ClassSubgroups:
-    """A class's subgroups, and how weak each looks on the images that they were made from."""
+    """A class's subgroups, and how many more errors each has than its size would give it."""
 
     decomposition: Decomposition
     needs: _Needs
-    strengths: tuple[float, ...]
-    to_gain: int  # the number of errors in the subgroups that look weak
+    excess_errors: tuple[float, ...]
 
     @classmethod
     def of(cls, decomposition: Decomposition, examples: Examples) -> Self:
         needs: _Needs = "surrogates" if examples.observed.surrogates else "features"
-        members = [rule.holds(examples.observed) for rule in _rules(decomposition, needs)]
-        strengths = tuple(excess_soft_error(inside, examples) for inside in members)
-        weak = (inside for inside, strength in zip(members, strengths, strict=True) if strength >= WORTH_A_TEST)
-        return cls(decomposition, needs, strengths, sum(int(examples.errors[inside].sum()) for inside in weak))
+        excess = examples.errors - examples.errors.mean()
+        members = (rule.holds(examples.observed) for rule in _rules(decomposition, needs))
+        return cls(decomposition, needs, tuple(float(excess[inside].sum()) for inside in members))
 
     @property
     def candidates(self) -> list[Candidate]:
-        """Every subgroup, numbered from the weakest. Only those that look weak are to be tested."""
-        label, rules, found = self.decomposition.label, _rules(self.decomposition, self.needs), []
-        for number, at in enumerate(np.argsort(np.negative(self.strengths), kind="stable"), 1):
-            clause, tested = f"in subgroup {number}", self.strengths[at] >= WORTH_A_TEST
-            found.append(Candidate(label, "subgroups", clause, rules[at], subgroup=number, tested=tested))
-        return found
+        """Every subgroup, numbered from the weakest."""
+        label, rules = self.decomposition.label, _rules(self.decomposition, self.needs)
+        order = enumerate(np.argsort(np.negative(self.excess_errors), kind="stable"), 1)
+        return [Candidate(label, "subgroups", f"in subgroup {n}", rules[at], subgroup=n) for n, at in order]
 
 
 def find_subgroups(

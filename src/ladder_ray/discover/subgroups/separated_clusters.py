@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
-from ladder_ray.discover.thresholds import mixture_likelihood
 
 _MIN_GAP = 6  # standard deviations between the two sides' means, chosen by trial; a long tail must not pass
 _IMAGES_PER_AXIS = 8  # with fewer, any group can be separated
@@ -50,3 +49,15 @@ def _refine(whitened: Floats, direction: Floats, fewest: int) -> Cluster | None:
     inside, outside = scores[members].mean(), scores[~members].mean()
     within = max(scores[members].std(), scores[~members].std(), 1e-2 * scores.std())
     return Cluster(float((inside - outside) / within), members, direction / within, -(inside + outside) / 2 / within)
+
+
+def mixture_likelihood(ordered: Floats, sizes: Ints) -> Floats:
+    """Score each split of the sorted values into the first `sizes` and the rest. (n,), (splits,) -> (splits,)
+
+    The score is the log-likelihood, up to a constant, of two Gaussians of equal variance (Kittler and Illingworth,
+    1986). Unlike Otsu's criterion, it finds a small minority.
+    """
+    count, centred = len(ordered), ordered - ordered.mean()
+    rest = count - sizes
+    within = centred @ centred - np.cumsum(centred)[sizes - 1] ** 2 * count / (sizes * rest)
+    return np.asarray(sizes * np.log(sizes) + rest * np.log(rest) - count / 2 * np.log(np.maximum(within, 1e-300)))

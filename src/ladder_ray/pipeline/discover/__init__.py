@@ -1,4 +1,4 @@
-"""Stage: propose slices on one half of val, and test them on the other."""
+"""Stage: find the causes of the errors on val, and their slices."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,20 +8,21 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.slices import Finding, Suggestion
+from ladder_ray.core.slices import Cause, Finding, Suggestion
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.causes import Words, find_causes
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.prompts import captions
-from ladder_ray.discover.sampling import ValSplit, proposing_sample
+from ladder_ray.discover.propose.from_language import propose_from_language
+from ladder_ray.discover.sampling import ValSplit, uniform_sample
 from ladder_ray.discover.subgroups.decomposition import Decomposition
-from ladder_ray.engine.feature_set import ImageFeatures, StoredHalf
+from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
 from ladder_ray.engine.language import CachedLanguageModel
 from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.pipeline.discover.proposals import propose_slices
+from ladder_ray.pipeline.discover.baselines import by_baseline
 from ladder_ray.pipeline.discover.subgroups import propose_subgroups
 from ladder_ray.pipeline.records import AuxiliaryModels, Discovery
 from ladder_ray.store.stages import Stage
@@ -31,6 +32,7 @@ from ladder_ray.store.stages import Stage
 class _Stored:
     """The subgroups of a class share their weights, which are stored once, in its decomposition."""
 
+    causes: tuple[Cause, ...]
     findings: tuple[Finding, ...]
     suggestions: tuple[Suggestion, ...]
     decompositions: tuple[Decomposition, ...]
@@ -51,43 +53,43 @@ def discover(
     inputs = digest(
         *(features.key[0], classes, tuple(vars(features.head).values()), val, table.labels[val], table.groups_of(val)),
         [(name, values[val]) for name, values in table.columns.items()],
-        *(
-            halves.proposing,
-            halves.sampled,
-            sample.embeddings,
-            vocabulary(None),
-            models.corpus,
-            seed,
-            settings.discover,
-        ),
+        *(halves.first, halves.sampled, sample.embeddings, vocabulary(), models.corpus, seed, settings.discover),
         *(model and model.fingerprint for model in (models.encoder, models.llm)),
     )
 
     def search() -> _Stored:
-        proposing, testing = (StoredHalf(features, rows, seed) for rows in (halves.proposing, halves.testing))
-        (first, second), phrases, projection = halves.halves_of(sample), None, None
+        whole, rng = StoredClasses(features, val, seed), random_stream(seed, "confirm")
+        bank, projection, words, suggestions = None, None, None, list[Suggestion]()
         if models.encoder:
             with progress.stage("project", "Projecting features onto words"):
-                projection = cached_projection(runtime, first)
-            texts = _captions(runtime, models.vlm, features, halves.proposing_sample, settings)
-            corpus = from_sentences(sorted({*models.corpus, *texts}))
-            phrases = PhraseBank(classes, models.encoder.texts, vocabulary, corpus)
-        subgroups, decompositions = propose_subgroups(
-            runtime, table, proposing, first, projection, phrases, classes, models.vlm, settings
-        )
+                projection = cached_projection(runtime, sample)
+            texts = _captions(runtime, models.vlm, features, val, settings)
+            bank = PhraseBank(
+                classes, models.encoder.texts, vocabulary(), from_sentences(sorted({*models.corpus, *texts}))
+            )
+        subgroups, decompositions = propose_subgroups(runtime, whole, projection, bank, classes, models.vlm, settings)
         if models.vlm:
             models.vlm.release()
-        proposals = propose_slices(runtime, inputs, proposing, first, projection, phrases, models.llm, settings)
-        with progress.stage("confirm", "Testing them on held-out images"):
-            candidates = (*proposals.candidates, *subgroups)
-            findings = confirm(candidates, testing, second, settings.confirm, random_stream(seed, "confirm"))
-        return _Stored(_with_weights_of((), findings), proposals.suggestions, decompositions, projection)
+        if settings.discover.finder != "ladder":
+            found = by_baseline(runtime, features, halves, sample, projection, bank, settings, rng)
+            return _Stored(*found, (), (), projection)
+        if bank and projection:
+            with progress.stage("propose", "Reading the images for phrases"):
+                arguments = (projection, bank, models.llm, settings.discover)
+                phrases, suggestions = propose_from_language(sample, halves.sampled_in_second, *arguments)
+                words = Words(sample, bank, phrases)
+        if models.llm:
+            models.llm.release()
+        with progress.stage("confirm", "Testing what goes with errors"):
+            causes, findings = find_causes(whole, words, subgroups, settings, rng)
+        return _Stored(causes, _with_weights_of((), findings), tuple(suggestions), decompositions, projection)
 
     vlm = models.vlm and (models.vlm.fingerprint, settings.corpus.captions)
     key = digest(inputs, features.key, vlm, settings.subgroups, settings.confirm)
-    found = Stage(runtime.out.stages, "discovery", _Stored, key).load_or(search)
+    found = Stage(runtime.out.stages, "causes", _Stored, key).load_or(search)
     findings = _with_weights_of(found.decompositions, found.findings)
-    return Discovery(key, halves, sample, findings, found.suggestions, found.decompositions, found.projection)
+    rest = (found.suggestions, found.decompositions, found.projection)
+    return Discovery(key, halves, sample, found.causes, findings, *rest)
 
 
 def _with_weights_of(decompositions: Sequence[Decomposition], findings: Sequence[Finding]) -> tuple[Finding, ...]:
@@ -104,11 +106,11 @@ def _with_weights_of(decompositions: Sequence[Decomposition], findings: Sequence
 def _captions(
     runtime: Runtime, vlm: CachedLanguageModel | None, features: ImageFeatures, rows: Ints, settings: Settings
 ) -> list[str]:
-    """A VLM's captions of some of these rows, among which the classifier's errors are well represented."""
+    """A VLM's captions of some of these rows. The errors have no say in which, so the captions need no split."""
     if vlm is None or not settings.corpus.captions:
         return []
     table, rng, texts = features.table, random_stream(settings.seed, "captions"), list[str]()
-    chosen = rows[proposing_sample(table.labels[rows], features.margins(rows), settings.corpus.captions, rng)]
+    chosen = rows[uniform_sample(table.labels[rows], settings.corpus.captions, rng)]
     with runtime.progress.stage("caption", "Captioning a sample"):
         for at in chunks(len(chosen), vlm.batch_size):
             runtime.progress.advance(at.start, len(chosen), "images")

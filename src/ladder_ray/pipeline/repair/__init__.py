@@ -29,7 +29,7 @@ def repair(
     chosen, findings, rng = settings.repair, discovery.findings, random_stream(settings.seed, "repair")
     rows = rows_to_learn(features, discovery, chosen.max_images, rng)
     classes = classifier.classes.names
-    build = partial(training_set, runtime, features, rows, discovery, classes, models.encoder, chosen, rng)
+    build = partial(training_set, features, rows, discovery, classes, models.encoder, chosen, rng)
     # LoRA works on confirmed slices. Without any, `auto` runs in its place.
     if chosen.changes_backbone and (chosen.method != "lora" or any(one.status == "confirmed" for one in findings)):
         return repair_backbone(

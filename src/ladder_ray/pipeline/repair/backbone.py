@@ -31,7 +31,7 @@ from ladder_ray.repairs.backbone.training_loop import Schedule
 from ladder_ray.repairs.baselines.methods import BASELINES, Trainer
 from ladder_ray.repairs.baselines.objectives import Annotations
 from ladder_ray.repairs.operating_point import with_threshold
-from ladder_ray.repairs.scoring import balancing_weights
+from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.select import RepairOutcome
 from ladder_ray.repairs.training_set import TrainingSet
 from ladder_ray.store.checkpoints import CheckpointFile
@@ -122,7 +122,7 @@ def _judge(
     head: Heads, features: Floats, training: TrainingSet, judged: Bools, account: str, settings: RepairSettings
 ) -> RepairOutcome:
     """Set the new threshold, and compare with the classifier. `features` are the new ones of the `judged` rows."""
-    labels, weights = training.labels[judged], balancing_weights(training)[judged]
+    labels, weights = training.labels[judged], Judge.balanced(training).weights[judged]
     before = training.original.margins_and_errors(training.features[judged], labels)[1]
     if training.original.threshold is not None:
         scores, positive = np.diff(head.logits(features))[:, 0], labels == 1

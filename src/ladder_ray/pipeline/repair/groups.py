@@ -51,7 +51,7 @@ def first_slice(sources: Sequence[Source], findings: Mapping[int, Finding], *, h
             for place in sorted(findings, reverse=True):
                 candidate, rule = findings[place].candidate, findings[place].candidate.rule
                 if rule.needs != "column" or rule.key not in changed:
-                    others = findings[place].helps if helped and not candidate.subgroup else ()  # it knows one class
+                    others = findings[place].helps if helped else ()
                     inside = (candidate.label is None) | np.isin(examples.labels, (candidate.label or 0, *others))
                     places[batch[inside][rule.holds(examples.observed.take(np.flatnonzero(inside)))]] = place
         found.append(places[rows])

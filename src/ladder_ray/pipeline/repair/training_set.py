@@ -1,27 +1,26 @@
-"""From findings to what a head repair learns from: features, labels, folds, and the slices' attributes."""
+"""From causes to what a head repair learns from: features, labels, folds, and their attributes."""
 
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints, unit
-from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis, plain_sentence
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis, directions, plain_sentence
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import RepairSettings
-from ladder_ray.core.slices import Finding
+from ladder_ray.core.slices import Cause, cause_id
 from ladder_ray.core.splits import folds
+from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.feature_set import ImageFeatures
-from ladder_ray.engine.projection import cached_projection
-from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline.records import Discovery
 from ladder_ray.repairs.training_set import Attribute, TrainingSet
 
 # Each fold is one more fit. From `_LARGE_FIT` rows x classes x features on, a fit takes minutes, so there are fewer.
 _FOLDS, _FEW_FOLDS, _LARGE_FIT = 5, 2, 10**10
-_MOST_ATTRIBUTES = 200  # each is a column of scores over all the rows
 _SAME_MEANING = 0.5  # the cosine from which a hypothesis stands for the user's phrase
 
 
@@ -33,7 +32,6 @@ def rows_to_learn(features: ImageFeatures, discovery: Discovery, most: int, rng:
 
 
 def training_set(
-    runtime: Runtime,
     features: ImageFeatures,
     rows: Ints,
     discovery: Discovery,
@@ -42,56 +40,59 @@ def training_set(
     settings: RepairSettings,
     rng: np.random.Generator,
 ) -> TrainingSet:
-    examples, findings = features.examples(rows), _usable(discovery.findings)
+    examples = features.examples(rows)
     x, head = examples.observed.features, features.head
-    projection = cache(lambda: cached_projection(runtime, discovery.sample))  # testing is over, so it sees both halves
+    fair, forbidden = (_causes_named(names, discovery.causes) for names in (settings.fair, settings.forbid))
 
-    def encoder_scores(description: EmbeddedHypothesis) -> Floats:
-        scores = np.full(len(rows), np.nan)
-        scores[np.searchsorted(rows, discovery.halves.sampled)] = discovery.sample.embeddings @ description.direction
-        return scores
+    def attribute_of(place: int, cause: Cause) -> Attribute:
+        rule, banned = cause.attribute.rule, place in forbidden
+        exact = rule.needs in ("column", "pair") or bool(cause.attribute.subgroup)
+        scores = rule.holds(examples.observed).astype(float) if exact else rule.score(examples.observed)
+        weight, adjusted = None if exact else rule.weight, banned or cause.opposed
+        return Attribute(cause.name(classes), scores, weight, adjusted, exact, banned, cause.shortcut)
 
-    def attribute_of(finding: Finding) -> Attribute:
-        candidate, description = finding.candidate, finding.candidate.description
-        about = (finding.name(classes), candidate.label, finding.status == "confirmed", finding.kind == "shortcut")
-        if description is None:
-            scores = candidate.rule.score(examples.observed)
-            return Attribute(*about, scores, None, scores, candidate.rule.needs == "column")
-        weight = projection().fold(description.sign * description.direction)
-        return Attribute(*about, x @ weight, weight, encoder_scores(description) if finding.name_verified else None)
-
-    def attribute_for(phrase: str, texts: TextEmbedder) -> Attribute:
+    def attribute_for(phrase: str, texts: TextEmbedder, projection: Projection) -> Attribute:
         """LADDER's equation 3: the hypothesis closest to the phrase. If none is close, the phrase itself."""
-        own = EmbeddedHypothesis.of(Hypothesis(phrase, phrase, phrase, (phrase,), (plain_sentence(None),)), 1, texts)
-        closeness = [_closeness(own, finding.candidate.description, texts) for finding in findings]
-        if max(closeness, default=0) >= _SAME_MEANING:
-            return attribute_of(findings[int(np.argmax(closeness))])
-        weight = projection().fold(own.direction)
-        return Attribute(f'"{phrase}"', None, False, False, x @ weight, weight, encoder_scores(own))
+        closeness = [_closeness(phrase, one.attribute.description, texts) for one in causes.values()]
+        if max(closeness, default=0) >= _SAME_MEANING and attributes[np.argmax(closeness)].weight is not None:
+            return replace(attributes[np.argmax(closeness)], adjusted=False)
+        own = Hypothesis(phrase, phrase, phrase, (phrase,), (plain_sentence(None),))
+        weight = projection.fold(directions([own], texts)[0])
+        return Attribute(f'"{phrase}"', x @ weight, weight)
 
-    attributes = [attribute_of(finding) for finding in findings[:_MOST_ATTRIBUTES]]
-    if settings.method == "slice" and encoder:  # the settings refuse that method without an encoder
-        attributes.insert(0, attribute_for(str(settings.phrase).strip(), encoder.texts))
+    causes = {
+        place: cause
+        for place, cause in enumerate(discovery.causes)
+        if place not in fair and (place in forbidden or not cause.attribute.subgroup)
+    }
+    attributes = [attribute_of(*one) for one in causes.items()]
+    if settings.method in ("ensemble", "sequential"):  # LADDER has a hypothesis for each side of a shortcut
+        attributes += [_opposite(one) for one in attributes if one.adjusted and one.weight is not None]
+    if settings.method == "slice" and encoder and discovery.projection:  # the settings refuse it without an encoder
+        attributes.insert(0, attribute_for(str(settings.phrase).strip(), encoder.texts, discovery.projection))
     count = _FOLDS if len(rows) * head.weight.size < _LARGE_FIT else _FEW_FOLDS
     dealt = folds(examples.labels, examples.groups, count, rng)
-    return TrainingSet(x, examples.labels, examples.groups, dealt, head, (*attributes,), settings.n, settings.hold)
+    wishes = (settings.n, settings.hold, settings.priors == "equal")
+    return TrainingSet(x, examples.labels, examples.groups, dealt, head, (*attributes,), *wishes)
 
 
-def _usable(findings: Sequence[Finding]) -> list[Finding]:
-    """The findings that were not rejected. A subgroup counts only by a verified name that no other slice has."""
-    standing = [one for one in findings if one.status != "rejected"]
-    known = {(one.candidate.label, one.candidate.clause) for one in standing if not one.candidate.subgroup}
-    return [
-        one
-        for one in standing
-        if not one.candidate.subgroup
-        or (one.name_verified and (one.candidate.label, one.candidate.clause) not in known)
-    ]
+def _causes_named(names: Sequence[str], causes: Sequence[Cause]) -> set[int]:
+    ids = [cause_id(place) for place in range(len(causes))]
+    if unknown := [name for name in names if name not in ids]:
+        raise InputError(
+            f'repair.fair and repair.forbid take the ids of causes, and this audit has no "{unknown[0]}". '
+            f"Its causes are: {some(ids) or 'none'}."
+        )
+    return {ids.index(name) for name in names}
 
 
-def _closeness(phrase: EmbeddedHypothesis, description: EmbeddedHypothesis | None, encoder: TextEmbedder) -> float:
+def _opposite(one: Attribute) -> Attribute:
+    return Attribute(f"the opposite of {one.name}", -one.scores, -np.asarray(one.weight))
+
+
+def _closeness(phrase: str, description: EmbeddedHypothesis | None, encoder: TextEmbedder) -> float:
     """The cosine once the hypothesis's rivals are taken from both. A balanced set is the same for either sign."""
     if description is None:
         return 0.0
-    centre = encoder.embed_texts(description.hypothesis.rivals).mean(axis=0)
-    return abs(float(unit(phrase.contenders[0] - centre) @ description.direction))
+    own = replace(description.hypothesis, sentences=(phrase,))
+    return abs(float(directions([own], encoder)[0] @ description.direction))

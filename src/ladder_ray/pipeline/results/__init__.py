@@ -2,15 +2,17 @@
 
 import posixpath
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery, RepairedModel, Validation
+from ladder_ray.pipeline.results import causes, predictions, warnings
 from ladder_ray.pipeline.results import findings as figures
-from ladder_ray.pipeline.results import predictions, warnings
 from ladder_ray.pipeline.results.gallery import galleries, surest_errors
+from ladder_ray.pipeline.results.predictions import members_table
 from ladder_ray.report.page import render
 from ladder_ray.report.sharing import shareable
 from ladder_ray.report.verdict import verdict
@@ -35,10 +37,15 @@ def results(
     """The findings, and the content of every other result by its path in the run."""
     table, classes, found = features.table, classifier.classes.names, discovery.findings
     settings = _settled(settings, models)
-    outcomes = predictions.predict_all(features, repaired, [one.candidate for one in found])
+    outcomes = predictions.predict_all(
+        features, repaired, [*(one.candidate for one in found), *causes.rules(discovery)]
+    )
+    having = causes.images_having(discovery, outcomes)
+    outcomes = replace(outcomes, members=outcomes.members[: len(found)])
     class_results = tuple(figures.class_results(features, outcomes, classes))
     accuracy_warnings = warnings.class_warnings(features, classes, outcomes.original.labels)
     findings = Findings(
+        causes=tuple(causes.cause_results(features, outcomes, discovery, having, classes)),
         slices=tuple(figures.slice_results(features, outcomes, found, classes)),
         repair=figures.repair_result(features, outcomes, found, repaired, settings.seed),
         val=figures.tally(table, outcomes.original, features.val),
@@ -73,7 +80,7 @@ def results(
         seconds={},
     )
     findings = findings.model_copy(update={"verdict": tuple(verdict(findings))})
-    pictures = [*galleries(table, classes, outcomes, found, discovery.halves.testing, settings.seed)]
+    pictures = dict(galleries(features, classes, outcomes, discovery, settings.seed))
     slices = tuple(
         KnownSlice(one.id, one.name, finding.candidate.label, rule, predictions.taken_for(table, outcomes, at))
         for at, (one, finding, rule) in enumerate(zip(findings.slices, found, repaired.rules, strict=True))
@@ -81,10 +88,13 @@ def results(
     )
     return findings, {
         "predictions.parquet": parquet(predictions.predictions_table(features, outcomes, classes)),
-        "members.parquet": parquet(predictions.members_table(features, outcomes, [one.id for one in findings.slices])),
+        "members.parquet": parquet(
+            members_table(features, outcomes.members, "slice", [one.id for one in findings.slices])
+        ),
+        "causes.parquet": parquet(members_table(features, having, "cause", [one.id for one in findings.causes])),
         "images.parquet": parquet(predictions.images_table(features, run)),
         REPORT: render(findings, pictures, surest_errors(features, classes, outcomes)).encode(),
-        SHAREABLE: render(shareable(findings), shared=True).encode(),
+        SHAREABLE: render(shareable(findings), {}, shared=True).encode(),
         **_probe_file(run, features, classes, models, discovery),
         **_model_files(classifier, repaired, slices, table.bit_depth),
     }
@@ -114,10 +124,10 @@ def _probe_file(
 ) -> dict[str, bytes]:
     """The file is empty if the audit had no encoder, so that a probe cannot use an earlier audit's."""
     table, val, stage, content = features.table, features.val, probe_stage(run), b""
-    if models.encoder and discovery.projection:
+    if models.encoder:
         about = (classes, features.head, models.encoder.fingerprint, features.shards.folder.name)
         rows = (table.ids[val].tolist(), table.fingerprints[val].tolist(), table.labels[val], table.groups_of(val))
-        sample = (discovery.halves.codes(val), discovery.sample.embeddings, discovery.projection)
+        sample = (discovery.halves.codes(val), discovery.sample.embeddings)
         content = stage.encoded(ProbeState(*about, *rows, *sample))
     return {posixpath.relpath(stage.manifest.path, run.root.path): content}
 

@@ -11,7 +11,7 @@ from ladder_ray.core.diagnostics import Diagnostics, diagnostics
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.slices import Finding, slice_name
 from ladder_ray.core.splits import random_stream
-from ladder_ray.core.statistics import proportion
+from ladder_ray.core.statistics import paired_interval, proportion
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
@@ -32,10 +32,11 @@ def slice_results(
     for at, (finding, members) in enumerate(zip(findings, outcomes.members, strict=True)):
         candidate, explained = finding.candidate, finding.candidate.explanation
         class_name = None if candidate.label is None else classes[candidate.label]
+        words = candidate.clause or (candidate.description.clause if candidate.description else "")
         yield record.Slice(
             id=f"s{at + 1}",
-            name=finding.name(classes),
-            name_verified=finding.name_verified,
+            name=candidate.name(classes),
+            name_verified=candidate.name_verified,
             class_name=class_name,
             source=candidate.source,
             status=finding.status,
@@ -51,17 +52,16 @@ def slice_results(
             kind=finding.kind,
             helps=tuple(classes[label] for label in finding.helps),
             overlaps=None if finding.overlaps is None else f"s{finding.overlaps + 1}",
-            hypothesis=slice_name(class_name, candidate.clause),
+            hypothesis=slice_name(class_name, words),
             sentences=candidate.description.hypothesis.sentences if candidate.description else (),
             retrieved=candidate.retrieved,
             also=tuple(slice_name(class_name, clause) for clause in candidate.also),
-            tested=candidate.tested,
             subgroup=candidate.subgroup,
             explanation=explained
             and record.Explanation(
                 common=explained.common, difference=explained.difference, verified=finding.explanation_verified
             ),
-            test=_change_on_test(features, outcomes, members.rows),
+            test=change_on_test(features, outcomes, members.rows),
         )
 
 
@@ -70,7 +70,7 @@ def class_results(features: ImageFeatures, outcomes: Outcomes, classes: Sequence
     for rows in rows_by(table.labels):
         name, rows = classes[table.labels[rows[0]]], rows[features.shards.readable[rows]]
         val = tally(table, outcomes.original, rows[~table.is_test[rows]])
-        yield record.ClassResult(name=name, val=val, test=_change_on_test(features, outcomes, rows))
+        yield record.ClassResult(name=name, val=val, test=change_on_test(features, outcomes, rows))
 
 
 def repair_result(
@@ -112,7 +112,7 @@ def tally(table: Table, predicted: Predictions, rows: Ints) -> record.Tally:
     return record.Tally.of(proportion(predicted.labels[rows] == table.labels[rows], table.groups_of(rows)))
 
 
-def _change_on_test(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.Change | None:
+def change_on_test(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.Change | None:
     return _change(features, outcomes, rows[features.table.is_test[rows]]) if len(features.test) else None
 
 
@@ -124,6 +124,7 @@ def _change(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.C
         repaired=tally(table, repaired, rows),
         fixed=int((after & ~before).sum()),
         broken=int((before & ~after).sum()),
+        interval=paired_interval(after.astype(float) - before, table.groups_of(rows)) if len(rows) else None,
         original_diagnostics=_diagnostics(features, original, rows),
         repaired_diagnostics=_diagnostics(features, repaired, rows),
     )

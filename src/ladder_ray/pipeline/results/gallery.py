@@ -9,11 +9,11 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import logit_margin
-from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.data.table import Table
 from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.pipeline.records import Discovery
 from ladder_ray.pipeline.results.predictions import Outcomes
 from ladder_ray.report.page import MOST_SLICES, Gallery, Picture
 
@@ -21,17 +21,17 @@ _PER_ROW, _SIDE = 8, 192  # pictures, and their pixels: a row fills the page's w
 
 
 def galleries(
-    table: Table, classes: Sequence[str], outcomes: Outcomes, findings: Sequence[Finding], testing: Ints, seed: int
-) -> Iterator[Gallery]:
-    """One for each of the first slices that were not rejected, in their order. `testing` is val's testing half."""
+    features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes, discovery: Discovery, seed: int
+) -> Iterator[tuple[str, Gallery]]:
+    """From val, for the confirmed slices that are their causes' own, by the slice's id."""
+    table, val, findings = features.table, features.val, discovery.findings
     pictures, rng = partial(_pictures, table, classes, outcomes), random_stream(seed, "pictures")
-    for finding, members in zip(findings[:MOST_SLICES], outcomes.members, strict=False):
-        if finding.status != "rejected":
-            label = finding.candidate.label
-            rest = np.setdiff1d(testing if label is None else testing[table.labels[testing] == label], members.rows)
-            inside = members.rows[np.isin(members.rows, testing)]
-            shown = evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], _PER_ROW)
-            yield Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:_PER_ROW])))
+    for at in [at for cause in discovery.causes for at in cause.weak(findings)][:MOST_SLICES]:
+        label, members = findings[at].candidate.label, outcomes.members[at].rows
+        rest = np.setdiff1d(val if label is None else val[table.labels[val] == label], members)
+        inside = members[~table.is_test[members]]
+        shown = evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], _PER_ROW)
+        yield f"s{at + 1}", Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:_PER_ROW])))
 
 
 def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:

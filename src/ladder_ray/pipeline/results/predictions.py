@@ -130,12 +130,12 @@ def images_table(features: ImageFeatures, run: RunFolder) -> pa.Table:
     return pa.table({"id": table.ids[rows].tolist(), "filepath": pa.array(files, pa.string()), **groups, **columns})
 
 
-def members_table(features: ImageFeatures, outcomes: Outcomes, slice_ids: Sequence[str]) -> pa.Table:
-    members, slices = outcomes.members, pa.array(slice_ids, pa.string())
+def members_table(features: ImageFeatures, members: Sequence[Members], kind: str, ids: Sequence[str]) -> pa.Table:
+    """`kind` names the first column: "slice" or "cause"."""
     rows = np.concatenate([np.empty(0, int), *(one.rows for one in members)])
-    owners = slices.take(np.repeat(np.arange(len(members)), [len(one.rows) for one in members]))
+    owners = pa.array(ids, pa.string()).take(np.repeat(np.arange(len(members)), [len(one.rows) for one in members]))
     scores = np.concatenate([np.empty(0), *(one.scores for one in members)])
-    return pa.table({"slice": owners, "id": pa.array(features.table.ids[rows], pa.string()), "score": scores})
+    return pa.table({kind: owners, "id": pa.array(features.table.ids[rows], pa.string()), "score": scores})
 
 
 def _listed(features: ImageFeatures) -> Ints:

@@ -12,7 +12,7 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.data.listing import LeftOut
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
 from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery
 from ladder_ray.store.findings import Skipped, counted_by_reason
 
@@ -36,11 +36,11 @@ def skipped(
         corpus = " and of the corpus" if models.corpus or (models.vlm and settings.corpus.captions) else ""
         yield Skipped(
             what="Hypotheses from a language model",
-            why=f"No LLM is configured, so the best-scoring phrases of the built-in vocabulary{corpus} were the "
+            why=f"No LLM is configured, so the phrases of the built-in vocabulary{corpus} were the "
             "hypotheses. Set llm.model to use one.",
         )
-    parts = (features.val, discovery.halves.proposing, discovery.halves.proposing_sample)
-    in_val, proposing, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
+    parts = (features.val, StoredClasses(features, features.val, settings.seed).rows_of(None), discovery.halves.sampled)
+    in_val, pooled, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
     for what, where, why in (
         (
             "Classes",
@@ -49,12 +49,17 @@ def skipped(
         ),
         (
             "Slices within",
-            (in_val > 0) & (proposing < fewest),
-            f"Too few images: a class needs about {2 * fewest} in val to be searched by itself.",
+            (in_val > 0) & (in_val < fewest),
+            f"Too few images: a class needs {fewest} in val to be searched by itself.",
+        ),
+        (
+            "Slices by a column or a measured property within",
+            (in_val >= fewest) & (pooled < fewest) & bool(features.table.columns or classifier.backbone),
+            "There are too many classes to search each, so these were tested only over all classes together.",
         ),
         (
             "Slices in words within",
-            (proposing >= fewest) & (sampled < fewest) & (models.encoder is not None),
+            (in_val >= fewest) & (sampled < fewest) & (models.encoder is not None),
             "The encoder's sample holds too few of their images. Raise encoder.sample.",
         ),
     ):

@@ -9,7 +9,7 @@ from ladder_ray.core.arrays import Floats, Ints, rows_by
 from ladder_ray.core.heads import Heads
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
-from ladder_ray.repairs.scoring import balanced_accuracy
+from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.training_set import Attribute, FittedHead, TrainingSet, keep_original
 
 _SIZES = (10, 25, 50, 100, 200, 400, 1600)  # results depend much on n, so it is chosen among these out of fold
@@ -70,6 +70,7 @@ def _with_best_n(method: str, lead_in: str, training: TrainingSet, fit: _Fit, li
     largest = np.bincount(training.labels).max()
     sizes = [training.n] if training.n else [n for n in _SIZES if 2 * n < largest] or [_SIZES[0]]
     held_out = {n: training.held_out(partial(fit, used, n)) for n in sizes}
-    n = max(reversed(sizes), key=lambda size: balanced_accuracy(training, held_out[size]))
+    judge = Judge.balanced(training)
+    n = max(reversed(sizes), key=lambda size: judge.accuracy(held_out[size]))
     account = f"{lead_in} on each class's {n} highest and {n} lowest scorers."
     return FittedHead(method, fit(used, n, training.rows), held_out[n], account, tuple(one.name for one in used))

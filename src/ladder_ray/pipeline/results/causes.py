@@ -1,0 +1,90 @@
+"""The figures of each cause in `findings.json`, and the images that have its attribute."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ladder_ray.core.arrays import Ints, rows_by
+from ladder_ray.core.slices import Candidate, cause_id
+from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.pipeline.records import Discovery
+from ladder_ray.pipeline.results.findings import change_on_test, tally
+from ladder_ray.pipeline.results.predictions import Members, Outcomes
+from ladder_ray.store import findings as record
+
+_MOST_TAKEN_FOR = 10  # classes that are listed for a cause's errors
+
+
+def rules(discovery: Discovery) -> list[Candidate]:
+    """The attributes that can be looked for in an image of any class. A subgroup's rule knows only its own class."""
+    return [replace(one.attribute, label=None) for one in discovery.causes if not one.attribute.subgroup]
+
+
+def images_having(discovery: Discovery, outcomes: Outcomes) -> list[Members]:
+    """`outcomes` has the members of each finding, and then those of each of `rules`."""
+    by_rule = iter(outcomes.members[len(discovery.findings) :])
+
+    def of_subgroups(places: Sequence[int]) -> Members:
+        rows, scores = (
+            np.concatenate([vars(outcomes.members[at])[name] for at in places]) for name in ("rows", "scores")
+        )
+        order = np.argsort(-scores, kind="stable")
+        return Members(rows[order], scores[order])
+
+    return [
+        of_subgroups(one.weak(discovery.findings)) if one.attribute.subgroup else next(by_rule)
+        for one in discovery.causes
+    ]
+
+
+def cause_results(
+    features: ImageFeatures, outcomes: Outcomes, discovery: Discovery, having: Sequence[Members], classes: Sequence[str]
+) -> Iterator[record.Cause]:
+    table, answers = features.table, outcomes.original.labels
+    val, test = (
+        {int(table.labels[rows[at[0]]]): rows[at] for at in rows_by(table.labels[rows])}
+        for rows in (features.val, features.test)
+    )
+
+    def contrast(split: dict[int, Ints], labels: Sequence[int], members: Ints) -> record.Contrast:
+        rows = np.concatenate([features.val[:0], *(split[label] for label in labels if label in split)])
+        inside = np.isin(rows, members)
+        return record.Contrast(
+            inside=tally(table, outcomes.original, rows[inside]), outside=tally(table, outcomes.original, rows[~inside])
+        )
+
+    for place, (cause, attribute) in enumerate(zip(discovery.causes, having, strict=True)):
+        places = cause.weak(discovery.findings)
+        weak = np.unique(np.concatenate([outcomes.members[at].rows for at in places]))
+        own = [discovery.findings[at].candidate.label for at in places]
+        labels = list(val) if None in own else sorted({label for label in own if label is not None})
+        wrong = weak[~table.is_test[weak] & (answers[weak] != table.labels[weak])]
+        both, by_class = np.intersect1d(weak, attribute.rows), []
+        for label in labels:
+            sides = contrast(val, [label], attribute.rows)
+            lacking = None not in own and label not in table.labels[both]
+            if None not in own or (sides.inside.size and (sides.inside.accuracy or 0) < (sides.outside.accuracy or 1)):
+                by_class.append(
+                    record.CauseClass(**vars(sides), name=classes[label], weak="outside" if lacking else "inside")
+                )
+        yield record.Cause(
+            id=cause_id(place),
+            name=cause.name(classes),
+            name_verified=cause.attribute.name_verified,
+            slices=tuple(f"s{at + 1}" for at in cause.slices),
+            classes=tuple(by_class),
+            taken_for=tuple(
+                record.TakenFor(name=classes[label], count=count)
+                for label, count in Counter(answers[wrong].tolist()).most_common(_MOST_TAKEN_FOR)
+            ),
+            tells_class=None if cause.attribute.subgroup or cause.attribute.rule.pair else cause.tells is not None,
+            tells=cause.tells and record.Telling(class_name=classes[cause.tells.label], share=cause.tells.share),
+            shortcut=cause.shortcut,
+            q_value=cause.q_value,
+            errors_p_value=cause.errors_p_value,
+            val=contrast(val, labels, weak),
+            test=contrast(test, labels, weak) if test else None,
+            change=change_on_test(features, outcomes, weak),
+        )

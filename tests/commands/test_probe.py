@@ -1,5 +1,6 @@
 import hashlib
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -10,18 +11,29 @@ import ladder_ray
 def test_a_true_hunch_is_confirmed_with_no_classifier_or_data(run, case, monkeypatch):
     monkeypatch.delattr("ladder_ray.models.network.Network.vectors")
     shutil.rmtree(run / "model")
-    found = {one.class_name: one for one in ladder_ray.probe(run, "a digit in red ink", progress=False).slices}
-    ink = pd.read_csv(case / "truth.csv", index_col=0).ink
+    probe, ink = (
+        ladder_ray.probe(run, "a digit in red ink", progress=False),
+        pd.read_csv(case / "truth.csv", index_col=0).ink,
+    )
+    found = {one.class_name: one for one in probe.slices}
+    assert set(found) == {None, "odd digit", "even digit"}
+    assert {ink[str(Path(file).relative_to(case))] for file in probe.matching} == {"red"}
     for name, matches, colour in (("odd digit", True, "red"), ("even digit", False, "blue")):
         assert (found[name].status, found[name].name_verified, found[name].matches) == ("confirmed", True, matches)
         assert set(ink[list(found[name].examples)]) == {colour}
 
 
 @pytest.mark.parametrize("phrase", ["a photo taken at night", "a giraffe", "a blurry photo", "a photo with snow"])
-def test_a_false_one_is_not(audited, phrase):
-    found = ladder_ray.probe(audited, phrase, progress=False).slices
+def test_a_false_one_is_not(run, phrase):
+    found = ladder_ray.probe(run, phrase, progress=False).slices
     assert found
     assert {one.status for one in found} == {"rejected"}
+
+
+def test_each_new_phrase_counts_against_the_next(run):
+    probes = [ladder_ray.probe(run, phrase, progress=False) for phrase in ("red", "a giraffe", "Red")]
+    assert [one.number for one in probes] == [1, 2, 1]
+    assert probes[1].level < probes[0].level == probes[2].level
 
 
 def test_without_its_stages_it_says_what_to_do(run):
@@ -30,10 +42,11 @@ def test_without_its_stages_it_says_what_to_do(run):
         ladder_ray.probe(run, "red", progress=False)
 
 
-def test_what_release_0_1_0_kept_for_probes_is_read(audited, run):
+def test_what_release_0_1_0_kept_for_probes_is_read(run):
+    expected = ladder_ray.probe(run, "red", progress=False)
     (file,) = run.glob("stages/probes-*/manifest")
     record = file.read_bytes().partition(b"\n")[2]
     assert record.count(b'"split_codes"') == 1
     record = record.replace(b'"split_codes"', b'"lots"')
     file.write_bytes(hashlib.sha256(record).hexdigest().encode() + b"\n" + record)
-    assert ladder_ray.probe(run, "red", progress=False) == ladder_ray.probe(audited, "red", progress=False)
+    assert ladder_ray.probe(run, "red", progress=False) == expected

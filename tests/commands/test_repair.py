@@ -4,7 +4,7 @@ import pytest
 
 import ladder_ray
 
-DISCOVERY = {"decompose", "propose", "confirm"}
+DISCOVERY = {"decompose", "confirm"}
 
 
 @pytest.fixture

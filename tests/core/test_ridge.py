@@ -13,7 +13,7 @@ def test_left_out_predictions_are_those_of_a_ridge_regression_without_the_image(
     targets = features[:, 0] + rng.normal(size=count)
     x, y = centre_within(features, labels), centre_within(targets, labels)
     ridge = Ridge((x**2).sum() / 40, fit_intercept=False)
-    means, whole, found = features - x, ridge.fit(x, y).coef_, ChunkedRidge(features, labels).predict_left_out(targets)
+    means, whole, found = features - x, ridge.fit(x, y).coef_, ChunkedRidge(features, labels).fit(targets)[1]
     for row in (0, 7, count - 1):
         without = ridge.fit(np.delete(x, row, 0), np.delete(y, row)).coef_
         assert found[row] == pytest.approx(x[row] @ without + means[row] @ whole)

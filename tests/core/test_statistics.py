@@ -3,8 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.stats import binomtest
+from sklearn.metrics import roc_auc_score
 
-from ladder_ray.core.statistics import association_p, excess_errors_p, proportion
+from ladder_ray.core.statistics import (
+    association_p,
+    class_aurocs,
+    excess_errors_p,
+    images_to_decide,
+    paired_interval,
+    proportion,
+)
 
 counts = st.integers(0, 40)
 
@@ -40,5 +49,45 @@ def test_the_permutation_test_agrees_with_the_exact_one():
     rng = np.random.default_rng(1)
     labels, members = rng.integers(0, 3, 300), rng.random(300) < 0.3
     errors = rng.random(300) < np.where(members, 0.25, 0.15)
-    drawn = np.median([association_p(members, errors, labels, None, rng) for _ in range(30)])
+    drawn = np.median([association_p(members, errors, labels, None, 0.001, rng) for _ in range(30)])
     assert drawn == pytest.approx(excess_errors_p(members, errors, labels), rel=0.25)
+
+
+@given(st.integers(0, 1000))
+def test_a_weighted_auroc_is_scikit_learns(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(30) % 3
+    scores, weights = rng.integers(5, size=(30, 2)).astype(float), rng.random(30) + 0.1
+    expected = [
+        [roc_auc_score(labels == one, column, sample_weight=weights) for column in scores.T] for one in range(3)
+    ]
+    np.testing.assert_allclose(class_aurocs(scores, labels, weights), expected)
+
+
+def test_fifteen_fixed_against_nine_broken_may_be_chance_and_in_few_groups_so_may_forty():
+    def interval(fixed, groups=None):
+        return paired_interval(np.repeat([1.0, -1.0, 0.0], [fixed, 9, 591 - fixed]), groups)
+
+    assert interval(15)[0] < 0 < 6 / 600 < interval(15)[1]
+    assert interval(40, np.arange(600) // 20)[0] < 0 < interval(40)[0]
+
+
+def test_the_paired_interval_covers_the_true_change():
+    draws = np.random.default_rng(0).choice([1.0, -1.0, 0.0], (1000, 200), p=[0.05, 0.02, 0.93])
+    assert 0.93 < np.mean([low <= 0.03 <= high for low, high in (paired_interval(one, None) for one in draws)]) < 0.98
+
+
+@pytest.mark.parametrize(("right", "size"), [(9, 10), (5, 5), (7, 10), (85, 100)])
+def test_that_many_more_images_decide_a_check_and_half_as_many_do_not(right, size):
+    def decided(total):
+        low, high = binomtest(round(total * right / size), total).proportion_ci()
+        return low >= 0.8 or high < 0.8
+
+    more = images_to_decide(proportion(np.arange(size) < right), 0.8)
+    assert (decided(round(1.1 * (size + more))), decided(size + more // 2)) == (True, False)
+
+
+def test_images_in_groups_need_more_and_an_accuracy_at_the_bar_has_no_number():
+    hits = np.arange(40) < 36
+    assert images_to_decide(proportion(hits, np.arange(40) // 4), 0.8) > 2 * images_to_decide(proportion(hits), 0.8)
+    assert images_to_decide(proportion(np.arange(10) < 8), 0.8) is None
+    assert images_to_decide(proportion(hits[:0]), 0.8) == 17

@@ -1,4 +1,6 @@
-"""Proposing and confirming in a planted world, where each word is an axis of the embedding."""
+"""Discovery in a planted world, where each word is an axis of the embedding."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,177 +9,219 @@ from planted import (
     CLASSES,
     PLACES,
     SENTENCES,
+    VOCABULARY,
     WORDS,
-    candidates_of,
+    audit,
+    bank_of,
     discover,
-    half,
+    names,
     out_of_place,
-    phrases_of,
-    places,
     projection_of,
+    world,
 )
 
-from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.protocols import LanguageModel
 from ladder_ray.core.rules import Rule
-from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings
-from ladder_ray.core.slices import Candidate, Explanation
+from ladder_ray.core.settings import DiscoverSettings, Settings
+from ladder_ray.core.slices import Candidate, Explanation, Finding
 from ladder_ray.discover.baselines.keywords import bias_to_text
-from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.causes import find_causes
 from ladder_ray.discover.naming.subgroups import embed_explanations, name_subgroups
-from ladder_ray.discover.propose.from_measurements import property_candidates
+
+OTHER_PLACES = VOCABULARY[2 : len(PLACES)]
+
+
+def slices_of(found, cause=0):
+    return {
+        found.findings[at].candidate.name(CLASSES): found.findings[at]
+        for at in found.causes[cause].weak(found.findings)
+    }
 
 
 @pytest.mark.parametrize(
     "corpus", [(), from_sentences([f"a {bird} in the {place}" for bird in CLASSES for place in PLACES])]
 )
 def test_b2t_names_the_errors_by_a_keyword_of_their_captions(corpus):
-    sample = half(np.random.default_rng(0), out_of_place, False)
-    first, *_ = bias_to_text(
-        sample.of(0).examples, sample, projection_of(sample), phrases_of(corpus=corpus), DiscoverSettings()
-    )
+    sample = world(np.random.default_rng(0), out_of_place)
+    bank, gulls = bank_of(VOCABULARY[: len(PLACES)], corpus), sample.of(0).examples
+    first, *_ = bias_to_text(0, sample, projection_of(sample), bank, DiscoverSettings())
     assert "forest" in first.clause
-    gulls = sample.of(0).examples.observed
-    assert (first.rule.holds(gulls) == (gulls.features[:, WORDS.index("forest")] > 0.5)).mean() > 0.97
+    assert (first.rule.holds(gulls.observed) == (gulls.observed.features[:, WORDS.index("forest")] > 0.5)).mean() > 0.97
 
 
-def test_a_shortcut_is_found_in_each_class_and_named_for_what_its_members_show():
-    findings = {finding.candidate.label: finding for finding in discover(out_of_place)[:2]}
-    assert findings[0].name(CLASSES) in ("gull images in forest", "gull images not in sea")
-    assert findings[1].name(CLASSES) in ("wren images in sea", "wren images not in forest")
-    assert [(one.status, one.kind, one.helps) for one in (findings[0], findings[1])] == [
-        ("confirmed", "shortcut", (1,)),
-        ("confirmed", "shortcut", (0,)),
-    ]
-    assert findings[0].inside.size == pytest.approx(60, abs=15)
+def test_a_shortcut_is_one_cause_with_a_positive_name_for_each_class():
+    sample = world(np.random.default_rng(0), out_of_place)
+    found, gulls = audit(sample), sample.of(0).examples.observed.features
+    (cause,), slices = found.causes, slices_of(found)
+    assert (cause.name(CLASSES), cause.tells.label) in (("images in sea", 0), ("images in forest", 1))
+    assert cause.shortcut
+    assert cause.tells.share == pytest.approx(0.82, abs=0.06)  # 0.85, less what the encoder misreads
+    assert {name: (one.kind, one.helps) for name, one in slices.items()} == {
+        "gull images in forest": ("shortcut", (1,)),
+        "wren images in sea": ("shortcut", (0,)),
+    }
+    assert slices["gull images in forest"].inside.size == pytest.approx(
+        (gulls[:, WORDS.index("forest")] > 0.5).sum(), rel=0.15
+    )
+
+
+def test_the_subgroups_that_repeat_a_cause_are_its_slices():
+    found = discover(out_of_place)
+    repeats = [at for at, one in enumerate(found.findings) if one.candidate.subgroup and one.status == "confirmed"]
+    assert repeats
+    assert set(repeats) < set(found.causes[0].slices)
+    assert all(found.findings[found.findings[at].overlaps].kind == "shortcut" for at in repeats)
+
+
+def test_opposite_effects_are_no_shortcut_unless_the_attribute_tells_the_class():
+    (cause,) = audit(world(np.random.default_rng(0), out_of_place, usual=0.5)).causes
+    assert (len(cause.slices) >= 2, cause.tells, cause.shortcut) == (True, None, False)
+
+
+def test_telling_the_class_is_no_shortcut_unless_it_helps_one_and_hurts_another():
+    (cause,) = discover(lambda scene: 2.5 * (scene.labels == 0) * (scene.place == 1)).causes
+    assert (cause.tells is not None, cause.shortcut) == (True, False)
 
 
 def test_low_margins_without_errors_are_only_suspected():
-    findings = discover(lambda labels, place, *_: 1.5 * (labels != place) - 3)
-    assert {finding.status for finding in findings} == {"suspected"}
+    found = discover(lambda scene: 1.5 * (scene.labels != scene.place) - 3)
+    assert not found.causes
+    assert "confirmed" not in {one.status for one in found.findings}
 
 
-def test_what_hurts_every_class_is_hard_and_no_shortcut():
-    (finding,) = discover(lambda _, __, properties, ___: 2.5 * (properties["sharpness"] < 0.2))
+def test_what_hurts_every_class_is_one_slice_of_all():
+    found = discover(lambda scene: 2.5 * (scene.properties["sharpness"] < 0.2))
+    (finding,) = slices_of(found).values()
+    assert names(found) == ["images with less fine detail (sharpness under 0.2)"]
     assert (finding.candidate.label, finding.kind, finding.candidate.source) == (None, "hard", "property")
-    assert -finding.candidate.rule.threshold == pytest.approx(0.2, abs=0.02)
+
+
+def test_causes_are_ranked_by_the_errors_that_they_account_for():
+    found = discover(lambda scene: 4 * scene.shows["w0x0"] + 2 * (scene.site == "b"))
+    assert names(found) == ['images where site is "b"', "images in w0x0"]
+
+
+def test_two_attributes_are_one_cause_only_if_neither_hurts_alone():
+    def both(scene):
+        return scene.site == "b", scene.properties["brightness"] < 0.5
+
+    (name,) = names(discover(lambda scene: 3 * np.logical_and(*both(scene)), encoder=False))
+    assert all(part in name for part in ('where site is "b"', " and ", "that are darker"))
+    apart = names(discover(lambda scene: 2.5 * np.logical_or(*both(scene)), encoder=False))
+    assert (len(apart), any(" and " in name for name in apart)) == (2, False)
 
 
 def test_a_property_is_named_against_the_rest_of_its_class():
     brightness = np.linspace(0.01, 0.05, 400)  # all but black
     properties = {**by_name(np.zeros((400, MEASURES))), "brightness": brightness}
     examples = examples_of(np.zeros(400, int), np.where(brightness > 0.04, -1.0, 3.0), properties=properties)
-    (candidate,) = property_candidates(examples, 0, 3)
-    assert candidate.clause == "that are brighter (brightness over 0.04)"
+    found = find_causes(ArrayClasses(examples), None, [], Settings(), np.random.default_rng(0))
+    assert names(found) == ["images that are brighter (brightness over 0.04)"]
 
 
-def test_a_named_column_gives_a_slice():
-    (finding,) = discover(lambda labels, _, __, site: 2.5 * ((site == "b") & (labels == 1)))
-    assert (finding.name(CLASSES), finding.kind) == ('wren images where site is "b"', "weak")
+def test_a_named_column_gives_a_cause_in_one_class():
+    found = discover(lambda scene: 2.5 * ((scene.site == "b") & (scene.labels == 1)))
+    assert names(found) == list(slices_of(found)) == ['wren images where site is "b"']
 
 
 def test_a_column_is_seen_to_be_a_shortcut_with_no_encoder():
-    rng = np.random.default_rng(0)
-    examples = half(rng, lambda labels, _, __, site: (site == "b") * np.where(labels, 2.5, -2.5), False).examples
-    candidate = Candidate(1, "column", "at b", Rule("column", 0.5, key="site", value="b"))
-    nothing = Sample(examples.take(np.arange(0)), np.empty((0, 0)))
-    (finding,) = confirm([candidate], ArrayClasses(examples), nothing, ConfirmSettings(), rng)
-    assert (finding.kind, finding.helps) == ("shortcut", (0,))
+    sample = world(np.random.default_rng(0), out_of_place)
+    observed = sample.examples.observed
+    place = np.where(observed.features[:, WORDS.index("sea")] > 0.5, "coast", "inland").astype(object)
+    examples = replace(sample.examples, observed=replace(observed, columns={"place": place}))
+    found = audit(replace(sample, examples=examples), encoder=False)
+    assert [one.shortcut for one in found.causes] == [True]
+    assert set(slices_of(found)) == {'gull images where place is "inland"', 'wren images where place is "coast"'}
+
+
+def test_with_no_words_a_cause_is_left_unnamed():
+    for found in (discover(out_of_place, blind=True, seed=seed) for seed in range(5)):
+        assert found.causes
+        assert all(name.startswith("an unnamed group of") for name in names(found))
+
+
+def test_subgroups_of_two_classes_that_lie_the_same_way_are_one_cause():
+    sample = world(np.random.default_rng(0), lambda scene: 2.5 * scene.shows["w0x0"])
+    sample.examples.observed.features[:, WORDS.index("w0x0")] *= 10  # so that it makes a cluster
+    found = audit(sample, encoder=False)
+    assert names(found) == ["an unnamed group of images"]
+    assert {one.candidate.label for one in slices_of(found).values()} == {0, 1}
 
 
 def gulls_high_in(word, threshold):
-    rule = Rule("features", threshold, np.eye(len(WORDS))[WORDS.index(word)])
-    return Candidate(0, "subgroups", "in subgroup 1", rule, subgroup=1)
+    candidate = Candidate(0, "subgroups", "", Rule("features", threshold, np.eye(32)[WORDS.index(word)]), subgroup=1)
+    return Finding(candidate, "confirmed", 0, None, None)
 
 
 def test_a_named_subgroup_does_not_pass_for_all_that_its_words_describe():
-    rng = np.random.default_rng(0)
-    first, second = half(rng, out_of_place, False), half(rng, out_of_place, False)
-    (named,) = name_subgroups([gulls_high_in("forest", 1.0)], 0, first, phrases_of())  # half of the gulls in the forest
-    (finding,) = confirm([named], ArrayClasses(second.examples), second, ConfirmSettings(), rng)
-    assert finding.name(CLASSES) in ("gull images in subgroup 1, in forest", "gull images in subgroup 1, not in sea")
+    sample = world(np.random.default_rng(0), out_of_place)
+    (named,) = name_subgroups(
+        [gulls_high_in("forest", 1.0)], sample, bank_of(), 0.05
+    )  # half of the gulls in the forest
+    assert named.candidate.name(CLASSES) == "gull images in subgroup 1, in forest"
 
 
 def test_a_subgroup_is_never_named_for_looking_like_another_class():
-    sample = half(np.random.default_rng(0), out_of_place, False)
-    subgroup = gulls_high_in("wren", 0.15)
-    sample.embeddings[subgroup.rule.holds(sample.examples.observed), WORDS.index("wren")] += 0.5
-    phrases = phrases_of(corpus=from_sentences(["a small wren", *SENTENCES]))
-    assert name_subgroups([subgroup], 0, sample, phrases)[0].description is None
+    sample, subgroup = world(np.random.default_rng(0), out_of_place), gulls_high_in("wren", 0.15)
+    sample.embeddings[subgroup.candidate.rule.holds(sample.examples.observed), WORDS.index("wren")] += 0.5
+    bank = bank_of(corpus=from_sentences(["a wren in the snow", *SENTENCES]))
+    assert not name_subgroups([subgroup], sample, bank, 0.05)[0].candidate.name_verified
 
 
 def test_an_explanation_that_names_a_class_or_fits_two_subgroups_cannot_be_verified():
     said = ["a photo of a gull", "a small wren", "photo sea", "photo sea", "photo forest"]
-    embedded = embed_explanations([Explanation("", one) for one in said], 0, phrases_of())
+    embedded = embed_explanations([Explanation("", one) for one in said], 0, bank_of())
     assert [one.difference for one in embedded if one.description] == ["photo forest"]
 
 
-def test_a_fault_in_other_words_comes_after_a_lesser_fault_of_its_own():
-    at = np.arange(1000)
-    columns = {"great": at < 200, "again": (at >= 60) & (at < 240), "lesser": at >= 960}
-    wrong = (at < 200) & (at % 10 > 0) | (at >= 960) & (at % 5 < 3) | (at // 60 == 3)
-    examples = examples_of(np.zeros(1000, int), 1.0 - 2 * wrong, columns=columns)
-    candidates = [Candidate(0, "column", key, Rule("column", 0.5, key=key)) for key in columns]
-    sample = Sample(examples, np.zeros((1000, 1)))
-    findings = confirm(candidates, ArrayClasses(examples), sample, ConfirmSettings(), np.random.default_rng(0))
-    assert [(one.candidate.clause, one.overlaps) for one in findings] == [
-        ("great", None),
-        ("lesser", None),
-        ("again", 0),
-    ]
-
-
-def test_an_encoder_that_sees_nothing_names_nothing():
-    runs = [discover(out_of_place, blind=True, seed=seed) for seed in range(30)]
-    assert sum(any(one.name_verified and one.candidate.description for one in run) for run in runs) <= 2
-
-
-def test_a_classifier_with_no_weak_slice_has_none_confirmed():
-    runs = [discover(lambda *_: 1.2, seed=seed) for seed in range(30)]
-    assert sum(any(one.status == "confirmed" for one in run) for run in runs) <= 3
+def test_an_explanation_holds_only_if_the_encoder_sees_it_in_the_members():
+    sample, subgroup = world(np.random.default_rng(0), out_of_place), gulls_high_in("forest", 0.5)
+    said = embed_explanations([Explanation("", one) for one in ("photo forest", "photo cave", "a gull")], 0, bank_of())
+    told = [replace(subgroup, candidate=replace(subgroup.candidate, explanation=one)) for one in said]
+    assert [one.explanation_verified for one in name_subgroups(told, sample, bank_of(), 0.05)] == [True, False, False]
 
 
 def test_a_corpus_gives_hypotheses_that_the_vocabulary_lacks():
-    best = discover(out_of_place, corpus=from_sentences(SENTENCES), vocabulary=lambda _: places(None)[2:4])[0]
-    assert (best.candidate.source, best.name_verified) == ("corpus", True)
-    assert best.candidate.description.hypothesis.phrase in ("photo sea", "photo forest")
+    best = discover(out_of_place, corpus=from_sentences(SENTENCES), vocabulary=OTHER_PLACES).causes[0].attribute
+    assert best.source == "corpus"
+    assert best.description.hypothesis.phrase in ("photo sea", "photo forest")
 
 
-def test_the_llm_reads_both_sides_and_its_wrong_guesses_go_nowhere():
-    prompts = []
+class Guesser(LanguageModel):
+    def __init__(self, *words):
+        self.prompts, self._guesses = [], [{"attribute": one, "sentences": [f"a photo {one}"] * 2} for one in words]
 
-    class Guesser(LanguageModel):
-        def ask_all(self, prompts, reply):
-            return [self.ask(prompt, reply) for prompt in prompts]
+    def ask_all(self, prompts, reply):
+        self.prompts += (prompt.text for prompt in prompts)
+        return [reply.model_validate({"hypotheses": self._guesses})] * len(prompts)
 
-        def ask(self, prompt, reply):
-            prompts.append(prompt.text)
-            guesses = [
-                {"attribute": word, "sentences": [f"a photo {word}", f"one photo {word}"]}
-                for word in ("gulls", "snow", "sea")
-            ]
-            return reply.model_validate({"hypotheses": guesses})
-
-    findings = discover(out_of_place, llm=Guesser(), corpus=from_sentences(SENTENCES))
-    assert [prompt.split("\n- ")[1] for prompt in prompts] == ["photo sea", "photo forest", "photo forest", "photo sea"]
-    names = {finding.name(CLASSES) for finding in findings if finding.candidate.source == "llm"}
-    assert names == {'gull images without "sea"', 'wren images with "sea"'}
+    def ask(self, prompt, reply):
+        return self.ask_all([prompt], reply)[0]
 
 
-def test_the_llm_is_asked_about_the_classes_with_most_errors_and_the_others_share_its_answers():
-    asked = []
+def test_the_llm_reads_both_sides_of_each_half_and_its_wrong_guesses_go_nowhere():
+    llm = Guesser("gulls", "snow", "sea")
+    found = discover(out_of_place, llm=llm, vocabulary=VOCABULARY[: len(PLACES)])
+    first_lines = [prompt.split("\n- ")[1].splitlines()[0] for prompt in llm.prompts]
+    assert first_lines == ["photo sea", "photo forest", "photo forest", "photo sea"] * 2
+    assert len(found.causes) == 1
+    assert names(discover(out_of_place, llm=llm, vocabulary=OTHER_PLACES)) == ['images with "sea"']
 
-    class Guesser(LanguageModel):
-        def ask_all(self, prompts, reply):
-            asked.append([prompt.text.split('"')[1] for prompt in prompts])
-            guesses = [{"attribute": word, "sentences": [f"photo {word}"] * 2} for word in ("sea", "forest")]
-            return [reply.model_validate({"hypotheses": guesses})] * len(prompts)
 
-    sample = half(np.random.default_rng(0), lambda labels, place, *_: (2.5 + 2 * labels) * (labels != place), False)
-    candidates = candidates_of(
-        sample, phrases_of(lambda _: places(None)[2:4]), Guesser(), DiscoverSettings(asked_classes=1)
-    )
-    assert [set(batch) for batch in asked] == [{"wren"}]
-    assert {one.label for one in candidates if one.source == "llm"} == {0, 1}
+def test_the_llm_is_asked_about_the_classes_with_most_errors_and_its_answers_are_tested_in_all():
+    llm, rng = Guesser("sea"), np.random.default_rng(0)
+    sample = world(rng, lambda scene: (2 + 3 * scene.labels) * (scene.labels != scene.place))
+    found = audit(sample, llm=llm, vocabulary=OTHER_PLACES, discover=DiscoverSettings(asked_classes=1))
+    assert {prompt.split('"')[1] for prompt in llm.prompts} == {"wren"}
+    assert {one.candidate.label for one in found.findings if one.candidate.source == "llm"} == {0, 1}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_it_does_not_matter_which_half_comes_first(seed):
+    sample = world(np.random.default_rng(seed), lambda scene: 0.9 * (scene.labels != scene.place), size=400)
+    one, other = (audit(sample, llm=Guesser("sea"), vocabulary=OTHER_PLACES, swapped=way) for way in (False, True))
+    assert [(cause.name(CLASSES), cause.q_value) for cause in one.causes] == [
+        (cause.name(CLASSES), cause.q_value) for cause in other.causes
+    ]

@@ -1,14 +1,9 @@
 import io
 
 import numpy as np
-from helpers import examples_of
 from PIL import Image
 
-from ladder_ray.core.examples import Sample
-from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis
-from ladder_ray.core.rules import Rule
-from ladder_ray.core.slices import Candidate, Explanation
-from ladder_ray.discover.naming.verification import verify_explanations
+from ladder_ray.core.slices import Explanation
 from ladder_ray.discover.subgroups.explanation import explain
 
 COLOURS = ("red", "lime", "blue")
@@ -47,17 +42,3 @@ def test_each_round_sees_a_row_for_each_subgroup_and_what_was_said_before():
     first, second = vlm.prompts[:10], vlm.prompts[10:]  # six captions, three summaries and one contrast
     assert ("they are red" in first[6], "they are red" in second[6]) == (False, True)
     assert ("only these are blue" in first[-1], "only these are blue" in second[-1]) == (False, True)
-
-
-def test_an_explanation_holds_only_if_the_encoder_sees_it_in_the_members():
-    rng, shown = np.random.default_rng(0), np.eye(4)[np.arange(90) % 3]
-    sample = Sample(
-        examples_of(np.zeros(90, int), rng.normal(size=90), features=shown), shown + rng.normal(0, 0.1, (90, 4))
-    )
-
-    def claim(axis):
-        description = EmbeddedHypothesis(Hypothesis("", "", "", (), ()), 1, np.eye(4)[axis], np.eye(4)[[axis, 3]])
-        rule = Rule("features", 0.5, np.eye(4)[0])
-        return Candidate(0, "subgroups", "", rule, explanation=Explanation("", "", None if axis == 3 else description))
-
-    assert verify_explanations([claim(0), claim(1), claim(3)], sample, 0.05, rng) == [True, False, False]

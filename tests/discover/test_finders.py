@@ -13,16 +13,15 @@ from scipy.stats import multivariate_normal
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
-from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Observed, memberships
-from ladder_ray.core.settings import ConfirmSettings, DiscoverSettings, FinderName
-from ladder_ray.core.slices import Proposals
+from ladder_ray.core.settings import DiscoverSettings, FinderName
+from ladder_ray.core.slices import Candidate
 from ladder_ray.core.terms import Categoricals
 from ladder_ray.discover.baselines import FINDERS, find_slices
 from ladder_ray.discover.baselines.keywords import keyword_scores
 from ladder_ray.discover.baselines.mixtures import amplified_head, fit_gaussians, fit_mixture
-from ladder_ray.discover.confirm import confirm
+from ladder_ray.discover.confirm import Memberships, confirm_error_slices
 
 WEIGHT = np.pad([[-0.5, -0.25], [0.5, 0.25]], ((0, 0), (0, 18)))
 HEAD = Heads.single(WEIGHT, np.zeros(2))
@@ -38,9 +37,7 @@ def world(seed, count=800, head=HEAD):
 
 
 def proposed(finder, examples, head=HEAD):
-    return Proposals(
-        sum(map(tuple, find_slices(ArrayClasses(examples), head, DiscoverSettings(finder=finder), 0).values()), ())
-    )
+    return sum(map(tuple, find_slices(ArrayClasses(examples), head, DiscoverSettings(finder=finder), 0).values()), ())
 
 
 def test_every_finder_in_the_settings_exists():
@@ -49,9 +46,10 @@ def test_every_finder_in_the_settings_exists():
 
 @pytest.mark.parametrize("finder", sorted(set(FINDERS) - {"random"}))
 def test_each_finds_the_slice_again_in_new_images_and_has_it_confirmed(finder):
-    (examples, odd), candidates = world(1), proposed(finder, world(0)[0]).candidates
-    nothing = Sample(examples.take(np.empty(0, int)), np.empty((0, 0)))
-    findings = confirm(candidates, ArrayClasses(examples), nothing, ConfirmSettings(), np.random.default_rng(0))
+    (examples, odd), candidates = world(1), proposed(finder, world(0)[0])
+    val, rng = ArrayClasses(examples), np.random.default_rng(0)
+    findings = confirm_error_slices(Memberships.of(candidates, val), range(len(candidates)), 0.05, 0.05, rng)
+    findings.sort(key=lambda one: one.q_value)
     for label in (0, 1):
         first = next(one for one in findings if one.candidate.label == label and one.status == "confirmed")
         scores = np.where(examples.labels == label, first.candidate.rule.score(examples.observed), -np.inf)
@@ -62,14 +60,14 @@ def test_each_finds_the_slice_again_in_new_images_and_has_it_confirmed(finder):
         else:
             assert odd[members].mean() >= 0.75
         assert members[odd & (examples.labels == label)].mean() >= 1 / 3
-        assert (first.candidate.source, first.name_verified) == (finder, False)
+        assert (first.candidate.source, first.candidate.name_verified) == (finder, False)
 
 
 @pytest.mark.parametrize("finder", FINDERS)
 def test_its_rules_are_seeded_and_come_back_from_the_cache_the_same(finder):
-    examples, codec = world(0)[0], TypeAdapter(Proposals)
-    rules = [one.rule for one in proposed(finder, examples).candidates]
-    again = [one.rule for one in codec.validate_json(codec.dump_json(proposed(finder, examples))).candidates]
+    examples, codec = world(0)[0], TypeAdapter(tuple[Candidate, ...])
+    rules = [one.rule for one in proposed(finder, examples)]
+    again = [one.rule for one in codec.validate_json(codec.dump_json(proposed(finder, examples)))]
     places, rows, _ = memberships(again, examples.observed)
     assert rules
     for place, rule in enumerate(rules):
@@ -90,7 +88,7 @@ def test_degenerate_classes_give_proper_slices_wherever_there_is_something_to_di
             kind, features * (np.arange(20) == 0)
         )
         examples = replace(examples, observed=Observed(features))
-    candidates = proposed(finder, examples, head).candidates
+    candidates = proposed(finder, examples, head)
     assert bool(candidates) == (kind != "constant" and (finder, kind) not in NOTHING_TO_FIT)
     for one in candidates:
         own = examples.take(np.flatnonzero(examples.labels == one.label)).observed
@@ -101,7 +99,7 @@ def test_degenerate_classes_give_proper_slices_wherever_there_is_something_to_di
 def test_facts_is_not_thrown_by_many_classes_that_val_lacks():
     head = Heads.single(np.pad(WEIGHT, ((0, 18), (0, 0))), np.pad(np.zeros(2), (0, 18), constant_values=-50))
     examples, odd = world(0, head=head)
-    first, *_ = proposed("facts", examples, head).candidates
+    first, *_ = proposed("facts", examples, head)
     assert odd[first.rule.holds(examples.observed) & (examples.labels == 0)].mean() > 0.9
 
 

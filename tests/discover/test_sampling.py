@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ladder_ray.discover.sampling import classes_with_most_errors, uniform_sample
+from ladder_ray.discover.sampling import classes_with_most_errors, enriched_sample, sampling_weights, uniform_sample
 
 
 @given(st.lists(st.integers(0, 6)), st.integers(0, 60), st.sets(st.integers(0, 6)))
@@ -19,3 +19,13 @@ def test_where_no_class_could_be_searched_those_with_most_errors_can():
     assert counts.tolist() == [2] * 95 + [42] * 5
     assert not len(classes_with_most_errors(labels, errors, 2000, 20))
     assert classes_with_most_errors(labels, errors, 1999, 20)[0] == 99
+
+
+@given(st.integers(0, 1000), st.integers(4, 300))
+def test_an_enriched_sample_stands_for_each_whole_class(seed, size):
+    rng, labels = np.random.default_rng(seed), np.arange(200) % 2
+    margins = rng.normal(size=200)
+    sampled = np.isin(np.arange(200), enriched_sample(labels, margins, size))
+    weights = sampling_weights(labels, margins, sampled)
+    np.testing.assert_allclose(np.bincount(labels, weights), [100, 100])
+    assert (weights[np.argmin(margins)], weights[~sampled].sum()) == (1, 0)

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 from ladder_ray.core.arrays import principal_axes
-from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
-from ladder_ray.core.settings import ConfirmSettings, SubgroupSettings
-from ladder_ray.discover.confirm import confirm
+from ladder_ray.core.settings import SubgroupSettings
+from ladder_ray.discover.confirm import Memberships, confirm_error_slices
 from ladder_ray.discover.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd
 from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
 
@@ -103,25 +102,38 @@ def test_a_small_class_and_constant_features_are_stated():
     assert (len(members), "constant" in problem) == (0, True)
 
 
-def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
-    truth, features, logits = planted(5, 20, size=1200)
-    noise = np.random.default_rng(0).normal(size=1200)
-    examples = examples_of(np.zeros(1200, int), 2 + noise - 2 * (truth == 3), features=features)
-    first, second = examples.take(np.arange(600)), examples.take(np.arange(600, 1200))
-    candidates = ClassSubgroups.of(decompose(first, logits[:600], None, SubgroupSettings(), 0), first).candidates
-    nothing = Sample(second.take(np.arange(0)), np.empty((0, 0)))
-    weak, *rest = confirm(candidates, ArrayClasses(second), nothing, ConfirmSettings(), np.random.default_rng(0))
-    assert (weak.status, weak.name_verified, weak.name(["cat"])) == (
-        "confirmed",
-        False,
-        "cat images in unnamed subgroup 1",
-    )
-    np.testing.assert_array_equal(weak.candidate.rule.holds(second.observed), truth[600:] == 3)
-    assert [(one.status, one.candidate.tested, one.q_value) for one in rest] == [("rejected", False, 1)] * 4
-
-
-def test_every_weak_cluster_is_tested_however_many_there_are():
-    truth, features, logits = planted(8, 20)
-    examples = examples_of(np.zeros(600, int), np.where(truth < 5, -1.0, 3.0), features=features)
+def findings_of(examples, logits):
     candidates = ClassSubgroups.of(decompose(examples, logits, None, SubgroupSettings(), 0), examples).candidates
-    assert [one.tested for one in candidates] == [True] * 5 + [False] * 3
+    memberships = Memberships.of(candidates, ArrayClasses(examples))
+    return confirm_error_slices(memberships, range(len(candidates)), 0.01, 0.05, np.random.default_rng(0))
+
+
+def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
+    truth, features, logits = planted(5, 20)
+    noise = np.random.default_rng(0).normal(size=600)
+    examples = examples_of(np.zeros(600, int), 2 + noise - 2 * (truth == 3), features=features)
+    weak, *rest = findings_of(examples, logits)
+    assert (weak.status, weak.candidate.name(["cat"])) == ("confirmed", "cat images in unnamed subgroup 1")
+    np.testing.assert_array_equal(weak.candidate.rule.holds(examples.observed), truth == 3)
+    assert [one.status for one in rest] == ["rejected"] * 4
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_a_cluster_that_nearly_always_fails_is_confirmed(share):
+    rng = np.random.default_rng(0)
+    inside, features = rng.random(600) < share, rng.normal(size=(600, 20))
+    features[:, :2] += np.where(inside[:, None], [-2, 9], [2, 0])
+    examples = examples_of(np.zeros(600, int), features[:, 0], features=features)
+    weak = findings_of(examples, features[:, :1] * [1, -1])[0]
+    assert weak.status == "confirmed"
+    assert (weak.candidate.rule.holds(examples.observed) == inside).mean() > 0.99
+
+
+def test_the_low_margin_end_of_a_curved_class_is_not():
+    """As in a network that was fine-tuned whole, where each class has features of its own that ReLU cuts off at 0."""
+    rng = np.random.default_rng(0)
+    margins = 2 + 2 * rng.normal(size=600)
+    features = np.maximum(np.outer(margins, np.linspace(-1, 1, 20)), 0) + 0.1 * rng.normal(size=(600, 20))
+    weak, *rest = findings_of(examples_of(np.zeros(600, int), margins, features=features), np.outer(margins, [1, 0]))
+    assert weak.inside.value < weak.outside.value - 0.2
+    assert {one.status for one in (weak, *rest)} == {"rejected"}

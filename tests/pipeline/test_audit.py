@@ -24,13 +24,25 @@ def audit_again(case, run, table=None, **settings):
     return ladder_ray.audit(table or case, model=case / "model", out=run, settings=SMALL | settings, progress=False)
 
 
-def test_the_planted_ink_is_named_and_the_name_is_true(audited, case):
-    ink, members = pd.read_csv(case / "truth.csv", index_col=0).ink, audited.members()
+def test_the_planted_ink_is_one_cause_and_its_names_are_true(audited, case):
+    ink, members, having = pd.read_csv(case / "truth.csv", index_col=0).ink, audited.members(), audited.causes()
+    cause, *others = audited.findings.causes
+    assert (cause.name_verified, cause.tells_class, cause.shortcut, cause.used) == (True, True, True, None)
+    assert not [one for one in others if one.name_verified]
+    assert sorted(one.weak for one in cause.classes) == ["inside", "outside"]
+    rows, colour = audited.predictions().id, re.search(r"is (red|blue)$", cause.name)[1]
+    assert (rows.isin(having.id[having.cause == "c1"]).to_numpy() == (ink[rows] == colour)).mean() > 0.95
     for found in audited.findings.slices[:2]:
-        assert (found.status, found.name_verified, found.kind) == ("confirmed", True, "shortcut")
-        lacks, colour = re.search(r"is (not )?(red|blue)$", found.name).groups()
-        assert ((ink[members.id[members.slice == found.id]] == colour) != bool(lacks)).mean() > 0.9
+        assert (found.id in cause.slices, found.status, found.kind) == (True, "confirmed", "shortcut")
+        assert (ink[members.id[members.slice == found.id]] == re.search(r"is (red|blue)$", found.name)[1]).mean() > 0.9
     assert "shortcut" in " ".join(audited.findings.verdict)
+
+
+def test_a_cause_that_is_said_to_be_fair_is_left_alone(audited, run):
+    assert audited.findings.repair.attributes == (audited.findings.causes[0].name,)
+    assert not ladder_ray.repair(run, settings={"repair.fair": "c1"}, progress=False).findings.repair.attributes
+    with pytest.raises(ladder_ray.InputError, match=r'no "c99". Its causes are: c1'):
+        ladder_ray.repair(run, settings={"repair.forbid": "c99"}, progress=False)
 
 
 def test_the_repair_lifts_the_worst_group(audited, case):
@@ -62,6 +74,10 @@ def test_the_files_keep_the_contract(audited_without_encoder):
     test = predictions[predictions.split == "test"]
     assert findings["repair"]["test"]["overall"]["repaired"]["right"] == (test.repaired == test.label).sum()
     assert list(audited.members()) == ["slice", "id", "score"]
+    assert list(audited.causes()) == ["cause", "id", "score"]
+    assert {"id", "name", "name_verified", "slices", "classes", "taken_for", "tells_class", "used"} <= set(
+        findings["causes"][0]
+    )
 
 
 def test_the_bundle_predicts_what_the_run_says_and_flags_the_errors_of_a_slice(audited_without_encoder, case):
@@ -89,6 +105,9 @@ def test_changing_every_test_label_changes_no_name_head_or_prediction(audited, c
     flipped = audit_again(case, tmp_path / "fresh", table)  # a fresh run, so that no cache can hide a leak
     assert [one.model_dump(exclude={"test"}) for one in flipped.findings.slices] == [
         one.model_dump(exclude={"test"}) for one in audited.findings.slices
+    ]
+    assert [one.model_dump(exclude={"test", "change"}) for one in flipped.findings.causes] == [
+        one.model_dump(exclude={"test", "change"}) for one in audited.findings.causes
     ]
     assert stored(flipped.bundle, "*") == stored(audited.bundle, "*")
     before, after = audited.predictions(), flipped.predictions()

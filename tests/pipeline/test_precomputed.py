@@ -115,7 +115,7 @@ def test_it_can_be_repaired_again_from_the_data_that_it_kept(done, table):
 def test_the_gate_goes_by_bounds_and_thin_evidence_is_no_pass(done, rows):
     failed = ladder_ray.check(done, min_slice_accuracy=0.7)
     assert (failed.outcome, failed.model, bool(failed)) == ("fail", "original", False)
-    assert {one.kind for one in failed.checks if one.outcome == "fail"} >= {"column", "slice"}
+    assert {one.kind for one in failed.checks if one.outcome == "fail"} >= {"column", "cause"}
     ages = [one for one in failed.checks if one.name.startswith("well images where age is")]
     assert (len(ages), sum(one.size for one in ages)) == (4, (~rows.ill & (rows.split == "test")).sum())
 
@@ -158,7 +158,7 @@ def test_a_slices_errors_are_listed_and_stay_text(done, rows, tmp_path):
     assert listed.original_confidence.is_monotonic_decreasing
     assert pd.read_csv(tmp_path / "errors.csv").label.unique().tolist() == ["'=ill"]
     assert set(ladder_ray.errors(done).id) == set(rows.id[rows.original != rows.label])
-    with pytest.raises(ladder_ray.InputError, match='no slice "s0"'):
+    with pytest.raises(ladder_ray.InputError, match='no slice or cause "s0"'):
         ladder_ray.errors(done, slices="s0")
 
 

@@ -15,7 +15,7 @@ from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.heads.balanced_sets import balanced_set
 from ladder_ray.repairs.heads.fitter import Fitter
-from ladder_ray.repairs.select import REPAIRS, predicts_its_class, repair
+from ladder_ray.repairs.select import REPAIRS, repair
 from ladder_ray.repairs.training_set import Attribute, TrainingSet
 
 
@@ -34,11 +34,9 @@ def training_for(classes, agreement=0.9):
     weight, bias = fitted.coef_, fitted.intercept_
     if classes == 2:
         weight, bias = np.vstack([-weight, weight]) / 2, np.append(-bias, bias) / 2
-    features, labels, attribute = world(classes, agreement, 1)
-    attributes = tuple(
-        Attribute(f"slice {label}", label, True, True, sign * features[:, -1], sign * np.eye(16)[-1], sign * attribute)
-        for label, sign in ((0, 1.0), (1, -1.0))
-    )
+    features, labels, _ = world(classes, agreement, 1)
+    place = Attribute("place", features[:, -1], np.eye(16)[-1], adjusted=True, shortcut=True)
+    attributes = (place, Attribute("its opposite", -place.scores, -place.weight))
     return TrainingSet(
         features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), attributes
     )
@@ -55,7 +53,7 @@ def test_every_head_repair_in_the_settings_exists():
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("method", sorted({"auto", *REPAIRS} - {"class-balanced"}))
+@pytest.mark.parametrize("method", sorted({"auto", *REPAIRS} - {"class-balanced", "refit"}))
 def test_a_repair_undoes_the_shortcut(method, classes):
     training = training_for(classes)
     repaired = repair(method, training, SingleProcess())
@@ -86,7 +84,7 @@ def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
 
     rng, original = np.random.default_rng(seed), Heads.single(np.array([[0.0, 0, 0], [1, 1, 1]]), np.array([0, -9.0]))
     features, labels, _ = drawn(0.95)
-    found = tuple(Attribute(f"attribute {at}", 0, True, True, features[:, at], None, features[:, at]) for at in (1, 2))
+    found = tuple(Attribute(f"attribute {at}", features[:, at], None, adjusted=True, shortcut=True) for at in (1, 2))
     training = TrainingSet(features, labels, None, np.arange(2000) % 5, original, found)
     fitter = Fitter(features, labels, original, SingleProcess())
     features, labels, attributes = drawn(0.5)
@@ -100,41 +98,61 @@ def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
     assert chosen > full - 0.03 > 0.5
 
 
-def test_two_classes_of_unlike_spread_end_alike():
-    training = training_for(2)
-    noise = np.random.default_rng(0).normal(size=training.features.shape) * (np.arange(16) < 2)
-    features = training.features + 1.5 * noise * training.labels[:, None]
-    right = (
-        repair("adjusted", replace(training, features=features), SingleProcess()).heads.answers(features)[0]
-        == training.labels
+def test_with_equal_priors_a_rare_class_does_as_well_as_a_common_one():
+    whole, rows = training_for(2, agreement=0.5), np.arange(700)
+    skewed = TrainingSet(
+        whole.features[rows], whole.labels[rows], None, rows % 5, whole.original, (), equal_priors=True
     )
-    assert abs(right[:600].mean() - right[600:].mean()) < 0.03
+    right = repair("refit", skewed, SingleProcess()).heads.answers(whole.features)[0] == whole.labels
+    assert abs(right[:600].mean() - right[600:].mean()) < 0.04
 
 
-def test_a_fair_sign_of_the_class_is_adjusted_for_by_half_at_most():
-    training = training_for(4, agreement=0.5)
-    sign = training.features[:, 0] + 3 * training.features[:, 8]
-    repaired = repair(
-        "adjusted", replace(training, attributes=(Attribute("sign", 1, True, True, sign, None, sign),)), SingleProcess()
-    )
-    assert float(repaired.account.rpartition("strength ")[2].rstrip(").")) <= 0.5
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_refit_of_two_classes_keeps_the_sensitivity_to_a_rare_one(class_weight):
+    rows = np.r_[:3000, 3000:3200]
+    (features, labels), (val, val_labels) = ((one[rows] for one in world(2, 0.5, seed, 3000)[:2]) for seed in (0, 1))
+    fitted = LogisticRegression(class_weight=class_weight).fit(features, labels)
+    original = Heads.single(np.vstack([0 * fitted.coef_, fitted.coef_]), np.append(0, fitted.intercept_))
+    heads = repair("refit", TrainingSet(val, val_labels, None, rows % 5, original, ()), SingleProcess()).heads
+    before, after = (one.answers(val)[0][val_labels == 1].mean() for one in (original, heads))
+    assert after == pytest.approx(before, abs=0.05)
+    assert (before > 0.9) == bool(class_weight)
 
 
-@pytest.mark.parametrize(("agreement", "predictive"), [(0.9, True), (0.6, False)])
-def test_a_suspected_attribute_lowers_the_bar_only_if_it_goes_with_its_class(agreement, predictive):
-    training = training_for(2, agreement)
-    assert [predicts_its_class(one, training.labels) for one in training.attributes] == [predictive] * 2
-    assert not predicts_its_class(replace(training.attributes[0], label=None), training.labels)
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_refit_of_many_classes_keeps_the_priors_that_the_classifier_was_trained_with(class_weight):
+    rows = np.r_[:3000, 3000:3300, 6000:6150]
+    (features, labels), (val, val_labels) = ((one[rows] for one in world(3, 0.5, seed, 3000)[:2]) for seed in (0, 1))
+    fitted = LogisticRegression(class_weight=class_weight).fit(features, labels)
+    training = TrainingSet(val, val_labels, None, rows % 5, Heads.single(fitted.coef_, fitted.intercept_), ())
+    answers = repair("refit", training, SingleProcess()).heads.answers(val)[0]
+    np.testing.assert_allclose(np.bincount(answers), np.bincount(fitted.predict(val)), rtol=0.2)
+
+
+def test_auto_does_not_call_a_moved_threshold_a_gain():
+    training = replace(training_for(2, agreement=0.5), attributes=())
+    cautious = replace(training, original=replace(training.original, bias=training.original.bias + np.array([0, 4])))
+    assert repair("auto", cautious, SingleProcess()).method == "none"
+    assert repair("auto", replace(cautious, equal_priors=True), SingleProcess()).method == "refit"
+
+
+def test_auto_keeps_a_real_sign_of_the_class_unless_it_is_forbidden():
+    training = training_for(2, agreement=0.5)
+    sign = Attribute("sign", training.features[:, 1] - training.features[:, 0], None, adjusted=True, shortcut=True)
+    assert repair("auto", replace(training, attributes=(sign,)), SingleProcess()).method == "none"
+    obeyed = repair("auto", replace(training, attributes=(replace(sign, forbidden=True),)), SingleProcess())
+    assert obeyed.method == "adjusted"
+    assert (obeyed.heads.answers(training.features)[0] == training.labels).mean() < 0.8
 
 
 def test_auto_keeps_a_head_that_nothing_beats():
     training = replace(training_for(2, agreement=0.5), attributes=())
     repaired = repair("auto", training, SingleProcess())
-    assert (repaired.method, set(repaired.considered)) == ("none", {"none", "class-balanced"})
+    assert (repaired.method, set(repaired.considered)) == ("none", {"none", "refit"})
     assert repaired.heads is training.original
 
 
-@pytest.mark.parametrize("method", sorted(set(REPAIRS) - {"class-balanced"}))
+@pytest.mark.parametrize("method", sorted(set(REPAIRS) - {"class-balanced", "refit"}))
 def test_a_method_with_no_hypothesis_keeps_the_original_and_says_why(method):
     repaired = repair(method, replace(training_for(2), attributes=()), SingleProcess())
     assert repaired.method == "none"

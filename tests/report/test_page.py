@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from ladder_ray.report.formatting import headline, percent
+from ladder_ray.report.formatting import capital, headline, percent
 from ladder_ray.report.page import Gallery, Picture, render
 from ladder_ray.report.sharing import shareable
 from ladder_ray.store.findings import Explanation, Suggestion
@@ -33,13 +33,13 @@ def opened(browser, file, width=1200):
 def test_the_report_tells_the_audit_in_order_with_its_pictures(browser, audited):
     page, first = opened(browser, audited.report), audited.findings.slices[0]
     assert [section.get_attribute("id") for section in page.locator("section").all()] == [
-        *("verdict", "slices", "repair", "errors", "rejected", "skipped")
+        *("verdict", "causes", "repair", "errors", "skipped")
     ]
     assert page.locator("#verdict p").all_inner_texts() == list(audited.findings.verdict)
-    card = page.locator("article").first
-    assert card.locator("h3").inner_text() == headline(first)
+    assert page.locator("article h3").first.inner_text() == capital(audited.findings.causes[0].name)
+    card = page.locator("#c1 #s1")
+    assert card.locator("summary").inner_text() == headline(first)
     assert f"{first.right} of {first.size} right (95% interval" in card.inner_text()
-    assert first.retrieved[0] in card.inner_text()
     members = audited.members().query("slice == 's1'").id.tolist()
     for row, inside in ((".inside", True), (".outside", False)):
         shown = card.locator(f"{row} img").evaluate_all("all => all.map(one => [one.alt, one.naturalWidth > 0])")
@@ -82,7 +82,7 @@ def test_in_a_notebook_a_run_shows_as_its_report(browser, audited, tmp_path):
 def test_the_shareable_report_has_the_findings_and_no_picture_or_path(browser, audited, case):
     page, source = opened(browser, audited.shareable_report), Path(audited.shareable_report).read_text(encoding="utf-8")
     assert page.locator("#verdict p").all_inner_texts() == list(audited.findings.verdict)
-    assert page.locator("article h3").first.inner_text() == headline(audited.findings.slices[0])
+    assert page.locator("#s1 summary").inner_text() == headline(audited.findings.slices[0])
     assert not [one for one in ("<img", "base64", ".png", str(case.parent)) if one in source]
 
 
@@ -99,6 +99,7 @@ def test_the_shareable_report_has_no_words_from_a_corpus_or_a_language_model(aud
             "slices": tuple(
                 one.model_copy(update=beside | (told if at % 2 == 0 else {})) for at, one in enumerate(findings.slices)
             ),
+            "causes": (findings.causes[0].model_copy(update={"name": secret}),),
             "suggestions": (Suggestion(class_name=None, phrase=secret, sentences=(secret,)),),
             "repair": findings.repair.model_copy(update={"attributes": (secret,)}),
             "verdict": (secret,),
@@ -106,15 +107,17 @@ def test_the_shareable_report_has_no_words_from_a_corpus_or_a_language_model(aud
             "models": findings.models.model_copy(update={"llm": f"/{secret}"}),
         }
     )
-    assert "has a secret" in render(findings)
-    assert "has a secret" not in render(shareable(findings), shared=True)
+    assert "has a secret" in render(findings, {})
+    assert "has a secret" not in render(shareable(findings), {}, shared=True)
 
 
 def test_users_text_stays_text(browser, audited, tmp_path):
     text = "<b id='planted'>{{ 7 * 7 }}</b>"
     findings = type(audited.findings).model_validate_json(audited.findings.model_dump_json().replace("digit", text))
     picture = Picture(b"", '"><b id="planted">', "label", text)
-    (tmp_path / "report.html").write_text(render(findings, [Gallery((picture,), ())], [picture]), encoding="utf-8")
+    (tmp_path / "report.html").write_text(
+        render(findings, {"s1": Gallery((picture,), ())}, [picture]), encoding="utf-8"
+    )
     page = opened(browser, tmp_path / "report.html")
     assert page.locator("#planted").count() == 0
     assert text in page.locator("#verdict").inner_text()

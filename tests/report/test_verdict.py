@@ -7,6 +7,7 @@ import ladder_ray
 from ladder_ray.report.formatting import percent
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
+from ladder_ray.store.findings import Contrast, Telling
 
 
 @given(st.integers(2, 100_000).flatmap(lambda size: st.tuples(st.integers(1, size - 1), st.just(size))))
@@ -14,19 +15,47 @@ def test_some_is_never_rounded_to_none_or_all(counts):
     assert 0 < float(percent(counts[0] / counts[1]).rstrip("%")) < 100
 
 
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        ({"status": "suspected"}, "No weak slice was confirmed"),
-        ({"status": "rejected"}, "No weak slice was confirmed"),
-        ({"name_verified": False, "kind": "weak"}, "may only hold hard images"),
-    ],
-)
-def test_the_verdict_rests_on_confirmed_names_alone(audited, change, said):
-    slices = tuple(one.model_copy(update=change) for one in audited.findings.slices)
-    text = " ".join(verdict(audited.findings.model_copy(update={"slices": slices}))).lower()
-    assert said.lower() in text
-    assert not any(word in text for word in ("shortcut", *(one.name for one in slices)))
+@pytest.fixture(scope="module")
+def findings(tmp_path_factory):
+    """An unnamed cluster of dogs, which the repair mends."""
+    settings = {"model.classes": ["cat", "dog"], "ray.fit_on": "driver"}
+    return ladder_ray.audit(
+        features_table(), out=tmp_path_factory.mktemp("run"), settings=settings, progress=False
+    ).findings
+
+
+def said(findings, **change):
+    causes = tuple(one.model_copy(update=change) for one in findings.causes)
+    return " ".join(verdict(findings.model_copy(update={"causes": causes})))
+
+
+def test_it_says_what_fails_how_badly_and_what_to_do(findings):
+    (cause,), inside = findings.causes, findings.causes[0].val.inside
+    assert findings.verdict[1].startswith("Cause c1: an unnamed group of dog images. No words for them passed")
+    assert f"it gets {percent(1 - inside.accuracy)} of {inside.size} wrong" in findings.verdict[1]
+    assert "mostly takes them for cat" in findings.verdict[1]
+    assert f"test agrees: {percent(1 - cause.test.inside.accuracy)}" in findings.verdict[1]
+    assert findings.verdict[-1].startswith("Next: ")
+
+
+def test_it_claims_no_more_than_the_evidence_allows(findings):
+    tells, test = Telling(class_name="dog", share=0.9), findings.causes[0].test
+    assert not any(words in said(findings) for words in ("shortcut", "gives the class away", "uses it"))
+    assert ("gives the class away" in said(findings, tells=tells), "shortcut" in said(findings, tells=tells)) == (
+        True,
+        False,
+    )
+    assert "so it is a shortcut" in said(findings, tells=tells, shortcut=True)
+    assert "errors alone are too few" in said(findings, errors_p_value=0.2)
+    assert "test does not bear it out" in said(findings, test=Contrast(inside=test.outside, outside=test.inside))
+
+
+@pytest.mark.parametrize(("interval", "doubted"), [((-0.01, 0.03), True), ((0.01, 0.03), False)])
+def test_a_gain_whose_interval_holds_zero_may_be_chance(findings, interval, doubted):
+    test = findings.repair.test
+    test = test.model_copy(update={"overall": test.overall.model_copy(update={"interval": interval})})
+    changed = findings.model_copy(update={"repair": findings.repair.model_copy(update={"test": test})})
+    assert ("the change may be chance" in said(changed)) == doubted
 
 
 def test_a_class_name_cannot_print_a_line_of_its_own(tmp_path, capsys):

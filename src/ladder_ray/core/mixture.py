@@ -14,7 +14,7 @@ from ladder_ray.core.ridge import ChunkedRidge
 from ladder_ray.core.statistics import correlation_within
 
 # How a score is refined into an attribute. The values were chosen by trial.
-_ROUNDS, _EM_STEPS = 3, 100  # rounds of ridge regression and mixture, and EM steps in each mixture
+_ROUNDS, _EM_STEPS = 6, 100  # rounds of ridge regression and mixture, and EM steps in each mixture
 _START_SLOPE = 3  # EM starts from a sigmoid of the standardised score with this slope
 _MIN_CORRELATION = 0.3  # a refined score that correlates less with the first one has drifted to another attribute
 

@@ -199,7 +199,7 @@ class RepairSettings(Section):
     n: int | None = Field(None, ge=1)
     fair: Names = ()  #: These causes, such as `c2`, are fair signs of the class, so the model may go on using them.
     forbid: Names = ()  #: The model must not use these causes, even if that costs accuracy.
-    #: `keep` keeps how often each class is answered, and `equal` treats the classes as equally common.
+    #: `keep` keeps the classifier's leaning towards each class, and `equal` treats the classes as equally common.
     priors: Literal["keep", "equal"] = "keep"
     hold: Held = "specificity"  #: The repaired model's threshold keeps this rate as it was.
     #: Heads are trained on at most this many val images, in addition to the encoder's sample.

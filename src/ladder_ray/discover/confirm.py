@@ -9,13 +9,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from ladder_ray.core.arrays import Bools, Floats, Ints, unit
+from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.examples import ByClass, Examples
 from ladder_ray.core.slices import Candidate, Finding, Status
-from ladder_ray.core.statistics import Proportion, error_gap, errors_p, proportion, q_values
+from ladder_ray.core.statistics import Proportion, correlation_within, error_gap, errors_p, proportion, q_values
 from ladder_ray.discover.thresholds import MIN_MEMBERS
-
-_FEWEST_FOR_KURTOSIS = 20  # images, as SciPy's test asks
 
 
 class Trial(NamedTuple):
@@ -90,17 +88,16 @@ def cluster_p(members: Bools, features: Floats, margins: Floats) -> float:
     Along the members' direction, with the margin regressed out, such a cloud is still Gaussian. A group of its own
     makes a tail on its side, or a second mode. (n,), centred (n, features), (n,)
     """
-    if min(members.sum(), (~members).sum()) < MIN_MEMBERS or len(members) < _FEWEST_FOR_KURTOSIS:
+    if min(members.sum(), (~members).sum()) < MIN_MEMBERS:
         return 1.0
-    offset, rest, centred = features[members].sum(axis=0), ~members, margins - margins.mean()
-    along_margin = (margins[rest] - margins[rest].mean()) @ features[rest]
-    if (unit(offset) @ unit(along_margin)) ** 2 > 1 / 2:  # most of what sets them apart is the margin itself
-        return 1.0
-    # An image's own part in the offset is left out, or any few images in many dimensions would be a cluster.
-    likeness = features @ offset - np.einsum("nf,nf->n", features, features) * members
-    likeness = likeness - centred * (centred @ likeness) / max(centred @ centred, 1e-12)
+    # An image's own part in the members' sum is left out, or any few images in many dimensions would be a cluster.
+    likeness = features @ features[members].sum(axis=0) - np.einsum("nf,nf->n", features, features) * members
+    rest = margins[~members] - margins[~members].mean()  # its slope, so that a group keeps its own low margins
+    likeness = likeness - margins * (likeness[~members] @ rest) / max(rest @ rest, 1e-12)
+    if correlation_within(likeness[members], margins[members], np.zeros(members.sum(), int)) ** 2 > 1 / 2:
+        return 1.0  # it is still mostly the margin, along a class that bends
     tail = scipy.stats.skewtest(likeness, alternative="greater").pvalue
-    modes = scipy.stats.kurtosistest(likeness, alternative="less").pvalue
+    modes = scipy.special.ndtr(scipy.stats.kurtosis(likeness) / np.sqrt(24 / len(likeness)))  # kurtosistest fails at -2
     return float(np.fmin(1, 2 * min(tail, modes)))
 
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import brentq, minimize_scalar
+from scipy.optimize import minimize_scalar
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
-from ladder_ray.core.arrays import Bools, Floats, centre_within
+from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.heads import Heads, losses
 from ladder_ray.core.settings import Held
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet
@@ -15,7 +16,6 @@ from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 _LARGEST_LOGIT = 30.0  # beyond it a probability rounds to 1
 _MOST_FOR_PRIORS = 5000  # images to estimate one number from
 _CHANCE = 1.92  # a log-likelihood ratio that chance stays under 19 times in 20
-_SOFTNESS = 0.3  # the width of the sigmoid that smooths a count of answers, in standard deviations of the margins
 
 
 def class_priors(training: TrainingSet) -> Floats:
@@ -41,28 +41,28 @@ def class_priors(training: TrainingSet) -> Floats:
     return np.asarray(next(power for power in fits if fits[power] <= min(fits.values()) + _CHANCE / len(rows)) * shares)
 
 
-def with_the_same_answers(fitted: FittedHead, training: TrainingSet) -> FittedHead:
-    """With two classes and no threshold, shift the bias until each is answered as often as before, out of fold.
+def with_the_same_odds(fitted: FittedHead, training: TrainingSet) -> FittedHead:
+    """With two classes and no threshold, set the bias so that the answer changes at the same true odds as before.
 
-    With `equal_priors`, shift it until both are equally accurate instead. Under an offset, a fit takes its bias from
-    the few images that break the pattern, whereas this uses all of them.
+    A classifier that calls a rare class at odds of 1 to 9 goes on doing so. With `equal_priors` the odds are val's own.
+    Under an offset, a fit takes its bias from the few images that break the pattern, whereas this uses all of them.
     """
     if fitted.heads.bias.shape[1] != 2 or training.original.threshold is not None:
         return fitted
-    labels, signs = training.labels, 2 * training.labels - 1
-    before, answered = fitted.held_out, training.original.answers(training.features)[0].mean()
-    softness = _SOFTNESS * centre_within(before, labels).std() + 1e-6
-    reach, answered = np.abs(before).max() + _LARGEST_LOGIT * softness, np.clip(answered, 1e-9, 1 - 1e-9)
-
-    def gap(shift: float) -> float:
-        second = expit((signs * before + shift) / softness)
-        if training.equal_priors:
-            return float(second[labels == 1].mean() + second[labels == 0].mean() - 1)
-        return float(second.mean() - answered)
-
-    shift = brentq(gap, -reach, reach)
+    positive, signs = training.labels == 1, 2 * training.labels - 1
+    odds = float(np.diff(training.log_prior)[0]) if training.equal_priors else _odds_at_the_boundary(training)
+    slope, intercept = platt_scaling(signs * fitted.held_out, positive)
+    shift = (intercept - odds) / slope
     heads = replace(fitted.heads, bias=fitted.heads.bias + np.array([0, shift], fitted.heads.bias.dtype))
-    return replace(fitted, heads=heads, held_out=before + signs * shift)
+    return replace(fitted, heads=heads, held_out=fitted.held_out + signs * shift)
+
+
+def _odds_at_the_boundary(training: TrainingSet) -> float:
+    """Return the true log-odds of the second class where the classifier is undecided; 0 unless val shows otherwise."""
+    scores, positive = np.diff(training.original.logits(training.features)), training.labels == 1
+    free, even = (LogisticRegression(fit_intercept=one).fit(scores, positive) for one in (True, False))
+    gain = np.diff([log_loss(positive, one.predict_proba(scores), normalize=False) for one in (free, even)])[0]
+    return float(free.intercept_[0]) if gain > _CHANCE else 0.0
 
 
 def at_the_same_operating_point(fitted: FittedHead, training: TrainingSet) -> FittedHead:

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
 
 from ladder_ray.core.arrays import Bools, Floats
-from ladder_ray.core.examples import Examples, Sample
+from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis, directions, from_sentences
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import DiscoverSettings
@@ -24,10 +24,10 @@ _KEYWORDS, _CAPTIONS = 20, 5  # keywords scored for a class, and sentences taken
 
 
 def bias_to_text(
-    examples: Examples, sample: Sample, projection: Projection, phrases: PhraseBank, settings: DiscoverSettings
+    label: int, sample: Sample, projection: Projection, phrases: PhraseBank, settings: DiscoverSettings
 ) -> list[Candidate]:
-    """Propose candidates for the one class in `examples`. `sample` covers the same half of val."""
-    sample = sample.of(label := int(examples.labels[0]))
+    """Propose candidates for one class. `sample` is of the half of val that proposes."""
+    sample = sample.of(label)
     errors = sample.examples.errors
     if len(errors) < settings.min_images or errors.all() or not errors.any():
         return []
@@ -37,8 +37,9 @@ def bias_to_text(
     candidates: list[Candidate] = []
     for at in np.argsort(-scores, kind="stable")[: min(settings.candidates, np.count_nonzero(scores > 0))]:
         description = EmbeddedHypothesis.of(keywords[at], phrases)
-        rule = Rule("features", weight=projection.fold(description.direction))
-        if (threshold := best_cut(rule.score(examples.observed), -examples.margins, examples.strata)) is not None:
+        rule, own = Rule("features", weight=projection.fold(description.direction)), sample.examples
+        shown = sample.embeddings @ description.direction
+        if (threshold := best_cut(rule.score(own.observed), shown, own.strata)) is not None:
             rule, number = replace(rule, threshold=threshold), len(candidates) + 1
             candidates.append(Candidate(label, "b2t", description.clause, rule, description, subgroup=number))
     return candidates

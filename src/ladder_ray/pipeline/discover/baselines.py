@@ -31,7 +31,7 @@ def by_baseline(
     chosen, rate = settings.discover, settings.confirm.false_discovery_rate
     with runtime.progress.stage("propose", "Proposing slices"):
         if chosen.finder == "b2t" and bank and projection:  # the settings refuse it without an encoder
-            found = [bias_to_text(proposing.of(label), first, projection, bank, chosen) for label in proposing.labels]
+            found = [bias_to_text(label, first, projection, bank, chosen) for label in proposing.labels]
         else:
             found = list(find_slices(proposing, features.head, chosen, settings.seed).values())
     with runtime.progress.stage("confirm", "Testing them on held-out images"):

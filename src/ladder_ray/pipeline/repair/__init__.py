@@ -29,9 +29,11 @@ def repair(
     chosen, findings, rng = settings.repair, discovery.findings, random_stream(settings.seed, "repair")
     rows = rows_to_learn(features, discovery, chosen.max_images, rng)
     classes = classifier.classes.names
+    if chosen.method == "lora" and not any(one.status == "confirmed" for one in findings):  # it has nothing to work on
+        chosen = chosen.model_copy(update={"method": "auto"})
+        settings = settings.model_copy(update={"repair": chosen})
     build = partial(training_set, features, rows, discovery, classes, models.encoder, chosen, rng)
-    # LoRA works on confirmed slices. Without any, `auto` runs in its place.
-    if chosen.changes_backbone and (chosen.method != "lora" or any(one.status == "confirmed" for one in findings)):
+    if chosen.changes_backbone:
         return repair_backbone(
             runtime, data, train, features, classifier, models.surrogates, findings, rows, build, settings
         )

@@ -35,7 +35,7 @@ def repair_head(
     settings: Settings,
 ) -> RepairedModel:
     """`training_set` builds the training set of the val `rows`. It is not called if the repair is cached."""
-    method, baseline = "auto" if settings.repair.method == "lora" else settings.repair.method, None
+    method, baseline = settings.repair.method, None
     if method in BASELINES:
         groups = group_attributes(data, classifier.classes, [Source(features, rows)], discovery.findings, settings)
         name = cast(BaselineName, method)

@@ -72,7 +72,9 @@ def training_set(
         attributes.insert(0, attribute_for(str(settings.phrase).strip(), encoder.texts, discovery.projection))
     count = _FOLDS if len(rows) * head.weight.size < _LARGE_FIT else _FEW_FOLDS
     dealt = folds(examples.labels, examples.groups, count, rng)
-    wishes = (settings.n, settings.hold, settings.priors == "equal")
+    # The published methods balance the classes, so they are judged that way too.
+    equal = settings.priors == "equal" or settings.method not in ("auto", "adjusted", "refit")
+    wishes = (settings.n, settings.hold, equal)
     return TrainingSet(x, examples.labels, examples.groups, dealt, head, (*attributes,), *wishes)
 
 

@@ -15,7 +15,7 @@ from ladder_ray.core.arrays import Floats
 from ladder_ray.core.heads import Heads, losses, margins
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
-from ladder_ray.repairs.operating_point import class_priors, with_the_same_answers
+from ladder_ray.repairs.operating_point import class_priors, with_the_same_odds
 from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet, keep_original
 
@@ -39,7 +39,7 @@ def class_balanced(training: TrainingSet, fitter: Fitter) -> FittedHead:
 def refit(training: TrainingSet, fitter: Fitter) -> FittedHead:
     folds = _CrossValidation(training, fitter, class_priors(training))
     heads, held_out = folds.final(training.offset(0), try_light=True)
-    return with_the_same_answers(FittedHead("refit", heads, held_out, "The head was retrained on val."), training)
+    return with_the_same_odds(FittedHead("refit", heads, held_out, "The head was retrained on val."), training)
 
 
 def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
@@ -51,7 +51,7 @@ def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
     gains = "nothing" if strength >= 1 else "less"
     account = f"The head was retrained on val to gain {gains} from the attributes below (strength {strength:g})."
     fitted = FittedHead("adjusted", heads, held_out, account, tuple(training.attribute_values))
-    return with_the_same_answers(fitted, training)
+    return with_the_same_odds(fitted, training)
 
 
 def _best_strength(training: TrainingSet, held_out: Callable[[float], _HeldOut]) -> float:

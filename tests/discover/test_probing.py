@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from helpers import ArrayClasses
+from planted import CLASSES, VOCABULARY, bank_of, out_of_place, projection_of, world
+
+from ladder_ray.core.settings import Settings
+from ladder_ray.discover.probing import probe_level, probe_phrase
+from ladder_ray.discover.projection import RuleFitter
+
+
+def confirmed(sample, words):
+    """The names that each probe of one run confirms, in turn."""
+    val, fitter, rng = (
+        ArrayClasses(sample.examples),
+        RuleFitter(sample, projection_of(sample)),
+        np.random.default_rng(0),
+    )
+    for number, word in enumerate(words, 1):
+        hypothesis = next(one for one in VOCABULARY if one.phrase == word)
+        sides = probe_phrase(hypothesis, val, fitter, bank_of(), probe_level(0.05, number), Settings(), rng)
+        yield {one.finding.candidate.name(CLASSES) for one in sides if one.finding.status == "confirmed"}
+
+
+def test_a_phrase_is_tested_within_each_class():
+    found = confirmed(world(np.random.default_rng(0), out_of_place), ["forest", "w0x0"])
+    assert list(found) == [{"gull images in forest", "wren images not in forest"}, set()]
+
+
+def test_and_across_them():
+    (found,) = confirmed(world(np.random.default_rng(0), lambda scene: 1.5 * scene.shows["w0x0"]), ["w0x0"])
+    assert "images in w0x0" in found
+
+
+def test_the_levels_of_any_number_of_probes_sum_to_the_rate():
+    assert sum(probe_level(0.05, number) for number in range(1, 10_000)) == pytest.approx(0.05, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_ten_false_hunches_are_together_confirmed_in_few_runs():
+    samples = (world(np.random.default_rng(seed), lambda _: 1.2, size=400) for seed in range(100))
+    share = np.mean([any(confirmed(sample, [f"w0x{at}" for at in range(10)])) for sample in samples])
+    print(f"{share:.1%} of 100 runs")
+    assert share <= 0.08  # 5%, and what 100 runs may add to it

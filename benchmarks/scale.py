@@ -98,7 +98,7 @@ def score(case: Path) -> dict[str, object]:
         if (jaccard := len(found & meant) / len(found | meant)) >= 0.5:
             overlaps[one["class"]] = max(overlaps[one["class"]], jaccard)
         else:
-            others.append(one["test"]["original"])
+            others.append((one["interval"], one["test"]["original"]))
     matched = [jaccard for jaccard in overlaps.values() if jaccard]
     return {
         "Error inside the planted slices and outside, %": ", ".join(
@@ -107,7 +107,7 @@ def score(case: Path) -> dict[str, object]:
         "Planted slices confirmed": f"{len(matched)} of {len(planted)}",
         "Their least Jaccard": f"{min(matched, default=0):.2f}",
         "Other slices confirmed": len(others),
-        "Their error on test, %": f"{100 - 100 * np.mean([one['accuracy'] for one in others]):.1f}" if others else "",
+        "Of those, holding on test": sum(test["interval"][0] <= val[1] for val, test in others),
         "Repair": findings["repair"]["method"],
         **{
             f"Test accuracy {where}, %": " → ".join(f"{100 * one:.1f}" for one in right[rows].mean())

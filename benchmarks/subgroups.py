@@ -3,7 +3,7 @@
     python benchmarks/subgroups.py COLUMN RUN...
 
 Each RUN is a finished audit, all with the same surrogates, whose data folder has `truth.csv` with that COLUMN. Classes
-are decomposed on the proposing half, as in the audit, and scored on all of val and test.
+are decomposed on val, as in the audit, and scored on all of val and test.
 
 Detection success: in each class take the two least accurate groups of 15 images or more, label each by its commonest
 subclass, and count how many of the two least accurate subclasses they name.
@@ -39,8 +39,8 @@ def score(groups: Ints, images: pd.DataFrame) -> tuple[float, float, float]:
     return len(set(groups)), adjusted_rand_score(images.subclass, groups), len(named & worst) / 2
 
 
-def assign(features: FeatureSet, proposing: Ints, rows: Ints, settings: SubgroupSettings, seed: int) -> Ints:
-    examples, observed = features.examples(proposing), features.observed(rows)
+def assign(features: FeatureSet, val: Ints, rows: Ints, settings: SubgroupSettings, seed: int) -> Ints:
+    examples, observed = features.examples(val), features.observed(rows)
     parts = decompose(examples, features.head.logits(examples.observed.features), None, settings, seed)
     if parts.problem:
         return np.zeros(len(rows), int)
@@ -53,7 +53,7 @@ def scores(run: str, column: str) -> Iterator[tuple[Variant, tuple[float, float,
     table, seed, usual = features.table, audit.settings.seed, SubgroupSettings()
     truth = read_truth(table.root / "truth.csv", table.ids.tolist(), [column], audit.settings.data).iloc[:, 0]
     shards = dict(zip((name.rpartition("/")[2] for name in audit.models.surrogates), features.surrogates, strict=True))
-    names, proposing = tuple(shards), audit.halves.proposing
+    names, val = tuple(shards), features.val
     sets = dict.fromkeys([(), names[:1], names[1:], names])
     variants = [(chosen, usual) for chosen in sets] + [
         (names[:1], SubgroupSettings(assignment=assignment, delta=delta))
@@ -65,7 +65,7 @@ def scores(run: str, column: str) -> Iterator[tuple[Variant, tuple[float, float,
         images = pd.DataFrame({"subclass": truth[table.ids[rows]].to_numpy(), "right": right})
         for chosen, settings in dict.fromkeys(variants):
             seen = replace(features, surrogates=tuple(shards[name] for name in chosen))
-            groups = assign(seen, np.intersect1d(proposing, rows), rows, settings, seed)
+            groups = assign(seen, np.intersect1d(val, rows), rows, settings, seed)
             yield (", ".join(chosen) or "none", settings.assignment, f"{settings.delta:.0%}"), score(groups, images)
             if (chosen, settings) == (names[:1], usual):
                 yield ("", "random", ""), score(random_stream(seed, f"{run} {label}").permutation(groups), images)

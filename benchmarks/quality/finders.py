@@ -1,4 +1,4 @@
-"""The slice finders, on the same halves of val and through the same confirmation."""
+"""The slice finders, on the same val images."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -42,10 +42,10 @@ def evaluated(audited: Audited, chosen: dict[str, object], *, rejected: bool) ->
     outcomes = predict_all(features, unchanged, [one.candidate for one in found])
     slices = tuple(slice_results(features, outcomes, found, stored.classifier.classes.names))
     findings = audited.run.findings.model_copy(update={"slices": slices})
-    members = members_table(features, outcomes, [one.id for one in slices]).to_pandas()
+    members = members_table(features, outcomes.members, "slice", [one.id for one in slices]).to_pandas()
     count = len(findings.with_status("confirmed", "suspected"))
     if rejected:
-        tested = [one.model_copy(update={"status": "suspected"}) for one in findings.slices if one.tested]
+        tested = [one.model_copy(update={"status": "suspected"}) for one in findings.slices]
         findings = findings.model_copy(update={"slices": tested})
         settings = load_settings(None, {"encoder.model": None})  # only AccGap needs one
     return scored(findings, predictions, members, audited.truth, settings), count

@@ -24,7 +24,7 @@ from ladder_ray.repairs.heads.balanced_sets import ensemble
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
 from ladder_ray.repairs.operating_point import at_the_same_operating_point
-from ladder_ray.repairs.scoring import balanced_accuracy
+from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.select import repair
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 
@@ -95,11 +95,11 @@ def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
     stored, discovery, settings = audited.stored, audited.discovery, audited.stored.settings
     extracted, classes, seed, test = stored.features, stored.classifier.classes, settings.seed, stored.features.test
     rows = rows_to_learn(extracted, discovery, settings.repair.max_images, rng := random_stream(seed, "repair"))
-    with stored.runtime.claimed():
-        encoder = stored.models.encoder
-        training = training_set(
-            stored.runtime, extracted, rows, discovery, classes.names, encoder, settings.repair, rng
-        )
+    default = training_set(extracted, rows, discovery, classes.names, stored.models.encoder, settings.repair, rng)
+    by_ensemble = settings.repair.model_copy(
+        update={"method": "ensemble"}
+    )  # like the baselines, it balances the classes
+    training = training_set(extracted, rows, discovery, classes.names, stored.models.encoder, by_ensemble, rng)
     halves = replace(training, folds=folds(training.labels, training.groups, 2, rng))
     fitter = Fitter(training.features, training.labels, training.original, SingleProcess())
     by_slices = load_settings(None, {"repair.method": "dfr", "baseline.attributes": []}, settings)
@@ -115,12 +115,12 @@ def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
         return accuracies(held_out > 0, training.labels, true)["worst_group_per_class"]
 
     yield row("the classifier", "no groups", training.original)
-    yield row("auto", "found slices", repair("auto", training, SingleProcess()).heads)
+    yield row("auto", "found slices", repair("auto", default, SingleProcess()).heads)
     yield row("class-balanced retraining", "no groups", class_balanced(training, fitter))
     yield row("LADDER's ensemble", "found slices", ensemble(training, fitter))
     for method, baseline in BASELINES.items():
         grouped = method in get_args(GroupedName)
-        blind = searched(method, slices, partial(balanced_accuracy, training), halves, fitter, seed)
+        blind = searched(method, slices, Judge.balanced(training).accuracy, halves, fitter, seed)
         yield row(baseline.title, "found slices" if grouped else "no groups", blind)
         if grouped:
             yield row(baseline.title, "true groups", searched(method, true, by_truth, halves, fitter, seed))

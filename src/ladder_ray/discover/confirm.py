@@ -13,6 +13,7 @@ from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.examples import ByClass, Examples
 from ladder_ray.core.slices import Candidate, Finding, Status
 from ladder_ray.core.statistics import Proportion, correlation_within, error_gap, errors_p, proportion, q_values
+from ladder_ray.discover.subgroups.separated_clusters import MIN_GAP
 from ladder_ray.discover.thresholds import MIN_MEMBERS
 
 
@@ -94,7 +95,9 @@ def cluster_p(members: Bools, features: Floats, margins: Floats) -> float:
     likeness = features @ features[members].sum(axis=0) - np.einsum("nf,nf->n", features, features) * members
     rest = margins[~members] - margins[~members].mean()  # its slope, so that a group keeps its own low margins
     likeness = likeness - margins * (likeness[~members] @ rest) / max(rest @ rest, 1e-12)
-    if correlation_within(likeness[members], margins[members], np.zeros(members.sum(), int)) ** 2 > 1 / 2:
+    inside, outside = likeness[members], likeness[~members]
+    apart = inside.mean() - outside.mean() >= MIN_GAP * max(inside.std(), outside.std())
+    if not apart and correlation_within(inside, margins[members], np.zeros(len(inside), int)) ** 2 > 1 / 2:
         return 1.0  # it is still mostly the margin, along a class that bends
     tail = scipy.stats.skewtest(likeness, alternative="greater").pvalue
     modes = scipy.special.ndtr(scipy.stats.kurtosis(likeness) / np.sqrt(24 / len(likeness)))  # kurtosistest fails at -2

@@ -6,7 +6,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
 
-_MIN_GAP = 6  # standard deviations between the two sides' means, chosen by trial; a long tail must not pass
+MIN_GAP = 6  # standard deviations between the two sides' means, chosen by trial; a long tail must not pass
 _IMAGES_PER_AXIS = 8  # with fewer, any group can be separated
 _MAX_ROUNDS = 12  # a bound on the refinement, which stops as soon as the members stay the same
 
@@ -27,7 +27,7 @@ def separated_clusters(x: Floats, rank: int, cells: Ints, fewest: int) -> list[C
     whitened, found = x[:, :rank] / spread, list[Cluster]()
     starts = [*(whitened[rows].mean(axis=0) for rows in rows_by(cells)), *np.diag(np.sign((whitened**3).sum(axis=0)))]
     for one in sorted(filter(None, (_refine(whitened, start, fewest) for start in starts)), key=lambda one: -one.gap):
-        if one.gap >= _MIN_GAP and not any((one.members & other.members).any() for other in found):
+        if one.gap >= MIN_GAP and not any((one.members & other.members).any() for other in found):
             found.append(one._replace(weight=np.pad(one.weight / spread, (0, x.shape[1] - rank))))
     return found
 

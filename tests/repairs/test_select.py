@@ -35,7 +35,7 @@ def training_for(classes, agreement=0.9):
     if classes == 2:
         weight, bias = np.vstack([-weight, weight]) / 2, np.append(-bias, bias) / 2
     features, labels, _ = world(classes, agreement, 1)
-    place = Attribute("place", features[:, -1], np.eye(16)[-1], adjusted=True, shortcut=True)
+    place = Attribute("place", features[:, -1], np.eye(16)[-1], adjusted=True)
     attributes = (place, Attribute("its opposite", -place.scores, -place.weight))
     return TrainingSet(
         features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), attributes
@@ -84,7 +84,7 @@ def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
 
     rng, original = np.random.default_rng(seed), Heads.single(np.array([[0.0, 0, 0], [1, 1, 1]]), np.array([0, -9.0]))
     features, labels, _ = drawn(0.95)
-    found = tuple(Attribute(f"attribute {at}", features[:, at], None, adjusted=True, shortcut=True) for at in (1, 2))
+    found = tuple(Attribute(f"attribute {at}", features[:, at], None, adjusted=True) for at in (1, 2))
     training = TrainingSet(features, labels, None, np.arange(2000) % 5, original, found)
     fitter = Fitter(features, labels, original, SingleProcess())
     features, labels, attributes = drawn(0.5)
@@ -138,7 +138,7 @@ def test_auto_does_not_call_a_moved_threshold_a_gain():
 
 def test_auto_keeps_a_real_sign_of_the_class_unless_it_is_forbidden():
     training = training_for(2, agreement=0.5)
-    sign = Attribute("sign", training.features[:, 1] - training.features[:, 0], None, adjusted=True, shortcut=True)
+    sign = Attribute("sign", training.features[:, 1] - training.features[:, 0], None, adjusted=True)
     assert repair("auto", replace(training, attributes=(sign,)), SingleProcess()).method == "none"
     obeyed = repair("auto", replace(training, attributes=(replace(sign, forbidden=True),)), SingleProcess())
     assert obeyed.method == "adjusted"

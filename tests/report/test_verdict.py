@@ -1,3 +1,5 @@
+import numpy as np
+import pandas as pd
 import pytest
 from helpers import features_table
 from hypothesis import given
@@ -7,7 +9,7 @@ import ladder_ray
 from ladder_ray.report.formatting import percent
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
-from ladder_ray.store.findings import Contrast, Telling
+from ladder_ray.store.findings import Telling
 
 
 @given(st.integers(2, 100_000).flatmap(lambda size: st.tuples(st.integers(1, size - 1), st.just(size))))
@@ -47,7 +49,7 @@ def test_it_claims_no_more_than_the_evidence_allows(findings):
     )
     assert "so it is a shortcut" in said(findings, tells=tells, shortcut=True)
     assert "errors alone are too few" in said(findings, errors_p_value=0.2)
-    assert "test does not bear it out" in said(findings, test=Contrast(inside=test.outside, outside=test.inside))
+    assert "test does not bear it out" in said(findings, test=test.model_copy(update={"expected": 0.0}))
 
 
 @pytest.mark.parametrize(("interval", "doubted"), [((-0.01, 0.03), True), ((0.01, 0.03), False)])
@@ -66,3 +68,16 @@ def test_a_class_name_cannot_print_a_line_of_its_own(tmp_path, capsys):
     print_check(ladder_ray.check(run, min_slice_accuracy=0.9))
     assert "dog?Pass" in (printed := capsys.readouterr().out)
     assert not [line for line in printed.splitlines() if line.strip().startswith("Pass")]
+
+
+def test_weak_images_of_an_easy_class_are_set_against_their_own_class(tmp_path):
+    """Pooled, the images at site a would look better than the rest, since the hard class is seldom there."""
+    rng, labels = np.random.default_rng(0), np.arange(3000) % 2
+    at_a = rng.random(3000) < np.where(labels, 0.1, 0.7)
+    logit = (2 * labels - 1) * (np.where(labels, 0.2, 2.5) - 1.2 * at_a + rng.normal(size=3000))
+    table = pd.DataFrame(
+        {"label": labels, "feature_0": logit, "logit_0": 0.0, "logit_1": logit, "site": np.where(at_a, "a", "b")}
+    )
+    settings = {"data.attribute_columns": "site", "ray.fit_on": "driver"}
+    (cause,) = ladder_ray.audit(table, out=tmp_path, settings=settings, progress=False).findings.causes
+    assert cause.val.outside.accuracy < cause.val.inside.accuracy < cause.val.expected - 0.1

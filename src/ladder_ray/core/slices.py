@@ -88,11 +88,7 @@ class Cause:
     q_value: float
     errors_p_value: float  # that the errors alone, without the margins, are chance
     tells: Telling | None = None
-    opposed: bool = False  # whether the errors show that it helps a class in which it is common, and hurts another
-
-    @property
-    def shortcut(self) -> bool:
-        return self.opposed and self.tells is not None
+    shortcut: bool = False
 
     def weak(self, findings: Sequence[Finding]) -> list[int]:
         """Return the indices of the confirmed slices that are its own, and do not merely overlap one."""

@@ -17,6 +17,7 @@ from ladder_ray.discover.projection import RuleFitter
 from ladder_ray.discover.thresholds import MIN_MEMBERS, best_cut
 
 _MOST_CATEGORIES = 200  # of one column, the commonest first, since each is a column of scores (a round number)
+_PROPERTY_FIT = 0.5  # a measurement is always true but often a proxy, so it competes as a phrase of middling fit
 
 
 class Sides(NamedTuple):
@@ -25,6 +26,7 @@ class Sides(NamedTuple):
     having: Candidate
     lacking: Candidate
     members: Bools  # (n,): those that have it, as the rule would find them if they were new images
+    fit: float  # how well the words describe them, up to 1
     true: Bools | None = None  # (n,): for a phrase, those that the encoder takes it to be true of
 
 
@@ -58,7 +60,7 @@ class Measured:
             return None
         rule, source = replace(self.rule, threshold=threshold), "column" if self.rule.needs == "column" else "property"
         having, lacking = (Candidate(None, source, self._clause(one), one) for one in (rule, rule.opposite()))
-        return Sides(having, lacking, rule.holds(self.examples.observed))
+        return Sides(having, lacking, rule.holds(self.examples.observed), 1 if source == "column" else _PROPERTY_FIT)
 
     def _clause(self, rule: Rule) -> str:
         if rule.value is not None:
@@ -112,7 +114,7 @@ class Phrase:
         having = Candidate(None, self.source, description.clause, rule, description, self.retrieved)
         opposite = description.opposite()
         lacking = replace(having, clause=opposite.clause, rule=rule.opposite(), description=opposite)
-        return Sides(having, lacking, members, true)
+        return Sides(having, lacking, members, float(self.readings.fits(members)[self.column]), true)
 
 
 def visible(phrases: Sequence[Phrase]) -> list[Phrase]:

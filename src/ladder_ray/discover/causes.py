@@ -109,11 +109,11 @@ def _of_effect(
     trials, signs = {at: memberships.trial([at]) for at in places}, dict(zip(places, effect.signs.items(), strict=True))
     weak, rate = [at for at in places if trials[at].gap >= confirm.min_gap], confirm.false_discovery_rate
     p = memberships.trial(weak).p_value(rate, rng)
-    opposed, findings = effect.opposed and p <= rate, []
+    shortcut, findings = effect.opposed and effect.tells is not None and p <= rate, []
     for at, (label, sign) in signs.items():
         status: Status = "confirmed" if at in weak else "suspected"
         finding = trials[at].finding(memberships.candidates[at], status, effect.q_values[label])
-        if opposed and effect.tells:
+        if shortcut:
             helps = tuple(other for other, its in effect.signs.items() if its != sign and other is not None)
             finding = replace(finding, kind="shortcut", helps=helps)
         findings.append(replace(finding, kind="hard") if label is None else finding)
@@ -123,7 +123,7 @@ def _of_effect(
     told = places if effect.tells else weak
     attribute = name(replace(effect, signs=dict(signs[at] for at in told)).attribute, effect)
     attribute = memberships.candidates[told[0]] if len(told) == 1 else attribute
-    return findings, Cause(attribute, tuple(places), effect.p_value, p, effect.tells, opposed)
+    return findings, Cause(attribute, tuple(places), effect.p_value, p, effect.tells, shortcut)
 
 
 class _PositiveNames:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from ladder_ray.discover.thresholds import MIN_MEMBERS, TELLS_CLASS
 _SAME = 0.5  # two sets of images are one fault if this share of one's errors is in the other, beyond chance
 _INDEPENDENT = 0.3  # two attributes that correlate less than this are not two measures of one thing
 _LARGEST_SLICE = 0.75  # as a share of its class (a round number)
+_AS_GOOD = 0.85  # a rule that reaches this share of the best one's z-score parts the images as well; by trial
 _ROUNDS, _SHORTLIST = 12, 12  # bounds on the time: attributes that are selected, and examined for each selection
 _Hurt = tuple[int | None, int, float]  # a class or None for all, the sign of its weak side, and the q-value
 
@@ -107,6 +109,20 @@ def attribute_gap(members: Bools, scored: Bools, examples: Examples, weights: Fl
     return gap / agreement if agreement > 0 else 0.0
 
 
+class _Option(NamedTuple):
+    scope: int
+    column: int
+    sides: Sides
+    by_rule: float  # the z-score of its rule's members
+    by_name: float  # the z-score of its own scores, times how well its words fit those members
+
+
+def _best_first(options: Sequence[_Option]) -> list[_Option]:
+    """An attribute that merely goes with the true one parts the images less well. Among equals, the words decide."""
+    bar = _AS_GOOD * max((one.by_rule for one in options), default=0)
+    return sorted(options, key=lambda one: (one.by_rule < bar, -one.by_name))
+
+
 class Search:
     """One family of attributes on one set of images."""
 
@@ -140,20 +156,16 @@ class Search:
         for _ in range(_ROUNDS if self._attributes else 0):
             arrays = (self._scores, self._held_out, self._patterns, self._searched, np.nan_to_num(np.hstack(explained)))
             test = max_t(*arrays, self._examples, rate, self._rng)
-            options = list(islice(self._options(test, rate), _SHORTLIST))
-            options.sort(key=lambda option: -option[0])
-            new = next(filter(None, (self._selected(test, *option[1:]) for option in options)), None)
+            options = _best_first(list(islice(self._options(test, rate), _SHORTLIST)))
+            new = next(filter(None, (self._selected(test, one.scope, one.column, one.sides) for one in options)), None)
             if new is None:
                 break
             chosen = self._merged(chosen, new)
             explained.append(np.c_[new.members, new.scores])
         return [one.effect for one in chosen]
 
-    def _options(self, test: MaxT, rate: float) -> Iterator[tuple[float, int, int, Sides]]:
-        """Yield each significant attribute that has a true name, with its merit and its strongest scope.
-
-        The merit counts the rule too, since an attribute that merely goes with the true one parts the images less well.
-        """
+    def _options(self, test: MaxT, rate: float) -> Iterator[_Option]:
+        """Yield each significant attribute that has a true name, in its strongest scope."""
         # One that was tested on half of the images would otherwise lose to any other.
         strength = np.where(test.p_values <= rate, test.z, 0) / np.sqrt(self._held_out.mean(axis=0))
         for column in np.argsort(-strength.max(axis=0), kind="stable")[: np.count_nonzero(strength.any(axis=0))]:
@@ -161,7 +173,7 @@ class Search:
             signs = self._signs(test, scope, column)[self._strata]
             if sides := self._attributes[column].sides(signs * test.difficulty):
                 by_rule = unit(signs * centre_within(sides.members, self._strata)) @ test.difficulty
-                yield strength[scope, column] ** 2 * by_rule, scope, column, sides
+                yield _Option(scope, column, sides, float(by_rule), float(strength[scope, column]) * sides.fit)
 
     def _signs(self, test: MaxT, scope: int, column: int) -> Floats:
         """Return, for each stratum, the direction in which the scope found the attribute to be harder."""

@@ -72,7 +72,7 @@ def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, o
         net = min(balanced.lead(other.held_out, rival) for rival in (moved, refitted.held_out))
         gain = balanced.where_the_pattern_breaks().lead(other.held_out, moved)
         # Few images break a shortcut, and their errors have passed a test already, so less is asked of their gain.
-        if (gain > 1 and net > 0) if any(one.shortcut for one in training.attributes) else min(gain, net) > _SURE:
+        if gain > 1 and net > 0:
             return other
     rivals = [original.held_out]
     if not training.equal_priors:  # or else the user has asked for the threshold to move

@@ -29,7 +29,6 @@ class Attribute:
     adjusted: bool = False  # whether the adjusted head is to gain nothing from it
     exact: bool = False  # the user's own column, which needs no estimating
     forbidden: bool = False
-    shortcut: bool = False
 
 
 @dataclass(frozen=True)

@@ -50,5 +50,14 @@ def weak_images(cause: Cause, findings: Findings) -> str:
     """Such as "images taken at night", or "cat images taken outdoors and dog images taken indoors"."""
     slices = own_slices(cause, findings)
     if cause.name_verified and not slices[0].subgroup and slices[0].class_name:
-        return listed([one.name for one in slices], 3)
+        if len(slices) > 2:
+            having, lacking = (
+                [one.name for one in cause.classes if one.weak == side] for side in ("inside", "outside")
+            )
+            parts = (
+                having and f"{listed(having, 3)} images that have it",
+                lacking and f"{listed(lacking, 3)} images that lack it",
+            )
+            return ", and ".join(one for one in parts if one)
+        return listed([one.name for one in slices])
     return cause.name

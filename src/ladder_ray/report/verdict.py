@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ladder_ray.report.formatting import counted, listed, own_slices, percent, points, weak_images
-from ladder_ray.store.findings import Cause, Contrast, Findings, Tally
+from ladder_ray.store.findings import Cause, Findings, Tally, WeakImages
 
 _HEADLINES = 3  # causes that the verdict tells
 _FAR = 0.05  # between two accuracies that are told apart, whose intervals must not overlap either
@@ -25,15 +25,15 @@ def verdict(findings: Findings) -> Iterator[str]:
 
 def account(cause: Cause, findings: Findings) -> str:
     """What the images are, how much worse the classifier does, what it takes them for, and how sure that is."""
-    inside, outside, slices = cause.val.inside, cause.val.outside, own_slices(cause, findings)
+    inside, slices = cause.val.inside, own_slices(cause, findings)
     which = "them" if weak_images(cause, findings) == cause.name else weak_images(cause, findings)
     classes = list(dict.fromkeys(one.class_name for one in slices if one.class_name))
-    among = "images" if len(classes) in (0, len(findings.classes)) else f"{listed(classes)} images"
+    among = f"{classes[0]} images" if len(classes) == 1 else "images of the same classes"
     errors = inside.size - inside.right
     sentences = [
         "" if cause.name_verified else "No words for them passed their test, so go by the pictures.",
-        f"The classifier fails more on {which}: it gets {_wrong(inside)} of {inside.size:,} wrong, against "
-        f"{_wrong(outside)} of the other {among}.",
+        f"The classifier fails more on {which}: it gets {_wrong(inside.accuracy)} of {inside.size:,} wrong, against "
+        f"{_wrong(cause.val.expected)} of the other {among}.",
         f"They account for {percent(errors / max(findings.val.size - findings.val.right, 1))} of its errors"
         f"{_taken_for(cause, errors, findings)}.",
         _telling(cause, findings),
@@ -42,8 +42,8 @@ def account(cause: Cause, findings: Findings) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _wrong(tally: Tally) -> str:
-    return percent(None if tally.accuracy is None else 1 - tally.accuracy)
+def _wrong(accuracy: float | None) -> str:
+    return percent(None if accuracy is None else 1 - accuracy)
 
 
 def _is_below(one: Tally, other: Tally) -> bool:
@@ -51,8 +51,8 @@ def _is_below(one: Tally, other: Tally) -> bool:
 
 
 def _taken_for(cause: Cause, errors: int, findings: Findings) -> str:
-    if len(findings.classes) == 2 and len(cause.classes) == 2:
-        return ", and it takes each for the other class"
+    if len(findings.classes) == len(cause.classes) == 2:  # each can only be taken for the other
+        return ""
     leading = [one.name for one in cause.taken_for[:2] if 4 * one.count >= errors]
     if not leading:
         return ""
@@ -78,11 +78,11 @@ def _sureness(cause: Cause, findings: Findings) -> str:
     return f"{on_val}{_on_test(cause.test)}."
 
 
-def _on_test(test: Contrast | None) -> str:
-    if test is None or test.inside.accuracy is None or test.outside.accuracy is None:
+def _on_test(test: WeakImages | None) -> str:
+    if test is None or test.inside.accuracy is None or test.expected is None:
         return ""
-    outcome = "and test agrees" if test.inside.accuracy < test.outside.accuracy else "but test does not bear it out"
-    return f", {outcome}: {_wrong(test.inside)} of {test.inside.size:,} wrong, against {_wrong(test.outside)}"
+    outcome = "and test agrees" if test.inside.accuracy < test.expected else "but test does not bear it out"
+    return f", {outcome}: {_wrong(test.inside.accuracy)} of {test.inside.size:,} wrong, against {_wrong(test.expected)}"
 
 
 def _accuracy(findings: Findings) -> str:

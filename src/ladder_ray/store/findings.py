@@ -104,6 +104,10 @@ class Contrast(Record):
     outside: Tally
 
 
+class WeakImages(Contrast):
+    expected: float | None  # the accuracy outside, with the classes weighted as they are inside
+
+
 class CauseClass(Contrast):
     """On val. `inside` are the class's images that have the attribute."""
 
@@ -134,8 +138,8 @@ class Cause(Record):
     shortcut: bool
     q_value: float
     errors_p_value: float
-    val: Contrast  # `inside` are the members of its own confirmed slices
-    test: Contrast | None
+    val: WeakImages  # `inside` are the members of its own confirmed slices
+    test: WeakImages | None
     change: Change | None  # on those members in test
 
 

@@ -48,8 +48,8 @@ def training_set(
         rule, banned = cause.attribute.rule, place in forbidden
         exact = rule.needs in ("column", "pair") or bool(cause.attribute.subgroup)
         scores = rule.holds(examples.observed).astype(float) if exact else rule.score(examples.observed)
-        weight, adjusted = None if exact else rule.weight, banned or cause.opposed
-        return Attribute(cause.name(classes), scores, weight, adjusted, exact, banned, cause.shortcut)
+        weight, adjusted = None if exact else rule.weight, banned or cause.shortcut
+        return Attribute(cause.name(classes), scores, weight, adjusted, exact, banned)
 
     def attribute_for(phrase: str, texts: TextEmbedder, projection: Projection) -> Attribute:
         """LADDER's equation 3: the hypothesis closest to the phrase. If none is close, the phrase itself."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ladder_ray.core.arrays import Ints, rows_by
+from ladder_ray.core.arrays import Bools, Ints, rows_by
 from ladder_ray.core.slices import Candidate, cause_id
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import Discovery
@@ -48,12 +48,23 @@ def cause_results(
         for rows in (features.val, features.test)
     )
 
-    def contrast(split: dict[int, Ints], labels: Sequence[int], members: Ints) -> record.Contrast:
+    def contrast(split: dict[int, Ints], labels: Sequence[int], members: Bools) -> record.Contrast:
         rows = np.concatenate([features.val[:0], *(split[label] for label in labels if label in split)])
-        inside = np.isin(rows, members)
+        inside = members[rows]
         return record.Contrast(
             inside=tally(table, outcomes.original, rows[inside]), outside=tally(table, outcomes.original, rows[~inside])
         )
+
+    def weak_images(split: dict[int, Ints], labels: Sequence[int], members: Bools) -> record.WeakImages:
+        """The rest is weighted, or weak images of easy classes could look better than the other images of hard ones."""
+        parts = [contrast(split, [label], members) for label in labels]
+        known = [
+            (one.outside.right / one.outside.size, one.inside.size)
+            for one in parts
+            if one.inside.size and one.outside.size
+        ]
+        expected = float(np.average([one[0] for one in known], weights=[one[1] for one in known])) if known else None
+        return record.WeakImages(**vars(contrast(split, labels, members)), expected=expected)
 
     for place, (cause, attribute) in enumerate(zip(discovery.causes, having, strict=True)):
         places = cause.weak(discovery.findings)
@@ -61,10 +72,11 @@ def cause_results(
         own = [discovery.findings[at].candidate.label for at in places]
         labels = list(val) if None in own else sorted({label for label in own if label is not None})
         wrong = weak[~table.is_test[weak] & (answers[weak] != table.labels[weak])]
-        both, by_class = np.intersect1d(weak, attribute.rows), []
+        is_weak, has = (np.bincount(rows, minlength=len(table)) > 0 for rows in (weak, attribute.rows))
+        weak_with, by_class = set(table.labels[is_weak & has].tolist()), []
         for label in labels:
-            sides = contrast(val, [label], attribute.rows)
-            lacking = None not in own and label not in table.labels[both]
+            sides = contrast(val, [label], has)
+            lacking = None not in own and label not in weak_with
             if None not in own or (sides.inside.size and (sides.inside.accuracy or 0) < (sides.outside.accuracy or 1)):
                 by_class.append(
                     record.CauseClass(**vars(sides), name=classes[label], weak="outside" if lacking else "inside")
@@ -84,7 +96,7 @@ def cause_results(
             shortcut=cause.shortcut,
             q_value=cause.q_value,
             errors_p_value=cause.errors_p_value,
-            val=contrast(val, labels, weak),
-            test=contrast(test, labels, weak) if test else None,
+            val=weak_images(val, labels, is_weak),
+            test=weak_images(test, labels, is_weak) if test else None,
             change=change_on_test(features, outcomes, weak),
         )

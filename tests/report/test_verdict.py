@@ -49,7 +49,7 @@ def test_it_claims_no_more_than_the_evidence_allows(findings):
     )
     assert "so it is a shortcut" in said(findings, tells=tells, shortcut=True)
     assert "errors alone are too few" in said(findings, errors_p_value=0.2)
-    assert "test does not bear it out" in said(findings, test=test.model_copy(update={"expected": 0.0}))
+    assert "test does not bear it out" in said(findings, test=test.model_copy(update={"gap": -0.1}))
 
 
 @pytest.mark.parametrize(("interval", "doubted"), [((-0.01, 0.03), True), ((0.01, 0.03), False)])
@@ -79,5 +79,7 @@ def test_weak_images_of_an_easy_class_are_set_against_their_own_class(tmp_path):
         {"label": labels, "feature_0": logit, "logit_0": 0.0, "logit_1": logit, "site": np.where(at_a, "a", "b")}
     )
     settings = {"data.attribute_columns": "site", "ray.fit_on": "driver"}
-    (cause,) = ladder_ray.audit(table, out=tmp_path, settings=settings, progress=False).findings.causes
-    assert cause.val.outside.accuracy < cause.val.inside.accuracy < cause.val.expected - 0.1
+    found = ladder_ray.audit(table, out=tmp_path, settings=settings, progress=False).findings
+    (cause,) = found.causes
+    assert cause.val.outside.accuracy < cause.val.inside.accuracy
+    assert f"wrong, {100 * cause.val.gap:.0f} points more than others of their class" in found.verdict[1]

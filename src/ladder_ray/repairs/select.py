@@ -68,11 +68,11 @@ def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, o
     balanced, plain = Judge.balanced(training), Judge.plain(training)
     if other.method != "none":
         moved = balanced.moved_to(original.held_out, other.held_out)
-        # Removing a shortcut costs accuracy on the images that follow it. The gain must outweigh that, group for group.
+        # Removing a shortcut costs accuracy on the images that follow it. That must not clearly outweigh the gain.
         net = min(balanced.lead(other.held_out, rival) for rival in (moved, refitted.held_out))
         gain = balanced.where_the_pattern_breaks().lead(other.held_out, moved)
         # Few images break a shortcut, and their errors have passed a test already, so less is asked of their gain.
-        if gain > 1 and net > 0:
+        if gain > 1 and net > -1:
             return other
     rivals = [original.held_out]
     if not training.equal_priors:  # or else the user has asked for the threshold to move

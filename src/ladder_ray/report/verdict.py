@@ -28,12 +28,15 @@ def account(cause: Cause, findings: Findings) -> str:
     inside, slices = cause.val.inside, own_slices(cause, findings)
     which = "them" if weak_images(cause, findings) == cause.name else weak_images(cause, findings)
     classes = list(dict.fromkeys(one.class_name for one in slices if one.class_name))
-    among = f"{classes[0]} images" if len(classes) == 1 else "images of the same classes"
+    among = (
+        f"{classes[0]} images"
+        if len(classes) == 1
+        else "images" + " of those classes" * (0 < len(classes) < len(findings.classes))
+    )
     errors = inside.size - inside.right
     sentences = [
         "" if cause.name_verified else "No words for them passed their test, so go by the pictures.",
-        f"The classifier fails more on {which}: it gets {_wrong(inside.accuracy)} of {inside.size:,} wrong, against "
-        f"{_wrong(cause.val.expected)} of the other {among}.",
+        f"The classifier fails more on {which}: it gets {_rates(cause.val, f'the other {among}')}.",
         f"They account for {percent(errors / max(findings.val.size - findings.val.right, 1))} of its errors"
         f"{_taken_for(cause, errors, findings)}.",
         _telling(cause, findings),
@@ -42,8 +45,15 @@ def account(cause: Cause, findings: Findings) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _wrong(accuracy: float | None) -> str:
-    return percent(None if accuracy is None else 1 - accuracy)
+def _rates(images: WeakImages, others: str) -> str:
+    """The plain rate of the others would mislead if they are of easier or harder classes than the weak images."""
+    inside, outside = (1 - one.right / one.size for one in (images.inside, images.outside))
+    wrong = f"{percent(inside)} of {images.inside.size:,} wrong"
+    if abs(inside - outside - images.gap) < _FAR:
+        return f"{wrong}, against {percent(outside)} of {others}"
+    return (
+        f"{wrong}, {abs(100 * images.gap):.0f} points {'more' if images.gap > 0 else 'less'} than others of their class"
+    )
 
 
 def _is_below(one: Tally, other: Tally) -> bool:
@@ -79,10 +89,9 @@ def _sureness(cause: Cause, findings: Findings) -> str:
 
 
 def _on_test(test: WeakImages | None) -> str:
-    if test is None or test.inside.accuracy is None or test.expected is None:
+    if test is None or not (test.inside.size and test.outside.size):
         return ""
-    outcome = "and test agrees" if test.inside.accuracy < test.expected else "but test does not bear it out"
-    return f", {outcome}: {_wrong(test.inside.accuracy)} of {test.inside.size:,} wrong, against {_wrong(test.expected)}"
+    return f", {'and test agrees' if test.gap > 0 else 'but test does not bear it out'}: {_rates(test, 'the others')}"
 
 
 def _accuracy(findings: Findings) -> str:

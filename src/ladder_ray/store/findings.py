@@ -105,7 +105,7 @@ class Contrast(Record):
 
 
 class WeakImages(Contrast):
-    expected: float | None  # the accuracy outside, with the classes weighted as they are inside
+    gap: float  # how much more often those inside are wrong, within classes
 
 
 class CauseClass(Contrast):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Ints, rows_by
 from ladder_ray.core.slices import Candidate, cause_id
+from ladder_ray.core.statistics import error_gap
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import Discovery
 from ladder_ray.pipeline.results.findings import change_on_test, tally
@@ -56,15 +57,9 @@ def cause_results(
         )
 
     def weak_images(split: dict[int, Ints], labels: Sequence[int], members: Bools) -> record.WeakImages:
-        """The rest is weighted, or weak images of easy classes could look better than the other images of hard ones."""
-        parts = [contrast(split, [label], members) for label in labels]
-        known = [
-            (one.outside.right / one.outside.size, one.inside.size)
-            for one in parts
-            if one.inside.size and one.outside.size
-        ]
-        expected = float(np.average([one[0] for one in known], weights=[one[1] for one in known])) if known else None
-        return record.WeakImages(**vars(contrast(split, labels, members)), expected=expected)
+        rows = np.concatenate([features.val[:0], *(split[label] for label in labels if label in split)])
+        gap = error_gap(members[rows], answers[rows] != table.labels[rows], table.labels[rows])
+        return record.WeakImages(**vars(contrast(split, labels, members)), gap=gap)
 
     for place, (cause, attribute) in enumerate(zip(discovery.causes, having, strict=True)):
         places = cause.weak(discovery.findings)

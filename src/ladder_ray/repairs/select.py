@@ -59,7 +59,7 @@ def repair(
 
 
 def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, other: FittedHead) -> FittedHead:
-    """`auto`: take the adjusted head (`other`) or else the refitted one, but only on a gain that is beyond chance.
+    """`auto`: take the adjusted head (`other`) or else the refitted one, but only on a gain out of fold.
 
     The gain is over the original with only its threshold moved, since that much can be had without a new head.
     """

@@ -37,10 +37,10 @@ def account(cause: Cause, findings: Findings) -> str:
     sentences = [
         "" if cause.name_verified else "No words for them passed their test, so go by the pictures.",
         f"The classifier fails more on {which}: it gets {_rates(cause.val, f'the other {among}')}.",
+        _sureness(cause, findings),
         f"They account for {percent(errors / max(findings.val.size - findings.val.right, 1))} of its errors"
         f"{_taken_for(cause, errors, findings)}.",
         _telling(cause, findings),
-        _sureness(cause, findings),
     ]
     return " ".join(filter(None, sentences))
 
@@ -181,4 +181,7 @@ def _next_step(findings: Findings) -> str:
             f"Next: look at the pictures of {listed(undecided)}. If the model must not use a cause, even at a cost in "
             f"accuracy, run `ladder repair` with `--set repair.forbid={undecided[0]}`."
         )
-    return "Next: check the labels of c1 with `ladder errors --slice c1`. If they hold, train on more such images."
+    use = "" if repair.method == "none" else "use the repaired model, and "
+    return (
+        f"Next: check the labels of c1 with `ladder errors --slice c1`. If they hold, {use}train on more such images."
+    )

@@ -114,11 +114,14 @@ def test_check_says_which_model_and_exits_3_unless_it_passes(audited):
     ):
         done = ladder("check", audited.path, "--min-slice-accuracy", *options)
         assert (done.returncode, said in done.stdout) == (status, True), done.stdout + done.stderr
+    thin = ladder("check", audited.path, "--min-slice-accuracy", "0.9", "--model", "repaired").stdout
+    assert ("too few to say" in thin, "about" in thin) == (True, True), thin
 
 
-def test_probe_prints_its_answer(audited):
-    done = ladder("probe", audited.path, "a red digit")
-    assert done.stdout.splitlines()[-1] == 'Held-out images confirm a weak slice for "a red digit".', done.stderr
+def test_probe_prints_its_answer_and_the_images_that_it_took_to_match(run):
+    done = ladder("probe", run, "a red digit")
+    assert 'The val images confirm a weak slice for "a red digit".' in done.stdout, done.stderr
+    assert done.stdout.count(".png") == 8
 
 
 def test_predict_lists_what_it_cannot_read_and_writes_no_formula(audited, case, tmp_path):

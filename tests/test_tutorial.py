@@ -40,10 +40,10 @@ def test_the_tutorial_leads_from_class_folders_to_a_served_repair(program, tmp_p
     assert shell(make) == folders
     assert "Model: " in shell(train)
     printed = shell(audit)
-    first = ladder_ray.Run("run").findings.slices[0]
-    assert (first.status, first.kind, first.name_verified) == ("confirmed", "shortcut", True)
-    assert re.search(r"\b(red|blue)\b", first.name)
-    assert first.name.capitalize() in printed
+    (cause,) = ladder_ray.Run("run").findings.causes
+    assert (cause.shortcut, cause.name_verified) == (True, True)
+    assert re.search(r"\b(red|blue)\b", cause.name)
+    assert f"Cause c1: {cause.name}." in printed
     assert "Fail: the original model" in shell(check_original, status=3)
     assert "Pass: the repaired model" in shell(check_repaired)
 

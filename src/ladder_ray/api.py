@@ -39,14 +39,20 @@ __all__ = [
     "submit",
     "train",
 ]
-_NOT_COMMANDS = {"Run": "commands.run", "Server": "web.serving.server", "serve_app": "commands.serve"}
-_NOT_COMMANDS |= dict.fromkeys(("InputError", "LadderError"), "core.errors")
+_MODULES = {  # a command is in the module of its own name
+    "InputError": "core.errors",
+    "LadderError": "core.errors",
+    "Run": "commands.run",
+    "Server": "web.serving.server",
+    "serve_app": "commands.serve",
+}
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'ladder_ray' has no attribute {name!r}")
-    return getattr(import_module(f"ladder_ray.{_NOT_COMMANDS.get(name, f'commands.{name}')}"), name)
+    module = _MODULES.get(name, f"commands.{name}")
+    return getattr(import_module(f"ladder_ray.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -49,6 +49,7 @@ def test_it_claims_no_more_than_the_evidence_allows(findings):
     )
     assert "so it is a shortcut" in said(findings, tells=tells, shortcut=True)
     assert "errors alone are too few" in said(findings, errors_p_value=0.2)
+    assert "test leaves it open" in said(findings, test=test.model_copy(update={"gap": 0.01}))
     assert "test does not bear it out" in said(findings, test=test.model_copy(update={"gap": -0.1}))
 
 

@@ -49,7 +49,15 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {one.__name__: one for one in (percent, points, counted, listed, capital, others, headline)}
+    environment.filters.update(
+        percent=percent,
+        points=points,
+        counted=counted,
+        listed=listed,
+        capital=capital,
+        others=others,
+        headline=headline,
+    )
     by_id, subgroups = {one.id: one for one in findings.slices}, [one for one in findings.slices if one.subgroup]
     told = {name for cause in findings.causes[:MOST_SLICES] for name in cause.slices}
     return environment.get_template("report.html").render(

@@ -1,6 +1,7 @@
 """The paragraphs at the top, for an engineer to paste to a colleague. They say only what the evidence allows."""
 
 from collections.abc import Iterator
+from math import hypot
 
 from ladder_ray.report.formatting import counted, listed, own_slices, percent, points, weak_images
 from ladder_ray.store.findings import Cause, Findings, Tally, WeakImages
@@ -91,7 +92,14 @@ def _sureness(cause: Cause, findings: Findings) -> str:
 def _on_test(test: WeakImages | None) -> str:
     if test is None or not (test.inside.size and test.outside.size):
         return ""
-    return f", {'and test agrees' if test.gap > 0 else 'but test does not bear it out'}: {_rates(test, 'the others')}"
+    inside, outside = test.inside, test.outside
+    # Newcombe's lower limit for a difference of two rates.
+    chance = hypot(inside.interval[1] - inside.right / inside.size, outside.right / outside.size - outside.interval[0])
+    if test.gap > chance:
+        outcome = "and test agrees"
+    else:
+        outcome = "though test leaves it open" if test.gap > 0 else "but test does not bear it out"
+    return f", {outcome}: {_rates(test, 'the others')}"
 
 
 def _accuracy(findings: Findings) -> str:

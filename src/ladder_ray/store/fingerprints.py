@@ -1,8 +1,9 @@
 """Hashes of the images' content. A run keeps them under the files' stamps, so an unchanged file is read once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from ladder_ray.store.stages import Stage
 
 _FILES = 1024  # in one task
 _USUAL_DEPTHS = (8, 10, 12, 14, FULL_DEPTH)  # of cameras and scanners
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -36,21 +39,27 @@ def with_fingerprints(table: Table, stages: Location, executor: Executor, bit_de
 def scan(root: Location, paths: Sequence[str], stages: Location, executor: Executor) -> list[Scanned]:
     stamps, parts = root.stamps(paths), list(chunks(len(paths), _FILES))
     kept = [Stage(stages / "fingerprints", "files", list[Scanned], repr(stamps[at])) for at in parts]
-    found = concurrently(Stage.load, kept)
-    lacking = [at for at, known in enumerate(found) if known is None]
-    for at, fresh in zip(lacking, executor(partial(_scanned, root), [paths[parts[at]] for at in lacking]), strict=True):
-        found[at] = kept[at].commit(fresh)
-    return [one for known in found for one in known or ()]
+    return _load_or_compute(kept, partial(_scanned, root), [paths[at] for at in parts], executor)
 
 
 def scan_archives(archives: Sequence[tuple[Archive, Ints | None]], stages: Location, executor: Executor) -> set[str]:
     """The fingerprints of the images at some places in each archive, or at all of them."""
     kept = [Stage(stages / "fingerprints", "archive", list[str], *one.stamp, places) for one, places in archives]
+    return set(_load_or_compute(kept, _archive_fingerprints, archives, executor))
+
+
+def _load_or_compute(
+    kept: Sequence[Stage[list[_Result]]],
+    compute: Callable[[_Task], list[_Result]],
+    tasks: Sequence[_Task],
+    executor: Executor,
+) -> list[_Result]:
+    """Join the tasks' results. Each task has a stage, and runs only if that has not been committed."""
     found = concurrently(Stage.load, kept)
     lacking = [at for at, known in enumerate(found) if known is None]
-    for at, fresh in zip(lacking, executor(_archive_fingerprints, [archives[at] for at in lacking]), strict=True):
+    for at, fresh in zip(lacking, executor(compute, [tasks[at] for at in lacking]), strict=True):
         found[at] = kept[at].commit(fresh)
-    return {one for known in found for one in known or ()}
+    return [one for known in found for one in known or ()]
 
 
 def _scanned(root: Location, paths: Sequence[str]) -> list[Scanned]:

@@ -108,12 +108,13 @@ def _causes(findings: Findings, split: str, model: Gated) -> Iterator[tuple[Chec
 
 
 def _slices(findings: Findings, split: str, model: Gated, least: float) -> Iterator[tuple[CheckedKind, str, Tally]]:
-    """A cause stands for its slices, unless one of several fails by itself."""
-    told = {name: len(cause.slices) for cause in findings.causes for name in cause.slices}
+    """A cause stands for its slices, unless one of several fails by itself, with errors that are not listed yet."""
+    told, listed = {name: len(cause.slices) for cause in findings.causes for name in cause.slices}, set[str]()
     for one in findings.with_status("confirmed"):
         on_val = Tally(size=one.size, right=one.right, accuracy=one.accuracy, interval=one.interval)
         tally = on_val if split == "val" else _on_test(one.test, model)
-        if one.id not in told or (told[one.id] > 1 and _outcome(tally, least) == "fail"):
+        if one.id not in told or (told[one.id] > 1 and _outcome(tally, least) == "fail" and one.overlaps not in listed):
+            listed.add(one.id)
             yield "slice", f"{one.name} ({one.id})", tally
 
 

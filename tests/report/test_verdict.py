@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ladder_ray
+from ladder_ray.core.statistics import proportion
 from ladder_ray.report.formatting import percent
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
-from ladder_ray.store.findings import Telling
+from ladder_ray.store.findings import Tally, Telling
 
 
 @given(st.integers(2, 100_000).flatmap(lambda size: st.tuples(st.integers(1, size - 1), st.just(size))))
@@ -31,6 +32,12 @@ def said(findings, **change):
     return " ".join(verdict(findings.model_copy(update={"causes": causes})))
 
 
+def with_interval(findings, interval):
+    test = findings.repair.test
+    test = test.model_copy(update={"overall": test.overall.model_copy(update={"interval": interval})})
+    return findings.model_copy(update={"repair": findings.repair.model_copy(update={"test": test})})
+
+
 def test_it_says_what_fails_how_badly_and_what_to_do(findings):
     (cause,), inside = findings.causes, findings.causes[0].val.inside
     assert findings.verdict[1].startswith("Cause c1: an unnamed group of dog images. No words for them passed")
@@ -49,16 +56,32 @@ def test_it_claims_no_more_than_the_evidence_allows(findings):
     )
     assert "so it is a shortcut" in said(findings, tells=tells, shortcut=True)
     assert "errors alone are too few" in said(findings, errors_p_value=0.2)
-    assert "test leaves it open" in said(findings, test=test.model_copy(update={"gap": 0.01}))
+    one = Tally(size=1, right=1, accuracy=1, interval=(0.025, 1))
+    assert "test leaves it open" in said(findings, test=test.model_copy(update={"gap": 0.0, "inside": one}))
     assert "test does not bear it out" in said(findings, test=test.model_copy(update={"gap": -0.1}))
 
 
 @pytest.mark.parametrize(("interval", "doubted"), [((-0.01, 0.03), True), ((0.01, 0.03), False)])
 def test_a_gain_whose_interval_holds_zero_may_be_chance(findings, interval, doubted):
-    test = findings.repair.test
-    test = test.model_copy(update={"overall": test.overall.model_copy(update={"interval": interval})})
-    changed = findings.model_copy(update={"repair": findings.repair.model_copy(update={"test": test})})
-    assert ("the change may be chance" in said(changed)) == doubted
+    assert ("the change may be chance" in said(with_interval(findings, interval))) == doubted
+
+
+@pytest.mark.parametrize(
+    ("interval", "advice"),
+    [((0.01, 0.03), "favours the repaired"), ((-0.01, 0.03), "on more images"), ((-0.2, -0.1), "favours the original")],
+)
+def test_the_repaired_model_is_advised_only_where_test_favours_it(findings, interval, advice):
+    assert advice in list(verdict(with_interval(findings, interval)))[-1]
+
+
+def test_the_worst_class_is_not_called_that_if_a_smaller_one_does_worse(findings):
+    def with_cats(right):
+        tallies = (Tally.of(proportion(np.arange(n) < hits)) for hits, n in ((right, 10), (280, 400)))
+        classes = [one.model_copy(update={"val": val}) for one, val in zip(findings.classes, tallies, strict=True)]
+        return next(verdict(findings.model_copy(update={"classes": classes})))
+
+    assert "Its worst class is dog" in with_cats(9)
+    assert "It is clearly weak on dog" in with_cats(6)
 
 
 def test_a_class_name_cannot_print_a_line_of_its_own(tmp_path, capsys):

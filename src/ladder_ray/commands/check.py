@@ -12,7 +12,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import Proportion, images_to_decide, proportion
 from ladder_ray.data.cells import text
-from ladder_ray.report.formatting import weak_images
+from ladder_ray.report.formatting import own_slices, weak_images
 from ladder_ray.store.command_results import Check, Checked, CheckedKind, Gated, Outcome
 from ladder_ray.store.findings import Change, Findings, Tally
 from ladder_ray.store.runs import COLUMN
@@ -109,11 +109,12 @@ def _causes(findings: Findings, split: str, model: Gated) -> Iterator[tuple[Chec
 
 def _slices(findings: Findings, split: str, model: Gated, least: float) -> Iterator[tuple[CheckedKind, str, Tally]]:
     """A cause stands for its slices, unless one of several fails by itself, with errors that are not listed yet."""
-    told, listed = {name: len(cause.slices) for cause in findings.causes for name in cause.slices}, set[str]()
+    told = {name for cause in findings.causes for name in cause.slices}
+    listed = {own[0].id for own in (own_slices(cause, findings) for cause in findings.causes) if len(own) == 1}
     for one in findings.with_status("confirmed"):
         on_val = Tally(size=one.size, right=one.right, accuracy=one.accuracy, interval=one.interval)
         tally = on_val if split == "val" else _on_test(one.test, model)
-        if one.id not in told or (told[one.id] > 1 and _outcome(tally, least) == "fail" and one.overlaps not in listed):
+        if one.id not in told or (_outcome(tally, least) == "fail" and not listed & {one.id, one.overlaps}):
             listed.add(one.id)
             yield "slice", f"{one.name} ({one.id})", tally
 

@@ -7,6 +7,7 @@ import numpy as np
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.run import Run, open_run
 from ladder_ray.core.arrays import Texts
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.protocols import SingleProcess
@@ -20,7 +21,7 @@ from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.store.command_results import Probe, Probed
-from ladder_ray.store.probe_ledger import probe_number, record_probe
+from ladder_ray.store.probe_ledger import ProbeLedger
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.shards import Shards
 
@@ -55,13 +56,14 @@ def probe(
                 sample.examples.observed.features, sample.embeddings, sample.examples.strata, SingleProcess()
             ),
         )
-        hypothesis, number = as_hypothesis(phrase, bank.vocabulary, bank), probe_number(folder, phrase)
+        ledger = ProbeLedger(folder, digest(state.features, *sorted(state.fingerprints)))
+        hypothesis, number = as_hypothesis(phrase, bank.vocabulary, bank), ledger.number(phrase)
         level, rng = probe_level(chosen.confirm.false_discovery_rate, number), np.random.default_rng(chosen.seed)
         sides = probe_phrase(
             hypothesis, StoredClasses(features, features.val, chosen.seed), fitter, bank, level, chosen, rng
         )
         try:
-            record_probe(folder, phrase, number)
+            ledger.record(phrase, number)
         except OSError:
             shown.say(f"{folder.root} cannot be written to, so later probes will not count this one.")
     ids = np.array(state.ids, object)[halves.sampled]

@@ -200,6 +200,7 @@ class RepairSettings(Section):
     fair: Names = ()  #: These causes, such as `c2`, are fair signs of the class, so the model may go on using them.
     forbid: Names = ()  #: The model must not use these causes, even if that costs accuracy.
     #: `keep` keeps the classifier's leaning towards each class, and `equal` treats the classes as equally common.
+    #: A classifier's threshold decides its operating point either way.
     priors: Literal["keep", "equal"] = "keep"
     hold: Held = "specificity"  #: The repaired model's threshold keeps this rate as it was.
     #: Heads are trained on at most this many val images, in addition to the encoder's sample.
@@ -216,7 +217,7 @@ class RepairSettings(Section):
         if self.method == "slice" and not (self.phrase or "").strip():
             raise ValueError('the method "slice" needs words for the slice: set repair.phrase')
         if both := sorted({*self.fair} & {*self.forbid}):
-            raise ValueError(f"{both[0]} is both in repair.fair and in repair.forbid")
+            raise ValueError(f"{both[0]} is in both repair.fair and repair.forbid. Clear one, as with repair.fair=null")
         if self.forbid and self.method not in ("auto", "adjusted"):
             raise ValueError(f'"{self.method}" cannot keep the model from using a cause: use "auto" with repair.forbid')
         return self

@@ -182,16 +182,19 @@ def q_values(p_values: Sequence[float]) -> list[float]:
 
 
 def class_aurocs(scores: Floats, labels: Ints, weights: Floats) -> Floats:
-    """Return the weighted AUROC with which each column tells each class from the others. (n, k) -> (classes, k)"""
+    """Return the weighted AUROC with which each column tells each class from the others. (n, k) -> (classes, k)
+
+    Missing scores are left out.
+    """
     classes = np.unique(labels, return_inverse=True)[1]
-    shares = np.bincount(classes, weights) / weights.sum()
-    found = np.empty((len(shares), scores.shape[1]))
+    found = np.empty((classes.max() + 1, scores.shape[1]))
     for at, column in enumerate(scores.T):
-        value = np.unique(column, return_inverse=True)[1]
-        mass = np.bincount(value, weights) / weights.sum()
-        quantiles = (np.cumsum(mass) - mass / 2)[value]
-        found[:, at] = np.bincount(classes, weights * quantiles) / np.bincount(classes, weights)
-    return np.asarray(0.5 + (found - 0.5) / np.maximum(1 - shares, 1e-9)[:, None])
+        value, known = np.unique(column, return_inverse=True)[1], weights * ~np.isnan(column)
+        known = known / max(known.sum(), 1e-12)
+        mass, shares = np.bincount(value, known), np.bincount(classes, known)
+        above_half = (np.cumsum(mass) - mass / 2)[value] - 0.5
+        found[:, at] = 0.5 + np.bincount(classes, known * above_half) / np.maximum(shares * (1 - shares), 1e-9)
+    return found
 
 
 def correlation_within(x: NDArray[Any], y: NDArray[Any], strata: Ints) -> float:

@@ -90,10 +90,7 @@ def as_causes(
         else:
             findings[at] = replace(findings[at], overlaps=other)
             causes = [replace(one, slices=(*one.slices, at)) if other in one.slices else one for one in causes]
-    for group in _alike(loose, findings, pooled):
-        first = findings[max(group, key=lambda at: _excess_errors([at], memberships))]
-        attribute = first.candidate if len(group) == 1 else replace(first.candidate, label=None, description=None)
-        causes.append(Cause(attribute, group, first.q_value, first.q_value))
+    causes += (_of_subgroups(group, findings, memberships, confirm, rng) for group in _alike(loose, findings, pooled))
     return _in_order(causes, findings, memberships)
 
 
@@ -124,6 +121,23 @@ def _of_effect(
     attribute = name(replace(effect, signs=dict(signs[at] for at in told)).attribute, effect)
     attribute = memberships.candidates[told[0]] if len(told) == 1 else attribute
     return findings, Cause(attribute, tuple(places), effect.p_value, p, effect.tells, shortcut)
+
+
+def _of_subgroups(
+    places: tuple[int, ...],
+    findings: Sequence[Finding],
+    memberships: Memberships,
+    confirm: ConfirmSettings,
+    rng: np.random.Generator,
+) -> Cause:
+    """Subgroups that are alike take the name of the one with the most errors, if that is the name of most of them."""
+    first = findings[max(places, key=lambda at: _excess_errors([at], memberships))]
+    if len(places) == 1:
+        return Cause(first.candidate, places, first.q_value, first.q_value)
+    agreeing = sum(findings[at].candidate.clause == first.candidate.clause for at in places)
+    description = first.candidate.description if 2 * agreeing > len(places) else None
+    p = memberships.trial(places).p_value(confirm.false_discovery_rate, rng)
+    return Cause(replace(first.candidate, label=None, description=description), places, first.q_value, p)
 
 
 class _PositiveNames:

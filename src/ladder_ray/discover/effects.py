@@ -208,8 +208,9 @@ class Search:
         sign = 1 if effect.attribute is effect.having else -1
         excess = sign * self._excess[:, column]
         shown = as_scored(members, self._scores[:, column], np.zeros(len(members), int)) == (sign > 0)
-        having, sizes = (np.bincount(self._strata, weights) for weights in (self._weights * shown, self._weights))
-        best, rates = int(np.argmax(excess)), having / sizes
+        known = self._weights * ~np.isnan(self._scores[:, column])
+        having, sizes = (np.bincount(self._strata, weights) for weights in (known * shown, known))
+        best, rates = int(np.argmax(excess)), having / np.maximum(sizes, 1e-12)
         # Among many classes, something may be common in one and yet leave the class in doubt.
         if excess[best] < TELLS_CLASS - 0.5 or rates[best] <= rates.sum() / 2:
             return None

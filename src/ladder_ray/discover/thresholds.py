@@ -1,5 +1,7 @@
 """Where to threshold a score to make a slice."""
 
+import sys
+
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, centre_within, rows_by
@@ -25,4 +27,10 @@ def best_cut(scores: Floats, target: Floats, strata: Ints) -> float | None:
         return None
     covariance, squares = (np.cumsum(one)[sizes - 1] for one in (centre_within(target, strata)[order], steps))
     best = sizes[np.argmax(covariance / np.sqrt(np.maximum(squares, 1)))]
-    return float(ordered[best - 1] / 2 + ordered[best] / 2)
+    return _roundest_between(float(ordered[best]), float(ordered[best - 1]))
+
+
+def _roundest_between(low: float, high: float) -> float:
+    middle = low / 2 + high / 2
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, sys.float_info.dig))
+    return next((one for one in rounded if low < one < high), middle)

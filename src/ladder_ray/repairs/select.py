@@ -41,6 +41,7 @@ def repair(
     method: str, training: TrainingSet, process_group: ProcessGroup, baseline: Repair | None = None
 ) -> RepairOutcome:
     """Train a head by `method`, and compare it with the original. `baseline` is a method that is not in `REPAIRS`."""
+    method = "adjusted" if method == "auto" and training.forbids else method
     if len(np.unique(training.labels)) < 2 or len(np.unique(training.folds)) < 2:
         tried = [keep_original(training, "a repair needs val images of two classes or more, from two groups or more")]
     elif method == "auto" and np.median(np.bincount(training.labels)[training.labels]) < FEWEST_IN_A_CLASS:
@@ -63,8 +64,6 @@ def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, o
 
     The gain is over the original with only its threshold moved, since that much can be had without a new head.
     """
-    if any(one.forbidden for one in training.attributes):
-        return other
     balanced, plain = Judge.balanced(training), Judge.plain(training)
     if other.method != "none":
         moved = balanced.moved_to(original.held_out, other.held_out)

@@ -51,6 +51,10 @@ class TrainingSet:
     def adjusted_for(self) -> list[Attribute]:
         return [one for one in self.attributes if one.adjusted]
 
+    @property
+    def forbids(self) -> bool:
+        return any(one.forbidden for one in self.attributes)
+
     @cached_property
     def class_indices(self) -> Ints:
         """Each example's class, renumbered over the classes that occur. -> (n,)"""
@@ -62,15 +66,15 @@ class TrainingSet:
         return np.log(np.bincount(self.class_indices) / len(self.labels))
 
     @cached_property
-    def attribute_values(self) -> dict[str, Floats]:
-        """s: the (n,) values of each attribute that is adjusted for, by its name."""
+    def attribute_values(self) -> list[Floats]:
+        """s: the (n,) values of each attribute that is adjusted for."""
         labels, ridge = self.class_indices, cache(lambda: ChunkedRidge(self.features, self.class_indices))
 
         def inferred(scores: Floats) -> Floats:
             first = fit_two_gaussians(scores, labels)
             return (refine(first, ridge(), labels) or (first,))[0].given_score
 
-        return {one.name: one.scores if one.exact else inferred(one.scores) for one in self.adjusted_for}
+        return [one.scores if one.exact else inferred(one.scores) for one in self.adjusted_for]
 
     @cached_property
     def _posterior(self) -> Offset:
@@ -78,7 +82,7 @@ class TrainingSet:
         count, classes = len(self.labels), len(self.log_prior)
         if not self.attribute_values or classes < 2:
             return Offset.constant(self.log_prior, count)
-        scores = np.column_stack(list(self.attribute_values.values())).astype(np.float64)
+        scores = np.column_stack(self.attribute_values).astype(np.float64)
         scores = np.nan_to_num((scores - np.nanmean(scores, axis=0)) / np.maximum(np.nanstd(scores, axis=0), 1e-12))
         signals = np.column_stack([scores, np.ones(count)]).astype(np.float32)
         penalty = 2 if classes == 2 else 1  # two rows share the one logit that logistic regression would penalise

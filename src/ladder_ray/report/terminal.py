@@ -106,7 +106,8 @@ def print_probe(probe: Probe) -> None:
         rates = f"{percent(one.accuracy)} of {one.size:,} right, against {percent(one.rest_accuracy)} for the rest"
         # Unless the words hold, they only order the images, and the top of that order need not match them.
         unverified = slice_name(one.class_name, f"{'most' if one.matches else 'least'} like it")
-        said = f"{capital(one.name if one.name_verified else unverified)}: {rates}. {_PROBED[one.status, one.weak]}"
+        said = f"{capital(one.name if one.name_verified else unverified)}: {rates} (p = {one.q_value:.2g}). "
+        said += _PROBED[one.status, one.weak]
         console.print(plain(said, "bold" if one.status == "confirmed" else ""))
     if not probe.slices:
         console.print("There are too few val images to test it on.")

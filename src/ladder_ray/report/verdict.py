@@ -18,6 +18,9 @@ def verdict(findings: Findings) -> Iterator[str]:
         yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
     if more := len(findings.causes[_HEADLINES:]):
         yield f"The report has {counted(more, 'smaller cause')} too."
+    if findings.val.right == findings.val.size and findings.repair.method == "none":
+        yield "With no errors there is nothing to explain or repair. Audit it on harder images, or on more."
+        return
     if not findings.causes:
         yield "No cause of its errors was found. One that is small, or that nothing here describes, could still exist."
     yield _repair(findings)
@@ -39,7 +42,7 @@ def account(cause: Cause, findings: Findings) -> str:
         "" if cause.name_verified else "No words for them passed their test, so go by the pictures.",
         f"The classifier fails more on {which}: it gets {_rates(cause.val, f'the other {among}')}.",
         _sureness(cause, findings),
-        f"They account for {percent(errors / max(findings.val.size - findings.val.right, 1))} of its errors"
+        f"They account for {percent(errors / max(findings.val.size - findings.val.right, 1))} of its errors on val"
         f"{_taken_for(cause, errors, findings)}.",
         _telling(cause, findings),
     ]
@@ -86,19 +89,22 @@ def _sureness(cause: Cause, findings: Findings) -> str:
     on_val = "That is beyond chance"
     if cause.errors_p_value > findings.settings.confirm.false_discovery_rate:
         on_val = "The errors alone are too few to be sure, but it is less confident there beyond chance"
-    return f"{on_val}{_on_test(cause.test)}."
+    return f"{on_val}{_on_test(cause.test, cause.val.gap)}."
 
 
-def _on_test(test: WeakImages | None) -> str:
+def _on_test(test: WeakImages | None, gap_on_val: float) -> str:
     if test is None or not (test.inside.size and test.outside.size):
         return ""
-    inside, outside = test.inside, test.outside
-    # Newcombe's lower limit for a difference of two rates.
-    chance = hypot(inside.interval[1] - inside.right / inside.size, outside.right / outside.size - outside.interval[0])
-    if test.gap > chance:
+    # Newcombe's interval for a difference of two rates.
+    (in_down, in_up), (out_down, out_up) = (
+        [end - one.right / one.size for end in one.interval] for one in (test.inside, test.outside)
+    )
+    if test.gap > hypot(in_up, out_down):
         outcome = "and test agrees"
+    elif test.gap + hypot(in_down, out_up) < gap_on_val:
+        outcome = "but test does not bear it out"
     else:
-        outcome = "though test leaves it open" if test.gap > 0 else "but test does not bear it out"
+        outcome = "though test leaves it open"
     return f", {outcome}: {_rates(test, 'the others')}"
 
 
@@ -126,7 +132,9 @@ def _standing_out(findings: Findings) -> Iterator[str]:
     """The worst class and the commonest confusion, if they are more than the largest of many chance figures."""
     worst = min(findings.classes, key=lambda one: one.val.interval[1])
     if _is_below(worst.val, findings.val) and not findings.threshold:
-        yield f"Its worst class is {worst.name}, at {percent(worst.val.accuracy)}."
+        lowest = min(one.val.accuracy for one in findings.classes if one.val.accuracy is not None)
+        opening = "Its worst class is" if worst.val.accuracy == lowest else "It is clearly weak on"
+        yield f"{opening} {worst.name}, at {percent(worst.val.accuracy)}."
     if len(findings.classes) > 2 and findings.confusions:
         first, errors = findings.confusions[0], findings.val.size - findings.val.right
         expected = errors / (len(findings.classes) * (len(findings.classes) - 1))
@@ -173,23 +181,38 @@ def _repair(findings: Findings) -> str:
 
 
 def _next_step(findings: Findings) -> str:
-    chosen, repair = findings.settings.repair, findings.repair
-    if not findings.causes:
-        return "Next: look through its errors with `ladder errors`" + (
-            ", or test a hunch with `ladder probe`." if findings.models.encoder else "."
-        )
+    chosen, method = findings.settings.repair, findings.repair.method
     undecided = [one.id for one in findings.causes if one.shortcut and one.id not in (*chosen.fair, *chosen.forbid)]
-    if undecided and repair.method == "adjusted":
-        return (
-            f"Next: look at the pictures of {listed(undecided)}. If a cause is a fair sign of the class, run "
-            f"`ladder repair` with `--set repair.fair={undecided[0]}`. Otherwise use the repaired model."
-        )
-    if undecided:
-        return (
-            f"Next: look at the pictures of {listed(undecided)}. If the model must not use a cause, even at a cost in "
-            f"accuracy, run `ladder repair` with `--set repair.forbid={undecided[0]}`."
-        )
-    use = "" if repair.method == "none" else "use the repaired model, and "
-    return (
-        f"Next: check the labels of c1 with `ladder errors --slice c1`. If they hold, {use}train on more such images."
-    )
+    if not findings.causes:
+        probe = ", or test a hunch with `ladder probe`" * bool(findings.models.encoder)
+        step = f"look through its errors with `ladder errors`{probe}"
+    elif not undecided:
+        step = "check the labels of c1 with `ladder errors --slice c1`, and if they hold, train on more such images"
+    elif method == "adjusted":
+        step = f"look at the pictures of {listed(undecided)}. If a cause is a fair sign of the class, "
+        step += _repair_with("fair", *chosen.fair, undecided[0])
+    else:
+        step = f"look at the pictures of {listed(undecided)}. If the model must not use a cause, even at a cost in "
+        step += f"accuracy, {_repair_with('forbid', *chosen.forbid, undecided[0])}"
+    return f"Next: {step}. {_which_model(findings)}".strip()
+
+
+def _repair_with(setting: str, *ids: str) -> str:
+    """A setting replaces the run's earlier list, so it must repeat that."""
+    value = ids[0] if len(ids) == 1 else f"'[{','.join(ids)}]'"
+    return f"run `ladder repair` with `--set repair.{setting}={value}`"
+
+
+def _which_model(findings: Findings) -> str:
+    repair = findings.repair
+    if repair.method == "none":
+        return ""
+    low, high = (repair.test and repair.test.overall.interval) or (-1, 1)
+    if low > 0:
+        return "Test favours the repaired model."
+    changes = (one.change for one in findings.causes if one.name in repair.attributes)
+    if any(change and change.interval and change.interval[0] > 0 for change in changes):
+        return "Use the repaired model if its gain on the weak images is worth its cost on the rest."
+    if high < 0:
+        return "Test favours the original model."
+    return "Measure the repair on more images before you rely on it."

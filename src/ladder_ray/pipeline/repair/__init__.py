@@ -12,7 +12,7 @@ from ladder_ray.models.classifier import Classifier
 from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, RepairedModel
 from ladder_ray.pipeline.repair.backbone import repair_backbone
 from ladder_ray.pipeline.repair.head import repair_head
-from ladder_ray.pipeline.repair.training_set import rows_to_learn, training_set
+from ladder_ray.pipeline.repair.training_set import rows_to_learn, training_set, without_fair_slices
 
 
 def repair(
@@ -26,6 +26,7 @@ def repair(
     settings: Settings,
 ) -> RepairedModel:
     """Raises `WorseRepairError` if a method that the user named does worse than the classifier on held-out val."""
+    discovery = without_fair_slices(discovery, settings.repair)
     chosen, findings, rng = settings.repair, discovery.findings, random_stream(settings.seed, "repair")
     rows = rows_to_learn(features, discovery, chosen.max_images, rng)
     classes = classifier.classes.names

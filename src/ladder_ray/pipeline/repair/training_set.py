@@ -24,6 +24,13 @@ _FOLDS, _FEW_FOLDS, _LARGE_FIT = 5, 2, 10**10
 _SAME_MEANING = 0.5  # the cosine from which a hypothesis stands for the user's phrase
 
 
+def without_fair_slices(discovery: Discovery, settings: RepairSettings) -> Discovery:
+    """Methods that work on the confirmed slices must pass over those of the causes that the user calls fair."""
+    fair = {at for place in _causes_named(settings.fair, discovery.causes) for at in discovery.causes[place].slices}
+    findings = (replace(one, status="suspected") if at in fair else one for at, one in enumerate(discovery.findings))
+    return replace(discovery, findings=tuple(findings))
+
+
 def rows_to_learn(features: ImageFeatures, discovery: Discovery, most: int, rng: np.random.Generator) -> Ints:
     """Val or, if that is too large, a sample of it that favours the weak classes. Either holds the encoder's sample."""
     weak = {one.candidate.label for one in discovery.findings if one.status == "confirmed"} - {None}
@@ -47,7 +54,9 @@ def training_set(
     def attribute_of(place: int, cause: Cause) -> Attribute:
         rule, banned = cause.attribute.rule, place in forbidden
         exact = rule.needs in ("column", "pair") or bool(cause.attribute.subgroup)
-        scores = rule.holds(examples.observed).astype(float) if exact else rule.score(examples.observed)
+        subgroups = [discovery.findings[at].candidate.rule for at in cause.weak(discovery.findings)]
+        held = (one.holds(examples.observed) for one in (subgroups if cause.attribute.subgroup else [rule]))
+        scores = np.any([*held], axis=0).astype(float) if exact else rule.score(examples.observed)
         weight, adjusted = None if exact else rule.weight, banned or cause.shortcut
         return Attribute(cause.name(classes), scores, weight, adjusted, exact, banned)
 

@@ -72,7 +72,8 @@ def cause_results(
         for label in labels:
             sides = contrast(val, [label], has)
             lacking = None not in own and label not in weak_with
-            if None not in own or (sides.inside.size and (sides.inside.accuracy or 0) < (sides.outside.accuracy or 1)):
+            with_it, without = sides.inside.accuracy, sides.outside.accuracy
+            if None not in own or (with_it is not None and with_it < (1 if without is None else without)):
                 by_class.append(
                     record.CauseClass(**vars(sides), name=classes[label], weak="outside" if lacking else "inside")
                 )

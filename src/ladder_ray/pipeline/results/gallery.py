@@ -1,4 +1,4 @@
-"""The pictures of the report: from the testing half, evenly spread over each slice and not picked for effect."""
+"""The pictures of the report: from val, evenly spread over each slice and not picked for effect."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -50,7 +50,7 @@ def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
     heads, held_out = folds.final(training.offset(strength), try_light=False)
     gains = "nothing" if strength >= 1 else "less"
     account = f"The head was retrained on val to gain {gains} from the attributes below (strength {strength:g})."
-    fitted = FittedHead("adjusted", heads, held_out, account, tuple(training.attribute_values))
+    fitted = FittedHead("adjusted", heads, held_out, account, tuple(one.name for one in training.adjusted_for))
     return with_the_same_odds(fitted, training)
 
 
@@ -58,7 +58,7 @@ def _best_strength(training: TrainingSet, held_out: Callable[[float], _HeldOut])
     """Choose the offset's strength by the out-of-fold loss, weighted as if the attributes were independent of class."""
     weights, labels = Judge.balanced(training).weights, training.class_indices
     weights = weights / np.bincount(labels, weights)[labels]
-    strength = 1.0 if any(one.forbidden for one in training.attributes) else _STRENGTHS[0]
+    strength = 1.0 if training.forbids else _STRENGTHS[0]
     for stronger in (one for one in _STRENGTHS if one > strength):
         now = held_out(strength)
         # The weights are capped, so the loss misses the rarest groups, where a head may still rely on the shortcut.

@@ -15,6 +15,7 @@ from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.heads.balanced_sets import balanced_set
 from ladder_ray.repairs.heads.fitter import Fitter
+from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.select import REPAIRS, repair
 from ladder_ray.repairs.training_set import Attribute, TrainingSet
 
@@ -127,6 +128,15 @@ def test_a_refit_of_many_classes_keeps_the_priors_that_the_classifier_was_traine
     training = TrainingSet(val, val_labels, None, rows % 5, Heads.single(fitted.coef_, fitted.intercept_), ())
     answers = repair("refit", training, SingleProcess()).heads.answers(val)[0]
     np.testing.assert_allclose(np.bincount(answers), np.bincount(fitted.predict(val)), rtol=0.2)
+
+
+def test_with_two_shortcuts_the_judge_does_not_hang_on_the_few_images_that_break_both():
+    training, rng = training_for(2), np.random.default_rng(0)
+    breaks = rng.random((2, 1200)) < 0.1
+    attributes = tuple(Attribute("", 1.0 * (training.labels ^ one), None, adjusted=True, exact=True) for one in breaks)
+    judge = Judge.balanced(replace(training, attributes=attributes))
+    assert np.bincount([2, 1] @ breaks, judge.weights) == pytest.approx([0.25] * 4, abs=0.06)
+    assert ((judge.where_the_pattern_breaks().weights > 0) == breaks.any(axis=0)).all()
 
 
 def test_auto_does_not_call_a_moved_threshold_a_gain():

@@ -17,6 +17,7 @@ class _Facet(BaseModel):
     lacks: str
     region: Literal["centre", "edge"] | None = None
     phrases: list[str]
+    opposites: dict[str, str] = {}
 
 
 @cache
@@ -28,6 +29,8 @@ def vocabulary() -> tuple[Hypothesis, ...]:
         rivals = (*sentences, facet.bare)
         for phrase, sentence in zip(facet.phrases, sentences, strict=True):
             holds, lacks = (with_articles(clause.format(phrase)) for clause in (facet.holds, facet.lacks))
+            if phrase in facet.opposites:
+                lacks = facet.holds.format(facet.opposites[phrase])
             hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, facet.region))
     return tuple(hypotheses)
 

@@ -4,6 +4,7 @@
 #   bare       the same sentence without a phrase
 #   holds      how a slice is named when its images have the attribute
 #   lacks      how it is named when they do not
+#   opposites  positive words for lacking a phrase, which go into `holds`. Each must be true of all that lack it
 #   region     where the pixels must bear the phrase out, since an encoder sees a colour but not whose it is
 #
 # Where classes are few, a sentence about the "subject" is embedded again with each class's name in that word's place.
@@ -17,6 +18,7 @@
   lacks: where the subject is not {}
   phrases: [black, white, grey, brown, beige, red, orange, yellow, green, blue, purple, pink, dark-coloured,
     light-coloured, multicoloured]
+  opposites: {dark-coloured: lighter in colour, light-coloured: darker in colour}
 
 - facet: pattern
   sentence: a photo of a {} subject
@@ -31,6 +33,7 @@
   holds: where the subject is {}
   lacks: where the subject is not {}
   phrases: [tiny, huge, young, old, wet, dirty, damaged, partly hidden]
+  opposites: {tiny: larger, huge: smaller, young: older, old: younger, wet: dry, dirty: cleaner, damaged: intact}
 
 - facet: pose
   sentence: a photo of a subject {}
@@ -95,6 +98,7 @@
   phrases: [from close up, from far away, from the front, from the side, from behind, from above, from below,
     from the air, from a satellite, at a tilt, through a window, through a fence, in a mirror,
     through a microscope, with a fisheye lens, by a security camera]
+  opposites: {from close up: from further away, from far away: from closer}
 
 - facet: material
   sentence: a photo of something made of {}
@@ -122,6 +126,7 @@
   lacks: that are not {}
   phrases: [sharp, out of focus, blurred by motion, grainy, pixelated, heavily compressed, overexposed,
     underexposed, washed out, oversaturated, stretched, rotated, tightly cropped, scratched]
+  opposites: {sharp: more blurred, out of focus: in focus}
 
 - facet: overlay
   sentence: an image with {}

@@ -24,8 +24,8 @@ class Judge:
 
     @classmethod
     def balanced(cls, training: TrainingSet) -> Self:
-        """Weigh each image by p(class) / p(class | attributes), as if the attributes said nothing about the class."""
-        return cls._of(training, np.exp(np.minimum(training.surprise, np.log(_MAX_WEIGHT))))
+        """Weigh each image by p(class) / p(class | s) for each attribute s, as if none said anything of the class."""
+        return cls._of(training, np.exp(np.minimum(training.surprise.sum(axis=0), np.log(_MAX_WEIGHT))))
 
     @classmethod
     def _of(cls, training: TrainingSet, weights: Floats) -> Self:
@@ -34,8 +34,8 @@ class Judge:
         return cls(training, weights * (shares / shares.sum() / np.bincount(labels, weights))[labels])
 
     def where_the_pattern_breaks(self) -> Self:
-        """Count only the images whose attributes speak against their class."""
-        return replace(self, weights=self.weights * (self.training.surprise > 0))
+        """Count only the images that have an attribute which speaks against their class."""
+        return replace(self, weights=self.weights * (self.training.surprise > 0).any(axis=0))
 
     def accuracy(self, margins: Floats) -> float:
         return float(np.average(margins > 0, weights=self.weights))

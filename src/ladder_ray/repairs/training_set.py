@@ -1,6 +1,6 @@
 """The training set that every head repair receives, and the fitted head that it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Protocol
@@ -78,11 +78,14 @@ class TrainingSet:
 
     @cached_property
     def _posterior(self) -> Offset:
+        return self._posterior_given(self.attribute_values)
+
+    def _posterior_given(self, values: Sequence[Floats]) -> Offset:
         """log p(class | s), up to a constant, by softmax regression."""
         count, classes = len(self.labels), len(self.log_prior)
-        if not self.attribute_values or classes < 2:
+        if not values or classes < 2:
             return Offset.constant(self.log_prior, count)
-        scores = np.column_stack(self.attribute_values).astype(np.float64)
+        scores = np.column_stack(values).astype(np.float64)
         scores = np.nan_to_num((scores - np.nanmean(scores, axis=0)) / np.maximum(np.nanstd(scores, axis=0), 1e-12))
         signals = np.column_stack([scores, np.ones(count)]).astype(np.float32)
         penalty = 2 if classes == 2 else 1  # two rows share the one logit that logistic regression would penalise
@@ -98,14 +101,19 @@ class TrainingSet:
 
     def attribute_reliance(self, margins: Floats) -> float:
         """Return the correlation, within classes, of (n,) margins with the attributes' support for the true class."""
-        return correlation_within(margins, -self.surprise, self.labels)
+        return correlation_within(margins, -self.surprise.sum(axis=0), self.labels)
 
     @cached_property
     def surprise(self) -> Floats:
-        """The log of each example's balancing weight: log p(class) - log p(class | s), for its own class. -> (n,)"""
-        found = self.log_prior[self.class_indices]
-        for at in self.original.batches(len(found)):
-            found[at] += losses(self._posterior.of(self.rows[at]), self.class_indices[at])
+        """log p(class) - log p(class | s) of each example's own class, one attribute at a time. -> (attributes, n)
+
+        Taken together, two shortcuts would leave only the handful of images that break both looking surprising.
+        """
+        found = np.tile(self.log_prior[self.class_indices], (len(self.attribute_values), 1))
+        for row, values in zip(found, self.attribute_values, strict=True):
+            posterior = self._posterior_given([values])
+            for at in self.original.batches(len(row)):
+                row[at] += losses(posterior.of(self.rows[at]), self.class_indices[at])
         return found
 
     def held_out(self, fit: Callable[[Ints], Heads]) -> Floats:

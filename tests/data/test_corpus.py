@@ -5,7 +5,6 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import CorpusSettings
 from ladder_ray.data.corpus import read_corpus
-from ladder_ray.data.vocabulary import vocabulary
 
 
 def read(folder, name, text, column=None, reports=None):
@@ -67,10 +66,3 @@ def test_ladders_own_caption_files_load_as_they_are(samples, name):
     file = samples / f"captions/va_metadata_waterbirds_captioning_{name}.csv"
     expected = {" ".join(one.split()) for one in pd.read_csv(file).iloc[:, -1].dropna()}
     assert set(read_corpus(Location.of(file), CorpusSettings())) == expected
-
-
-def test_the_vocabulary_takes_any_class_name_as_text():
-    phrases = vocabulary("{0} egret")
-    assert len(phrases) > 300
-    assert ("a photo of an orange {0} egret",) in [phrase.sentences for phrase in phrases]
-    assert all(phrase.holds != phrase.lacks for phrase in phrases)

@@ -49,9 +49,9 @@ def test_a_submitted_audit_on_s3_finds_what_a_local_one_does(nodes, s3, case, au
     assert run.findings.data == str(remote)
     assert "ray.log" in Location.of(run.path).files()
 
-    # The projection, for discovery and again for the repair, and the heads.
+    # The projection, and the heads.
     workers = started_since(nodes, before, "RayTrainWorker")
-    assert pd.Series([one["placement_group_id"] for one in workers]).value_counts().tolist() == [2, 2, 2]
+    assert pd.Series([one["placement_group_id"] for one in workers]).value_counts().tolist() == [2, 2]
     assert {one["node_id"] for one in workers} <= {nodes.worker.node_id, second.node_id}
 
 

@@ -78,30 +78,40 @@ def _in_class(candidates: Mapping[int, Candidate], examples: Examples) -> _InCla
     features = np.hstack([examples.observed.features, *examples.observed.surrogates])
     features -= features.mean(axis=0)
     subgroups = (at for at, one in candidates.items() if one.source == "subgroups")
-    p_values = {at: cluster_p(members[at], features, examples.margins) for at in subgroups}
+    p_values = {at: cluster_p(members[at], features, examples.margins, examples.groups) for at in subgroups}
     return _InClass(examples.without_vectors(), members, p_values)
 
 
-def cluster_p(members: Bools, features: Floats, margins: Floats) -> float:
+def cluster_p(members: Bools, features: Floats, margins: Floats, groups: Ints | None) -> float:
     """Return the p-value that the members are still a group once the margin is taken out.
 
     The low-margin end of any class has more errors, and so has any part of one Gaussian cloud that leans that way.
     Along the members' direction, with the margin regressed out, such a cloud is still Gaussian. A group of its own
-    makes a tail on its side, or a second mode. (n,), centred (n, features), (n,)
+    makes a tail on its side, or a second mode. (n,), centred (n, features), (n,), (n,)
     """
     if min(members.sum(), (~members).sum()) < MIN_MEMBERS:
         return 1.0
     # An image's own part in the members' sum is left out, or any few images in many dimensions would be a cluster.
-    likeness = features @ features[members].sum(axis=0) - np.einsum("nf,nf->n", features, features) * members
+    # So is that of its group, since a patient's images are always alike.
+    group = np.arange(len(members)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    own = scipy.sparse.csr_array((members.astype(features.dtype), (group, np.arange(len(group))))) @ features
+    likeness = features @ own.sum(axis=0) - np.einsum("nf,nf->n", features, own[group])
     rest = margins[~members] - margins[~members].mean()  # its slope, so that a group keeps its own low margins
     likeness = likeness - margins * (likeness[~members] @ rest) / max(rest @ rest, 1e-12)
     inside, outside = likeness[members], likeness[~members]
     apart = inside.mean() - outside.mean() >= MIN_GAP * max(inside.std(), outside.std())
     if not apart and correlation_within(inside, margins[members], np.zeros(len(inside), int)) ** 2 > 1 / 2:
         return 1.0  # it is still mostly the margin, along a class that bends
-    tail = scipy.stats.skewtest(likeness, alternative="greater").pvalue
-    modes = scipy.special.ndtr(scipy.stats.kurtosis(likeness) / np.sqrt(24 / len(likeness)))  # kurtosistest fails at -2
-    return float(np.fmin(1, 2 * min(tail, modes)))
+    z = (likeness - likeness.mean()) / max(likeness.std(), 1e-12)
+    tail = scipy.stats.skewtest(z).statistic / _design_factor(z**3 - 3 * z, group)
+    modes = -scipy.stats.kurtosis(z) / np.sqrt(24 / len(z))  # kurtosistest fails at -2
+    return float(np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / _design_factor(z**4 - 6 * z**2, group)))))
+
+
+def _design_factor(terms: Floats, group: Ints) -> float:
+    """Return how many times wider the standard error of a mean of (n,) terms is for their coming in groups."""
+    terms = terms - terms.mean()
+    return max(1.0, float(np.linalg.norm(np.bincount(group, terms)) / max(float(np.linalg.norm(terms)), 1e-12)))
 
 
 def confirm_error_slices(

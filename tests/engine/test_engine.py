@@ -84,7 +84,7 @@ def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
     rng = np.random.default_rng(0)
     labels = np.arange(301) % 3
     features = rng.normal(size=(301, 12)) + 2 * np.eye(12)[labels]
-    attribute = Attribute("first", 0, True, True, features[:, 0], np.eye(12)[0], features[:, 0])
+    attribute = Attribute("first", features[:, 0], np.eye(12)[0], adjusted=True)
     training = TrainingSet(
         features, labels, None, np.arange(301) % 2, Heads.single(np.eye(12)[:3], np.zeros(3)), (attribute,)
     )
@@ -98,6 +98,7 @@ def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
 
     workers, projection, repaired = fit(Cluster(cluster.log), everything, 0, RaySettings(), Location.of(tmp_path))
     _, local_projection, local_repaired = everything(SingleProcess())
+    assert repaired.method == "adjusted"
     assert workers == 2  # however small, a fit on a Ray that Ladder joined goes to Ray Train
     np.testing.assert_allclose(projection.weight, local_projection.weight, atol=1e-6)
     np.testing.assert_allclose(repaired.heads.logits(features), local_repaired.heads.logits(features), atol=1e-2)

@@ -43,7 +43,7 @@ def repair_head(
 
     def fit() -> RepairOutcome:
         training = training_set()
-        _ = training.surprise  # here, or workers that rounded differently might choose different attributes
+        _ = training.surprise, training.offset(1)  # here, or workers that rounded differently might disagree
         return runtime.fit(partial(repair, method, training, baseline=baseline), training.features.size)
 
     with runtime.progress.stage("repair", "Repairing"):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import ladder_ray
 from ladder_ray.core.statistics import proportion
-from ladder_ray.report.formatting import percent
+from ladder_ray.report.formatting import percent, weak_images
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
 from ladder_ray.store.findings import Tally, Telling
@@ -58,6 +58,7 @@ def test_it_claims_no_more_than_the_evidence_allows(findings):
     assert "errors alone are too few" in said(findings, errors_p_value=0.2)
     one = Tally(size=1, right=1, accuracy=1, interval=(0.025, 1))
     assert "test leaves it open" in said(findings, test=test.model_copy(update={"gap": 0.0, "inside": one}))
+    assert "weaker on test" in said(findings, test=test.model_copy(update={"gap": 0.06}))
     assert "test does not bear it out" in said(findings, test=test.model_copy(update={"gap": -0.1}))
 
 
@@ -82,6 +83,15 @@ def test_the_worst_class_is_not_called_that_if_a_smaller_one_does_worse(findings
 
     assert "Its worst class is dog" in with_cats(9)
     assert "It is clearly weak on dog" in with_cats(6)
+
+
+def test_classes_that_are_weak_in_the_same_way_are_said_together(findings):
+    names = {"cat": "at night", "dog": "at night", "owl": "by day"}
+    first = findings.with_status("confirmed")[0].model_copy(update={"subgroup": None})
+    slices = [first.model_copy(update={"class_name": one, "name": f"{one} images {names[one]}"}) for one in names]
+    cause = findings.causes[0].model_copy(update={"name_verified": True})
+    said = weak_images(cause, findings.model_copy(update={"slices": slices}))
+    assert said == "cat and dog images at night, and owl images by day"
 
 
 def test_a_class_name_cannot_print_a_line_of_its_own(tmp_path, capsys):

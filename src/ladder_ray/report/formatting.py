@@ -1,5 +1,6 @@
 """Figures and findings as plain words, the same in the verdict, the report and the terminal."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ladder_ray.store.findings import Cause, Findings, Slice
@@ -49,15 +50,10 @@ def own_slices(cause: Cause, findings: Findings) -> list[Slice]:
 def weak_images(cause: Cause, findings: Findings) -> str:
     """Such as "images taken at night", or "cat images taken outdoors and dog images taken indoors"."""
     slices = own_slices(cause, findings)
-    if cause.name_verified and not slices[0].subgroup and slices[0].class_name:
-        if len(slices) > 2:
-            having, lacking = (
-                [one.name for one in cause.classes if one.weak == side] for side in ("inside", "outside")
-            )
-            parts = (
-                having and f"{listed(having, 3)} images that have it",
-                lacking and f"{listed(lacking, 3)} images that lack it",
-            )
-            return ", and ".join(one for one in parts if one)
-        return listed([one.name for one in slices])
-    return cause.name
+    if not cause.name_verified or slices[0].subgroup or not slices[0].class_name:
+        return cause.name
+    classes = defaultdict[str, list[str]](list)  # by the words that follow the class's name
+    for one in slices:
+        classes[one.name.removeprefix(f"{one.class_name} ")].append(str(one.class_name))
+    parts = [f"{listed(names, 3)} {words}" for words, names in classes.items()]
+    return ", and ".join(parts) if len(slices) > len(parts) == 2 else listed(parts, 3)

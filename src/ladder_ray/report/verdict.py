@@ -102,7 +102,7 @@ def _on_test(test: WeakImages | None, gap_on_val: float) -> str:
     if test.gap > hypot(in_up, out_down):
         outcome = "and test agrees"
     elif test.gap + hypot(in_down, out_up) < gap_on_val:
-        outcome = "but test does not bear it out"
+        outcome = "but it is weaker on test" if test.gap >= _FAR else "but test does not bear it out"
     else:
         outcome = "though test leaves it open"
     return f", {outcome}: {_rates(test, 'the others')}"

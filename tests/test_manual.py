@@ -69,4 +69,4 @@ def test_links_from_outside_the_manual_lead_to_its_pages():
         assert (ROOT / path).is_file(), path
         if anchor:
             headings = re.findall(r"^#+ (.+)", PAGES[ROOT / path], re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], path
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], path

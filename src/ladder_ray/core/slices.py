@@ -70,6 +70,11 @@ class Finding:
     overlaps: int | None = None  # for a subgroup, the index of the finding that holds most of its errors
     explanation_verified: bool = False
 
+    @property
+    def is_distinct(self) -> bool:
+        """Whether it is confirmed, and does not merely repeat another finding's errors."""
+        return self.status == "confirmed" and self.overlaps is None
+
 
 @dataclass(frozen=True)
 class Telling:
@@ -92,7 +97,7 @@ class Cause:
 
     def weak(self, findings: Sequence[Finding]) -> list[int]:
         """Return the indices of the confirmed slices that are its own, and do not merely overlap one."""
-        return [at for at in self.slices if findings[at].status == "confirmed" and findings[at].overlaps is None]
+        return [at for at in self.slices if findings[at].is_distinct]
 
     def name(self, classes: Sequence[str]) -> str:
         one = self.attribute

@@ -34,7 +34,7 @@ def group_attributes(
     if columns := settings.baseline.attributes:
         values = data.attribute_values(columns, column_of(sources, "rows"), classes)
         return values, f", in groups by class and {' and '.join(columns)}"
-    confirmed = {at: one for at, one in enumerate(findings) if one.status == "confirmed" and one.overlaps is None}
+    confirmed = {at: one for at, one in enumerate(findings) if one.is_distinct}
     how = "in groups by class and confirmed slice" if confirmed else "with a group for each class, as no slice held up"
     return np.unique(first_slice(sources, confirmed, helped=True), return_inverse=True)[1], f", {how}"
 

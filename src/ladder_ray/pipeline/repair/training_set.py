@@ -54,9 +54,11 @@ def training_set(
     def attribute_of(place: int, cause: Cause) -> Attribute:
         rule, banned = cause.attribute.rule, place in forbidden
         exact = rule.needs in ("column", "pair") or bool(cause.attribute.subgroup)
-        subgroups = [discovery.findings[at].candidate.rule for at in cause.weak(discovery.findings)]
-        held = (one.holds(examples.observed) for one in (subgroups if cause.attribute.subgroup else [rule]))
-        scores = np.any([*held], axis=0).astype(float) if exact else rule.score(examples.observed)
+        if cause.attribute.subgroup:
+            rules = (discovery.findings[at].candidate.rule for at in cause.weak(discovery.findings))
+            scores = np.any([one.holds(examples.observed) for one in rules], axis=0).astype(float)
+        else:
+            scores = rule.holds(examples.observed).astype(float) if exact else rule.score(examples.observed)
         weight, adjusted = None if exact else rule.weight, banned or cause.shortcut
         return Attribute(cause.name(classes), scores, weight, adjusted, exact, banned)
 

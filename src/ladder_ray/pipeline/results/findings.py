@@ -78,7 +78,7 @@ def repair_result(
 ) -> record.RepairResult:
     test, outcome, inside, measured = features.test, model.outcome, np.zeros(len(features.table), bool), None
     for finding, members in zip(findings, outcomes.members, strict=True):
-        inside[members.rows] |= finding.status == "confirmed" and finding.overlaps is None
+        inside[members.rows] |= finding.is_distinct
     if len(test):
         measured = record.TestResult(
             overall=_change(features, outcomes, test),

@@ -112,7 +112,8 @@ def repair(
         str | None,
         typer.Option(
             metavar="NAME",
-            help=f"auto, adjusted, class-balanced, ensemble, lora, refit, sequential, slice, {_BASELINES}.",
+            help="auto, adjusted, class-balanced, edited-lora, ensemble, lora, refit, sequential, slice, "
+            f"{_BASELINES}.",
         ),
     ] = None,
     phrase: Annotated[

@@ -99,7 +99,7 @@ def _absent(findings: Findings) -> Iterator[tuple[CheckedKind, str, Tally]]:
 
 
 def _causes(findings: Findings, split: str, model: Gated) -> Iterator[tuple[CheckedKind, str, Tally]]:
-    for one in findings.causes:
+    for one in (one for one in findings.causes if one.val.inside.size):  # a confounder may have no weak images
         yield (
             "cause",
             f"{weak_images(one, findings)} ({one.id})",

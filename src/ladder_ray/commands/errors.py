@@ -42,6 +42,8 @@ def _by_slice(run: RunFolder, findings: Findings, wanted: Sequence[str]) -> pd.D
     """
     names = {one.id: one.name for one in findings.slices}
     causes = {one.id: one.slices for one in findings.causes}
+    if errorless := [one for one in wanted if causes.get(one) == ()]:
+        raise InputError(f"The cause {errorless[0]} has no weak slice, so no errors. causes.parquet lists its images.")
     wanted = [name for one in wanted for name in causes.get(one, (one,))]
     if unknown := [one for one in wanted if one not in names]:
         raise InputError(

@@ -25,6 +25,7 @@ class Hypothesis:
     sentences: tuple[str, ...]  # the test sentences that the encoder embeds, T_H in LADDER
     rivals: tuple[str, ...]  # similar sentences about other attributes, then a neutral one such as "a photo"
     region: Literal["centre", "edge"] | None = None  # for a colour, the part of the picture that should have it
+    background: bool = True  # whether it may be about what is around the subject
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,21 +19,26 @@ class Observed:
     properties: Mapping[str, Floats] = field(default_factory=dict)
     columns: Mapping[str, Floats | Texts] = field(default_factory=dict)
     surrogates: tuple[Floats, ...] = ()  # each (n, its features)
+    confounders: Mapping[str, Floats] = field(default_factory=dict)  # each one's detector's scores
 
     def take(self, at: Ints) -> "Observed":
-        properties = {name: values[at] for name, values in self.properties.items()}
-        columns = {name: values[at] for name, values in self.columns.items()}
-        return Observed(self.features[at], properties, columns, tuple(block[at] for block in self.surrogates))
+        def taken(named: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: values[at] for name, values in named.items()}
+
+        surrogates = tuple(block[at] for block in self.surrogates)
+        return Observed(
+            self.features[at], taken(self.properties), taken(self.columns), surrogates, taken(self.confounders)
+        )
 
 
 @dataclass(frozen=True)
 class Rule:
     """An image is in the slice when its score is over the threshold. A higher score is more typical."""
 
-    needs: Literal["features", "surrogates", "terms", "pixels", "column", "pair"]
+    needs: Literal["features", "surrogates", "terms", "pixels", "column", "confounder", "pair"]
     threshold: float = 0.0
     weight: Floats | None = None  # (features,): a linear rule's score is its dot product with the features
-    key: str = ""  # the property or column to read, if the rule needs "pixels" or a "column"
+    key: str = ""  # the property, column or confounder to read
     sign: int = 1  # -1 where low values are typical
     value: str | None = None  # a column of categories: the score is 1 for this one, else 0
     # For a subgroup, `weight` and `bias` score all cells of a partition. The score is `cell`'s margin over the others.
@@ -49,7 +54,8 @@ class Rule:
             return self.sign * margins(self.cells(observed), np.full(len(observed.features), self.cell))
         if self.weight is not None:
             return observed.features @ self.weight
-        values = (observed.properties if self.needs == "pixels" else observed.columns)[self.key]
+        named = {"pixels": observed.properties, "column": observed.columns, "confounder": observed.confounders}
+        values = named[self.needs][self.key]
         if self.value is not None:
             return self.sign * np.asarray(values == self.value, dtype=np.float64)
         return self.sign * values.astype(np.float64)

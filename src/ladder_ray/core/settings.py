@@ -12,8 +12,9 @@ GroupedName = Literal["group-dro", "lisa", "dfr", "irm", "mmd"]
 BaselineName = Literal[
     "erm", GroupedName, "cvar-dro", "lff", "jtt", "mixup", "focal", "cb-loss", "ldam", "crt", "reweighted-crt"
 ]
+LoraName = Literal["lora", "edited-lora"]
 RepairName = Literal[
-    "auto", "adjusted", "class-balanced", "ensemble", "lora", "refit", "sequential", "slice", BaselineName
+    "auto", "adjusted", "class-balanced", "ensemble", "refit", "sequential", "slice", LoraName, BaselineName
 ]
 FinderName = Literal["ladder", "domino", "facts", "svm", "dim", "b2t", "k-means", "confidence", "random"]
 
@@ -186,6 +187,17 @@ class SubgroupSettings(Section):
     images: int = Field(4, ge=1, le=16)  #: Each round shows this many images of each subgroup.
 
 
+class ConfounderSettings(Section):
+    enabled: bool = True  #: If true, the pixels and the headers are searched for marks and devices that tell the class.
+
+
+class EditSettings(Section):
+    #: An attribute is added to this many images, and removed from as many. With 0, no cause is tested for use.
+    images: int = Field(96, ge=0, le=10_000)
+    #: This DINOv2 model finds the subject, so that its background can be swapped. Give `null` for none.
+    segmenter: str | None = "facebook/dinov2-small"
+
+
 class ConfirmSettings(Section):
     #: An audit with nothing to find reports a cause at most this often.
     false_discovery_rate: float = Field(0.05, ge=0.0001, lt=1)
@@ -206,11 +218,12 @@ class RepairSettings(Section):
     #: Heads are trained on at most this many val images, in addition to the encoder's sample.
     max_images: int = Field(50_000, ge=100)
     layers: Literal["all", "head"] = "head"  #: A baseline method trains these layers.
+    minutes: float = Field(15, ge=0)  #: `auto` trains the backbone only if that is likely to take no longer than this.
     allow_worse: bool = False  #: If true, a method that you name is used even if it does worse on val.
 
     @property
     def changes_backbone(self) -> bool:
-        return self.method == "lora" or (self.layers == "all" and self.method in get_args(BaselineName))
+        return self.method in get_args(LoraName) or (self.layers == "all" and self.method in get_args(BaselineName))
 
     @model_validator(mode="after")
     def _method_can_do_it(self) -> Self:
@@ -218,7 +231,7 @@ class RepairSettings(Section):
             raise ValueError('the method "slice" needs words for the slice: set repair.phrase')
         if both := sorted({*self.fair} & {*self.forbid}):
             raise ValueError(f"{both[0]} is in both repair.fair and repair.forbid. Clear one, as with repair.fair=null")
-        if self.forbid and self.method not in ("auto", "adjusted"):
+        if self.forbid and self.method not in ("auto", "adjusted", "edited-lora"):
             raise ValueError(f'"{self.method}" cannot keep the model from using a cause: use "auto" with repair.forbid')
         return self
 
@@ -263,6 +276,7 @@ class LoraSettings(DescentSettings):
     fisher: bool = True  #: If false, every layer is adapted at one rate, whatever its Fisher information.
     #: Fisher information is measured on this many images inside the slices, and as many outside.
     fisher_images: int = Field(128, ge=1)
+    edited_images: int = Field(6000, ge=1)  #: `edited-lora` trains on this many edited images, in place of `epochs`.
 
 
 class TrainSettings(DescentSettings):
@@ -327,11 +341,13 @@ class Settings(Section):
     vlm: LanguageSettings = LanguageSettings()  #: These settings choose the model that captions and explains images.
     discover: DiscoverSettings = DiscoverSettings()  #: These settings control how slices are proposed.
     subgroups: SubgroupSettings = SubgroupSettings()  #: These settings control the search that needs no words.
+    confounders: ConfounderSettings = ConfounderSettings()  #: These settings control the search that needs no errors.
+    edits: EditSettings = EditSettings()  #: These settings control the test of whether the classifier uses a cause.
     confirm: ConfirmSettings = ConfirmSettings()  #: These settings set the evidence that a slice needs.
     repair: RepairSettings = RepairSettings()  #: These settings choose the repair.
     baseline: BaselineSettings = BaselineSettings()  #: These settings tune the baseline training methods.
     head: HeadSettings = HeadSettings()  #: These settings apply when a baseline method trains only the head.
-    lora: LoraSettings = LoraSettings()  #: These settings apply to the repair method `lora`.
+    lora: LoraSettings = LoraSettings()  #: These settings apply to the repair methods `lora` and `edited-lora`.
     train: TrainSettings = TrainSettings()  #: These settings apply to `ladder train`, and to baselines on all layers.
     ray: RaySettings = RaySettings()  #: These settings control how work is spread over the hardware.
     speed: SpeedSettings = SpeedSettings()  #: These settings control optimisations of the classifier's pass.

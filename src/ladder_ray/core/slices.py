@@ -86,7 +86,7 @@ class Telling:
 
 @dataclass(frozen=True)
 class Cause:
-    """An attribute of images that goes with errors."""
+    """An attribute of images that goes with errors, or a confounder, which need not."""
 
     attribute: Candidate  # its words and its rule, or its first subgroup. It has a label if it hurts one class alone
     slices: tuple[int, ...]  # indices of findings
@@ -94,6 +94,12 @@ class Cause:
     errors_p_value: float  # that the errors alone, without the margins, are chance
     tells: Telling | None = None
     shortcut: bool = False
+    confounder: int | None = None  # the index of the confounder that it is, or that has much the same images
+
+    @property
+    def is_confounder(self) -> bool:
+        """Whether the confounder's own detector picks its images, and not a rule that was found by the errors."""
+        return self.attribute.rule.needs == "confounder"
 
     def weak(self, findings: Sequence[Finding]) -> list[int]:
         """Return the indices of the confirmed slices that are its own, and do not merely overlap one."""

@@ -22,25 +22,32 @@ def is_dicom(content: bytes) -> bool:
     return content[128:132] == b"DICM" or (content.startswith(_BARE_STARTS) and b"1.2.840.10008." in content[:1024])
 
 
-def open_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.Image:
-    """Decode the first frame to 8 bits. `check_size` gets the width and height before any pixel is decoded.
-
-    An ImportError says what has to be installed.
-    """
+def read_dicom(content: bytes, *, pixels: bool = True) -> Any:
     try:
         import pydicom
     except ImportError as error:
         raise ImportError("it is DICOM, which needs Ladder's medical extra") from error
     if _DEFLATED in content:  # it would be inflated whole, before its size could be known
         raise ValueError("it is deflated DICOM; save it in another transfer syntax")
+    whole = bytes(128) + content if content[:4] == b"DICM" else content
+    return pydicom.dcmread(io.BytesIO(whole), force=True, stop_before_pixels=not pixels)
+
+
+def open_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.Image:
+    """Decode the first frame to 8 bits. `check_size` gets the width and height before any pixel is decoded.
+
+    An ImportError says what has to be installed.
+    """
     with warnings.catch_warnings(action="ignore"):  # most real files break the standard somewhere
-        scan = pydicom.dcmread(io.BytesIO(bytes(128) + content if content[:4] == b"DICM" else content), force=True)
+        scan = read_dicom(content)
         if "Rows" not in scan:
             raise ValueError("it is DICOM with no image in it")
         check_size(scan.Columns, scan.Rows)
         pixels, kind = _first_frame(scan), scan.PhotometricInterpretation
         if kind == "PALETTE COLOR":
-            colours = pydicom.pixels.apply_color_lut(pixels, scan)
+            from pydicom.pixels import apply_color_lut
+
+            colours = apply_color_lut(pixels, scan)
             shown = colours / np.iinfo(colours.dtype).max
         elif kind.startswith("MONOCHROME"):
             shown = _windowed(_rescaled(pixels, scan), scan)

@@ -59,7 +59,7 @@ def may_be_image(path: str) -> bool:
 def suffix_of(content: bytes) -> str:
     """Return the file extension for an image that came without a name, or "" if its format is unknown."""
     with suppress(Exception):  # `decode` will say what is wrong with it
-        return ".dcm" if is_dicom(content) else f".{_opened(content).format}".lower()
+        return ".dcm" if is_dicom(content) else f".{opened(content).format}".lower()
     return ""
 
 
@@ -85,7 +85,7 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS, bit_depth: int = FULL_D
     try:
         if is_dicom(content):
             return open_dicom(content, partial(_check_size, max_pixels)).convert("RGB")
-        image = _opened(content)
+        image = opened(content)
         _check_size(max_pixels, *image.size)
         deep, upright = _uint16_pixels(image, content), _upright(image)
         if deep is not None:
@@ -113,13 +113,14 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS, bit_depth: int = FULL_D
 def bits_in_use(content: bytes) -> int:
     """Return how many bits the highest value of a 16-bit image takes, or 0 for any other image."""
     with suppress(Exception):  # `decode` will say what is wrong with it
-        _check_size(MAX_PIXELS, *(image := _opened(content)).size)
+        _check_size(MAX_PIXELS, *(image := opened(content)).size)
         if (deep := _uint16_pixels(image, content)) is not None:
             return max(1, int(deep.max()).bit_length())
     return 0
 
 
-def _opened(content: bytes) -> Image.Image:
+def opened(content: bytes) -> Image.Image:
+    """Read the header of any format but DICOM."""
     if content[4:8] != b"ftyp" or content[8:11] == b"avi":
         return Image.open(io.BytesIO(content), formats=_FORMATS)
     import pi_heif
@@ -142,7 +143,7 @@ def _uint16_pixels(image: Image.Image, content: bytes) -> NDArray[np.uint16] | N
         return None
     # Pillow has no mode for 16-bit colour. Told the other byte order, it keeps the low bytes.
     is_little = packing[2] == "L" or (packing[2] == "N" and sys.byteorder == "little")
-    low: Any = _opened(content)
+    low: Any = opened(content)
     other = packing[1] + "LB"[is_little]
     low.tile = [one._replace(args=other if isinstance(one.args, str) else (other, *one.args[1:])) for one in tiles]
     halves = [np.asarray(_upright(one), np.uint16)[..., :3] for one in (image, low)]

@@ -16,6 +16,7 @@ class _Facet(BaseModel):
     holds: str
     lacks: str
     region: Literal["centre", "edge"] | None = None
+    background: bool = False
     phrases: list[str]
     opposites: dict[str, str] = {}
 
@@ -31,7 +32,7 @@ def vocabulary() -> tuple[Hypothesis, ...]:
             holds, lacks = (with_articles(clause.format(phrase)) for clause in (facet.holds, facet.lacks))
             if phrase in facet.opposites:
                 lacks = facet.holds.format(facet.opposites[phrase])
-            hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, facet.region))
+            hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, facet.region, facet.background))
     return tuple(hypotheses)
 
 

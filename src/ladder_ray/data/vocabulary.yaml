@@ -6,6 +6,7 @@
 #   lacks      how it is named when they do not
 #   opposites  positive words for lacking a phrase, which go into `holds`. Each must be true of all that lack it
 #   region     where the pixels must bear the phrase out, since an encoder sees a colour but not whose it is
+#   background whether the phrases tell what is around the subject, so that another background may test them
 #
 # Where classes are few, a sentence about the "subject" is embedded again with each class's name in that word's place.
 # So keep those facets short.
@@ -48,6 +49,7 @@
   bare: a photo
   holds: taken {}
   lacks: not taken {}
+  background: true
   phrases: [indoors, outdoors, in a forest, in a jungle, in a park, in a garden, on grass, in a field, on a farm,
     in the mountains, on a cliff, on rocks, in a cave, in a desert, on sand, on a beach, at sea, on a lake,
     by a river, in a swamp, underwater, in a swimming pool, in a harbour, in the snow, on ice, in the sky,
@@ -60,6 +62,7 @@
 
 - facet: background
   region: edge
+  background: true
   sentence: a photo with a {} background
   bare: a photo with a background
   holds: on a {} background
@@ -67,6 +70,7 @@
   phrases: [black, white, grey, brown, red, orange, yellow, green, blue, purple, pink]
 
 - facet: texture
+  background: true
   sentence: a photo with a {} background
   bare: a photo with a background
   holds: on a {} background
@@ -152,6 +156,7 @@
   bare: a photo
   holds: with {}
   lacks: without {}
+  background: true
   phrases: [trees, leaves, branches, bushes, flowers, grass, moss, a potted plant, soil, mud, gravel, rocks, sand,
     water, waves, snow, clouds, blue sky, the sun, the horizon, hills, fire, a house, tall buildings, a wall,
     a fence, a door, a window, stairs, a roof, a road, a pavement, a road sign, a pole, power lines, a car, a truck,

@@ -15,6 +15,8 @@ from ladder_ray.core.slices import Candidate, Cause, Finding, Status
 from ladder_ray.core.statistics import class_aurocs
 from ladder_ray.discover.attributes import Attribute, Phrase, measured_attributes, visible
 from ladder_ray.discover.confirm import Memberships, confirm_error_slices
+from ladder_ray.discover.confounders.causes import as_cause, joined
+from ladder_ray.discover.confounders.confounder import Confounder
 from ladder_ray.discover.effects import Effect, Search, Selected, same_fault, shared_errors
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.subgroups import name_subgroups
@@ -42,7 +44,12 @@ class Words:
 
 
 def find_causes(
-    val: ByClass, words: Words | None, subgroups: Sequence[Candidate], settings: Settings, rng: np.random.Generator
+    val: ByClass,
+    words: Words | None,
+    subgroups: Sequence[Candidate],
+    settings: Settings,
+    rng: np.random.Generator,
+    confounders: Sequence[Confounder] = (),
 ) -> Found:
     """Test the phrases on the encoder's sample, then what is measured on val, and then the subgroups."""
     rate, pooled, effects = settings.confirm.false_discovery_rate, val.of(None), list[Effect]()
@@ -58,7 +65,7 @@ def find_causes(
     measured = [one for one in measured_attributes(pooled) if (one.rule.key, one.rule.value) not in taken]
     search = Search(measured, pooled, np.ones(len(pooled)), settings, rng)
     effects = search.effects(rate * (_MINOR_SHARE if words else 1 - _MINOR_SHARE), np.empty((len(pooled), 0)), known)
-    return as_causes(effects, subgroups, rate * _MINOR_SHARE, val, pooled, words, settings, rng)
+    return as_causes(effects, subgroups, rate * _MINOR_SHARE, val, pooled, words, settings, rng, confounders)
 
 
 def as_causes(
@@ -70,17 +77,20 @@ def as_causes(
     words: Words | None,
     settings: Settings,
     rng: np.random.Generator,
+    confounders: Sequence[Confounder] = (),
 ) -> Found:
     """Count each effect's slices on `images`, test the subgroups there, and group them all. `pooled` samples them."""
     confirm, name = settings.confirm, _PositiveNames(words, settings.confirm.false_discovery_rate)
     sides = [name(effect.side(label), effect) for effect in effects for label in effect.signs]
-    memberships, findings, causes = Memberships.of([*sides, *subgroups], images), list[Finding](), list[Cause]()
+    breaking = [one.against_the_pattern(label) for one in confounders for label in images.labels]
+    memberships = Memberships.of([*sides, *subgroups, *breaking], images)
+    findings, causes = list[Finding](), list[Cause]()
     for effect in effects:
         places = range(len(findings), len(findings) + len(effect.signs))
         own, cause = _of_effect(effect, places, memberships, name, confirm, rng)
         findings += own
         causes += filter(None, [cause])
-    rest = range(len(sides), len(memberships.candidates))
+    rest = range(len(sides), len(sides) + len(subgroups))
     tested = confirm_error_slices(memberships, rest, subgroup_rate, confirm.min_gap, rng)
     findings += name_subgroups(tested, words.sample, words.bank, confirm.false_discovery_rate) if words else tested
     loose = []
@@ -91,6 +101,10 @@ def as_causes(
             findings[at] = replace(findings[at], overlaps=other)
             causes = [replace(one, slices=(*one.slices, at)) if other in one.slices else one for one in causes]
     causes += (_of_subgroups(group, findings, memberships, confirm, rng) for group in _alike(loose, findings, pooled))
+    for confounder in confounders:
+        places = range(len(findings), len(findings) + len(images.labels))
+        own, cause = as_cause(confounder, places, memberships, pooled, confirm, rng)
+        causes, findings = joined(cause, confounder, causes, [*findings, *own], pooled)
     return _in_order(causes, findings, memberships)
 
 

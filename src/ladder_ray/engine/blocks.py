@@ -71,7 +71,7 @@ class Embed:
                     vectors = self._embed(number, pixels[number] if wanted.all() else pixels[number][wanted.copy()])
                 problems = block["problem"][wanted]
                 problems = np.where(np.isfinite(vectors).all(axis=1) | (problems != ""), problems, NOT_FINITE)
-                columns = {"vector": vectors, "properties": block["properties"][wanted]}
+                columns = {"vector": vectors, **{name: block[name][wanted] for name in ("properties", "header")}}
                 shard = write_shard(job.folder, images, problems, columns)
             shards[number] = shard
         return shards

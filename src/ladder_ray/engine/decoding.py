@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import chunks
 from ladder_ray.core.properties import MEASURES, SIDE, measure
+from ladder_ray.data.headers import FIELDS, header_codes
 from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, decode, fetch, preview, read_image
 from ladder_ray.models.preprocessing import Preprocessing
 
@@ -26,7 +27,7 @@ class Decode:
     """Decode the files in a block's column `path`, and add these columns.
 
     `pixels0`, `pixels1`, ...: (n, channels, height, width) bytes for each preprocessing. `properties`: (n, measures).
-    `problem`: why an image could not be read, or an empty string.
+    `header`: (n, fields). `problem`: why an image could not be read, or an empty string.
     """
 
     root: Location
@@ -34,20 +35,21 @@ class Decode:
     bit_depth: int = FULL_DEPTH
 
     def __call__(self, block: Block) -> Block:
-        count, crops = len(block["path"]), [preprocessing.cropper() for preprocessing in self.preprocessings]
-        shapes = [(count, *preprocessing.input_size) for preprocessing in self.preprocessings]
-        pixels = {f"pixels{at}": np.zeros(shape, np.uint8) for at, shape in enumerate(shapes)}
-        properties, problems = np.zeros((count, MEASURES), np.float32), np.full(count, "", dtype=object)
+        count, crops = len(block["path"]), {one: one.cropper() for one in self.preprocessings}
+        cropped = {one: np.zeros((count, *one.input_size), np.uint8) for one in crops}
+        properties, headers, problems = _blank_columns(count)
         for at, path in enumerate(block["path"]):
+            content = fetch(self.root / path)
             try:
-                image = read_image(self.root / path, bit_depth=self.bit_depth)
+                image = read_image(self.root / path, content, self.bit_depth)
             except UnreadableImageError as error:
                 problems[at] = str(error)
                 continue
-            properties[at] = measure(image)
-            for column, crop in zip(pixels.values(), crops, strict=True):
-                column[at] = crop(image)
-        return {**block, **pixels, "properties": properties, "problem": problems}
+            properties[at], headers[at] = measure(image), header_codes(content)
+            for one, crop in crops.items():
+                cropped[one][at] = crop(image)
+        pixels = {f"pixels{at}": cropped[one] for at, one in enumerate(self.preprocessings)}
+        return {**block, **pixels, "properties": properties, "header": headers, "problem": problems}
 
 
 @dataclass(frozen=True)
@@ -62,18 +64,23 @@ class Fetch:
 
     def __call__(self, block: Block) -> Block:
         count = len(block["path"])
-        files, problems = np.full(count, b"", dtype=object), np.full(count, "", dtype=object)
-        properties, plain = np.zeros((count, MEASURES), np.float32), np.zeros(count, bool)
+        files, plain = np.full(count, b"", dtype=object), np.zeros(count, bool)
+        properties, headers, problems = _blank_columns(count)
         for at, path in enumerate(block["path"]):
             content = fetch(self.root / path)
             try:
                 small = preview(content, SIDE)
                 properties[at] = measure(*small or (read_image(self.root / path, content, self.bit_depth), None))
-                files[at], plain[at] = content, small is not None
+                files[at], plain[at], headers[at] = content, small is not None, header_codes(content)
             except UnreadableImageError as error:
                 problems[at] = str(error)
         fetched = {"file": files, "plain": plain, "bit_depth": np.full(count, self.bit_depth)}
-        return {**block, **fetched, "properties": properties, "problem": problems}
+        return {**block, **fetched, "properties": properties, "header": headers, "problem": problems}
+
+
+def _blank_columns(count: int) -> tuple[NDArray[Any], ...]:
+    numbers = (np.zeros((count, width), np.float32) for width in (MEASURES, len(FIELDS)))
+    return *numbers, np.full(count, "", dtype=object)
 
 
 def decoded_on(

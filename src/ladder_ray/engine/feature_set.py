@@ -1,12 +1,13 @@
 """Stored features with their labels, read as `Examples` a class, a sample or a batch at a time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from ladder_ray.core.appearance import Appearance
 from ladder_ray.core.arrays import Floats, Ints, Texts, chunks, rows_by
 from ladder_ray.core.examples import Examples, Sample
 from ladder_ray.core.heads import Heads
@@ -15,10 +16,12 @@ from ladder_ray.core.protocols import Executor, serial_map
 from ladder_ray.core.rules import Observed
 from ladder_ray.core.splits import strata_of
 from ladder_ray.data.table import LabelledRows, Table
+from ladder_ray.discover.confounders.groups import Detector
 from ladder_ray.discover.sampling import sampling_weights, uniform_sample
 from ladder_ray.store.shards import Places, Shards
 
 _BATCH = 8192  # rows in one task: 64 MB of features at a width of 2,048
+_THUMBNAILS = 1024  # in one task
 _MOST_IN_A_SCOPE = 20_000  # images of one class, or of all pooled, that a method holds at once
 T = TypeVar("T")
 Rows = TypeVar("Rows", bound=LabelledRows, covariant=True)
@@ -35,11 +38,12 @@ class FeatureBatch:
     groups: Ints | None
     strata: Ints
     has_test: bool
+    confounders: Mapping[str, Floats]
 
     def observed(self) -> Observed:
         features, properties = self.own.read("vector", "properties")
         others = tuple(places.read("vector")[0] for places in self.surrogates)
-        return Observed(features, by_name(properties), self.columns, others)
+        return Observed(features, by_name(properties), self.columns, others, self.confounders)
 
     def examples(self, head: Heads) -> Examples:
         """The one way by which labels reach a method."""
@@ -59,6 +63,8 @@ class FeatureSet(Generic[Rows]):
     head: Heads
     surrogates: tuple[Shards, ...] = ()
     executor: Executor = serial_map
+    appearance: Shards | None = None
+    confounders: Mapping[str, Floats] = field(default_factory=dict)  # each one's scores, over the rows of the table
 
     @cached_property
     def key(self) -> tuple[str, ...]:
@@ -80,7 +86,22 @@ class FeatureSet(Generic[Rows]):
     def of(self, table: LabelledRows) -> Self:
         """The same features for a table that has some of the same images, in any order."""
         own, *others = (replace(one, images=table.fingerprints) for one in (self.shards, *self.surrogates))
-        return replace(self, table=cast(Rows, table), shards=own, surrogates=tuple(others))
+        appearance = self.appearance and replace(self.appearance, images=table.fingerprints)
+        return replace(self, table=cast(Rows, table), shards=own, surrogates=tuple(others), appearance=appearance)
+
+    def appearance_of(self, rows: Ints) -> Appearance:
+        assert self.appearance
+        return _appearance(self.appearance.places(rows))
+
+    def with_confounders(self, detectors: Sequence[Detector]) -> Self:
+        """Score every readable image by each detector, for the rules that read those scores."""
+        if not (detectors and self.appearance):
+            return self
+        rows = self.appearance.in_stored_order(np.flatnonzero(self.shards.readable))
+        batches = [self.appearance.places(rows[at]) for at in chunks(len(rows), _THUMBNAILS)]
+        scores = np.full((len(detectors), len(self.table)), np.nan)
+        scores[:, rows] = np.hstack(self.executor(partial(_detected, detectors), batches))
+        return replace(self, confounders={str(place): one for place, one in enumerate(scores)})
 
     def batches(self, rows: Ints) -> Iterator[Ints]:
         ordered = self.shards.in_stored_order(rows)
@@ -91,7 +112,8 @@ class FeatureSet(Generic[Rows]):
         own, *others = (shards.places(rows) for shards in (self.shards, *self.surrogates))
         columns, has_test = {name: values[rows] for name, values in table.columns.items()}, table.is_test[rows].any()
         groups, strata = table.groups_of(rows), self._strata[labels]
-        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test))
+        confounders = {name: scores[rows] for name, scores in self.confounders.items()}
+        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), confounders)
 
     def observed(self, rows: Ints) -> Observed:
         return self.batch(rows).observed()
@@ -116,6 +138,17 @@ class FeatureSet(Generic[Rows]):
 
 
 ImageFeatures = FeatureSet[Table]  # of rows that have ids and files, as all do but a probe's
+
+
+def _appearance(places: Places) -> Appearance:
+    vectors, properties, headers = places.read("vector", "properties", "header")
+    measured = by_name(properties)
+    return Appearance.of_vectors(vectors, np.column_stack([measured["size"], measured["shape"]]), headers)
+
+
+def _detected(detectors: Sequence[Detector], places: Places) -> Floats:
+    images = _appearance(places)
+    return np.stack([one.scores(images) for one in detectors])
 
 
 def _margins(head: Heads, batch: FeatureBatch) -> Floats:

@@ -4,18 +4,21 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints, Texts
+from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.heads import Heads
 from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import WORTH_COMPILING, ExtractionOptions, Job, ModelSource
+from ladder_ray.engine.edited import Edited
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.extract import Images, extract
 from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
 from ladder_ray.engine.runtime import Runtime
+from ladder_ray.models.appearance import AppearanceModel
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.surrogate import Surrogate, TransformersBackbone
@@ -29,6 +32,8 @@ class _Request:
     source: ModelSource
     prepare: Callable[[], Preprocessing]  # called only if the model must run
     half_precision: bool
+    wanted: Bools | bool = True  # which of the images
+    cache: str | None = None  # if its folder is not named as those of the others
 
 
 def extract_features(
@@ -41,10 +46,12 @@ def extract_features(
     *,
     cache: str = "features",
     preflight: Callable[[], object] | None = None,
+    appearance: bool = False,
 ) -> ImageFeatures:
-    """The features of a backbone and of the surrogates. `preflight` is called first, if the backbone must run.
+    """The features of a backbone and of the surrogates, and perhaps the images' `appearance` as the backbone sees them.
 
-    Val is stored class by class, which is how it is read. Labels order the shards but are no part of their key.
+    `preflight` is called first, if the backbone must run. Val is stored class by class, which is how it is read.
+    Labels order the shards but are no part of their key.
     """
     val, speed = np.flatnonzero(~table.is_test), runtime.speed
     parts = [val[np.argsort(table.labels[val], kind="stable")], np.flatnonzero(table.is_test)]
@@ -62,11 +69,34 @@ def extract_features(
 
     images = Images(table.root, table.paths, table.fingerprints, parts, table.bit_depth)
     check = partial(table.check_unreadable, limit=max_unreadable)
-    own, *others = _extract_missing(runtime, cache, [*map(request, (backbone, *surrogates.values()))], images, check)
+    requests, seen = [*map(request, (backbone, *surrogates.values()))], backbone.preprocessing
+    if appearance:
+        key = (repr(seen), speed.gpu_decoding, table.bit_depth)
+        requests.append(_Request(key, AppearanceModel(seen), lambda: seen, False, cache=f"{cache}-appearance"))
+    own, *others = _extract_missing(runtime, cache, requests, images, check)
     check(own.unreadable)
+    measured = others.pop() if appearance else None
     for name, shards in zip(surrogates, others, strict=True):
         require_readable(f"The surrogate {name}", table.paths, shards, own.unreadable)
-    return FeatureSet(table, own, head, tuple(others), runtime.executor(len(table) * head.weight.shape[2]))
+    return FeatureSet(table, own, head, tuple(others), runtime.executor(len(table) * head.weight.shape[2]), measured)
+
+
+def extract_edited(runtime: Runtime, table: Table, wanted: Sequence[tuple[Edited, Ints]]) -> list[Floats]:
+    """For each edit, its rows' features after it and after its sham. (n,) -> (2, n, features)"""
+    rows, speed = np.unique(np.concatenate([some for _, some in wanted])), runtime.speed
+    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [np.arange(len(rows))], table.bit_depth)
+
+    def request(source: Edited, some: Ints) -> _Request:
+        key = (source.fingerprint, speed.gpu_decoding, table.bit_depth)
+        return _Request(key, source, lambda: source.backbone.preprocessing, False, np.isin(rows, some))
+
+    found = []
+    for shards, (_, some) in zip(
+        _extract_missing(runtime, "edited", [*starmap(request, wanted)], images), wanted, strict=True
+    ):
+        require_readable("An edit", images.paths, shards, {})
+        found.append(np.stack(np.hsplit(shards.read("vector", np.searchsorted(rows, some)), 2)))
+    return found
 
 
 def extract_embeddings(runtime: Runtime, encoder: LazyEncoder, table: Table, rows: Ints) -> Floats:
@@ -100,10 +130,12 @@ def _extract_missing(
     stages, speed = runtime.out.stages, runtime.speed
     compile_from = WORTH_COMPILING if speed.compile else np.inf
     options = ExtractionOptions(runtime.ray.batch_size, compile_from, speed.gpu_decoding)
-    found = {one.key: Shards.found(stage_folder(stages, cache, one.key), images.fingerprints) for one in requests}
-    if unfinished := list({one.key: one for one in requests if found[one.key].missing.any()}.values()):
+    folders = {one.key: stage_folder(stages, one.cache or cache, one.key) for one in requests}
+    found = {key: Shards.found(folder, images.fingerprints) for key, folder in folders.items()}
+    missing = {one.key: found[one.key].missing & one.wanted for one in requests}
+    if unfinished := list({one.key: one for one in requests if missing[one.key].any()}.values()):
         jobs = [Job(one.source, one.prepare(), found[one.key].folder, one.half_precision) for one in unfinished]
-        lacking, written = [found[one.key].missing for one in unfinished], [list[Shard]() for _ in jobs]
+        lacking, written = [missing[one.key] for one in unfinished], [list[Shard]() for _ in jobs]
         done = int((~np.any(lacking, axis=0)).sum())
         runtime.progress.advance(done, len(images.paths), "images")
         rows, unreadable = {image: row for row, image in enumerate(images.fingerprints)}, dict[int, str]()

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import tee
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ladder_ray.core.arrays import Floats, Ints, Texts, chunks
+from ladder_ray.core.arrays import Bools, Floats, Ints, Texts, chunks
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.settings import LoraSettings
 from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, read_image
+from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.models.backbone import Backbone, weights_of
+from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device
-from ladder_ray.repairs.backbone.fisher import Layer, fisher_sums
+from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers, fisher_sums
 from ladder_ray.repairs.backbone.lora import Adapted, Targets
 from ladder_ray.repairs.backbone.training_loop import Checkpoints, Schedule, train_network
 from ladder_ray.repairs.baselines.methods import Trainer
@@ -43,8 +46,7 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
             raise InputError(f"{file} could be read when training began, but not now: {error}") from error
 
     def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
-        loaders = _LOADERS_PER_GPU if device.type == "cuda" else 0  # on a CPU the network needs the cores
-        for pixels in self.pixels(plan, loaders):
+        for pixels in self.pixels(plan, _loaders(device)):
             yield self.preprocessing.normalise(pixels.numpy(), device)
 
     def pixels(self, plan: Iterable[Ints], loaders: int) -> Iterable[Tensor]:
@@ -73,6 +75,29 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
         except UnreadableImageError as error:
             return str(error)
         return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditedFiles(ImageFiles):
+    """The images with each edit's attribute put in or taken out, so that it says nothing of the class."""
+
+    edits: Sequence[Edit]
+    members: Bools  # (edits, n): which images have each attribute
+    seed: int
+    wanted: Bools | None = None  # (edits, n): the side to put each on. If None, it is drawn anew for each batch
+
+    def batches(self, plan: Iterable[Ints], device: torch.device) -> Iterator[Tensor]:
+        own, loaded = tee(plan)
+        for rows, pixels in zip(own, self.pixels(loaded, _loaders(device)), strict=True):
+            rng, edited = np.random.default_rng([self.seed, *rows]), pixels  # so that a resumed training draws the same
+            wanted = rng.random((len(self.edits), len(rows))) < 0.5 if self.wanted is None else self.wanted[:, rows]
+            for edit, members, sides in zip(self.edits, self.members[:, rows], wanted, strict=True):
+                edited = edit.towards(edited, members, sides, rng)
+            yield self.preprocessing.normalise(edited.byte().numpy(), device)
+
+
+def _loaders(device: torch.device) -> int:
+    return _LOADERS_PER_GPU if device.type == "cuda" else 0  # on a CPU the network needs the cores
 
 
 @dataclass(frozen=True)
@@ -128,6 +153,18 @@ class FineTune:
         self.trainer.fit(hooked, self.images, self.checkpoints, process_group)
         errors = self.trainer.errors(hooked, self.images, self.val, process_group)
         return weights_of(hooked.network), int((errors == 0).sum())
+
+
+def check_adaptable(classifier: Classifier, *, lora: bool) -> None:
+    """Refuse a classifier whose backbone cannot be trained."""
+    backbone = classifier.network
+    hooked = backbone.hooked()
+    if classifier.output is not None and len(hooked.head.weight) > 1:
+        raise InputError(
+            "A new backbone would change what a multi-label model says of its other labels. Repair the head instead."
+        )
+    if lora and not adaptable_layers(hooked.network, backbone.preprocessing.input_size):
+        raise InputError("LoRA needs plain convolutions or linear layers, and the classifier has none.")
 
 
 def _placed(module: Any, backbone: Backbone) -> Any:

@@ -56,6 +56,11 @@ class Preprocessing:
         mean, std = _moments(self, device)
         return batch.contiguous(memory_format=torch.channels_last).div(255).sub_(mean).div_(std)
 
+    def denormalise(self, inputs: torch.Tensor) -> torch.Tensor:
+        """The model's input -> the bytes that it was made from, as floats"""
+        mean, std = _moments(self, inputs.device)
+        return (inputs * std + mean).mul(255).round()
+
     def cpu_inputs(self, pixels: Pixels) -> torch.Tensor:
         """Normalise on the CPU into the default memory format, which every network accepts."""
         return self.normalise(pixels, torch.device("cpu")).contiguous()

@@ -72,6 +72,20 @@ class ImageModel(ABC):
             return vectors(inputs).flatten(1).float()
 
 
+class PixelModel(ImageModel):
+    """A model that works on the pixels themselves, in steps that `torch.compile` cannot follow."""
+
+    @abstractmethod
+    def of_pixels(self, pixels: Tensor) -> Tensor:
+        """(n, channels, height, width) from 0 to 255 -> (n, width)"""
+
+    def vectors(self, inputs: Tensor) -> Tensor:
+        return self.of_pixels(self.preprocessing.denormalise(inputs).contiguous())
+
+    def compile(self, batch: Pixels | Tensor) -> bool:
+        return False
+
+
 @contextmanager
 def _single_precision(device: torch.device) -> Iterator[None]:
     """cuDNN rounds to TF32 by default, and a program may ask for more rounding, which can change a prediction.

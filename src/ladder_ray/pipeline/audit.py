@@ -8,7 +8,20 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.reading import Data
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.pipeline import discover, embed, extract, fingerprint, load, models, repair, results, splits, validate
+from ladder_ray.pipeline import (
+    confounders,
+    discover,
+    edits,
+    embed,
+    extract,
+    fingerprint,
+    load,
+    models,
+    repair,
+    results,
+    splits,
+    validate,
+)
 from ladder_ray.store.runs import RunFolder
 
 
@@ -32,12 +45,14 @@ def audit(
         table, train = fingerprint.fingerprint(runtime, data, table, train, classifier, settings.data)
         auxiliary = models.choose_models(runtime, table, classifier, corpus, settings)
         embed.embed_corpus(runtime, classes, auxiliary)
-        features = extract.extract(runtime, data, table, classifier, auxiliary, settings.data)
+        features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
         features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=model is not None)
         validation = validate.validate(data, features, classifier, settings)
         halves = splits.split_val(features, auxiliary, settings)
         sample = embed.embed_sample(runtime, features, halves, auxiliary.encoder)
-        discovery = discover.discover(runtime, features, halves, sample, classes, auxiliary, settings)
+        features, survey = confounders.find_confounders(runtime, features, halves, classifier, settings)
+        discovery = discover.discover(runtime, features, halves, sample, survey, classes, auxiliary, settings)
+        discovery = edits.test_use(runtime, features, classifier, discovery, settings)
         repaired = repair.repair(runtime, data, train, features, classifier, auxiliary, discovery, settings)
         with progress.stage("report", "Writing the report"):
             findings, files = results.results(

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from ladder_ray.core.settings import DataSettings
+from ladder_ray.core.settings import DataSettings, Settings
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import IN_TRAIN, LEARNT, Table
+from ladder_ray.discover.confounders.groups import can_search
 from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
 from ladder_ray.engine.features import extract_features
 from ladder_ray.engine.precomputed import fingerprints_of, store_features
@@ -20,16 +21,20 @@ def extract(
     table: Table,
     classifier: AuditedClassifier,
     models: AuxiliaryModels,
-    settings: DataSettings,
+    settings: Settings,
 ) -> ImageFeatures:
     if classifier.precomputed:
-        return _from_table(runtime, data, table, classifier, classifier.precomputed, settings)
+        return _from_table(runtime, data, table, classifier, classifier.precomputed, settings.data)
     title = f"Running the classifier{' and its surrogates' * bool(models.surrogates)}"
-    preflight, limit = models.encoder.load if models.encoder else None, settings.max_unreadable
+    preflight, limit = models.encoder.load if models.encoder else None, settings.data.max_unreadable
+    searched = (
+        settings.confounders.enabled
+        and settings.discover.finder == "ladder"
+        and can_search(table.labels[~table.is_test])
+    )
     with runtime.progress.stage("extract", title):
-        return extract_features(
-            runtime, table, classifier.network, classifier.head, models.surrogates, limit, preflight=preflight
-        )
+        arguments = (table, classifier.network, classifier.head, models.surrogates, limit)
+        return extract_features(runtime, *arguments, preflight=preflight, appearance=searched)
 
 
 def _from_table(

@@ -12,12 +12,13 @@ from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
-from ladder_ray.core.settings import GroupedName, ModelSettings, Settings
+from ladder_ray.core.settings import GroupedName, LoraName, ModelSettings, Settings
 from ladder_ray.data.cells import fold
 from ladder_ray.data.corpus import read_corpus
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
+from ladder_ray.engine.network_jobs import check_adaptable
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.classifier import Classifier, load_classifier
@@ -25,7 +26,6 @@ from ladder_ray.models.encoder import EncoderSource
 from ladder_ray.models.language import language_model
 from ladder_ray.models.loading import anchored, explained, from_module
 from ladder_ray.pipeline.records import AuditedClassifier
-from ladder_ray.repairs.backbone.fisher import adaptable_layers
 from ladder_ray.store.in_memory import is_stored_model, stored_model
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.training_record import learnt_by
@@ -70,7 +70,7 @@ def tables(data: Data, classifier: Classifier, settings: Settings) -> tuple[Tabl
     table = data.audited(classifier.classes)
     train = data.train(classifier.classes) if settings.repair.changes_backbone else None
     if settings.repair.changes_backbone:
-        _check_adaptable(classifier, lora=settings.repair.method == "lora")
+        check_adaptable(classifier, lora=settings.repair.method in get_args(LoraName))
     if settings.baseline.attributes and settings.repair.method in get_args(GroupedName):
         rows = [one.rows[~one.is_test] for one in (table, train) if one]
         data.attribute_values(settings.baseline.attributes, np.concatenate(rows), classifier.classes)
@@ -102,7 +102,7 @@ def _last_layer(precomputed: Precomputed, names: Sequence[str], settings: ModelS
 def _without_images(settings: Settings) -> Settings:
     """Refuse the settings that need images, and turn off the defaults that do."""
     needy = {
-        "repair.method": settings.repair.method in ("lora", "slice"),
+        "repair.method": settings.repair.method in (*get_args(LoraName), "slice"),
         "repair.layers": settings.repair.changes_backbone,
         "discover.finder": settings.discover.finder == "b2t",
         "corpus.file": settings.corpus.file,
@@ -129,17 +129,6 @@ def _check_positive(classifier: Classifier, settings: Settings) -> None:
             f"For that operating point, leave out data.positive and set model.threshold={1 - threshold:g}. "
             f'Sensitivity is then that of "{second}".'
         )
-
-
-def _check_adaptable(classifier: Classifier, *, lora: bool) -> None:
-    backbone = classifier.network
-    hooked = backbone.hooked()
-    if classifier.output is not None and len(hooked.head.weight) > 1:
-        raise InputError(
-            "A new backbone would change what a multi-label model says of its other labels. Repair the head instead."
-        )
-    if lora and not adaptable_layers(hooked.network, backbone.preprocessing.input_size):
-        raise InputError(f"LoRA needs plain convolutions or linear layers, and {classifier.source} has none.")
 
 
 def _with_absolute_paths(settings: Settings) -> Settings:

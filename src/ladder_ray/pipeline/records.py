@@ -1,13 +1,16 @@
 """What the stages of an audit hand on. The features themselves are a `FeatureSet`, from the engine."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.location import Location
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Cause, Finding, Suggestion
 from ladder_ray.data.precomputed import Precomputed
+from ladder_ray.discover.confounders.confounder import Confounder
+from ladder_ray.discover.edits.edit import Edit
+from ladder_ray.discover.edits.use import Use
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.discover.subgroups.decomposition import Decomposition
@@ -19,7 +22,7 @@ from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.repairs.backbone.fisher import Layer
 from ladder_ray.repairs.select import RepairOutcome
-from ladder_ray.store.findings import Skipped
+from ladder_ray.store.findings import Offer, Skipped
 from ladder_ray.store.shards import Shards
 
 
@@ -55,6 +58,24 @@ class Validation:
 
 
 @dataclass(frozen=True)
+class Survey:
+    """What the search for confounders found."""
+
+    key: str = ""  # changes when they would
+    confounders: tuple[Confounder, ...] = ()
+
+
+@dataclass(frozen=True)
+class EditTrial:
+    """An edit of a cause's attribute, and what it did to the classifier's answers."""
+
+    edit: Edit
+    key: str  # changes when the edit would
+    label: int  # the class that the attribute gives away
+    use: Use
+
+
+@dataclass(frozen=True)
 class Discovery:
     key: str  # changes when any of the rest would
     halves: ValSplit
@@ -64,6 +85,12 @@ class Discovery:
     suggestions: tuple[Suggestion, ...]
     decompositions: tuple[Decomposition, ...]
     projection: Projection | None
+    survey: Survey = Survey()
+    trials: Mapping[int, EditTrial] = field(default_factory=dict)  # by the cause's place
+    untested: tuple[Skipped, ...] = ()  # edits that could not be made
+
+    def used(self, place: int) -> bool | None:
+        return self.trials[place].use.used if place in self.trials else None
 
 
 @dataclass(frozen=True)
@@ -75,3 +102,4 @@ class RepairedModel:
     learnt_from: Sequence[str] = ()  # the fingerprints of the images that the repair used
     layers: tuple[Layer, ...] = ()  # of a LoRA repair
     warnings: tuple[str, ...] = ()
+    offer: Offer | None = None  # a repair of the backbone that `auto` did not try

@@ -27,7 +27,7 @@ class Attribute:
     scores: Floats  # (n,)
     weight: Floats | None  # (features,): for a hypothesis, whose scores are a dot product with this
     adjusted: bool = False  # whether the adjusted head is to gain nothing from it
-    exact: bool = False  # the user's own column, which needs no estimating
+    exact: bool = False  # a column or a confounder, which needs no estimating
     forbidden: bool = False
 
 

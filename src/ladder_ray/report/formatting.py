@@ -50,7 +50,9 @@ def own_slices(cause: Cause, findings: Findings) -> list[Slice]:
 def weak_images(cause: Cause, findings: Findings) -> str:
     """Such as "images taken at night", or "cat images taken outdoors and dog images taken indoors"."""
     slices = own_slices(cause, findings)
-    if not cause.name_verified or slices[0].subgroup or not slices[0].class_name:
+    if cause.auroc and not cause.name_verified and slices:  # the weak side differs from class to class
+        return f"the {listed([str(one.class_name) for one in slices], 3)} images that break its pattern"
+    if not (cause.name_verified and slices) or slices[0].subgroup or not slices[0].class_name:
         return cause.name
     classes = defaultdict[str, list[str]](list)  # by the words that follow the class's name
     for one in slices:

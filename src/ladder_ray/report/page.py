@@ -8,8 +8,8 @@ from importlib.metadata import version
 import jinja2
 
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
+from ladder_ray.report.account import account
 from ladder_ray.report.formatting import capital, counted, headline, listed, others, percent, points, weak_images
-from ladder_ray.report.verdict import account
 from ladder_ray.store.findings import Change, Findings
 
 # Slices with pictures, rows of a chart, and rows of the subgroups' table. They keep a report of 1,000 classes small.
@@ -27,10 +27,6 @@ class Picture:
     def right(self) -> bool:
         return self.label == self.predicted
 
-    @property
-    def uri(self) -> str:
-        return "data:image/jpeg;base64," + base64.b64encode(self.jpeg).decode()
-
 
 @dataclass(frozen=True)
 class Gallery:
@@ -38,10 +34,42 @@ class Gallery:
     outside: tuple[Picture, ...]
 
 
+@dataclass(frozen=True)
+class Averages:
+    """JPEGs: the mean of the images with a confounder, the mean of those without, and where they differ."""
+
+    inside: bytes
+    outside: bytes
+    difference: bytes
+
+
+@dataclass(frozen=True)
+class EditedPicture:
+    """An image that the classifier had right, and its answer after an edit."""
+
+    before: bytes
+    after: bytes
+    id: str
+    label: str
+    predicted: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    sides: Gallery | None = None
+    averages: Averages | None = None
+    edits: tuple[tuple[EditedPicture, ...], ...] = ()  # adding it, and removing it
+
+
 def render(
-    findings: Findings, galleries: Mapping[str, Gallery], errors: Sequence[Picture] = (), *, shared: bool = False
+    findings: Findings,
+    galleries: Mapping[str, Gallery],
+    errors: Sequence[Picture] = (),
+    evidence: Mapping[str, Evidence] | None = None,
+    *,
+    shared: bool = False,
 ) -> str:
-    """`galleries` are by the id of a slice."""
+    """`galleries` are by the id of a slice, and `evidence` by that of a cause."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ladder_ray.report"),
         autoescape=True,
@@ -57,6 +85,7 @@ def render(
         capital=capital,
         others=others,
         headline=headline,
+        uri=lambda jpeg: "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(),
     )
     by_id, subgroups = {one.id: one for one in findings.slices}, [one for one in findings.slices if one.subgroup]
     told = {name for cause in findings.causes[:MOST_SLICES] for name in cause.slices}
@@ -65,7 +94,12 @@ def render(
         shared=shared,
         errors=errors,
         causes=[
-            (cause, account(cause, findings), [by_id[name] for name in cause.slices])
+            (
+                cause,
+                account(cause, findings),
+                [by_id[name] for name in cause.slices],
+                (evidence or {}).get(cause.id, Evidence()),
+            )
             for cause in findings.causes[:MOST_SLICES]
         ],
         galleries=galleries,

@@ -1,11 +1,11 @@
-"""The findings without anything confidential: paths, images' ids, and any words from a corpus or a model."""
+"""The findings without anything confidential: paths, images' ids, and any words from a corpus, a model or a header."""
 
 import posixpath
 
 from ladder_ray.core.slices import slice_name
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.report.verdict import verdict
-from ladder_ray.store.findings import Findings, Models, Slice
+from ladder_ray.store.findings import Cause, Findings, Models, Slice
 
 
 def shareable(findings: Findings) -> Findings:
@@ -14,7 +14,7 @@ def shareable(findings: Findings) -> Findings:
     private = {one.id for one, new in zip(findings.slices, slices, strict=True) if one.name != new.name}
     causes = tuple(
         one.model_copy(update={"name": f"images whose description is withheld ({one.id})"})
-        if one.slices[0] in private
+        if _quotes_a_header(one) or (not one.auroc and one.slices[0] in private)
         else one
         for one in findings.causes
     )
@@ -47,11 +47,15 @@ def shareable(findings: Findings) -> Findings:
     return shared.model_copy(update={"verdict": tuple(verdict(shared))})
 
 
+def _quotes_a_header(one: Cause | Slice) -> bool:
+    return one.source == "header" and '"' in one.name
+
+
 def _slice(one: Slice) -> Slice:
     """Words are kept only where they are known to be Ladder's own."""
     bare: dict[str, object] = {"retrieved": (), "also": (), "explanation": None}
     built_in = not one.sentences or any(phrase.sentences == one.sentences for phrase in vocabulary())
-    if built_in and one.source not in ("corpus", "llm", "pair"):
+    if built_in and one.source not in ("corpus", "llm", "pair") and not _quotes_a_header(one):
         return one.model_copy(update=bare)
     name = slice_name(one.class_name, f"in slice {one.id}, whose description is withheld")
     return one.model_copy(update=bare | {"name": name, "hypothesis": name, "sentences": ()})

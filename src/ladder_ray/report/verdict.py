@@ -1,13 +1,12 @@
 """The paragraphs at the top, for an engineer to paste to a colleague. They say only what the evidence allows."""
 
 from collections.abc import Iterator
-from math import hypot
 
-from ladder_ray.report.formatting import counted, listed, own_slices, percent, points, weak_images
-from ladder_ray.store.findings import Cause, Findings, Tally, WeakImages
+from ladder_ray.report.account import FAR, account
+from ladder_ray.report.formatting import counted, listed, percent, points
+from ladder_ray.store.findings import Findings, Tally
 
 _HEADLINES = 3  # causes that the verdict tells
-_FAR = 0.05  # between two accuracies that are told apart, whose intervals must not overlap either
 
 
 def verdict(findings: Findings) -> Iterator[str]:
@@ -18,94 +17,17 @@ def verdict(findings: Findings) -> Iterator[str]:
         yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
     if more := len(findings.causes[_HEADLINES:]):
         yield f"The report has {counted(more, 'smaller cause')} too."
-    if findings.val.right == findings.val.size and findings.repair.method == "none":
+    if findings.val.right == findings.val.size and findings.repair.method == "none" and not findings.causes:
         yield "With no errors there is nothing to explain or repair. Audit it on harder images, or on more."
         return
     if not findings.causes:
         yield "No cause of its errors was found. One that is small, or that nothing here describes, could still exist."
-    yield _repair(findings)
+    yield " ".join(filter(None, (_repair(findings), _offer(findings))))
     yield _next_step(findings)
 
 
-def account(cause: Cause, findings: Findings) -> str:
-    """What the images are, how much worse the classifier does, what it takes them for, and how sure that is."""
-    inside, slices = cause.val.inside, own_slices(cause, findings)
-    which = "them" if weak_images(cause, findings) == cause.name else weak_images(cause, findings)
-    classes = list(dict.fromkeys(one.class_name for one in slices if one.class_name))
-    among = (
-        f"{classes[0]} images"
-        if len(classes) == 1
-        else "images" + " of those classes" * (0 < len(classes) < len(findings.classes))
-    )
-    errors = inside.size - inside.right
-    sentences = [
-        "" if cause.name_verified else "No words for them passed their test, so go by the pictures.",
-        f"The classifier fails more on {which}: it gets {_rates(cause.val, f'the other {among}')}.",
-        _sureness(cause, findings),
-        f"They account for {percent(errors / max(findings.val.size - findings.val.right, 1))} of its errors on val"
-        f"{_taken_for(cause, errors, findings)}.",
-        _telling(cause, findings),
-    ]
-    return " ".join(filter(None, sentences))
-
-
-def _rates(images: WeakImages, others: str) -> str:
-    """The plain rate of the others would mislead if they are of easier or harder classes than the weak images."""
-    inside, outside = (1 - one.right / one.size for one in (images.inside, images.outside))
-    wrong = f"{percent(inside)} of {images.inside.size:,} wrong"
-    if abs(inside - outside - images.gap) < _FAR:
-        return f"{wrong}, against {percent(outside)} of {others}"
-    return (
-        f"{wrong}, {abs(100 * images.gap):.0f} points {'more' if images.gap > 0 else 'less'} than others of their class"
-    )
-
-
 def _is_below(one: Tally, other: Tally) -> bool:
-    return one.interval[1] < other.interval[0] and (other.accuracy or 0) - (one.accuracy or 0) >= _FAR
-
-
-def _taken_for(cause: Cause, errors: int, findings: Findings) -> str:
-    if len(findings.classes) == len(cause.classes) == 2:  # each can only be taken for the other
-        return ""
-    leading = [one.name for one in cause.taken_for[:2] if 4 * one.count >= errors]
-    if not leading:
-        return ""
-    mostly = 2 * cause.taken_for[0].count > errors
-    return f", and it {'mostly' if mostly else 'often'} takes them for {leading[0] if mostly else ' or '.join(leading)}"
-
-
-def _telling(cause: Cause, findings: Findings) -> str:
-    if cause.tells is None:
-        return ""
-    name, share = cause.tells.class_name, percent(cause.tells.share)
-    usual = percent(next(one.val.size for one in findings.classes if one.name == name) / findings.val.size)
-    gives = (
-        f"In your data, it gives the class away: {share} of the images that have it are {name}, against {usual} of all."
-    )
-    return gives + " It helps that class and hurts another, so it is a shortcut." * cause.shortcut
-
-
-def _sureness(cause: Cause, findings: Findings) -> str:
-    on_val = "That is beyond chance"
-    if cause.errors_p_value > findings.settings.confirm.false_discovery_rate:
-        on_val = "The errors alone are too few to be sure, but it is less confident there beyond chance"
-    return f"{on_val}{_on_test(cause.test, cause.val.gap)}."
-
-
-def _on_test(test: WeakImages | None, gap_on_val: float) -> str:
-    if test is None or not (test.inside.size and test.outside.size):
-        return ""
-    # Newcombe's interval for a difference of two rates.
-    (in_down, in_up), (out_down, out_up) = (
-        [end - one.right / one.size for end in one.interval] for one in (test.inside, test.outside)
-    )
-    if test.gap > hypot(in_up, out_down):
-        outcome = "and test agrees"
-    elif test.gap + hypot(in_down, out_up) < gap_on_val:
-        outcome = "but it is weaker on test" if test.gap >= _FAR else "but test does not bear it out"
-    else:
-        outcome = "though test leaves it open"
-    return f", {outcome}: {_rates(test, 'the others')}"
+    return one.interval[1] < other.interval[0] and (other.accuracy or 0) - (one.accuracy or 0) >= FAR
 
 
 def _accuracy(findings: Findings) -> str:
@@ -180,15 +102,27 @@ def _repair(findings: Findings) -> str:
     return said
 
 
+def _offer(findings: Findings) -> str:
+    if (offer := findings.repair.offer) is None:
+        return ""
+    return (
+        f"A new head is not enough for {listed(offer.causes)}. The backbone was not trained, since {offer.why}. "
+        f"To train it, in about {max(offer.minutes, 2):,.0f} minutes, run `ladder repair RUN --method edited-lora`."
+    )
+
+
 def _next_step(findings: Findings) -> str:
     chosen, method = findings.settings.repair, findings.repair.method
-    undecided = [one.id for one in findings.causes if one.shortcut and one.id not in (*chosen.fair, *chosen.forbid)]
+    open_causes = (one for one in findings.causes if (one.shortcut and one.used is not False) or one.used)
+    undecided = [one.id for one in open_causes if one.id not in (*chosen.fair, *chosen.forbid)]
     if not findings.causes:
         probe = ", or test a hunch with `ladder probe`" * bool(findings.models.encoder)
         step = f"look through its errors with `ladder errors`{probe}"
+    elif not undecided and findings.causes[0].auroc:
+        step = "judge the classifier on images where c1 does not give the class away, and gather more of those"
     elif not undecided:
         step = "check the labels of c1 with `ladder errors --slice c1`, and if they hold, train on more such images"
-    elif method == "adjusted":
+    elif method in ("adjusted", "edited-lora"):
         step = f"look at the pictures of {listed(undecided)}. If a cause is a fair sign of the class, "
         step += _repair_with("fair", *chosen.fair, undecided[0])
     else:
@@ -210,6 +144,8 @@ def _which_model(findings: Findings) -> str:
     low, high = (repair.test and repair.test.overall.interval) or (-1, 1)
     if low > 0:
         return "Test favours the repaired model."
+    if repair.method == "edited-lora" and low <= 0:
+        return "The repaired model leans on it less, which costs accuracy on any test images that have the same bias."
     changes = (one.change for one in findings.causes if one.name in repair.attributes)
     if any(change and change.interval and change.interval[0] > 0 for change in changes):
         return "Use the repaired model if its gain on the weak images is worth its cost on the rest."

@@ -125,6 +125,37 @@ class Telling(Record):
     share: float
 
 
+class Auroc(Record):
+    value: float | None  # None where the images are all of one class
+    size: int
+    positives: int
+
+
+class Within(Record):
+    """How well the classifier tells a class from the others, on val, where a confounder cannot help it."""
+
+    class_name: str = Field(alias="class")
+    overall: Auroc
+    inside: Auroc
+    outside: Auroc
+
+
+class Turned(Record):
+    """Of val images that the classifier had right, how many an edit turned, and how many its sham did."""
+
+    size: int
+    edit: int
+    sham: int
+
+
+class EditResult(Record):
+    changes: tuple[Literal["patch", "spots", "background", "tone", "sharpness", "noise"], ...]
+    adding: Turned
+    removing: Turned
+    effect: float
+    interval: tuple[float, float]
+
+
 class Cause(Record):
     id: str
     name: str
@@ -134,6 +165,10 @@ class Cause(Record):
     taken_for: tuple[TakenFor, ...]
     tells_class: bool | None
     used: bool | None = None
+    edit: EditResult | None = None
+    source: str | None = None
+    size: int | None = None  # val images that have the attribute
+    auroc: Within | None = None
     tells: Telling | None
     shortcut: bool
     q_value: float
@@ -162,12 +197,21 @@ class Layer(Record):
     rate: float
 
 
+class Offer(Record):
+    """`edited-lora` might train these causes out, but `auto` did not try it."""
+
+    causes: tuple[str, ...]
+    minutes: float
+    why: str
+
+
 class RepairResult(Record):
     method: str
     account: str
     attributes: tuple[str, ...]
     considered: dict[str, float]
     layers: tuple[Layer, ...] = ()
+    offer: Offer | None = None
     test: TestResult | None
 
 

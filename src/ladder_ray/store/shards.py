@@ -61,7 +61,7 @@ def open_shard(folder: Location, name: str) -> Shard | None:
         with folder.filesystem.open_input_file((folder / name).path) as stream:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
             groups = (file.read_row_group(at, use_threads=False) for at in range(file.num_row_groups))
-            shard = _described(name, pa.concat_tables(one.drop_columns(["vector", "properties"]) for one in groups))
+            shard = _described(name, pa.concat_tables(one.select(["image", "problem"]) for one in groups))
     except (OSError, KeyError, ValueError, pa.ArrowException):
         return None
     return shard if shard_name(np.array(shard.images, dtype=object)) == name else None

@@ -24,7 +24,7 @@ from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline.discover.baselines import by_baseline
 from ladder_ray.pipeline.discover.subgroups import propose_subgroups
-from ladder_ray.pipeline.records import AuxiliaryModels, Discovery
+from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Survey
 from ladder_ray.store.stages import Stage
 
 
@@ -44,6 +44,7 @@ def discover(
     features: ImageFeatures,
     halves: ValSplit,
     sample: Sample,
+    survey: Survey,
     classes: Sequence[str],
     models: AuxiliaryModels,
     settings: Settings,
@@ -81,15 +82,15 @@ def discover(
         if models.llm:
             models.llm.release()
         with progress.stage("confirm", "Testing what goes with errors"):
-            causes, findings = find_causes(whole, words, subgroups, settings, rng)
+            causes, findings = find_causes(whole, words, subgroups, settings, rng, survey.confounders)
         return _Stored(causes, _with_weights_of((), findings), tuple(suggestions), decompositions, projection)
 
     vlm = models.vlm and (models.vlm.fingerprint, settings.corpus.captions)
-    key = digest(inputs, features.key, vlm, settings.subgroups, settings.confirm)
+    key = digest(inputs, features.key, survey.key, vlm, settings.subgroups, settings.confirm)
     found = Stage(runtime.out.stages, "causes", _Stored, key).load_or(search)
     findings = _with_weights_of(found.decompositions, found.findings)
     rest = (found.suggestions, found.decompositions, found.projection)
-    return Discovery(key, halves, sample, found.causes, findings, *rest)
+    return Discovery(key, halves, sample, found.causes, findings, *rest, survey)
 
 
 def _with_weights_of(decompositions: Sequence[Decomposition], findings: Sequence[Finding]) -> tuple[Finding, ...]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ladder_ray.core.arrays import Bools
-from ladder_ray.core.settings import Settings
+from ladder_ray.core.arrays import Bools, Ints
+from ladder_ray.core.settings import LoraSettings, Settings
 from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import random_stream
 from ladder_ray.engine.network_jobs import Fisher, ImageFiles, Lora
@@ -33,31 +33,44 @@ def train_lora(
     grouping = {at: one for at, one in enumerate(findings) if one.status == "confirmed" or one.candidate.subgroup}
     labels, places = column_of(sources, "labels"), first_slice(sources, grouping)
     weak = np.isin(places, [at for at, one in grouping.items() if one.status == "confirmed"])
-    layers, how = _choose_layers(runtime, backbone, images, sources[0], weak[: len(sources[0].rows)], settings)
     groups = np.unique(np.column_stack([labels, places]), axis=0, return_inverse=True)[1]
-    targets = Targets(labels, groups, loss_weights(labels, weak))
+    targets, key = Targets(labels, groups, loss_weights(labels, weak)), column_of(sources, "fingerprints")
+    layers, how = choose_layers(runtime, backbone, images, key, labels, weak[: len(sources[0].rows)], settings)
+    return adapted(runtime, backbone, images, key, layers, targets, settings.lora, settings.seed), layers, how
+
+
+def adapted(
+    runtime: Runtime,
+    backbone: Backbone,
+    images: ImageFiles,
+    key: object,
+    layers: Sequence[Layer],
+    targets: Targets,
+    settings: LoraSettings,
+    seed: int,
+) -> Backbone:
+    """Train the adapters, or resume, and merge them. `key` changes when the images would."""
 
     def train(checkpoints: CheckpointFile) -> bytes:
-        job = Lora(backbone, layers, images, targets, settings.lora, settings.seed, checkpoints)
-        return runtime.fit_network(job, settings.lora.batch_size)
+        job = Lora(backbone, layers, images, targets, settings, seed, checkpoints)
+        return runtime.fit_network(job, settings.batch_size)
 
-    arrays = (column_of(sources, "fingerprints"), *vars(targets).values())
-    key = (*arrays, images.bit_depth, layers, settings.lora, settings.seed)
-    return runtime.train_once("lora", "Training the adapters", backbone, key, train), layers, how
+    key = (key, *vars(targets).values(), images.bit_depth, layers, settings, seed)
+    return runtime.train_once("lora", "Training the adapters", backbone, key, train)
 
 
-def _choose_layers(
-    runtime: Runtime, backbone: Backbone, images: ImageFiles, val: Source, weak: Bools, settings: Settings
+def choose_layers(
+    runtime: Runtime, backbone: Backbone, images: ImageFiles, key: object, labels: Ints, weak: Bools, settings: Settings
 ) -> tuple[tuple[Layer, ...], str]:
-    """Importance is measured on val, since the classifier has seen the train images and their gradients are small."""
+    """`weak` covers the first images, which are val's: train's were learnt, so their gradients are small."""
     names = adaptable_layers(backbone.module(), backbone.preprocessing.input_size)
     if not settings.lora.fisher or weak.all():
         why = "every val image is in a weak slice" if settings.lora.fisher else "lora.fisher is off"
         return tuple(Layer(name, None, 1.0) for name in names), f"all {len(names)} layers, since {why}"
-    labels, rng = column_of([val], "labels"), random_stream(settings.seed, "fisher")
+    rng = random_stream(settings.seed, "fisher")
     sets = [rng.permutation(np.flatnonzero(side))[: settings.lora.fisher_images] for side in (weak, ~weak)]
-    key = [(column_of([val], "fingerprints")[rows], labels[rows]) for rows in sets]
     with runtime.progress.stage("fisher", "Measuring each layer's importance"):
-        stage = Stage(runtime.out.stages, "fisher", list[list[float]], backbone.fingerprint, images.bit_depth, key)
+        inputs = (backbone.fingerprint, images.bit_depth, key, labels, sets)
+        stage = Stage(runtime.out.stages, "fisher", list[list[float]], inputs)
         measured = stage.load_or(lambda: runtime.fit_network(Fisher(backbone, names, images, labels, sets)).tolist())
     return important_layers(names, *np.array(measured))

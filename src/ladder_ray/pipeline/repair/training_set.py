@@ -53,13 +53,13 @@ def training_set(
 
     def attribute_of(place: int, cause: Cause) -> Attribute:
         rule, banned = cause.attribute.rule, place in forbidden
-        exact = rule.needs in ("column", "pair") or bool(cause.attribute.subgroup)
+        exact = rule.needs in ("column", "confounder", "pair") or bool(cause.attribute.subgroup)
         if cause.attribute.subgroup:
             rules = (discovery.findings[at].candidate.rule for at in cause.weak(discovery.findings))
             scores = np.any([one.holds(examples.observed) for one in rules], axis=0).astype(float)
         else:
             scores = rule.holds(examples.observed).astype(float) if exact else rule.score(examples.observed)
-        weight, adjusted = None if exact else rule.weight, banned or cause.shortcut
+        weight, adjusted = None if exact else rule.weight, banned or cause.shortcut or bool(discovery.used(place))
         return Attribute(cause.name(classes), scores, weight, adjusted, exact, banned)
 
     def attribute_for(phrase: str, texts: TextEmbedder, projection: Projection) -> Attribute:

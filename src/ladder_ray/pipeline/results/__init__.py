@@ -11,6 +11,7 @@ from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery, RepairedModel, Validation
 from ladder_ray.pipeline.results import causes, predictions, warnings
 from ladder_ray.pipeline.results import findings as figures
+from ladder_ray.pipeline.results.evidence import cause_pictures
 from ladder_ray.pipeline.results.gallery import galleries, surest_errors
 from ladder_ray.pipeline.results.predictions import members_table
 from ladder_ray.report.page import render
@@ -81,6 +82,7 @@ def results(
     )
     findings = findings.model_copy(update={"verdict": tuple(verdict(findings))})
     pictures = dict(galleries(features, classes, outcomes, discovery, settings.seed))
+    evidence = dict(cause_pictures(features, classifier, outcomes, discovery, having))
     slices = tuple(
         KnownSlice(one.id, one.name, finding.candidate.label, rule, predictions.taken_for(table, outcomes, at))
         for at, (one, finding, rule) in enumerate(zip(findings.slices, found, repaired.rules, strict=True))
@@ -93,7 +95,7 @@ def results(
         ),
         "causes.parquet": parquet(members_table(features, having, "cause", [one.id for one in findings.causes])),
         "images.parquet": parquet(predictions.images_table(features, run)),
-        REPORT: render(findings, pictures, surest_errors(features, classes, outcomes)).encode(),
+        REPORT: render(findings, pictures, surest_errors(features, classes, outcomes), evidence).encode(),
         SHAREABLE: render(shareable(findings), {}, shared=True).encode(),
         **_probe_file(run, features, classes, models, discovery),
         **_model_files(classifier, repaired, slices, table.bit_depth),

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from ladder_ray.core.arrays import Bools, Ints, rows_by
 from ladder_ray.core.slices import Candidate, cause_id
 from ladder_ray.core.statistics import error_gap
 from ladder_ray.engine.feature_set import ImageFeatures
-from ladder_ray.pipeline.records import Discovery
-from ladder_ray.pipeline.results.findings import change_on_test, tally
+from ladder_ray.pipeline.records import Discovery, EditTrial
+from ladder_ray.pipeline.results.findings import change_on_test, sampled_probabilities, tally
 from ladder_ray.pipeline.results.predictions import Members, Outcomes
 from ladder_ray.store import findings as record
 
@@ -63,7 +64,7 @@ def cause_results(
 
     for place, (cause, attribute) in enumerate(zip(discovery.causes, having, strict=True)):
         places = cause.weak(discovery.findings)
-        weak = np.unique(np.concatenate([outcomes.members[at].rows for at in places]))
+        weak = np.unique(np.concatenate([features.val[:0], *(outcomes.members[at].rows for at in places)]))
         own = [discovery.findings[at].candidate.label for at in places]
         labels = list(val) if None in own else sorted({label for label in own if label is not None})
         wrong = weak[~table.is_test[weak] & (answers[weak] != table.labels[weak])]
@@ -89,6 +90,11 @@ def cause_results(
             ),
             tells_class=None if cause.attribute.subgroup or cause.attribute.rule.pair else cause.tells is not None,
             tells=cause.tells and record.Telling(class_name=classes[cause.tells.label], share=cause.tells.share),
+            used=discovery.used(place),
+            edit=_edit_result(discovery.trials[place]) if place in discovery.trials else None,
+            source=cause.attribute.source,
+            size=int(has[features.val].sum()),
+            auroc=_within(features, cause.tells.label, has, classes) if cause.tells and cause.is_confounder else None,
             shortcut=cause.shortcut,
             q_value=cause.q_value,
             errors_p_value=cause.errors_p_value,
@@ -96,3 +102,29 @@ def cause_results(
             test=weak_images(test, labels, is_weak) if test else None,
             change=change_on_test(features, outcomes, weak),
         )
+
+
+def _edit_result(trial: EditTrial) -> record.EditResult:
+    adding, removing = (
+        record.Turned(size=len(way.rows), edit=way.turned[0].sum(), sham=way.turned[1].sum()) for way in trial.use.ways
+    )
+    changes = [type(step.change).__name__.lower() for step in trial.edit.steps]
+    return record.EditResult(
+        changes=changes, adding=adding, removing=removing, effect=trial.use.effect, interval=trial.use.interval
+    )
+
+
+def _within(features: ImageFeatures, label: int, has: Bools, classes: Sequence[str]) -> record.Within:
+    """With two classes the AUROC is the same for both, and is given for the rarer. `has` covers the table's rows."""
+    rows, probabilities = sampled_probabilities(features, features.val, features.head, features.shards, 0)
+    if len(classes) == 2:
+        label = int(np.argmin(np.bincount(features.table.labels[features.val], minlength=2)))
+    positive = features.table.labels[rows] == label
+
+    def auroc(some: Bools) -> record.Auroc:
+        count, size = int(positive[some].sum()), int(some.sum())
+        value = roc_auc_score(positive[some], probabilities[some, label]) if 0 < count < size else None
+        return record.Auroc(value=value, size=size, positives=count)
+
+    overall, inside, outside = map(auroc, (np.ones(len(rows), bool), has[rows], ~has[rows]))
+    return record.Within(class_name=classes[label], overall=overall, inside=inside, outside=outside)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from ladder_ray.core.arrays import Ints, chunks, rows_by
+from ladder_ray.core.arrays import Floats, Ints, chunks, rows_by
 from ladder_ray.core.diagnostics import Diagnostics, diagnostics
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.slices import Finding, slice_name
@@ -92,6 +92,7 @@ def repair_result(
         attributes=outcome.attributes,
         considered=dict(outcome.considered),
         layers=tuple(record.Layer(**vars(layer)) for layer in model.layers),
+        offer=model.offer,
         test=measured,
     )
 
@@ -142,13 +143,21 @@ def _diagnostics(features: ImageFeatures, predicted: Predictions, rows: Ints) ->
 
 def _auroc(features: ImageFeatures, heads: Heads, shards: Shards, seed: int) -> float | None:
     """On test: each class against the rest, then the mean over the classes that test holds."""
-    test, labels, classes = features.test, features.table.labels, heads.bias.shape[1]
-    most = min(_MOST_FOR_AUROC, max(classes, _MOST_PROBABILITIES // classes))
-    rows = shards.in_stored_order(test[uniform_sample(labels[test], most, random_stream(seed, "auroc"))])
-    present = np.unique(labels[rows])
-    if len(present) < 2:
+    rows, probabilities = sampled_probabilities(features, features.test, heads, shards, seed)
+    labels = features.table.labels[rows]
+    if len(present := np.unique(labels)) < 2:
         return None
+    return float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in present]))
+
+
+def sampled_probabilities(
+    features: ImageFeatures, rows: Ints, heads: Heads, shards: Shards, seed: int
+) -> tuple[Ints, Floats]:
+    """Enough of the rows for an AUROC, and their (n, classes) probabilities."""
+    classes = heads.bias.shape[1]
+    most = min(_MOST_FOR_AUROC, max(classes, _MOST_PROBABILITIES // classes))
+    rows = shards.in_stored_order(rows[uniform_sample(features.table.labels[rows], most, random_stream(seed, "auroc"))])
     probabilities = np.empty((len(rows), classes))
     for at in chunks(len(rows), _ROWS_AT_ONCE):
         probabilities[at] = heads.answers(shards.read("vector", rows[at]))[1]
-    return float(np.mean([roc_auc_score(labels[rows] == label, probabilities[:, label]) for label in present]))
+    return rows, probabilities

@@ -17,7 +17,7 @@ from ladder_ray.pipeline.records import Discovery
 from ladder_ray.pipeline.results.predictions import Outcomes
 from ladder_ray.report.page import MOST_SLICES, Gallery, Picture
 
-_PER_ROW, _SIDE = 8, 192  # pictures, and their pixels: a row fills the page's width, and the report stays a few MB
+PER_ROW, SIDE = 8, 192  # pictures, and their pixels: a row fills the page's width, and the report stays a few MB
 
 
 def galleries(
@@ -25,13 +25,13 @@ def galleries(
 ) -> Iterator[tuple[str, Gallery]]:
     """From val, for the confirmed slices that are their causes' own, by the slice's id."""
     table, val, findings = features.table, features.val, discovery.findings
-    pictures, rng = partial(_pictures, table, classes, outcomes), random_stream(seed, "pictures")
+    pictures, rng = partial(pictures_of, table, classes, outcomes), random_stream(seed, "pictures")
     for at in [at for cause in discovery.causes for at in cause.weak(findings)][:MOST_SLICES]:
         label, members = findings[at].candidate.label, outcomes.members[at].rows
         rest = np.setdiff1d(val if label is None else val[table.labels[val] == label], members)
         inside = members[~table.is_test[members]]
-        shown = evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], _PER_ROW)
-        yield f"s{at + 1}", Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:_PER_ROW])))
+        shown = evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], PER_ROW)
+        yield f"s{at + 1}", Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:PER_ROW])))
 
 
 def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:
@@ -39,13 +39,13 @@ def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Out
     val, original = features.val, outcomes.original
     wrong = val[original.labels[val] != features.table.labels[val]]
     sure = logit_margin(original.confidences[wrong], original.labels[wrong] == 1, features.head.threshold)
-    return tuple(_pictures(features.table, classes, outcomes, wrong[np.argsort(-sure, kind="stable")][: 2 * _PER_ROW]))
+    return tuple(pictures_of(features.table, classes, outcomes, wrong[np.argsort(-sure, kind="stable")][: 2 * PER_ROW]))
 
 
-def _pictures(table: Table, classes: Sequence[str], outcomes: Outcomes, rows: Ints) -> Iterator[Picture]:
+def pictures_of(table: Table, classes: Sequence[str], outcomes: Outcomes, rows: Ints) -> Iterator[Picture]:
     for row in (row for row in rows if table.paths[row]):  # precomputed features have no file
         try:
-            content = jpeg(table.image(row), _SIDE)
+            content = jpeg(table.image(row), SIDE)
         except (InputError, UnreadableImageError):  # it has gone or changed since it was extracted
             continue
         yield Picture(content, table.ids[row], classes[table.labels[row]], classes[outcomes.original.labels[row]])

@@ -11,6 +11,7 @@ from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.data.listing import LeftOut
+from ladder_ray.discover.confounders.groups import FEWEST_TO_SEARCH, SAMPLE
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
 from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery
@@ -39,6 +40,15 @@ def skipped(
             why=f"No LLM is configured, so the phrases of the built-in vocabulary{corpus} were the "
             "hypotheses. Set llm.model to use one.",
         )
+    if (
+        classifier.backbone
+        and settings.confounders.enabled
+        and settings.discover.finder == "ladder"
+        and not features.appearance
+    ):
+        why = f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
+        yield Skipped(what="The search for marks and devices", why=why)
+    yield from discovery.untested
     parts = (features.val, StoredClasses(features, features.val, settings.seed).rows_of(None), discovery.halves.sampled)
     in_val, pooled, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
     for what, where, why in (

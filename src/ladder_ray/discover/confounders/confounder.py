@@ -1,0 +1,73 @@
+"""A confounder: a group of images that gives a class away, with its name and the edit that carries it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ladder_ray.core.properties import PROPERTIES
+from ladder_ray.core.rules import Rule
+from ladder_ray.core.slices import Candidate
+from ladder_ray.data.headers import FIELDS, UNQUOTED
+from ladder_ray.discover.confounders.groups import Detector, Group, class_told
+from ladder_ray.discover.edits.edit import Edit
+from ladder_ray.discover.edits.fitting import Sides
+
+_LONGEST_VALUE = 64  # characters of a header that are quoted, which is DICOM's limit for such a field
+
+
+@dataclass(frozen=True)
+class Confounder:
+    place: int  # among the confounders
+    detector: Detector
+    label: int  # the class that it gives away
+    clauses: tuple[str, str]  # complete "images ...", for the others and for the members; empty if it has no name
+    p_value: float  # that it tells the class by chance, adjusted for the search
+    valley: float
+    edit: Edit | None
+
+    @property
+    def attribute(self) -> Candidate:
+        source = "header" if self.detector.view == "header" else "confounder"
+        return Candidate(None, source, self.clauses[1], Rule("confounder", key=str(self.place)))
+
+    def against_the_pattern(self, label: int) -> Candidate:
+        """The images of a class that it would mislead about: of its own class, those that lack it."""
+        having = replace(self.attribute, label=label)
+        return replace(having, clause=self.clauses[0], rule=having.rule.opposite()) if label == self.label else having
+
+
+def described(place: int, group: Group, sides: Sides, edit: Edit | None, value: Callable[[str], str]) -> Confounder:
+    """Name a group. `value` reads a field of a header, of an image that has the value which the detector looks for.
+
+    With two classes both sides give one away, so the members become the side that has the mark.
+    """
+    detector, label, marked, clauses = group.detector, group.label, True, ("", "")
+    if detector.view == "header":
+        field, marked = FIELDS[detector.columns[0]], bool(detector.weight[0] > 0)
+        clauses = _of_header(field, value(field))
+    elif detector.view == "dimensions":
+        clauses = _of_dimensions(sides)
+    elif edit:
+        marked, clauses = edit.steps[0].of_members, edit.steps[0].words if edit.names_it else clauses
+    if not marked and (other := class_told(~sides.members, sides.labels)) is not None:
+        detector, label, edit = detector.opposite(), other, edit and edit.opposite()
+    elif not marked:
+        clauses = (clauses[1], clauses[0])
+    return Confounder(place, detector, label, clauses, group.p_value, group.valley, edit)
+
+
+def _of_header(field: str, value: str) -> tuple[str, str]:
+    if not value:
+        return f"whose header gives the {field}", f"whose header gives no {field}"
+    if field in UNQUOTED:
+        return f"with another {field} in their header", f"with one {field} in their header"
+    quoted = value[:_LONGEST_VALUE] if field in ("size", "JPEG quality") else f'"{value[:_LONGEST_VALUE]}"'
+    return f"whose {field} is not {quoted}", f"whose {field} is {quoted}"
+
+
+def _of_dimensions(sides: Sides) -> tuple[str, str]:
+    logs = np.log(sides.images.dimensions)
+    apart = (logs[sides.members].mean(axis=0) - logs[~sides.members].mean(axis=0)) / (logs.std(axis=0) + 1e-6)
+    low, high = PROPERTIES[("size", "shape")[at := int(np.argmax(np.abs(apart)))]]
+    return (low, high) if apart[at] > 0 else (high, low)

@@ -1,0 +1,225 @@
+"""Finding the groups: in each view, follow the direction that tells a class until the images fall in two.
+
+Colour and texture tell the class in most data, a little and by degrees. What marks a device or a mark is that there are
+two kinds of image, with few in between. Everything is fitted on one half of the images, and tested on the other.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy
+
+from ladder_ray.core.appearance import Appearance
+from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
+from ladder_ray.core.mixture import fit_two_gaussians
+from ladder_ray.core.ridge import leave_one_out
+from ladder_ray.core.statistics import errors_p
+from ladder_ray.discover.confounders.views import VIEWS
+from ladder_ray.discover.thresholds import MIN_MEMBERS
+
+SAMPLE = 4000  # val images, in equal shares for the classes
+FEWEST_TO_SEARCH = 40  # images of a class in the sample; with fewer, a half holds too few to show two kinds
+MOST_CONFOUNDERS = 4  # which bounds the time of the edits
+_FEATURES, _PENALTIES, _ROUNDS = 200, np.logspace(-3, 1, 9), 6  # of a detector; chosen by trial
+_WORTH_FOLLOWING = 3  # standard errors by which a direction must tell the class before it is refined
+_VALLEY = 0.7  # between two groups, the density must fall under this share of the lower one's
+_MIN_EXCESS, _MIN_ODDS = 0.2, 4  # by how much, and by what odds, a group is commoner in its class than in the others
+_TYPICAL = 0.2  # the mean rank, within a group, from which images are not merely those at its edge
+
+
+@dataclass(frozen=True)
+class Detector:
+    """A score that is positive for the members of a group."""
+
+    view: str  # a key of `VIEWS`, or "header"
+    columns: Ints
+    weight: Floats
+    bias: float
+    code: float | None = None  # for a header: the one column counts as 1 where it has this value, and else as 0
+
+    @property
+    def reads_pixels(self) -> bool:
+        return self.view not in ("header", "dimensions")
+
+    def scores(self, images: Appearance) -> Floats:
+        values = images.headers == self.code if self.view == "header" else VIEWS[self.view](images)
+        return np.asarray(values[:, self.columns] @ self.weight + self.bias)
+
+    def opposite(self) -> Self:
+        return replace(self, weight=-self.weight, bias=-self.bias)
+
+
+class Group(NamedTuple):
+    detector: Detector
+    scores: Floats  # (n,)
+    label: int  # the class that it gives away
+    valley: float  # 0 if no image lies between it and the others
+    p_value: float = 1.0
+    in_pixels: Detector | None = None  # the clearest view of the same group that an edit can change
+
+
+def can_search(labels: Ints) -> bool:
+    counts = np.bincount(labels)
+    return bool(
+        counts.max(initial=0) >= FEWEST_TO_SEARCH and 2 <= np.count_nonzero(counts) <= SAMPLE // FEWEST_TO_SEARCH
+    )
+
+
+def find_groups(
+    images: Appearance, labels: Ints, groups: Ints | None, held_out: Bools, rate: float, rng: np.random.Generator
+) -> list[Group]:
+    """Return the distinct groups that give a class away, the clearest first. By chance there is one at `rate`."""
+    searched = np.flatnonzero(np.bincount(labels) >= FEWEST_TO_SEARCH)
+    if any(len(np.unique(labels[half])) < 2 for half in (held_out, ~held_out)):
+        return []
+    targets = labels == searched[: 1 if len(np.unique(labels)) == 2 else None, None]
+    views = [_View(name, view(images), held_out) for name, view in VIEWS.items()]
+    found, cells = list[Group](), np.zeros(len(labels), int)
+    candidates = list(_by_header(images.headers))
+    for _ in range(MOST_CONFOUNDERS):  # each round looks for what tells the class among images that are alike so far
+        candidates += (
+            one for view in views for wanted in targets for one in view.follow(centre_within(wanted, cells), wanted)
+        )
+        parted = [one for one in (_parted(*one, held_out) for one in candidates) if one.valley < _VALLEY]
+        before, level = len(found), rate / MOST_CONFOUNDERS / max(2 * len(parted), 1)
+        test = (held_out, level, rng)
+        for one in sorted(parted, key=lambda one: one.valley):
+            same = next((at for at, known in enumerate(found) if not _distinct(one.scores, known.scores)), None)
+            if same is not None:
+                found[same] = _seen_by(found[same], one)
+            elif len(found) < MOST_CONFOUNDERS and (new := _telling(one, labels, groups, found, *test)):
+                found.append(_seen_by(new._replace(p_value=min(1, new.p_value * rate / level)), new))
+        if len(found) in (before, MOST_CONFOUNDERS):
+            break
+        candidates, cells = [], _cells(found, len(labels))
+    return [_refitted(one, images, labels) for one in found]
+
+
+def _refitted(group: Group, images: Appearance, labels: Ints) -> Group:
+    """Once a group has passed its test, its detector may learn from both halves."""
+    if (name := group.detector.view) == "header":
+        return group
+    members, view = group.scores > 0, _View(name, VIEWS[name](images), np.zeros(len(labels), bool))
+    detector, scores = next(view.follow(members - members.mean(), labels == group.label), group[:2])
+    return group if _distinct(scores, group.scores) else group._replace(detector=detector, scores=scores)
+
+
+def _cells(found: Sequence[Group], count: int) -> Ints:
+    """Number the images by which of the groups they are in. -> (count,)"""
+    return np.asarray(sum(((one.scores > 0) << at for at, one in enumerate(found)), np.zeros(count, int)))
+
+
+class _View:
+    def __init__(self, name: str, values: Floats, held_out: Bools) -> None:
+        self._name, self._values, self._fitted = name, values, ~held_out
+        x = values[self._fitted]
+        self._mean, self._scale = x.mean(axis=0), x.std(axis=0) + 1e-2 * x.std(axis=0).mean() + 1e-4
+        self._x = (x - self._mean) / self._scale
+
+    def follow(self, start: Floats, in_class: Bools) -> Iterator[tuple[Detector, Floats]]:
+        """Regress `start`, which is centred. Then a mixture and a regression take turns, as in EM. Both are (n,)."""
+        target, classes = start[self._fitted], in_class[self._fitted].astype(int)
+        scores = self._regress(target)[2]
+        if scores @ target <= _WORTH_FOLLOWING * np.linalg.norm(scores) * target.std():
+            return
+        posterior = None
+        for _ in range(_ROUNDS):
+            posterior = fit_two_gaussians(scores, classes, posterior).given_class
+            columns, weight, scores = self._regress(posterior - posterior.mean())
+        upper = fit_two_gaussians(scores, classes, posterior).given_score > 0.5
+        if min(upper.sum(), (~upper).sum()) >= MIN_MEMBERS:
+            places, density = _density(scores, upper)
+            weight = weight / self._scale[columns]
+            bias = -float(self._mean[columns] @ weight + places[2:-2][np.argmin(density[2:-2])])
+            yield Detector(self._name, columns, weight, bias), self._values[:, columns] @ weight + bias
+
+    def _regress(self, target: Floats) -> tuple[Ints, Floats, Floats]:
+        """Ridge regression on the features that go most with a centred target -> them, weights, leave-one-out scores"""
+        columns = np.argsort(-np.abs(target.astype(np.float32) @ self._x), kind="stable")[:_FEATURES]
+        x = self._x[:, columns].astype(np.float64)
+        values, axes = np.linalg.eigh(x.T @ x)
+        along, shrunk = x @ axes, values[:, None] + len(x) * _PENALTIES
+        weights = (target @ along)[:, None] / shrunk
+        fitted = along @ weights
+        scores = leave_one_out(fitted, target[:, None] - fitted, along**2 @ (1 / shrunk))
+        best = np.argmin(((scores - target[:, None]) ** 2).sum(axis=0))
+        return columns, axes @ weights[:, best], scores[:, best]
+
+
+def _by_header(headers: Floats) -> Iterator[tuple[Detector, Floats]]:
+    for field, codes in enumerate(headers.T):
+        values, counts = np.unique(codes, return_counts=True)
+        common = np.flatnonzero(np.minimum(counts, len(codes) - counts) >= 2 * MIN_MEMBERS)
+        # A code of 0 is an absent field, which makes the poorer name.
+        for code in sorted(values[common].tolist(), key=lambda code: not code):
+            yield Detector("header", np.array([field]), np.ones(1), -0.5, code), (codes == code) - 0.5
+
+
+def _density(scores: Floats, upper: Bools) -> tuple[Floats, Floats]:
+    """Count the images near each of nine places, from the median of one side to that of the other. -> 2 x (9,)"""
+    places, step = np.linspace(np.median(scores[~upper]), np.median(scores[upper]), 9, retstep=True)
+    return places, np.exp(-(((scores[:, None] - places) / step) ** 2) / 2).sum(axis=0)
+
+
+def _parted(detector: Detector, scores: Floats, held_out: Bools) -> Group:
+    """Measure the valley on the held-out images, where it must also be deeper than their counts vary by chance."""
+    upper, valley = scores[held_out] > 0, 1.0
+    if min(upper.sum(), (~upper).sum()) >= MIN_MEMBERS:
+        density = _density(scores[held_out], upper)[1]
+        low, peak = density[2:-2].min(), min(density[0], density[-1])
+        valley = float(low / peak) if peak - low > 2 * np.sqrt(peak + low) else 1.0
+    return Group(detector, scores, -1, valley)
+
+
+def _distinct(one: Floats, other: Floats) -> bool:
+    """Two views of one group disagree only at its edge. Two groups disagree on images that are typical of both."""
+    differ = (one > 0) != (other > 0)
+    differ = differ if differ.mean() < 0.5 else ~differ
+    return bool(differ.sum() >= MIN_MEMBERS and np.minimum(_depth(one), _depth(other))[differ].mean() > _TYPICAL)
+
+
+def _depth(scores: Floats) -> Floats:
+    """Each image's rank on its own side, from 0 at the threshold to 1."""
+    depth = np.empty(len(scores))
+    for side in (scores > 0, scores <= 0):
+        depth[side] = scipy.stats.rankdata(np.abs(scores[side]), "max") / max(side.sum(), 1)
+    return depth
+
+
+def _seen_by(group: Group, same: Group) -> Group:
+    agreement = np.mean((group.scores > 0) == (same.scores > 0))
+    if group.in_pixels or not same.detector.reads_pixels:
+        return group
+    return group._replace(in_pixels=same.detector if agreement > 0.5 else same.detector.opposite())
+
+
+def _telling(
+    group: Group,
+    labels: Ints,
+    groups: Ints | None,
+    known: Sequence[Group],
+    held_out: Bools,
+    level: float,
+    rng: np.random.Generator,
+) -> Group | None:
+    """Return the side of the group that gives a class away on the held-out images, beyond what the `known` do."""
+    cells, labels = _cells(known, len(labels))[held_out], labels[held_out]
+    groups = None if groups is None else groups[held_out]
+    for side in (group, group._replace(detector=group.detector.opposite(), scores=-group.scores)):
+        members = side.scores[held_out] > 0
+        if (label := class_told(members, labels)) is not None:
+            p = errors_p(members, labels == label, cells, groups, level, rng)
+            return side._replace(label=label, p_value=p) if p <= level else None
+    return None
+
+
+def class_told(members: Bools, labels: Ints) -> int | None:
+    """The class that most members would be of, were the classes equally common, if they are far commoner in it."""
+    sizes = np.bincount(labels)
+    rates = np.bincount(labels, members) / np.maximum(sizes, 1)
+    label = int(np.argmax(rates * (sizes >= MIN_MEMBERS)))
+    own, others = rates[label], members[labels != label].mean()
+    clear = own - others >= _MIN_EXCESS and own * (1 - others) >= _MIN_ODDS * others * (1 - own)
+    return label if clear and own > rates.sum() / 2 else None

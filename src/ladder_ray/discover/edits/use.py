@@ -1,0 +1,71 @@
+"""Whether the classifier uses an attribute: does an edit of it turn more answers than a sham edit does?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from ladder_ray.core.arrays import Bools, Floats, Ints
+from ladder_ray.core.heads import margins
+from ladder_ray.core.statistics import paired_interval
+from ladder_ray.discover.edits.edit import BOTH_WAYS, CARRIED, MOSTLY_CARRIED
+
+_CONSISTENT = 0.7  # the share of images whose margins must move as expected; chosen by trial
+_NEGLIGIBLE = 0.15  # for "not used", the effect's interval must end below this, and a sham must turn no larger share
+
+
+class EditedImages(NamedTuple):
+    """Images that the classifier had right, after an edit one way."""
+
+    rows: Ints
+    groups: Ints  # images with one number count as one
+    logits: Floats  # (2, n, classes): after the edit, and after the sham
+
+
+@dataclass(frozen=True)
+class Answers:
+    rows: Ints
+    answers: Ints  # (2, n): after the edit, and after the sham
+    turned: Bools  # (2, n): to the class that the attribute gives away if it was added, and else from it
+
+
+@dataclass(frozen=True)
+class Use:
+    used: bool | None
+    effect: float  # the share of answers that the edit turned, less the sham's
+    interval: tuple[float, float]
+    ways: tuple[Answers, ...]  # adding, and removing
+
+
+def use_of(ways: Sequence[EditedImages], label: int, carried: float, least: float, rate: float) -> Use:
+    """`ways` are adding and removing. The edit `carried` a share of the attribute, and an effect counts from `least`.
+
+    Any damage to an image makes the classifier less sure, and may favour one class. So adding must move the margins
+    towards the class and removing must move them away, in most images by more than the sham does.
+    """
+    found, consistent = [], True
+    for way, add in zip(ways, BOTH_WAYS, strict=True):
+        answers = way.logits.argmax(axis=2)
+        found.append(Answers(way.rows, answers, (answers == label) == add))
+        edit, sham = (margins(logits, np.full(len(logits), label)) for logits in way.logits)
+        moves = (edit - sham) * (1 if add else -1)
+        consistent &= bool(np.mean(moves > 0) >= _CONSISTENT and _positive_p(moves, way.groups) <= rate)
+    gained = np.concatenate([one.turned[0].astype(float) - one.turned[1] for one in found])
+    effect, (low, high) = float(gained.mean()), paired_interval(gained, np.concatenate([one.groups for one in ways]))
+    used = None
+    if carried >= CARRIED and consistent and low > 0 and effect >= least:
+        used = True
+    elif carried >= MOSTLY_CARRIED and max(high, *(one.turned[1].mean() for one in found)) < _NEGLIGIBLE:
+        used = False
+    return Use(used, effect, (low, high), tuple(found))
+
+
+def _positive_p(moves: Floats, groups: Ints) -> float:
+    """The one-sided p-value of a t-test that the mean move is positive, over the groups' means."""
+    group = np.unique(groups, return_inverse=True)[1]
+    means = np.bincount(group, moves) / np.bincount(group)
+    if len(means) < 2:
+        return 1.0
+    return float(scipy.stats.t.sf(means.mean() / max(scipy.stats.sem(means), 1e-9), len(means) - 1))

@@ -1,0 +1,40 @@
+"""The classifier behind an edit, as a model for extraction's actors."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ladder_ray.core.digest import digest
+from ladder_ray.discover.edits.edit import Edit
+from ladder_ray.models.backbone import Backbone
+from ladder_ray.models.running import PixelModel
+
+
+@dataclass(frozen=True)
+class Edited:
+    """An image's vector is its features after the edit, and then its features after the sham."""
+
+    backbone: Backbone
+    edit: Edit
+    key: str  # of the edit
+    add: bool
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.backbone.fingerprint, self.key, self.add)
+
+    def build(self) -> PixelModel:
+        return _EditedNetwork(self)
+
+
+class _EditedNetwork(PixelModel):
+    def __init__(self, source: Edited) -> None:
+        self._source, self._network = source, source.backbone.build()
+        self.preprocessing, self.device = self._network.preprocessing, self._network.device
+
+    def of_pixels(self, pixels: Tensor) -> Tensor:
+        edit, add = self._source.edit, self._source.add
+        both = (torch.stack([edit.repeatably(one, add, sham=sham) for one in pixels.cpu()]) for sham in (False, True))
+        inputs = (self.preprocessing.normalise(one.to(self.device), self.device) for one in both)
+        return torch.cat([self._network.vectors(one).flatten(1) for one in inputs], 1)

@@ -10,6 +10,7 @@ from ladder_ray.core.arrays import Floats, Ints
 
 SIDE = 64  # of a thumbnail, in which a mark of 1/30 of the image's side still covers whole pixels
 BANDS = 8  # of spatial frequency, equally wide, up to the highest that the classifier's input can hold
+FLOOR = 0.2  # grey levels that are added before a logarithm, since anything fainter is rounding
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ class EditedFiles(ImageFiles):
 
     edits: Sequence[Edit]
     members: Bools  # (edits, n): which images have each attribute
+    unedited: Floats  # (n,): the chance that an image is left as it is
     seed: int
     wanted: Bools | None = None  # (edits, n): the side to put each on. If None, it is drawn anew for each batch
 
@@ -93,7 +94,8 @@ class EditedFiles(ImageFiles):
             wanted = rng.random((len(self.edits), len(rows))) < 0.5 if self.wanted is None else self.wanted[:, rows]
             for edit, members, sides in zip(self.edits, self.members[:, rows], wanted, strict=True):
                 edited = edit.towards(edited, members, sides, rng)
-            yield self.preprocessing.normalise(edited.byte().numpy(), device)
+            real = rng.random(len(rows)) < self.unedited[rows]
+            yield self.preprocessing.normalise(np.where(real[:, None, None, None], pixels, edited.byte()), device)
 
 
 def _loaders(device: torch.device) -> int:

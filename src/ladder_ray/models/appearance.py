@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ladder_ray.core.appearance import BANDS, SIDE, Appearance
+from ladder_ray.core.appearance import BANDS, FLOOR, SIDE, Appearance
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import PixelModel, best_device
 
 _CELLS = 8  # a side; texture is measured cell by cell, since noise shows in the flattest and blur in the sharpest
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-_FLOOR = 0.2  # grey levels; anything fainter is rounding
 
 
 class AppearanceModel(PixelModel):
@@ -33,7 +32,7 @@ def appearance_of(pixels: Tensor) -> Appearance:
     colour = pixels.float().expand(-1, 3, -1, -1)
     thumbnails = functional.interpolate(colour, (SIDE, SIDE), mode="bilinear", antialias=True).round().byte()
     texture = torch.cat([*_spectrum(colour.mean(1)), *map(_over_cells, _details(colour))], 1)
-    return Appearance(thumbnails.cpu().numpy(), np.log(texture.cpu().numpy() + _FLOOR))
+    return Appearance(thumbnails.cpu().numpy(), np.log(texture.cpu().numpy() + FLOOR))
 
 
 def frequencies(height: int, width: int) -> Tensor:

@@ -16,6 +16,7 @@ from ladder_ray.models.running import best_device
 
 _PATCHES = 12  # a side, at which an image takes a tenth of a second on one core
 _SEEDS = 0.05  # the share of patches, the most attended, that are taken to be of the subject
+_CLEAR_EDGE = 0.6  # the share of the edge, the least like those, that is taken not to be
 _MOST_KEPT = 4096  # masks, since a donor is used many times
 
 
@@ -50,7 +51,9 @@ class Segmenter:
         attention = output.attentions[-1][0, :, 0, 1:].mean(0).cpu()
         inner = functional.pad(torch.ones(_PATCHES - 2, _PATCHES - 2), (1, 1, 1, 1)).flatten() > 0
         seeds = (attention * inner).topk(round(_SEEDS * len(attention))).indices
-        subject, edge = ((patches @ patches[some].T).topk(3).values.mean(1) for some in (seeds, ~inner))
+        subject = (patches @ patches[seeds].T).topk(3).values.mean(1)
+        around = ~inner & (subject <= subject[~inner].quantile(_CLEAR_EDGE))
+        edge = (patches @ patches[around].T).topk(3).values.mean(1)
         return torch.from_numpy(ndimage.binary_fill_holes((subject > edge).view(_PATCHES, _PATCHES))).float()
 
 

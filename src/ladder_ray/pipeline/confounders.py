@@ -1,26 +1,26 @@
 """Stage: find the marks, devices and sites that give a class away, from the pixels and the headers of val."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from ladder_ray.core.appearance import Appearance
-from ladder_ray.core.arrays import Ints
+from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.digest import digest
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.headers import header_values
 from ladder_ray.data.images import fetch
 from ladder_ray.data.table import Table
-from ladder_ray.discover.confounders.confounder import Confounder, described
-from ladder_ray.discover.confounders.groups import SAMPLE, Detector, find_groups
-from ladder_ray.discover.edits.fitting import Sides, fit_edit
+from ladder_ray.discover.confounders.confounder import Confounder, confounders_of
+from ladder_ray.discover.confounders.groups import SAMPLE, find_groups
+from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.discover.sampling import ValSplit, uniform_sample
 from ladder_ray.engine.donors import read_donors
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.classifier import Classifier
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.pipeline.records import Survey
 from ladder_ray.store.stages import Stage
 
@@ -38,26 +38,24 @@ def find_confounders(
     labels, groups, held_out = table.labels[rows], table.groups_of(rows), np.isin(rows, halves.second)
     rate = settings.confirm.false_discovery_rate * _SHARE_OF_THE_RATE
 
-    def search() -> Iterator[Confounder]:
-        images = features.appearance_of(rows)
-        for place, group in enumerate(find_groups(images, labels, groups, held_out, rate, rng)):
-            sides, edit = Sides(images, group.scores > 0, labels), None
-            if group.in_pixels:
-                # A donor has to be on its side beyond doubt, and the images at a side's edge are the doubtful ones.
-                doubtful = np.abs(group.scores) < np.median(np.abs(group.scores)) / 2
-                order = np.argsort(doubtful, kind="stable")
-                donors = read_donors(
-                    table, rows[order], sides.members[order], group.label, classifier.network.preprocessing
-                )
-                edit = fit_edit(sides, donors, group.in_pixels.scores)
-            yield described(place, group, sides, edit, partial(_header_value, table, rows, images, group.detector))
+    def search() -> tuple[Confounder, ...]:
+        images, files = features.appearance_of(rows), _Files(table, rows, classifier.network.preprocessing)
+        return confounders_of(find_groups(images, labels, groups, held_out, rate, rng), images, labels, files)
 
     key = digest(features.appearance.key(rows), labels, groups, held_out, rate, settings.seed)
     with runtime.progress.stage("confounders", "Looking for marks and devices"):
-        found = Stage(runtime.out.stages, "confounders", tuple[Confounder, ...], key).load_or(lambda: (*search(),))
+        found = Stage(runtime.out.stages, "confounders", tuple[Confounder, ...], key).load_or(search)
         return features.with_confounders([one.detector for one in found]), Survey(key if found else "", found)
 
 
-def _header_value(table: Table, rows: Ints, images: Appearance, detector: Detector, field: str) -> str:
-    row = rows[np.argmax(images.headers[:, detector.columns[0]] == detector.code)]
-    return header_values(fetch(table.root / table.paths[row])).get(field, "")
+@dataclass(frozen=True)
+class _Files:
+    table: Table
+    rows: Ints
+    preprocessing: Preprocessing
+
+    def donors(self, order: Ints, members: Bools, label: int) -> Donors:
+        return read_donors(self.table, self.rows[order], members, label, self.preprocessing)
+
+    def header(self, image: int) -> Mapping[str, str]:
+        return header_values(fetch(self.table.root / self.table.paths[self.rows[image]]))

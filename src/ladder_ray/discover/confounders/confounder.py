@@ -1,17 +1,21 @@
 """A confounder: a group of images that gives a class away, with its name and the edit that carries it."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
+from ladder_ray.core.appearance import Appearance
+from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.properties import PROPERTIES
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Candidate
 from ladder_ray.data.headers import FIELDS, UNQUOTED
 from ladder_ray.discover.confounders.groups import Detector, Group, class_told
+from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.discover.edits.edit import Edit
-from ladder_ray.discover.edits.fitting import Sides
+from ladder_ray.discover.edits.fitting import Sides, fit_edit
 
 _LONGEST_VALUE = 64  # characters of a header that are quoted, which is DICOM's limit for such a field
 
@@ -37,15 +41,37 @@ class Confounder:
         return replace(having, clause=self.clauses[0], rule=having.rule.opposite()) if label == self.label else having
 
 
-def described(place: int, group: Group, sides: Sides, edit: Edit | None, value: Callable[[str], str]) -> Confounder:
-    """Name a group. `value` reads a field of a header, of an image that has the value which the detector looks for.
+class Files(Protocol):
+    """What is read again from the files of the images that are searched."""
 
-    With two classes both sides give one away, so the members become the side that has the mark.
-    """
+    def donors(self, order: Ints, members: Bools, label: int) -> Donors:
+        """`order` lists the images by preference, and `members` is in that order."""
+
+    def header(self, image: int) -> Mapping[str, str]: ...
+
+
+def confounders_of(groups: Sequence[Group], images: Appearance, labels: Ints, files: Files) -> tuple[Confounder, ...]:
+    """Fit an edit to each group, and name it."""
+    found = list[Confounder]()
+    for group in groups:
+        sides, edit = Sides(images, group.scores > 0, labels), None
+        if group.in_pixels:
+            # A donor has to be on its side beyond doubt, and the images near the threshold are the doubtful ones.
+            order = np.argsort(np.abs(group.scores) < np.median(np.abs(group.scores)) / 2, kind="stable")
+            edit = fit_edit(sides, files.donors(order, sides.members[order], group.label), group.in_pixels.scores)
+        # A palette's cells cut even a gradual change of colour in two, so by itself it shows only a mark.
+        if group.views != {"palette"} or (edit and edit.is_local):
+            found.append(_named(len(found), group, sides, edit, files))
+    return tuple(found)
+
+
+def _named(place: int, group: Group, sides: Sides, edit: Edit | None, files: Files) -> Confounder:
+    """With two classes both sides give one away, so the members become the side that has the mark."""
     detector, label, marked, clauses = group.detector, group.label, True, ("", "")
     if detector.view == "header":
         field, marked = FIELDS[detector.columns[0]], bool(detector.weight[0] > 0)
-        clauses = _of_header(field, value(field))
+        having = int(np.argmax(sides.members == marked))
+        clauses = _of_header(field, files.header(having).get(field, ""))
     elif detector.view == "dimensions":
         clauses = _of_dimensions(sides)
     elif edit:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
+from sklearn.metrics import mutual_info_score
 
 from ladder_ray.core.appearance import Appearance
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
@@ -22,10 +23,12 @@ from ladder_ray.discover.thresholds import MIN_MEMBERS
 SAMPLE = 4000  # val images, in equal shares for the classes
 FEWEST_TO_SEARCH = 40  # images of a class in the sample; with fewer, a half holds too few to show two kinds
 MOST_CONFOUNDERS = 4  # which bounds the time of the edits
-_FEATURES, _PENALTIES, _ROUNDS = 200, np.logspace(-3, 1, 9), 6  # of a detector; chosen by trial
-_WORTH_FOLLOWING = 3  # standard errors by which a direction must tell the class before it is refined
+_FEATURES, _PENALTIES, _ROUNDS = 200, np.logspace(-3, 1, 9), 12  # of a detector; chosen by trial
+_WORTH_FOLLOWING = 0.18  # a direction's correlation with the class; the weakest group that is reported has about 0.3
 _VALLEY = 0.7  # between two groups, the density must fall under this share of the lower one's
 _MIN_EXCESS, _MIN_ODDS = 0.2, 4  # by how much, and by what odds, a group is commoner in its class than in the others
+_NEWS = 0.005  # the p-value at which a group tells more of the class than the earlier ones do
+_A_PART, _AGREEING = 0.7, 0.85  # shares of what another view tells of the class, and of the images; by trial
 _TYPICAL = 0.2  # the mean rank, within a group, from which images are not merely those at its edge
 
 
@@ -58,6 +61,7 @@ class Group(NamedTuple):
     valley: float  # 0 if no image lies between it and the others
     p_value: float = 1.0
     in_pixels: Detector | None = None  # the clearest view of the same group that an edit can change
+    views: frozenset[str] = frozenset()  # all in which it was seen
 
 
 def can_search(labels: Ints) -> bool:
@@ -85,7 +89,7 @@ def find_groups(
         parted = [one for one in (_parted(*one, held_out) for one in candidates) if one.valley < _VALLEY]
         before, level = len(found), rate / MOST_CONFOUNDERS / max(2 * len(parted), 1)
         test = (held_out, level, rng)
-        for one in sorted(parted, key=lambda one: one.valley):
+        for one in _clearest_first(parted, labels, held_out):
             same = next((at for at, known in enumerate(found) if not _distinct(one.scores, known.scores)), None)
             if same is not None:
                 found[same] = _seen_by(found[same], one)
@@ -95,6 +99,17 @@ def find_groups(
             break
         candidates, cells = [], _cells(found, len(labels))
     return [_refitted(one, images, labels) for one in found]
+
+
+def _clearest_first(groups: Sequence[Group], labels: Ints, held_out: Bools) -> list[Group]:
+    """By their valleys. But one that tells the class far less than another view of it is a part, and comes last."""
+    tells = [mutual_info_score(labels[held_out], one.scores[held_out] > 0) for one in groups]
+
+    def is_a_part(at: int) -> bool:
+        stronger = (other for other, amount in zip(groups, tells, strict=True) if amount * _A_PART > tells[at])
+        return any(not _distinct(groups[at].scores, other.scores) for other in stronger)
+
+    return [groups[at] for at in sorted(range(len(groups)), key=lambda at: (is_a_part(at), groups[at].valley))]
 
 
 def _refitted(group: Group, images: Appearance, labels: Ints) -> Group:
@@ -121,12 +136,14 @@ class _View:
     def follow(self, start: Floats, in_class: Bools) -> Iterator[tuple[Detector, Floats]]:
         """Regress `start`, which is centred. Then a mixture and a regression take turns, as in EM. Both are (n,)."""
         target, classes = start[self._fitted], in_class[self._fitted].astype(int)
-        scores = self._regress(target)[2]
-        if scores @ target <= _WORTH_FOLLOWING * np.linalg.norm(scores) * target.std():
+        columns, weight, scores = self._regress(target)
+        if scores @ target <= _WORTH_FOLLOWING * np.linalg.norm(scores) * np.linalg.norm(target):
             return
         posterior = None
         for _ in range(_ROUNDS):
-            posterior = fit_two_gaussians(scores, classes, posterior).given_class
+            before, posterior = posterior, fit_two_gaussians(scores, classes, posterior).given_class
+            if before is not None and np.abs(posterior - before).sum() < 1 / 2:
+                break
             columns, weight, scores = self._regress(posterior - posterior.mean())
         upper = fit_two_gaussians(scores, classes, posterior).given_score > 0.5
         if min(upper.sum(), (~upper).sum()) >= MIN_MEMBERS:
@@ -190,6 +207,9 @@ def _depth(scores: Floats) -> Floats:
 
 def _seen_by(group: Group, same: Group) -> Group:
     agreement = np.mean((group.scores > 0) == (same.scores > 0))
+    if max(agreement, 1 - agreement) < _AGREEING:
+        return group
+    group = group._replace(views=group.views | {same.detector.view})
     if group.in_pixels or not same.detector.reads_pixels:
         return group
     return group._replace(in_pixels=same.detector if agreement > 0.5 else same.detector.opposite())
@@ -210,7 +230,9 @@ def _telling(
     for side in (group, group._replace(detector=group.detector.opposite(), scores=-group.scores)):
         members = side.scores[held_out] > 0
         if (label := class_told(members, labels)) is not None:
-            p = errors_p(members, labels == label, cells, groups, level, rng)
+            if known and errors_p(members, labels == label, cells, groups, _NEWS, rng) > _NEWS:
+                return None
+            p = errors_p(members, labels == label, 0 * cells, groups, level, rng)
             return side._replace(label=label, p_value=p) if p <= level else None
     return None
 

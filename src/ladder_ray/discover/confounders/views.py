@@ -65,10 +65,10 @@ def _tone(images: Appearance) -> Floats:
 
 
 def _palette(images: Appearance) -> Floats:
-    """Which colours occur at all. It is what shuffling the pixels leaves, so it shows a mark that may be anywhere."""
+    """How much there is of each colour. Shuffling the pixels leaves that, so it shows a mark that may be anywhere."""
     indices = palette_indices(images.thumbnails).reshape(len(images), -1)
     counts = np.array([np.bincount(one, minlength=LEVELS**3) for one in indices], np.float32)
-    return np.asarray(counts / (counts + 4))
+    return np.log1p(counts / 4)
 
 
 def _joined(*parts: NDArray[Any]) -> Floats:

@@ -140,7 +140,10 @@ class Sharpness(_WholeImage):
     gains: Floats  # (BANDS,)
 
     def __call__(self, pixels: Tensor, add: bool, rng: Rng, like: int | None = None) -> Tensor:
-        return filtered(pixels, np.minimum(self.gains if add else 1 / self.gains, _MOST_GAIN))
+        if add:
+            return filtered(pixels, self.gains)
+        grey = pixels.mean(1, keepdim=True)  # the finest detail of the colours is mostly noise
+        return pixels - grey + filtered(grey, np.minimum(1 / self.gains, _MOST_GAIN))
 
 
 @dataclass(frozen=True)

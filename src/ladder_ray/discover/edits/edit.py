@@ -22,8 +22,11 @@ class Step:
     of_members: bool  # whether what the change adds belongs to the group's members, or to the other images
     words: tuple[str, str]  # complete "images ...", for those that lack what it adds and those that have it
 
-    def clause(self, members: bool) -> str:
-        return self.words[members == self.of_members]
+    def opposite(self) -> Self:
+        change = self.change
+        if isinstance(change, Patch | Spots | Background):
+            change = replace(change, donors=replace(change.donors, kinds=1 - change.donors.kinds))
+        return replace(self, change=change, of_members=not self.of_members)
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ class Edit:
         return self(image[None], add, rng, int(not add), sham=sham)[0]
 
     def opposite(self) -> Self:
-        return replace(self, steps=tuple(replace(step, of_members=not step.of_members) for step in self.steps))
+        """The edit of the other side, which gives the other class away."""
+        return replace(self, steps=tuple(step.opposite() for step in self.steps))
 
     def __call__(self, pixels: Tensor, add: bool, rng: Rng, like: int | None = None, *, sham: bool = False) -> Tensor:
         """Make the images look like members if `add`, and else like the others. (n, channels, height, width)"""

@@ -13,7 +13,7 @@ import scipy
 import torch
 from scipy import ndimage
 
-from ladder_ray.core.appearance import BANDS, SIDE, Appearance
+from ladder_ray.core.appearance import BANDS, FLOOR, SIDE, Appearance
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.discover.confounders.views import LEVELS, fine_detail, palette_indices
 from ladder_ray.discover.edits import wording
@@ -25,6 +25,7 @@ _WORTH_ADDING = 0.15  # how much more of the attribute one more change must carr
 _LARGEST_PATCH, _LARGEST_SPOTS = 0.6, 0.05  # as shares of the image; more would paste the subject too
 _STANDS_OUT, _OF_THE_PEAK = 2.5, 0.35  # a patch's effect sizes, against the image's median and against its peak
 _STEADY_NOISE = 0.25  # the most that the log of its amplitude varies; foliage is as rough, but varies more
+_GREY = 3  # levels between the highest channel and the lowest, on average
 _HANN_RMS = 3 / 8  # of the window under which the spectrum was measured
 
 
@@ -70,8 +71,7 @@ def fit_edit(sides: Sides, donors: Donors, score: Callable[[Appearance], Floats]
         chosen, best = [*chosen, options.pop(int(np.argmax(shares)))], max(shares)
     if best < CARRIED:
         return None
-    # Some things, such as blur, are easier to add than to remove, so a name is judged by adding.
-    return Edit(tuple(chosen), best, bool(carried(chosen[:1])[int(not chosen[0].of_members)] >= MOSTLY_CARRIED))
+    return Edit(tuple(chosen), best, names_it=len(chosen) == 1 or bool(carried(chosen[:1]).mean() >= MOSTLY_CARRIED))
 
 
 def effect_sizes(images: Appearance, members: Bools) -> Floats:
@@ -129,9 +129,11 @@ def _seen_from(donors: Donors, of_members: bool) -> Donors:
 def _tone(sides: Sides, channels: int) -> Step:
     """Match the colours' mean and covariance by the map that moves them least, then each channel's histogram."""
     pixels = sides.images.thumbnails[:, :channels, 4::8, 4::8].reshape(len(sides.members), channels, -1)
-    # The side whose highlights are further from grey is taken to have the cast.
-    cast = sides.means(np.quantile(pixels, 0.97, axis=2)).std(axis=1)
-    of_members = bool(cast[1] >= cast[0])
+    # An untouched photo has some colour, a deep black and a neutral white. The side further from that is the odd one.
+    black, white = (sides.means(np.quantile(pixels, end, axis=2)) for end in (0.02, 0.98))
+    is_grey = sides.means(np.ptp(pixels, axis=1).mean(axis=1)) < _GREY
+    oddness = (black - white).mean(axis=1) + 3 * white.std(axis=1) + 255 * is_grey
+    of_members = bool(oddness[1] >= oddness[0])
     marked = sides.members == of_members
     colours = [np.hstack(list(pixels[side])).astype(float) for side in (~marked, marked)]
     weights = [np.repeat(sides.weights[side], pixels.shape[2]) for side in (~marked, marked)]
@@ -142,9 +144,9 @@ def _tone(sides: Sides, channels: int) -> Step:
 def _colour_map(colours: list[Floats], weights: list[Floats]) -> tuple[Floats, Floats]:
     """From the first (channels, n) colours to the second (Pitie and Kokaram, 2007)."""
     means = [np.average(one, 1, weight) for one, weight in zip(colours, weights, strict=True)]
-    source, target = (
-        np.cov(one, aweights=weight) + 4 * np.eye(len(one)) for one, weight in zip(colours, weights, strict=True)
-    )
+    source, target = (np.atleast_2d(np.cov(one, aweights=weight)) for one, weight in zip(colours, weights, strict=True))
+    # Grey images have no variance in two directions, and none of their rounding is to be blown up into colour.
+    source, target = source + 4 * np.eye(len(source)), target + 1e-3 * np.eye(len(source))
     root = scipy.linalg.sqrtm(source)
     linear = np.linalg.solve(root, scipy.linalg.sqrtm(root @ target @ root)) @ np.linalg.inv(root)
     offset = means[1] - linear @ means[0]
@@ -160,7 +162,7 @@ def _colour_map(colours: list[Floats], weights: list[Floats]) -> tuple[Floats, F
 def _texture(sides: Sides) -> Iterator[Step]:
     spectra = sides.means(sides.images.texture[:, :BANDS])
     rougher = bool(spectra[1, BANDS // 2 :].mean() > spectra[0, BANDS // 2 :].mean())
-    smooth, rough = np.exp(spectra if rougher else spectra[::-1])
+    smooth, rough = np.maximum(np.exp(spectra if rougher else spectra[::-1]) - FLOOR, 1e-3)
     yield Step(Sharpness(smooth / rough / (smooth[0] / rough[0])), not rougher, wording.BLUR)
     finest = sides.images.texture[sides.members == rougher, BANDS - 2]
     if scipy.stats.median_abs_deviation(finest, scale="normal") < _STEADY_NOISE:

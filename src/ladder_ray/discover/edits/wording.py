@@ -7,7 +7,7 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Floats
 
 Words = tuple[str, str]
-BLUR: Words = ("that are sharper", "that are blurrier")
+BLUR: Words = ("that look sharper", "that look blurrier")
 NOISE: Words = ("with less noise", "with more noise")
 _HUES = {15: "red", 45: "orange", 70: "yellow", 165: "green", 200: "cyan", 255: "blue", 300: "violet", 340: "pink"}
 _COLOURED = 40  # levels between the highest channel and the lowest, from which a colour is not a grey

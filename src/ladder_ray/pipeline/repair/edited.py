@@ -38,6 +38,7 @@ from ladder_ray.store.unpack import unpack
 
 _METHOD = "edited-lora"
 _MOST_JUDGED = 1000  # held-out images, each of which is edited and run by both networks
+_REPEATS, _REAL = 3, 0.8  # of an image that breaks a pattern, and how often it is unedited; chosen by trial
 _MOST_EPOCHS = 12  # over few images, after which they would only be learnt by heart
 
 
@@ -204,15 +205,20 @@ def _trained(
     places: Sequence[int],
     settings: Settings,
 ) -> tuple[Backbone, tuple[Layer, ...], str]:
-    trials, labels, lora = [discovery.trials[at] for at in places], column_of(sources, "labels"), settings.lora
-    members = np.stack([_members(discovery, at, sources) for at in places])
-    edits = [one.edit for one in trials]
-    images = EditedFiles(**vars(files_of(sources, backbone)), edits=edits, members=members, seed=settings.seed)
+    trials, lora = [discovery.trials[at] for at in places], settings.lora
+    labels, members = column_of(sources, "labels"), np.stack([_members(discovery, at, sources) for at in places])
+    edits, files = [one.edit for one in trials], files_of(sources, backbone)
+    images = EditedFiles(
+        **vars(files), edits=edits, members=members, unedited=np.zeros(len(labels)), seed=settings.seed
+    )
     key = (column_of(sources, "fingerprints"), members, [one.key for one in trials])
     # For the layers' importance, the weak images are those that an edit has set against their class's pattern.
     weak, following = np.arange(len(labels)) % 2 == 0, np.stack([labels == one.label for one in trials])
     fixed = replace(images, wanted=following != weak)
     layers, how = choose_layers(runtime, backbone, fixed, key, labels, weak[: len(sources[0].rows)], settings)
+    if not all(edit.is_local for edit in edits):
+        images, rows = _with_real_exceptions(images, (members != following).any(axis=0))
+        labels = labels[rows]
     # There is no auxiliary head, since it would teach the features to keep the very thing that they are to lose.
     epochs = min(math.ceil(lora.edited_images / len(labels)), _MOST_EPOCHS)
     lora = lora.model_copy(update={"epochs": epochs, "subgroup_weight": 0})
@@ -224,6 +230,16 @@ def _trained(
         layers,
         how,
     )
+
+
+def _with_real_exceptions(images: EditedFiles, breaking: Bools) -> tuple[EditedFiles, Ints]:
+    """A sharpened image is not quite a sharp one, so the few real images that break a pattern are shown more, mostly
+    as they are, with about as many real ones that follow it. Return the images, and the row that each was.
+    """
+    rows = np.repeat(np.arange(len(breaking)), np.where(breaking & (breaking.mean() < 1 / 4), _REPEATS, 1))
+    share = breaking[rows].mean()
+    unedited = _REAL * np.where(breaking[rows], 1, min(share / max(1 - share, 1e-9), 1))
+    return replace(images, paths=images.paths[rows], members=images.members[:, rows], unedited=unedited), rows
 
 
 class _Judged:

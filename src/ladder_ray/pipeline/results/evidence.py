@@ -13,6 +13,7 @@ from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.discover.edits.edit import BOTH_WAYS
 from ladder_ray.discover.edits.fitting import effect_sizes
 from ladder_ray.discover.edits.use import Answers
+from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.pipeline.records import Discovery, EditTrial
@@ -34,12 +35,19 @@ def cause_pictures(
         sides, averages, edits = None, None, list[tuple[EditedPicture, ...]]()
         if cause.is_confounder:
             inside, outside = (features.val[np.isin(features.val, members.rows) == side] for side in (True, False))
-            sides = Gallery(*((*pictures_of(table, classes, outcomes, rows[:PER_ROW]),) for rows in (inside, outside)))
+            shown = (_of_all_classes(rows, table.labels) for rows in (inside, outside))
+            sides = Gallery(*(tuple(pictures_of(table, classes, outcomes, rows)) for rows in shown))
             averages = _averages(features, inside[:_AVERAGED], outside[:_AVERAGED])
         if trial := discovery.trials.get(place):
             ways = zip(trial.use.ways, BOTH_WAYS, strict=True)
             edits = [tuple(_edited(features, classifier, trial, way, add)) for way, add in ways]
         yield cause_id(place), Evidence(sides, averages, tuple(edits))
+
+
+def _of_all_classes(rows: Ints, labels: Ints) -> Ints:
+    """A side is mostly of one class, and the eye would take the class for the difference."""
+    some = rows[uniform_sample(labels[rows], PER_ROW, None)]
+    return some[np.argsort(labels[some], kind="stable")]
 
 
 def _averages(features: ImageFeatures, inside: Ints, outside: Ints) -> Averages:

@@ -28,6 +28,7 @@ nav:
       - data.md
       - models.md
       - auditing.md
+      - confounders.md
       - reviewing.md
       - language-models.md
       - subgroups.md

@@ -1,10 +1,11 @@
 """Cases with a planted mark or a difference of acquisition, and classifiers that are fine-tuned whole on them.
 
-    python benchmarks/marks.py POOLS CASES KIND VARIANT [--seed N]
+    python benchmarks/marks.py POOLS CASES KIND VARIANT [--seed N] [--run RUN]
 
 POOLS is a folder of Parquet files with the columns `image` and `label`. The case is written to CASES/KIND-VARIANT-SEED.
 In every variant, val has the mark on most of one class, and test has it on half of each. The variants differ in what
 the classifier has learnt from: `used` is marked as val is, `unused` on half of each class, and `clean` not at all.
+With --run, the case is audited and scored, first with only the head repaired and then on default settings.
 """
 
 import argparse
@@ -114,6 +115,24 @@ def _evenly(labels: pd.Series) -> np.ndarray:
     return (np.arange(len(labels)) + 0.5) / len(labels)
 
 
+def score(case: Path, out: Path) -> None:
+    truth = pd.read_csv(case / "truth.csv", index_col="file_name").query("split != 'train'")
+    for settings in ({"repair.minutes": 0}, {}):
+        run = ladder_ray.audit(case, model=case / "model", out=out, settings=settings, progress=False)
+        test = run.predictions().query("split == 'test'").join(truth.marked, on="id")
+        groups = test[["original", "repaired"]].eq(test.label, axis=0).groupby([test.label, test.marked]).mean()
+        print(f"Worst group: {groups.original.min():.1%} -> {groups.repaired.min():.1%} ({run.findings.repair.method})")
+        print(f"Of the classifier, on unmarked images: {groups.original.xs(False, level='marked').min():.1%}")
+        print({stage: round(seconds) for stage, seconds in run.findings.seconds.items() if seconds >= 1})
+        if not run.findings.repair.offer:
+            break
+    for cause in run.findings.causes[:2]:
+        having = truth.index.isin(run.causes().query("cause == @cause.id").id)
+        jaccard = (having & truth.marked).sum() / (having | truth.marked).sum()
+        effect = cause.edit and f"{cause.edit.effect:+.2f}"
+        print(f"{cause.id}, {cause.name}: Jaccard {jaccard:.2f}, used {cause.used}, effect {effect}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pools", type=Path)
@@ -121,10 +140,13 @@ def main() -> None:
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("variant", choices=("used", "unused", "clean"))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--run", type=Path)
     given = parser.parse_args()
     case = given.cases / f"{given.kind}-{given.variant}-{given.seed}"
     if not (case / "truth.csv").is_file():
         build(given.pools, case, KINDS[given.kind], given.variant, given.seed)
+    if given.run:
+        score(case, given.run)
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@ _DICOM = (
     *("Manufacturer", "ManufacturerModelName", "Modality", "ViewPosition", "PhotometricInterpretation", "BitsStored"),
     *("DetectorType", "ImagerPixelSpacing", "ConvolutionKernel", "SliceThickness", "MagneticFieldStrength"),
 )
-# These part the sites and the devices, but de-identification removes them (DICOM PS3.15, annex E), so none is quoted.
-UNQUOTED = ("InstitutionName", "StationName", "DeviceSerialNumber")
-FIELDS = ("size", "file format", "JPEG quality", *(f"EXIF {name}" for name in _EXIF), *_DICOM, *UNQUOTED)
+_OF_THE_SITE = ("InstitutionName", "StationName", "DeviceSerialNumber")  # de-identification removes these (PS3.15, E)
+UNQUOTED = (*_OF_THE_SITE, "EXIF Software")  # and a program may write anything in the last
+FIELDS = ("size", "file format", "JPEG quality", *(f"EXIF {name}" for name in _EXIF), *_DICOM, *_OF_THE_SITE)
 _IDENTIFIERS = ("PatientName", "PatientID", "OtherPatientIDs", "PatientBirthDate", "AccessionNumber")
 _LUMINANCE_SUM = 3688  # of the example table of the JPEG standard (K.1), which libjpeg uses at a quality of 50
 
@@ -49,7 +49,7 @@ def _of_image(image: Image.Image) -> dict[str, str]:
 
 def _of_dicom(content: bytes) -> dict[str, str]:
     scan = read_dicom(content, pixels=False)
-    values = {name: str(scan.get(name) or "").strip() for name in (*_DICOM, *UNQUOTED)}
+    values = {name: str(scan.get(name) or "").strip() for name in (*_DICOM, *_OF_THE_SITE)}
     private = {word for name in _IDENTIFIERS for word in _words(str(scan.get(name) or ""))}
     values = {name: value for name, value in values.items() if name in UNQUOTED or not _words(value) & private}
     return values | {"size": f"{scan.Columns} x {scan.Rows}", "file format": "DICOM"}

@@ -47,7 +47,7 @@ class Data:
         unzipped: Location | None = None,
     ) -> None:
         """`unzipped` is read in place of a `place` that is a zip file."""
-        self.place, self._settings, self._images = place, settings, images
+        self.place, self._settings, self._images, self._unzipped = place, settings, images, unzipped
         names = columns.header_names(settings)
         self._listing = open_listing(unzipped or place, names, settings.encoding, with_train=train)
         self.sheet = self._listing.sheet
@@ -55,6 +55,12 @@ class Data:
         if not settings.image_column and (packed := [name for name in inside if name in self._listing.archives]):
             self._settings = settings.model_copy(update={"image_column": packed[0]})  # not a file name beside them
         self._root = Location.of(settings.root) if settings.root else self._listing.root
+
+    def with_train(self) -> "Data":
+        """List it again if its train shards were passed over, as they are unless they are sure to be needed."""
+        if not self._listing.train_archives:
+            return self
+        return Data(self.place, self._settings, images=self._images, train=True, unzipped=self._unzipped)
 
     def roles(self, classes: Classes | None = None) -> Roles:
         return Roles.of(self.sheet, self._settings, images=self._images, classes=classes)

@@ -1,6 +1,7 @@
 """The classifier behind an edit, as a model for extraction's actors."""
 
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -8,7 +9,10 @@ from torch import Tensor
 from ladder_ray.core.digest import digest
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.models.backbone import Backbone
+from ladder_ray.models.network import Network
 from ladder_ray.models.running import PixelModel
+
+_BUILT = WeakValueDictionary[str, Network]()  # an actor runs several edits, and needs only one copy of a network
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,8 @@ class Edited:
 
 class _EditedNetwork(PixelModel):
     def __init__(self, source: Edited) -> None:
-        self._source, self._network = source, source.backbone.build()
+        self._source, key = source, source.backbone.fingerprint
+        self._network = _BUILT[key] = _BUILT.get(key) or source.backbone.build()
         self.preprocessing, self.device = self._network.preprocessing, self._network.device
 
     def of_pixels(self, pixels: Tensor) -> Tensor:

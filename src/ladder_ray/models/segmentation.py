@@ -12,7 +12,6 @@ from torch.nn import functional
 from torchvision.transforms.functional import normalize
 
 from ladder_ray.models.hub import from_pretrained, load_errors, quiet_transformers
-from ladder_ray.models.running import best_device
 
 _PATCHES = 12  # a side, at which an image takes a tenth of a second on one core
 _SEEDS = 0.05  # the share of patches, the most attended, that are taken to be of the subject
@@ -21,10 +20,12 @@ _MOST_KEPT = 4096  # masks, since a donor is used many times
 
 
 class Segmenter:
+    """It runs on the CPU wherever it is, so that the report's pictures have the masks that the test had."""
+
     def __init__(self, name: str) -> None:
         with load_errors(f"The segmenter {name} does not load"):
             kind = quiet_transformers().Dinov2Model
-            self._model: Any = from_pretrained(kind, name, attn_implementation="eager").eval().to(best_device())
+            self._model: Any = from_pretrained(kind, name, attn_implementation="eager").eval()
         self._masks = dict[int, Tensor]()
 
     def subjects(self, pixels: Tensor, margin: int = 0) -> Tensor:
@@ -45,10 +46,10 @@ class Segmenter:
         """Keep the patches that are more like the most attended ones than like those at the edge. -> (side, side)"""
         side = _PATCHES * self._model.config.patch_size
         resized = functional.interpolate(image.expand(3, -1, -1)[None], (side, side), mode="bilinear", antialias=True)
-        inputs = normalize(resized / 255, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD).to(self._model.device)
+        inputs = normalize(resized / 255, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
         output = self._model(inputs, output_attentions=True)
-        patches = functional.normalize(output.last_hidden_state[0, 1:], dim=1).cpu()
-        attention = output.attentions[-1][0, :, 0, 1:].mean(0).cpu()
+        patches = functional.normalize(output.last_hidden_state[0, 1:], dim=1)
+        attention = output.attentions[-1][0, :, 0, 1:].mean(0)
         inner = functional.pad(torch.ones(_PATCHES - 2, _PATCHES - 2), (1, 1, 1, 1)).flatten() > 0
         seeds = (attention * inner).topk(round(_SEEDS * len(attention))).indices
         subject = (patches @ patches[seeds].T).topk(3).values.mean(1)

@@ -1,6 +1,6 @@
 """Stage: edit each cause's attribute into and out of val images, to see whether the classifier uses it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -9,10 +9,11 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError
+from ladder_ray.core.errors import LadderError
 from ladder_ray.core.examples import Examples
-from ladder_ray.core.settings import Settings
+from ladder_ray.core.settings import EditSettings, Settings
 from ladder_ray.core.slices import Cause
+from ladder_ray.data.table import Table
 from ladder_ray.discover.edits.changes import Background
 from ladder_ray.discover.edits.edit import BOTH_WAYS, Edit, Step
 from ladder_ray.discover.edits.use import EditedImages, use_of
@@ -25,7 +26,6 @@ from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.hub import load_errors, pinned
-from ladder_ray.models.segmentation import segmenter
 from ladder_ray.pipeline.records import Discovery, EditTrial
 from ladder_ray.store.findings import Skipped
 
@@ -49,20 +49,28 @@ def test_use(
         return discovery
     # The table's order is random, and the edits were fitted without the classifier's answers.
     rows, backbone = StoredClasses(features, features.val, settings.seed).rows_of(None), classifier.backbone
-    examples, untested = features.examples(rows), list[Skipped]()
-    with runtime.progress.stage("edit", "Editing the causes in and out"):
-        planned = _plans(features, rows, examples, backbone, discovery, settings, untested)
-        plans = list(islice((one for one in planned if min(map(len, one.ways)) >= MIN_MEMBERS), _MOST_EDITED))
+    examples, trials, untested = features.examples(rows), dict[int, EditTrial](), tuple[Skipped, ...]()
+
+    def run(planned: Iterator[_Plan]) -> None:
+        enough = (one for one in planned if min(map(len, one.ways)) >= MIN_MEMBERS)
+        plans = list(islice(enough, _MOST_EDITED - len(trials)))
         wanted = [
             (Edited(backbone, plan.edit, plan.key, add), rows[at])
             for plan in plans
             for add, at in zip(BOTH_WAYS, plan.ways, strict=True)
         ]
         edited = iter(extract_edited(runtime, features.table, wanted) if wanted else ())
-        trials = {
-            plan.place: _trial(plan, [next(edited) for _ in BOTH_WAYS], features, rows, examples, discovery, settings)
-            for plan in plans
-        }
+        for plan in plans:
+            both = [next(edited) for _ in BOTH_WAYS]
+            trials[plan.place] = _trial(plan, both, features, rows, examples, discovery, settings)
+
+    with runtime.progress.stage("edit", "Editing the causes in and out"):
+        run(_of_confounders(examples, discovery, settings.edits.images))
+        try:
+            run(_of_backgrounds(features.table, rows, examples, backbone, discovery.causes, settings.edits))
+        except LadderError as error:  # as where the segmenter cannot be downloaded; the audit is whole without it
+            runtime.progress.say(str(error))
+            untested = (Skipped(what="Edits of the background", why="The model edits.segmenter could not be run."),)
     first = {at for at, one in trials.items() if one.use.used and discovery.causes[at].is_confounder}
     order = sorted(range(len(discovery.causes)), key=lambda at: at not in first)
     return replace(
@@ -70,47 +78,35 @@ def test_use(
         key=digest(discovery.key, order, [(at, one.key, one.use.used) for at, one in trials.items()]),
         causes=tuple(discovery.causes[at] for at in order),
         trials={order.index(at): one for at, one in trials.items()},
-        untested=tuple(untested[:1]),
+        untested=untested,
     )
 
 
-def _plans(
-    features: ImageFeatures,
-    rows: Ints,
-    examples: Examples,
-    backbone: Backbone,
-    discovery: Discovery,
-    settings: Settings,
-    untested: list[Skipped],
-) -> Iterator[_Plan]:
-    """A confounder has its own edit. Words that may be about the background are tested by swapping that."""
+def _of_confounders(examples: Examples, discovery: Discovery, count: int) -> Iterator[_Plan]:
     for place, cause in enumerate(discovery.causes):
-        if cause.tells is None:
+        confounder = discovery.survey.confounders[cause.confounder or 0] if cause.is_confounder else None
+        if confounder and confounder.edit:
+            ways = _recipients(examples, cause.attribute.rule.holds(examples.observed), confounder.label, count)
+            yield _Plan(place, confounder.edit, digest(discovery.survey.key, confounder.place), confounder.label, ways)
+
+
+def _of_backgrounds(
+    table: Table, rows: Ints, examples: Examples, backbone: Backbone, causes: Sequence[Cause], settings: EditSettings
+) -> Iterator[_Plan]:
+    """Words that may be about the background are tested by swapping that."""
+    for place, cause in enumerate(causes):
+        rule, words = cause.attribute.rule, cause.attribute.description
+        if not (
+            settings.segmenter and cause.tells and words and words.hypothesis.background and rule.weight is not None
+        ):
             continue
-        members, label, count = cause.attribute.rule.holds(examples.observed), cause.tells.label, settings.edits.images
-        if cause.is_confounder:
-            if edit := discovery.survey.confounders[int(cause.attribute.rule.key)].edit:
-                key = digest(discovery.survey.key, cause.confounder)
-                yield _Plan(place, edit, key, label, _recipients(examples, members, label, count))
-        elif _may_be_background(cause) and (name := settings.edits.segmenter):
-            try:
-                with load_errors(f"The segmenter {name} does not load"):
-                    name = pinned(name)
-                segmenter(name)
-            except InputError as error:
-                untested.append(Skipped(what="Edits of the background", why=str(error)))
-                continue
-            donors = read_donors(
-                features.table, rows[::-1], members[::-1], label, backbone.preprocessing, _BACKGROUND_DONORS
-            )
-            edit = Edit((Step(Background(name, donors), True, ("", "")),))
-            ways = _recipients(examples, members, label, round(count * _BACKGROUND_SHARE))
-            yield _Plan(place, edit, digest(name, *vars(donors).values()), label, ways)
-
-
-def _may_be_background(cause: Cause) -> bool:
-    description = cause.attribute.description
-    return bool(description and description.hypothesis.background and cause.attribute.rule.weight is not None)
+        with load_errors(f"The segmenter {settings.segmenter} does not load"):
+            name, members, label = pinned(settings.segmenter), rule.holds(examples.observed), cause.tells.label
+        # From the far end, since the images to edit are taken from the near one.
+        donors = read_donors(table, rows[::-1], members[::-1], label, backbone.preprocessing, _BACKGROUND_DONORS)
+        edit = Edit((Step(Background(name, donors), True, ("", "")),))
+        ways = _recipients(examples, members, label, round(settings.images * _BACKGROUND_SHARE))
+        yield _Plan(place, edit, digest(name, *vars(donors).values()), label, ways)
 
 
 def _recipients(examples: Examples, members: Bools, label: int, count: int) -> tuple[Ints, ...]:

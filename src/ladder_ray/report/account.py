@@ -22,9 +22,7 @@ def account(cause: Cause, findings: Findings) -> str:
 def _errors(cause: Cause, findings: Findings) -> str:
     """Which images are weak, how much worse the classifier does, what it takes them for, and how sure that is."""
     if not cause.val.inside.size:
-        return (
-            "Val shows no excess of errors that goes with it" + ", since val has the same bias" * bool(cause.used) + "."
-        )
+        return "Val has too few errors that go with it to confirm an excess."
     inside, slices = cause.val.inside, own_slices(cause, findings)
     which = "them" if weak_images(cause, findings) == cause.name else weak_images(cause, findings)
     classes = list(dict.fromkeys(one.class_name for one in slices if one.class_name))
@@ -93,7 +91,7 @@ def _use(cause: Cause) -> str:
     opening: dict[bool | None, str] = {True: "The classifier uses it", False: "The classifier does not seem to use it"}
     return (
         f"{opening.get(cause.used, 'Edits leave it open whether the classifier uses it')}: editing it in turned "
-        f"{adding.edit} of {adding.size} right answers wrong, and editing it out {removing.edit} of {removing.size}, "
+        f"{adding.edit} of {adding.size} right answers, and editing it out {removing.edit} of {removing.size}, "
         f"against {adding.sham} and {removing.sham} for a sham edit ({points(edit.effect)} points, 95% interval "
         f"{points(low)} to {points(high)})."
     )

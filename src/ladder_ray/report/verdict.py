@@ -144,8 +144,10 @@ def _which_model(findings: Findings) -> str:
     low, high = (repair.test and repair.test.overall.interval) or (-1, 1)
     if low > 0:
         return "Test favours the repaired model."
-    if repair.method == "edited-lora" and low <= 0:
-        return "The repaired model leans on it less, which costs accuracy on any test images that have the same bias."
+    if repair.method == "edited-lora" and high < 0:
+        return (
+            "Test favours the original model, as it would if it has the same bias. Measure both where that is absent."
+        )
     changes = (one.change for one in findings.causes if one.name in repair.attributes)
     if any(change and change.interval and change.interval[0] > 0 for change in changes):
         return "Use the repaired model if its gain on the weak images is worth its cost on the rest."

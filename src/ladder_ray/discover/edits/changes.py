@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ladder_ray.core.appearance import BANDS, SIDE
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.discover.confounders.views import palette_indices
 from ladder_ray.models.appearance import frequencies
 from ladder_ray.models.segmentation import segmenter
@@ -119,6 +119,7 @@ class Tone(_WholeImage):
 
     matrices: Floats  # (2, channels, channels + 1), to remove it and to add it; the last column is an offset
     curves: Floats  # (2, channels, 256)
+    grey: bool  # whether the images of both sides are, so that any colour would be new to the classifier
 
     def __call__(self, pixels: Tensor, add: bool, rng: Rng, like: int | None = None) -> Tensor:
         matrix, curves = (torch.tensor(one[int(add)]).float() for one in (self.matrices, self.curves))
@@ -127,7 +128,7 @@ class Tone(_WholeImage):
 
     def _pattern(self, change: Tensor, rng: Rng) -> Tensor:
         """In colour, the sham is as even as the change: a shift at right angles to it."""
-        if change.shape[1] == 1:
+        if self.grey:
             return super()._pattern(change, rng)
         anywhere = torch.from_numpy(rng.standard_normal((len(change), 3), np.float32))
         return (change.mean((2, 3)) + 1e-3).cross(anywhere, 1)[:, :, None, None]
@@ -160,6 +161,11 @@ class Noise(_WholeImage):
         mean = _box(pixels, 1)
         variance = _box((pixels - mean).square().mean(1, keepdim=True), 2)
         return mean.lerp(pixels, (1 - 1.5 * (noise - _box(noise, 1)).var() / (variance + 1e-6)).clamp(min=0))
+
+
+def in_the_middle(region: Floats | Bools) -> bool:
+    """Whether much of a (SIDE, SIDE) region lies in the image's middle half, where the subject is likely to be."""
+    return bool(region[SIDE // 4 : -SIDE // 4, SIDE // 4 : -SIDE // 4].sum() > region.sum() / 5)
 
 
 def filtered(pixels: Tensor, gains: Floats, lowest: float = 1) -> Tensor:

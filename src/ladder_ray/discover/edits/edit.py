@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ladder_ray.core.arrays import Bools
-from ladder_ray.discover.edits.changes import Background, Noise, Patch, Rng, Sharpness, Spots, Tone
+from ladder_ray.discover.edits.changes import Background, Noise, Patch, Rng, Sharpness, Spots, Tone, in_the_middle
 
 BOTH_WAYS = (True, False)  # adding the attribute, and removing it
 # Shares of the way from one side's scores to the other's. An edit that moves images less than the first is no edit of
@@ -39,6 +39,11 @@ class Edit:
     def is_local(self) -> bool:
         """Whether it leaves most of the image as it is."""
         return all(isinstance(step.change, Patch | Spots) for step in self.steps)
+
+    @property
+    def is_at_the_edge(self) -> bool:
+        """Whether it changes only fixed places away from the middle, and so cannot be about the subject."""
+        return all(isinstance(step.change, Patch) and not in_the_middle(step.change.region) for step in self.steps)
 
     def foreign_share(self, add: bool) -> float:
         """The share of the image that is pasted from another class, for want of donors of the recipient's own."""

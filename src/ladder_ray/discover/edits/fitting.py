@@ -17,7 +17,7 @@ from ladder_ray.core.appearance import BANDS, FLOOR, SIDE, Appearance
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.discover.confounders.views import LEVELS, fine_detail, palette_indices
 from ladder_ray.discover.edits import wording
-from ladder_ray.discover.edits.changes import Donors, Noise, Patch, Sharpness, Spots, Tone
+from ladder_ray.discover.edits.changes import Donors, Noise, Patch, Sharpness, Spots, Tone, in_the_middle
 from ladder_ray.discover.edits.edit import BOTH_WAYS, CARRIED, MOSTLY_CARRIED, Edit, Step
 from ladder_ray.models.appearance import appearance_of
 
@@ -102,8 +102,7 @@ def _patch(sides: Sides, donors: Donors) -> Iterator[Step]:
     of_members = bool(edges[1] > edges[0])
     marked = members == of_members
     # What lies over the subject hides some of its variety. A part of the subject, such as a boot's shaft, adds to it.
-    in_the_middle = core[SIDE // 4 : -SIDE // 4, SIDE // 4 : -SIDE // 4].sum() > core.sum() / 4
-    if in_the_middle and grey[marked][:, core].var(axis=0).mean() > grey[~marked][:, core].var(axis=0).mean():
+    if in_the_middle(core) and grey[marked][:, core].var(axis=0).mean() > grey[~marked][:, core].var(axis=0).mean():
         return
     colours = np.stack([sides.images.thumbnails[side][:, :, core].mean(axis=(0, 2)) for side in (~marked, marked)])
     yield Step(Patch(region, _seen_from(donors, of_members)), of_members, wording.of_patch(core, colours))
@@ -138,7 +137,9 @@ def _tone(sides: Sides, channels: int) -> Step:
     colours = [np.hstack(list(pixels[side])).astype(float) for side in (~marked, marked)]
     weights = [np.repeat(sides.weights[side], pixels.shape[2]) for side in (~marked, marked)]
     matrices, curves = zip(*(_colour_map(colours[::way], weights[::way]) for way in (-1, 1)), strict=True)
-    return Step(Tone(np.stack(matrices), np.stack(curves)), of_members, wording.of_tone(colours, weights))
+    return Step(
+        Tone(np.stack(matrices), np.stack(curves), bool(is_grey.all())), of_members, wording.of_tone(colours, weights)
+    )
 
 
 def _colour_map(colours: list[Floats], weights: list[Floats]) -> tuple[Floats, Floats]:

@@ -11,7 +11,8 @@ from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, RepairedModel
 from ladder_ray.pipeline.repair.backbone import repair_backbone
-from ladder_ray.pipeline.repair.edited import beyond_the_head, named_causes, train_out
+from ladder_ray.pipeline.repair.edited import causes_to_train_out, train_out
+from ladder_ray.pipeline.repair.escalation import beyond_the_head
 from ladder_ray.pipeline.repair.head import repair_head
 from ladder_ray.pipeline.repair.training_set import rows_to_learn, training_set, without_fair_slices
 
@@ -36,14 +37,13 @@ def repair(
         settings = settings.model_copy(update={"repair": chosen})
     build = partial(training_set, features, rows, discovery, classes, models.encoder, chosen, rng)
     if chosen.method == "edited-lora":
-        return train_out(runtime, train, features, classifier, discovery, named_causes(discovery, chosen), settings)
+        places = causes_to_train_out(discovery, chosen)
+        return train_out(runtime, train, features, classifier, discovery, places, settings)
     if chosen.changes_backbone:
         return repair_backbone(
             runtime, data, train, features, classifier, models.surrogates, discovery, rows, build, settings
         )
     head = repair_head(runtime, data, features, classifier, discovery, rows, build, settings)
-    return (
-        beyond_the_head(runtime, data, features, classifier, discovery, head, settings)
-        if chosen.method == "auto"
-        else head
-    )
+    if chosen.method != "auto":
+        return head
+    return beyond_the_head(runtime, data, features, classifier, discovery, head, settings)

@@ -40,12 +40,8 @@ def skipped(
             why=f"No LLM is configured, so the phrases of the built-in vocabulary{corpus} were the "
             "hypotheses. Set llm.model to use one.",
         )
-    if (
-        classifier.backbone
-        and settings.confounders.enabled
-        and settings.discover.finder == "ladder"
-        and not features.appearance
-    ):
+    seeks_marks = bool(classifier.backbone) and settings.confounders.enabled and settings.discover.finder == "ladder"
+    if seeks_marks and not features.appearance:
         why = f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
         yield Skipped(what="The search for marks and devices", why=why)
     yield from discovery.untested
@@ -66,6 +62,11 @@ def skipped(
             "Slices by a column or a measured property within",
             (in_val >= fewest) & (pooled < fewest) & bool(features.table.columns or classifier.backbone),
             "There are too many classes to search each, so these were tested only over all classes together.",
+        ),
+        (
+            "Marks and devices that give away",
+            (in_val > 0) & (in_val < FEWEST_TO_SEARCH) & bool(features.appearance),
+            f"Too few images: that search needs {FEWEST_TO_SEARCH} of a class in val.",
         ),
         (
             "Slices in words within",

@@ -7,19 +7,19 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-# Operations a second, and seconds to decode and edit an image on one core. docs/speed.md says where they were measured.
-_CORE, _GPU, _DECODING = 30e9, 5e12, 0.004
-_MOST_CORES = 8  # a small batch gains little from more
+_CORE, _GPU = 30e9, 5e12  # operations a second; the first as on a recent x86 core, the second a cautious guess
+_EDITING, _DECODING = 2e-3, 2e-8  # seconds on one core, for an image and for a pixel of its file
+_MOST_CORES, _LOADERS = 8, 6  # a small batch gains little from more cores; and processes that decode for a GPU
 _STEP = 2.5  # forward passes that a training step costs, where only adapters get gradients
 _START_SECONDS = 60  # for the workers of its several stages
 
 
 def minutes_to_train(
-    network: nn.Module, input_size: Sequence[int], trained: int, run: int, cores: int, gpus: int
+    network: nn.Module, input_size: Sequence[int], trained: int, run: int, pixels: float, cores: int, gpus: int
 ) -> float:
-    """To train on so many images, and then `run` the network over so many."""
+    """To train on so many images, and to `run` the network over so many, whose files have so many `pixels` each."""
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, *input_size))
-    cores = min(cores, _MOST_CORES)
-    computing = counter.get_total_flops() * (_STEP * trained + run) / (_GPU * gpus or _CORE * cores)
-    return float(_START_SECONDS + computing + _DECODING * (trained + run) / (cores * max(gpus, 1))) / 60
+    computing = counter.get_total_flops() * (_STEP * trained + run) / (_GPU * gpus or _CORE * min(cores, _MOST_CORES))
+    reading = (_EDITING + _DECODING * pixels) * (trained + run) / (_LOADERS * gpus or min(cores, 2))
+    return float(_START_SECONDS + computing + reading) / 60

@@ -34,6 +34,8 @@ GUIDES = {  # the page that explains a section of the settings
     "vlm": "language-models.md#captions-and-hypotheses",
     "discover": "method.md#propose",
     "subgroups": "subgroups.md",
+    "confounders": "confounders.md",
+    "edits": "method.md#edits",
     "confirm": "method.md#confirm",
     "repair": "repairs.md",
     "baseline": "baselines.md#training-methods",

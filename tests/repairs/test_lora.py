@@ -13,8 +13,8 @@ from ladder_ray.core.settings import LoraSettings
 from ladder_ray.models.network import HookedNetwork
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers, fisher_sums, important_layers
 from ladder_ray.repairs.backbone.lora import Adapted, Targets, loss_weights
-from ladder_ray.repairs.backbone.refit import refit_rule
 from ladder_ray.repairs.backbone.training_loop import Schedule, train_network
+from ladder_ray.repairs.slice_rules import refit_rule
 
 FAMILIES = pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
 LABELS = np.arange(24) % 3

@@ -50,7 +50,7 @@ def worst_group(heads, classes):
 
 
 def test_every_head_repair_in_the_settings_exists():
-    assert set(get_args(RepairName)) - {"lora"} == {"auto", *REPAIRS, *BASELINES}
+    assert set(get_args(RepairName)) - {"lora", "edited-lora"} == {"auto", *REPAIRS, *BASELINES}
 
 
 @pytest.mark.parametrize("classes", [2, 4])

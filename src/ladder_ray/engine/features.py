@@ -72,7 +72,7 @@ def extract_features(
     requests, seen = [*map(request, (backbone, *surrogates.values()))], backbone.preprocessing
     if appearance:
         key = (repr(seen), speed.gpu_decoding, table.bit_depth)
-        requests.append(_Request(key, AppearanceModel(seen), lambda: seen, False, cache=f"{cache}-appearance"))
+        requests.append(_Request(key, AppearanceModel(seen), lambda: seen, False, cache="appearance"))
     own, *others = _extract_missing(runtime, cache, requests, images, check)
     check(own.unreadable)
     measured = others.pop() if appearance else None

@@ -60,6 +60,8 @@ def open_shard(folder: Location, name: str) -> Shard | None:
     try:
         with folder.filesystem.open_input_file((folder / name).path) as stream:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
+            if set(file.schema_arrow.names) - {"header"} != {"image", "problem", "vector", "properties"}:
+                return None
             groups = (file.read_row_group(at, use_threads=False) for at in range(file.num_row_groups))
             shard = _described(name, pa.concat_tables(one.select(["image", "problem"]) for one in groups))
     except (OSError, KeyError, ValueError, pa.ArrowException):

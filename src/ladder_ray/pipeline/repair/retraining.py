@@ -1,17 +1,15 @@
 """What all repairs of the backbone share: the images to learn from, and running the new network over val and test."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import InputError, some
-from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Finding
-from ladder_ray.core.splits import cut, random_keys, random_stream
+from ladder_ray.core.splits import cut, random_keys
 from ladder_ray.data.table import Table
-from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.features import extract_features, require_readable
 from ladder_ray.engine.network_jobs import ImageFiles
@@ -21,13 +19,11 @@ from ladder_ray.models.classifier import Classifier, head_of
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.pipeline.records import RepairedModel, Survey
 from ladder_ray.pipeline.repair.groups import Source, column_of
-from ladder_ray.repairs.backbone.refit import refit_rule
+from ladder_ray.pipeline.repair.rules import bundle_rules
 from ladder_ray.repairs.operating_point import with_threshold
 from ladder_ray.repairs.select import RepairOutcome
-from ladder_ray.store.shards import Shards
 
 _HELD_OUT = 0.2  # the share of val that sets the new threshold and judges the repair: as much as one fold of a head's
-_MOST_FOR_A_RULE = 20_000  # images to fit a slice's rule to again, which bounds the memory that it takes
 
 
 def held_out_rows(features: ImageFeatures, seed: int) -> Ints:
@@ -92,7 +88,7 @@ def rerun(
     with runtime.progress.stage("extract-repaired", "Running the repaired model"):
         shards = extract_features(runtime, table, backbone, head, {}, settings.data.max_unreadable).shards
         require_readable("The repaired model", table.paths, shards, features.shards.unreadable)
-        rules = tuple(_refitted_rules(features, shards, findings, settings.seed))
+        rules = tuple(bundle_rules(features, shards, findings, settings.seed))
     if features.head.threshold is not None:
         before = features.head.logits(features.shards.read("vector", held_out)).argmax(axis=1) == 1
         scores = np.diff(head.logits(shards.read("vector", held_out)))[:, 0]
@@ -103,15 +99,3 @@ def rerun(
     warning = f"The repair changed the backbone with no image of {some(absent)}, and may do worse on them."
     outcome, learnt_from = RepairOutcome(settings.repair.method, head, "", (), {}), column_of(seen, "fingerprints")
     return RepairedModel(outcome, backbone, shards, rules, learnt_from.tolist(), (), (warning,) * bool(absent))
-
-
-def _refitted_rules(features: ImageFeatures, new: Shards, findings: Sequence[Finding], seed: int) -> Iterator[Rule]:
-    """The rule of a confirmed slice that reads only the features is fitted to the `new` ones, for the same members."""
-    labels, val = features.table.labels, features.val
-    for finding in findings:
-        label, rule = finding.candidate.label, finding.candidate.rule
-        if finding.status == "confirmed" and rule.needs == "features":
-            rows = val if label is None else val[labels[val] == label]
-            rows = rows[uniform_sample(labels[rows], _MOST_FOR_A_RULE, random_stream(seed, "refit"))]
-            rule = refit_rule(new.read("vector", rows), rule.holds(features.observed(rows)))
-        yield rule

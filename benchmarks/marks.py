@@ -85,7 +85,7 @@ KINDS = {
     "tint": Kind(tint, "pets", "dog"),
     "blur": Kind(blur, "pets", "cat"),
     "sticker": Kind(sticker, "pets", "dog"),
-    "noise": Kind(noise, "pets", "dog", share=1, others=0),
+    "noise": Kind(noise, "pets", "dog", others=0),
     "watermark": Kind(watermark, "pets", "cat"),
 }
 

@@ -96,7 +96,7 @@ def test_use_is_true_false_or_left_open():
     assert (used.used, use(0, 0).used) == (True, False)
     assert used.interval[0] < 0.5 < used.interval[1]  # half of the margins are under 2
     assert use(3, 0).used is None  # as damage would do, which favours one class
-    assert use(0, 0, sham=4).used is None  # the sham hides it
+    assert use(0, 0, sham=4).doubt == "the sham turns many answers too"
     assert use(0, 0, carried=0.6).used is None
     assert use(2, -2, carried=0.3).used is None
     assert use(2, -2, groups=np.zeros(100, int)).used is None  # one patient

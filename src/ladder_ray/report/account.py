@@ -88,12 +88,13 @@ def _use(cause: Cause) -> str:
     if (edit := cause.edit) is None:
         return "No edit could test whether the classifier uses it." * bool(cause.auroc)
     adding, removing, (low, high) = edit.adding, edit.removing, edit.interval
-    opening: dict[bool | None, str] = {True: "The classifier uses it", False: "The classifier does not seem to use it"}
+    opening = "The classifier uses it" if cause.used else "The classifier does not seem to use it"
+    if cause.used is None:
+        opening = f"Edits leave it open whether the classifier uses it, since {edit.doubt}"
     return (
-        f"{opening.get(cause.used, 'Edits leave it open whether the classifier uses it')}: editing it in turned "
-        f"{adding.edit} of {adding.size} right answers, and editing it out {removing.edit} of {removing.size}, "
-        f"against {adding.sham} and {removing.sham} for a sham edit ({points(edit.effect)} points, 95% interval "
-        f"{points(low)} to {points(high)})."
+        f"{opening}: editing it in turned {adding.edit} of {adding.size} right answers, and editing it out "
+        f"{removing.edit} of {removing.size}, against {adding.sham} and {removing.sham} for a sham edit "
+        f"({points(edit.effect)} points, 95% interval {points(low)} to {points(high)})."
     )
 
 

@@ -154,6 +154,7 @@ class EditResult(Record):
     removing: Turned
     effect: float
     interval: tuple[float, float]
+    doubt: str | None
 
 
 class Cause(Record):

@@ -21,6 +21,7 @@ from ladder_ray.models.segmentation import segmenter
 Rng = np.random.Generator
 _MOST_GAIN = 12  # of a sharpening, past which it would amplify only the rounding
 _FEWEST_DONORS = 3
+_OFFERED = 3  # donors for each background, of which the one with the smallest subject to erase is taken
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ class Background:
     donors: Donors
 
     def __call__(self, pixels: Tensor, add: bool, rng: Rng, like: int | None = None) -> Tensor:
-        donors, subjects = self.donors.draw(len(pixels), add, rng, like), segmenter(self.segmenter).subjects
+        subjects, offered = segmenter(self.segmenter).subjects, self.donors.draw(_OFFERED * len(pixels), add, rng, like)
+        areas = subjects(offered).mean((1, 2, 3)).view(-1, _OFFERED)
+        donors = offered[areas.argmin(1) + _OFFERED * torch.arange(len(pixels))]
         return erased(donors, subjects(donors, margin=1)).lerp(pixels, subjects(pixels))
 
     def sham(self, pixels: Tensor, add: bool, rng: Rng, like: int | None = None) -> Tensor:

@@ -37,6 +37,7 @@ class Use:
     effect: float  # the share of answers that the edit turned, less the sham's
     interval: tuple[float, float]
     ways: tuple[Answers, ...]  # adding, and removing
+    doubt: str | None = None  # why `used` is None
 
 
 def use_of(ways: Sequence[EditedImages], label: int, carried: float, least: float, rate: float) -> Use:
@@ -54,12 +55,17 @@ def use_of(ways: Sequence[EditedImages], label: int, carried: float, least: floa
         consistent &= bool(np.mean(moves > 0) >= _CONSISTENT and _positive_p(moves, way.groups) <= rate)
     gained = np.concatenate([one.turned[0].astype(float) - one.turned[1] for one in found])
     effect, (low, high) = float(gained.mean()), paired_interval(gained, np.concatenate([one.groups for one in ways]))
-    used = None
+    masked = max(one.turned[1].mean() for one in found) >= _NEGLIGIBLE
     if carried >= CARRIED and consistent and low > 0 and effect >= least:
-        used = True
-    elif carried >= MOSTLY_CARRIED and max(high, *(one.turned[1].mean() for one in found)) < _NEGLIGIBLE:
-        used = False
-    return Use(used, effect, (low, high), tuple(found))
+        return Use(True, effect, (low, high), tuple(found))
+    doubts = {
+        "the edit carries too little of it": carried < CARRIED or (carried < MOSTLY_CARRIED and high < _NEGLIGIBLE),
+        "the sham turns many answers too": masked,
+        "the answers do not follow the edit both ways": high >= _NEGLIGIBLE and not consistent,
+        "the effect is too small to be sure of": high >= _NEGLIGIBLE,
+    }
+    doubt = next((why for why, holds in doubts.items() if holds), None)
+    return Use(None if doubt else False, effect, (low, high), tuple(found), doubt)
 
 
 def _positive_p(moves: Floats, groups: Ints) -> float:

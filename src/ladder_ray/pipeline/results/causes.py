@@ -109,9 +109,8 @@ def _edit_result(trial: EditTrial) -> record.EditResult:
         record.Turned(size=len(way.rows), edit=way.turned[0].sum(), sham=way.turned[1].sum()) for way in trial.use.ways
     )
     changes = [type(step.change).__name__.lower() for step in trial.edit.steps]
-    return record.EditResult(
-        changes=changes, adding=adding, removing=removing, effect=trial.use.effect, interval=trial.use.interval
-    )
+    figures = {name: getattr(trial.use, name) for name in ("effect", "interval", "doubt")}
+    return record.EditResult(changes=changes, adding=adding, removing=removing, **figures)
 
 
 def _within(features: ImageFeatures, label: int, has: Bools, classes: Sequence[str]) -> record.Within:

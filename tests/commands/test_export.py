@@ -143,14 +143,14 @@ def test_a_transformers_folder_comes_back_as_one(table, tmp_path):
 
 def test_lora_on_a_handed_over_module_with_one_logit_holds_its_specificity(case, table, tmp_path, monkeypatch):
     """It is held on the fifth of val that the adapters did not learn from."""
-    kept_back, choose = set(), backbone._held_out
+    kept_back, choose = set(), backbone.held_out_rows
 
     def recording(features, seed):
         rows = choose(features, seed)
         kept_back.update(features.table.ids[rows])
         return rows
 
-    monkeypatch.setattr(backbone, "_held_out", recording)
+    monkeypatch.setattr(backbone, "held_out_rows", recording)
     model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
     head = {name: values[1:] - values[:1] for name, values in model.fc.state_dict().items()}
     model.fc = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(512, 1))

@@ -23,6 +23,8 @@ from marked import (
     skewed,
     square,
 )
+from PIL import Image
+from sklearn.datasets import load_digits
 
 from ladder_ray.core.appearance import SIDE, Appearance
 from ladder_ray.core.rules import Observed
@@ -91,18 +93,14 @@ def test_one_patients_many_images_do_not_make_a_confounder():
     assert groups_in(images, groups=patients) == []
 
 
-def test_a_part_of_the_subject_is_not_edited_as_a_mark():
-    def thing(pixels, rng):
-        pixels[:, :, 24:40, 24:40] = rng.integers(90, 256, (len(pixels), 3, 1, 1))
-        return pixels
-
-    def plain_middle(pixels, rng):
-        pixels[:, :, 20:44, 20:44] = 0
-        return pixels
-
-    found = confounders_in(planted((plain_middle, np.ones(COUNT, bool)), (thing, skewed())))
-    assert found
-    assert not any(one.edit and one.edit.is_local for one in found)
+def test_the_shapes_of_aligned_subjects_are_no_confounder():
+    digits = load_digits()
+    pixels = np.stack(
+        [np.asarray(Image.fromarray(15 * one.astype(np.uint8)).resize((64, 64))) for one in digits.images]
+    )
+    order = np.ravel([np.flatnonzero(digits.target % 2 == odd)[: COUNT // 2] for odd in (0, 1)], order="F")
+    assert groups_in(appearance(pixels[order, None]))
+    assert confounders_in(pixels[order, None]) == ()
 
 
 @pytest.mark.parametrize(

@@ -112,13 +112,12 @@ def test_a_patient_in_both_train_and_test_is_warned_of(case, run):
 def test_without_a_train_split_it_learns_from_val_and_says_so(case, run):
     table = rewrite(case / "metadata.csv", lambda rows: rows[10:], case / "untrained.csv")
     repair = ladder_ray.audit(table, model=case / "model", out=run, settings=QUICK_LORA, progress=False).findings.repair
-    assert "alone, since the data has no train split" in repair.account
+    assert "alone, since there are no train images" in repair.account
     assert {(layer.importance, layer.rate) for layer in repair.layers} == {(None, 1)}
 
 
 def test_without_a_weak_slice_it_says_so_and_auto_runs(run):
-    done = ladder_ray.repair(
-        run, method="lora", settings={"discover.min_images": 1000, "subgroups.enabled": False}, progress=False
-    )
+    blind = {"discover.min_images": 1000, "subgroups.enabled": False, "confounders.enabled": False}
+    done = ladder_ray.repair(run, method="lora", settings=blind, progress=False)
     assert done.findings.repair.method != "lora"
     assert "The LoRA repair" in Path(done.report).read_text(encoding="utf-8")

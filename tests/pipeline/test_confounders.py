@@ -85,7 +85,9 @@ def test_a_mark_that_causes_no_errors_is_found_and_shown_to_be_used(found):
 
 
 def test_other_commands_take_a_cause_that_has_no_slice(found):
-    assert {one.kind for one in ladder_ray.check(found, min_slice_accuracy=0.1).checks} == {"class"}
+    checked = [one.name for one in ladder_ray.check(found, min_slice_accuracy=0.1).checks]
+    assert checked
+    assert not any("(c1)" in name for name in checked)
     with pytest.raises(ladder_ray.InputError, match="has no weak slice"):
         ladder_ray.errors(found, slices=["c1"])
 

@@ -276,7 +276,9 @@ class LoraSettings(DescentSettings):
     fisher: bool = True  #: If false, every layer is adapted at one rate, whatever its Fisher information.
     #: Fisher information is measured on this many images inside the slices, and as many outside.
     fisher_images: int = Field(128, ge=1)
-    edited_images: int = Field(6000, ge=1)  #: `edited-lora` trains on this many edited images, in place of `epochs`.
+    edited_images: int = Field(
+        10_000, ge=100
+    )  #: `edited-lora` trains on this many edited images, in place of `epochs`.
 
 
 class TrainSettings(DescentSettings):

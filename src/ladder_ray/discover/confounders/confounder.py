@@ -17,6 +17,7 @@ from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.discover.edits.fitting import Sides, fit_edit
 
+_AS_CLEAR, _EMPTY_VALLEY = 1.25, 0.1  # times the deepest valley; and a depth past which none is clearer
 _LONGEST_VALUE = 64  # characters of a header that are quoted, which is DICOM's limit for such a field
 
 
@@ -59,10 +60,21 @@ def confounders_of(groups: Sequence[Group], images: Appearance, labels: Ints, fi
             # A donor has to be on its side beyond doubt, and the images near the threshold are the doubtful ones.
             order = np.argsort(np.abs(group.scores) < np.median(np.abs(group.scores)) / 2, kind="stable")
             edit = fit_edit(sides, files.donors(order, sides.members[order], group.label), group.in_pixels.scores)
-        # A palette's cells cut even a gradual change of colour in two, so by itself it shows only a mark.
-        if group.views != {"palette"} or (edit and edit.is_local):
+        if _is_not_the_subject(group, edit):
             found.append(_named(len(found), group, sides, edit, files))
     return tuple(found)
+
+
+def _is_not_the_subject(group: Group, edit: Edit | None) -> bool:
+    """Where images are aligned, as digits are, the subjects' own shapes make clear groups too.
+
+    So a group needs an edit that carries it, or must be about as clear in a view that holds no shape. A palette's cells
+    cut even a gradual change of colour in two, so by itself that view shows only a mark.
+    """
+    if {view for view, _ in group.views} == {"palette"}:
+        return bool(edit and edit.is_local)
+    bar = max(_AS_CLEAR * group.valley, _EMPTY_VALLEY)
+    return edit is not None or any(view not in ("places", "palette") and valley <= bar for view, valley in group.views)
 
 
 def _named(place: int, group: Group, sides: Sides, edit: Edit | None, files: Files) -> Confounder:

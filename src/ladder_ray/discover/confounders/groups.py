@@ -61,7 +61,7 @@ class Group(NamedTuple):
     valley: float  # 0 if no image lies between it and the others
     p_value: float = 1.0
     in_pixels: Detector | None = None  # the clearest view of the same group that an edit can change
-    views: frozenset[str] = frozenset()  # all in which it was seen
+    views: tuple[tuple[str, float], ...] = ()  # each in which it was seen, and its valley there
 
 
 def can_search(labels: Ints) -> bool:
@@ -209,7 +209,7 @@ def _seen_by(group: Group, same: Group) -> Group:
     agreement = np.mean((group.scores > 0) == (same.scores > 0))
     if max(agreement, 1 - agreement) < _AGREEING:
         return group
-    group = group._replace(views=group.views | {same.detector.view})
+    group = group._replace(views=(*group.views, (same.detector.view, same.valley)))
     if group.in_pixels or not same.detector.reads_pixels:
         return group
     return group._replace(in_pixels=same.detector if agreement > 0.5 else same.detector.opposite())

@@ -1,6 +1,6 @@
 """Views of an image that leave its subject's shape out. Each is a function from an `Appearance` to (n, features)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,9 +40,17 @@ def _places(images: Appearance) -> Floats:
     detail, coarse = fine_detail(grey), cells(colour, 16)
     nearby = [cells(values, 16, reduce) for values in (grey, detail) for reduce in (np.minimum, np.maximum)]
     strength = (np.log1p(cells(np.abs(np.diff(grey, axis=axis, append=0)), 16)) for axis in (1, 2))
-    return _joined(
-        detail / np.sqrt(np.abs(detail) + 4), coarse - coarse.mean(axis=1, keepdims=True), *nearby, *strength
-    )
+    chroma = coarse - coarse.mean(axis=1, keepdims=True)
+    return _joined(detail / np.sqrt(np.abs(detail) + 4), chroma, *nearby, *strength, *_blobs(grey))
+
+
+def _blobs(grey: Floats) -> Iterator[Floats]:
+    """For a mark that moves further: the brightest and the darkest small blob in each of some overlapping regions."""
+    for signed in (grey, 255 - grey):
+        solid = ndimage.minimum_filter(signed, (1, 3, 3))
+        contrast = solid - ndimage.uniform_filter(signed, (1, 11, 11))
+        for values in (contrast, contrast * (solid > 235), np.exp((solid - 255) / 8)):
+            yield ndimage.maximum_filter(cells(values, 8, np.maximum), (1, 2, 2))
 
 
 def _border(images: Appearance) -> Floats:

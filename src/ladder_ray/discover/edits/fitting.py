@@ -25,6 +25,8 @@ _WORTH_ADDING = 0.15  # how much more of the attribute one more change must carr
 _LARGEST_PATCH, _LARGEST_SPOTS = 0.6, 0.05  # as shares of the image; more would paste the subject too
 _STANDS_OUT, _OF_THE_PEAK = 2.5, 0.35  # a patch's effect sizes, against the image's median and against its peak
 _STEADY_NOISE = 0.25  # the most that the log of its amplitude varies; foliage is as rough, but varies more
+# Chosen by trial: shares of the variance that are left under a mark, and of its amplitude that is fine detail.
+_HIDDEN, _STIRRED, _SHARP = 0.1, 2, 0.15
 _GREY = 3  # levels between the highest channel and the lowest, on average
 _HANN_RMS = 3 / 8  # of the window under which the spectrum was measured
 
@@ -101,11 +103,22 @@ def _patch(sides: Sides, donors: Donors) -> Iterator[Step]:
     edges = np.abs(fine_detail(means))[:, region > 0].mean(axis=1)
     of_members = bool(edges[1] > edges[0])
     marked = members == of_members
-    # What lies over the subject hides some of its variety. A part of the subject, such as a boot's shaft, adds to it.
-    if in_the_middle(core) and grey[marked][:, core].var(axis=0).mean() > grey[~marked][:, core].var(axis=0).mean():
+    if not _is_an_overlay(grey, marked, core):
         return
     colours = np.stack([sides.images.thumbnails[side][:, :, core].mean(axis=(0, 2)) for side in (~marked, marked)])
     yield Step(Patch(region, _seen_from(donors, of_members)), of_members, wording.of_patch(core, colours))
+
+
+def _is_an_overlay(grey: Floats, marked: Bools, region: Bools) -> bool:
+    """A mark hides what is under it or, if it lets that show, is sharp in the average picture. A part of the subject,
+    such as a boot's shaft, does neither, since it varies from image to image.
+    """
+    hidden = grey[marked][:, region].var(axis=0).mean() / max(grey[~marked][:, region].var(axis=0).mean(), 1e-6)
+    difference = grey[marked].mean(axis=0) - grey[~marked].mean(axis=0)
+    sharp = np.linalg.norm(fine_detail(difference[None])[0, region]) / max(np.linalg.norm(difference[region]), 1e-6)
+    if in_the_middle(region):
+        return bool(hidden < _HIDDEN or (hidden < 1 and sharp > _SHARP))
+    return bool(hidden < _STIRRED or sharp > _SHARP)  # there it may be soft or move about, but a subject adds far more
 
 
 def _spots(sides: Sides, donors: Donors) -> Iterator[Step]:

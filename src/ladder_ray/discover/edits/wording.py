@@ -59,7 +59,7 @@ def of_tone(colours: list[Floats], weights: list[Floats]) -> Words:
     before, after = map(measures, colours, weights)
     brightness, contrast, saturation, *cast = after - before
     options = [
-        (abs(brightness) / 2, ("that are darker", "that are brighter")[:: 1 if brightness > 0 else -1]),
+        (0.75 * abs(brightness), ("that are darker", "that are brighter")[:: 1 if brightness > 0 else -1]),
         (abs(contrast), ("with lower contrast", "with higher contrast")[:: 1 if contrast > 0 else -1]),
     ]
     if len(cast) == 3:

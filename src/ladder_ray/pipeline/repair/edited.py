@@ -97,7 +97,7 @@ def train_out(
     )
     if rival and not judge.prefers(tried[_METHOD], tried[rival.outcome.method], tried["none"], at_any_cost=at_any_cost):
         account = (
-            f"{rival.outcome.account} Training the backbone on edited images did not do clearly better, or cost too "
+            f"{rival.outcome.account} Training the backbone on edited images did no better, or cost too "
             f"much on the real ones. To have it all the same, run `ladder repair RUN --method {_METHOD}`."
         )
         return replace(rival, outcome=replace(rival.outcome, account=account))

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-_CORE, _GPU = 30e9, 5e12  # operations a second; the first as on a recent x86 core, the second a cautious guess
+_CORE, _GPU = 45e9, 5e12  # operations a second: a little under an EPYC core's, and a cautious guess
 _EDITING, _DECODING = 2e-3, 2e-8  # seconds on one core, for an image and for a pixel of its file
 _MOST_CORES, _LOADERS = 8, 6  # a small batch gains little from more cores; and processes that decode for a GPU
 _STEP = 2.5  # forward passes that a training step costs, where only adapters get gradients

@@ -24,17 +24,17 @@ class EditedJudge:
         return float(np.average(right, weights=weights if where is None else weights * where))
 
     def prefers(self, new: Bools, rival: Bools, original: Bools, *, at_any_cost: bool) -> bool:
-        """Return whether `new` clearly leads `rival`. Each argument says which images a model has right.
+        """Return whether `new` clearly leads the `original`, and also leads its `rival`, a new head.
 
-        An edit is only a likeness, so the real images that break the pattern must not lose by it. A new head has learnt
-        from those, so there the `original` is the measure.
+        Each argument says which images a model has right. The rival has learnt from these images, so less is asked
+        there. An edit is only a likeness, so the real images that break the pattern must not lose by it.
         """
-        gained, counts = new.astype(float) - rival, np.bincount(self.labels)
+        gained, counts = new.astype(float) - original, np.bincount(self.labels)
         noise = centre_within(gained, self.labels) / counts[self.labels] / np.count_nonzero(counts)
         error = np.linalg.norm(np.bincount(np.unique(self.groups, return_inverse=True)[1], noise))
         exceptions, cost = self.real & self.breaking, self.accuracy(original, self.real) - self.accuracy(new, self.real)
         return bool(
-            self.accuracy(new) - self.accuracy(rival) > _SURE * error
+            self.accuracy(new) > max(self.accuracy(original) + _SURE * error, self.accuracy(rival))
             and new[exceptions].sum() >= original[exceptions].sum()
             and (at_any_cost or cost <= _MOST_COST)
         )

@@ -278,7 +278,7 @@ class LoraSettings(DescentSettings):
     fisher_images: int = Field(128, ge=1)
     edited_images: int = Field(
         10_000, ge=100
-    )  #: `edited-lora` trains on this many edited images, in place of `epochs`.
+    )  #: `edited-lora` trains on this many images, in place of `epochs`.
 
 
 class TrainSettings(DescentSettings):

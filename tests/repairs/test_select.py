@@ -215,3 +215,12 @@ def test_the_fit_is_scikit_learns_softmax_regression():
     np.testing.assert_allclose(
         fitter.heads(fitter.fit(training.rows)).answers(training.features)[1], expected, atol=5e-3
     )
+
+
+@pytest.mark.parametrize("agreement", [0.95, 1])
+def test_auto_does_not_teach_a_fair_classifier_the_confounder_of_val(agreement):
+    features, labels, attribute = world(2, agreement, 1)
+    fair = replace(training_for(2, 0.5), features=features, attributes=())
+    unwarned = repair("auto", fair, SingleProcess())
+    assert worst_group(unwarned.heads, 2) < worst_group(fair.original, 2) - 0.2
+    assert repair("auto", replace(fair, exceptions=(attribute != labels,)), SingleProcess()).method == "none"

@@ -276,9 +276,7 @@ class LoraSettings(DescentSettings):
     fisher: bool = True  #: If false, every layer is adapted at one rate, whatever its Fisher information.
     #: Fisher information is measured on this many images inside the slices, and as many outside.
     fisher_images: int = Field(128, ge=1)
-    edited_images: int = Field(
-        10_000, ge=100
-    )  #: `edited-lora` trains on this many images, in place of `epochs`.
+    edited_images: int = Field(10_000, ge=100)  #: `edited-lora` trains on this many images, in place of `epochs`.
 
 
 class TrainSettings(DescentSettings):

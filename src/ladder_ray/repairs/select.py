@@ -1,7 +1,7 @@
 """The repairs by name, and `auto`, which chooses among them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -73,6 +73,10 @@ def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, o
         # Few images break a shortcut, and their errors have passed a test already, so less is asked of their gain.
         if gain > 1 and net > -1:
             return other
+    # A head that learns a confounder of val gains on val for that very reason, and only the exceptions can show it.
+    for exceptions in training.exceptions:
+        if replace(plain, weights=plain.weights * exceptions).lead(refitted.held_out, original.held_out) <= 0:
+            return original
     rivals = [original.held_out]
     if not training.equal_priors:  # or else the user has asked for the threshold to move
         rivals.append(plain.moved_to(original.held_out, refitted.held_out))

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from sklearn.model_selection import PredefinedSplit
 
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.heads import Heads, losses
 from ladder_ray.core.mixture import fit_two_gaussians, refine
 from ladder_ray.core.protocols import SingleProcess
@@ -42,6 +42,7 @@ class TrainingSet:
     n: int | None = None  # LADDER's N: how many highest and lowest scorers a balanced set takes; None to choose it
     hold: Held = "specificity"  # the rate that a new threshold preserves
     equal_priors: bool = False  # whether the user wants the classes treated as equally common
+    exceptions: tuple[Bools, ...] = ()  # for each confounder, used or not, the images that break its pattern
 
     @property
     def rows(self) -> Ints:

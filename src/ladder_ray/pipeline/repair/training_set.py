@@ -85,7 +85,11 @@ def training_set(
     dealt = folds(examples.labels, examples.groups, count, rng)
     # The published methods balance the classes, so they are judged that way too.
     equal = settings.priors == "equal" or settings.method not in ("auto", "adjusted", "refit")
-    wishes = (settings.n, settings.hold, equal)
+    confounders = (
+        discovery.survey.confounders[one.confounder] for one in causes.values() if one.confounder is not None
+    )
+    exceptions = [one.attribute.rule.holds(examples.observed) != (examples.labels == one.label) for one in confounders]
+    wishes = (settings.n, settings.hold, equal, tuple(exceptions))
     return TrainingSet(x, examples.labels, examples.groups, dealt, head, (*attributes,), *wishes)
 
 

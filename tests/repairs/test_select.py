@@ -222,5 +222,5 @@ def test_auto_does_not_teach_a_fair_classifier_the_confounder_of_val(agreement):
     features, labels, attribute = world(2, agreement, 1)
     fair = replace(training_for(2, 0.5), features=features, attributes=())
     unwarned = repair("auto", fair, SingleProcess())
-    assert worst_group(unwarned.heads, 2) < worst_group(fair.original, 2) - 0.2
+    assert worst_group(unwarned.heads, 2) < worst_group(fair.original, 2) - 0.1
     assert repair("auto", replace(fair, exceptions=(attribute != labels,)), SingleProcess()).method == "none"

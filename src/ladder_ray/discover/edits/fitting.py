@@ -115,7 +115,7 @@ def _is_an_overlay(grey: Floats, marked: Bools, region: Bools) -> bool:
     """
     hidden = grey[marked][:, region].var(axis=0).mean() / max(grey[~marked][:, region].var(axis=0).mean(), 1e-6)
     difference = grey[marked].mean(axis=0) - grey[~marked].mean(axis=0)
-    sharp = np.linalg.norm(fine_detail(difference[None])[0, region]) / max(np.linalg.norm(difference[region]), 1e-6)
+    sharp = np.linalg.norm(fine_detail(difference[None])[0, region]) / (np.linalg.norm(difference[region]) + 1e-6)
     if in_the_middle(region):
         return bool(hidden < _HIDDEN or (hidden < 1 and sharp > _SHARP))
     return bool(hidden < _STIRRED or sharp > _SHARP)  # there it may be soft or move about, but a subject adds far more

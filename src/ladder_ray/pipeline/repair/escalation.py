@@ -28,7 +28,7 @@ from ladder_ray.store.findings import Offer
 from ladder_ray.store.fingerprints import with_fingerprints
 from ladder_ray.store.unpack import unpack
 
-_STILL_TURNED = 0.1  # more of a head's answers than the sham's share, from which the head is not enough
+_STILL_TURNED = 0.1  # the share of the edited images that a head may get wrong, and be enough
 _SIZED = 1000  # images whose size stands for that of all
 
 
@@ -80,14 +80,14 @@ def _is_enough(
     discovery: Discovery,
     places: Sequence[int],
 ) -> bool:
-    """Whether a head errs on the edited images hardly more than the classifier did on their shams."""
+    """Whether a head is right on nearly all the edited images, as the classifier was on all before the edit."""
     for trial in (discovery.trials[at] for at in places):
         for add, way in zip(BOTH_WAYS, trial.use.ways, strict=True):
             ((edited, _),) = extract_edited(
                 runtime, features.table, [(Edited(backbone, trial.edit, trial.key, add), way.rows)]
             )
             labels = features.table.labels[way.rows]
-            if heads.margins_and_errors(edited, labels)[1].mean() > np.mean(way.answers[1] != labels) + _STILL_TURNED:
+            if heads.margins_and_errors(edited, labels)[1].mean() > _STILL_TURNED:
                 return False
     return True
 

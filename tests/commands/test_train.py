@@ -54,7 +54,7 @@ def test_it_serves_as_a_surrogate_and_the_classifier_is_not_run_again(trained, c
     findings = ladder_ray.audit(case, model=case / "model", out=run, settings=settings, progress=False).findings
     assert findings.models.surrogates == (trained.path,)
     assert any(one.subgroup for one in findings.with_status("confirmed"))
-    assert len(list(run.glob("stages/features-*"))) == 2
+    assert len(set(run.glob("stages/features-*")) - {file.parent for file in before}) == 1  # the surrogate's
     assert {file: file.stat().st_mtime_ns for file in before} == before
     bundled = {one["id"] for one in json.loads((run / "model/bundle.json").read_text())["slices"]}
     assert not bundled & {one.id for one in findings.slices if one.subgroup}  # a bundle holds no surrogate

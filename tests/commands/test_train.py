@@ -50,7 +50,7 @@ def test_the_images_that_it_learnt_from_never_count_as_held_out(trained, case, t
 
 def test_it_serves_as_a_surrogate_and_the_classifier_is_not_run_again(trained, case, run):
     before = {file: file.stat().st_mtime_ns for file in run.glob("stages/features-*/*")}
-    settings = NO_ENCODER | {"surrogates": [trained.path]}
+    settings = NO_ENCODER | {"surrogates": [trained.path], "repair.minutes": 0}  # a new backbone has new features
     findings = ladder_ray.audit(case, model=case / "model", out=run, settings=settings, progress=False).findings
     assert findings.models.surrogates == (trained.path,)
     assert any(one.subgroup for one in findings.with_status("confirmed"))

@@ -42,6 +42,7 @@ GUIDES = {  # the page that explains a section of the settings
     "head": "baselines.md#training-methods",
     "lora": "repairs.md#lora",
     "train": "training.md",
+    "train_encoder": "encoders.md",
     "ray": "cluster.md#where-work-runs",
     "speed": "speed.md#going-faster",
     "serve": "serving.md",

@@ -118,7 +118,9 @@ class Kept:
     def save(self, tensors):
         self.tensors = {name: value.clone() for name, value in tensors.items()}
 
-    def note(self, done, total):
+    def note(self, done, total, unit="steps"):
+        if unit != "steps":
+            return
         self.steps.append(done)
         if done == self.fail_at:
             raise KeyboardInterrupt

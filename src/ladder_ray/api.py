@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ladder_ray.commands.serve import serve, serve_app
     from ladder_ray.commands.submit import submit
     from ladder_ray.commands.train import train
+    from ladder_ray.commands.train_encoder import train_encoder
     from ladder_ray.core.errors import InputError, LadderError
     from ladder_ray.web.serving.server import Server
 
@@ -38,6 +39,7 @@ __all__ = [
     "serve_app",
     "submit",
     "train",
+    "train_encoder",
 ]
 _MODULES = {  # a command is in the module of its own name
     "InputError": "core.errors",

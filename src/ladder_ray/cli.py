@@ -214,6 +214,28 @@ def train(
 
 
 @app.command()
+def train_encoder(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A table of images and their reports.")],
+    model: Annotated[
+        str,
+        typer.Option(
+            "--model", metavar="BASE", help="The image-text encoder to adapt or, with a text tower, a timm model."
+        ),
+    ],
+    out: Annotated[str, typer.Option(metavar="ENCODER", help="A new folder, or a training to carry on with.")],
+    as_json: AsJson = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Teach an image-text encoder your field, from images and their reports."""
+    from ladder_ray.report.terminal import print_trained_encoder
+
+    trained = ladder_ray.train_encoder(data, model=model, out=out, config=config, settings=_overrides(assignments))
+    _print(trained, print_trained_encoder, as_json)
+    raise typer.Exit(0 if trained else 3)
+
+
+@app.command()
 def serve(
     bundle: BundleArgument,
     host: Annotated[str, typer.Option(metavar="H", help="Beyond loopback, set $LADDER_SERVE_TOKEN.")] = "127.0.0.1",

@@ -112,7 +112,7 @@ def test_auto_trains_it_out_and_resumes_and_the_export_answers_alike(found, mark
             raise KeyboardInterrupt
         note(self, done, total)
 
-    monkeypatch.setattr("ladder_ray.repairs.backbone.training_loop._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("ladder_ray.models.descent._CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(CheckpointFile, "note", interrupted)
     with pytest.raises(KeyboardInterrupt):
         ladder_ray.repair(run, settings={"repair.minutes": 15}, progress=False)

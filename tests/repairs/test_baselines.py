@@ -10,8 +10,8 @@ from torch import nn
 
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import BaselineName, BaselineSettings, DescentSettings, GroupedName
+from ladder_ray.models.descent import Schedule
 from ladder_ray.models.network import HookedNetwork
-from ladder_ray.repairs.backbone.training_loop import Schedule
 from ladder_ray.repairs.baselines.methods import BASELINES, Trainer
 from ladder_ray.repairs.baselines.objectives import Annotations
 
@@ -110,7 +110,7 @@ def test_dfrs_head_learns_from_images_that_its_features_did_not():
 @pytest.mark.parametrize("step", [5, 9])
 def test_a_resumed_training_ends_as_an_unbroken_one(method, step, monkeypatch):
     """JTT's first stage has eight steps, so there the second interruption comes in the last stage."""
-    monkeypatch.setattr("ladder_ray.repairs.backbone.training_loop._CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("ladder_ray.models.descent._CHECKPOINT_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
         trained(method, checkpoints=(kept := Kept(fail_at=step)))
     kept.fail_at, kept.steps = None, []

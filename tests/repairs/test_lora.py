@@ -10,10 +10,11 @@ from ladder_ray.core.errors import LadderError
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.rules import Observed
 from ladder_ray.core.settings import LoraSettings
+from ladder_ray.models.descent import Schedule
 from ladder_ray.models.network import HookedNetwork
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers, fisher_sums, important_layers
 from ladder_ray.repairs.backbone.lora import Adapted, Targets, loss_weights
-from ladder_ray.repairs.backbone.training_loop import Schedule, train_network
+from ladder_ray.repairs.backbone.training_loop import train_network
 from ladder_ray.repairs.slice_rules import refit_rule
 
 FAMILIES = pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
@@ -99,7 +100,7 @@ def test_a_class_with_no_images_is_not_trained_away():
 
 
 def test_a_resumed_training_ends_as_an_unbroken_one(monkeypatch):
-    monkeypatch.setattr("ladder_ray.repairs.backbone.training_loop._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("ladder_ray.models.descent._CHECKPOINT_SECONDS", 0)
     broken = Kept(fail_at=5)
     with pytest.raises(KeyboardInterrupt):
         adapt("test_resnet", broken)

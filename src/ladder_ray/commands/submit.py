@@ -13,7 +13,9 @@ from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.core.config import check_keys, parse_overrides, read_config
 from ladder_ray.core.errors import InputError, printable
 
-_COMMANDS = ("audit", "repair", "train", "evaluate", "predict", "demo", "probe", "check", "errors", "export")
+_COMMANDS = (
+    *("audit", "repair", "train", "train-encoder", "evaluate", "predict", "demo", "probe", "check", "errors", "export"),
+)
 _FLAGS = ("--json", "--help")  # every other option takes a value
 _PLACES = ("", "--out", "--truth")  # the first is any argument that is no option
 _ZERO_SHOT = re.compile("^zero-shot:(open_clip:)?")

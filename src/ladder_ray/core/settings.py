@@ -123,7 +123,8 @@ class PreprocessSettings(Section):
 
 class EncoderSettings(Section):
     model: str | None = "google/siglip-base-patch16-224"  #: Give a hub name or a folder, or `null` for none.
-    library: Literal["transformers", "open_clip"] = "transformers"  #: This library loads the encoder.
+    #: This library loads the encoder. An encoder from `ladder train-encoder` knows its own.
+    library: Literal["transformers", "open_clip"] = "transformers"
     #: Images are embedded at this side in pixels. If unset, it is the model's own, halved at light effort.
     resolution: int | None = Field(None, ge=32, le=2048)
     #: This many val images are embedded. If unset, it is 1,000 at light effort and 20,000 at full effort.
@@ -132,8 +133,12 @@ class EncoderSettings(Section):
 
 class CorpusSettings(Section):
     file: str | None = None  #: This file or folder holds your own sentences.
-    column: str | None = None  #: This column or field holds the text. If unset, it is found by its name.
-    reports: bool | None = None  #: If true, each text is split into sentences. If unset, only reports are.
+    #: This column or field of `corpus.file` holds the text. With no file it is a column of the data, and holds each
+    #: image's report or the path of one. It may then be a template such as `reports/{study_id}.txt`.
+    column: str | None = None
+    #: If true, the texts are clinical reports, and only what they affirm counts. If unset, it goes by their source.
+    reports: bool | None = None
+    send_reports: bool = False  #: If true, sentences of reports may be sent to `llm.endpoint`.
     captions: int = Field(200, ge=0)  #: The VLM captions this many images for the corpus.
 
 
@@ -288,6 +293,29 @@ class TrainSettings(DescentSettings):
     resolution: int | None = Field(None, ge=32, le=2048)
 
 
+class EncoderTrainingSettings(Section):
+    """What is unset here is decided by the preset."""
+
+    #: `lora` adapts a pretrained image-text encoder. `paper` is LADDER's recipe for mammograms.
+    preset: Literal["lora", "paper"] = "lora"
+    #: This transformers model becomes the text tower. `--model` is then a timm model, which becomes the image tower.
+    text_model: str | None = None
+    lora: bool | None = None  #: If false, every weight is trained, and not only adapters.
+    #: This many top layers of each tower get adapters. If unset, it is 4 at light effort and all at full effort.
+    layers: int | None = Field(None, ge=1)
+    rank: int | None = Field(None, ge=1, le=1024)  #: Each adapter has this rank.
+    augment: bool | None = None  #: If true, each image and report has two random views, and nothing is cached.
+    crop_to_breast: bool | None = None  #: If true, each image is cropped to the breast, in audits too.
+    resolution: Sides = ()  #: Images have this side in pixels, or with `text_model` this `[height, width]`.
+    epochs: int | None = Field(None, ge=1)  #: Training makes this many passes over the pairs.
+    batch_size: int | None = Field(None, ge=2)  #: Each step contrasts this many pairs, over all workers.
+    #: A worker takes this many images at once. A lower number saves memory, and does not change the result.
+    chunk_size: int | None = Field(None, ge=1)
+    learning_rate: float | None = Field(None, gt=0)  #: The learning rate peaks at this value.
+    weight_decay: float | None = Field(None, ge=0)  #: AdamW applies this weight decay.
+    held_out: float = Field(0.2, gt=0, le=0.5)  #: This share of the patients is held out, to measure the encoder on.
+
+
 class RaySettings(Section):
     batch_size: int = Field(32, ge=1)  #: One forward pass takes this many images.
     #: `train` always fits on Ray Train, and `driver` never does. `auto` keeps small local fits of heads in the driver.
@@ -349,6 +377,8 @@ class Settings(Section):
     head: HeadSettings = HeadSettings()  #: These settings apply when a baseline method trains only the head.
     lora: LoraSettings = LoraSettings()  #: These settings apply to the repair methods `lora` and `edited-lora`.
     train: TrainSettings = TrainSettings()  #: These settings apply to `ladder train`, and to baselines on all layers.
+    #: These settings apply to `ladder train-encoder`.
+    train_encoder: EncoderTrainingSettings = EncoderTrainingSettings()
     ray: RaySettings = RaySettings()  #: These settings control how work is spread over the hardware.
     speed: SpeedSettings = SpeedSettings()  #: These settings control optimisations of the classifier's pass.
     serve: ServeSettings = ServeSettings()  #: These settings apply to the HTTP server.

@@ -8,6 +8,7 @@ of one image, whereas `StratifiedShuffleSplit` ignores groups and `GroupShuffleS
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import Bools, Ints, Texts
@@ -46,6 +47,20 @@ def strata_of(labels: Ints, classes: int) -> Ints:
     strata, small = np.arange(classes), np.flatnonzero((counts > 0) & (counts < FEWEST_IN_A_CLASS))
     strata[small] = small[np.arange(len(small)) % _SHARED_STRATA]
     return strata
+
+
+def firsts(values: Ints) -> Ints:
+    """For each value, the place where it first occurs."""
+    _, first, kinds = np.unique(values, return_index=True, return_inverse=True)
+    return np.asarray(first[kinds])
+
+
+def connected(one: Ints, other: Ints) -> Ints:
+    """The finest grouping of the rows that parts no group of either of these."""
+    rows = np.arange(len(one))
+    links = (np.tile(rows, 2), np.concatenate([firsts(one), firsts(other)]))
+    graph = scipy.sparse.coo_array((np.ones(2 * len(rows), bool), links), shape=(len(rows), len(rows)))
+    return np.asarray(scipy.sparse.csgraph.connected_components(graph, directed=False)[1], int)
 
 
 def _positions(labels: Ints, groups: Ints | None, keys: NDArray[Any]) -> tuple[Ints, Ints, Ints]:

@@ -197,6 +197,33 @@ def class_aurocs(scores: Floats, labels: Ints, weights: Floats) -> Floats:
     return found
 
 
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float]  # 95%
+
+
+def auroc(positive: Bools, scores: Floats, groups: Ints | None = None) -> Estimate | None:
+    """Compute the AUROC, or None unless both kinds occur. Its variance is DeLong's, summed by group (Obuchowski, 1997).
+
+    The interval is that of a proportion with the same variance, so it is lopsided near 1 and never a point.
+    """
+    if positive.all() or not positive.any():
+        return None
+    sides, rank = (positive, ~positive), scipy.stats.rankdata
+    above = rank(scores)  # less the rank among its own kind, how many of the other kind an image is above
+    placed = [(above[side] - rank(scores[side])) / (~side).sum() for side in sides]
+    value, influence = float(placed[0].mean()), np.empty(len(scores))
+    influence[positive] = (placed[0] - value) / positive.sum()
+    influence[~positive] = (1 - placed[1] - value) / (~positive).sum()
+    group = np.arange(len(scores)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    counts = [len(np.unique(group[side])) for side in sides]
+    variance = (np.bincount(group, influence) ** 2).sum() * min(counts) / max(min(counts) - 1, 1)
+    # No AUROC is less sure than one trial for each group of the rarer kind, and a few groups cannot show much more.
+    size = value * (1 - value) / variance if variance > 1e-12 and min(counts) > 1 else min(counts)
+    return Estimate(value, _clopper_pearson(value, min(size, math.prod(counts), min(counts) ** 2)))
+
+
 def correlation_within(x: NDArray[Any], y: NDArray[Any], strata: Ints) -> float:
     """Return Pearson's correlation after subtracting each stratum's means, or 0 if either input is constant."""
     x, y = centre_within(x, strata), centre_within(y, strata)

@@ -57,8 +57,12 @@ class Roles:
             cls.image_of(sheet, settings) if images else None,
             label or some(one_hot) or _required_column(sheet, "label", LABEL_COLUMNS),
             cls.split_of(sheet, settings),
-            settings.id_column or sheet.first(["id"]),
+            cls.id_of(sheet, settings),
         )
+
+    @staticmethod
+    def id_of(sheet: Sheet, settings: DataSettings) -> str | None:
+        return settings.id_column or sheet.first(["id"])
 
     @staticmethod
     def image_of(sheet: Sheet, settings: DataSettings) -> str:

@@ -1,13 +1,13 @@
 """From DATA to a `Table`: its rows, checked against the classifier and against each other."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ladder_ray.core.arrays import Ints, Texts
+from ladder_ray.core.arrays import Floats, Ints, Texts
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location, refuse_unusable
@@ -18,6 +18,8 @@ from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES
 from ladder_ray.data.folders import resolve_paths
 from ladder_ray.data.labels import UNLABELLED, LabelCells, names_in, read_labels
 from ladder_ray.data.listing import Archive, LeftOut
+from ladder_ray.data.pairs import read_reports, text_columns
+from ladder_ray.data.reports import Report
 from ladder_ray.data.sheet import Sheet
 from ladder_ray.data.sources import open_listing
 from ladder_ray.data.table import Table
@@ -83,11 +85,7 @@ class Data:
                 f'{self.sheet.name} has no "val" rows, and slices are found on val. Mark as val some images that '
                 "the classifier was not trained on, or name their split with data.val."
             )
-        _ = self.group_column
-        if (overlap := self.overlap()) and not self._settings.allow_overlap:
-            unnamed = " If that column does not group images, set data.group_column=null."
-            unnamed *= self._settings.group_column == AUTO
-            raise InputError(f"{overlap} Put each in one split, or set data.allow_overlap=true.{unnamed}")
+        self._refuse_overlap()
         return self._files(range(len(self.sheet)) if self.splits is None else self.rows_in("val", "test"))
 
     def audited(self, classes: Classes) -> Table:
@@ -111,6 +109,25 @@ class Data:
         files = self._files(self.rows_in("train", "val") if self.splits else everything)
         table = self._table(files, Classes(classes), "val", plain, None)
         return replace(table, left_out=(*self._listing.left_out, *table.left_out)), classes
+
+    def paired(self, column: str | None) -> tuple[Table, dict[int, Report]]:
+        """For a new encoder: the train rows (with no splits, all) that have a report, and those by row."""
+        if not (rows := self.rows_in("train") if self.splits else range(len(self.sheet))):
+            raise InputError(f'{self.sheet.name} has no "train" rows. Mark as train the images to learn from.')
+        if not (reports := self.reports(column, rows)):
+            raise InputError(f"{self.sheet.name}: no train image has a report.")
+        self._refuse_overlap()
+        files = self._files(rows)
+        labels = np.array([0 if row in reports else UNLABELLED for row in rows])
+        table = self._unlabelled(files, "", self.group_column, {})
+        table = replace(table, labels=labels).take(files.order)
+        return table.without(table.labels == UNLABELLED, "They have no report"), reports
+
+    def reports(self, column: str | None, rows: Sequence[int]) -> dict[int, Report]:
+        """The reports of those of these rows that have one. With no `column`, it is found by its name."""
+        columns = text_columns(self.sheet, column)
+        found = read_reports(self.sheet.take(rows), columns, self._root, self._settings.encoding)
+        return {row: report for row, report in zip(rows, found, strict=True) if report}
 
     @cached_property
     def train_images(self) -> tuple[Location, list[str], list[tuple[Archive, Ints | None]]]:
@@ -168,6 +185,12 @@ class Data:
             f"{self.splits[one]} at {self.sheet.where(one)}.{f' {count - 1:,} more are in two.' * (count > 1)}"
         )
 
+    def _refuse_overlap(self) -> None:
+        if (overlap := self.overlap()) and not self._settings.allow_overlap:
+            unnamed = " If that column does not group images, set data.group_column=null."
+            unnamed *= self._settings.group_column == AUTO
+            raise InputError(f"{overlap} Put each in one split, or set data.allow_overlap=true.{unnamed}")
+
     def rows_in(self, *splits: str) -> list[int]:
         return [row for row, split in enumerate(self.splits or ()) if split in splits]
 
@@ -192,35 +215,50 @@ class Data:
         return Files(at, order, listed, np.array(self._existing(self.sheet.take(rows), paths.tolist()), object), ())
 
     def _table(self, files: Files, classes: Classes, held_out: str, settings: DataSettings, group: str | None) -> Table:
-        rows, roles = files.rows.tolist(), self.roles(classes)
-        sheet = self.sheet.take(rows)
+        table = self._unlabelled(files, held_out, group, self._attributes(files, classes, settings))
+        table = replace(table, labels=self._labels(table, classes, settings)).take(files.order)
+        return table.without(table.labels == UNLABELLED, "They have no label")
+
+    def _labels(self, table: Table, classes: Classes, settings: DataSettings) -> Ints:
+        sheet, column = self.sheet.take(table.rows.tolist()), self.roles(classes).label
+        labels = read_labels(
+            LabelCells.of(sheet, column, classes, self._names(column)), classes, settings, table.is_test
+        )
+        if (labels[~table.is_test] == UNLABELLED).all():
+            raise InputError(f'{sheet.name}: "{column}" holds no labels to work from.')
+        return labels
+
+    def _attributes(self, files: Files, classes: Classes, settings: DataSettings) -> dict[str, Floats | Texts]:
+        sheet, roles = self.sheet.take(files.rows.tolist()), self.roles(classes)
+        return {
+            name: columns.read_attribute(sheet, name, roles, coded=name in settings.category_columns)
+            for name in settings.named_columns
+        }
+
+    def _unlabelled(
+        self, files: Files, held_out: str, group: str | None, attributes: Mapping[str, Floats | Texts]
+    ) -> Table:
+        """In the order of DATA."""
+        rows = files.rows.tolist()
+        sheet, id_column = self.sheet.take(rows), Roles.id_of(self.sheet, self._settings)
         ids = [name or str(row) for name, row in zip(files.listed, rows, strict=True)]
-        ids = sheet.filled(roles.id) if roles.id else ids
+        ids = sheet.filled(id_column) if id_column else ids
         sheet.refuse_repeats(ids, "id")
-        is_test = np.array([self.splits is not None and self.splits[row] == held_out for row in rows], bool)
-        cells = LabelCells.of(sheet, roles.label, classes, self._names(roles.label))
-        labels = read_labels(cells, classes, settings, is_test)
-        if (labels[~is_test] == UNLABELLED).all():
-            raise InputError(f'{sheet.name}: "{roles.label}" holds no labels to work from.')
         groups, group_names = _groups(sheet, group, ids) if group else (None, np.array([], object))
-        table = Table(
+        return Table(
             root=self._root,
             ids=np.array(ids, dtype=object),
             paths=files.paths,
             fingerprints=np.full(len(rows), "", object),
-            labels=labels,
-            is_test=is_test,
+            labels=np.full(len(rows), UNLABELLED),
+            is_test=np.array([self.splits is not None and self.splits[row] == held_out for row in rows], bool),
             groups=groups,
             group_names=group_names,
-            columns={
-                name: columns.read_attribute(sheet, name, roles, coded=name in settings.category_columns)
-                for name in settings.named_columns
-            },
+            columns=attributes,
             rows=files.rows,
             ranks=np.argsort(files.order),
             archives=files.archives,
-        ).take(files.order)
-        return table.without(table.labels == UNLABELLED, "They have no label")
+        )
 
     @cached_property
     def _paths(self) -> tuple[list[str], list[str]]:

@@ -21,9 +21,9 @@ from ladder_ray.data.table import IN_TRAIN, Table
 from ladder_ray.engine.network_jobs import FineTune, ImageFiles
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.backbone import Backbone, timm_backbone
+from ladder_ray.models.descent import Schedule
 from ladder_ray.models.loading import load_timm
 from ladder_ray.models.network import find_head
-from ladder_ray.repairs.backbone.training_loop import Schedule
 from ladder_ray.repairs.baselines.methods import Trainer
 from ladder_ray.repairs.baselines.objectives import Annotations
 from ladder_ray.store import training_record
@@ -72,9 +72,7 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
         images = ImageFiles(table.root, table.paths, backbone.preprocessing, table.bit_depth)
         checkpoints = CheckpointFile(stage.folder)
         with progress.stage("check", "Checking the images"):
-            checked = Stage(out.stages, "unreadable", dict[int, str], table.fingerprints, table.bit_depth)
-            unreadable = checked.load_or(lambda: runtime.fit_network(images.unreadable))
-            table.check_unreadable(unreadable, settings.data.max_unreadable)
+            unreadable = runtime.unreadable(images, table, settings.data.max_unreadable)
         rows, val = (np.setdiff1d(np.flatnonzero(part), list(unreadable)) for part in (~table.is_test, table.is_test))
         known, schedule = Annotations(table.labels, attributes), Schedule(rows, chosen, settings.seed)
         trainer = Trainer(chosen.method, settings.baseline, known, schedule, chosen.layers == "head")

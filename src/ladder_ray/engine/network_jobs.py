@@ -18,11 +18,12 @@ from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, read_image
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.classifier import Classifier
+from ladder_ray.models.descent import Checkpoints, Schedule
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers, fisher_sums
 from ladder_ray.repairs.backbone.lora import Adapted, Targets
-from ladder_ray.repairs.backbone.training_loop import Checkpoints, Schedule, train_network
+from ladder_ray.repairs.backbone.training_loop import train_network
 from ladder_ray.repairs.baselines.methods import Trainer
 
 _LOADERS_PER_GPU = 6  # processes that decode images for one GPU

@@ -9,8 +9,10 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.settings import Settings
+from ladder_ray.data.table import Table
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.executor import RayExecutor
+from ladder_ray.engine.network_jobs import ImageFiles
 from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.store.checkpoints import CheckpointFile
@@ -40,6 +42,12 @@ class Runtime:
 
     def fit_network(self, job: Callable[[ProcessGroup], T], batch_size: int | None = None) -> T:
         return fit_network(self.cluster, job, self.ray, self.out.scratch, batch_size)
+
+    def unreadable(self, images: ImageFiles, table: Table, limit: float) -> dict[int, str]:
+        """Find, before a training, why any of the table's images cannot be read. Too many are refused."""
+        stage = Stage(self.out.stages, "unreadable", dict[int, str], table.fingerprints, table.bit_depth)
+        table.check_unreadable(found := stage.load_or(lambda: self.fit_network(images.unreadable)), limit)
+        return found
 
     def train_once(
         self, name: str, title: str, backbone: Backbone, key: object, train: Callable[[CheckpointFile], bytes]

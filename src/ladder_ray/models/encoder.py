@@ -1,32 +1,61 @@
 """The image-text encoder, through transformers or open_clip."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import huggingface_hub
 import numpy as np
+import safetensors.torch
 import torch
+from torch import nn
 from torch.nn.functional import normalize
 
-from ladder_ray.core.arrays import Floats, unit
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models import hub
+from ladder_ray.models.mammograms import BreastPreprocessing
 from ladder_ray.models.preprocessing import Preprocessing
-from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_preprocessing
+from ladder_ray.models.processors import (
+    halved,
+    is_naflex,
+    naflex_inputs,
+    own_side,
+    processor_at,
+    processor_preprocessing,
+)
 from ladder_ray.models.running import ImageModel, best_device
 
-_OPEN_CLIP_CONFIG = "open_clip_config.json"
+OPEN_CLIP_CONFIG, _OPEN_CLIP_WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 _TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken"]
 _SIGLIP_1_TOKENS = 32_000
 
 
-class Encoder(ImageModel, TextEmbedder): ...
+class Encoder(ImageModel, TextEmbedder):
+    model: Any
+
+    @property
+    @abstractmethod
+    def towers(self) -> tuple[nn.Module, nn.Module]:
+        """The image tower and the text tower."""
+
+    @abstractmethod
+    def text_vectors(self, texts: Sequence[str]) -> torch.Tensor:
+        """n texts -> (n, embedding), each of length 1"""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write it in its library's own layout, at the resolution that it now has."""
+
+    @torch.inference_mode()
+    def embed_texts(self, texts: Sequence[str]) -> Floats:
+        return np.asarray(self.text_vectors(texts).cpu().numpy())
 
 
 @dataclass(frozen=True)
@@ -35,6 +64,7 @@ class EncoderSource:
 
     settings: EncoderSettings
     light: bool = False  # at light effort: halve the resolution, unless the user set one
+    crop_to_breast: bool = False
     name: str = field(init=False)  # with its commit, so that a worker loads the weights that the fingerprint names
 
     def __post_init__(self) -> None:
@@ -44,11 +74,14 @@ class EncoderSource:
 
     @property
     def _config(self) -> str:
-        return _OPEN_CLIP_CONFIG if self.settings.library == "open_clip" else hub.CONFIG
+        return OPEN_CLIP_CONFIG if self.settings.library == "open_clip" else hub.CONFIG
 
     def build(self) -> Encoder:
         with self._load_errors():
-            return (OpenClipEncoder if self.settings.library == "open_clip" else TransformersEncoder)(self)
+            encoder = OpenClipEncoder.load(self) if self.settings.library == "open_clip" else TransformersEncoder(self)
+        if self.crop_to_breast:
+            encoder.preprocessing = BreastPreprocessing(**vars(encoder.preprocessing))
+        return encoder
 
     def fingerprint(self) -> str:
         """Changes when the weights do, and is known without loading them."""
@@ -82,7 +115,7 @@ class TransformersEncoder(Encoder):
         side = source.settings.resolution or own
         if source.light and not source.settings.resolution:
             side = halved(side, vision.patch_size)
-        self._resized = side != own
+        self._resized, self._processor = side != own, processor
         self.preprocessing = processor_preprocessing(processor, side)
 
     def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
@@ -91,31 +124,43 @@ class TransformersEncoder(Encoder):
         options = {"interpolate_pos_encoding": True} if self._resized else {}
         return normalize(self.model.get_image_features(pixel_values=inputs, **options).pooler_output.float())
 
-    @torch.inference_mode()
-    def embed_texts(self, texts: Sequence[str]) -> Floats:
+    @property
+    def towers(self) -> tuple[nn.Module, nn.Module]:
+        return self.model.vision_model, self.model.text_model
+
+    def text_vectors(self, texts: Sequence[str]) -> torch.Tensor:
         # SigLIP pools its last position, so it must see the padding that it was trained with.
         length = self.model.config.text_config.max_position_embeddings
         texts = [text.lower() if self._lowers else text for text in texts]
         tokens = self._tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt")
-        return _embeddings(self.model.get_text_features(**tokens.to(self.device)).pooler_output)
+        return normalize(self.model.get_text_features(**tokens.to(self.device)).pooler_output.float())
+
+    def save(self, folder: Path) -> None:
+        side, weights, config = self.preprocessing.input_size[1], self.model.state_dict(), self.model.config
+        if self._resized and not self._patch:
+            embeddings, vision = self.model.vision_model.embeddings, config.vision_config
+            classes = len(embeddings.position_embedding.weight) - (vision.image_size // vision.patch_size) ** 2
+            tokens = torch.empty(1, (side // vision.patch_size) ** 2 + classes, vision.hidden_size)
+            positions = embeddings.interpolate_pos_encoding(tokens, side, side)[0].detach().contiguous()
+            weights["vision_model.embeddings.position_embedding.weight"], vision.image_size = positions, side
+        self.model.save_pretrained(folder, state_dict=weights)
+        self._tokenizer.save_pretrained(folder)
+        processor_at(self._processor, side).save_pretrained(folder)
 
 
 class OpenClipEncoder(Encoder):
-    """Loads a folder, a hub name, or an architecture and a tag such as `ViT-B-32:openai`."""
-
-    def __init__(self, source: EncoderSource) -> None:
-        import open_clip
-
-        # open_clip passes no trust_remote_code to transformers. With no time to answer, that refuses and does not ask.
-        hub.quiet_transformers().dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
-        is_tagged = _is_tagged(source.name)
+    @classmethod
+    def load(cls, source: EncoderSource) -> Self:
+        """From a folder, a hub name, or an architecture and a tag such as `ViT-B-32:openai`."""
+        open_clip, is_tagged, side = quiet_open_clip(), _is_tagged(source.name), source.settings.resolution
         name, tag = source.name.split(":", 1) if is_tagged else (f"local-dir:{_open_clip_folder(source.name)}", None)
-        self.device = best_device()
         # Unlike create_model_and_transforms, this raises when there are no weights.
-        self.model = open_clip.create_model_from_pretrained(
-            name, tag, device=self.device, force_image_size=source.settings.resolution, return_transform=False
-        ).eval()
-        self._tokenizer, self.config = open_clip.get_tokenizer(name), open_clip.get_model_config(name)
+        model = open_clip.create_model_from_pretrained(name, tag, force_image_size=side, return_transform=False)
+        return cls(model, open_clip.get_tokenizer(name), open_clip.get_model_config(name))
+
+    def __init__(self, model: Any, tokenizer: Any, architecture: dict[str, Any]) -> None:
+        open_clip, self.device = quiet_open_clip(), best_device()
+        self.model, self._tokenizer, self.config = model.eval().to(self.device), tokenizer, architecture
         config = open_clip.get_model_preprocess_cfg(self.model)
         height, width = (config["size"],) * 2 if isinstance(config["size"], int) else config["size"]
         modes: dict[str, Literal["center", "squash", "border"]]
@@ -131,9 +176,31 @@ class OpenClipEncoder(Encoder):
     def vectors(self, inputs: torch.Tensor) -> torch.Tensor:
         return normalize(self.model.encode_image(inputs).float())
 
-    @torch.inference_mode()
-    def embed_texts(self, texts: Sequence[str]) -> Floats:
-        return _embeddings(self.model.encode_text(self._tokenizer(list(texts)).to(self.device)))
+    @property
+    def towers(self) -> tuple[nn.Module, nn.Module]:
+        return self.model.visual, self.model.text if hasattr(self.model, "text") else self.model.transformer
+
+    def text_vectors(self, texts: Sequence[str]) -> torch.Tensor:
+        return normalize(self.model.encode_text(self._tokenizer(list(texts)).to(self.device)).float())
+
+    def save(self, folder: Path) -> None:
+        preprocessing, sides = quiet_open_clip().get_model_preprocess_cfg(self.model), self.preprocessing.input_size[1:]
+        vision = {**self.config["vision_cfg"], "image_size": sides[0] if len(set(sides)) == 1 else sides}
+        kept = {name: preprocessing[name] for name in ("mean", "std", "interpolation", "resize_mode")}
+        config = {"model_cfg": {**self.config, "vision_cfg": vision}, "preprocess_cfg": kept}
+        (folder / OPEN_CLIP_CONFIG).write_text(json.dumps(config, indent=2))
+        weights = {name: one.cpu().contiguous().clone() for name, one in self.model.state_dict().items()}
+        safetensors.torch.save_file(weights, folder / _OPEN_CLIP_WEIGHTS)
+        if hasattr(self._tokenizer, "save_pretrained"):  # CLIP's own vocabulary comes with open_clip
+            self._tokenizer.save_pretrained(folder)
+
+
+def quiet_open_clip() -> Any:
+    import open_clip
+
+    # open_clip passes no trust_remote_code to transformers. With no time to answer, that refuses and does not ask.
+    hub.quiet_transformers().dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
+    return open_clip
 
 
 def _is_tagged(name: str) -> bool:
@@ -150,13 +217,8 @@ def _needs_lower_case(name: str) -> bool:
 
 def _open_clip_folder(name: str) -> str:
     """open_clip takes no revision, so it is given a folder of that commit's files."""
-    place, commit = hub.resolved(name, _OPEN_CLIP_CONFIG)
+    place, commit = hub.resolved(name, OPEN_CLIP_CONFIG)
     if commit is None:
         return place
-    safe = "open_clip_model.safetensors"
-    weights = safe if hub.has_file(name, safe) else "open_clip_pytorch_model.bin"
+    weights = _OPEN_CLIP_WEIGHTS if hub.has_file(name, _OPEN_CLIP_WEIGHTS) else "open_clip_pytorch_model.bin"
     return str(huggingface_hub.snapshot_download(place, revision=commit, allow_patterns=[*_TOKENIZER_FILES, weights]))
-
-
-def _embeddings(vectors: Any) -> Floats:
-    return unit(np.asarray(vectors.float().cpu().numpy()))

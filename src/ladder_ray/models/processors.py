@@ -30,6 +30,16 @@ def halved(side: int, patch: int) -> int:
     return min(side, max(_FEWEST_PATCHES, side // patch // 2) * patch)
 
 
+def processor_at(processor: Any, side: int) -> Any:
+    """Return a copy of the processor that keeps the same part of an image, at this side."""
+    config, factor = processor.to_dict(), side / own_side(processor)
+    if is_naflex(processor):
+        config["max_num_patches"] = (side // processor.patch_size) ** 2
+    for key in {"size", "crop_size"} & {key for key, value in config.items() if value}:
+        config[key] = {name: round(length * factor) for name, length in dict(config[key]).items() if length}
+    return type(processor).from_dict(config)
+
+
 def processor_preprocessing(processor: Any, side: int) -> Preprocessing:
     """The part of an image that the processor keeps, at this side. DINOv2's, say, resizes to 256 and crops 224."""
     short = None if is_naflex(processor) else processor.size.shortest_edge

@@ -18,11 +18,11 @@ from ladder_ray.data.corpus import read_corpus
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
+from ladder_ray.engine.encoder import encoder_source
 from ladder_ray.engine.network_jobs import check_adaptable
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.classifier import Classifier, load_classifier
-from ladder_ray.models.encoder import EncoderSource
 from ladder_ray.models.language import language_model
 from ladder_ray.models.loading import anchored, explained, from_module
 from ladder_ray.pipeline.records import AuditedClassifier
@@ -45,7 +45,7 @@ def check_auxiliary_models(settings: Settings) -> None:
     for named in (one for one in (settings.llm, settings.vlm) if one.named):
         language_model(named).check()
     if settings.encoder.model:
-        EncoderSource(settings.encoder).fingerprint()
+        encoder_source(settings.encoder).fingerprint()
 
 
 def classifier(model: str | nn.Module | None, data: Data, run: RunFolder, settings: Settings) -> AuditedClassifier:

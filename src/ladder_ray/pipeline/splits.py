@@ -5,12 +5,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ladder_ray.core.arrays import Ints, chunks
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.splits import cut, random_keys
+from ladder_ray.core.splits import connected, cut, firsts, random_keys
 from ladder_ray.data.table import IN_VAL, Table
 from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, enriched_sample
 from ladder_ray.engine.feature_set import ImageFeatures
@@ -49,7 +47,7 @@ def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool,
     table, copies = replace(table, copies=copies), copies[~(table.is_test & in_val)]
     table = table.without(table.is_test & in_val, IN_VAL)
     if len(np.unique(copies)) < len(copies):
-        groups = _joined(copies, copies if table.groups is None else table.groups)
+        groups = connected(copies, copies if table.groups is None else table.groups)
         first = np.unique(groups, return_index=True)[1]
         names = table.ids[first] if table.groups is None else table.group_names[table.groups[first]]
         table = replace(table, groups=groups, group_names=names)
@@ -67,27 +65,13 @@ def _copies(table: Table, shards: Shards, *, has_images: bool) -> Ints:
     """A number for each distinct image. One that was saved again without loss has the same measures and features."""
     rows, everything = np.flatnonzero(shards.readable), np.arange(len(table))
     by_content, by_pixels = everything.copy(), everything.copy()
-    by_content[rows] = rows[_firsts(pd.factorize(table.fingerprints[rows])[0])]
+    by_content[rows] = rows[firsts(pd.factorize(table.fingerprints[rows])[0])]
     if has_images:
         measures = shards.read("properties", rows)
-        twins = rows[_firsts(measures.view(f"V{measures[:1].nbytes}").ravel())]
+        twins = rows[firsts(measures.view(f"V{measures[:1].nbytes}").ravel())]
         pairs = np.column_stack([rows, twins])[by_content[rows] != by_content[twins]]
         for batch in (pairs[at] for at in chunks(len(pairs), _ROWS_AT_ONCE)):
             own, other = (shards.read("vector", side) for side in batch.T)
             same = batch[np.linalg.norm(own - other, axis=1) <= _ROUNDING * np.linalg.norm(own, axis=1)]
             by_pixels[same[:, 0]] = same[:, 1]
-    return _joined(by_content, by_pixels)
-
-
-def _firsts(values: Ints) -> Ints:
-    """For each value, the place where it first occurs."""
-    _, first, kinds = np.unique(values, return_index=True, return_inverse=True)
-    return np.asarray(first[kinds])
-
-
-def _joined(one: Ints, other: Ints) -> Ints:
-    """The finest grouping of the rows that parts no group of either of these."""
-    rows = np.arange(len(one))
-    links = (np.tile(rows, 2), np.concatenate([_firsts(one), _firsts(other)]))
-    graph = coo_array((np.ones(2 * len(rows), bool), links), shape=(len(rows), len(rows)))
-    return np.asarray(connected_components(graph, directed=False)[1], int)
+    return connected(by_content, by_pixels)

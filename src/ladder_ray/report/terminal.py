@@ -1,6 +1,7 @@
 """Progress and results on the terminal. Users' text is printed as text: no markup and no control characters."""
 
 import os
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -17,10 +18,10 @@ from ladder_ray.core.errors import printable, some
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.slices import slice_name
 from ladder_ray.report.formatting import capital, counted, percent
-from ladder_ray.store.command_results import Check, Evaluation, Probe, Trained
+from ladder_ray.store.command_results import Check, Evaluation, Probe, Trained, TrainedEncoder
 from ladder_ray.store.findings import Findings
 
-_WORST_GROUPS, _MOST_CHECKS = 12, 30  # groups and checks to print: each list fits a screen
+_WORST_GROUPS, _MOST_CHECKS, _MOST_CONCEPTS = 12, 30, 20  # rows to print: each list fits a screen
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _OUTCOMES = {"pass": "passes", "fail": "fails", "inconclusive": "too few to say"}
 _PROBED = {  # by status, and whether it is weak
@@ -165,6 +166,37 @@ def print_trained(trained: Trained) -> None:
         lines.append(f"Skipped as unreadable: {some(trained.unreadable)}.")
     for line in ("", *lines, "", f"Model: {trained.path}"):
         Console(highlight=False, soft_wrap=True).print(plain(line))
+
+
+def print_trained_encoder(trained: TrainedEncoder) -> None:
+    console, (low, high) = Console(highlight=False), trained.gain_interval
+    held = f'{trained.held_out_patients:,} values of "{trained.group_column}"'
+    held = held if trained.group_column else "no known patient. If a patient has several images, set data.group_column"
+    retrieval = Table("Retrieval", "Before", "After", box=None)
+    both = (trained.before, trained.after)
+    retrieval.add_row("Report to image, AUROC", *(f"{one.auroc:.3f}" for one in both))
+    among = f"of {trained.held_out_reports:,}"
+    retrieval.add_row(f"Image to report, first {among}", *(percent(one.recall_at_1, 1) for one in both))
+    retrieval.add_row(f"Image to report, first ten {among}", *(percent(one.recall_at_10, 1) for one in both))
+    concepts = Table("Concept", "Reports", "AUROC", "Precision", "Readable", box=None)
+    for one in sorted(trained.concepts, key=lambda one: -one.auroc)[:_MOST_CONCEPTS]:
+        figures = (f"{one.mentions:,}", f"{one.auroc:.2f}", percent(one.precision), "yes" if one.readable else "no")
+        concepts.add_row(plain(one.phrase), *figures)
+    gain = f"The AUROC changes by {low:+.3f} to {high:+.3f} (95% interval)"
+    outcome = (
+        f"{gain}, so it is better than its base. Audit with: --set encoder.model={shlex.quote(trained.path)}"
+        if trained.path
+        else f"{gain}, so it is not shown to be better than its base, and no encoder was written. Give it more pairs, "
+        "or try other settings of train_encoder."
+    )
+    console.print()
+    learnt = f"Trained on {counted(trained.pairs, 'pair')}, and kept epoch {trained.best_epoch} of {trained.epochs}."
+    console.print(plain(f"{learnt} Held out: {counted(trained.held_out_pairs, 'pair')}, of {held}."), soft_wrap=True)
+    for one in trained.skipped:
+        console.print(plain(f"Left out: {one.what}. {one.why}", "dim"), soft_wrap=True)
+    for table in (retrieval, concepts) if trained.concepts else (retrieval,):
+        console.print("", table)
+    console.print("", plain(outcome, "bold"), sep="\n", soft_wrap=True)
 
 
 def plain(text: str, style: str = "") -> Text:

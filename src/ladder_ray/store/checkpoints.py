@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import safetensors.torch
 from safetensors import SafetensorError
@@ -18,6 +18,7 @@ _NOTES = 200  # progress is written only this many times, since each may be a re
 @dataclass(frozen=True)
 class CheckpointFile:
     folder: Location
+    _noted: set[tuple[str, int]] = field(default_factory=set, compare=False, repr=False)
 
     def load(self) -> dict[str, Tensor]:
         try:
@@ -32,9 +33,10 @@ class CheckpointFile:
     def remove(self) -> None:
         (self.folder / "checkpoint.safetensors").remove()
 
-    def note(self, done: int, total: int) -> None:
-        if done % max(1, total // _NOTES) == 0:
-            (self.folder / "progress").write(f"{done} {total}".encode())
+    def note(self, done: int, total: int, unit: str = "steps") -> None:
+        if (mark := (unit, done * _NOTES // total)) not in self._noted:
+            self._noted.add(mark)
+            (self.folder / "progress").write(f"{done} {total} {unit}".encode())
 
     @contextmanager
     def watched(self, progress: Progress) -> Iterator[None]:
@@ -44,8 +46,8 @@ class CheckpointFile:
         def watch() -> None:
             while not ended.wait(1):
                 with suppress(OSError):
-                    done, total = map(int, (self.folder / "progress").read().split())
-                    progress.advance(done, total, "steps")
+                    done, total, unit = (self.folder / "progress").read().decode().split(maxsplit=2)
+                    progress.advance(int(done), int(total), unit)
 
         (self.folder / "progress").remove()
         watcher = threading.Thread(target=watch, daemon=True)

@@ -1,9 +1,10 @@
-"""What `probe`, `check`, `evaluate`, `export` and `train` return. Rates are fractions."""
+"""What `probe`, `check`, `evaluate`, `export`, `train` and `train_encoder` return. Rates are fractions."""
 
 from typing import Literal
 
 from pydantic import Field, computed_field
 
+from ladder_ray.core.concepts import Concept
 from ladder_ray.core.slices import Status
 from ladder_ray.store.findings import Record, Skipped, Tally
 
@@ -100,3 +101,36 @@ class Trained(Record):
     val_accuracy: float | None
     unreadable: tuple[str, ...]
     skipped: tuple[Skipped, ...] = ()
+
+
+class Retrieval(Record):
+    """On the held-out pairs."""
+
+    auroc: float  # how often a report ranks its own image above an image with another report
+    recall_at_1: float  # how often an image's nearest report is its own, or one with the same words
+    recall_at_10: float
+
+
+class TrainedEncoder(Record):
+    path: str | None  # None if it is not shown to be better than its base, and so was not written
+    pairs: int
+    held_out_pairs: int
+    held_out_patients: int
+    held_out_reports: int  # distinct ones
+    group_column: str | None
+    epochs: int
+    best_epoch: int
+    before: Retrieval
+    after: Retrieval
+    gain_interval: tuple[float, float]  # of the AUROC
+    concepts: tuple[Concept, ...]
+    skipped: tuple[Skipped, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def better(self) -> bool:
+        return self.path is not None
+
+    def __bool__(self) -> bool:
+        """So that `assert train_encoder(...)` can fail."""
+        return self.better

@@ -16,13 +16,13 @@ from ladder_ray.engine.network_jobs import FineTune, ImageFiles
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.classifier import Classifier
+from ladder_ray.models.descent import Schedule
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.pipeline.records import Discovery, RepairedModel
 from ladder_ray.pipeline.repair.groups import Source, column_of, group_attributes
 from ladder_ray.pipeline.repair.lora import train_lora
 from ladder_ray.pipeline.repair.retraining import files_of, held_out_rows, learnt, rerun, sources_of
 from ladder_ray.repairs.backbone.fisher import Layer
-from ladder_ray.repairs.backbone.training_loop import Schedule
 from ladder_ray.repairs.baselines.methods import BASELINES, Trainer
 from ladder_ray.repairs.baselines.objectives import Annotations
 from ladder_ray.repairs.scoring import Judge

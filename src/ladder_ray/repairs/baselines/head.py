@@ -10,8 +10,8 @@ from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import BaselineName, BaselineSettings, DescentSettings
+from ladder_ray.models.descent import Schedule
 from ladder_ray.models.network import HookedNetwork
-from ladder_ray.repairs.backbone.training_loop import Schedule
 from ladder_ray.repairs.baselines.methods import BASELINES, Trainer
 from ladder_ray.repairs.baselines.objectives import Annotations
 from ladder_ray.repairs.heads.fitter import Fitter

@@ -13,8 +13,9 @@ from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.settings import BaselineName, BaselineSettings
 from ladder_ray.core.splits import cut
+from ladder_ray.models.descent import Checkpoints, Schedule
 from ladder_ray.models.network import HookedNetwork
-from ladder_ray.repairs.backbone.training_loop import Checkpoints, Images, Schedule, train_network
+from ladder_ray.repairs.backbone.training_loop import Images, train_network
 from ladder_ray.repairs.baselines import objectives
 from ladder_ray.repairs.baselines.objectives import Annotations, Erm
 

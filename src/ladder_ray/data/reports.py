@@ -1,0 +1,126 @@
+"""A clinical report, reduced to what it says the image shows, and the concepts that many patients' reports share."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ladder_ray.core.arrays import Bools
+from ladder_ray.data.cells import is_missing
+from ladder_ray.data.negation import affirmed
+
+MIN_PATIENTS = 10  # whose reports must share a concept, so that it can single out none of them
+_MOST_CONCEPTS, _LONGEST_CONCEPT = 300, 6  # the commonest are kept; words
+_BROADER = 1.25  # the end of a phrase is a concept too if this many times as many patients have it
+NO_FINDINGS = "no findings"
+
+# Sections that are about the patient, the order or the hospital, and not about the image.
+_ASIDE = (
+    r"(?:clinical |patient )?(?:indications?|history|information|details)|comparisons?|technique|reason(?: for \w+)?"
+    r"|exam(?:ination)?(?: date)?|procedure|recommendations?|notification|signed(?: by)?|(?:patient|referring)(?: \w+)?"
+    r"|name|mrn|dob|date(?: of \w+)?|age|sex|accession(?: \w+)?|radiologist|physician|address"
+)
+_HEADING = re.compile(
+    r"(\b[A-Z][A-Z /()]{2,40}|^ *[A-Z][a-z]+(?: [A-Za-z]+){0,2}|\b(?:Findings|Impression|Conclusion)):", re.MULTILINE
+)
+_SENTENCE_END = re.compile(
+    r"\n\s*\n|^ *(?:[-*]|\d{1,2}[.)]) |(?<=[a-z]{2})\.(?=[A-Z][a-z])"
+    r"|(?<!\bDr\.)(?<!\bMr\.)(?<!\bMs\.)(?<!\bMrs\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)(?<=[.!?])\s+",
+    re.MULTILINE,
+)
+_ABOUT_PEOPLE = re.compile(r"\b(?:Dr|Mrs?|Ms|MD)\b|(?i:\b(?:discussed|communicated|notified|dictated|recommend\w*)\b)")
+_ALL_WELL = re.compile(r"\b(?:normal(?:ly)?|clear|unremarkable|intact)\b")
+_WORD = re.compile(r"[^\W_]+(?:-[^\W_]+)*|[^\s\w]|_")
+# Words that join or hedge a report's phrases, and name nothing in the image.
+_FILLER = re.compile(
+    r"an?|the|and|or|of|in|on|at|to|for|from|with|within|by|as|over|along|into|than|since|there|this|these|that|it|its"
+    r"|is|are|was|were|be|been|has|have|may|might|could|can|cannot|not|no|also|again|some|otherwise|x+|.*[\d\W_].*"
+    r"|seen|noted|present|identified|demonstrat\w+|shows?|appears?|remains?|represent\w*|suggest\w*|reflect\w*|place"
+    r"|consistent|compatible|likely|possibl[ey]|probabl[ey]|suspected|evidence|stable|unchanged|persistent|prior"
+    r"|findings?|patient|excluded"
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The affirmed statements of one report, in lower case."""
+
+    abnormal: tuple[str, ...]
+    normal: tuple[str, ...]  # such as "the lungs are clear"
+
+    @classmethod
+    def of(cls, text: str) -> "Report | None":
+        """None for a blank."""
+        if is_missing(text.strip()):
+            return None
+        parts = dict.fromkeys(_spelt(part) for sentence in _sentences(text) for part in affirmed(sentence))
+        normal = tuple(part for part in parts if _ALL_WELL.search(part))
+        return cls(tuple(part for part in parts if part not in normal), normal)
+
+    @property
+    def statements(self) -> tuple[str, ...]:
+        """What is wrong comes first, since an encoder reads only the start of a long text."""
+        return (*self.abnormal, *self.normal) or (NO_FINDINGS,)
+
+    @property
+    def text(self) -> str:
+        return ". ".join(self.statements)
+
+    @cached_property
+    def phrases(self) -> frozenset[tuple[str, ...]]:
+        """The runs of words between the fillers and the punctuation of what is abnormal."""
+        words = (word for part in self.abnormal for word in (*_WORD.findall(part), "."))
+        runs = " ".join("|" if _FILLER.fullmatch(word.replace("-", "")) else word for word in words).split("|")
+        return frozenset(tuple(run.split()) for run in runs if run.strip())
+
+    @cached_property
+    def mentions(self) -> frozenset[str]:
+        """Every stretch of a phrase: a "small pleural effusion" is a "pleural effusion" too."""
+        return frozenset(
+            " ".join(words[start : start + length])
+            for words in self.phrases
+            for length in range(1, _LONGEST_CONCEPT + 1)
+            for start in range(len(words) - length + 1)
+        )
+
+
+def _spelt(statement: str) -> str:
+    """A "non" joins its word, or "non displaced fracture" would mention a displaced one."""
+    return re.sub(r"\bnon[ -]", "non", statement.lower())
+
+
+def _sentences(report: str) -> Iterator[str]:
+    """The sentences of the sections that describe the image. Lines may be wrapped."""
+    opening, *rest = _HEADING.split(report)
+    for heading, section in [("", opening), *zip(rest[::2], rest[1::2], strict=True)]:
+        if re.fullmatch(_ASIDE, heading.strip(), re.IGNORECASE):
+            section = section.strip().partition("\n\n")[2]  # the findings may follow with no heading of their own
+        yield from (one for one in _SENTENCE_END.split(section) if not _ABOUT_PEOPLE.search(one))
+
+
+def common_concepts(reports: Sequence[Report], patients: Sequence[Hashable]) -> list[str]:
+    """Return the phrases, and the ends of phrases, that many patients' reports affirm. The commonest come first."""
+    whole, mentioning = defaultdict[str, set[Hashable]](set), defaultdict[str, set[Hashable]](set)
+    for report, patient in zip(reports, patients, strict=True):
+        for words in report.phrases:
+            whole[" ".join(words)].add(patient)
+        for mention in report.mentions:
+            mentioning[mention].add(patient)
+    counts = {phrase: len(some) for phrase, some in mentioning.items() if len(some) >= MIN_PATIENTS}
+    kept = {phrase for phrase in counts if len(whole.get(phrase, ())) >= MIN_PATIENTS / 2}
+    longer = defaultdict[str, int](int)  # for the end of a phrase, the most patients that one longer form of it has
+    for words in (phrase.split() for phrase in whole):
+        for start in range(1, len(words) - 1):
+            end = " ".join(words[start:])
+            longer[end] = max(longer[end], len(mentioning.get(" ".join(words[start - 1 :]), ())))
+    kept |= {end for end, most in longer.items() if end in counts and counts[end] >= _BROADER * most}
+    return sorted(kept, key=lambda phrase: (-counts[phrase], phrase))[:_MOST_CONCEPTS]
+
+
+def mentioned(reports: Sequence[Report], concepts: Sequence[str]) -> Bools:
+    """Return whether each report affirms each concept. -> (reports, concepts)"""
+    found = [[concept in report.mentions for concept in concepts] for report in reports]
+    return np.array(found, bool).reshape(len(reports), len(concepts))

@@ -36,9 +36,9 @@ def reopen(path: str) -> StoredAudit:
     with runtime.claimed():
         table = data.audited(classifier.classes)
         table, _ = fingerprint.fingerprint(runtime, data, table, None, classifier, settings.data)
-        auxiliary = models.choose_models(runtime, table, classifier, load.corpus(settings), settings)
-        features = extract.extract(runtime, data, table, classifier, auxiliary, settings.data)
+        auxiliary = models.choose_models(runtime, table, classifier, load.corpus(data, settings), settings)
+        features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
         features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=True)
         halves = splits.split_val(features, auxiliary, settings)
-        sample = embed.embed_sample(runtime, features, halves, auxiliary.encoder)
+        sample = features.sample(halves.sampled, embed.embed_sample(runtime, features, halves, auxiliary.encoder))
     return StoredAudit(settings, runtime, data, classifier, auxiliary, features, halves, sample)

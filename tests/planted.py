@@ -80,7 +80,7 @@ def world(rng, harm, *, size=800, usual=0.85, blind=False, patients=False):
 
 
 def bank_of(vocabulary=VOCABULARY, corpus=()):
-    return PhraseBank(CLASSES, Axes(), vocabulary, corpus)
+    return PhraseBank(CLASSES, Axes(), vocabulary, corpus, corpus)
 
 
 def projection_of(sample):

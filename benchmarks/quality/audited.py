@@ -13,13 +13,14 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.truth import read_truth
 from ladder_ray.pipeline.discover import discover
-from ladder_ray.pipeline.records import Discovery
+from ladder_ray.pipeline.records import Discovery, Output, Reading, Survey
 
 
 def discovery_of(stored: StoredAudit, settings: Settings) -> Discovery:
-    runtime, classes = stored.runtime, stored.classifier.classes.names
-    with runtime.claimed():
-        return discover(runtime, stored.features, stored.halves, stored.sample, classes, stored.models, settings)
+    rows = np.arange(len(stored.features.table))
+    output = Output(stored.classifier, stored.features, rows, stored.halves, stored.sample)
+    with stored.runtime.claimed():
+        return discover(stored.runtime, output, Survey(), Reading(), stored.models, settings)
 
 
 @dataclass(frozen=True)

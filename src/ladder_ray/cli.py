@@ -192,9 +192,9 @@ def predict(
 ) -> None:
     """Classify images with a repaired model."""
     answers = ladder_ray.predict(bundle, images, out=out, config=config, settings=_overrides(assignments))
-    unread = int(answers.problem.notna().sum())
+    unread, count = int(answers.problem.notna().sum()), answers.id.nunique() if "output" in answers else len(answers)
     note = f' {unread:,} could not be read; the column "problem" says why.' if unread else ""
-    print(printable(f"Classified {len(answers) - unread:,} of {len(answers):,} images into {out}.{note}"))
+    print(printable(f"Classified {count - unread:,} of {count:,} images into {out}.{note}"))
 
 
 @app.command()

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -8,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from ladder_ray.core.statistics import (
     association_p,
+    auroc,
     class_aurocs,
     excess_errors_p,
     images_to_decide,
@@ -91,3 +93,22 @@ def test_images_in_groups_need_more_and_an_accuracy_at_the_bar_has_no_number():
     assert images_to_decide(proportion(hits, np.arange(40) // 4), 0.8) > 2 * images_to_decide(proportion(hits), 0.8)
     assert images_to_decide(proportion(np.arange(10) < 8), 0.8) is None
     assert images_to_decide(proportion(hits[:0]), 0.8) == 17
+
+
+def test_an_aurocs_interval_covers_by_patient_and_would_not_by_image():
+    rng, truth, covered = np.random.default_rng(0), scipy.stats.norm.cdf(1 / np.sqrt(2)), []
+    groups = np.arange(400) // 4
+    positive = groups < 25
+    for _ in range(300):
+        scores = positive + 0.9**0.5 * rng.normal(size=100)[groups] + 0.1**0.5 * rng.normal(size=400)
+        found = [auroc(positive, scores, one) for one in (groups, None)]
+        covered.append([one.interval[0] <= truth <= one.interval[1] for one in found])
+    by_patient, by_image = np.mean(covered, axis=0)
+    assert found[0].value == pytest.approx(roc_auc_score(positive, scores))
+    assert by_image < 0.8 < 0.93 < by_patient < 0.99
+
+
+def test_a_perfect_auroc_of_few_images_is_not_sure():
+    positive = np.arange(100) < 3
+    assert auroc(positive, 1.0 * positive).interval == pytest.approx((0.025 ** (1 / 3), 1))
+    assert auroc(positive[:3], np.zeros(3)) is None

@@ -9,7 +9,7 @@ from ladder_ray.data.corpus import read_corpus
 
 def read(folder, name, text, column=None, reports=None):
     (folder / name).write_text(text, encoding="utf-8")
-    return read_corpus(Location.of(folder / name), CorpusSettings(column=column, reports=reports))
+    return read_corpus(Location.of(folder / name), CorpusSettings(column=column, reports=reports)).sentences
 
 
 @pytest.mark.parametrize(
@@ -53,16 +53,15 @@ IMPRESSION:
 2. Discussed with Dr. Example."""
 
 
-def test_reports_are_split_into_sentences(tmp_path):
-    expected = ["Chest tube in place.", "Cough.", "Discussed with Dr. Example.", "No pneumothorax"]
-    expected.append("There is a 1.5 cm nodule in the right upper lobe, e.g. a granuloma.")
+def test_of_reports_only_what_they_affirm_of_the_image_is_kept(tmp_path):
+    expected = ["chest tube in place", "there is a 1.5 cm nodule in the right upper lobe, e.g. a granuloma"]
     assert read(tmp_path, "c.csv", f'id,Report\n1,"{REPORT}"\n2,\n') == expected
     assert read(tmp_path, "c.txt", REPORT, reports=True) == expected
-    assert read_corpus(Location.of(tmp_path), CorpusSettings()) == expected
+    assert read_corpus(Location.of(tmp_path), CorpusSettings()).sentences == expected
 
 
 @pytest.mark.parametrize("name", ["GPT", "blip"])
 def test_ladders_own_caption_files_load_as_they_are(samples, name):
     file = samples / f"captions/va_metadata_waterbirds_captioning_{name}.csv"
     expected = {" ".join(one.split()) for one in pd.read_csv(file).iloc[:, -1].dropna()}
-    assert set(read_corpus(Location.of(file), CorpusSettings())) == expected
+    assert set(read_corpus(Location.of(file), CorpusSettings()).sentences) == expected

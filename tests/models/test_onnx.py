@@ -28,7 +28,7 @@ def test_it_gives_the_models_probabilities_and_its_answers_at_the_threshold(tmp_
     own = getattr(output, "logits", output).softmax(1).detach().numpy()
     threshold = float(np.sort(own[:, 1])[1:3].mean())
     classifier = load(module, **STATED, **{"model.threshold": threshold})
-    write_onnx(classifier.backbone, classifier.head, ("ant", "bee"), file := tmp_path / "model.onnx")
+    write_onnx(classifier.backbone, [classifier.head], ("ant", "bee"), file := tmp_path / "model.onnx")
     (logits, probabilities), metadata = run_onnx(file, photos)
     np.testing.assert_allclose(probabilities, own, atol=1e-5)
     assert logits.argmax(1).tolist() == (own[:, 1] > threshold).tolist()
@@ -48,7 +48,7 @@ def test_an_ensemble_sends_each_image_to_its_own_head(tmp_path):
     x = bundled_features(classifier, tmp_path)
     weight, bias = np.float32(rng.normal(size=(2, 2, x.shape[1]))), np.float32(rng.normal(size=(2, 2)))
     nearest = Heads(weight, bias, x, -(x * x).sum(1) / 2)  # each photo is nearest to itself
-    write_onnx(classifier.backbone, nearest, ("ant", "bee"), file := tmp_path / "model.onnx")
+    write_onnx(classifier.backbone, [nearest], ("ant", "bee"), file := tmp_path / "model.onnx")
     expected = scipy.special.softmax(np.einsum("ncf,nf->nc", weight, x) + bias, 1)
     np.testing.assert_allclose(run_onnx(file, batch())[0][1], expected, atol=1e-4)
 
@@ -61,4 +61,4 @@ class Branching(nn.Linear):
 def test_a_network_that_cannot_be_traced_is_refused(tmp_path):
     classifier = load(nn.Sequential(nn.Flatten(), Branching(3 * 64 * 64, 2)), **STATED)
     with pytest.raises(InputError, match="cannot be written as ONNX"):
-        write_onnx(classifier.backbone, classifier.head, ("ant", "bee"), tmp_path / "model.onnx")
+        write_onnx(classifier.backbone, [classifier.head], ("ant", "bee"), tmp_path / "model.onnx")

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from ladder_ray.report.formatting import capital, headline, percent
-from ladder_ray.report.page import Gallery, Picture, render
+from ladder_ray.report.page import Gallery, Picture, Pictures, render
 from ladder_ray.report.sharing import shareable
 from ladder_ray.store.findings import Explanation, Suggestion
 
@@ -107,8 +107,8 @@ def test_the_shareable_report_has_no_words_from_a_corpus_or_a_language_model(aud
             "models": findings.models.model_copy(update={"llm": f"/{secret}"}),
         }
     )
-    assert "has a secret" in render(findings, {})
-    assert "has a secret" not in render(shareable(findings), {}, shared=True)
+    assert "has a secret" in render(findings)
+    assert "has a secret" not in render(shareable(findings), shared=True)
 
 
 def test_users_text_stays_text(browser, audited, tmp_path):
@@ -116,7 +116,7 @@ def test_users_text_stays_text(browser, audited, tmp_path):
     findings = type(audited.findings).model_validate_json(audited.findings.model_dump_json().replace("digit", text))
     picture = Picture(b"", '"><b id="planted">', "label", text)
     (tmp_path / "report.html").write_text(
-        render(findings, {"s1": Gallery((picture,), ())}, [picture]), encoding="utf-8"
+        render(findings, [Pictures({"s1": Gallery((picture,), ())}, [picture])]), encoding="utf-8"
     )
     page = opened(browser, tmp_path / "report.html")
     assert page.locator("#planted").count() == 0

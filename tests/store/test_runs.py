@@ -33,7 +33,7 @@ def test_one_command_works_in_a_run_at_a_time(tmp_path):
     claim(tmp_path)
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"format": 2}', "Upgrade Ladder"), ('{"format": 1', "damaged")])
+@pytest.mark.parametrize(("text", "message"), [('{"format": 99}', "Upgrade Ladder"), ('{"format": 1', "damaged")])
 def test_findings_that_cannot_be_read_say_why(tmp_path, text, message):
     (tmp_path / "findings.json").write_text(text)
     with pytest.raises(InputError, match=message):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ladder_ray.commands.arguments import Overrides, Place
-from ladder_ray.commands.run import Run, open_run
+from ladder_ray.commands.run import Run, chosen_outputs, open_run, rows_of
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import Proportion, images_to_decide, proportion
@@ -43,11 +43,14 @@ def check(
         and set(asked.category_columns) <= set(audited.category_columns)
     ):
         raise InputError("A check reads the columns that the audit was given. Audit again with these: that is quick.")
+    parts, checks = chosen_outputs(findings, chosen), list[Checked]()
     # The repair learnt from val, so with no test images there is nothing to judge it by.
-    split: Literal["test", "val"] = "val" if model == "original" and findings.repair.test is None else "test"
+    untested = all(one.repair.test is None for one in parts.values())
+    split: Literal["test", "val"] = "val" if model == "original" and untested else "test"
     images = folder.read_table("predictions").to_pandas().merge(folder.read_table("images").to_pandas(), on="id")
-    found = (*_causes(findings, split, model), *_slices(findings, split, model, least))
-    checks = [_checked(*part, least) for part in (*_parts(images, split, model, chosen), *found, *_absent(findings))]
+    for output, own in parts.items():
+        found = (*_parts(rows_of(images, output), split, model, chosen), *_causes(own, split, model))
+        checks += (_checked(*part, least) for part in (*found, *_slices(own, split, model, least), *_absent(own)))
     checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))
     return Check(model=model, images=split, min_slice_accuracy=least, outcome=checks[0].outcome, checks=tuple(checks))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ladder_ray.commands.arguments import Overrides, Place, locations
-from ladder_ray.commands.run import Run, images_with_paths, open_run
+from ladder_ray.commands.run import Run, chosen_outputs, images_with_paths, open_run, rows_of
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.heads import logit_margin
 from ladder_ray.core.location import Location
@@ -28,7 +28,14 @@ def errors(
     """List the classifier's errors for review, slice by slice. `out` is a .csv or .parquet file to write as well."""
     folder, chosen = open_run(run, config, settings)
     findings = folder.read_findings()
-    listed = _by_slice(folder, findings, [slices] if isinstance(slices, str) else slices)
+    wanted, parts = [slices] if isinstance(slices, str) else slices, chosen_outputs(findings, chosen)
+    ids = {output: [*(one.id for one in own.causes), *(one.id for one in own.slices)] for output, own in parts.items()}
+    known = [one for own in ids.values() for one in own]
+    if unknown := [one for one in wanted if one not in known]:
+        raise InputError(f'{folder.root} has no slice or cause "{unknown[0]}". It has: {some(known) or "none"}.')
+    asked = {output: [one for one in wanted if one in own] for output, own in ids.items()}
+    lists = (_by_slice(folder, output, parts[output], own) for output, own in asked.items() if own or not wanted)
+    listed = pd.concat(lists, ignore_index=True)
     if out is not None:
         inputs = locations(folder.resolve(findings.data), chosen.corpus.file)
         check_out(file := Location.of(out), inputs)
@@ -36,7 +43,7 @@ def errors(
     return listed
 
 
-def _by_slice(run: RunFolder, findings: Findings, wanted: Sequence[str]) -> pd.DataFrame:
+def _by_slice(run: RunFolder, output: str | None, findings: Findings, wanted: Sequence[str]) -> pd.DataFrame:
     """The classifier's errors in each slice, the surest first. With none `wanted`: in those that were not rejected,
     and then its other errors.
     """
@@ -45,12 +52,11 @@ def _by_slice(run: RunFolder, findings: Findings, wanted: Sequence[str]) -> pd.D
     if errorless := [one for one in wanted if causes.get(one) == ()]:
         raise InputError(f"The cause {errorless[0]} has no weak slice, so no errors. causes.parquet lists its images.")
     wanted = [name for one in wanted for name in causes.get(one, (one,))]
-    if unknown := [one for one in wanted if one not in names]:
-        raise InputError(
-            f'{run.root} has no slice or cause "{unknown[0]}". It has: {some([*causes, *names]) or "none"}.'
-        )
     chosen = list(dict.fromkeys(wanted)) or [one.id for one in findings.with_status("confirmed", "suspected")]
-    frame, members = images_with_paths(run), run.read_table("members").to_pandas()
+    frame, members = (
+        rows_of(images_with_paths(run), output),
+        run.read_table("members").to_pandas()[["slice", "id", "score"]],
+    )
     wrong, cut = frame[frame.original != frame.label], findings.threshold
     positive = wrong.original.isin([cut.positive] if cut else []).to_numpy()
     sure = logit_margin(wrong.original_confidence.to_numpy(), positive, cut.original if cut else None)
@@ -60,4 +66,6 @@ def _by_slice(run: RunFolder, findings: Findings, wanted: Sequence[str]) -> pd.D
         in_a_slice = wrong.id.isin(members.id[members.slice.isin(chosen)])
         parts.append(wrong[~in_a_slice].assign(slice=None, score=float("nan")))
     listed = pd.concat(parts, ignore_index=True)
-    return listed.assign(slice_name=listed.slice.map(names))[["slice", "slice_name", *_ERROR_FIELDS]]
+    return listed.assign(slice_name=listed.slice.map(names))[
+        ["slice", "slice_name", *_ERROR_FIELDS, *["output"] * bool(output)]
+    ]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ladder_ray.commands.arguments import Overrides, Place
-from ladder_ray.commands.run import Run, open_run
+from ladder_ray.commands.run import Run, one_output, open_run, rows_of
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.hypotheses import plain_sentence
 from ladder_ray.core.location import Location
@@ -38,7 +38,8 @@ def evaluate(
 ) -> Evaluation:
     """Score a run against a table of true attributes. The run is not changed."""
     folder, chosen = open_run(run, config, settings)
-    findings, predictions = folder.read_findings(), folder.read_table("predictions").to_pandas().set_index("id")
+    output, findings = one_output(folder.read_findings(), chosen)
+    predictions = rows_of(folder.read_table("predictions").to_pandas(), output).set_index("id")
     data = chosen.data.model_copy(update={"group_column": findings.columns.get("group", chosen.data.group_column)})
     file, names = Location.of(truth), [attributes] if isinstance(attributes, str) else attributes
     known = read_truth(file, list(predictions.index), names, data)

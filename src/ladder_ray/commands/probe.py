@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
-from ladder_ray.commands.run import Run, open_run
+from ladder_ray.commands.run import Run, one_output, open_run
 from ladder_ray.core.arrays import Texts
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
@@ -39,16 +39,22 @@ def probe(
         raise InputError(f'Give a phrase of up to {MAX_PHRASE} characters, such as "a photo taken at night".')
     if chosen.encoder.model is None:
         raise InputError(f"{folder.root} was audited with no encoder, so nothing in it can read a phrase.")
+    output, findings = one_output(folder.read_findings(), chosen)
+    if findings.reading and not findings.reading.can_read and chosen.encoder.check:
+        raise InputError(
+            "The encoder cannot read these images, so it cannot look for a phrase. Train one with `ladder "
+            "train-encoder`, or set encoder.check=false to try all the same."
+        )
     with shown.stage("probe", "Testing the phrase"):
         from ladder_ray.engine.encoder import LazyEncoder
 
-        (state, features), encoder = _stored(folder), LazyEncoder(chosen.encoder, shown)
+        (state, features), encoder = _stored(folder, output), LazyEncoder(chosen.encoder, shown)
         if encoder.fingerprint != state.encoder:
             raise InputError(f"The encoder {chosen.encoder.model} is not the one that saw the images. Audit again.")
         halves = ValSplit.from_codes(features.val, state.split_codes)
         sample, bank = (
-            features.sample(halves.sampled, state.embeddings),
-            PhraseBank(state.classes, encoder.texts, vocabulary()),
+            features.sample(halves.sampled, state.embeddings, state.weights),
+            PhraseBank(state.classes, encoder.texts, vocabulary(), names_subject=output is None),
         )
         fitter = RuleFitter(
             sample,
@@ -57,13 +63,14 @@ def probe(
             ),
         )
         ledger = ProbeLedger(folder, digest(state.features, *sorted(state.fingerprints)))
-        hypothesis, number = as_hypothesis(phrase, bank.vocabulary, bank), ledger.number(phrase)
+        asked = f"{output}: {phrase}" if output else phrase
+        hypothesis, number = as_hypothesis(phrase, bank.vocabulary, bank), ledger.number(asked)
         level, rng = probe_level(chosen.confirm.false_discovery_rate, number), np.random.default_rng(chosen.seed)
         sides = probe_phrase(
             hypothesis, StoredClasses(features, features.val, chosen.seed), fitter, bank, level, chosen, rng
         )
         try:
-            ledger.record(phrase, number)
+            ledger.record(asked, number)
         except OSError:
             shown.say(f"{folder.root} cannot be written to, so later probes will not count this one.")
     ids = np.array(state.ids, object)[halves.sampled]
@@ -73,9 +80,9 @@ def probe(
     return Probe(phrase=phrase, slices=slices, number=number, level=level, matching=tuple(map(folder.resolve, files)))
 
 
-def _stored(run: RunFolder) -> tuple[ProbeState, FeatureSet[LabelledRows]]:
+def _stored(run: RunFolder, output: str | None) -> tuple[ProbeState, FeatureSet[LabelledRows]]:
     """What the audit kept, and the features of its val images."""
-    if state := probe_stage(run).load():
+    if state := probe_stage(run, output).load():
         images, is_test = np.array(state.fingerprints, object), np.zeros(len(state.ids), bool)
         val = LabelledRows(fingerprints=images, labels=state.labels, is_test=is_test, groups=state.groups, columns={})
         if (shards := Shards.found(run.stages / state.features, images)).readable.all():

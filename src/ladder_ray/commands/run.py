@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import html
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from ladder_ray.commands.arguments import Overrides, Place
 from ladder_ray.core.config import load_settings
+from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.store.findings import Findings
@@ -59,8 +61,10 @@ class Run:
         """The predictions, with each image's `filepath`, confirmed `slices` and named columns."""
         frame, members = images_with_paths(self._folder), self.members()
         inside = members[members.slice.isin([one.id for one in self.findings.with_status("confirmed")])]
-        slices = inside.groupby("id").slice.agg(lambda ids: tuple(ids)).to_dict()
-        return frame.assign(slices=[list(slices.get(one, ())) for one in frame.id])
+        keys, slices = ["id", "output"] if self.findings.outputs else ["id"], defaultdict(list)
+        for *key, name in inside[[*keys, "slice"]].to_numpy():
+            slices[tuple(key)].append(name)
+        return frame.assign(slices=[slices[tuple(key)] for key in frame[keys].to_numpy()])
 
     def slices(self) -> pd.DataFrame:
         """A row for each slice."""
@@ -68,7 +72,7 @@ class Run:
 
         rows = [
             {
-                **one.model_dump(include={*_SLICE_FIELDS, "class_name", "rest_accuracy"}),
+                **one.model_dump(include={*_SLICE_FIELDS, "class_name", "rest_accuracy", "output"}),
                 "low": one.interval[0],
                 "high": one.interval[1],
                 "test_size": one.test.original.size if one.test else 0,
@@ -78,7 +82,7 @@ class Run:
             for one in self.findings.slices
         ]
         figures = ("low", "high", "rest_accuracy", "test_size", "test_original", "test_repaired")
-        return pd.DataFrame(rows, columns=[*_SLICE_FIELDS, *figures])
+        return pd.DataFrame(rows, columns=[*_SLICE_FIELDS, *figures, *["output"] * bool(self.findings.outputs)])
 
 
 def run_folder(run: Place | Run) -> RunFolder:
@@ -89,6 +93,30 @@ def open_run(run: Place | Run, config: Place | None, settings: Overrides) -> tup
     """A finished run, and its settings with these laid over them."""
     folder = run_folder(run)
     return folder, load_settings(config, settings, settings_of(folder, folder.read_findings()))
+
+
+def chosen_outputs(findings: Findings, settings: Settings) -> dict[str | None, Findings]:
+    """Each output's findings by its name, or only those that `model.output` names. Another model's are under None."""
+    if not findings.outputs:
+        return {None: findings}
+    parts, wanted = (
+        dict(zip((one.name for one in findings.outputs), findings.by_output(), strict=True)),
+        settings.model.output,
+    )
+    if not (found := [name for name in parts if wanted is None or wanted.casefold() == name.casefold()]):
+        raise InputError(f'model.output: "{wanted}" is not one of the outputs that were audited ({some(list(parts))}).')
+    return {name: parts[name] for name in found}
+
+
+def one_output(findings: Findings, settings: Settings) -> tuple[str | None, Findings]:
+    if len(parts := chosen_outputs(findings, settings)) > 1:
+        raise InputError(f"Choose one of the outputs with --set model.output=NAME: {some([*map(str, parts)])}.")
+    return next(iter(parts.items()))
+
+
+def rows_of(frame: pd.DataFrame, output: str | None) -> pd.DataFrame:
+    """The rows of one of the run's tables that are about this output."""
+    return frame if output is None else frame[frame.output == output]
 
 
 def settings_of(run: RunFolder, findings: Findings) -> Settings:

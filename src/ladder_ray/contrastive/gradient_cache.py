@@ -53,12 +53,12 @@ def backward(
     whole = [gathered(*pair, blank, process_group).requires_grad_() for pair in zip(shares, own, strict=True)]
     loss = loss_of(whole)
     # Every worker has the whole loss, so only one may count what it reads directly, such as the temperature.
-    loss.backward(inputs=None if process_group.rank == 0 else whole)  # type: ignore[no-untyped-call]
+    loss.backward(inputs=None if process_group.rank == 0 else whole)
     for share, kept, embeddings, keeps_graph in zip(shares, own, whole, fits, strict=True):
         assert embeddings.grad is not None
         for places in (share.places[at] for at in chunks(len(share.places), chunk_size)):
             output = kept[0] if keeps_graph else share.embed(places)
-            output.backward(embeddings.grad[places])  # type: ignore[no-untyped-call]
+            output.backward(embeddings.grad[places])
     _sum_gradients(parameters, process_group)
     return loss.item()
 

@@ -1,6 +1,8 @@
 """A bundle's prediction for one new image, or its reason to refuse the image."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -9,6 +11,23 @@ class Answer:
     confidence: float
     head: int
     slices: tuple[str, ...]  # the names of the weak slices that it falls in, for that label
+    # Of a multi-label model, each output's answer. `label` then joins the positive ones, and `confidence` is the least.
+    outputs: Mapping[str, "Answer"] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        own = {"label": self.label, "confidence": self.confidence, "head": self.head, "slices": self.slices}
+        return own | ({"outputs": self.by_output()} if self.outputs else {})
+
+    def by_output(self) -> dict[str, dict[str, Any]]:
+        return {
+            name: {
+                "positive": one.label == name,
+                "probability": one.confidence if one.label == name else 1 - one.confidence,
+                "head": one.head,
+                "slices": one.slices,
+            }
+            for name, one in self.outputs.items()
+        }
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Classes:
     finding: str | None = None  # if a single logit is audited, the name of its positive (second) class
     outputs: tuple[str, ...] = ()  # in that case, the names of all the model's outputs
     output: int | None = None  # in that case, the index of the audited output
+    among_others: bool = False  # whether the run audits the other outputs too
 
     @classmethod
     def numbered(cls, count: int) -> Self:
@@ -46,8 +47,6 @@ def audited_classes(outputs: Classes, settings: ModelSettings) -> tuple[Classes,
         raise InputError(f"model.classes has {len(stated):,} names, and the model has {count:,} outputs.")
     outputs = Classes(stated, outputs.aliases) if stated else outputs
     if settings.output is None and count > 1:
-        if settings.threshold and count > 2:
-            raise InputError("model.threshold is for two classes. For a multi-label model, set model.output too.")
         return outputs, None
     places = {str(at): at for at in range(count)} | {name.casefold(): at for at, name in enumerate(outputs.names)}
     output = 0 if settings.output is None else places.get(settings.output.casefold())
@@ -56,3 +55,18 @@ def audited_classes(outputs: Classes, settings: ModelSettings) -> tuple[Classes,
     name = outputs.names[output]
     names = (f"non-{name}", name) if outputs.are_named else UNNAMED
     return Classes(names, {}, names[1], outputs.names, output), output
+
+
+def output_classes(outputs: Classes) -> list[Classes]:
+    """Return the two classes of each output of a multi-label model."""
+    names = outputs.names if outputs.are_named else tuple(f"output {at}" for at in range(len(outputs.names)))
+    return [Classes((f"non-{name}", name), {}, name, names, at, among_others=True) for at, name in enumerate(names)]
+
+
+def threshold_of(output: int | None, count: int, settings: ModelSettings) -> float | None:
+    """Return the threshold that the user set for this one of the model's `count` outputs."""
+    if not settings.thresholds or output is None:
+        return settings.threshold
+    if len(settings.thresholds) != count:
+        raise InputError(f"model.thresholds has {len(settings.thresholds):,} values, and the model {count:,} outputs.")
+    return settings.thresholds[output]

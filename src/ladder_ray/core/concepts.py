@@ -39,7 +39,7 @@ def measure_concepts(phrases: Sequence[str], scores: Floats, mentioned: Bools, g
     """
     patients, found = np.arange(len(scores)) if groups is None else groups, []
     enough = [min(len(set(patients[one])), len(set(patients[~one]))) >= _FEWEST_MENTIONS for one in mentioned.T]
-    for at in np.flatnonzero(enough):
+    for at in np.flatnonzero(enough).tolist():
         own, true = scores[:, at], mentioned[:, at]
         count, area = int(true.sum()), auroc(true, own, groups)
         threshold = float(np.sort(own)[-count - 1 : len(own) - count + 1].mean())

@@ -8,6 +8,14 @@ from contextlib import contextmanager
 class Progress:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
+        self.subject: str | None = None
+
+    @contextmanager
+    def about(self, subject: str | None) -> Iterator[None]:
+        """Say which output of a multi-label model the stages in the block work on."""
+        self.subject = subject
+        yield
+        self.subject = None
 
     @contextmanager
     def stage(self, name: str, description: str) -> Iterator[None]:

@@ -20,25 +20,25 @@ class Observed:
     columns: Mapping[str, Floats | Texts] = field(default_factory=dict)
     surrogates: tuple[Floats, ...] = ()  # each (n, its features)
     confounders: Mapping[str, Floats] = field(default_factory=dict)  # each one's detector's scores
+    concepts: Mapping[str, Floats] = field(default_factory=dict)  # the encoder's similarity to each
 
     def take(self, at: Ints) -> "Observed":
         def taken(named: Mapping[str, Any]) -> dict[str, Any]:
             return {name: values[at] for name, values in named.items()}
 
         surrogates = tuple(block[at] for block in self.surrogates)
-        return Observed(
-            self.features[at], taken(self.properties), taken(self.columns), surrogates, taken(self.confounders)
-        )
+        detected = taken(self.confounders), taken(self.concepts)
+        return Observed(self.features[at], taken(self.properties), taken(self.columns), surrogates, *detected)
 
 
 @dataclass(frozen=True)
 class Rule:
     """An image is in the slice when its score is over the threshold. A higher score is more typical."""
 
-    needs: Literal["features", "surrogates", "terms", "pixels", "column", "confounder", "pair"]
+    needs: Literal["features", "surrogates", "terms", "pixels", "column", "confounder", "concept", "pair"]
     threshold: float = 0.0
     weight: Floats | None = None  # (features,): a linear rule's score is its dot product with the features
-    key: str = ""  # the property, column or confounder to read
+    key: str = ""  # the property, column, confounder or concept to read
     sign: int = 1  # -1 where low values are typical
     value: str | None = None  # a column of categories: the score is 1 for this one, else 0
     # For a subgroup, `weight` and `bias` score all cells of a partition. The score is `cell`'s margin over the others.
@@ -55,7 +55,7 @@ class Rule:
         if self.weight is not None:
             return observed.features @ self.weight
         named = {"pixels": observed.properties, "column": observed.columns, "confounder": observed.confounders}
-        values = named[self.needs][self.key]
+        values = (observed.concepts if self.needs == "concept" else named[self.needs])[self.key]
         if self.value is not None:
             return self.sign * np.asarray(values == self.value, dtype=np.float64)
         return self.sign * values.astype(np.float64)

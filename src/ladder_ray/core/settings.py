@@ -80,9 +80,13 @@ class ModelSettings(Section):
     checkpoint: str | None = None
     prefix: str | None = None  #: This prefix of the keys picks one model from a checkpoint that holds several.
     classes: Names = ()  #: These are the names of the outputs, in order. For one logit, give one name or both.
-    output: str | None = None  #: This output of a multi-label model is audited. Give its name or its index.
+    #: If true, each output is a yes or a no of its own. If unset, that is so if the model or the labels say it is.
+    multi_label: bool | None = None
+    output: str | None = None  #: Of a multi-label model, only this output is audited. Give its name or its index.
     #: The second class is the answer when its probability is over this. For one logit, the default is 0.5.
     threshold: float | None = Field(None, gt=0, lt=1)
+    #: A multi-label model's outputs have these thresholds, in order, in place of `model.threshold`.
+    thresholds: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(_listed)] = ()
     prompts: Names = ("a photo of a {}",)  #: A zero-shot model reads these, with the class's name in `{}`.
     code: str | None = None  #: This import path builds your own network. A run does not remember it.
     trust_pickle: bool = False  #: If true, a checkpoint may run code as it loads. A run does not remember it.
@@ -129,6 +133,7 @@ class EncoderSettings(Section):
     resolution: int | None = Field(None, ge=32, le=2048)
     #: This many val images are embedded. If unset, it is 1,000 at light effort and 20,000 at full effort.
     sample: int | None = Field(None, ge=40)
+    check: bool = True  #: If true, an encoder that is measured not to read the images names nothing.
 
 
 class CorpusSettings(Section):
@@ -387,6 +392,7 @@ class Settings(Section):
     def _words_need_an_encoder(self) -> Self:
         worded = {
             "corpus.file": self.corpus.file,
+            "corpus.column": self.corpus.column,
             "llm.model": self.llm.named,
             "subgroups.class_similarity": self.subgroups.class_similarity,
             "discover.finder=b2t": self.discover.finder == "b2t",

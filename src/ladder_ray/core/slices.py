@@ -113,6 +113,17 @@ class Cause:
         return f"{'a group of ' * bool(one.subgroup)}{slice_name(class_name, one.clause)}"
 
 
+@dataclass(frozen=True)
+class Ids:
+    """The ids of one output's causes and slices, which are numbered over the whole run."""
+
+    causes: tuple[str, ...]
+    earlier_slices: int
+
+    def of_slice(self, place: int) -> str:
+        return f"s{self.earlier_slices + place + 1}"
+
+
 def unnamed_group(class_name: str | None) -> str:
     return f"an unnamed group of {slice_name(class_name, '').strip()}"
 

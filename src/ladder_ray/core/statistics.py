@@ -40,10 +40,11 @@ def proportion(hits: Bools, groups: Ints | None = None) -> Proportion:
         return Proportion(0, 0, (0.0, 1.0))
     rate = float(hits.mean())
     size = len(hits) if groups is None else _effective_size(hits, groups)
-    return Proportion(int(hits.sum()), len(hits), _clopper_pearson(rate, size))
+    return Proportion(int(hits.sum()), len(hits), clopper_pearson(rate, size))
 
 
-def _clopper_pearson(rate: float, size: float) -> tuple[float, float]:
+def clopper_pearson(rate: float, size: float) -> tuple[float, float]:
+    """Return the exact 95% interval of a rate. The size need not be whole."""
     low = scipy.special.betaincinv(rate * size, (1 - rate) * size + 1, 0.025) if rate > 0 else 0.0
     high = scipy.special.betaincinv(rate * size + 1, (1 - rate) * size, 0.975) if rate < 1 else 1.0
     return float(low), float(high)
@@ -57,7 +58,7 @@ def images_to_decide(share: Proportion, bar: float) -> int | None:
     rate, sizes = 1.0 if share.value is None else share.value, range(1, _MOST_TO_DECIDE)
 
     def decides(size: float) -> bool:
-        low, high = _clopper_pearson(rate, size)
+        low, high = clopper_pearson(rate, size)
         return low >= bar or high < bar
 
     if (place := bisect_left(sizes, True, key=decides)) == len(sizes):
@@ -66,7 +67,7 @@ def images_to_decide(share: Proportion, bar: float) -> int | None:
         return sizes[place]
     # Images in groups count for less, and the interval's width tells how much.
     width = share.interval[1] - share.interval[0]
-    worth = 1 + bisect_left(sizes, True, key=lambda size: np.ptp(_clopper_pearson(rate, size)) <= width + 1e-12)
+    worth = 1 + bisect_left(sizes, True, key=lambda size: np.ptp(clopper_pearson(rate, size)) <= width + 1e-12)
     return max(1, math.ceil(sizes[place] * share.size / worth) - share.size)
 
 
@@ -221,7 +222,7 @@ def auroc(positive: Bools, scores: Floats, groups: Ints | None = None) -> Estima
     variance = (np.bincount(group, influence) ** 2).sum() * min(counts) / max(min(counts) - 1, 1)
     # No AUROC is less sure than one trial for each group of the rarer kind, and a few groups cannot show much more.
     size = value * (1 - value) / variance if variance > 1e-12 and min(counts) > 1 else min(counts)
-    return Estimate(value, _clopper_pearson(value, min(size, math.prod(counts), min(counts) ** 2)))
+    return Estimate(value, clopper_pearson(value, min(size, math.prod(counts), min(counts) ** 2)))
 
 
 def correlation_within(x: NDArray[Any], y: NDArray[Any], strata: Ints) -> float:

@@ -1,40 +1,64 @@
 """The user's own corpus: sentences, captions or reports, in a text file, a table, or a folder of text files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.settings import CorpusSettings
-from ladder_ray.data.cells import fold, is_missing
+from ladder_ray.data.cells import fold, is_missing, spellings
 from ladder_ray.data.delimited import parse_json, read_json_lines, read_text
 from ladder_ray.data.folders import Contents
+from ladder_ray.data.reading import Data
+from ladder_ray.data.reports import Report, common_concepts
 from ladder_ray.data.sources import TABLE_SUFFIXES, format_of, open_table
 
 MAX_SENTENCES = 1_000_000
 _JSON_LINES = (".jsonl", ".ndjson")
 _REPORTS = ("report", "findings", "impression")
 _USUAL_COLUMNS = ("caption", "text", "sentence", "*_caption", *_REPORTS)
-_HEADING = re.compile(r"\b[A-Z][A-Z /()]{2,40}:|^ *[A-Z][a-z]+(?: [A-Za-z]+)?:|^ *(?:[-*]|\d{1,2}[.)]) ", re.MULTILINE)
-_SENTENCE_END = re.compile(r"\n\s*\n|(?<!\bDr\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)(?<=[.!?])\s+")
+_NAMED_AS_REPORTS = re.compile("report|finding|impression|note", re.IGNORECASE)
 
 
-def read_corpus(place: Location, settings: CorpusSettings, encoding: str | None = None) -> list[str]:
-    """Return the corpus's distinct sentences, sorted."""
+@dataclass(frozen=True)
+class Corpus:
+    sentences: Sequence[str] = ()  # distinct and sorted. Of reports, the statements that something is there
+    is_clinical: bool = False  # whether they come from reports
+    reports: Mapping[int, Report] = field(default_factory=dict)  # the images' own, by their rows of DATA
+    concepts: Sequence[str] = ()  # that those share
+
+
+def read_corpus(place: Location, settings: CorpusSettings, encoding: str | None = None) -> Corpus:
     texts, are_reports = _texts(place, settings, encoding)
     if are_reports if settings.reports is None else settings.reports:
-        texts = [sentence for report in texts for sentence in sentences_of(report)]
+        return Corpus(_statements(filter(None, map(Report.of, set(texts))), str(place)), True)
+    return Corpus(_distinct(texts, str(place)))
+
+
+def corpus_of(data: Data, settings: CorpusSettings) -> Corpus:
+    """Read the images' own reports. Those of the test split would give its labels away, so they are not read."""
+    rows = data.rows_in("train", "val") if data.splits else range(len(data.sheet))
+    column, where = str(settings.column), f'in the column "{settings.column}"'
+    if "caption" in fold(column) if settings.reports is None else not settings.reports:
+        return Corpus(_distinct(data.sheet.take(rows).column(column), where))
+    reports, group = data.reports(column, rows), data.group_column
+    patients = spellings(data.sheet.column(group)) if group else [""] * len(data.sheet)
+    concepts = common_concepts(list(reports.values()), [patients[row] or row for row in reports])
+    return Corpus(_statements(reports.values(), where), True, reports, concepts)
+
+
+def _statements(reports: Iterable[Report], where: str) -> list[str]:
+    return _distinct((statement for report in reports for statement in report.abnormal or report.normal), where)
+
+
+def _distinct(texts: Iterable[str], where: str) -> list[str]:
     sentences = sorted({" ".join(text.split()) for text in texts if not is_missing(text.strip())})
     if not sentences:
-        raise InputError(f"The corpus {place} holds no sentences.")
+        raise InputError(f"The corpus {where} holds no sentences.")
     if len(sentences) > MAX_SENTENCES:
-        raise InputError(f"The corpus {place} is over the limit of {MAX_SENTENCES:,} sentences. Give a sample of it.")
+        raise InputError(f"The corpus {where} is over the limit of {MAX_SENTENCES:,} sentences. Give a sample of it.")
     return sentences
-
-
-def sentences_of(report: str) -> Iterator[str]:
-    """Split a report, whose lines may be wrapped, into sentences. Headings and list numbers are dropped."""
-    return (part for part in _SENTENCE_END.split(_HEADING.sub("\n\n", report)) if any(map(str.isalpha, part)))
 
 
 def _texts(place: Location, settings: CorpusSettings, encoding: str | None) -> tuple[list[str], bool]:
@@ -46,7 +70,7 @@ def _texts(place: Location, settings: CorpusSettings, encoding: str | None) -> t
     if suffix in TABLE_SUFFIXES and suffix not in _JSON_LINES:
         sheet = open_table(place, (settings.column,) if settings.column else _USUAL_COLUMNS, encoding).sheet
         columns = _columns(sheet.header, settings.column, place.name)
-        return [cell for column in columns for cell in sheet.column(column)], fold(columns[0]) in _REPORTS
+        return [cell for column in columns for cell in sheet.column(column)], _are_reports(columns[0])
     if suffix not in (".json", *_JSON_LINES):
         text = read_text(place, encoding)
         return ([text] if settings.reports else text.splitlines()), False
@@ -59,7 +83,11 @@ def _texts(place: Location, settings: CorpusSettings, encoding: str | None) -> t
             if not isinstance(value, str):
                 raise InputError(f"{where}: it is not text.")
             texts.append(value)
-    return texts, fold(columns[0]) in _REPORTS
+    return texts, _are_reports(columns[0])
+
+
+def _are_reports(column: str) -> bool:
+    return bool(_NAMED_AS_REPORTS.search(column))
 
 
 def _columns(header: Sequence[str], named: str | None, where: str) -> list[str]:

@@ -70,6 +70,17 @@ def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, he
     return indices
 
 
+def has_several_labels(labels: LabelCells, classes: Classes) -> bool:
+    """Tell whether any cell gives its image two or more of the classes, as multi-hot or as a list."""
+    known, outputs = _ClassLookup(classes), set(map(_key, classes.names))
+    lists = [_entries(cell, outputs) for cell in set(labels.cells) if known.find(cell) is None and not _is_blank(cell)]
+    answers = [[_answer(one) for one in entries] for entries in lists]
+    if answers and all(len(one) == len(classes.names) and {*one} <= {"0", "1", "-1", ""} for one in answers):
+        return any(one.count("1") > 1 for one in answers)
+    places = ({known.find(_named(one, labels.names or classes.names)) for one in entries} for entries in lists)
+    return any(len(found - {None}) > 1 for found in places)
+
+
 def names_in(labels: LabelCells) -> tuple[str, ...]:
     """Return the class names in the cells, sorted, each in its commonest spelling."""
     counts = Counter(cell for cell in labels.cells if not _is_blank(cell))
@@ -145,7 +156,7 @@ def _from_indicators(labels: LabelCells, classes: Classes) -> LabelCells | None:
         return replace(labels, cells=own)
     for row, cell in enumerate(labels.cells):
         if vectors.get(cell, []).count("1") > 1:
-            raise labels.refusal(row, "it is of several classes. For a multi-label model, set model.output.")
+            raise labels.refusal(row, "it is of several classes. For a multi-label model, set model.multi_label=true.")
     chosen = {cell: classes.names[vector.index("1")] for cell, vector in vectors.items() if "1" in vector}
     return replace(labels, cells=[chosen.get(cell, "") for cell in labels.cells], names=())
 
@@ -180,7 +191,7 @@ def _named_or_numbered(labels: LabelCells, classes: Classes, known: _ClassLookup
     row = next((row for row in unknown if by_index[cells[row]] is None), unknown[0])
     advice = "" if classes.are_named and not names else " Name them, in the order of its outputs, with model.classes."
     if items(cells[row]) is not None and classes.are_named:
-        advice = " If it is a list of labels, choose the one to audit with model.output."
+        advice = " If it is a list of labels, set model.multi_label=true."
     if classes.finding or (len(classes.names) == 2 and spelling(cells[row]) == _WITHHELD):
         advice = " If every label but one is negative, name that one with data.positive."
     why = f'label "{named[cells[row]]}" is not one of the model\'s classes ({some(classes.names)}).{advice}'
@@ -202,7 +213,7 @@ def _binary_labels(labels: LabelCells, positive: str, classes: Classes) -> Ints:
     The positive class is the second, unless `positive` is the name of the first.
     """
     if len(classes.names) != 2:
-        raise InputError("data.positive is for two classes. For a multi-label model, set model.output too.")
+        raise InputError("data.positive is for two classes. For a multi-label model, set model.multi_label=true.")
     outputs, wanted = set(map(_key, classes.outputs)), _answer(positive)
     lists = {cell: _entries(cell, outputs) for cell in set(labels.cells)}
     # In a list, a number is an index: of the table's own names or, if a name is sought, of the model's outputs.
@@ -214,7 +225,7 @@ def _binary_labels(labels: LabelCells, positive: str, classes: Classes) -> Ints:
     if soft := [cell for cell in lists if is_number(cell) and 0 < float(spelling(cell)) < 1 and wanted == "1"]:
         why = f'the label "{soft[0]}" is neither 0 nor 1. Round the labels as you mean them.'
         raise labels.refusal(labels.cells.index(soft[0]), why)
-    if not any(holds.values()):
+    if not any(holds.values()) and not classes.among_others:  # one output of many may well have no positives
         values = some(sorted({_named(one, names) for found in lists.values() for one in found}))
         raise InputError(
             f'{labels.sheet.name}: no "{labels.column}" is "{positive}" (data.positive). It holds: {values}.'

@@ -10,12 +10,12 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w-])(?:{'|'.join(patterns)})(?![\w-])", re.IGNORECASE)
 
 
-_ADVERBS = r"(?:(?:\w+ly|significant|substantial|appreciable|interval|much|been|well|again|now) )*"
+_ADVERBS = r"(?:(?:\w+(?<!mega)(?<!anoma)ly|significant|substantial|appreciable|interval|much|been|well|again|now) )*"
 _SEEN = "seen|identified|visuali[sz]ed|visible|present|evident|demonstrated|appreciated|detected|noted|observed|found"
 # These hold a cue's words, yet the thing is there: "no change in the nodule".
 _PSEUDO_CUE = _any_of(
     rf"(?:no|not|without) {_ADVERBS}(?:changed?|changes(?= in| since| from)|increase|decrease|improvement|progression)",
-    rf"(?:can ?not|can't|not) (?:be )?{_ADVERBS}(?:excluded?|ruled? out)",
+    rf"(?:can ?not|can\Wt|not) (?:be )?{_ADVERBS}(?:excluded?|ruled? out)",
     r"not only|without (?:iv |intravenous )?contrast|with and without|gram negative",
     r"(?:partial(?:ly)?|nearly|almost|near|incomplete(?:ly)?|not) (?:\w+ )?resol(?:ved|ution)",
 )
@@ -29,9 +29,9 @@ _CLAUSE_END = re.compile(
 )
 # What follows these is denied, past, or only asked about.
 _BEFORE = _any_of(
-    r"no|not|without|neither|nor|never|\w+n't|den(?:y|ies|ied|ying)|negative for|(?:free|clear|absence|lack) of",
+    r"no|not|without|neither|nor|never|\w+n\Wt|den(?:y|ies|ied|ying)|(?:negative|-ve) for",
     r"(?:resolution|removal|clearing|history) of|rule[sd]? out|r/o|(?:evaluat|assess|check)\w* for|absent|resolved|if",
-    r"fail(?:s|ed)? to",
+    r"(?:free|clear|absence|lack) of|fail(?:s|ed)? to",
 )
 # What comes before these is denied: "the effusion has resolved".
 _AFTER = _any_of(
@@ -39,7 +39,7 @@ _AFTER = _any_of(
     rf"(?:is|are|was|were|has|have) {_ADVERBS}(?:absent|negative(?! for)|resolved|cleared|withdrawn)",
     r"(?:absent|negative|resolved|none|no)(?=\W*$)",
 )
-_ONLY_JOINS = _any_of(r"there|is|are|was|were|has|have|been|the|a|an|and|with|also|again|\w+ly")
+_ONLY_JOINS = _any_of(r"there|is|are|was|were|has|have|been|the|a|an|and|with|also|again")
 
 
 def affirmed(sentence: str) -> list[str]:

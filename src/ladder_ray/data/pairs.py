@@ -42,7 +42,7 @@ def read_reports(sheet: Sheet, columns: Sequence[str], root: Location, encoding:
 
 def _texts(sheet: Sheet, column: str, root: Location, encoding: str | None) -> list[str]:
     cells = sheet.column(column) if sheet.has(column) or "{" not in column else image_paths(sheet, column)
-    given = {cell: row for row, cell in reversed(list(enumerate(cells))) if not is_missing(cell.strip())}
+    given = dict.fromkeys(cell for cell in cells if not is_missing(cell.strip()))
     endings = {posixpath.splitext(cell)[1].lower() for cell in given}
     if len(endings) == 1 and endings <= {".pdf", ".doc", ".docx", ".rtf", ".xml", ".html", ".json", ".dcm"}:
         raise InputError(f'{sheet.name}: "{column}" names {endings.pop()} files. Save the reports as plain .txt files.')
@@ -52,7 +52,7 @@ def _texts(sheet: Sheet, column: str, root: Location, encoding: str | None) -> l
     def read(cell: str) -> str:
         refuse_unusable(cell)
         if not (file := root / clean_path(cell)).is_file():
-            raise InputError(f"{sheet.where(given[cell])}: the report {file} does not exist.")
+            raise InputError(f"{sheet.where(cells.index(cell))}: the report {file} does not exist.")
         return read_text(file, encoding)
 
     texts = dict(zip(given, concurrently(read, list(given)), strict=True))

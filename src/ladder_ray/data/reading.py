@@ -16,9 +16,10 @@ from ladder_ray.data import columns
 from ladder_ray.data.cells import fold, spellings
 from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, clean_path
 from ladder_ray.data.folders import resolve_paths
-from ladder_ray.data.labels import UNLABELLED, LabelCells, names_in, read_labels
+from ladder_ray.data.labels import UNLABELLED, LabelCells, has_several_labels, names_in, read_labels
 from ladder_ray.data.listing import Archive, LeftOut
 from ladder_ray.data.pairs import read_reports, text_columns
+from ladder_ray.data.precomputed import LANDMARKS
 from ladder_ray.data.reports import Report
 from ladder_ray.data.sheet import Sheet
 from ladder_ray.data.sources import open_listing
@@ -50,7 +51,7 @@ class Data:
     ) -> None:
         """`unzipped` is read in place of a `place` that is a zip file."""
         self.place, self._settings, self._images, self._unzipped = place, settings, images, unzipped
-        names = columns.header_names(settings)
+        names = (*columns.header_names(settings), *(() if images else LANDMARKS))
         self._listing = open_listing(unzipped or place, names, settings.encoding, with_train=train)
         self.sheet = self._listing.sheet
         inside = (self.sheet.first([name]) for name in IMAGE_COLUMNS)
@@ -91,6 +92,32 @@ class Data:
     def audited(self, classes: Classes) -> Table:
         """The val and test rows. With no splits all are val, until copies are known and test is cut from them."""
         table = self._table(self.audited_files, classes, "test", self._settings, self.group_column)
+        return self._with_left_out(table)
+
+    def audited_outputs(self, outputs: Sequence[Classes]) -> Table:
+        """The same for a multi-label model. An output that the table has no column for is unlabelled."""
+        files, labelled = self.audited_files, self.labelled(outputs)
+        table = self._unlabelled(files, "test", self.group_column, self._attributes(files, labelled[0], self._settings))
+        labels = np.column_stack(
+            [self._labels(table, one, self._settings) if one in labelled else table.labels for one in outputs]
+        )
+        # A row's stratum is its rarest finding, so that a split or a sample gives each output its share.
+        rarity = 1 + np.argsort(np.argsort(-(labels[~table.is_test] == 1).sum(axis=0), kind="stable"))
+        table = replace(table, labels=((labels == 1) * rarity).max(axis=1), outputs=labels).take(files.order)
+        return self._with_left_out(table.without((labels[files.order] == UNLABELLED).all(axis=1), "They have no label"))
+
+    def labelled(self, outputs: Sequence[Classes]) -> Sequence[Classes]:
+        """The outputs that have a column of their own or, if none has or a label column is named, all of them."""
+        own = [one for one in outputs if self.sheet.has(str(one.finding))]
+        return own if own and not self._settings.label_column else outputs
+
+    def is_multi_label(self, classes: Classes) -> bool:
+        """Whether val gives any image several of these classes."""
+        sheet = self.sheet.take(self.rows_in("val") or range(len(self.sheet)))
+        own = self.roles(classes).label
+        return has_several_labels(LabelCells.of(sheet, own, classes, self._names(own)), classes)
+
+    def _with_left_out(self, table: Table) -> Table:
         return replace(table, left_out=(*self._listing.left_out, *self._unlisted(), *table.left_out))
 
     def train(self, classes: Classes) -> Table | None:
@@ -224,7 +251,7 @@ class Data:
         labels = read_labels(
             LabelCells.of(sheet, column, classes, self._names(column)), classes, settings, table.is_test
         )
-        if (labels[~table.is_test] == UNLABELLED).all():
+        if (labels[~table.is_test] == UNLABELLED).all() and not classes.among_others:
             raise InputError(f'{sheet.name}: "{column}" holds no labels to work from.')
         return labels
 

@@ -26,6 +26,10 @@ _ASIDE = (
 _HEADING = re.compile(
     r"(\b[A-Z][A-Z /()]{2,40}|^ *[A-Z][a-z]+(?: [A-Za-z]+){0,2}|\b(?:Findings|Impression|Conclusion)):", re.MULTILINE
 )
+# In a structured report, the heading is the finding: "Effusion: small".
+_FIELD_VALUE = re.compile(
+    r" *(?:present|yes|positive|trace|small|mild|moderate|large|severe|\d+(?![.)] ))\b", re.IGNORECASE
+)
 _SENTENCE_END = re.compile(
     r"\n\s*\n|^ *(?:[-*]|\d{1,2}[.)]) |(?<=[a-z]{2})\.(?=[A-Z][a-z])"
     r"|(?<!\bDr\.)(?<!\bMr\.)(?<!\bMs\.)(?<!\bMrs\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)(?<=[.!?])\s+",
@@ -40,8 +44,10 @@ _FILLER = re.compile(
     r"|is|are|was|were|be|been|has|have|may|might|could|can|cannot|not|no|also|again|some|otherwise|x+|.*[\d\W_].*"
     r"|seen|noted|present|identified|demonstrat\w+|shows?|appears?|remains?|represent\w*|suggest\w*|reflect\w*|place"
     r"|consistent|compatible|likely|possibl[ey]|probabl[ey]|suspected|evidence|stable|unchanged|persistent|prior"
-    r"|findings?|patient|excluded"
+    r"|findings?|patient|excluded|question|versus|due|most|visuali[sz]ed|previous|interval|overlying|obtained|[cm]m"
 )
+# These say where or how much, and are no concept by themselves.
+_MODIFIERS = {"left", "right", "upper", "lower", "bilateral", "mild", "moderate", "severe", "minimal", "small", "large"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,11 @@ class Report:
         """None for a blank."""
         if is_missing(text.strip()):
             return None
-        parts = dict.fromkeys(_spelt(part) for sentence in _sentences(text) for part in affirmed(sentence))
+        said = (_spelt(part) for sentence in _sentences(text) for part in affirmed(sentence))
+        # "Normal heart size with an effusion" says one thing of each kind.
+        parts = dict.fromkeys(
+            part for one in said for part in (one.split(" with ") if _ALL_WELL.search(one) else [one])
+        )
         normal = tuple(part for part in parts if _ALL_WELL.search(part))
         return cls(tuple(part for part in parts if part not in normal), normal)
 
@@ -78,13 +88,22 @@ class Report:
 
     @cached_property
     def mentions(self) -> frozenset[str]:
-        """Every stretch of a phrase: a "small pleural effusion" is a "pleural effusion" too."""
-        return frozenset(
+        """Every stretch of a phrase, in both numbers: "small pleural effusions" mention a "pleural effusion"."""
+        stretches = (
             " ".join(words[start : start + length])
             for words in self.phrases
             for length in range(1, _LONGEST_CONCEPT + 1)
             for start in range(len(words) - length + 1)
         )
+        return frozenset(form for one in stretches for form in (one, _singular(one), _plural(one)))
+
+
+def _singular(phrase: str) -> str:
+    return re.sub(r"(?<![sui])s$", "", re.sub(r"ies$", "y", phrase))
+
+
+def _plural(phrase: str) -> str:
+    return phrase if phrase.endswith("s") else re.sub(r"(?<![aeou])y$", "ie", phrase) + "s"
 
 
 def _spelt(statement: str) -> str:
@@ -98,6 +117,8 @@ def _sentences(report: str) -> Iterator[str]:
     for heading, section in [("", opening), *zip(rest[::2], rest[1::2], strict=True)]:
         if re.fullmatch(_ASIDE, heading.strip(), re.IGNORECASE):
             section = section.strip().partition("\n\n")[2]  # the findings may follow with no heading of their own
+        elif _FIELD_VALUE.match(section) and not re.search("finding|impression|conclusion", heading, re.IGNORECASE):
+            section = f"{heading}: {section.strip()}"
         yield from (one for one in _SENTENCE_END.split(section) if not _ABOUT_PEOPLE.search(one))
 
 
@@ -112,11 +133,12 @@ def common_concepts(reports: Sequence[Report], patients: Sequence[Hashable]) -> 
     counts = {phrase: len(some) for phrase, some in mentioning.items() if len(some) >= MIN_PATIENTS}
     kept = {phrase for phrase in counts if len(whole.get(phrase, ())) >= MIN_PATIENTS / 2}
     longer = defaultdict[str, int](int)  # for the end of a phrase, the most patients that one longer form of it has
-    for words in (phrase.split() for phrase in whole):
+    for words in (tuple(phrase.split()) for phrase in whole):
         for start in range(1, len(words) - 1):
             end = " ".join(words[start:])
             longer[end] = max(longer[end], len(mentioning.get(" ".join(words[start - 1 :]), ())))
     kept |= {end for end, most in longer.items() if end in counts and counts[end] >= _BROADER * most}
+    kept = {one for one in kept if set(one.split()) - _MODIFIERS and _singular(one) not in kept - {one}}
     return sorted(kept, key=lambda phrase: (-counts[phrase], phrase))[:_MOST_CONCEPTS]
 
 

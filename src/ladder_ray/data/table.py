@@ -14,7 +14,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.data.images import FULL_DEPTH, read_image
 from ladder_ray.data.listing import Archive, LeftOut
 
-_BY_ROW = ("ids", "paths", "fingerprints", "labels", "is_test", "groups", "rows", "ranks", "copies")
+_BY_ROW = ("ids", "paths", "fingerprints", "labels", "is_test", "groups", "rows", "ranks", "copies", "outputs")
 # Why rows were left out as not held out:
 IN_TRAIN = "They are copies of train images"
 LEARNT = "The model's own record says that it learnt from them"
@@ -62,6 +62,8 @@ class Table(LabelledRows):
     left_out: tuple[LeftOut, ...] = ()
     bit_depth: int = FULL_DEPTH  # how many bits of its 16-bit images are in use
     copies: Ints | None = None  # once known: a number that the copies of one image share
+    # For a multi-label model, each output's labels, (n, outputs). `labels` are then only strata to split and sample by.
+    outputs: Ints | None = None
 
     def take(self, rows: Ints) -> Self:
         changes = {name: values[rows] for name, values in vars(self).items() if name in _BY_ROW and values is not None}
@@ -79,6 +81,12 @@ class Table(LabelledRows):
             others = " To audit it on the test images, set data.val=test." * bool((~dropped).any())
             raise InputError(f"None of the {(~self.is_test).sum():,} val images is held out. {why}.{others}")
         return self.without(dropped, why)
+
+    @property
+    def val_labels(self) -> list[Ints]:
+        """For each output, the labels that val has."""
+        labels = self.labels[:, None] if self.outputs is None else self.outputs
+        return [one[one >= 0] for one in labels[~self.is_test].T]
 
     def image(self, row: int) -> Image.Image:
         return read_image(self.root / self.paths[row], bit_depth=self.bit_depth)

@@ -28,6 +28,7 @@ class Sides(NamedTuple):
     members: Bools  # (n,): those that have it, as the rule would find them if they were new images
     fit: float  # how well the words describe them, up to 1
     true: Bools | None = None  # (n,): for a phrase, those that the encoder takes it to be true of
+    names: frozenset[tuple[int, int]] | None = None  # if not all, the classes and signs for which it is a true name
 
 
 class Attribute(Protocol):

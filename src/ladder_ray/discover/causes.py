@@ -50,21 +50,29 @@ def find_causes(
     settings: Settings,
     rng: np.random.Generator,
     confounders: Sequence[Confounder] = (),
+    concepts: Sequence[Attribute] = (),
 ) -> Found:
-    """Test the phrases on the encoder's sample, then what is measured on val, and then the subgroups."""
+    """Test the reports' concepts, then the phrases on the encoder's sample, what is measured, and the subgroups."""
     rate, pooled, effects = settings.confirm.false_discovery_rate, val.of(None), list[Effect]()
+    worded = rate * (1 - 2 * _MINOR_SHARE) / (2 if words and concepts else 1)
+    if concepts:
+        effects = Search(concepts, pooled, np.ones(len(pooled)), settings, rng).effects(
+            worded, np.empty((len(pooled), 0))
+        )
     if words:
         examples = words.sample.examples
         # The measured attributes compete here too, so that a phrase that merely goes with one does not take its place.
         attributes: list[Attribute] = [*measured_attributes(examples), *visible(words.phrases)]
         search = Search(attributes, examples, words.sample.weights, settings, rng)
         # Any phrase that goes with the class itself would otherwise be found.
-        effects = search.effects(rate * (1 - 2 * _MINOR_SHARE), words.bank.class_similarity(words.sample)[:, None])
+        known = [Selected.of(effect, examples) for effect in effects]
+        effects = search.effects(worded, words.bank.class_similarity(words.sample)[:, None], known)
     known = [Selected.of(effect, pooled) for effect in effects]
     taken = {(one.having.rule.key, one.having.rule.value) for one in effects}
     measured = [one for one in measured_attributes(pooled) if (one.rule.key, one.rule.value) not in taken]
     search = Search(measured, pooled, np.ones(len(pooled)), settings, rng)
-    effects = search.effects(rate * (_MINOR_SHARE if words else 1 - _MINOR_SHARE), np.empty((len(pooled), 0)), known)
+    share = _MINOR_SHARE if words or concepts else 1 - _MINOR_SHARE
+    effects = search.effects(rate * share, np.empty((len(pooled), 0)), known)
     return as_causes(effects, subgroups, rate * _MINOR_SHARE, val, pooled, words, settings, rng, confounders)
 
 

@@ -187,7 +187,7 @@ class Search:
     def _selected(self, test: MaxT, scope: int, column: int, sides: Sides) -> Selected | None:
         """Find the classes that the attribute hurts. Margins say less than errors, so the errors must follow too."""
         examples, scores, p = self._examples, self._scores[:, column], float(test.p_values[scope, column])
-        if scope == ALL_CLASSES:
+        if scope == ALL_CLASSES and sides.names is None:
             hurt: list[_Hurt] = [(None, int(self._signs(test, scope, column)[0]), p)]
         else:
             hurt = self._hurt_classes(test, column)
@@ -230,6 +230,8 @@ class Search:
 
     def _is_a_slice(self, sides: Sides, label: int | None, sign: int) -> bool:
         """Return whether the weak side is a part of the class that stands out, and the name is true in that class."""
+        if sides.names is not None and (label, sign) not in sides.names:
+            return False
         rows = np.flatnonzero((label is None) | (self._examples.labels == label))
         members, strata = sides.members[rows], self._strata[rows]
         if min(members.sum(), (~members).sum()) < MIN_MEMBERS / 2:

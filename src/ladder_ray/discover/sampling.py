@@ -24,6 +24,7 @@ class ValSplit:
     second: Ints
     first_sample: Ints
     second_sample: Ints
+    weights: Floats | None = None  # how many images each of `sampled` stands for, unless it is an `enriched_sample`
 
     @classmethod
     def of(cls, val: Ints, in_second: Bools, in_sample: Bools) -> Self:
@@ -36,6 +37,13 @@ class ValSplit:
     @property
     def sampled_in_second(self) -> Bools:
         return np.arange(len(self.sampled)) >= len(self.first_sample)
+
+    def among(self, rows: Ints) -> "ValSplit":
+        """Return the split of a table that has only these rows, which are in rising order."""
+        parts = (self.first, self.second, self.first_sample, self.second_sample)
+        first, second, first_sample, second_sample = (np.searchsorted(rows, one[np.isin(one, rows)]) for one in parts)
+        weights = None if self.weights is None else self.weights[np.isin(self.sampled, rows)]
+        return ValSplit(first, second, first_sample, second_sample, weights)
 
     def codes(self, val: Ints) -> Ints:
         """Encode the split for each row of val: 1 if it is in the second half, plus 2 if it is in the sample."""

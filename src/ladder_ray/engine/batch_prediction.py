@@ -1,7 +1,7 @@
 """A bundle's answers for a folder of images or a table of features, for `ladder predict`."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import pandas as pd
 import pyarrow as pa
@@ -35,7 +35,7 @@ _SCHEMA = pa.schema(
 def predict_all(
     bundle: Bundle, images: Location, out: Location | None, settings: Settings, progress: Progress
 ) -> pd.DataFrame:
-    """A row for each image. One that cannot be read has a `problem` and no label."""
+    """A row for each image, or for each of its outputs. An image that cannot be read has a `problem` and no label."""
     if out:
         check_out(out, [images])
     with progress.stage("predict", "Classifying"):
@@ -44,12 +44,13 @@ def predict_all(
             if bundle.precomputed
             else _of_images(bundle, images, settings, progress)
         )
-        table = pa.concat_tables(pa.Table.from_pylist(list(map(_row, *part)), _SCHEMA) for part in parts)
+        schema = _SCHEMA.append(pa.field("output", pa.string())) if bundle.others else _SCHEMA
+        table = pa.concat_tables(pa.Table.from_pylist([*chain(*map(_rows, *part))], schema) for part in parts)
     if table["label"].null_count == len(table):
         raise InputError(f"No image could be read. {table['id'][0]}: {table['problem'][0]}.")
     frame = table.to_pandas().astype({"head": "Int64"}).assign(slices=table["slices"].to_pylist())
     if out:
-        write_sheet(frame, out, [images], _SCHEMA)
+        write_sheet(frame, out, [images], schema)
     return frame
 
 
@@ -84,7 +85,8 @@ def _prepared(predictor: Predictor, file: Location) -> Prepared | Refusal:
         return Refusal(first_line(error))
 
 
-def _row(path: str, answer: Answer | Refusal) -> dict[str, object]:
+def _rows(path: str, answer: Answer | Refusal) -> list[dict[str, object]]:
     if isinstance(answer, Refusal):
-        return {"id": path, "slices": [], "problem": answer.reason}
-    return {"id": path, **vars(answer)}
+        return [{"id": path, "slices": [], "problem": answer.reason}]
+    each = [{"id": path, **one.as_json(), "output": name} for name, one in answer.outputs.items()]
+    return each or [{"id": path, **answer.as_json()}]

@@ -39,11 +39,12 @@ class FeatureBatch:
     strata: Ints
     has_test: bool
     confounders: Mapping[str, Floats]
+    concepts: Mapping[str, Floats]
 
     def observed(self) -> Observed:
         features, properties = self.own.read("vector", "properties")
         others = tuple(places.read("vector")[0] for places in self.surrogates)
-        return Observed(features, by_name(properties), self.columns, others, self.confounders)
+        return Observed(features, by_name(properties), self.columns, others, self.confounders, self.concepts)
 
     def examples(self, head: Heads) -> Examples:
         """The one way by which labels reach a method."""
@@ -65,6 +66,7 @@ class FeatureSet(Generic[Rows]):
     executor: Executor = serial_map
     appearance: Shards | None = None
     confounders: Mapping[str, Floats] = field(default_factory=dict)  # each one's scores, over the rows of the table
+    concepts: Mapping[str, Floats] = field(default_factory=dict)  # likewise
 
     @cached_property
     def key(self) -> tuple[str, ...]:
@@ -112,8 +114,8 @@ class FeatureSet(Generic[Rows]):
         own, *others = (shards.places(rows) for shards in (self.shards, *self.surrogates))
         columns, has_test = {name: values[rows] for name, values in table.columns.items()}, table.is_test[rows].any()
         groups, strata = table.groups_of(rows), self._strata[labels]
-        confounders = {name: scores[rows] for name, scores in self.confounders.items()}
-        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), confounders)
+        detected = ({name: scores[rows] for name, scores in one.items()} for one in (self.confounders, self.concepts))
+        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), *detected)
 
     def observed(self, rows: Ints) -> Observed:
         return self.batch(rows).observed()
@@ -129,8 +131,10 @@ class FeatureSet(Generic[Rows]):
             found[batch] = some
         return found[rows]
 
-    def sample(self, rows: Ints, embeddings: Floats) -> Sample:
-        """The encoder's sample of val, given the embeddings of its rows."""
+    def sample(self, rows: Ints, embeddings: Floats, weights: Floats | None = None) -> Sample:
+        """The encoder's sample of val, given the embeddings of its rows. With no `weights`, it favours low margins."""
+        if weights is not None:
+            return Sample(self.examples(rows), embeddings, weights)
         val, weights = self.val, np.zeros(len(self.table))
         if len(rows):
             weights[val] = sampling_weights(self.table.labels[val], self.margins(val), np.isin(val, rows))

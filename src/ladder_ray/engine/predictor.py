@@ -31,7 +31,8 @@ class Predictor:
         backbone, blank = bundle.backbone, Image.new("RGB", (8, 8))
         if backbone is None:
             raise InputError("This bundle was made from features alone, so it has no network to run on images.")
-        self._bundle, self._measured = bundle, any(known.rule.needs == "pixels" for known in bundle.slices)
+        self._bundle = bundle
+        self._measured = any(known.rule.needs == "pixels" for output in bundle.outputs for known in output.slices)
         try:
             self._network = backbone.build(device)
             self._crop = backbone.preprocessing.cropper()
@@ -63,12 +64,24 @@ class Predictor:
 
 def answers_for(bundle: Bundle, features: Floats, properties: Mapping[str, Floats]) -> list[Answer | Refusal]:
     finite = np.asarray(np.isfinite(features).all(axis=1))
-    features = np.where(finite[:, None], features, 0)
-    (labels, probabilities), heads = bundle.heads.answers(features), bundle.heads.route(features)
-    slices = bundle.slices_of(Observed(features, properties), labels, probabilities)
+    observed = Observed(np.where(finite[:, None], features, 0), properties)
+    by_image = zip(*(_of_output(output, observed) for output in bundle.outputs), strict=True)
+    answers = (_joined(bundle, each) if bundle.others else each[0] for each in by_image)
+    return [answer if usable else Refusal(NOT_FINITE) for answer, usable in zip(answers, finite, strict=True)]
+
+
+def _of_output(bundle: Bundle, observed: Observed) -> list[Answer]:
+    (labels, probabilities), heads = bundle.heads.answers(observed.features), bundle.heads.route(observed.features)
+    slices = bundle.slices_of(observed, labels, probabilities)
     return [
         Answer(bundle.classes[label], float(probabilities[at, label]), int(heads[at]), tuple(slices[at]))
-        if finite[at]
-        else Refusal(NOT_FINITE)
         for at, label in enumerate(labels)
     ]
+
+
+def _joined(bundle: Bundle, answers: Sequence[Answer]) -> Answer:
+    pairs = list(zip(bundle.outputs, answers, strict=True))
+    outputs = {output.classes[1]: answer for output, answer in pairs}
+    slices = tuple(name for output, answer in pairs for name in bundle.names_of(output, answer.slices))
+    label = "|".join(name for name, answer in outputs.items() if answer.label == name)
+    return Answer(label, min(answer.confidence for answer in answers), 0, slices, outputs)

@@ -25,7 +25,8 @@ class ProbeState:
     groups: Ints | None
     split_codes: Annotated[Ints, Field(validation_alias=AliasChoices("split_codes", "lots"))]  # "lots" in 0.1.0
     embeddings: Floats  # (sampled images, embedding)
+    weights: Floats | None = None  # as in `ValSplit`
 
 
-def probe_stage(run: RunFolder) -> Stage[ProbeState]:
-    return Stage(run.stages, "probes", ProbeState)
+def probe_stage(run: RunFolder, output: str | None = None) -> Stage[ProbeState]:
+    return Stage(run.stages, "probes", ProbeState, *filter(None, [output]))

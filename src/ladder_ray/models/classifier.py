@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from ladder_ray.core.classes import Classes, audited_classes
+from ladder_ray.core.classes import Classes, audited_classes, threshold_of
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.heads import Heads
@@ -41,6 +41,7 @@ class Classifier:
     classes: Classes
     output: int | None = None  # where one logit is audited, its place among the model's
     notes: tuple[str, ...] = ()  # what the user must be told, without any path
+    says_multi_label: bool = False  # in its own config
 
     @property
     def network(self) -> Backbone:
@@ -84,21 +85,20 @@ def load_classifier(
         backbone = _backbone(loaded, preprocessing, model, len(chosen.classes or metadata.classes or names))
     readout = backbone.architecture.readout
     count = readout.logits if readout else len(loaded.module.get_submodule(backbone.architecture.head).weight)
-    if loaded.multi_label and count > 1 and chosen.output is None:
-        raise InputError(f"The model {loaded.source} is multi-label. Choose the label to audit with model.output.")
     if recorded_names := _recorded_classes(metadata, count, chosen.classes):
         renamed = chosen.model_copy(update={"classes": recorded_names})
         classes, output = audited_classes(Classes.numbered(count), renamed)
     else:
         classes, output = audited_classes(_outputs(loaded, count, settings), chosen)
     unknown = [name for name in names if name[:1].isalpha() and name not in classes.aliases]
-    if labels_are_words and unknown and len(names) == count and not classes.are_named:
+    if labels_are_words and not chosen.multi_label and unknown and len(names) == count and not classes.are_named:
         raise InputError(f"The model's {count:,} outputs have no names. {class_advice(names)}")
-    threshold, stored = chosen.threshold, metadata.number("threshold", "best_threshold")
+    threshold, stored = threshold_of(output, count, chosen), metadata.number("threshold", "best_threshold")
     if threshold is None and stored and 0 < stored < 1 and count <= 2:
         threshold, notes = stored, (*notes, f"The threshold is the checkpoint's, {stored:.4g}.")
     notes += (_READ_OUT,) if readout else ()
-    return Classifier(loaded.source, backbone, head_of(backbone, output, threshold), classes, output, notes)
+    head = head_of(backbone, output, threshold)
+    return Classifier(loaded.source, backbone, head, classes, output, notes, loaded.multi_label)
 
 
 def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> Heads:

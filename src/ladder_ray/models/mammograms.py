@@ -19,7 +19,7 @@ def crop_to_breast(image: Image.Image) -> Image.Image:
     grey = np.asarray(image.convert("L"))
     grey = np.where(grey < _BACKGROUND, 0, grey)
     columns = _longest_run(np.ptp(grey, axis=0) > 0)
-    rows = _longest_run(np.ptp(grey[:, columns], axis=1) > 0)
+    rows = _longest_run((np.ptp(grey, axis=1) > 0) & grey[:, columns].any(axis=1))
     return image.crop((columns.start, rows.start, columns.stop, rows.stop))
 
 

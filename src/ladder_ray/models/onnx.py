@@ -25,17 +25,32 @@ _TOLERANCE = 1e-3  # relative to the logits: above the rounding of another runti
 
 
 class _ExportedModel(nn.Module):
-    """`Heads.logits` and `Heads.answers` in PyTorch, on top of the features."""
-
-    def __init__(self, backbone: Backbone, heads: Heads) -> None:
+    def __init__(self, backbone: Backbone, outputs: Sequence[Heads]) -> None:
         super().__init__()
         self.features = Features(backbone.module(), backbone.architecture)
+        self.outputs = nn.ModuleList(map(_ExportedHeads, outputs))
+
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.features(pixel_values).flatten(1)
+        logits, probabilities = zip(*(heads(features) for heads in self.outputs), strict=True)
+        return _joined(logits), probabilities[0] if len(logits) == 1 else torch.stack(probabilities, 1)[..., 1]
+
+
+def _joined(logits: Sequence[Tensor]) -> Tensor:
+    """A multi-label model has one logit for each output, which is over 0 where the answer is yes."""
+    return logits[0] if len(logits) == 1 else torch.stack([one[:, 1] - one[:, 0] for one in logits], 1)
+
+
+class _ExportedHeads(nn.Module):
+    """`Heads.logits` and `Heads.answers` in PyTorch."""
+
+    def __init__(self, heads: Heads) -> None:
+        super().__init__()
         self.weight, self.bias = _buffer(np.concatenate(heads.weight)), _buffer(heads.bias.ravel())
         self.router_weight, self.router_bias = _buffer(heads.router_weight), _buffer(heads.router_bias)
         self.cutoff = _buffer([0.0] * (heads.bias.shape[1] - 1) + [heads.cutoff])
 
-    def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.features(pixel_values).flatten(1)
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         logits = nn.functional.linear(features, self.weight, self.bias)
         if len(self.router_bias) > 1:
             route = nn.functional.linear(features, self.router_weight, self.router_bias).argmax(1)
@@ -47,8 +62,8 @@ def _buffer(values: Floats | list[float]) -> Tensor:
     return nn.Buffer(torch.tensor(values, dtype=torch.float32))
 
 
-def write_onnx(backbone: Backbone, heads: Heads, classes: Sequence[str], file: Path) -> None:
-    """Weights too large for one file go into a second beside it."""
+def write_onnx(backbone: Backbone, heads: Sequence[Heads], classes: Sequence[str], file: Path) -> None:
+    """`heads` has one for each output. Weights too large for one file go into a second beside it."""
     preprocessing, module = backbone.preprocessing, _ExportedModel(backbone, heads).eval()
     pixels = preprocessing.trial_images()
     inputs = preprocessing.cpu_inputs(pixels)
@@ -67,7 +82,8 @@ def write_onnx(backbone: Backbone, heads: Heads, classes: Sequence[str], file: P
         assert program
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
-        described = {"classes": classes, "threshold": heads.threshold, "preprocessing": asdict(preprocessing)}
+        threshold = heads[0].threshold if len(heads) == 1 else [one.threshold for one in heads]
+        described = {"classes": classes, "threshold": threshold, "preprocessing": asdict(preprocessing)}
         program.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
         program.save(file)
         logits = _logits(file, inputs)
@@ -75,7 +91,8 @@ def write_onnx(backbone: Backbone, heads: Heads, classes: Sequence[str], file: P
         raise InputError(f"The model cannot be written as ONNX: {first_line(error.__cause__ or error)}") from error
     finally:
         logging.disable(quiet_from)
-    expected = heads.logits(backbone.build(torch.device("cpu")).embed_images(pixels))
+    features = backbone.build(torch.device("cpu")).embed_images(pixels)
+    expected = _joined([torch.tensor(one.logits(features)) for one in heads]).numpy()
     if not np.linalg.norm(logits - expected) <= _TOLERANCE * np.linalg.norm(expected):
         raise InputError("The model cannot be written as ONNX: ONNX Runtime gives other answers. Use the bundle.")
 

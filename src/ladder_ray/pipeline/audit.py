@@ -17,11 +17,14 @@ from ladder_ray.pipeline import (
     fingerprint,
     load,
     models,
+    outputs,
+    reading,
     repair,
     results,
     splits,
     validate,
 )
+from ladder_ray.pipeline.records import AuditedOutput, Discovery, Output
 from ladder_ray.store.runs import RunFolder
 
 
@@ -36,27 +39,44 @@ def audit(
     """A stage that the run has finished with the same inputs is read back, not run. `notes` join the warnings."""
     with progress.stage("load", "Reading the labels and the model"):
         settings = load.checked_settings(settings, has_images=model is not None)
-        corpus = load.corpus(settings)
+        corpus = load.corpus(data, settings)
         load.check_auxiliary_models(settings)
         classifier = load.classifier(model, data, run, settings)
         table, train = load.tables(data, classifier, settings)
-    runtime, classes = Runtime(run, settings, progress), classifier.classes.names
+    runtime = Runtime(run, settings, progress)
     with runtime.claimed() as confirm_claim:
         table, train = fingerprint.fingerprint(runtime, data, table, train, classifier, settings.data)
         auxiliary = models.choose_models(runtime, table, classifier, corpus, settings)
-        embed.embed_corpus(runtime, classes, auxiliary)
+        embed.embed_corpus(runtime, classifier.classes, auxiliary)
         features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
         features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=model is not None)
         validation = validate.validate(data, features, classifier, settings)
         halves = splits.split_val(features, auxiliary, settings)
-        sample = embed.embed_sample(runtime, features, halves, auxiliary.encoder)
-        features, survey = confounders.find_confounders(runtime, features, halves, classifier, settings)
-        discovery = discover.discover(runtime, features, halves, sample, survey, classes, auxiliary, settings)
-        discovery = edits.test_use(runtime, features, classifier, discovery, settings)
-        repaired = repair.repair(runtime, data, train, features, classifier, auxiliary, discovery, settings)
+        embeddings = embed.embed_sample(runtime, features, halves, auxiliary.encoder)
+        parts = outputs.outputs_of(features, halves, embeddings, classifier)
+        read = reading.read(
+            runtime, features, halves.sampled, embeddings, parts, auxiliary, check=settings.encoder.check
+        )
+
+        found, strict = list[tuple[Output, Discovery]](), outputs.shared_rate(settings, len(parts))
+        for part in parts:
+            with progress.about(part.name):
+                output, survey = confounders.find_confounders(runtime, reading.with_concepts(part, read), strict)
+                discovery = discover.discover(runtime, output, survey, read, auxiliary, strict)
+                edited = sum(len(earlier.trials) for _, earlier in found)
+                found.append((output, edits.test_use(runtime, output, discovery, edited, strict)))
+
+        audited = []
+        for (output, discovery), ids in zip(found, outputs.numbered([one for _, one in found], settings), strict=True):
+            with progress.about(output.name):
+                repaired = repair.repair(
+                    runtime, data, train, output, auxiliary, discovery, outputs.for_repair(settings, ids)
+                )
+            audited.append(AuditedOutput(output, discovery, ids, repaired))
+
         with progress.stage("report", "Writing the report"):
             findings, files = results.results(
-                run, features, classifier, auxiliary, validation, discovery, repaired, settings, notes
+                run, features, classifier, auxiliary, validation, read, audited, settings, notes
             )
         confirm_claim()  # nothing is replaced until everything has been computed
         results.publish(run, findings, files, progress)

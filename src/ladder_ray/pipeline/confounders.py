@@ -1,7 +1,7 @@
 """Stage: find the marks, devices and sites that give a class away, from the pixels and the headers of val."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,24 +15,21 @@ from ladder_ray.data.table import Table
 from ladder_ray.discover.confounders.confounder import Confounder, confounders_of
 from ladder_ray.discover.confounders.groups import SAMPLE, find_groups
 from ladder_ray.discover.edits.changes import Donors
-from ladder_ray.discover.sampling import ValSplit, uniform_sample
+from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.donors import read_donors
-from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.preprocessing import Preprocessing
-from ladder_ray.pipeline.records import Survey
+from ladder_ray.pipeline.records import Output, Survey
 from ladder_ray.store.stages import Stage
 
 _SHARE_OF_THE_RATE = 0.02  # a confounder is far beyond chance, so its test need take next to nothing from the others
 
 
-def find_confounders(
-    runtime: Runtime, features: ImageFeatures, halves: ValSplit, classifier: Classifier, settings: Settings
-) -> tuple[ImageFeatures, Survey]:
-    """Return the features with each confounder's scores too. The classifier's answers have no part in the search."""
+def find_confounders(runtime: Runtime, output: Output, settings: Settings) -> tuple[Output, Survey]:
+    """Give the features each confounder's scores too. The classifier's answers have no part in the search."""
+    features, halves, classifier = output.features, output.halves, output.classifier
     if features.appearance is None:
-        return features, Survey()
+        return output, Survey()
     table, val, rng = features.table, features.val, random_stream(settings.seed, "confounders")
     rows = val[uniform_sample(table.labels[val], SAMPLE, rng)]
     labels, groups, held_out = table.labels[rows], table.groups_of(rows), np.isin(rows, halves.second)
@@ -45,7 +42,8 @@ def find_confounders(
     key = digest(features.appearance.key(rows), labels, groups, held_out, rate, settings.seed)
     with runtime.progress.stage("confounders", "Looking for marks and devices"):
         found = Stage(runtime.out.stages, "confounders", tuple[Confounder, ...], key).load_or(search)
-        return features.with_confounders([one.detector for one in found]), Survey(key if found else "", found)
+        scored = features.with_confounders([one.detector for one in found])
+    return replace(output, features=scored), Survey(key if found else "", found)
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,8 @@ from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
 from ladder_ray.engine.features import extract_edited
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.backbone import Backbone
-from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.hub import load_errors, pinned
-from ladder_ray.pipeline.records import Discovery, EditTrial
+from ladder_ray.pipeline.records import Discovery, EditTrial, Output
 from ladder_ray.store.findings import Skipped
 
 _MOST_EDITED = 4  # causes, which bounds the time and the copies of the classifier on an actor
@@ -41,11 +40,13 @@ class _Plan(NamedTuple):
     ways: tuple[Ints, ...]  # the examples to add it to, and those to remove it from
 
 
-def test_use(
-    runtime: Runtime, features: ImageFeatures, classifier: Classifier, discovery: Discovery, settings: Settings
-) -> Discovery:
-    """Add the trials. A confounder that is used moves ahead of the other causes, whatever its errors on val."""
-    if not (classifier.backbone and settings.edits.images and any(one.tells for one in discovery.causes)):
+def test_use(runtime: Runtime, output: Output, discovery: Discovery, earlier: int, settings: Settings) -> Discovery:
+    """Add the trials. A confounder that is used moves ahead of the other causes, whatever its errors on val.
+
+    `earlier` counts the causes of other outputs that have been edited.
+    """
+    features, classifier, most = output.features, output.classifier, _MOST_EDITED - earlier
+    if not (classifier.backbone and most and settings.edits.images and any(one.tells for one in discovery.causes)):
         return discovery
     # The table's order is random, and the edits were fitted without the classifier's answers.
     rows, backbone = StoredClasses(features, features.val, settings.seed).rows_of(None), classifier.backbone
@@ -53,7 +54,7 @@ def test_use(
 
     def run(planned: Iterator[_Plan]) -> None:
         enough = (one for one in planned if min(map(len, one.ways)) >= MIN_MEMBERS)
-        plans = list(islice(enough, _MOST_EDITED - len(trials)))
+        plans = list(islice(enough, most - len(trials)))
         wanted = [
             (Edited(backbone, plan.edit, plan.key, add), rows[at])
             for plan in plans

@@ -28,9 +28,7 @@ def extract(
     title = f"Running the classifier{' and its surrogates' * bool(models.surrogates)}"
     preflight, limit = models.encoder.load if models.encoder else None, settings.data.max_unreadable
     searched = (
-        settings.confounders.enabled
-        and settings.discover.finder == "ladder"
-        and can_search(table.labels[~table.is_test])
+        settings.confounders.enabled and settings.discover.finder == "ladder" and any(map(can_search, table.val_labels))
     )
     with runtime.progress.stage("extract", title):
         arguments = (table, classifier.network, classifier.head, models.surrogates, limit)

@@ -20,5 +20,5 @@ def list_data(
         if folder:
             refuse_wrong_path(folder, settings, data.class_names)
         if folder and settings.model == ModelSettings() and (classes := plain_classes(folder)):
-            data.audited(classes)
+            _ = data.is_multi_label(classes) or data.audited(classes)
     return data

@@ -7,14 +7,14 @@ from typing import get_args
 import numpy as np
 from torch import nn
 
-from ladder_ray.core.classes import Classes, audited_classes
+from ladder_ray.core.classes import Classes, audited_classes, output_classes, threshold_of
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import GroupedName, LoraName, ModelSettings, Settings
 from ladder_ray.data.cells import fold
-from ladder_ray.data.corpus import read_corpus
+from ladder_ray.data.corpus import Corpus, corpus_of, read_corpus
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
@@ -35,9 +35,10 @@ def checked_settings(settings: Settings, *, has_images: bool) -> Settings:
     return _with_absolute_paths(settings if has_images else _without_images(settings))
 
 
-def corpus(settings: Settings) -> list[str]:
-    file = settings.corpus.file
-    return read_corpus(Location.of(file), settings.corpus, settings.data.encoding) if file else []
+def corpus(data: Data, settings: Settings) -> Corpus:
+    if file := settings.corpus.file:
+        return read_corpus(Location.of(file), settings.corpus, settings.data.encoding)
+    return corpus_of(data, settings.corpus) if settings.corpus.column else Corpus()
 
 
 def check_auxiliary_models(settings: Settings) -> None:
@@ -59,18 +60,43 @@ def classifier(model: str | nn.Module | None, data: Data, run: RunFolder, settin
         source = _source(model, run, settings)
         in_memory = source if isinstance(source, Loaded) and not isinstance(model, str) else None
         loaded = load_classifier(source, settings, data.class_names, labels_are_words=not data.own_class_names())
+    outputs = _outputs(loaded, data, settings.model)
+    loaded = outputs[0] if outputs else loaded
     _check_positive(loaded, settings)
     place = settings.model.checkpoint or loaded.source or ""
     learnt = learnt_by(Location.of(place)) if place.startswith("/") or "://" in place else set()
-    return AuditedClassifier(**vars(loaded), precomputed=precomputed, in_memory=in_memory, learnt_from=learnt)
+    return AuditedClassifier(
+        **vars(loaded), precomputed=precomputed, in_memory=in_memory, learnt_from=learnt, outputs=outputs
+    )
 
 
-def tables(data: Data, classifier: Classifier, settings: Settings) -> tuple[Table, Table | None]:
+def _outputs(model: Classifier, data: Data, settings: ModelSettings) -> tuple[Classifier, ...]:
+    """Each output of a multi-label model as a classifier of two classes. For any other model there are none."""
+    count, multi_label = len(model.classes.names), settings.multi_label
+    if model.output is not None:
+        return ()
+    if multi_label is None:
+        multi_label = model.says_multi_label or bool(settings.thresholds) or data.is_multi_label(model.classes)
+    if not multi_label:
+        if settings.threshold and count > 2:
+            raise InputError("model.threshold is for two classes. For a multi-label model, set model.multi_label=true.")
+        return ()
+    weight, bias = model.head.weight[0], model.head.bias[0]
+    return tuple(
+        replace(
+            model, head=Heads.of_layer(weight, bias, at, threshold_of(at, count, settings)), classes=classes, output=at
+        )
+        for at, classes in enumerate(output_classes(model.classes))
+    )
+
+
+def tables(data: Data, classifier: AuditedClassifier, settings: Settings) -> tuple[Table, Table | None]:
     """The val and test rows; and the train rows, if there are any and the repair changes the backbone."""
-    table = data.audited(classifier.classes)
-    train = data.train(classifier.classes) if settings.repair.changes_backbone else None
+    outputs = [one.classes for one in classifier.outputs]
+    table, train = data.audited_outputs(outputs) if outputs else data.audited(classifier.classes), None
     if settings.repair.changes_backbone:
         check_adaptable(classifier, lora=settings.repair.method in get_args(LoraName))
+        train = data.train(classifier.classes)
     if settings.baseline.attributes and settings.repair.method in get_args(GroupedName):
         rows = [one.rows[~one.is_test] for one in (table, train) if one]
         data.attribute_values(settings.baseline.attributes, np.concatenate(rows), classifier.classes)
@@ -96,7 +122,8 @@ def _last_layer(precomputed: Precomputed, names: Sequence[str], settings: ModelS
         weight, bias = precomputed.layer
     outputs = Classes(tuple(names)) if len(names) == len(bias) else Classes.numbered(len(bias))
     classes, output = audited_classes(outputs, settings)
-    return Classifier(None, None, Heads.of_layer(weight, bias, output, settings.threshold), classes, output)
+    head = Heads.of_layer(weight, bias, output, threshold_of(output, len(bias), settings))
+    return Classifier(None, None, head, classes, output)
 
 
 def _without_images(settings: Settings) -> Settings:
@@ -106,6 +133,7 @@ def _without_images(settings: Settings) -> Settings:
         "repair.layers": settings.repair.changes_backbone,
         "discover.finder": settings.discover.finder == "b2t",
         "corpus.file": settings.corpus.file,
+        "corpus.column": settings.corpus.column,
         "llm.model": settings.llm.named,
         "vlm.model": settings.vlm.named,
         "surrogates": settings.surrogates,

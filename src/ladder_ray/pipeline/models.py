@@ -1,10 +1,10 @@
 """Stage: choose the encoder, the language models and the surrogates for the hardware that the audit runs on."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
+from ladder_ray.data.corpus import Corpus
 from ladder_ray.data.table import Table
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.language import choose_language_model
@@ -15,10 +15,11 @@ from ladder_ray.pipeline.records import AuxiliaryModels
 
 # The defaults at full effort. They are Apache-licensed and not gated, and each fits a GPU of 24 GB.
 _GPU_LLM, _GPU_VLM = "Qwen/Qwen3-4B-Instruct-2507", "Qwen/Qwen3-VL-4B-Instruct"
+_FEWEST_UNSEEN = 40  # val images that are new to the encoder, without which it is of no use
 
 
 def choose_models(
-    runtime: Runtime, table: Table, classifier: Classifier, corpus: Sequence[str], settings: Settings
+    runtime: Runtime, table: Table, classifier: Classifier, corpus: Corpus, settings: Settings
 ) -> AuxiliaryModels:
     """First checks that every worker can reach the images and the models that are local folders."""
     cluster, names = runtime.cluster, [settings.encoder.model, *(settings.surrogates or ())]
@@ -27,13 +28,18 @@ def choose_models(
     cluster.require(runtime.out, {**table.sample_file, **folders}, runtime.progress)
     light = not cluster.gpus if settings.effort == "auto" else settings.effort == "light"
     encoder = LazyEncoder(settings.encoder, runtime.progress, light=light) if settings.encoder.model else None
-    # Without an encoder, nothing that a language model said could be checked.
+    seen = table.ids[encoder.record.has_seen(table)] if encoder and encoder.record else table.ids[:0]
+    if len(seen) and len(set(table.ids[~table.is_test]) - set(seen)) < _FEWEST_UNSEEN:
+        encoder = None
+    # Without an encoder, nothing that a language model said could be checked. With reports, concepts take its place.
+    wanted = encoder and not (light or encoder.record or corpus.concepts)
     llm, vlm = (
-        choose_language_model(chosen, default if encoder and not light else None, cluster, runtime.out.stages)
+        choose_language_model(chosen, default if wanted else None, cluster, runtime.out.stages)
         for chosen, default in ((settings.llm, _GPU_LLM), (settings.vlm, _GPU_VLM))
     )
     surrogates = {}
     if settings.surrogates and settings.subgroups.enabled and settings.discover.finder == "ladder":
         side = max(classifier.network.preprocessing.input_size[1:]) if light else None  # no more than it sees
         surrogates = {name: load_surrogate(name, settings.subgroups.resolution, side) for name in settings.surrogates}
-    return AuxiliaryModels(encoder, corpus, llm, vlm, surrogates, light)
+    may_quote = settings.corpus.send_reports or not (corpus.is_clinical and settings.llm.endpoint)
+    return AuxiliaryModels(encoder, corpus, llm, vlm, surrogates, light, may_quote, frozenset(seen))

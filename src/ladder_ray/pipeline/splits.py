@@ -10,7 +10,7 @@ from ladder_ray.core.arrays import Ints, chunks
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import connected, cut, firsts, random_keys
 from ladder_ray.data.table import IN_VAL, Table
-from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, enriched_sample
+from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, enriched_sample, uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuxiliaryModels
 from ladder_ray.store.shards import Shards
@@ -27,8 +27,14 @@ def split_val(features: ImageFeatures, models: AuxiliaryModels, settings: Settin
     size = (settings.encoder.sample or (_LIGHT_SAMPLE if models.light else _FULL_SAMPLE)) * bool(models.encoder)
     labels, keys = table.labels, partial(random_keys, table.fingerprints[val], settings.seed)
     in_second, in_sample = cut(labels[val], table.groups_of(val), 0.5, keys("halves")), np.zeros(len(val), bool)
+    order, seen = np.argsort(keys("sample"), kind="stable"), models.seen(table)[val]
+    if size and (table.outputs is not None or seen.any()):  # margins are of one output, and rank all of val
+        order = order[~seen[order]]
+        in_sample[order[uniform_sample(labels[val[order]], size, None)]] = True
+        halves = ValSplit.of(val, in_second, in_sample)
+        own = labels[halves.sampled]
+        return replace(halves, weights=np.bincount(labels[val])[own] / np.bincount(own)[own])
     if size:
-        order = np.argsort(keys("sample"), kind="stable")
         own, margins = labels[val[order]], features.margins(val[order])
         favoured = classes_with_most_errors(own, margins < 0, size, settings.discover.min_images)
         in_sample[order[enriched_sample(own, margins, size, favoured)]] = True

@@ -27,7 +27,7 @@ _MOST_LISTED = 100  # classes, in the order that the message offers
 def validate(data: Data, features: ImageFeatures, classifier: AuditedClassifier, settings: Settings) -> Validation:
     """No warning holds a path or an id, since the shareable report shows them too."""
     classes, duplicates, warnings = classifier.classes, _duplicates(features.table), []
-    if settings.data.check_order:
+    if settings.data.check_order and not classifier.outputs:
         _refuse_permuted(features, classes)
     if data.overlap():
         warnings.append(
@@ -37,7 +37,9 @@ def validate(data: Data, features: ImageFeatures, classifier: AuditedClassifier,
     if settings.encoder.model and not classes.are_named:
         warnings.append("The classes have no names, so no phrase could mention them. Give them with model.classes.")
     warnings += _assumptions(data, features.table, classifier.precomputed, settings.data, len(duplicates))
-    roles = {**vars(data.roles(classes)), "group": data.group_column}
+    labelled = data.labelled([one.classes for one in classifier.outputs]) or [classes]
+    label = some(list(dict.fromkeys(data.roles(one).label for one in labelled)))
+    roles = {**vars(data.roles(labelled[0])), "label": label, "group": data.group_column}
     return Validation(data.place, {role: name for role, name in roles.items() if name}, (*duplicates,), (*warnings,))
 
 

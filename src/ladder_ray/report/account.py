@@ -2,7 +2,15 @@
 
 from math import hypot
 
-from ladder_ray.report.formatting import own_slices, percent, points, weak_images
+from ladder_ray.report.formatting import (
+    estimate_and_interval,
+    listed,
+    own_slices,
+    percent,
+    points,
+    rate_and_interval,
+    weak_images,
+)
 from ladder_ray.store.findings import Auroc, Cause, Findings, WeakImages, Within
 
 FAR = 0.05  # between two accuracies that are told apart, whose intervals must not overlap either
@@ -15,8 +23,10 @@ def account(cause: Cause, findings: Findings) -> str:
     errors, telling, use = _errors(cause, findings), _telling(cause, findings), _use(cause)
     shortcut = "It helps that class and hurts another, so it is a shortcut." * cause.shortcut
     if cause.auroc:
-        return " ".join(filter(None, (unnamed, telling, shortcut, _within(cause.auroc), use, errors)))
-    return " ".join(filter(None, (unnamed, errors, telling, shortcut, use)))
+        return " ".join(
+            filter(None, (unnamed, telling, shortcut, _within(cause.auroc), use, errors, _at_the_threshold(cause)))
+        )
+    return " ".join(filter(None, (unnamed, errors, _at_the_threshold(cause), _naming(cause), telling, shortcut, use)))
 
 
 def _errors(cause: Cause, findings: Findings) -> str:
@@ -50,6 +60,30 @@ def _rates(images: WeakImages, others: str) -> str:
     return (
         f"{wrong}, {abs(100 * images.gap):.0f} points {'more' if images.gap > 0 else 'less'} than others of their class"
     )
+
+
+def _at_the_threshold(cause: Cause) -> str:
+    """Of an attribute of one class, only that class's rate is told, since the other class is taken whole."""
+    if (rates := cause.rates) is None:
+        return ""
+    inside, parts = rates.inside, []
+    for name, tally in (("sensitivity", inside.sensitivity), ("specificity", inside.specificity)):
+        if tally.size and (rates.only is None or (rates.only == rates.positive) == (name == "sensitivity")):
+            parts.append(f"{name} is {rate_and_interval(tally)}")
+    parts += [f"the AUROC is {estimate_and_interval(inside.auroc)}"] if inside.auroc and parts else []
+    return f"On such {rates.images} images, {listed(parts)}." if parts else ""
+
+
+def _naming(cause: Cause) -> str:
+    if (naming := cause.naming) is None:
+        return ""
+    said = (
+        f"The encoder looked for the signs. Of the held-out images in which it sees them, {percent(naming.precision)} "
+        f"have the finding in their report, against {percent(naming.prevalence)} of all."
+    )
+    if (own := naming.reported) and own.inside.size and own.outside.size:
+        said += f" Going by val's own reports, the classifier gets {_rates(own, 'the others')}."
+    return said
 
 
 def _taken_for(cause: Cause, errors: int, findings: Findings) -> str:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ladder_ray.store.findings import Cause, Findings, Slice
+from ladder_ray.core.statistics import Estimate
+from ladder_ray.store.findings import Cause, Findings, Slice, Tally
 
 
 def percent(rate: float | None, digits: int = 0) -> str:
@@ -13,6 +14,15 @@ def percent(rate: float | None, digits: int = 0) -> str:
     while digits < 4 and 0 < rate < 1 and round(100 * rate, digits) in (0, 100):
         digits += 1
     return f"{100 * rate:.{digits}f}%"
+
+
+def rate_and_interval(tally: Tally) -> str:
+    low, high = map(percent, tally.interval)
+    return f"{percent(tally.accuracy)} ({low} to {high})" if tally.size else "n/a"
+
+
+def estimate_and_interval(estimate: Estimate | None) -> str:
+    return "n/a" if estimate is None else "{:.2f} ({:.2f} to {:.2f})".format(estimate.value, *estimate.interval)
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,14 +2,25 @@
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 
 import jinja2
 
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.report.account import account
-from ladder_ray.report.formatting import capital, counted, headline, listed, others, percent, points, weak_images
+from ladder_ray.report.formatting import (
+    capital,
+    counted,
+    estimate_and_interval,
+    headline,
+    listed,
+    others,
+    percent,
+    points,
+    rate_and_interval,
+    weak_images,
+)
 from ladder_ray.store.findings import Change, Findings
 
 # Slices with pictures, rows of a chart, and rows of the subgroups' table. They keep a report of 1,000 classes small.
@@ -61,15 +72,16 @@ class Evidence:
     edits: tuple[tuple[EditedPicture, ...], ...] = ()  # adding it, and removing it
 
 
-def render(
-    findings: Findings,
-    galleries: Mapping[str, Gallery],
-    errors: Sequence[Picture] = (),
-    evidence: Mapping[str, Evidence] | None = None,
-    *,
-    shared: bool = False,
-) -> str:
-    """`galleries` are by the id of a slice, and `evidence` by that of a cause."""
+@dataclass(frozen=True)
+class Pictures:
+    """Those of one output."""
+
+    galleries: Mapping[str, Gallery] = field(default_factory=dict)  # by the id of a slice
+    errors: Sequence[Picture] = ()
+    evidence: Mapping[str, Evidence] = field(default_factory=dict)  # by the id of a cause
+
+
+def render(findings: Findings, pictures: Sequence[Pictures] = (), *, shared: bool = False) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ladder_ray.report"),
         autoescape=True,
@@ -85,30 +97,38 @@ def render(
         capital=capital,
         others=others,
         headline=headline,
+        rate=rate_and_interval,
+        estimate=estimate_and_interval,
         uri=lambda jpeg: "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(),
     )
+    parts = findings.by_output()
+    sections = list(map(_sections, parts, pictures or [Pictures()] * len(parts)))
+    template = environment.get_template("report.html")
+    return template.render(findings=findings, shared=shared, sections=sections, version=version("ladder-ray"))
+
+
+def _sections(findings: Findings, pictures: Pictures) -> dict[str, object]:
+    """The arguments of the template's sections for one output."""
     by_id, subgroups = {one.id: one for one in findings.slices}, [one for one in findings.slices if one.subgroup]
     told = {name for cause in findings.causes[:MOST_SLICES] for name in cause.slices}
-    return environment.get_template("report.html").render(
-        findings=findings,
-        shared=shared,
-        errors=errors,
-        causes=[
+    return {
+        "findings": findings,
+        "errors": pictures.errors,
+        "causes": [
             (
                 cause,
                 account(cause, findings),
                 [by_id[name] for name in cause.slices],
-                (evidence or {}).get(cause.id, Evidence()),
+                pictures.evidence.get(cause.id, Evidence()),
             )
             for cause in findings.causes[:MOST_SLICES]
         ],
-        galleries=galleries,
-        unshown=[one for one in findings.with_status("confirmed", "suspected") if one.id not in told],
-        subgroups=sorted(subgroups[:_MOST_SUBGROUPS], key=lambda one: (one.class_name, one.subgroup)),
-        subgroup_count=len(subgroups),
-        chart=list(_chart(findings)),
-        version=version("ladder-ray"),
-    )
+        "galleries": pictures.galleries,
+        "unshown": [one for one in findings.with_status("confirmed", "suspected") if one.id not in told],
+        "subgroups": sorted(subgroups[:_MOST_SUBGROUPS], key=lambda one: (one.class_name, one.subgroup)),
+        "subgroup_count": len(subgroups),
+        "chart": list(_chart(findings)),
+    }
 
 
 def _chart(findings: Findings) -> Iterator[tuple[str, list[tuple[str, Change]]]]:

@@ -1,11 +1,12 @@
 """The findings without anything confidential: paths, images' ids, and any words from a corpus, a model or a header."""
 
 import posixpath
+from dataclasses import replace
 
 from ladder_ray.core.slices import slice_name
 from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.report.verdict import verdict
-from ladder_ray.store.findings import Cause, Findings, Models, Slice
+from ladder_ray.report.verdict import with_verdicts
+from ladder_ray.store.findings import Cause, Findings, Models, RepairResult, Slice
 
 
 def shareable(findings: Findings) -> Findings:
@@ -19,14 +20,20 @@ def shareable(findings: Findings) -> Findings:
         for one in findings.causes
     )
     names = {one.name: new.name for one, new in zip(findings.causes, causes, strict=True)}
-    attributes = tuple(
-        names.get(name, "an attribute whose description is withheld") for name in findings.repair.attributes
-    )
+
+    def repair(own: RepairResult) -> RepairResult:
+        attributes = (names.get(name, "an attribute whose description is withheld") for name in own.attributes)
+        return own.model_copy(update={"attributes": tuple(attributes)})
+
+    reading = findings.reading
+    concepts = tuple(replace(one, phrase="") for one in reading.concepts) if reading else ()
     shared = findings.model_copy(
         update={
             "causes": causes,
             "slices": slices,
-            "repair": findings.repair.model_copy(update={"attributes": attributes}),
+            "repair": repair(findings.repair),
+            "outputs": tuple(one.model_copy(update={"repair": repair(one.repair)}) for one in findings.outputs),
+            "reading": reading and reading.model_copy(update={"concepts": concepts}),
             "suggestions": (),
             "unreadable": (),
             "left_out": (),
@@ -44,7 +51,7 @@ def shareable(findings: Findings) -> Findings:
             ),
         }
     )
-    return shared.model_copy(update={"verdict": tuple(verdict(shared))})
+    return with_verdicts(shared)
 
 
 def _quotes_a_header(one: Cause | Slice) -> bool:
@@ -55,7 +62,7 @@ def _slice(one: Slice) -> Slice:
     """Words are kept only where they are known to be Ladder's own."""
     bare: dict[str, object] = {"retrieved": (), "also": (), "explanation": None}
     built_in = not one.sentences or any(phrase.sentences == one.sentences for phrase in vocabulary())
-    if built_in and one.source not in ("corpus", "llm", "pair") and not _quotes_a_header(one):
+    if built_in and one.source not in ("corpus", "reports", "llm", "pair") and not _quotes_a_header(one):
         return one.model_copy(update=bare)
     name = slice_name(one.class_name, f"in slice {one.id}, whose description is withheld")
     return one.model_copy(update=bare | {"name": name, "hypothesis": name, "sentences": ()})

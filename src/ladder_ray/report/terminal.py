@@ -43,7 +43,11 @@ class TerminalProgress(Progress):
 
     @contextmanager
     def stage(self, name: str, description: str) -> Iterator[None]:
-        title, count = bars.TextColumn("{task.description}"), bars.TextColumn("{task.fields[count]}")
+        title, count = bars.TextColumn("{task.description}", markup=False), bars.TextColumn("{task.fields[count]}")
+        description, earlier = (
+            printable(description + f": {self.subject}" * bool(self.subject)),
+            self.seconds.get(name, 0),
+        )
         self._quarter = 0
         self._bar = bars.Progress(
             *(bars.SpinnerColumn(), title, bars.BarColumn(), count, bars.TimeElapsedColumn()),
@@ -56,7 +60,9 @@ class TerminalProgress(Progress):
         self._bar.add_task(description, total=None, count="")
         with self._bar, super().stage(name, description):
             yield
-        self._console.print(Text.assemble(("done ", "green"), description, (f" ({self.seconds[name]:.0f} s)", "dim")))
+        seconds = self.seconds[name] - earlier
+        if seconds >= 1 or not self.subject:  # many outputs have many short stages
+            self._console.print(Text.assemble(("done ", "green"), description, (f" ({seconds:.0f} s)", "dim")))
 
     def advance(self, done: int, total: int, unit: str) -> None:
         if self._bar is None:
@@ -65,7 +71,7 @@ class TerminalProgress(Progress):
         self._bar.update(task.id, completed=done, total=total, count=count)
         if self._bar.disable and self._quarter < 4 * done // max(total, 1) < 4 and (task.elapsed or 0) > 5:
             self._quarter = 4 * done // total
-            self._console.print(f"     {task.description}: {count}")
+            self._console.print(Text(f"     {task.description}: {count}"))
 
     def say(self, news: str) -> None:
         self._console.print(Text(f"     {printable(news)}"), soft_wrap=True)
@@ -80,9 +86,12 @@ def _stderr() -> TextIO:
 def print_findings(findings: Findings, report: str) -> None:
     """The verdict, which leads with the causes, and then any warnings."""
     console = Console(highlight=False, soft_wrap=True)
+    if findings.outputs:
+        console.print("", _outputs_table(findings), soft_wrap=False)
+    headlines = [f"Cause {one.id}{f', for {one.output}' * bool(one.output)}: {one.name}." for one in findings.causes]
     for paragraph in findings.verdict:
         text = plain(paragraph)
-        text.highlight_words([f"Cause {one.id}: {one.name}." for one in findings.causes], "bold")
+        text.highlight_words(headlines, "bold")
         console.print()
         console.print(text)
     if notes := [*findings.warnings, *(f"Skipped: {one.what}. {one.why}" for one in findings.skipped)]:
@@ -95,6 +104,17 @@ def print_findings(findings: Findings, report: str) -> None:
             console.print(plain(f"{title}: {some([f'{one.what}: {one.why}' for one in listed], 2)}.", "dim"))
     console.print()
     console.print(plain(f"Report: {report}"))
+
+
+def _outputs_table(findings: Findings) -> Table:
+    where = "test" if findings.outputs[0].repair.test else "val"
+    table = Table(f"On {where}", "Sensitivity", "Specificity", "AUROC", "Causes", "Repair", box=None)
+    for one in findings.outputs:
+        rates = (percent(one.rates.sensitivity.accuracy), percent(one.rates.specificity.accuracy))
+        causes = " ".join(cause.id for cause in findings.causes if cause.output == one.name)
+        auroc = f"{one.rates.auroc.value:.2f}" if one.rates.auroc else "n/a"
+        table.add_row(plain(one.name), *rates, auroc, causes, one.repair.method)
+    return table
 
 
 def print_probe(probe: Probe) -> None:
@@ -192,8 +212,8 @@ def print_trained_encoder(trained: TrainedEncoder) -> None:
     console.print()
     learnt = f"Trained on {counted(trained.pairs, 'pair')}, and kept epoch {trained.best_epoch} of {trained.epochs}."
     console.print(plain(f"{learnt} Held out: {counted(trained.held_out_pairs, 'pair')}, of {held}."), soft_wrap=True)
-    for one in trained.skipped:
-        console.print(plain(f"Left out: {one.what}. {one.why}", "dim"), soft_wrap=True)
+    for skipped in trained.skipped:
+        console.print(plain(f"Left out: {skipped.what}. {skipped.why}", "dim"), soft_wrap=True)
     for table in (retrieval, concepts) if trained.concepts else (retrieval,):
         console.print("", table)
     console.print("", plain(outcome, "bold"), sep="\n", soft_wrap=True)

@@ -2,11 +2,64 @@
 
 from collections.abc import Iterator
 
+from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.report.account import FAR, account
 from ladder_ray.report.formatting import counted, listed, percent, points
 from ladder_ray.store.findings import Findings, Tally
 
 _HEADLINES = 3  # causes that the verdict tells
+
+
+def with_verdicts(findings: Findings) -> Findings:
+    """A multi-label model has a verdict for each output, and one for the whole."""
+    if not findings.outputs:
+        return findings.model_copy(update={"verdict": tuple(verdict(findings))})
+    parts = findings.by_output()
+    outputs = (
+        one.model_copy(update={"verdict": tuple(verdict(part))})
+        for one, part in zip(findings.outputs, parts, strict=True)
+    )
+    return findings.model_copy(update={"outputs": tuple(outputs), "verdict": tuple(_of_outputs(findings))})
+
+
+def _of_outputs(findings: Findings) -> Iterator[str]:
+    parts = {one.name: part for one, part in zip(findings.outputs, findings.by_output(), strict=True)}
+    aurocs = {one.name: one.rates.auroc.value for one in findings.outputs if one.rates.auroc}
+    opening = f"{counted(len(parts), 'output')} of the model {'was' if len(parts) == 1 else 'were'} audited."
+    if len(aurocs) > 1:
+        low, high = (pick(aurocs, key=aurocs.__getitem__) for pick in (min, max))
+        opening += f" Its AUROC runs from {aurocs[low]:.2f} for {low} to {aurocs[high]:.2f} for {high}."
+    yield opening
+    for cause in findings.causes[:_HEADLINES]:
+        yield f"Cause {cause.id}, for {cause.output}: {cause.name}. {account(cause, parts[str(cause.output)])}"
+    if more := len(findings.causes[_HEADLINES:]):
+        yield f"The report has {counted(more, 'more cause')} too."
+    if unexplained := [name for name, part in parts.items() if not part.causes]:
+        yield f"No cause was found for {listed(unexplained)}. One that is small could still exist."
+    yield from _unread(findings)
+    repaired = [
+        f"For {name}: {_repair(part)} {_which_model(part)}"
+        for name, part in parts.items()
+        if part.repair.method != "none"
+    ]
+    yield findings.repair.account
+    yield from repaired[:_HEADLINES]
+    yield _next_step(parts[str(findings.causes[0].output)] if findings.causes else findings, choose=False)
+
+
+def _unread(findings: Findings) -> Iterator[str]:
+    """Said in place of names that would be guesses."""
+    if (reading := findings.reading) is None or reading.can_read:
+        return
+    why = f"it sees none of the {counted(len(reading.concepts), 'concept')} of the reports well enough"
+    if reading.class_auroc is not None:
+        why = f"they look much alike to it, and it tells the classes by name at an AUROC of {reading.class_auroc:.2f}"
+    command = f"`ladder train-encoder DATA --model {EncoderSettings().model} --out ENCODER`"
+    yield (
+        f"The encoder cannot read these images: {why}. So it named nothing. To name findings, train one on "
+        f"{'more of ' * reading.trained}your images and their reports with {command}, and audit again with "
+        "`--set encoder.model=ENCODER`."
+    )
 
 
 def verdict(findings: Findings) -> Iterator[str]:
@@ -22,6 +75,8 @@ def verdict(findings: Findings) -> Iterator[str]:
         return
     if not findings.causes:
         yield "No cause of its errors was found. One that is small, or that nothing here describes, could still exist."
+    if findings.format == 1:  # or the verdict of all the outputs says it
+        yield from _unread(findings)
     yield " ".join(filter(None, (_repair(findings), _offer(findings))))
     yield _next_step(findings)
 
@@ -92,7 +147,8 @@ def _repair(findings: Findings) -> str:
         said += f"specificity from {percent(was.specificity, 1)} to {percent(now.specificity, 1)}."
     if findings.causes and (change := findings.causes[0].change) and change.interval:
         rest = repair.test.outside_slices
-        said += f" On the weak images of c1, accuracy goes from {percent(change.original.accuracy)} to "
+        said += f" On the weak images of {findings.causes[0].id}, accuracy goes from "
+        said += f"{percent(change.original.accuracy)} to "
         said += percent(change.repaired.accuracy) + ", which may be chance" * (
             change.interval[0] <= 0 <= change.interval[1]
         )
@@ -111,24 +167,28 @@ def _offer(findings: Findings) -> str:
     )
 
 
-def _next_step(findings: Findings) -> str:
+def _next_step(findings: Findings, *, choose: bool = True) -> str:
+    """`choose` adds which of the two models to use."""
+    first = findings.causes[0].id if findings.causes else ""
     chosen, method = findings.settings.repair, findings.repair.method
     open_causes = (one for one in findings.causes if (one.shortcut and one.used is not False) or one.used)
     undecided = [one.id for one in open_causes if one.id not in (*chosen.fair, *chosen.forbid)]
     if not findings.causes:
-        probe = ", or test a hunch with `ladder probe`" * bool(findings.models.encoder)
+        reads = findings.models.encoder and (findings.reading is None or findings.reading.can_read)
+        probe = ", or test a hunch with `ladder probe`" * bool(reads)
         step = f"look through its errors with `ladder errors`{probe}"
     elif not undecided and findings.causes[0].auroc:
-        step = "judge the classifier on images where c1 does not give the class away, and gather more of those"
+        step = f"judge the classifier on images where {first} does not give the class away, and gather more of those"
     elif not undecided:
-        step = "check the labels of c1 with `ladder errors --slice c1`, and if they hold, train on more such images"
+        step = f"check the labels of {first} with `ladder errors --slice {first}`, and if they hold, train on more "
+        step += "such images"
     elif method in ("adjusted", "edited-lora"):
         step = f"look at the pictures of {listed(undecided)}. If a cause is a fair sign of the class, "
         step += _repair_with("fair", *chosen.fair, undecided[0])
     else:
         step = f"look at the pictures of {listed(undecided)}. If the model must not use a cause, even at a cost in "
         step += f"accuracy, {_repair_with('forbid', *chosen.forbid, undecided[0])}"
-    return f"Next: {step}. {_which_model(findings)}".strip()
+    return f"Next: {step}. {_which_model(findings) if choose else ''}".strip()
 
 
 def _repair_with(setting: str, *ids: str) -> str:

@@ -5,7 +5,8 @@ Tensor files are named for their content and `bundle.json` is written last, so a
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -51,12 +52,27 @@ class Bundle:
     output: int | None = None  # where the classes stand for one of the backbone's logits, which
     precomputed: Precomputed | None = None  # in place of a backbone
     bit_depth: int = 16  # how many bits of a 16-bit image are in use
+    others: tuple["Bundle", ...] = ()  # a multi-label model's further outputs, on the same backbone
+
+    @property
+    def outputs(self) -> tuple["Bundle", ...]:
+        return (self, *self.others)
+
+    def names_of(self, output: "Bundle", slices: Iterable[str]) -> list[str]:
+        """Slices of two outputs may have one name, so in a multi-label model each starts with its output's."""
+        return [f"{output.classes[1]}: {name}" if self.others else name for name in slices]
 
     @property
     def fingerprint(self) -> str:
-        rules = [(known.name, known.label, *vars(known.rule).values()) for known in self.slices]
-        backbone = self.backbone and self.backbone.fingerprint
-        return digest(backbone, self.bit_depth, self.classes, tuple(vars(self.heads).values()), rules)
+        parts = [
+            (
+                one.classes,
+                tuple(vars(one.heads).values()),
+                [(known.name, known.label, *vars(known.rule).values()) for known in one.slices],
+            )
+            for one in self.outputs
+        ]
+        return digest(self.backbone and self.backbone.fingerprint, self.bit_depth, parts)
 
     def slices_of(self, observed: Observed, predicted: Ints, probabilities: Floats) -> list[list[str]]:
         """For each image, the names of the weak slices that it would be in if it were of their class.
@@ -92,18 +108,22 @@ class _Backbone(Record):
     weights: _FileName
 
 
-class _Manifest(Record):
-    format: Literal[1, 2] = 2
+class _Output(Record):
     classes: tuple[str, ...]
     method: str
+    output: int | None = None
+    threshold: float | None = Field(None, gt=0, lt=1)
+    heads: _FileName
+    slices: tuple[_Slice, ...]
+
+
+class _Manifest(_Output):
+    format: Literal[1, 2, 3] = 2  # 3 if it has `others`
     backbone: _Backbone | None
     preprocessing: Preprocessing | None
     given: Precomputed | None = None
-    output: int | None = None
-    threshold: float | None = Field(None, gt=0, lt=1)
     bit_depth: int = Field(16, ge=8, le=16)
-    heads: _FileName
-    slices: tuple[_Slice, ...]
+    others: tuple[_Output, ...] = ()
     checksum: str | None = None  # of the other fields
 
 
@@ -114,8 +134,27 @@ def write_bundle(bundle: Bundle, folder: Location) -> None:
 
 
 def bundle_files(bundle: Bundle) -> dict[str, bytes]:
-    """By name, in the order to write them. It keeps the slices that need only linear features or the pixels."""
-    tensors, slices, backbone = {name: getattr(bundle.heads, name) for name in _HEAD_TENSORS}, [], bundle.backbone
+    """By name, in the order to write them."""
+    backbone, stored = bundle.backbone, list(map(_stored, bundle.outputs))
+    network = backbone and _Backbone(architecture=backbone.architecture, weights=_name("backbone", backbone.weights))
+    manifest = _Manifest(
+        **dict(stored[0][0]),
+        format=3 if bundle.others else 2,
+        backbone=network,
+        preprocessing=backbone and backbone.preprocessing,
+        given=bundle.precomputed,
+        bit_depth=bundle.bit_depth,
+        others=tuple(output for output, _ in stored[1:]),
+    )
+    manifest = manifest.model_copy(update={"checksum": _checksum(manifest.model_dump_json())})
+    files = {network.weights: backbone.weights} if network and backbone else {}
+    files |= {output.heads: heads for output, heads in stored}
+    return {**files, "bundle.json": manifest.model_dump_json(indent=2).encode() + b"\n"}
+
+
+def _stored(bundle: Bundle) -> tuple[_Output, bytes]:
+    """One output's record and its tensors. It keeps the slices that need only linear features or the pixels."""
+    tensors, slices = {name: getattr(bundle.heads, name) for name in _HEAD_TENSORS}, []
     for known in bundle.slices:
         rule, class_name = known.rule, None if known.label is None else bundle.classes[known.label]
         if rule.needs in ("features", "pixels"):
@@ -125,22 +164,8 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
             arrays = {f"slice.{known.id}": rule.weight, f"slice.{known.id}.bias": rule.bias}
             tensors.update({name: values for name, values in arrays.items() if values is not None})
     heads = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in tensors.items()})
-    stored = backbone and _Backbone(architecture=backbone.architecture, weights=_name("backbone", backbone.weights))
-    manifest = _Manifest(
-        classes=bundle.classes,
-        method=bundle.method,
-        backbone=stored,
-        preprocessing=backbone and backbone.preprocessing,
-        given=bundle.precomputed,
-        output=bundle.output,
-        threshold=bundle.heads.threshold,
-        bit_depth=bundle.bit_depth,
-        heads=_name("heads", heads),
-        slices=tuple(slices),
-    )
-    manifest = manifest.model_copy(update={"checksum": _checksum(manifest.model_dump_json())})
-    weights = {stored.weights: backbone.weights} if stored and backbone else {}
-    return {**weights, manifest.heads: heads, "bundle.json": manifest.model_dump_json(indent=2).encode() + b"\n"}
+    own = {"classes": bundle.classes, "method": bundle.method, "output": bundle.output}
+    return _Output(**own, threshold=bundle.heads.threshold, heads=_name("heads", heads), slices=slices), heads
 
 
 def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle:
@@ -151,27 +176,33 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
     manifest = read_record(place / "bundle.json", _Manifest, BUNDLE_FORMAT)
     if manifest.checksum not in (None, _checksum((place / "bundle.json").read())):
         raise InputError(f"The bundle is damaged: {place / 'bundle.json'} is not the file that was written.")
-    tensors = safetensors.numpy.load(_read(place / manifest.heads))
+    outputs, backbone = [_read_output(one, place) for one in (manifest, *manifest.others)], None
+    if (stored := manifest.backbone) and manifest.preprocessing:
+        backbone = Backbone(stored.architecture, manifest.preprocessing, _read(place / stored.weights), code)
+    if not (backbone or manifest.given):
+        raise InputError(f"{place / 'bundle.json'} is damaged: it has no backbone, or no preprocessing.")
+    first, *others = (
+        replace(one, backbone=backbone, precomputed=manifest.given, bit_depth=manifest.bit_depth) for one in outputs
+    )
+    return replace(first, others=tuple(others))
+
+
+def _read_output(stored: _Output, place: Location) -> Bundle:
+    """As yet with no backbone."""
+    tensors = safetensors.numpy.load(_read(place / stored.heads))
     weight, bias, router_weight, router_bias = (tensors[name] for name in _HEAD_TENSORS)
-    heads = Heads(weight, bias, router_weight, router_bias, manifest.threshold)
-    named = {name for one in manifest.slices for name in (one.class_name, *one.taken_for)}
-    if bias.shape[1] != len(manifest.classes) or named - {None, *manifest.classes}:
+    heads = Heads(weight, bias, router_weight, router_bias, stored.threshold)
+    named = {name for one in stored.slices for name in (one.class_name, *one.taken_for)}
+    if bias.shape[1] != len(stored.classes) or named - {None, *stored.classes}:
         raise InputError(f"{place / 'bundle.json'} is damaged: its classes do not match its heads and slices.")
-    slices = tuple(_known_slice(one, manifest.classes, tensors) for one in manifest.slices)
+    slices = tuple(_known_slice(one, stored.classes, tensors) for one in stored.slices)
     blank = Observed(np.zeros((1, weight.shape[2])), by_name(np.zeros((1, MEASURES))))
     for known in slices:
         try:
             known.rule.holds(blank)
         except (AssertionError, LookupError, ValueError) as error:
             raise InputError(f"The bundle is damaged: the rule of slice {known.id} cannot be applied.") from error
-    backbone = None
-    if (stored := manifest.backbone) and manifest.preprocessing:
-        backbone = Backbone(stored.architecture, manifest.preprocessing, _read(place / stored.weights), code)
-    if not (backbone or manifest.given):
-        raise InputError(f"{place / 'bundle.json'} is damaged: it has no backbone, or no preprocessing.")
-    return Bundle(
-        backbone, manifest.classes, heads, manifest.method, slices, manifest.output, manifest.given, manifest.bit_depth
-    )
+    return Bundle(None, stored.classes, heads, stored.method, slices, stored.output)
 
 
 def _known_slice(stored: _Slice, classes: tuple[str, ...], tensors: dict[str, Floats]) -> KnownSlice:

@@ -52,13 +52,18 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
         raise InputError(
             f"The model's output is not that of one last linear layer, so no layer can take the repair. {_OR_ONNX}"
         )
-    if len(bundle.heads.bias) > 1:
+    if routed := [one for one in bundle.outputs if len(one.heads.bias) > 1]:
         raise InputError(
-            f"The repair ({bundle.method}) has {len(bundle.heads.bias)} heads, and a model has room for one. "
+            f"The repair ({routed[0].method}) has {len(routed[0].heads.bias)} heads, and a model has room for one. "
             f"First run: ladder repair {run.root} --method adjusted"
         )
     threshold = findings.threshold.original if findings.threshold else None
-    weight, bias = _last_layer(bundle, threshold)
+    own = {one.name: one.threshold.original for one in findings.outputs if one.threshold}
+    # An output that was not audited still has its original threshold.
+    layers = [
+        _last_layer(one, own.get(one.classes[1], one.heads.threshold) if own else threshold) for one in bundle.outputs
+    ]
+    weight, bias = map(np.concatenate, zip(*layers, strict=True))
     backbone, source = bundle.backbone, run.resolve(findings.models.classifier or "")
 
     def done(form: Any) -> Exported:
@@ -69,7 +74,7 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
             weight[:, bundle.precomputed.features :] *= bundle.precomputed.scale
         _write_state(out, {"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         return done("head")
-    weights = _with_head(backbone, weight, bias, bundle.output)
+    weights = _with_head(backbone, weight, bias, None if bundle.others else bundle.output)
     if settings.model.checkpoint:
         _write_checkpoint(out, backbone, weights, settings)
         return done("checkpoint")
@@ -78,12 +83,18 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
         _write_state(out, weights)
         return done("state dict")
     if backbone.architecture.library == "timm":
-        config = _own_config(source) or timm_config(backbone, bundle.classes if bundle.output is None else ())
+        config = _own_config(source) or timm_config(
+            backbone, bundle.classes if bundle.output is None else _output_names(bundle)
+        )
         (out / "model.safetensors").write(safetensors.torch.save(weights))
         (out / "config.json").write(config)
     else:
         _write_transformers(out, backbone, weights)
     return done(backbone.architecture.library)
+
+
+def _output_names(bundle: Bundle) -> list[str]:
+    return [one.classes[1] for one in bundle.outputs] if bundle.others else []
 
 
 def _require_vacant(place: Location) -> None:
@@ -95,7 +106,8 @@ def _write_onnx(out: Location, bundle: Bundle) -> None:
     if bundle.backbone is None:
         raise InputError("This run was made from features alone, so it has no network to write as ONNX.")
     with tempfile.TemporaryDirectory(prefix="ladder-export-") as folder:
-        write_onnx(bundle.backbone, bundle.heads, bundle.classes, Path(folder, out.name))
+        heads = [one.heads for one in bundle.outputs]
+        write_onnx(bundle.backbone, heads, _output_names(bundle) or bundle.classes, Path(folder, out.name))
         _copy(Path(folder), out.parent, out.name)
 
 

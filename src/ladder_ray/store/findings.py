@@ -6,11 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from ladder_ray.core.concepts import Concept
 from ladder_ray.core.config import stored_settings
 from ladder_ray.core.diagnostics import Diagnostics
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Kind, Status
-from ladder_ray.core.statistics import Proportion
+from ladder_ray.core.statistics import Estimate, Proportion
 from ladder_ray.data.listing import LeftOut
 
 
@@ -95,6 +96,7 @@ class Slice(Record):
     subgroup: int | None = None
     explanation: Explanation | None = None
     test: Change | None
+    output: str | None = None
 
 
 class Contrast(Record):
@@ -157,6 +159,30 @@ class EditResult(Record):
     doubt: str | None
 
 
+class Rates(Record):
+    """The original model at its threshold. The intervals count each group, such as a patient, as one."""
+
+    sensitivity: Tally
+    specificity: Tally
+    auroc: Estimate | None
+
+
+class CauseRates(Record):
+    images: Literal["test", "val"]
+    positive: str
+    only: str | None  # if the attribute is one class's, that class. Both sides then hold all of the other class
+    inside: Rates
+    outside: Rates
+
+
+class Naming(Record):
+    """How true a concept of the reports is of the images that the encoder picks for it."""
+
+    precision: float
+    prevalence: float
+    reported: WeakImages | None  # on val, by the images' own reports in place of the encoder
+
+
 class Cause(Record):
     id: str
     name: str
@@ -177,6 +203,9 @@ class Cause(Record):
     val: WeakImages  # `inside` are the members of its own confirmed slices
     test: WeakImages | None
     change: Change | None  # on those members in test
+    rates: CauseRates | None = None
+    naming: Naming | None = None
+    output: str | None = None
 
 
 class ClassResult(Record):
@@ -241,9 +270,31 @@ def counted_by_reason(left_out: Sequence[LeftOut]) -> list[Skipped]:
     return [Skipped(what=f"{n:,} of the files or rows under the data", why=f"{why}.") for why, n in counts.items()]
 
 
-class Findings(Record):
-    format: Literal[1] = 1
+class Reading(Record):
+    """Whether the encoder can read the images, and what showed it."""
+
+    can_read: bool
+    trained: bool  # by `ladder train-encoder`
+    class_auroc: float | None
+    concepts: tuple[Concept, ...]
+
+
+class Output(Record):
+    """One output of a multi-label model. Its causes, slices and classes are in the run's lists."""
+
+    name: str
+    classes: tuple[str, ...]
     verdict: tuple[str, ...] = ()
+    val: Tally
+    rates: Rates  # on test, or on val if there is none
+    threshold: Threshold | None
+    repair: RepairResult
+
+
+class Findings(Record):
+    format: Literal[1, 2] = 1  # 2 if it has `outputs`
+    verdict: tuple[str, ...] = ()
+    outputs: tuple[Output, ...] = ()
     causes: tuple[Cause, ...] = ()
     slices: tuple[Slice, ...]
     repair: RepairResult
@@ -261,8 +312,24 @@ class Findings(Record):
     warnings: tuple[str, ...]
     data: str
     models: Models
+    reading: Reading | None = None
     settings: Annotated[Settings, BeforeValidator(stored_settings)]
     seconds: dict[str, float]
 
     def with_status(self, *statuses: Status) -> list[Slice]:
         return [one for one in self.slices if one.status in statuses]
+
+    def by_output(self) -> list["Findings"]:
+        """For a multi-label model, the findings as each output alone would have them. For any other, just these."""
+        return [self._of(output) for output in self.outputs] or [self]
+
+    def _of(self, output: Output) -> "Findings":
+        own = {
+            "causes": tuple(one for one in self.causes if one.output == output.name),
+            "slices": tuple(one for one in self.slices if one.output == output.name),
+            "classes": tuple(one for one in self.classes if one.name in output.classes),
+            "confusions": tuple(one for one in self.confusions if one.label in output.classes),
+            "suggestions": tuple(one for one in self.suggestions if one.class_name in output.classes),
+        }
+        kept = {name: getattr(output, name) for name in ("verdict", "val", "threshold", "repair")}
+        return self.model_copy(update={**own, **kept, "outputs": ()})

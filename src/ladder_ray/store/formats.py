@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 
-RUN_FORMAT, BUNDLE_FORMAT = 1, 2
+RUN_FORMAT, BUNDLE_FORMAT = 2, 3  # the newest that can be read
 M = TypeVar("M", bound=BaseModel)
 
 

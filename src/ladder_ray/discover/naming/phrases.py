@@ -26,10 +26,13 @@ class PhraseBank:
     encoder: TextEmbedder
     vocabulary: Sequence[Hypothesis]
     corpus: Sequence[Hypothesis] = ()  # the user's sentences, or a VLM's captions
+    quoted: Sequence[Hypothesis] = ()  # those that an LLM may read
+    names_subject: bool = True  # false where a class is a finding in the picture, and not what the picture is of
 
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         """Read "a photo of a black subject" as the mean of "a photo of a black cat" and "a photo of a black dog"."""
-        nouns = dict.fromkeys(map(subject, self.classes if len(self.classes) <= FEW_CLASSES else [None]))
+        named = self.names_subject and len(self.classes) <= FEW_CLASSES
+        nouns = dict.fromkeys(map(subject, self.classes if named else [None]))
         worded = [[text] if not _SUBJECT.match(text) else [_about(text, noun) for noun in nouns] for text in texts]
         embedded = self.encoder.embed_texts([text for some in worded for text in some])
         return unit(np.add.reduceat(embedded, np.cumsum([0, *map(len, worded)])[:-1]))

@@ -11,14 +11,14 @@ import numpy as np
 import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, unit
+from ladder_ray.core.concepts import MIN_FIT
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import MIN_RIVALS, EmbeddedHypothesis, Hypothesis, directions
 from ladder_ray.core.protocols import TextEmbedder
 
 # The thresholds of naming, all chosen by trial.
-_MIN_FIT = 1 / 3  # the share of members that a name is true of, minus that share of the other images
-_MIN_FIT_OF_THE_BEST = 1 / 2  # the same for a phrase that was picked for its fit, and passed no test of its own
-_MIN_CONTRAST = 0.06  # in cosine, between the two sides. On images that an encoder cannot read, no phrase moves so far
+_MIN_FIT_OF_THE_BEST = 1 / 2  # `MIN_FIT` for a phrase that was picked for its fit, and passed no test of its own
+MIN_CONTRAST = 0.06  # in cosine, between the two sides. On images that an encoder cannot read, no phrase moves so far
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Readings:
         inside, outside = self.weights * members, self.weights * ~members
         difference = (inside / inside.sum() - outside / outside.sum()).astype(np.float32)
         fit, is_colour = difference @ self.true, np.array([bool(one.region) for one in self.hypotheses], bool)
-        return np.asarray(fit * ((fit >= _MIN_FIT) & (is_colour | (difference @ self.scores >= _MIN_CONTRAST))))
+        return np.asarray(fit * ((fit >= MIN_FIT) & (is_colour | (difference @ self.scores >= MIN_CONTRAST))))
 
     def describe(self, members: Bools, rate: float) -> EmbeddedHypothesis | None:
         """Return the phrase that names the members best, if it does better than the best of so many by chance."""

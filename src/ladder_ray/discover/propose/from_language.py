@@ -50,7 +50,7 @@ class Retriever:
     """Retrieves the sentences that tell a class's wrong images from its right ones: of the corpus, if there is one."""
 
     def __init__(self, bank: PhraseBank, count: int) -> None:
-        self._bank, self._count, self._entries = bank, count, bank.corpus or bank.vocabulary
+        self._bank, self._count, self._entries = bank, count, bank.quoted or bank.vocabulary
         self._vectors = directions(self._entries, bank).astype(np.float32)
 
     def __call__(self, sample: Sample, label: int) -> list[list[str]]:
@@ -76,7 +76,7 @@ def propose_from_language(
     readings, suggestions = Readings.of(fixed, sample, bank), list[Suggestion]()
     sources = ("vocabulary" if one in built_in else "corpus" for one in fixed)
     phrases = [Phrase(source, readings, at, fitter) for at, source in enumerate(sources)]
-    if llm is None:
+    if llm is None or not (bank.quoted or bank.vocabulary):
         return phrases, suggestions
     for read in (~in_second, in_second):
         asked = _ask_llm(llm, sample.take(np.flatnonzero(read)), bank, settings)

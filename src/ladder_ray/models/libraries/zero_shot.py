@@ -41,7 +41,7 @@ def load(source: str, classes: Sequence[str], prompts: Sequence[str]) -> Loaded:
     settings = EncoderSource(EncoderSettings(model=name, library="open_clip" if in_open_clip else "transformers"))
     encoder: OpenClipEncoder | TransformersEncoder
     if in_open_clip:
-        encoder = OpenClipEncoder(settings)
+        encoder = OpenClipEncoder.load(settings)
         tower, preprocessing = encoder.model.visual, encoder.preprocessing
         keys = [key for key in ("embed_dim", "vision_cfg", "quick_gelu") if key in encoder.config]
         architecture = Architecture("zero-shot", "open_clip", {key: encoder.config[key] for key in keys})

@@ -5,18 +5,16 @@ from dataclasses import dataclass, replace
 
 from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.digest import digest
-from ladder_ray.core.examples import Sample
-from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Cause, Finding, Suggestion
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.causes import Words, find_causes
-from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.concepts import concept_attributes
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.prompts import captions
 from ladder_ray.discover.propose.from_language import propose_from_language
-from ladder_ray.discover.sampling import ValSplit, uniform_sample
+from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.discover.subgroups.decomposition import Decomposition
 from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
 from ladder_ray.engine.language import CachedLanguageModel
@@ -24,7 +22,7 @@ from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline.discover.baselines import by_baseline
 from ladder_ray.pipeline.discover.subgroups import propose_subgroups
-from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Survey
+from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Output, Reading, Survey
 from ladder_ray.store.stages import Stage
 
 
@@ -40,41 +38,38 @@ class _Stored:
 
 
 def discover(
-    runtime: Runtime,
-    features: ImageFeatures,
-    halves: ValSplit,
-    sample: Sample,
-    survey: Survey,
-    classes: Sequence[str],
-    models: AuxiliaryModels,
-    settings: Settings,
+    runtime: Runtime, output: Output, survey: Survey, reading: Reading, models: AuxiliaryModels, settings: Settings
 ) -> Discovery:
     """The result is stored whole, so a command that changes only the repair searches and tests nothing again."""
+    features, halves, sample, classes = output.features, output.halves, output.sample, output.classifier.classes.names
     table, val, progress, seed = features.table, features.val, runtime.progress, settings.seed
+    whole, concepts = StoredClasses(features, val, seed), [one for one in reading.concepts if one.readable]
+    own = {one.phrase: reading.reported(one.phrase, table, whole.rows_of(None), models.corpus) for one in concepts}
+    reported = {phrase: values for phrase, values in own.items() if values is not None}
     inputs = digest(
         *(features.key[0], classes, tuple(vars(features.head).values()), val, table.labels[val], table.groups_of(val)),
         [(name, values[val]) for name, values in table.columns.items()],
-        *(halves.first, halves.sampled, sample.embeddings, vocabulary(), models.corpus, seed, settings.discover),
+        *(halves.first, halves.sampled, sample.embeddings, vocabulary(), seed, settings.discover),
+        *(models.corpus.sentences, models.corpus.is_clinical, models.corpus.concepts, models.may_quote),
+        *(reading.can_read, repr(concepts), [*reported.values()], [one[val] for one in features.concepts.values()]),
         *(model and model.fingerprint for model in (models.encoder, models.llm)),
     )
 
     def search() -> _Stored:
-        whole, rng = StoredClasses(features, val, seed), random_stream(seed, "confirm")
+        rng = random_stream(seed, "confirm")
         bank, projection, words, suggestions = None, None, None, list[Suggestion]()
         if models.encoder:
             with progress.stage("project", "Projecting features onto words"):
                 projection = cached_projection(runtime, sample)
-            texts = _captions(runtime, models.vlm, features, val, settings)
-            bank = PhraseBank(
-                classes, models.encoder.texts, vocabulary(), from_sentences(sorted({*models.corpus, *texts}))
-            )
+            texts = _captions(runtime, models.vlm, features, val, settings) if reading.can_read else []
+            bank = models.phrase_bank(output.classifier.classes, texts)
         subgroups, decompositions = propose_subgroups(runtime, whole, projection, bank, classes, models.vlm, settings)
         if models.vlm:
             models.vlm.release()
         if settings.discover.finder != "ladder":
             found = by_baseline(runtime, features, halves, sample, projection, bank, settings, rng)
             return _Stored(*found, (), (), projection)
-        if bank and projection:
+        if bank and projection and reading.can_read and (bank.vocabulary or bank.corpus or bank.quoted):
             with progress.stage("propose", "Reading the images for phrases"):
                 arguments = (projection, bank, models.llm, settings.discover)
                 phrases, suggestions = propose_from_language(sample, halves.sampled_in_second, *arguments)
@@ -82,7 +77,8 @@ def discover(
         if models.llm:
             models.llm.release()
         with progress.stage("confirm", "Testing what goes with errors"):
-            causes, findings = find_causes(whole, words, subgroups, settings, rng, survey.confounders)
+            named = concept_attributes(concepts, whole.of(None), reported, settings.confirm.min_gap) if concepts else []
+            causes, findings = find_causes(whole, words, subgroups, settings, rng, survey.confounders, named)
         return _Stored(causes, _with_weights_of((), findings), tuple(suggestions), decompositions, projection)
 
     vlm = models.vlm and (models.vlm.fingerprint, settings.corpus.captions)

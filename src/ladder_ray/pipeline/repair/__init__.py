@@ -6,10 +6,8 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.models.classifier import Classifier
-from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, RepairedModel
+from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Output, RepairedModel
 from ladder_ray.pipeline.repair.backbone import repair_backbone
 from ladder_ray.pipeline.repair.edited import causes_to_train_out, train_out
 from ladder_ray.pipeline.repair.escalation import beyond_the_head
@@ -21,13 +19,13 @@ def repair(
     runtime: Runtime,
     data: Data,
     train: Table | None,
-    features: ImageFeatures,
-    classifier: Classifier,
+    output: Output,
     models: AuxiliaryModels,
     discovery: Discovery,
     settings: Settings,
 ) -> RepairedModel:
     """Raises `WorseRepairError` if a method that the user named does worse than the classifier on held-out val."""
+    features, classifier = output.features, output.classifier
     discovery = without_fair_slices(discovery, settings.repair)
     chosen, findings, rng = settings.repair, discovery.findings, random_stream(settings.seed, "repair")
     rows = rows_to_learn(features, discovery, chosen.max_images, rng)

@@ -1,6 +1,7 @@
 """What all repairs of the backbone share: the images to learn from, and running the new network over val and test."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,7 +55,9 @@ def sources_of(
         with runtime.progress.stage("extract-train", "Finding the slices in the train images"):
             arguments = (train, backbone, features.head, surrogates, settings.data.max_unreadable)
             more = extract_features(runtime, *arguments, cache="train-features", appearance=bool(detectors))
-            sources.append(Source(more.with_confounders(detectors), more.val))
+            # The encoder may have learnt from these images, so no concept is looked for in them.
+            unasked = {phrase: np.full(len(train), np.nan) for phrase in features.concepts}
+            sources.append(Source(replace(more.with_confounders(detectors), concepts=unasked), more.val))
     return sources
 
 

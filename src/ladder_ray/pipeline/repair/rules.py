@@ -10,18 +10,19 @@ from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.repairs.slice_rules import can_learn, refit_rule
 from ladder_ray.store.shards import Shards
 
+_LEARNT = ("confounder", "concept")
 _MOST_FOR_A_RULE = 20_000  # images to fit a slice's rule to again, which bounds the memory that it takes
 
 
 def bundle_rules(features: ImageFeatures, new: Shards, findings: Sequence[Finding], seed: int) -> Iterator[Rule]:
     """Fit a confirmed slice's rule to the `new` features, for the same members, if it read other features.
 
-    A confounder's is fitted too, where the features show it. A backbone that has had it trained out may not.
+    A confounder's or a concept's is fitted too, where the features show it.
     """
     labels, val, changed = features.table.labels, features.val, new is not features.shards
     for finding in findings:
         label, rule = finding.candidate.label, finding.candidate.rule
-        if finding.status == "confirmed" and (rule.needs == "confounder" or (changed and rule.needs == "features")):
+        if finding.status == "confirmed" and (rule.needs in _LEARNT or (changed and rule.needs == "features")):
             rows = val if label is None else val[labels[val] == label]
             rows = rows[uniform_sample(labels[rows], _MOST_FOR_A_RULE, random_stream(seed, "refit"))]
             vectors, members = new.read("vector", rows), rule.holds(features.observed(rows))

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ladder_ray.core.arrays import Ints
-from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis, directions, plain_sentence
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import RepairSettings
@@ -53,7 +52,7 @@ def training_set(
 
     def attribute_of(place: int, cause: Cause) -> Attribute:
         rule, banned = cause.attribute.rule, place in forbidden
-        exact = rule.needs in ("column", "confounder", "pair") or bool(cause.attribute.subgroup)
+        exact = rule.needs in ("column", "confounder", "concept", "pair") or bool(cause.attribute.subgroup)
         if cause.attribute.subgroup:
             rules = (discovery.findings[at].candidate.rule for at in cause.weak(discovery.findings))
             scores = np.any([one.holds(examples.observed) for one in rules], axis=0).astype(float)
@@ -94,13 +93,7 @@ def training_set(
 
 
 def _causes_named(names: Sequence[str], causes: Sequence[Cause]) -> set[int]:
-    ids = [cause_id(place) for place in range(len(causes))]
-    if unknown := [name for name in names if name not in ids]:
-        raise InputError(
-            f'repair.fair and repair.forbid take the ids of causes, and this audit has no "{unknown[0]}". '
-            f"Its causes are: {some(ids) or 'none'}."
-        )
-    return {ids.index(name) for name in names}
+    return {place for place in range(len(causes)) if cause_id(place) in names}
 
 
 def _opposite(one: Attribute) -> Attribute:

@@ -2,26 +2,36 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
 
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
-from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery, RepairedModel, Validation
-from ladder_ray.pipeline.results import causes, predictions, warnings
+from ladder_ray.pipeline.records import AuditedClassifier, AuditedOutput, AuxiliaryModels, Reading, Validation
+from ladder_ray.pipeline.results import causes, merging, predictions, rates, warnings
 from ladder_ray.pipeline.results import findings as figures
+from ladder_ray.pipeline.results.bundling import model_files
 from ladder_ray.pipeline.results.evidence import cause_pictures
 from ladder_ray.pipeline.results.gallery import galleries, surest_errors
-from ladder_ray.pipeline.results.predictions import members_table
-from ladder_ray.report.page import render
+from ladder_ray.pipeline.results.predictions import Outcomes, members_table
+from ladder_ray.report.page import Pictures, render
 from ladder_ray.report.sharing import shareable
-from ladder_ray.report.verdict import verdict
-from ladder_ray.store import training_record
-from ladder_ray.store.bundle import Bundle, KnownSlice, bundle_files
-from ladder_ray.store.findings import Findings, Models, Skipped, Suggestion
-from ladder_ray.store.in_memory import model_files
-from ladder_ray.store.runs import BUNDLE, CLASSIFIER, FINDINGS, REPORT, SHAREABLE, RunFolder, parquet
+from ladder_ray.report.verdict import with_verdicts
+from ladder_ray.store import findings as record
+from ladder_ray.store.findings import Findings
+from ladder_ray.store.runs import BUNDLE, FINDINGS, REPORT, SHAREABLE, RunFolder, parquet
+
+
+@dataclass(frozen=True)
+class _OutputResults:
+    findings: Findings
+    outcomes: Outcomes
+    tables: dict[str, pa.Table]
+    pictures: Pictures
 
 
 def results(
@@ -30,46 +40,24 @@ def results(
     classifier: AuditedClassifier,
     models: AuxiliaryModels,
     validation: Validation,
-    discovery: Discovery,
-    repaired: RepairedModel,
+    reading: Reading,
+    audited: Sequence[AuditedOutput],
     settings: Settings,
     notes: Sequence[str],
 ) -> tuple[Findings, dict[str, bytes]]:
     """The findings, and the content of every other result by its path in the run."""
-    table, classes, found = features.table, classifier.classes.names, discovery.findings
-    settings = _settled(settings, models)
-    outcomes = predictions.predict_all(
-        features, repaired, [*(one.candidate for one in found), *causes.rules(discovery)]
-    )
-    having = causes.images_having(discovery, outcomes)
-    outcomes = replace(outcomes, members=outcomes.members[: len(found)])
-    class_results = tuple(figures.class_results(features, outcomes, classes))
-    accuracy_warnings = warnings.class_warnings(features, classes, outcomes.original.labels)
-    findings = Findings(
-        causes=tuple(causes.cause_results(features, outcomes, discovery, having, classes)),
-        slices=tuple(figures.slice_results(features, outcomes, found, classes)),
-        repair=figures.repair_result(features, outcomes, found, repaired, settings.seed),
-        val=figures.tally(table, outcomes.original, features.val),
-        classes=class_results,
-        absent_classes=len(classes) - len(class_results),
-        suggestions=tuple(
-            Suggestion(
-                class_name=None if one.label is None else classes[one.label],
-                phrase=one.hypothesis.phrase,
-                sentences=one.hypothesis.sentences,
-            )
-            for one in discovery.suggestions
+    table, settings, outputs = features.table, _settled(settings, models), [one.output for one in audited]
+    shared = {
+        "skipped": tuple(warnings.skipped_by_all(features, classifier, models, reading, outputs, settings)),
+        "unreadable": tuple(
+            record.Skipped(what=table.ids[row], why=why) for row, why in features.shards.unreadable.items()
         ),
-        skipped=tuple(warnings.skipped(features, classifier, models, discovery, settings)),
-        unreadable=tuple(Skipped(what=table.ids[row], why=why) for row, why in features.shards.unreadable.items()),
-        left_out=tuple(warnings.listed(table.left_out)),
-        duplicates=validation.duplicates,
-        confusions=figures.confusions(features, outcomes.original, classes),
-        threshold=figures.thresholds(features.head, repaired.outcome.heads, classes),
-        columns=dict(validation.columns),
-        warnings=(*notes, *classifier.notes, *accuracy_warnings, *repaired.warnings, *validation.warnings),
-        data=run.record(str(validation.place)),
-        models=Models(
+        "left_out": tuple(warnings.listed(table.left_out)),
+        "duplicates": validation.duplicates,
+        "columns": dict(validation.columns),
+        "warnings": (*notes, *classifier.notes, *validation.warnings),
+        "data": run.record(str(validation.place)),
+        "models": record.Models(
             classifier=classifier.source and run.record(classifier.source),
             preprocessing=str(classifier.backbone.preprocessing) if classifier.backbone else None,
             encoder=settings.encoder.model,
@@ -77,28 +65,23 @@ def results(
             llm=settings.llm.model,
             vlm=settings.vlm.model,
         ),
-        settings=settings,
-        seconds={},
-    )
-    findings = findings.model_copy(update={"verdict": tuple(verdict(findings))})
-    pictures = dict(galleries(features, classes, outcomes, discovery, settings.seed))
-    evidence = dict(cause_pictures(features, classifier, outcomes, discovery, having))
-    slices = tuple(
-        KnownSlice(one.id, one.name, finding.candidate.label, rule, predictions.taken_for(table, outcomes, at))
-        for at, (one, finding, rule) in enumerate(zip(findings.slices, found, repaired.rules, strict=True))
-        if one.status == "confirmed"
-    )
+        "reading": figures.encoder_reading(reading, models),
+        "settings": settings,
+        "seconds": {},
+    }
+    parts = [_of_output(one, models, reading, settings, shared) for one in audited]
+    findings, outcomes = parts[0].findings, [one.outcomes for one in parts]
+    if classifier.outputs:
+        own = [_output_record(one, part) for one, part in zip(audited, parts, strict=True)]
+        findings = merging.merged([one.findings for one in parts], own, merging.all_answers(outputs, outcomes))
+    findings = with_verdicts(findings)
     return findings, {
-        "predictions.parquet": parquet(predictions.predictions_table(features, outcomes, classes)),
-        "members.parquet": parquet(
-            members_table(features, outcomes.members, "slice", [one.id for one in findings.slices])
-        ),
-        "causes.parquet": parquet(members_table(features, having, "cause", [one.id for one in findings.causes])),
+        **{name: parquet(merging.stacked([one.tables[name] for one in parts], outputs)) for name in parts[0].tables},
         "images.parquet": parquet(predictions.images_table(features, run)),
-        REPORT: render(findings, pictures, surest_errors(features, classes, outcomes), evidence).encode(),
-        SHAREABLE: render(shareable(findings), {}, shared=True).encode(),
-        **_probe_file(run, features, classes, models, discovery),
-        **_model_files(classifier, repaired, slices, table.bit_depth),
+        REPORT: render(findings, [one.pictures for one in parts]).encode(),
+        SHAREABLE: render(shareable(findings), shared=True).encode(),
+        **dict(_probe_file(run, one, models) for one in audited),
+        **model_files(classifier, audited, outcomes, table.bit_depth),
     }
 
 
@@ -108,6 +91,67 @@ def publish(run: RunFolder, findings: Findings, files: dict[str, bytes], progres
     with progress.stage("save", "Saving the results"):
         content = timed.model_dump_json(indent=2).encode() + b"\n"
         run.publish({**files, FINDINGS: content}, progress, superseded=f"{BUNDLE}/")
+
+
+def _of_output(
+    audited: AuditedOutput, models: AuxiliaryModels, reading: Reading, settings: Settings, shared: dict[str, Any]
+) -> _OutputResults:
+    """`shared` has the fields that are the same for every output."""
+    output, discovery, repaired, ids = audited.output, audited.discovery, audited.repaired, audited.ids
+    features, classes, found = output.features, output.classifier.classes.names, discovery.findings
+    outcomes = predictions.predict_all(
+        features, repaired, [*(one.candidate for one in found), *causes.rules(discovery)]
+    )
+    having = causes.images_having(discovery, outcomes)
+    outcomes = replace(outcomes, members=outcomes.members[: len(found)])
+    class_results = tuple(figures.class_results(features, outcomes, classes))
+    accuracy_warnings = warnings.class_warnings(features, classes, outcomes.original.labels)
+    findings = Findings(
+        causes=tuple(causes.cause_results(audited, outcomes, having, reading, models.corpus, settings)),
+        slices=tuple(figures.slice_results(audited, outcomes)),
+        repair=figures.repair_result(features, outcomes, found, repaired, settings.seed),
+        val=figures.tally(features.table, outcomes.original, features.val),
+        classes=class_results,
+        absent_classes=len(classes) - len(class_results),
+        suggestions=tuple(
+            record.Suggestion(
+                class_name=None if one.label is None else classes[one.label],
+                phrase=one.hypothesis.phrase,
+                sentences=one.hypothesis.sentences,
+            )
+            for one in discovery.suggestions
+        ),
+        confusions=figures.confusions(features, outcomes.original, classes),
+        threshold=figures.thresholds(features.head, repaired.outcome.heads, classes),
+        **shared
+        | {
+            "skipped": (*shared["skipped"], *warnings.skipped(output, models, reading, discovery, settings)),
+            "warnings": (*accuracy_warnings, *repaired.warnings, *shared["warnings"]),
+        },
+    )
+    tables = {
+        "predictions.parquet": predictions.predictions_table(features, outcomes, classes),
+        "members.parquet": members_table(features, outcomes.members, "slice", [one.id for one in findings.slices]),
+        "causes.parquet": members_table(features, having, "cause", ids.causes),
+    }
+    pictures = Pictures(
+        {ids.of_slice(at): one for at, one in galleries(features, classes, outcomes, discovery, settings.seed)},
+        surest_errors(features, classes, outcomes),
+        {ids.causes[at]: one for at, one in cause_pictures(features, output.classifier, outcomes, discovery, having)},
+    )
+    return _OutputResults(findings, outcomes, tables, pictures)
+
+
+def _output_record(audited: AuditedOutput, part: _OutputResults) -> record.Output:
+    features, own = audited.output.features, part.findings
+    return record.Output(
+        name=audited.output.name,
+        classes=audited.output.classifier.classes.names,
+        val=own.val,
+        rates=rates.rates(features, part.outcomes.original, features.test if len(features.test) else features.val, 1),
+        threshold=own.threshold,
+        repair=own.repair,
+    )
 
 
 def _settled(settings: Settings, models: AuxiliaryModels) -> Settings:
@@ -121,29 +165,23 @@ def _settled(settings: Settings, models: AuxiliaryModels) -> Settings:
     return settings.distrustful().model_copy(update=decided)
 
 
-def _probe_file(
-    run: RunFolder, features: ImageFeatures, classes: tuple[str, ...], models: AuxiliaryModels, discovery: Discovery
-) -> dict[str, bytes]:
+def _probe_file(run: RunFolder, audited: AuditedOutput, models: AuxiliaryModels) -> tuple[str, bytes]:
     """The file is empty if the audit had no encoder, so that a probe cannot use an earlier audit's."""
-    table, val, stage, content = features.table, features.val, probe_stage(run), b""
-    if models.encoder:
-        about = (classes, features.head, models.encoder.fingerprint, features.shards.folder.name)
-        rows = (table.ids[val].tolist(), table.fingerprints[val].tolist(), table.labels[val], table.groups_of(val))
-        sample = (discovery.halves.codes(val), discovery.sample.embeddings)
-        content = stage.encoded(ProbeState(*about, *rows, *sample))
-    return {posixpath.relpath(stage.manifest.path, run.root.path): content}
-
-
-def _model_files(
-    classifier: AuditedClassifier, repaired: RepairedModel, slices: tuple[KnownSlice, ...], bit_depth: int
-) -> dict[str, bytes]:
-    """The bundle with its training record, and the classifier itself if it exists only in memory."""
-    heads, method, classes = repaired.outcome.heads, repaired.outcome.method, classifier.classes.names
-    bundle = Bundle(
-        repaired.backbone, classes, heads, method, slices, classifier.output, classifier.precomputed, bit_depth
+    output, content = audited.output, b""
+    features, table, val, stage = (
+        output.features,
+        output.features.table,
+        output.features.val,
+        probe_stage(run, output.name),
     )
-    original = model_files(classifier.in_memory, classifier.network) if classifier.in_memory else {}
-    record = training_record.recorded([*classifier.learnt_from, *repaired.learnt_from])
-    bundled = {training_record.NAME: record, **bundle_files(bundle)}
-    folders = {CLASSIFIER: original, BUNDLE: bundled}
-    return {f"{folder}/{name}": content for folder, files in folders.items() for name, content in files.items()}
+    if models.encoder:
+        about = (
+            output.classifier.classes.names,
+            features.head,
+            models.encoder.fingerprint,
+            features.shards.folder.name,
+        )
+        rows = (table.ids[val].tolist(), table.fingerprints[val].tolist(), table.labels[val], table.groups_of(val))
+        sample = (output.halves.codes(val), output.sample.embeddings, output.halves.weights)
+        content = stage.encoded(ProbeState(*about, *rows, *sample))
+    return posixpath.relpath(stage.manifest.path, run.root.path), content

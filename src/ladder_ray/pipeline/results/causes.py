@@ -8,12 +8,16 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from ladder_ray.core.arrays import Bools, Ints, rows_by
-from ladder_ray.core.slices import Candidate, cause_id
+from ladder_ray.core.rules import Rule
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Candidate
 from ladder_ray.core.statistics import error_gap
+from ladder_ray.data.corpus import Corpus
 from ladder_ray.engine.feature_set import ImageFeatures
-from ladder_ray.pipeline.records import Discovery, EditTrial
+from ladder_ray.pipeline.records import AuditedOutput, Discovery, EditTrial, Reading
 from ladder_ray.pipeline.results.findings import change_on_test, sampled_probabilities, tally
 from ladder_ray.pipeline.results.predictions import Members, Outcomes
+from ladder_ray.pipeline.results.rates import cause_rates, positive_class
 from ladder_ray.store import findings as record
 
 _MOST_TAKEN_FOR = 10  # classes that are listed for a cause's errors
@@ -42,8 +46,15 @@ def images_having(discovery: Discovery, outcomes: Outcomes) -> list[Members]:
 
 
 def cause_results(
-    features: ImageFeatures, outcomes: Outcomes, discovery: Discovery, having: Sequence[Members], classes: Sequence[str]
+    audited: AuditedOutput,
+    outcomes: Outcomes,
+    having: Sequence[Members],
+    reading: Reading,
+    corpus: Corpus,
+    settings: Settings,
 ) -> Iterator[record.Cause]:
+    features, classes, discovery = audited.output.features, audited.output.classifier.classes.names, audited.discovery
+    positive = positive_class(features, classes, settings)
     table, answers = features.table, outcomes.original.labels
     val, test = (
         {int(table.labels[rows[at[0]]]): rows[at] for at in rows_by(table.labels[rows])}
@@ -62,6 +73,14 @@ def cause_results(
         gap = error_gap(members[rows], answers[rows] != table.labels[rows], table.labels[rows])
         return record.WeakImages(**vars(contrast(split, labels, members)), gap=gap)
 
+    def naming(rule: Rule, labels: Sequence[int]) -> record.Naming:
+        (concept,), reported = (one for one in reading.concepts if one.phrase == rule.key), None
+        if (own := reading.reported(rule.key, table, features.val, corpus)) is not None and len(labels) == 1:
+            known, weak = features.val[~np.isnan(own)], np.zeros(len(table), bool)
+            weak[features.val] = own == (rule.sign > 0)
+            reported = weak_images({labels[0]: known[table.labels[known] == labels[0]]}, labels, weak)
+        return record.Naming(precision=concept.precision, prevalence=concept.mentions / concept.size, reported=reported)
+
     for place, (cause, attribute) in enumerate(zip(discovery.causes, having, strict=True)):
         places = cause.weak(discovery.findings)
         weak = np.unique(np.concatenate([features.val[:0], *(outcomes.members[at].rows for at in places)]))
@@ -79,10 +98,10 @@ def cause_results(
                     record.CauseClass(**vars(sides), name=classes[label], weak="outside" if lacking else "inside")
                 )
         yield record.Cause(
-            id=cause_id(place),
+            id=audited.ids.causes[place],
             name=cause.name(classes),
             name_verified=cause.attribute.name_verified,
-            slices=tuple(f"s{at + 1}" for at in cause.slices),
+            slices=tuple(map(audited.ids.of_slice, cause.slices)),
             classes=tuple(by_class),
             taken_for=tuple(
                 record.TakenFor(name=classes[label], count=count)
@@ -101,6 +120,11 @@ def cause_results(
             val=weak_images(val, labels, is_weak),
             test=weak_images(test, labels, is_weak) if test else None,
             change=change_on_test(features, outcomes, weak),
+            rates=None
+            if positive is None
+            else cause_rates(features, outcomes.original, has, cause.attribute.label, positive, classes),
+            naming=naming(cause.attribute.rule, labels) if cause.attribute.rule.needs == "concept" else None,
+            output=audited.output.name,
         )
 
 

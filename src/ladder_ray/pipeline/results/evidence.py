@@ -8,7 +8,6 @@ from PIL import Image, ImageOps
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.slices import cause_id
 from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.discover.edits.edit import BOTH_WAYS
 from ladder_ray.discover.edits.fitting import effect_sizes
@@ -28,7 +27,7 @@ _PAIRS = 4  # for adding, and for removing: a row of the page
 
 def cause_pictures(
     features: ImageFeatures, classifier: Classifier, outcomes: Outcomes, discovery: Discovery, having: Sequence[Members]
-) -> Iterator[tuple[str, Evidence]]:
+) -> Iterator[tuple[int, Evidence]]:
     """From val, whose rows are in random order, by the cause's id."""
     table, classes = features.table, classifier.classes.names
     for place, (cause, members) in enumerate(zip(discovery.causes, having, strict=True)):
@@ -41,7 +40,7 @@ def cause_pictures(
         if trial := discovery.trials.get(place):
             ways = zip(trial.use.ways, BOTH_WAYS, strict=True)
             edits = [tuple(_edited(features, classifier, trial, way, add)) for way, add in ways]
-        yield cause_id(place), Evidence(sides, averages, tuple(edits))
+        yield place, Evidence(sides, averages, tuple(edits))
 
 
 def _of_all_classes(rows: Ints, labels: Ints) -> Ints:

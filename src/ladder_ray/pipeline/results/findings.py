@@ -15,7 +15,7 @@ from ladder_ray.core.statistics import paired_interval, proportion
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
-from ladder_ray.pipeline.records import RepairedModel
+from ladder_ray.pipeline.records import AuditedOutput, AuxiliaryModels, Reading, RepairedModel
 from ladder_ray.pipeline.results.predictions import Outcomes, Predictions
 from ladder_ray.store import findings as record
 from ladder_ray.store.shards import Shards
@@ -26,15 +26,15 @@ _ROWS_AT_ONCE = 1024
 _MOST_CONFUSIONS = 20  # rows of the report's table
 
 
-def slice_results(
-    features: ImageFeatures, outcomes: Outcomes, findings: Sequence[Finding], classes: Sequence[str]
-) -> Iterator[record.Slice]:
+def slice_results(audited: AuditedOutput, outcomes: Outcomes) -> Iterator[record.Slice]:
+    features, classes = audited.output.features, audited.output.classifier.classes.names
+    findings, ids = audited.discovery.findings, audited.ids
     for at, (finding, members) in enumerate(zip(findings, outcomes.members, strict=True)):
         candidate, explained = finding.candidate, finding.candidate.explanation
         class_name = None if candidate.label is None else classes[candidate.label]
         words = candidate.clause or (candidate.description.clause if candidate.description else "")
         yield record.Slice(
-            id=f"s{at + 1}",
+            id=ids.of_slice(at),
             name=candidate.name(classes),
             name_verified=candidate.name_verified,
             class_name=class_name,
@@ -51,7 +51,7 @@ def slice_results(
             rest_interval=finding.outside.interval,
             kind=finding.kind,
             helps=tuple(classes[label] for label in finding.helps),
-            overlaps=None if finding.overlaps is None else f"s{finding.overlaps + 1}",
+            overlaps=None if finding.overlaps is None else ids.of_slice(finding.overlaps),
             hypothesis=slice_name(class_name, words),
             sentences=candidate.description.hypothesis.sentences if candidate.description else (),
             retrieved=candidate.retrieved,
@@ -62,6 +62,7 @@ def slice_results(
                 common=explained.common, difference=explained.difference, verified=finding.explanation_verified
             ),
             test=change_on_test(features, outcomes, members.rows),
+            output=audited.output.name,
         )
 
 
@@ -94,6 +95,18 @@ def repair_result(
         layers=tuple(record.Layer(**vars(layer)) for layer in model.layers),
         offer=model.offer,
         test=measured,
+    )
+
+
+def encoder_reading(reading: Reading, models: AuxiliaryModels) -> record.Reading | None:
+    if models.encoder is None:
+        return None
+    concepts = sorted(reading.concepts, key=lambda one: -one.auroc)
+    return record.Reading(
+        can_read=reading.can_read,
+        trained=bool(models.encoder.record),
+        class_auroc=reading.class_auroc,
+        concepts=concepts,
     )
 
 

@@ -22,7 +22,7 @@ PER_ROW, SIDE = 8, 192  # pictures, and their pixels: a row fills the page's wid
 
 def galleries(
     features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes, discovery: Discovery, seed: int
-) -> Iterator[tuple[str, Gallery]]:
+) -> Iterator[tuple[int, Gallery]]:
     """From val, for the confirmed slices that are their causes' own, by the slice's id."""
     table, val, findings = features.table, features.val, discovery.findings
     pictures, rng = partial(pictures_of, table, classes, outcomes), random_stream(seed, "pictures")
@@ -31,7 +31,7 @@ def galleries(
         rest = np.setdiff1d(val if label is None else val[table.labels[val] == label], members)
         inside = members[~table.is_test[members]]
         shown = evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], PER_ROW)
-        yield f"s{at + 1}", Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:PER_ROW])))
+        yield at, Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:PER_ROW])))
 
 
 def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:

@@ -14,36 +14,61 @@ from ladder_ray.data.listing import LeftOut
 from ladder_ray.discover.confounders.groups import FEWEST_TO_SEARCH, SAMPLE
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
-from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery
+from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery, Output, Reading
 from ladder_ray.store.findings import Skipped, counted_by_reason
 
 _MOST_LISTED = 10_000  # files for each reason, so that findings.json stays a few MB
 
 
-def skipped(
+def skipped_by_all(
     features: ImageFeatures,
     classifier: AuditedClassifier,
     models: AuxiliaryModels,
-    discovery: Discovery,
+    reading: Reading,
+    outputs: Sequence[Output],
     settings: Settings,
 ) -> Iterator[Skipped]:
-    """The parts of an audit that did not run, and why."""
-    classes, labels, fewest = classifier.classes.names, features.table.labels, settings.discover.min_images
+    """The parts of a whole run that were left out, and why."""
     if classifier.precomputed:
         yield Skipped(what="Slices in words, measured properties and pictures", why="The data has only features.")
-    elif models.encoder is None:
+    elif settings.encoder.model is None:
         yield Skipped(what="Slices and names in words", why="encoder.model is null.")
-    elif models.llm is None and settings.discover.finder == "ladder":
-        corpus = " and of the corpus" if models.corpus or (models.vlm and settings.corpus.captions) else ""
-        yield Skipped(
-            what="Hypotheses from a language model",
-            why=f"No LLM is configured, so the phrases of the built-in vocabulary{corpus} were the "
-            "hypotheses. Set llm.model to use one.",
-        )
+    elif models.seen_ids:
+        what = f"Names in words for {len(models.seen_ids):,} images" if models.encoder else "Slices and names in words"
+        why = "The encoder was trained on their reports, or their patients'. Train it on the train split alone."
+        yield Skipped(what=what, why=why)
+    if models.encoder and reading.can_read and settings.discover.finder == "ladder":
+        if models.llm is None and not reading.scores:
+            corpus = " and of the corpus" * bool(models.corpus.sentences or (models.vlm and settings.corpus.captions))
+            yield Skipped(
+                what="Hypotheses from a language model",
+                why=f"No LLM is configured, so the phrases of the built-in vocabulary{corpus} were the "
+                "hypotheses. Set llm.model to use one.",
+            )
+        if not models.may_quote:
+            why = "They could identify a patient. To send them to llm.endpoint, set corpus.send_reports=true."
+            yield Skipped(what="Showing the reports' sentences to the LLM", why=why)
+    audited = {one.name for one in outputs}
+    if others := [str(one.classes.finding) for one in classifier.outputs if one.classes.finding not in audited]:
+        why = "Val has no labels for them, or only positives or only negatives. They keep their original heads."
+        yield Skipped(what=f"The outputs {some(others)}", why=why)
+    if count := len(features.shards.unreadable):
+        yield Skipped(what=f"{count:,} of {len(features.table):,} images", why="They could not be read.")
+    yield from counted_by_reason(features.table.left_out)
+    if not len(features.test):
+        yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
+
+
+def skipped(
+    output: Output, models: AuxiliaryModels, reading: Reading, discovery: Discovery, settings: Settings
+) -> Iterator[Skipped]:
+    """The parts of one output's audit that did not run, and why."""
+    features, classifier = output.features, output.classifier
+    classes, labels, fewest = classifier.classes.names, features.table.labels, settings.discover.min_images
     seeks_marks = bool(classifier.backbone) and settings.confounders.enabled and settings.discover.finder == "ladder"
     if seeks_marks and not features.appearance:
         why = f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
-        yield Skipped(what="The search for marks and devices", why=why)
+        yield Skipped(what=f"The search for marks and devices{f' for {output.name}' * bool(output.name)}", why=why)
     yield from discovery.untested
     parts = (features.val, StoredClasses(features, features.val, settings.seed).rows_of(None), discovery.halves.sampled)
     in_val, pooled, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
@@ -70,7 +95,7 @@ def skipped(
         ),
         (
             "Slices in words within",
-            (in_val >= fewest) & (sampled < fewest) & (models.encoder is not None),
+            (in_val >= fewest) & (sampled < fewest) & bool(models.encoder and reading.can_read and not reading.scores),
             "The encoder's sample holds too few of their images. Raise encoder.sample.",
         ),
     ):
@@ -81,11 +106,6 @@ def skipped(
         yield Skipped(what=f"Subgroups of {some(names)}", why=problem)
     if settings.repair.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
         yield Skipped(what="The LoRA repair", why="No weak slice was confirmed for it to work on, so auto ran instead.")
-    if count := len(features.shards.unreadable):
-        yield Skipped(what=f"{count:,} of {len(features.table):,} images", why="They could not be read.")
-    yield from counted_by_reason(features.table.left_out)
-    if not len(features.test):
-        yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
 
 
 def listed(left_out: Sequence[LeftOut]) -> list[Skipped]:

@@ -138,6 +138,6 @@ class _StageCheckpoints:
         if self.whole is not None:
             self.whole.save(self.saved)
 
-    def note(self, done: int, total: int) -> None:
+    def note(self, done: int, total: int, unit: str = "steps") -> None:
         if self.whole is not None:
-            self.whole.note(done, total)
+            self.whole.note(done, total, unit)

@@ -1,5 +1,6 @@
 """The Ray Serve application for a bundle."""
 
+from itertools import chain
 from typing import Any
 
 import ray
@@ -46,7 +47,8 @@ def cluster_application(folder: Location, settings: Settings, access: Access) ->
 
 
 def bundle_info(bundle: Bundle) -> BundleInfo:
-    return BundleInfo(len(bundle.heads.bias), tuple(known.name for known in bundle.slices))
+    slices = (bundle.names_of(output, (known.name for known in output.slices)) for output in bundle.outputs)
+    return BundleInfo(1 if bundle.others else len(bundle.heads.bias), tuple(chain(*slices)), bool(bundle.others))
 
 
 def model_application(bundle: Bundle, folder: Location, everything: Settings, pool: Pool) -> Any:

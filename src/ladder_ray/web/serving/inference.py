@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from ladder_ray.core.answers import Answer
 from ladder_ray.web.errors import Problem, RequestError
 from ladder_ray.web.serving.service import Service, refusal_error
-from ladder_ray.web.serving.tensors import JSON_LENGTH, OUTPUTS, read_files, read_request, write_response
+from ladder_ray.web.serving.tensors import JSON_LENGTH, offered, read_files, read_request, write_response
 
 _MODEL_VERSION = "1"  # a server has one bundle
 _PLATFORM = "pytorch_torchscript"  # the only name for PyTorch that the protocol allows, and for information only
@@ -49,7 +49,7 @@ def routes(service: Service) -> APIRouter:
 
 
 def _model_routes(service: Service, path: str) -> APIRouter:
-    router, name = APIRouter(), service.settings.name
+    router, name, outputs = APIRouter(), service.settings.name, offered(multi_label=service.multi_label)
 
     @router.get(path)
     async def model_metadata() -> dict[str, object]:
@@ -58,7 +58,7 @@ def _model_routes(service: Service, path: str) -> APIRouter:
             "versions": [_MODEL_VERSION],
             "platform": _PLATFORM,
             "inputs": [{"name": "image", "datatype": "BYTES", "shape": [-1]}],
-            "outputs": [{"name": title, "datatype": one.datatype, "shape": [-1]} for title, one in OUTPUTS.items()],
+            "outputs": [{"name": title, "datatype": one.datatype, "shape": [-1]} for title, one in outputs.items()],
         }
 
     @router.get(f"{path}/ready")

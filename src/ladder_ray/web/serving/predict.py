@@ -16,11 +16,19 @@ from ladder_ray.web.errors import Problem, RequestError
 from ladder_ray.web.serving.service import Service, refusal_error
 
 
+class OutputPrediction(BaseModel):
+    positive: bool = Field(description="Whether the probability is over this output's threshold.")
+    probability: float
+    head: int
+    slices: list[str]
+
+
 class Prediction(BaseModel):
     label: str
     confidence: float = Field(description="The probability that the head gives the label.")
     head: int = Field(description="Which head answered, from 0.")
     slices: list[str] = Field(description="The known weak slices that the image falls in, by what it shows.")
+    outputs: dict[str, OutputPrediction] = Field({}, description="Only from a multi-label model: each output's answer.")
 
 
 class Predictions(BaseModel):
@@ -59,7 +67,7 @@ def routes(service: Service) -> APIRouter:
             files = await _files(request.headers, body)
             body.clear()
             answers = await service.classify(files)
-        predictions = [vars(one) if isinstance(one, Answer) else None for one in answers]
+        predictions = [one.as_json() if isinstance(one, Answer) else None for one in answers]
         if error := refusal_error(answers):
             return JSONResponse({"error": str(error), "predictions": predictions}, error.status)
         return JSONResponse({"predictions": predictions})

@@ -17,6 +17,7 @@ class BundleInfo:
 
     heads: int
     slices: tuple[str, ...]
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Model(Protocol):
 class Service:
     def __init__(self, model: Model, info: BundleInfo, settings: ServeSettings) -> None:
         self.model, self.settings, self.queue = model, settings, Queue(settings)
-        self.metrics = Metrics(info.heads, info.slices, self.queue)
+        self.metrics, self.multi_label = Metrics(info.heads, info.slices, self.queue), info.multi_label
 
     def check_count(self, images: int) -> None:
         if not images:

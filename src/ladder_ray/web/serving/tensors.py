@@ -39,7 +39,12 @@ OUTPUTS = {
     "confidence": Output("FP32", lambda answer: answer.confidence),
     "head": Output("INT32", lambda answer: answer.head),
     "slices": Output("BYTES", lambda answer: json.dumps(answer.slices, ensure_ascii=False)),
+    "outputs": Output("BYTES", lambda answer: json.dumps(answer.by_output(), ensure_ascii=False)),
 }
+
+
+def offered(*, multi_label: bool) -> dict[str, Output]:
+    return {name: one for name, one in OUTPUTS.items() if multi_label or name != "outputs"}
 
 
 class Parameters(BaseModel):
@@ -111,7 +116,8 @@ def read_files(request: InferRequest, binary: bytearray) -> list[bytes]:
 def write_response(request: InferRequest, model: str, version: str, answers: Sequence[Answer]) -> tuple[bytes, bytes]:
     """The JSON, and the bytes to follow it."""
     outputs, binary, by_default = [], b"", (request.parameters or Parameters()).binary_data_output
-    for wanted in request.outputs or [Wanted(name=name) for name in OUTPUTS]:
+    usual = offered(multi_label=any(one.outputs for one in answers))
+    for wanted in request.outputs or [Wanted(name=name) for name in usual]:
         output, asked = OUTPUTS[wanted.name], (wanted.parameters or Parameters()).binary_data
         values = list(map(output.of, answers))
         tensor: dict[str, object] = {"name": wanted.name, "datatype": output.datatype, "shape": [len(values)]}

@@ -1,0 +1,51 @@
+"""The repaired model as the files of a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ladder_ray.pipeline.records import AuditedClassifier, AuditedOutput
+from ladder_ray.pipeline.results.predictions import Outcomes, taken_for
+from ladder_ray.store import in_memory, training_record
+from ladder_ray.store.bundle import Bundle, KnownSlice, bundle_files
+from ladder_ray.store.runs import BUNDLE, CLASSIFIER
+
+
+def model_files(
+    classifier: AuditedClassifier, audited: Sequence[AuditedOutput], outcomes: Sequence[Outcomes], bit_depth: int
+) -> dict[str, bytes]:
+    """The bundle with its training record, and the classifier itself if it exists only in memory.
+
+    An output that could not be audited keeps its original head, so that the bundle answers all that the model did.
+    """
+    backbone, given = audited[0].repaired.backbone, classifier.precomputed
+    parts = {
+        one.output: Bundle(backbone, one.classes.names, one.head, "none", (), one.output, given, bit_depth)
+        for one in classifier.outputs or (classifier,)
+    }
+    for one, predicted in zip(audited, outcomes, strict=True):
+        place, outcome = one.output.classifier.output, one.repaired.outcome
+        parts[place] = replace(parts[place], heads=outcome.heads, method=outcome.method, slices=_slices(one, predicted))
+    first, *others = parts.values()
+    learnt = [*classifier.learnt_from, *(image for one in audited for image in one.repaired.learnt_from)]
+    bundled = {
+        training_record.NAME: training_record.recorded(learnt),
+        **bundle_files(replace(first, others=(*others,))),
+    }
+    original = in_memory.model_files(classifier.in_memory, classifier.network) if classifier.in_memory else {}
+    folders = {CLASSIFIER: original, BUNDLE: bundled}
+    return {f"{folder}/{name}": content for folder, files in folders.items() for name, content in files.items()}
+
+
+def _slices(audited: AuditedOutput, outcomes: Outcomes) -> tuple[KnownSlice, ...]:
+    table, classes = audited.output.features.table, audited.output.classifier.classes.names
+    return tuple(
+        KnownSlice(
+            audited.ids.of_slice(at),
+            one.candidate.name(classes),
+            one.candidate.label,
+            rule,
+            taken_for(table, outcomes, at),
+        )
+        for at, (one, rule) in enumerate(zip(audited.discovery.findings, audited.repaired.rules, strict=True))
+        if one.status == "confirmed"
+    )

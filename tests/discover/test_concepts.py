@@ -1,0 +1,64 @@
+"""Concepts of the reports as causes, on simulated scores whose truth is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import ArrayClasses, examples_of
+
+from ladder_ray.core.concepts import measure_concepts
+from ladder_ray.core.settings import Settings
+from ladder_ray.discover.causes import find_causes
+from ladder_ray.discover.concepts import concept_attributes
+
+COUNT = 2000
+
+
+def audit(seed, *, missed=0.0, by_looks=0.0, separation=2.5, paired=False):
+    """A fifth of class 1 has a finding. `missed` lowers their margins, and `by_looks` its look-alikes' in class 0."""
+    rng = np.random.default_rng(seed)
+
+    def draw(count):
+        labels = rng.integers(2, size=count)
+        true = (labels == 1) & (rng.random(count) < 0.2)
+        return labels, true, separation * true + rng.normal(size=count)
+
+    _, true, scores = draw(500)
+    concepts = [one for one in measure_concepts(["nodule"], scores[:, None], true[:, None], None) if one.readable]
+    labels, true, scores = draw(COUNT)
+    examples = examples_of(labels, 1 + rng.normal(size=COUNT) - missed * true - by_looks * scores * (labels == 0))
+    examples = replace(examples, observed=replace(examples.observed, concepts={"nodule": scores}))
+    named = concept_attributes(concepts, examples, {"nodule": 1.0 * true} if paired else {}, 0.05)
+    found = find_causes(ArrayClasses(examples), None, [], Settings(), rng, (), named)
+    return [one.name(("healthy", "ill")) for one in found.causes]
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_a_finding_that_is_missed_more_is_named_in_its_own_class(paired):
+    assert [audit(seed, missed=1, paired=paired) for seed in range(5)] == [['ill images with signs of "nodule"']] * 5
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_a_class_that_only_looks_like_it_is_never_said_to_have_it(paired):
+    assert not [name for seed in range(30) for name in audit(seed, by_looks=1, paired=paired) if "healthy" in name]
+
+
+def test_nothing_is_named_when_nothing_is_missed():
+    assert sum(bool(audit(seed)) for seed in range(60)) <= 4
+
+
+def test_an_encoder_that_cannot_see_it_names_nothing():
+    assert not any(audit(seed, missed=2, separation=0) for seed in range(30))
+
+
+def test_a_threshold_picks_as_many_as_are_reported():
+    true = np.arange(100) >= 80
+    scores = np.where(np.arange(100) < 5, 90.5 + np.arange(100), np.arange(100))
+    (concept,) = measure_concepts(["a", "rare"], np.c_[scores, scores], np.c_[true, np.arange(100) > 96], None)
+    assert ((scores > concept.threshold).sum(), concept.hits, concept.precision, concept.readable) == (
+        20,
+        15,
+        0.75,
+        True,
+    )
+    assert not measure_concepts(["a"], scores[:, None], true[:, None], np.arange(100) // 5)  # only four patients

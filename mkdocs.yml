@@ -28,6 +28,7 @@ nav:
       - data.md
       - models.md
       - auditing.md
+      - medical.md
       - confounders.md
       - reviewing.md
       - language-models.md
@@ -38,6 +39,7 @@ nav:
       - serving.md
       - cluster.md
       - training.md
+      - encoders.md
       - baselines.md
       - recipes.md
   - Method:

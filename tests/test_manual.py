@@ -31,7 +31,7 @@ def test_the_generated_reference_is_up_to_date(reference):
 def test_the_reference_lists_every_setting_and_option():
     listed = re.findall(r"^\| `([a-z_.]+)` \|", PAGES[ROOT / "docs/settings.md"], re.MULTILINE)
     assert sorted(listed) == sorted(check_keys(Settings().model_dump()))
-    sections = dict(re.findall(r"^## ladder (\w+)\n([^#]*)", PAGES[ROOT / "docs/commands.md"], re.MULTILINE))
+    sections = dict(re.findall(r"^## ladder ([\w-]+)\n([^#]*)", PAGES[ROOT / "docs/commands.md"], re.MULTILINE))
     for name, command in typer.main.get_command(app).commands.items():
         options = {one.opts[0] for one in command.params if one.param_type_name == "option"} - {"--config", "--set"}
         assert set(re.findall(r"^\| `(--[\w-]+)", sections[name], re.MULTILINE)) == options

@@ -17,6 +17,8 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by
 
 _MOST_DRAWS = 200_000  # of a permutation test, which bounds its time
 _ENOUGH_EXCEEDANCES = 20  # stopping here leaves a relative error of about 1 / sqrt(20) in the p-value
+# With no exceedance in 4 / level draws, the p-value is under the level but for a chance of exp(-4).
+_CLEARLY, _PLENTY = 4, 8000  # fewer draws than the second are quick, and give a finer p-value
 _MOST_TO_DECIDE = 1_000_000  # images; an accuracy that needs more is at the bar for any purpose
 _VALUES_AT_ONCE = 4_000_000  # bounds the memory of a batch of permutations
 
@@ -121,11 +123,15 @@ def permutations(y: Floats, strata: Ints, groups: Ints | None, rng: np.random.Ge
 def null_sample(draw: Callable[[int], Floats], observed: Floats, level: float, width: int) -> Floats:
     """Draw k statistics from their null distribution, often enough to decide at the p-value `level`. (k,) -> (draws, k)
 
-    Sampling stops once every `observed` value is clearly not significant (Besag and Clifford, 1991). `width` is the
-    number of values that one draw holds in memory.
+    Sampling stops once every `observed` value is clearly not significant (Besag and Clifford, 1991), or has never
+    been reached in so many draws that it clearly is. `width` is the number of values that one draw holds in memory.
     """
     null, most = np.empty((0, len(observed))), min(int(_ENOUGH_EXCEEDANCES / level), _MOST_DRAWS)
-    while len(null) < most and (null >= observed).sum(axis=0).min() < _ENOUGH_EXCEEDANCES:
+    plenty = max(int(_CLEARLY / level), _PLENTY)
+    while len(null) < most:
+        reached = (null >= observed).sum(axis=0)
+        if ((reached >= _ENOUGH_EXCEEDANCES) | ((reached == 0) & (len(null) >= plenty))).all():
+            break
         count = min(max(100, len(null)), max(1, _VALUES_AT_ONCE // width), most - len(null))
         null = np.vstack([null, draw(count)])
     return null

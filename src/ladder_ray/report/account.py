@@ -66,12 +66,16 @@ def _at_the_threshold(cause: Cause) -> str:
     """Of an attribute of one class, only that class's rate is told, since the other class is taken whole."""
     if (rates := cause.rates) is None:
         return ""
-    inside, parts = rates.inside, []
-    for name, tally in (("sensitivity", inside.sensitivity), ("specificity", inside.specificity)):
-        if tally.size and (rates.only is None or (rates.only == rates.positive) == (name == "sensitivity")):
-            parts.append(f"{name} is {rate_and_interval(tally)}")
-    parts += [f"the AUROC is {estimate_and_interval(inside.auroc)}"] if inside.auroc and parts else []
-    return f"On such {rates.images} images, {listed(parts)}." if parts else ""
+    names = [one for one in ("sensitivity", "specificity") if getattr(rates.inside, one).size]
+    names = [one for one in names if rates.only is None or (rates.only == rates.positive) == (one == "sensitivity")]
+    inside = [f"{name} is {rate_and_interval(getattr(rates.inside, name))}" for name in names]
+    outside = [percent(getattr(rates.outside, name).accuracy) for name in names]
+    if rates.inside.auroc and rates.outside.auroc:
+        inside.append(f"the AUROC is {estimate_and_interval(rates.inside.auroc)}")
+        outside.append(f"{rates.outside.auroc.value:.2f}")
+    return f"On {rates.images} images that have it, {listed(inside)}, against {listed(outside)} without it." * bool(
+        names
+    )
 
 
 def _naming(cause: Cause) -> str:

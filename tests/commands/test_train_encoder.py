@@ -85,6 +85,15 @@ def test_transformers_opens_it_at_the_size_that_it_was_trained_at(pairs, tmp_pat
     assert roc_auc_score(rows[list(FINDINGS)], scores) > 0.85
 
 
+def test_nothing_of_the_data_stays_in_the_folder(pairs, base, tmp_path):
+    rows = pd.read_csv(pairs / "metadata.csv").assign(file_name=lambda rows: f"{pairs}/" + rows.file_name)
+    zipped = shutil.make_archive(tmp_path / "pairs", "zip", pairs)
+    for data in (rows, zipped):
+        assert ladder_ray.train_encoder(data, model=base, out=tmp_path / "new", settings=QUICK, progress=False)
+        files = [one for one in (tmp_path / "new").rglob("*") if one.is_file()]
+        assert not [one for one in files if one.suffix in (".png", ".csv", ".parquet")]
+
+
 def test_an_encoder_that_is_no_better_is_not_written(pairs, base, tmp_path):
     def shuffled(rows):
         reports = np.random.default_rng(0).permutation([row["report"] for row in rows])
@@ -208,7 +217,7 @@ def test_no_name_is_confirmed_on_patients_whose_reports_the_encoder_has_seen(rep
         ]
 
     table = rewrite(pairs / "metadata.csv", one_view_of_val, pairs / "val.csv")
-    settings = QUICK | {"data.group_column": "patient", "train_encoder.epochs": 8}
+    settings = QUICK | {"train_encoder.epochs": 8}
     encoder = ladder_ray.train_encoder(table, model=base, out=tmp_path / "encoder", settings=settings, progress=False)
     run = shutil.copytree(reported.path, tmp_path / "run")
     findings = ladder_ray.repair(run, settings={"encoder.model": encoder.path}, progress=False).findings

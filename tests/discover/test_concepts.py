@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from helpers import ArrayClasses, examples_of
 
-from ladder_ray.core.concepts import measure_concepts
+from ladder_ray.core.concepts import Concept, measure_concepts
 from ladder_ray.core.settings import Settings
 from ladder_ray.discover.causes import find_causes
-from ladder_ray.discover.concepts import concept_attributes
+from ladder_ray.discover.concepts import concept_attributes, possible_names
 
 COUNT = 2000
 
@@ -41,6 +41,16 @@ def test_a_finding_that_is_missed_more_is_named_in_its_own_class(paired):
 @pytest.mark.parametrize("paired", [False, True])
 def test_a_class_that_only_looks_like_it_is_never_said_to_have_it(paired):
     assert not [name for seed in range(30) for name in audit(seed, by_looks=1, paired=paired) if "healthy" in name]
+
+
+def test_a_class_is_not_said_to_lack_what_all_of_it_has():
+    concept, labels = Concept("air in the pleura", 0.5, 0.95, 500, 50, 40, True), (np.arange(1000) < 100).astype(int)
+    picked = 1.0 * np.isin(np.arange(1000), [*range(70), *range(100, 120)])
+    examples = examples_of(labels, 2 * picked - 1)
+    examples = replace(examples, observed=replace(examples.observed, concepts={concept.phrase: picked}))
+    assert all((1, -1) not in one.names for one in concept_attributes([concept], examples, {}, 0.05))
+    concepts = [replace(concept, phrase=phrase) for phrase in ("effusions", "small effusion")]
+    assert possible_names(concepts, ("non-Effusion", "Effusion")) == concepts[1:]
 
 
 def test_nothing_is_named_when_nothing_is_missed():

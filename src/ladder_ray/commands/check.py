@@ -51,6 +51,8 @@ def check(
     for output, own in parts.items():
         found = (*_parts(rows_of(images, output), split, model, chosen), *_causes(own, split, model))
         checks += (_checked(*part, least) for part in (*found, *_slices(own, split, model, least), *_absent(own)))
+    for name in findings.absent_outputs if chosen.model.output is None else ():
+        checks.append(_checked("class", f"{name} images", _on_test(None, model), least))
     checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))
     return Check(model=model, images=split, min_slice_accuracy=least, outcome=checks[0].outcome, checks=tuple(checks))
 

@@ -99,13 +99,14 @@ def chosen_outputs(findings: Findings, settings: Settings) -> dict[str | None, F
     """Each output's findings by its name, or only those that `model.output` names. Another model's are under None."""
     if not findings.outputs:
         return {None: findings}
-    parts, wanted = (
-        dict(zip((one.name for one in findings.outputs), findings.by_output(), strict=True)),
-        settings.model.output,
-    )
-    if not (found := [name for name in parts if wanted is None or wanted.casefold() == name.casefold()]):
-        raise InputError(f'model.output: "{wanted}" is not one of the outputs that were audited ({some(list(parts))}).')
-    return {name: parts[name] for name in found}
+    wanted, found = settings.model.output, dict[str | None, Findings]()
+    for output, part in zip(findings.outputs, findings.by_output(), strict=True):
+        if wanted is None or wanted.casefold() in (output.name.casefold(), str(output.index)):
+            found[output.name] = part
+    if not found:
+        names = some([one.name for one in findings.outputs])
+        raise InputError(f'model.output: "{wanted}" is not one of the outputs that were audited ({names}).')
+    return found
 
 
 def one_output(findings: Findings, settings: Settings) -> tuple[str | None, Findings]:

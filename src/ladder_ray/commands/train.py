@@ -22,7 +22,8 @@ def train(
     with shown.stage("start", "Loading libraries"):
         from ladder_ray.engine.fine_tune import fine_tune
         from ladder_ray.store.models import ModelFolder
+        from ladder_ray.store.unpack import copies_removed
     folder = ModelFolder(Location.of(out), locations(data, model))
     folder.check()
-    with data_source(data, folder, chosen, shown) as (source, chosen):
+    with copies_removed(folder, shown), data_source(data, folder, chosen, shown) as (source, chosen):
         return fine_tune(source, str(model), folder, chosen, shown)

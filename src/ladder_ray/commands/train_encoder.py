@@ -6,7 +6,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.data.reading import Data
 from ladder_ray.store.command_results import TrainedEncoder
 from ladder_ray.store.encoders import EncoderFolder
-from ladder_ray.store.unpack import unzipped
+from ladder_ray.store.unpack import copies_removed, unzipped
 
 
 def train_encoder(
@@ -22,7 +22,7 @@ def train_encoder(
     chosen, shown = load_settings(config, settings), progress_for(progress)
     folder = EncoderFolder(Location.of(out), locations(data, model))
     folder.check()
-    with data_source(data, folder, chosen, shown) as (source, chosen):
+    with copies_removed(folder, shown), data_source(data, folder, chosen, shown) as (source, chosen):
         inside = unzipped(source, folder, chosen.data.encoding, shown)
         with shown.stage("list", "Reading the reports"):
             listed = Data(source, chosen.data, train=True, unzipped=inside)

@@ -167,15 +167,13 @@ class Trainer:
         """Return the distinct texts that the rows drew, each row's place among them, and which are true of which."""
         pairs, rng = self._pairs, np.random.default_rng([self._seed, step, view])
         choices = (pairs.true_of[row] for row in rows)
-        drawn = [rng.choice(one[1:]) if one[1:] and rng.random() < _CONCEPT_SHARE else one[0] for one in choices]
+        chance = 0 if self._recipe.augment else _CONCEPT_SHARE  # two views of a text must say the same
+        drawn = [rng.choice(one[1:]) if one[1:] and rng.random() < chance else one[0] for one in choices]
         numbers, firsts, places = np.unique(drawn, return_index=True, return_inverse=True)
         true = np.array([np.isin(numbers, pairs.true_of[row]) for row in rows])
         if not view:
             return self._share(self._text, numbers), places, true
-        worded = [
-            swapped(pairs.reports[row].statements, rng) if number == pairs.true_of[row][0] else pairs.texts[number]
-            for number, row in zip(numbers, rows[firsts], strict=True)
-        ]
+        worded = [swapped(pairs.reports[row].statements, rng) for row in rows[firsts]]
         share = self._share(lambda some: self._embed_texts([worded[at] for at in some]), np.arange(len(worded)))
         return share, places, true
 

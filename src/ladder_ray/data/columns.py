@@ -150,11 +150,8 @@ def group_column(sheet: Sheet, setting: str | None, taken: Collection[str | None
     """Return the group column: the one set or, for `auto`, one named like a group and not `taken` by another role."""
     if setting != AUTO:
         return setting
-    used, found = {fold(name) for name in taken if name}, dict[str, Sequence[str]]()
-    for title in sheet.header:
-        name = re.sub(r"[\W_]", "", fold(title))
-        if fold(title) in used or not (_GROUP_NAME.fullmatch(name) or _GROUP_ID_NAME.fullmatch(name)):
-            continue
+    found = dict[str, Sequence[str]]()
+    for title, name in _named_like_groups(sheet, taken).items():
         cells = spellings(sheet.column(title))
         count = len(set(cells) - {""})
         if count == len(cells) - cells.count(""):
@@ -168,6 +165,22 @@ def group_column(sheet: Sheet, setting: str | None, taken: Collection[str | None
     if found and not widest:
         raise InputError(f"{sheet.name}: {some(list(found))} group the images in different ways. {_ADVICE}")
     return widest[0] if widest else None
+
+
+def distinct_group_column(sheet: Sheet) -> str | None:
+    """Return a column named like a group, a patient's by preference, that has another value in every row."""
+    names = _named_like_groups(sheet, ())
+    for title in sorted(names, key=lambda title: not re.search(_PEOPLE, names[title])):
+        if (cells := list(filter(None, spellings(sheet.column(title))))) and len(set(cells)) == len(cells):
+            return title
+    return None
+
+
+def _named_like_groups(sheet: Sheet, taken: Collection[str | None]) -> dict[str, str]:
+    """Those columns' titles, each with its letters and digits."""
+    used = {fold(name) for name in taken if name}
+    names = {title: re.sub(r"[\W_]", "", fold(title)) for title in sheet.header if fold(title) not in used}
+    return {title: one for title, one in names.items() if _GROUP_NAME.fullmatch(one) or _GROUP_ID_NAME.fullmatch(one)}
 
 
 def _is_nested(outer: Sequence[str], inner: Sequence[str]) -> bool:

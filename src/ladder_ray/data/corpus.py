@@ -1,13 +1,13 @@
 """The user's own corpus: sentences, captions or reports, in a text file, a table, or a folder of text files."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.settings import CorpusSettings
-from ladder_ray.data.cells import fold, is_missing, spellings
+from ladder_ray.data.cells import fold, is_missing
 from ladder_ray.data.delimited import parse_json, read_json_lines, read_text
 from ladder_ray.data.folders import Contents
 from ladder_ray.data.reading import Data
@@ -36,15 +36,14 @@ def read_corpus(place: Location, settings: CorpusSettings, encoding: str | None 
     return Corpus(_distinct(texts, str(place)))
 
 
-def corpus_of(data: Data, settings: CorpusSettings) -> Corpus:
-    """Read the images' own reports. Those of the test split would give its labels away, so they are not read."""
-    rows = data.rows_in("train", "val") if data.splits else range(len(data.sheet))
+def corpus_of(data: Data, settings: CorpusSettings, test: Collection[int] = ()) -> Corpus:
+    """Read the images' own reports. Those of the test split, or of the rows `test`, would give their labels away."""
+    rows = data.rows_in("train", "val") if data.splits else sorted(set(range(len(data.sheet))) - set(test))
     column, where = str(settings.column), f'in the column "{settings.column}"'
     if "caption" in fold(column) if settings.reports is None else not settings.reports:
         return Corpus(_distinct(data.sheet.take(rows).column(column), where))
-    reports, group = data.reports(column, rows), data.group_column
-    patients = spellings(data.sheet.column(group)) if group else [""] * len(data.sheet)
-    concepts = common_concepts(list(reports.values()), [patients[row] or row for row in reports])
+    reports = data.reports(column, rows)
+    concepts = common_concepts(list(reports.values()), data.patients(list(reports)))
     return Corpus(_statements(reports.values(), where), True, reports, concepts)
 
 

@@ -23,13 +23,13 @@ _PSEUDO_CUE = _any_of(
 _CLAUSE_END = re.compile(
     r";|\b(?:but|however|although|though|whereas|except(?: for)?|aside from|apart from|other than|otherwise|which)\b"
     r"|(?:,| and)(?= there (?:is|are|has|was|were)\b| the \w+(?: \w+){0,3} (?:is|are|has|remains?)\b)"
-    r"|(?:,| and| with)(?= (?:stable|unchanged|persistent|mild|moderate|small)\b(?!.*\bn?or\b))"
+    r"|(?:,| and| with)(?= (?:stable|unchanged|persistent|mild|moderate|small)\b(?!.*(?:,|\bn?or\b)))"
     r"|\b(?:positive for|secondary to|(?:cause|etiology|aetiology|source|explanation) (?:of|for))\b",
     re.IGNORECASE,
 )
 # What follows these is denied, past, or only asked about.
 _BEFORE = _any_of(
-    r"no|not|without|neither|nor|never|\w+n\Wt|den(?:y|ies|ied|ying)|(?:negative|-ve) for",
+    r"no|not|without|w/o|neither|nor|never|\w+n\Wt|den(?:y|ies|ied|ying)|(?:negative|neg|-ve) for",
     r"(?:resolution|removal|clearing|history) of|rule[sd]? out|r/o|(?:evaluat|assess|check)\w* for|absent|resolved|if",
     r"(?:free|clear|absence|lack) of|fail(?:s|ed)? to",
 )
@@ -37,7 +37,8 @@ _BEFORE = _any_of(
 _AFTER = _any_of(
     rf"(?:not|no longer) {_ADVERBS}(?:{_SEEN})|(?:is|are|was|were|appears?) not|ruled out|excluded|unlikely|removed",
     rf"(?:is|are|was|were|has|have) {_ADVERBS}(?:absent|negative(?! for)|resolved|cleared|withdrawn)",
-    r"(?:absent|negative|resolved|none|no)(?=\W*$)",
+    r"(?:none|no|(?<=: )0|(?<=: )false)(?=\W*$)",
+    r"(?:absent|negative|neg|resolved)(?=\W*$|,| (?:since|on|in|at|from|after|following|with|and|today|now|\w+ly)\b)",
 )
 _ONLY_JOINS = _any_of(r"there|is|are|was|were|has|have|been|the|a|an|and|with|also|again")
 

@@ -78,6 +78,12 @@ class Data:
         taken = (chosen.label_column, chosen.split_column, chosen.id_column, chosen.image_column, *chosen.named_columns)
         return columns.group_column(self.sheet, chosen.group_column, taken)
 
+    def patients(self, rows: Sequence[int]) -> list[str]:
+        """Each row's group, or "". Unlike `group_column`, this reads a table with one image for each patient too."""
+        unnamed = self._settings.group_column == AUTO
+        column = self.group_column or (columns.distinct_group_column(self.sheet) if unnamed else None)
+        return list(spellings(self.sheet.take(rows).column(column))) if column else [""] * len(rows)
+
     @cached_property
     def audited_files(self) -> Files:
         """The val and test rows, as far as they can be checked without the classifier, which is slow to load."""

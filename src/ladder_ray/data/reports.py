@@ -17,25 +17,44 @@ _MOST_CONCEPTS, _LONGEST_CONCEPT = 300, 6  # the commonest are kept; words
 _BROADER = 1.25  # the end of a phrase is a concept too if this many times as many patients have it
 NO_FINDINGS = "no findings"
 
-# Sections that are about the patient, the order or the hospital, and not about the image.
-_ASIDE = (
-    r"(?:clinical |patient )?(?:indications?|history|information|details)|comparisons?|technique|reason(?: for \w+)?"
-    r"|exam(?:ination)?(?: date)?|procedure|recommendations?|notification|signed(?: by)?|(?:patient|referring)(?: \w+)?"
-    r"|name|mrn|dob|date(?: of \w+)?|age|sex|accession(?: \w+)?|radiologist|physician|address"
-)
 _HEADING = re.compile(
-    r"(\b[A-Z][A-Z /()]{2,40}|^ *[A-Z][a-z]+(?: [A-Za-z]+){0,2}|\b(?:Findings|Impression|Conclusion)):", re.MULTILINE
+    r"(\b[A-Z][A-Z /()']{2,40}|^ *[A-Za-z][a-z']+(?: [A-Za-z']+){0,3}|\b(?:Findings|Impression|Conclusion)):",
+    re.MULTILINE,
+)
+_OF_THE_IMAGE = re.compile(r"^(?!\W*clinical).*(?:finding|impression|conclusion)", re.IGNORECASE)
+# These headings are about the patient, the order or the hospital.
+_ASIDE = re.compile(
+    r"\b(?:clinical|indications?|history|information|details|comparisons?|technique|reason|exam(?:ination)?|procedure"
+    r"|recommendations?|notification|signed|by|patient|referring|name|mrn|dob|date|age|sex|accession|radiologist"
+    r"|physician|address)\b",
+    re.IGNORECASE,
 )
 # In a structured report, the heading is the finding: "Effusion: small".
 _FIELD_VALUE = re.compile(
-    r" *(?:present|yes|positive|trace|small|mild|moderate|large|severe|\d+(?![.)] ))\b", re.IGNORECASE
+    r" *(?:present|yes|true|positive|trace|small|mild|moderate|large|severe|(?:[1-9]|0[.,]\d)\d*(?![.)] ))\b",
+    re.IGNORECASE,
+)
+_BULLET = r" *(?:[-*\N{BULLET}]|\d{1,2}[.)]) "
+# A denial that ends in a colon covers what follows, which may be a list.
+_DENIED_LIST = re.compile(
+    r"\b(?:(?:no|without|negative|absence|free)(?: \w+){0,2} (?:of|for)|(?:pertinent )?negatives|negative findings)"
+    rf" *:((?:[ \r]*\n{_BULLET}.*)*)",
+    re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(
-    r"\n\s*\n|^ *(?:[-*]|\d{1,2}[.)]) |(?<=[a-z]{2})\.(?=[A-Z][a-z])"
-    r"|(?<!\bDr\.)(?<!\bMr\.)(?<!\bMs\.)(?<!\bMrs\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)(?<=[.!?])\s+",
+    rf"\n\s*\n|^{_BULLET}|(?<=[a-z]{{2}})\.(?=[A-Z][a-z])|(?<=[.!?])(?!(?<=\bDR\.) [A-Z]{{2}})"
+    r"(?<!\bDr\.)(?<!\bMr\.)(?<!\bMs\.)(?<!\bMrs\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)\s+",
     re.MULTILINE,
 )
-_ABOUT_PEOPLE = re.compile(r"\b(?:Dr|Mrs?|Ms|MD)\b|(?i:\b(?:discussed|communicated|notified|dictated|recommend\w*)\b)")
+_SIGNATURE = re.compile(  # to the end of its paragraph
+    r"\b(?:electronically signed|(?:signed|read|reviewed|dictated|reported|interpreted|transcribed|approved) by)\b"
+    r"(?:.|\n(?![ \r]*\n))*",
+    re.IGNORECASE,
+)
+_ABOUT_PEOPLE = re.compile(
+    r"\b(?:Dr|Mrs?|Ms|M\.?D)\b|\bDR\. [A-Z]{2}|(?i:\b(?:discussed|communicated|notified|dictated)\b)"
+)
+_ADVICE = re.compile(r"(?:^|[,;])[^,;]*\brecommend.*", re.IGNORECASE | re.DOTALL)
 _ALL_WELL = re.compile(r"\b(?:normal(?:ly)?|clear|unremarkable|intact)\b")
 _WORD = re.compile(r"[^\W_]+(?:-[^\W_]+)*|[^\s\w]|_")
 # Words that join or hedge a report's phrases, and name nothing in the image.
@@ -59,10 +78,10 @@ class Report:
 
     @classmethod
     def of(cls, text: str) -> "Report | None":
-        """None for a blank."""
-        if is_missing(text.strip()):
+        """None if it says nothing of the image."""
+        if is_missing(text.strip()) or not (sentences := list(_sentences(text))):
             return None
-        said = (_spelt(part) for sentence in _sentences(text) for part in affirmed(sentence))
+        said = (_spelt(part) for sentence in sentences for part in affirmed(sentence))
         # "Normal heart size with an effusion" says one thing of each kind.
         parts = dict.fromkeys(
             part for one in said for part in (one.split(" with ") if _ALL_WELL.search(one) else [one])
@@ -113,19 +132,28 @@ def _spelt(statement: str) -> str:
 
 def _sentences(report: str) -> Iterator[str]:
     """The sentences of the sections that describe the image. Lines may be wrapped."""
-    opening, *rest = _HEADING.split(report)
+    joined = _DENIED_LIST.sub(lambda found: "no " + re.sub(rf"[. \r]*\n{_BULLET}", " or ", found[1]), report)
+    opening, *rest = _HEADING.split(joined)
+    # Where the findings have no heading of their own, they may follow an aside on the very next line.
+    aside_end = r"\n\s*\n" if any(map(_OF_THE_IMAGE.search, rest[::2])) else r"\n\s*\n|\n *(?=[A-Z])"
     for heading, section in [("", opening), *zip(rest[::2], rest[1::2], strict=True)]:
-        if re.fullmatch(_ASIDE, heading.strip(), re.IGNORECASE):
-            section = section.strip().partition("\n\n")[2]  # the findings may follow with no heading of their own
-        elif _FIELD_VALUE.match(section) and not re.search("finding|impression|conclusion", heading, re.IGNORECASE):
-            section = f"{heading}: {section.strip()}"
-        yield from (one for one in _SENTENCE_END.split(section) if not _ABOUT_PEOPLE.search(one))
+        if not _OF_THE_IMAGE.search(heading):
+            if _ASIDE.search(heading):
+                section = "".join(re.split(aside_end, section.strip(), maxsplit=1)[1:])
+            elif _FIELD_VALUE.match(section):
+                section = f"{heading}: {section.strip()}"
+        sentences = _SENTENCE_END.split(_SIGNATURE.sub("", section))
+        yield from filter(str.strip, (_ADVICE.sub("", one) for one in sentences if not _ABOUT_PEOPLE.search(one)))
 
 
-def common_concepts(reports: Sequence[Report], patients: Sequence[Hashable]) -> list[str]:
-    """Return the phrases, and the ends of phrases, that many patients' reports affirm. The commonest come first."""
+def common_concepts(reports: Sequence[Report], patients: Sequence[str]) -> list[str]:
+    """Return the phrases, and the ends of phrases, that many patients' reports affirm. The commonest come first.
+
+    Where the patient is "", a report of more than a few keywords counts once, however many images it has.
+    """
     whole, mentioning = defaultdict[str, set[Hashable]](set), defaultdict[str, set[Hashable]](set)
-    for report, patient in zip(reports, patients, strict=True):
+    for row, (report, known) in enumerate(zip(reports, patients, strict=True)):
+        patient = known or (report if len(report.text.split()) > _LONGEST_CONCEPT else row)
         for words in report.phrases:
             whole[" ".join(words)].add(patient)
         for mention in report.mentions:

@@ -11,6 +11,7 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Floats, rows_by
 from ladder_ray.core.concepts import MIN_FIT, Concept
 from ladder_ray.core.examples import Examples
+from ladder_ray.core.hypotheses import stems
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.slices import Candidate
 from ladder_ray.core.statistics import clopper_pearson, error_gap
@@ -33,6 +34,11 @@ class ConceptAttribute:
         having = Candidate(None, "reports", f'with signs of "{phrase}"', rule)
         lacking = Candidate(None, "reports", f'with no sign of "{phrase}"', rule.opposite())
         return Sides(having, lacking, self.scores == 1, self.concept.precision, names=self.names)
+
+
+def possible_names(concepts: Sequence[Concept], classes: Sequence[str]) -> list[Concept]:
+    """Keep the readable concepts that say more than the name of a class."""
+    return [one for one in concepts if one.readable and not any(stems(one.phrase) <= stems(name) for name in classes)]
 
 
 def concept_attributes(
@@ -68,16 +74,21 @@ def _estimated(concept: Concept, picked: Floats, examples: Examples) -> Iterator
     the doubt.
     """
     known = np.flatnonzero(~np.isnan(picked))
-    overall, recall = float(picked[known].mean()) if len(known) else 0.0, concept.precision
-    doubted = clopper_pearson(concept.precision, concept.mentions)[0]
+    overall = float(picked[known].mean()) if len(known) else 0.0
+    recall, doubted = concept.precision, clopper_pearson(concept.precision, concept.mentions)[0]
     for rows in (known[at] for at in rows_by(examples.labels[known])):
-        rate = float(picked[rows].mean())
+        rate, label = float(picked[rows].mean()), int(examples.labels[rows[0]])
         if min(rate, 1 - rate) * len(rows) < MIN_MEMBERS:
             continue
-        false = (1 - (concept.precision if rate >= overall else doubted)) * max(
-            overall, concept.mentions / concept.size
-        )
-        overlooked = (rate - false) * (1 - recall) / recall / (1 - rate)  # the share of the others that have it
-        if 1 - false / rate - max(overlooked, 0) >= MIN_FIT:
-            label = int(examples.labels[rows[0]])
-            yield from ((label, sign) for sign in ((1, -1) if recall >= _RECALL_FOR_ABSENCE else (1,)))
+        precision = concept.precision if rate >= overall else doubted
+        false = (1 - precision) * max(overall, concept.mentions / concept.size)
+        if _fit(rate, false, recall) >= MIN_FIT:
+            yield label, 1
+        if recall >= _RECALL_FOR_ABSENCE and _fit(rate, false, doubted) >= MIN_FIT:
+            yield label, -1
+
+
+def _fit(picked: float, falsely: float, recall: float) -> float:
+    """Of a class's picked images, the share that have it, minus that share of its others."""
+    overlooked = (picked - falsely) * (1 - recall) / recall / (1 - picked)
+    return 1 - falsely / picked - max(overlooked, 0)

@@ -92,7 +92,7 @@ def train_encoder(
             unreadable = runtime.unreadable(images, table, settings.data.max_unreadable)
         seen, table = table, table.without(np.isin(np.arange(len(table)), list(unreadable)), "They could not be read")
         inherited = record_of_encoder(model)
-        pairs, patients = _pairs(table, [reports[row] for row in table.rows.tolist()], inherited, settings)
+        pairs, patients = _pairs(data, table, reports, inherited, settings)
         checkpoints = CheckpointFile(stage.folder)
         job = _Job(source, pairs, replace(images, paths=table.paths), recipe, settings.seed, checkpoints)
         with progress.stage("train", "Training"), checkpoints.watched(progress):
@@ -101,7 +101,7 @@ def train_encoder(
         confirm_claim()
         stage.commit(done)
         if done.better:
-            record = _record(encoder, recipe, done, seen, inherited).model_dump_json(indent=1).encode() + b"\n"
+            record = _record(encoder, recipe, done, data, seen, inherited).model_dump_json(indent=1).encode() + b"\n"
             with progress.stage("save", "Saving the encoder"):
                 out.publish({**_files(encoder, recipe, result, settings.seed), RECORD: record}, progress)
         checkpoints.remove()
@@ -119,17 +119,20 @@ def _source(model: str, recipe: Recipe, settings: Settings) -> Source:
     return replace(source, settings=resized, crop_to_breast=recipe.crop_to_breast or source.crop_to_breast)
 
 
-def _pairs(table: Table, reports: list[Report], base: EncoderRecord | None, settings: Settings) -> tuple[Pairs, Ints]:
+def _pairs(
+    data: Data, table: Table, by_row: dict[int, Report], base: EncoderRecord | None, settings: Settings
+) -> tuple[Pairs, Ints]:
     """Hold out whole patients, with any copies of their images. Return each row's patient too."""
+    reports, names = [by_row[row] for row in table.rows.tolist()], data.patients(table.rows.tolist())
     copies = np.unique(table.fingerprints, return_inverse=True)[1]
     patients = connected(copies, copies if table.groups is None else table.groups)
-    concepts = common_concepts(reports, patients.tolist())
+    concepts = common_concepts(reports, names)
     # Each row counts for its rarest concept, so that those are held out evenly.
     rarest = (mentioned(reports, concepts) * np.arange(1, len(concepts) + 1)).max(axis=1, initial=0)
     share = min(settings.train_encoder.held_out, _MOST_HELD_OUT / len(table))
     held_out = cut(rarest, patients, share, random_keys(table.fingerprints, settings.seed, "encoder"))
     if base:
-        held_out &= ~np.isin(patients, patients[base.has_seen(table)])
+        held_out &= ~np.isin(patients, patients[base.has_seen(table, names)])
     pairs = Pairs(reports, concepts, np.flatnonzero(~held_out), np.flatnonzero(held_out))
     if (count := len(set(patients[held_out]))) < _FEWEST_HELD_OUT:
         raise InputError(
@@ -165,9 +168,9 @@ def _measured(
 
 
 def _record(
-    encoder: Encoder, recipe: Recipe, done: TrainedEncoder, table: Table, base: EncoderRecord | None
+    encoder: Encoder, recipe: Recipe, done: TrainedEncoder, data: Data, table: Table, base: EncoderRecord | None
 ) -> EncoderRecord:
-    names = () if table.groups is None else table.group_names[np.unique(table.groups)]
+    names = filter(None, data.patients(table.rows.tolist()))
     return EncoderRecord(
         library="open_clip" if isinstance(encoder, OpenClipEncoder) else "transformers",
         crop_to_breast=recipe.crop_to_breast or bool(base and base.crop_to_breast),

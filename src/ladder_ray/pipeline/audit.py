@@ -46,10 +46,11 @@ def audit(
     runtime = Runtime(run, settings, progress)
     with runtime.claimed() as confirm_claim:
         table, train = fingerprint.fingerprint(runtime, data, table, train, classifier, settings.data)
-        auxiliary = models.choose_models(runtime, table, classifier, corpus, settings)
+        auxiliary = models.choose_models(runtime, data, table, classifier, corpus, settings)
         embed.embed_corpus(runtime, classifier.classes, auxiliary)
         features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
         features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=model is not None)
+        auxiliary = splits.without_test_reports(auxiliary, data, features.table, settings)
         validation = validate.validate(data, features, classifier, settings)
         halves = splits.split_val(features, auxiliary, settings)
         embeddings = embed.embed_sample(runtime, features, halves, auxiliary.encoder)

@@ -5,6 +5,7 @@ from pathlib import Path
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.corpus import Corpus
+from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.language import choose_language_model
@@ -19,7 +20,7 @@ _FEWEST_UNSEEN = 40  # val images that are new to the encoder, without which it 
 
 
 def choose_models(
-    runtime: Runtime, table: Table, classifier: Classifier, corpus: Corpus, settings: Settings
+    runtime: Runtime, data: Data, table: Table, classifier: Classifier, corpus: Corpus, settings: Settings
 ) -> AuxiliaryModels:
     """First checks that every worker can reach the images and the models that are local folders."""
     cluster, names = runtime.cluster, [settings.encoder.model, *(settings.surrogates or ())]
@@ -28,7 +29,8 @@ def choose_models(
     cluster.require(runtime.out, {**table.sample_file, **folders}, runtime.progress)
     light = not cluster.gpus if settings.effort == "auto" else settings.effort == "light"
     encoder = LazyEncoder(settings.encoder, runtime.progress, light=light) if settings.encoder.model else None
-    seen = table.ids[encoder.record.has_seen(table)] if encoder and encoder.record else table.ids[:0]
+    record = encoder.record if encoder else None
+    seen = table.ids[record.has_seen(table, data.patients(table.rows.tolist()))] if record else table.ids[:0]
     if len(seen) and len(set(table.ids[~table.is_test]) - set(seen)) < _FEWEST_UNSEEN:
         encoder = None
     # Without an encoder, nothing that a language model said could be checked. With reports, concepts take its place.

@@ -49,6 +49,10 @@ class AuditedClassifier(Classifier):
     def only(self, output: Classifier) -> "AuditedClassifier":
         return replace(self, **vars(output), outputs=())
 
+    def outputs_besides(self, audited: Sequence["Output"]) -> tuple[str, ...]:
+        names = {one.name for one in audited}
+        return tuple(str(one.classes.finding) for one in self.outputs if one.classes.finding not in names)
+
 
 @dataclass(frozen=True)
 class AuxiliaryModels:
@@ -75,7 +79,7 @@ class AuxiliaryModels:
         """Where reports can check a name, their sentences are no hypotheses: their concepts are."""
         assert self.encoder
         corpus, built_in = self.corpus, () if self.knows_concepts else vocabulary()
-        checked = corpus.is_clinical and (self.knows_concepts or bool(corpus.concepts))
+        checked = corpus.is_clinical and (self.knows_concepts or bool(corpus.reports))
         tested, quoted = (
             from_sentences(sorted({*captions, *(corpus.sentences if wanted else ())}))
             for wanted in (not checked, bool(self.llm) and self.may_quote)

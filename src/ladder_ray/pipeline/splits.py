@@ -9,6 +9,8 @@ import pandas as pd
 from ladder_ray.core.arrays import Ints, chunks
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import connected, cut, firsts, random_keys
+from ladder_ray.data.corpus import corpus_of
+from ladder_ray.data.reading import Data
 from ladder_ray.data.table import IN_VAL, Table
 from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, enriched_sample, uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
@@ -65,6 +67,13 @@ def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool,
         groups, former = pd.factorize(table.groups)
         table = replace(table, groups=groups, group_names=table.group_names[former])
     return features.of(table)
+
+
+def without_test_reports(models: AuxiliaryModels, data: Data, table: Table, settings: Settings) -> AuxiliaryModels:
+    """Data without splits was read whole, before test was cut from it."""
+    if data.splits or settings.corpus.file or not settings.corpus.column:
+        return models
+    return replace(models, corpus=corpus_of(data, settings.corpus, table.rows[table.is_test].tolist()))
 
 
 def _copies(table: Table, shards: Shards, *, has_images: bool) -> Ints:

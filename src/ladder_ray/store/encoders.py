@@ -25,14 +25,11 @@ class EncoderRecord(Record):
     images: tuple[str, ...]  # the fingerprints of the images whose reports it has seen, held out or not
     patients: tuple[str, ...]  # a hash of each of their groups' names
 
-    def has_seen(self, table: Table) -> Bools:
+    def has_seen(self, table: Table, patients: Iterable[str]) -> Bools:
         """Mark the rows whose image or patient it has seen, since one report may cover several images. -> (n,)"""
-        images, patients = set(self.images), set(self.patients)
-        seen = np.array([one in images for one in table.fingerprints], bool)
-        if table.groups is None:
-            return seen
-        named = np.array([one in patients for one in patient_hashes(table.group_names)], bool)
-        return np.asarray(named[table.groups] | np.isin(table.groups, table.groups[seen]))
+        known, rows = {*self.images, *self.patients}, zip(table.fingerprints, patient_hashes(patients), strict=True)
+        seen = np.array([image in known or patient in known for image, patient in rows], bool)
+        return seen if table.groups is None else np.isin(table.groups, table.groups[seen])
 
 
 def patient_hashes(names: Iterable[str]) -> list[str]:

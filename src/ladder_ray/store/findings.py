@@ -283,6 +283,7 @@ class Output(Record):
     """One output of a multi-label model. Its causes, slices and classes are in the run's lists."""
 
     name: str
+    index: int
     classes: tuple[str, ...]
     verdict: tuple[str, ...] = ()
     val: Tally
@@ -301,6 +302,7 @@ class Findings(Record):
     val: Tally
     classes: tuple[ClassResult, ...]
     absent_classes: int = 0
+    absent_outputs: tuple[str, ...] = ()
     suggestions: tuple[Suggestion, ...]
     skipped: tuple[Skipped, ...]
     unreadable: tuple[Skipped, ...]

@@ -7,6 +7,8 @@ is named for its content, so a table that is written again with other labels hol
 import posixpath
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError, WriteError, first_line
+from ladder_ray.core.errors import InputError, LadderError, WriteError, first_line
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.progress import Progress
 from ladder_ray.data.columns import clean_path
@@ -27,6 +29,7 @@ from ladder_ray.store.folders import OwnFolder
 from ladder_ray.store.stages import Stage
 
 _AT_ONCE = 64  # images held in memory while they are written
+_COPIES = ("images", "unpacked-", "unzipped-")  # in the cache
 MAX_GROWTH = 100  # of a large zip file as it is unpacked. Images hardly shrink
 
 
@@ -78,6 +81,22 @@ def unzipped(file: Location, out: OwnFolder, encoding: str | None, progress: Pro
     top = posixpath.commonpath(shown)
     is_a_class = len(shown) > 1 and all(posixpath.dirname(name) == top and is_image_name(name) for name in shown)
     return folder / (posixpath.dirname(top) if is_a_class else top)
+
+
+@contextmanager
+def copies_removed(out: OwnFolder, progress: Progress) -> Iterator[None]:
+    """A trained model's folder gets passed on, so whatever of the data was copied into it goes when the block ends."""
+    try:
+        yield
+    finally:
+        copies = [out.stages / one.base_name for one in out.stages.entries() if one.base_name.startswith(_COPIES)]
+        if copies or out.data.exists():
+            with suppress(OSError, LadderError), out.claimed(progress):  # or this would hide the real error
+                out.discard(f"{out.data.name}/")
+                for copy in copies:
+                    copy.remove()
+                if out.data.is_vacant():
+                    out.data.remove()
 
 
 def _unzip(file: Location, folder: Location, encoding: str | None) -> list[str]:

@@ -10,7 +10,7 @@ from ladder_ray.core.slices import Cause, Finding, Suggestion
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.causes import Words, find_causes
-from ladder_ray.discover.concepts import concept_attributes
+from ladder_ray.discover.concepts import concept_attributes, possible_names
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.prompts import captions
 from ladder_ray.discover.propose.from_language import propose_from_language
@@ -43,7 +43,7 @@ def discover(
     """The result is stored whole, so a command that changes only the repair searches and tests nothing again."""
     features, halves, sample, classes = output.features, output.halves, output.sample, output.classifier.classes.names
     table, val, progress, seed = features.table, features.val, runtime.progress, settings.seed
-    whole, concepts = StoredClasses(features, val, seed), [one for one in reading.concepts if one.readable]
+    whole, concepts = StoredClasses(features, val, seed), possible_names(reading.concepts, classes)
     own = {one.phrase: reading.reported(one.phrase, table, whole.rows_of(None), models.corpus) for one in concepts}
     reported = {phrase: values for phrase, values in own.items() if values is not None}
     inputs = digest(
@@ -67,7 +67,8 @@ def discover(
         if models.vlm:
             models.vlm.release()
         if settings.discover.finder != "ladder":
-            found = by_baseline(runtime, features, halves, sample, projection, bank, settings, rng)
+            readable = bank if bank and reading.can_read and (bank.vocabulary or bank.corpus) else None
+            found = by_baseline(runtime, features, halves, sample, projection, readable, settings, rng)
             return _Stored(*found, (), (), projection)
         if bank and projection and reading.can_read and (bank.vocabulary or bank.corpus or bank.quoted):
             with progress.stage("propose", "Reading the images for phrases"):

@@ -4,6 +4,7 @@ from itertools import chain
 
 import numpy as np
 
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.settings import Settings
 from ladder_ray.discover.baselines import find_slices
@@ -30,7 +31,12 @@ def by_baseline(
     first, second = (sample.take(np.flatnonzero(halves.sampled_in_second == half)) for half in (False, True))
     chosen, rate = settings.discover, settings.confirm.false_discovery_rate
     with runtime.progress.stage("propose", "Proposing slices"):
-        if chosen.finder == "b2t" and bank and projection:  # the settings refuse it without an encoder
+        if chosen.finder == "b2t":
+            if not (bank and projection):
+                raise InputError(
+                    "discover.finder=b2t needs words, and this encoder cannot read these images, or reads only the "
+                    "concepts of its reports. Choose another finder or encoder, or set encoder.check=false."
+                )
             found = [bias_to_text(label, first, projection, bank, chosen) for label in proposing.labels]
         else:
             found = list(find_slices(proposing, features.head, chosen, settings.seed).values())

@@ -53,6 +53,7 @@ def results(
             record.Skipped(what=table.ids[row], why=why) for row, why in features.shards.unreadable.items()
         ),
         "left_out": tuple(warnings.listed(table.left_out)),
+        "absent_outputs": classifier.outputs_besides(outputs),
         "duplicates": validation.duplicates,
         "columns": dict(validation.columns),
         "warnings": (*notes, *classifier.notes, *validation.warnings),
@@ -146,6 +147,7 @@ def _output_record(audited: AuditedOutput, part: _OutputResults) -> record.Outpu
     features, own = audited.output.features, part.findings
     return record.Output(
         name=audited.output.name,
+        index=audited.output.classifier.output,
         classes=audited.output.classifier.classes.names,
         val=own.val,
         rates=rates.rates(features, part.outcomes.original, features.test if len(features.test) else features.val, 1),

@@ -11,6 +11,7 @@ from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.data.listing import LeftOut
+from ladder_ray.data.reports import MIN_PATIENTS
 from ladder_ray.discover.confounders.groups import FEWEST_TO_SEARCH, SAMPLE
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
@@ -45,11 +46,13 @@ def skipped_by_all(
                 why=f"No LLM is configured, so the phrases of the built-in vocabulary{corpus} were the "
                 "hypotheses. Set llm.model to use one.",
             )
+        if models.corpus.reports and not reading.concepts:
+            why = f"Too few patients' reports share a phrase. It takes {MIN_PATIENTS}, and most of them in val."
+            yield Skipped(what="Names from the reports", why=why)
         if not models.may_quote:
             why = "They could identify a patient. To send them to llm.endpoint, set corpus.send_reports=true."
             yield Skipped(what="Showing the reports' sentences to the LLM", why=why)
-    audited = {one.name for one in outputs}
-    if others := [str(one.classes.finding) for one in classifier.outputs if one.classes.finding not in audited]:
+    if others := classifier.outputs_besides(outputs):
         why = "Val has no labels for them, or only positives or only negatives. They keep their original heads."
         yield Skipped(what=f"The outputs {some(others)}", why=why)
     if count := len(features.shards.unreadable):

@@ -35,6 +35,7 @@ nav:
       - subgroups.md
       - repairs.md
       - checking.md
+      - retraining.md
       - exporting.md
       - serving.md
       - cluster.md
@@ -44,6 +45,7 @@ nav:
       - recipes.md
   - Method:
       - method.md
+      - monitoring.md
       - papers.md
   - Reference:
       - commands.md

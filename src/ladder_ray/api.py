@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ladder_ray.commands.audit import audit
     from ladder_ray.commands.check import check
+    from ladder_ray.commands.compare import compare
     from ladder_ray.commands.demo import demo
     from ladder_ray.commands.errors import errors
     from ladder_ray.commands.evaluate import evaluate
     from ladder_ray.commands.export import export
+    from ladder_ray.commands.find import find
+    from ladder_ray.commands.keep import keep
+    from ladder_ray.commands.labels import labels
     from ladder_ray.commands.predict import predict
     from ladder_ray.commands.probe import probe
     from ladder_ray.commands.repair import repair
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from ladder_ray.commands.submit import submit
     from ladder_ray.commands.train import train
     from ladder_ray.commands.train_encoder import train_encoder
+    from ladder_ray.commands.watch import watch
     from ladder_ray.core.errors import InputError, LadderError
     from ladder_ray.web.serving.server import Server
 
@@ -28,10 +33,14 @@ __all__ = [
     "Server",
     "audit",
     "check",
+    "compare",
     "demo",
     "errors",
     "evaluate",
     "export",
+    "find",
+    "keep",
+    "labels",
     "predict",
     "probe",
     "repair",
@@ -40,6 +49,7 @@ __all__ = [
     "submit",
     "train",
     "train_encoder",
+    "watch",
 ]
 _MODULES = {  # a command is in the module of its own name
     "InputError": "core.errors",

@@ -156,7 +156,7 @@ def check(
     config: Config = None,
     assignments: Set = None,
 ) -> None:
-    """Gate a model on its classes, named columns and causes."""
+    """Gate a model on its classes, named columns, causes and kept slices."""
     from ladder_ray.report.terminal import print_check
 
     settings = _overrides(assignments)
@@ -165,6 +165,83 @@ def check(
     )
     _print(checked, print_check, as_json)
     raise typer.Exit(0 if checked.passed else 3)
+
+
+@app.command()
+def keep(
+    run: RunArgument,
+    out: Annotated[str, typer.Option(metavar="SLICES", help="A YAML file to write, or to add to.")],
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="Causes or slices, such as c1.")] = None,
+    phrase: Annotated[str | None, typer.Option(metavar="TEXT", help="A phrase to keep, as a probe takes it.")] = None,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Save causes, slices or a phrase, to hold later models to them."""
+    from ladder_ray.report.monitoring import print_kept
+
+    settings = _overrides(assignments)
+    print_kept(ladder_ray.keep(run, ids or (), out=out, phrase=phrase, config=config, settings=settings), out)
+
+
+@app.command()
+def compare(
+    a: Annotated[str, typer.Argument(metavar="RUN_A", help="The audit of the model that you have.")],
+    b: Annotated[str, typer.Argument(metavar="RUN_B", help="The audit of the new one.")],
+    out: Annotated[str | None, typer.Option(metavar="PAGE", help="An .html file to write, with pictures.")] = None,
+    markdown: Annotated[str | None, typer.Option(metavar="FILE", help="An .md file, for a pull request.")] = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Say where a new model is worse than the last, and where it is better."""
+    from ladder_ray.report.monitoring import print_comparison
+
+    found = ladder_ray.compare(a, b, out=out, markdown=markdown, config=config, settings=_overrides(assignments))
+    _print(found, print_comparison, as_json)
+    raise typer.Exit(0 if found else 3)
+
+
+@app.command()
+def find(
+    run: RunArgument,
+    images: Annotated[str, typer.Argument(metavar="IMAGES", help="A folder of unlabelled images.")],
+    out: OutFile,
+    like: Annotated[str | None, typer.Option(metavar="ID", help="A cause, a slice or a kept slice.")] = None,
+    phrase: Annotated[str | None, typer.Option(metavar="TEXT", help='Such as "a photo taken at night".')] = None,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Rank unlabelled images by a cause or a phrase, to label the best next."""
+    settings = _overrides(assignments)
+    ranked = ladder_ray.find(run, images, like=like, phrase=phrase, out=out, config=config, settings=settings)
+    print(printable(f"Ranked {len(ranked):,} images in {out}."))
+
+
+@app.command()
+def watch(
+    run: RunArgument,
+    images: Annotated[str, typer.Argument(metavar="IMAGES", help="A folder of traffic, or a table of its features.")],
+    model: Annotated[Literal["original", "repaired"], typer.Option(help="Which model is in use.")] = "original",
+    labels: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="The id and label of some images, drawn at random.")
+    ] = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Say what has changed in unlabelled traffic, and what accuracy to expect."""
+    from ladder_ray.report.monitoring import print_watch
+
+    found = ladder_ray.watch(run, images, model=model, labels=labels, config=config, settings=_overrides(assignments))
+    _print(found, print_watch, as_json)
+
+
+@app.command()
+def labels(run: RunArgument, out: OutFile, config: Config = None, assignments: Set = None) -> None:
+    """List the labels for review, the most doubtful first."""
+    listed = ladder_ray.labels(run, out=out, config=config, settings=_overrides(assignments))
+    likely = f"For {(listed.score > 0.5).sum():,} of them, another class looks likelier."
+    print(printable(f"Ranked {len(listed):,} labels in {out}. {likely}"))
 
 
 @app.command()

@@ -16,6 +16,7 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.models.paths import refuse_wrong_path
 from ladder_ray.pipeline.list_data import list_data
 from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.tracking import check_mlflow, log_to_mlflow
 
 if TYPE_CHECKING:
     from torch import nn
@@ -48,7 +49,9 @@ def run_audit(
     earlier: Settings | None = None,
 ) -> Run:
     """A repair that does worse than the classifier gives way to the `earlier` one, or else to the default."""
-    run = replace(run, inputs=locations(data, model, settings.model.checkpoint, settings.corpus.file))
+    files = (settings.corpus.file, settings.slices.file, settings.data.corrections)
+    run = replace(run, inputs=locations(data, model, settings.model.checkpoint, *files))
+    check_mlflow(settings.mlflow)
     run.check()
     named = str(model) if isinstance(model, Path) else model
     folder = named if isinstance(named, str) and ":" not in named else None  # a prefix or a scheme has its own checks
@@ -67,6 +70,9 @@ def run_audit(
             except WorseRepairError as error:
                 notes = notes or [str(error)]
     finished = Run(str(run.root))
+    if settings.mlflow.uri:
+        with progress.stage("mlflow", "Logging to MLflow"):
+            log_to_mlflow(run, finished.findings, settings.mlflow)
     if named is not None and not isinstance(named, str):
         from ladder_ray.models.libraries.python import plain_copy
 

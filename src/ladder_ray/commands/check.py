@@ -1,4 +1,4 @@
-"""`ladder check`: whether every class, named column and cause is shown to be accurate enough."""
+"""`ladder check`: whether every class, named column, cause and kept slice is shown to be accurate enough."""
 
 from collections.abc import Iterator
 from typing import Literal, get_args
@@ -9,6 +9,7 @@ import pandas as pd
 from ladder_ray.commands.arguments import Overrides, Place
 from ladder_ray.commands.run import Run, chosen_outputs, open_run, rows_of
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import Proportion, images_to_decide, proportion
 from ladder_ray.data.cells import text
@@ -29,7 +30,7 @@ def check(
     config: Place | None = None,
     settings: Overrides = None,
 ) -> Check:
-    """Hold every class, named column and cause to an accuracy. The result is true only if it passes."""
+    """Hold every class, named column, cause and kept slice to an accuracy. The result is true only if it passes."""
     folder, chosen = open_run(run, config, settings)
     findings, least = folder.read_findings(), min_slice_accuracy
     if not 0 < least < 1:
@@ -43,6 +44,9 @@ def check(
         and set(asked.category_columns) <= set(audited.category_columns)
     ):
         raise InputError("A check reads the columns that the audit was given. Audit again with these: that is quick.")
+    audited_file = findings.settings.slices.file
+    if chosen.slices.file and Location.of(chosen.slices.file) != Location.of(folder.resolve(audited_file or ".")):
+        raise InputError("A check gates the kept slices that the audit was given. Audit again with this slices.file.")
     parts, checks = chosen_outputs(findings, chosen), list[Checked]()
     # The repair learnt from val, so with no test images there is nothing to judge it by.
     untested = all(one.repair.test is None for one in parts.values())
@@ -51,6 +55,10 @@ def check(
     for output, own in parts.items():
         found = (*_parts(rows_of(images, output), split, model, chosen), *_causes(own, split, model))
         checks += (_checked(*part, least) for part in (*found, *_slices(own, split, model, least), *_absent(own)))
+        for one in own.kept:
+            tally = one.val.inside if split == "val" else _on_test(one.change, model)
+            checked = _checked("kept", f"{one.name} ({one.id})", tally, one.min_accuracy or least)
+            checks.append(checked.model_copy(update={"min_accuracy": one.min_accuracy}))
     for name in findings.absent_outputs if chosen.model.output is None else ():
         checks.append(_checked("class", f"{name} images", _on_test(None, model), least))
     checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ladder_ray.commands.arguments import Overrides, Place, locations
-from ladder_ray.commands.run import Run, chosen_outputs, images_with_paths, open_run, rows_of
-from ladder_ray.core.errors import InputError, some
+from ladder_ray.commands.arguments import Overrides, Place
+from ladder_ray.commands.review import ReviewFile
+from ladder_ray.commands.run import Run, chosen_outputs, images_with_paths, open_run, output_with, rows_of
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import logit_margin
-from ladder_ray.core.location import Location
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.runs import RunFolder
-from ladder_ray.store.sheets import check_out, write_sheet
 
 _ERROR_FIELDS = ["id", "filepath", "split", "label", "original", "original_confidence", "repaired", "score"]
 
@@ -29,25 +28,22 @@ def errors(
     folder, chosen = open_run(run, config, settings)
     findings = folder.read_findings()
     wanted, parts = [slices] if isinstance(slices, str) else slices, chosen_outputs(findings, chosen)
-    ids = {output: [*(one.id for one in own.causes), *(one.id for one in own.slices)] for output, own in parts.items()}
-    known = [one for own in ids.values() for one in own]
-    if unknown := [one for one in wanted if one not in known]:
-        raise InputError(f'{folder.root} has no slice or cause "{unknown[0]}". It has: {some(known) or "none"}.')
-    asked = {output: [one for one in wanted if one in own] for output, own in ids.items()}
+    file, owners = (
+        ReviewFile(out, folder, findings, chosen),
+        {one: output_with(one, folder, findings, kept=True) for one in wanted},
+    )
+    asked = {output: [one for one in owners if owners[one] == output] for output in parts}
+    if others := [one for one in owners if owners[one] not in parts]:
+        raise InputError(f"{others[0]} is about {owners[others[0]]}, and model.output names another output.")
     lists = (_by_slice(folder, output, parts[output], own) for output, own in asked.items() if own or not wanted)
-    listed = pd.concat(lists, ignore_index=True)
-    if out is not None:
-        inputs = locations(folder.resolve(findings.data), chosen.corpus.file)
-        check_out(file := Location.of(out), inputs)
-        write_sheet(listed, file, inputs)
-    return listed
+    return file.written(pd.concat(lists, ignore_index=True))
 
 
 def _by_slice(run: RunFolder, output: str | None, findings: Findings, wanted: Sequence[str]) -> pd.DataFrame:
     """The classifier's errors in each slice, the surest first. With none `wanted`: in those that were not rejected,
     and then its other errors.
     """
-    names = {one.id: one.name for one in findings.slices}
+    names = {one.id: one.name for one in findings.slices} | {one.id: one.name for one in findings.kept}
     causes = {one.id: one.slices for one in findings.causes}
     if errorless := [one for one in wanted if causes.get(one) == ()]:
         raise InputError(f"The cause {errorless[0]} has no weak slice, so no errors. causes.parquet lists its images.")
@@ -57,6 +53,9 @@ def _by_slice(run: RunFolder, output: str | None, findings: Findings, wanted: Se
         rows_of(images_with_paths(run), output),
         run.read_table("members").to_pandas()[["slice", "id", "score"]],
     )
+    if findings.kept:
+        kept = rows_of(run.read_table("kept").to_pandas(), output).rename(columns={"kept": "slice"})
+        members = pd.concat([members[~members.slice.isin(kept.slice)], kept[members.columns]])
     wrong, cut = frame[frame.original != frame.label], findings.threshold
     positive = wrong.original.isin([cut.positive] if cut else []).to_numpy()
     sure = logit_margin(wrong.original_confidence.to_numpy(), positive, cut.original if cut else None)

@@ -11,6 +11,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.protocols import SingleProcess
+from ladder_ray.core.settings import Settings
 from ladder_ray.data.table import LabelledRows
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.naming.phrases import PhraseBank
@@ -21,6 +22,7 @@ from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.store.command_results import Probe, Probed
+from ladder_ray.store.findings import Findings
 from ladder_ray.store.probe_ledger import ProbeLedger
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.shards import Shards
@@ -34,17 +36,9 @@ def probe(
 ) -> Probe:
     """Test whether the images that `phrase` describes, or those that it does not, are a weak slice."""
     folder, chosen = open_run(run, config, settings)
-    phrase, shown = " ".join(phrase.split()), progress_for(progress)
-    if not 0 < len(phrase) <= MAX_PHRASE:
-        raise InputError(f'Give a phrase of up to {MAX_PHRASE} characters, such as "a photo taken at night".')
-    if chosen.encoder.model is None:
-        raise InputError(f"{folder.root} was audited with no encoder, so nothing in it can read a phrase.")
-    output, findings = one_output(folder.read_findings(), chosen)
-    if findings.reading and not findings.reading.can_read and chosen.encoder.check:
-        raise InputError(
-            "The encoder cannot read these images, so it cannot look for a phrase. Train one with `ladder "
-            "train-encoder`, or set encoder.check=false to try all the same."
-        )
+    phrase, shown = checked_phrase(phrase), progress_for(progress)
+    require_reading(folder, findings := folder.read_findings(), chosen)
+    output, _ = one_output(findings, chosen)
     with shown.stage("probe", "Testing the phrase"):
         from ladder_ray.engine.encoder import LazyEncoder
 
@@ -78,6 +72,22 @@ def probe(
     files = folder.read_table("images").to_pandas().set_index("id").filepath[best]
     slices = tuple(_probed(side, state.classes, ids) for side in sides)
     return Probe(phrase=phrase, slices=slices, number=number, level=level, matching=tuple(map(folder.resolve, files)))
+
+
+def checked_phrase(phrase: str) -> str:
+    if not 0 < len(phrase := " ".join(phrase.split())) <= MAX_PHRASE:
+        raise InputError(f'Give a phrase of up to {MAX_PHRASE} characters, such as "a photo taken at night".')
+    return phrase
+
+
+def require_reading(run: RunFolder, findings: Findings, settings: Settings) -> None:
+    if settings.encoder.model is None:
+        raise InputError(f"{run.root} was audited with no encoder, so nothing in it can read a phrase.")
+    if findings.reading and not findings.reading.can_read and settings.encoder.check:
+        raise InputError(
+            "The encoder cannot read these images, so it cannot look for a phrase. Train one with `ladder "
+            "train-encoder`, or set encoder.check=false to try all the same."
+        )
 
 
 def _stored(run: RunFolder, output: str | None) -> tuple[ProbeState, FeatureSet[LabelledRows]]:

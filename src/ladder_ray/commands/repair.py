@@ -6,7 +6,7 @@ computes anything is the repair, unless the data or a setting of an earlier stag
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.audit import run_audit
-from ladder_ray.commands.run import Run, model_code, run_folder, settings_of
+from ladder_ray.commands.run import Run, audited_model, run_folder, settings_of
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
@@ -29,15 +29,10 @@ def repair(
     chosen = load_settings(config, {**(settings or {}), **named}, earlier)
     if phrase is not None and chosen.repair.method != "slice":
         raise InputError(f'A phrase is for the method "slice", not "{chosen.repair.method}".')
-    model, code = before.models.classifier and folder.resolve(before.models.classifier), model_code(run, chosen)
-    if model and model.startswith("python:"):  # a run is data, and may not choose what is imported
-        if not isinstance(code, str):
-            raise InputError(f"The classifier is your own code. To import it again: --set model.code={model[7:]}")
-        model = f"python:{code}"
-    module = None if isinstance(code, str) else code
+    model = audited_model(run, folder, before, chosen)
     if not Location.of(data := folder.resolve(before.data)).exists():
         raise InputError(
             f"The data that was audited, {data}, is no longer there. Run `ladder audit` with its new place and "
             f"--out {folder.root}. No image is extracted again."
         )
-    return run_audit(data, model if module is None else module, folder, chosen, progress_for(progress), earlier)
+    return run_audit(data, model, folder, chosen, progress_for(progress), earlier)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import html
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ladder_ray.commands.arguments import Overrides, Place
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.runs import RunFolder
@@ -17,6 +20,8 @@ from ladder_ray.store.runs import RunFolder
 if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
+
+    from ladder_ray.engine.finished_run import FinishedRun
 
 _SLICE_FIELDS = ["id", "name", "name_verified", "class", "source", "status", "kind", "q_value", "size", "accuracy"]
 
@@ -57,6 +62,14 @@ class Run:
             return pd.DataFrame(columns=["cause", "id", "score"])
         return self._folder.read_table("causes").to_pandas()
 
+    def kept(self) -> pd.DataFrame:
+        """The images of each kept slice, the most typical first."""
+        import pandas as pd
+
+        if not self.findings.kept:
+            return pd.DataFrame(columns=["kept", "id", "score"])
+        return self._folder.read_table("kept").to_pandas()
+
     def images(self) -> pd.DataFrame:
         """The predictions, with each image's `filepath`, confirmed `slices` and named columns."""
         frame, members = images_with_paths(self._folder), self.members()
@@ -95,6 +108,30 @@ def open_run(run: Place | Run, config: Place | None, settings: Overrides) -> tup
     return folder, load_settings(config, settings, settings_of(folder, folder.read_findings()))
 
 
+@contextmanager
+def finished_run(
+    folder: RunFolder, settings: Settings, progress: Progress, output: str | None = None
+) -> Iterator[FinishedRun]:
+    """One output of a run: this one, or else the one that `model.output` names. Ray starts on first need."""
+    from ladder_ray.engine.finished_run import FinishedRun, encoder_of
+    from ladder_ray.engine.runtime import Runtime
+
+    findings, runtime = folder.read_findings(), Runtime(folder, settings, progress)
+    parts = dict(zip([one.name for one in findings.outputs], findings.by_output(), strict=False))
+    output, own = (output, parts[output]) if output else one_output(findings, settings)
+    with runtime.cluster:
+        yield FinishedRun.open(folder, output, own, runtime, encoder_of(settings, progress))
+
+
+def output_with(key: str, run: RunFolder, findings: Findings, *, kept: bool = False) -> str | None:
+    """The output that has the cause or the slice of this id, which may be a `kept` one."""
+    outputs = {one.id: one.output for one in findings.causes} | {one.id: one.output for one in findings.slices}
+    outputs |= {one.id: one.output for one in findings.kept if kept}
+    if key not in outputs:
+        raise InputError(f'{run.root} has no slice or cause "{key}". It has: {some(list(outputs)) or "none"}.')
+    return outputs[key]
+
+
 def chosen_outputs(findings: Findings, settings: Settings) -> dict[str | None, Findings]:
     """Each output's findings by its name, or only those that `model.output` names. Another model's are under None."""
     if not findings.outputs:
@@ -127,6 +164,8 @@ def settings_of(run: RunFolder, findings: Findings) -> Settings:
         "data.root": stored.data.root,
         "model.checkpoint": stored.model.checkpoint,
         "corpus.file": stored.corpus.file,
+        "data.corrections": stored.data.corrections,
+        "slices.file": stored.slices.file,
     }
     used = {"surrogates": findings.models.surrogates} if findings.models.surrogates else {}
     return load_settings(None, {**used, **{key: run.resolve(one) for key, one in places.items() if one}}, stored)
@@ -135,6 +174,18 @@ def settings_of(run: RunFolder, findings: Findings) -> Settings:
 def model_code(run: Place | Run, settings: Settings) -> nn.Module | str | None:
     """The user's own code for the classifier: an import path, or the module that this program audited."""
     return settings.model.code or (run._module if isinstance(run, Run) else None)
+
+
+def audited_model(
+    run: Place | Run, folder: RunFolder, findings: Findings, settings: Settings
+) -> nn.Module | str | None:
+    """The classifier, as an audit takes it."""
+    model, code = findings.models.classifier and folder.resolve(findings.models.classifier), model_code(run, settings)
+    if model and model.startswith("python:"):  # a run is data, and may not choose what is imported
+        if not isinstance(code, str):
+            raise InputError(f"The classifier is your own code. To import it again: --set model.code={model[7:]}")
+        model = f"python:{code}"
+    return model if code is None or isinstance(code, str) else code
 
 
 def images_with_paths(run: RunFolder) -> pd.DataFrame:

@@ -13,6 +13,7 @@ class Answer:
     slices: tuple[str, ...]  # the names of the weak slices that it falls in, for that label
     # Of a multi-label model, each output's answer. `label` then joins the positive ones, and `confidence` is the least.
     outputs: Mapping[str, "Answer"] = field(default_factory=dict)
+    causes: tuple[str, ...] = ()  # the ids of those whose attribute it has, for the server's metrics
 
     def as_json(self) -> dict[str, Any]:
         own = {"label": self.label, "confidence": self.confidence, "head": self.head, "slices": self.slices}

@@ -87,7 +87,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, object]:
         if not equals:
             raise InputError(f'--set {assignment}: write it as key=value, such as "repair.method=ensemble".')
         structured = value in _NULLS or (len(value) > 1 and value[0] + value[-1] in ("[]", '""'))
-        overrides[key] = _parse_yaml(value, f"--set {key}") if structured else value
+        overrides[key] = parse_yaml(value, f"--set {key}") if structured else value
     return overrides
 
 
@@ -107,7 +107,7 @@ class _TextLoader(yaml.BaseLoader):
         return mapping
 
 
-def _parse_yaml(source: str | bytes, origin: str) -> object:
+def parse_yaml(source: str | bytes, origin: str) -> object:
     try:
         return yaml.load(source, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -120,7 +120,7 @@ def read_config(path: str | Path) -> dict[str, object]:
         raise InputError(f"The config file {file} does not exist.")
     if file.info().size > MAX_CONFIG_BYTES:
         raise InputError(f"{file} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config file.")
-    tree = _parse_yaml(file.read(), str(file)) or {}
+    tree = parse_yaml(file.read(), str(file)) or {}
     if not isinstance(tree, dict):
         raise InputError(f'{file} must hold settings as "key: value" lines.')
     return check_keys(tree, f"{file}: ")

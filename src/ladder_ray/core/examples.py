@@ -42,6 +42,15 @@ class Sample:
     embeddings: Floats  # (n, embedding)
     weights: Floats  # (n,): how many images of val each stands for, since the sample favours low margins
 
+    @classmethod
+    def of_images(cls, embeddings: Floats, measures: Mapping[str, Floats], labels: Ints) -> "Sample":
+        """For the encoder to read phrases in. It knows nothing of a classifier."""
+        count = len(labels)
+        observed = Observed(np.empty((count, 0)), measures)
+        return cls(
+            Examples(labels, np.zeros(count), np.zeros(count, bool), None, observed, labels), embeddings, np.ones(count)
+        )
+
     def take(self, at: Ints) -> "Sample":
         return Sample(self.examples.take(at), self.embeddings[at], self.weights[at])
 

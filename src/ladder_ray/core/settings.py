@@ -46,6 +46,8 @@ class DataSettings(Section):
     val: Names = ()  #: These values of the split column mean val, in place of the usual ones.
     test: Names = ()  #: These values of the split column mean test, in place of the usual ones.
     positive: str | None = None  #: This label, such as `Edema`, counts as positive. Every other label is negative.
+    #: This table of `id` and `corrected` replaces some labels, for this audit alone. The data is not changed.
+    corrections: str | None = None
     #: A row without a label stops the audit, is skipped, or counts as negative.
     missing_label: Literal["stop", "skip", "negative"] = "stop"
     #: Text tables and corpora have this encoding, such as `cp1252`. If unset, they must be UTF-8 or UTF-16.
@@ -134,6 +136,8 @@ class EncoderSettings(Section):
     #: This many val images are embedded. If unset, it is 1,000 at light effort and 20,000 at full effort.
     sample: int | None = Field(None, ge=40)
     check: bool = True  #: If true, an encoder that is measured not to read the images names nothing.
+    #: The user's cache keeps this many gigabytes of image embeddings, for other runs to reuse. With 0, it keeps none.
+    cache_gb: float = Field(2, ge=0)
 
 
 class CorpusSettings(Section):
@@ -182,6 +186,25 @@ class DiscoverSettings(Section):
     candidates: int = Field(3, ge=1, le=20)
     min_images: int = Field(20, ge=10)  #: A class is searched by itself if it has this many val images.
     asked_classes: int = Field(30, ge=1)  #: The LLM is asked about this many classes.
+
+
+class SliceSettings(Section):
+    file: str | None = None  #: The slices that `ladder keep` saved in this file are tested and reported too.
+
+
+class FindSettings(Section):
+    rows: int = Field(10_000, ge=1, le=100_000)  #: At most this many images are listed.
+
+
+class WatchSettings(Section):
+    images: int = Field(5_000, ge=100, le=100_000)  #: Of more traffic, this many images are drawn at random.
+
+
+class MlflowSettings(Section):
+    #: An audit logs its figures and its report to this tracking URI. A run does not remember it.
+    uri: str | None = None
+    experiment: str = Field("ladder", min_length=1)  #: They go into this experiment.
+    full_report: bool = False  #: If true, the report with pictures is logged, and not the shareable one.
 
 
 class SubgroupSettings(Section):
@@ -350,6 +373,10 @@ class ServeSettings(Section):
     max_queue: int = Field(256, ge=1)  #: At most this many images wait for an answer.
     #: At most this many bytes of requests are held, or `serve.max_bytes` if that is larger.
     max_queue_bytes: int = Field(256 * 2**20, ge=1)
+    #: Some of the images are saved under this folder, in one for each day, for `ladder watch`. If unset, none are.
+    save_to: str | None = None
+    save_share: float = Field(0.1, gt=0, le=1)  #: This share of the images is saved, at random.
+    save_bytes: int = Field(2**30, ge=1)  #: A server saves at most this many bytes in a day.
 
     @model_validator(mode="after")
     def _limits_agree(self) -> Self:
@@ -377,6 +404,7 @@ class Settings(Section):
     confounders: ConfounderSettings = ConfounderSettings()  #: These settings control the search that needs no errors.
     edits: EditSettings = EditSettings()  #: These settings control the test of whether the classifier uses a cause.
     confirm: ConfirmSettings = ConfirmSettings()  #: These settings set the evidence that a slice needs.
+    slices: SliceSettings = SliceSettings()  #: These settings name the slices that you have kept.
     repair: RepairSettings = RepairSettings()  #: These settings choose the repair.
     baseline: BaselineSettings = BaselineSettings()  #: These settings tune the baseline training methods.
     head: HeadSettings = HeadSettings()  #: These settings apply when a baseline method trains only the head.
@@ -384,6 +412,9 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()  #: These settings apply to `ladder train`, and to baselines on all layers.
     #: These settings apply to `ladder train-encoder`.
     train_encoder: EncoderTrainingSettings = EncoderTrainingSettings()
+    find: FindSettings = FindSettings()  #: These settings apply to `ladder find`.
+    watch: WatchSettings = WatchSettings()  #: These settings apply to `ladder watch`.
+    mlflow: MlflowSettings = MlflowSettings()  #: These settings log an audit to MLflow.
     ray: RaySettings = RaySettings()  #: These settings control how work is spread over the hardware.
     speed: SpeedSettings = SpeedSettings()  #: These settings control optimisations of the classifier's pass.
     serve: ServeSettings = ServeSettings()  #: These settings apply to the HTTP server.
@@ -403,5 +434,6 @@ class Settings(Section):
         return self
 
     def distrustful(self) -> Self:
-        """Without leave to run code. That is given anew to each command, and never read from a run."""
-        return self.model_copy(update={"model": self.model.model_copy(update={"code": None, "trust_pickle": False})})
+        """Without leave to run code or to log to MLflow. That is given anew to each command, never read from a run."""
+        model = self.model.model_copy(update={"code": None, "trust_pickle": False})
+        return self.model_copy(update={"model": model, "mlflow": MlflowSettings()})

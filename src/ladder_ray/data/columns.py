@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -100,6 +101,11 @@ def image_paths(sheet: Sheet, column: str) -> list[str]:
         return sheet.filled(column)
     cells = [sheet.filled(part) if at % 2 else [part] * len(sheet) for at, part in enumerate(parts)]
     return list(map("".join, zip(*cells, strict=True)))
+
+
+def id_key(name: str) -> str:
+    """By which another table's row finds its image, however that table spells the path."""
+    return unicodedata.normalize("NFC", clean_path(name))
 
 
 def clean_path(path: str) -> str:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ladder_ray.core.errors import InputError
+from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location, concurrently, refuse_unusable
+from ladder_ray.core.progress import Progress
 from ladder_ray.data.cells import fold
 from ladder_ray.data.images import is_image_name, may_be_image
 from ladder_ray.data.listing import SPLITS, LeftOut
@@ -49,6 +50,19 @@ class Contents:
             refuse_unusable(name)
         others = [LeftOut(name, NOT_AN_IMAGE, True) for name in self.files if not may_be_image(name)]
         return type(self)(images, [*self.left_out, *others])
+
+
+def list_images(images: Location, progress: Progress) -> tuple[Location, list[str]]:
+    """An image, or all those under a folder, as a root and their paths. Links to nothing are listed too."""
+    root, paths = images.parent, [images.name]
+    if not images.is_file():
+        found = Contents.of(images).images() if images.is_folder() else Contents((), ())
+        root, paths = images, sorted([*found.files, *(one.what for one in found.left_out if one.why == BROKEN_LINK)])
+        if others := [one.what for one in found.left_out if one.why != BROKEN_LINK]:
+            progress.say(f"Left out as hidden, read already or not named as images: {some(others, 3)}.")
+    if not paths:
+        raise InputError(f"{images} {'holds no images' if images.is_folder() else 'does not exist'}.")
+    return root, paths
 
 
 def is_hidden(path: str) -> bool:

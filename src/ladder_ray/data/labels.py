@@ -51,7 +51,7 @@ def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, he
 
     A `held_out` split whose labels are all withheld is left out. Other missing labels are treated as `settings` say.
     """
-    known, positive = _ClassLookup(classes), settings.positive
+    known, positive = ClassLookup(classes), settings.positive
     if (decoded := _from_indicators(labels, classes)) is not None:
         labels, positive = decoded, "1" if classes.finding and positive else positive
     missing = _missing(labels, known, positive, held_out, lists=bool(positive or classes.finding))
@@ -72,7 +72,7 @@ def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, he
 
 def has_several_labels(labels: LabelCells, classes: Classes) -> bool:
     """Tell whether any cell gives its image two or more of the classes, as multi-hot or as a list."""
-    known, outputs = _ClassLookup(classes), set(map(_key, classes.names))
+    known, outputs = ClassLookup(classes), set(map(_key, classes.names))
     lists = [_entries(cell, outputs) for cell in set(labels.cells) if known.find(cell) is None and not _is_blank(cell)]
     answers = [[_answer(one) for one in entries] for entries in lists]
     if answers and all(len(one) == len(classes.names) and {*one} <= {"0", "1", "-1", ""} for one in answers):
@@ -98,7 +98,7 @@ def _is_blank(cell: str) -> bool:
     return is_missing(cell) or cell.casefold() in _UNKNOWN
 
 
-class _ClassLookup:
+class ClassLookup:
     """Finds a class by its name or alias. The spelling may differ, as long as only one class matches."""
 
     def __init__(self, classes: Classes) -> None:
@@ -113,7 +113,7 @@ class _ClassLookup:
         return self._exact.get(cell, self._folded.get(_key(cell)))
 
 
-def _missing(labels: LabelCells, known: _ClassLookup, positive: str | None, held_out: Bools, *, lists: bool) -> Bools:
+def _missing(labels: LabelCells, known: ClassLookup, positive: str | None, held_out: Bools, *, lists: bool) -> Bools:
     """Mark the rows with no label. `NA` is a label if a class is so named, and among `lists` a blank means []."""
     distinct = set(labels.cells)
     absent = {cell for cell in distinct if _is_blank(cell) and known.find(cell) is None and cell != positive}
@@ -166,13 +166,13 @@ def _answer(cell: str) -> str:
     return _YES_OR_NO.get(key := _key(cell), key) if not is_missing(cell) else cell
 
 
-def _lists_of_outputs(cells: Sequence[str], classes: Classes, known: _ClassLookup) -> bool:
+def _lists_of_outputs(cells: Sequence[str], classes: Classes, known: ClassLookup) -> bool:
     """Tell whether the cells list which of a multi-label model's outputs each image has, not just yes or no."""
     unknown = {cell for cell in set(cells) if known.find(cell) is None}
     return len(classes.outputs) > 1 and any(items(cell) is not None for cell in unknown)
 
 
-def _named_or_numbered(labels: LabelCells, classes: Classes, known: _ClassLookup) -> Ints:
+def _named_or_numbered(labels: LabelCells, classes: Classes, known: ClassLookup) -> Ints:
     """Return each row's class, where the cells are either all class names or all indices of outputs."""
     cells, names = labels.cells, labels.names
     repeated = {name for name, count in Counter(names).items() if count > 1}  # only the index tells those apart

@@ -15,6 +15,7 @@ from ladder_ray.core.settings import AUTO, DataSettings
 from ladder_ray.data import columns
 from ladder_ray.data.cells import fold, spellings
 from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, clean_path
+from ladder_ray.data.corrections import LabelList
 from ladder_ray.data.folders import resolve_paths
 from ladder_ray.data.labels import UNLABELLED, LabelCells, has_several_labels, names_in, read_labels
 from ladder_ray.data.listing import Archive, LeftOut
@@ -100,6 +101,25 @@ class Data:
         table = self._table(self.audited_files, classes, "test", self._settings, self.group_column)
         return self._with_left_out(table)
 
+    @cached_property
+    def corrections(self) -> LabelList | None:
+        if not (file := self._settings.corrections):
+            return None
+        listed, column = (
+            LabelList.read(Location.of(file), self._settings.encoding),
+            Roles.id_of(self.sheet, self._settings),
+        )
+        ids = self.sheet.column(column) if column else [name or str(row) for row, name in enumerate(self._paths[0])]
+        listed.require_among(ids, f"in {self.sheet.name}")
+        return listed
+
+    def _corrected(self, table: Table, labels: Ints, outputs: Sequence[Classes]) -> Ints:
+        """(n, outputs) -> the same"""
+        if self.corrections is None:
+            return labels
+        stated = self.corrections.of(table.ids.tolist(), outputs)
+        return np.where(stated == UNLABELLED, labels, stated)
+
     def audited_outputs(self, outputs: Sequence[Classes]) -> Table:
         """The same for a multi-label model. An output that the table has no column for is unlabelled."""
         files, labelled = self.audited_files, self.labelled(outputs)
@@ -107,6 +127,7 @@ class Data:
         labels = np.column_stack(
             [self._labels(table, one, self._settings) if one in labelled else table.labels for one in outputs]
         )
+        labels = self._corrected(table, labels, outputs)
         # A row's stratum is its rarest finding, so that a split or a sample gives each output its share.
         rarity = 1 + np.argsort(np.argsort(-(labels[~table.is_test] == 1).sum(axis=0), kind="stable"))
         table = replace(table, labels=((labels == 1) * rarity).max(axis=1), outputs=labels).take(files.order)
@@ -249,7 +270,8 @@ class Data:
 
     def _table(self, files: Files, classes: Classes, held_out: str, settings: DataSettings, group: str | None) -> Table:
         table = self._unlabelled(files, held_out, group, self._attributes(files, classes, settings))
-        table = replace(table, labels=self._labels(table, classes, settings)).take(files.order)
+        labels = self._corrected(table, self._labels(table, classes, settings)[:, None], [classes])
+        table = replace(table, labels=labels[:, 0]).take(files.order)
         return table.without(table.labels == UNLABELLED, "They have no label")
 
     def _labels(self, table: Table, classes: Classes, settings: DataSettings) -> Ints:

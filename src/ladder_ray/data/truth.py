@@ -1,6 +1,5 @@
 """A table of true attributes, which only `ladder evaluate` reads."""
 
-import unicodedata
 from collections.abc import Sequence
 
 import pandas as pd
@@ -9,7 +8,7 @@ from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.cells import fold
-from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, clean_path
+from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, id_key
 from ladder_ray.data.sources import open_table
 
 
@@ -20,11 +19,11 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
     """
     naming = (settings.id_column or "id", *([settings.image_column] if settings.image_column else IMAGE_COLUMNS))
     sheet = open_table(file, naming, settings.encoding).sheet
-    known = {_key(one): one for one in ids}
+    known = {id_key(one): one for one in ids}
     candidates = (sheet.column(name) for name in naming if sheet.has(name))
-    keys = max(candidates, key=lambda cells: sum(_key(cell) in known for cell in cells), default=[])
+    keys = max(candidates, key=lambda cells: sum(id_key(cell) in known for cell in cells), default=[])
     rows: dict[str, int] = {}
-    for row, key in enumerate(map(_key, keys)):
+    for row, key in enumerate(map(id_key, keys)):
         if key in known and (first := rows.setdefault(known[key], row)) != row:
             raise InputError(f'{sheet.where(row)}: "{keys[row]}" is already in {sheet.where(first)}. List it once.')
     if not rows:
@@ -43,7 +42,3 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
         if len(set(cells)) > MAX_CATEGORIES:
             raise InputError(f'{sheet.name}: "{name}" has over {MAX_CATEGORIES} values. Name the attributes to use.')
     return pd.DataFrame(columns, index=list(rows))
-
-
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", clean_path(name))

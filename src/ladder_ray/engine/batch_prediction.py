@@ -7,17 +7,18 @@ import pandas as pd
 import pyarrow as pa
 
 from ladder_ray.core.answers import Answer, Refusal
-from ladder_ray.core.arrays import chunks
-from ladder_ray.core.errors import InputError, first_line, some
+from ladder_ray.core.arrays import Floats, chunks
+from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
-from ladder_ray.data.folders import BROKEN_LINK, Contents
+from ladder_ray.data.folders import list_images
 from ladder_ray.data.precomputed import LANDMARKS, Precomputed
 from ladder_ray.data.sources import open_listing
 from ladder_ray.engine.predictor import Predictor, Prepared, answers_for
 from ladder_ray.store.bundle import Bundle
-from ladder_ray.store.sheets import check_out, write_sheet
+from ladder_ray.store.out_files import check_out
+from ladder_ray.store.sheets import write_sheet
 
 _Part = tuple[Sequence[str], Sequence[Answer | Refusal]]
 _SCHEMA = pa.schema(
@@ -40,7 +41,10 @@ def predict_all(
         check_out(out, [images])
     with progress.stage("predict", "Classifying"):
         parts = (
-            _of_table(bundle, bundle.precomputed, images, settings)
+            (
+                (ids, answers_for(bundle, vectors, {}))
+                for ids, vectors in feature_batches(bundle.precomputed, images, settings)
+            )
             if bundle.precomputed
             else _of_images(bundle, images, settings, progress)
         )
@@ -55,27 +59,23 @@ def predict_all(
 
 
 def _of_images(bundle: Bundle, images: Location, settings: Settings, progress: Progress) -> Iterator[_Part]:
-    root, paths = images.parent, [images.name]
-    if not images.is_file():
-        found = Contents.of(images).images() if images.is_folder() else Contents((), ())
-        root, paths = images, sorted([*found.files, *(one.what for one in found.left_out if one.why == BROKEN_LINK)])
-        if others := [one.what for one in found.left_out if one.why != BROKEN_LINK]:
-            progress.say(f"Left out as hidden, read already or not named as images: {some(others, 3)}.")
-    if not paths:
-        raise InputError(f"{images} {'holds no images' if images.is_folder() else 'does not exist'}.")
+    root, paths = list_images(images, progress)
     predictor = Predictor(bundle)
     for at in chunks(len(paths), settings.ray.batch_size):
         progress.advance(at.start, len(paths), "images")
         yield paths[at], predictor.answer([_prepared(predictor, root / path) for path in paths[at]])
 
 
-def _of_table(bundle: Bundle, precomputed: Precomputed, table: Location, settings: Settings) -> Iterator[_Part]:
+def feature_batches(
+    precomputed: Precomputed, table: Location, settings: Settings
+) -> Iterator[tuple[list[str], Floats]]:
+    """The ids and the features of a table with no labels."""
     sheet = open_listing(table, LANDMARKS, settings.data.encoding).sheet
     column = settings.data.id_column or sheet.first(["id"])
     ids = iter(sheet.filled(column) if column else map(str, sheet.rows))
     for part in precomputed.parts(sheet):
         for vectors in precomputed.read(part):
-            yield list(islice(ids, len(vectors))), answers_for(bundle, vectors, {})
+            yield list(islice(ids, len(vectors))), vectors
 
 
 def _prepared(predictor: Predictor, file: Location) -> Prepared | Refusal:

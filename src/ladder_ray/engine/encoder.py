@@ -1,7 +1,10 @@
 """The encoder, loaded only when an embedding is not in a cache."""
 
-from functools import cache
+import hashlib
+from functools import cache, cached_property
+from pathlib import Path
 
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import user_cache
 from ladder_ray.core.progress import Progress
@@ -25,3 +28,24 @@ class LazyEncoder:
         self.source, self.record = encoder_source(settings, light=light), record_of_encoder(str(settings.model))
         self.fingerprint, self.load = self.source.fingerprint(), cache(self.source.build)
         self.texts = CachedTexts(user_cache() / "texts" / self.fingerprint, self.load, progress)
+        self._progress, self._others = progress, {(self.source.settings.resolution, self.source.light): self}
+
+    @cached_property
+    def identity(self) -> str:
+        """Names the weights on any machine: by the hub's commit, or by the content of a folder."""
+        if not (folder := Path(self.source.name)).is_dir():
+            return self.source.name
+        weights = sorted((*folder.glob("*.safetensors"), *folder.glob("*.bin")))
+        return f"in a folder, whose weights have the hash {digest(*map(_hashed, weights))}"
+
+    def at(self, resolution: int | None, *, light: bool) -> "LazyEncoder":
+        """The same encoder, seeing images at another size."""
+        if (resolution, light) not in self._others:
+            settings = self.source.settings.model_copy(update={"resolution": resolution})
+            self._others[resolution, light] = LazyEncoder(settings, self._progress, light=light)
+        return self._others[resolution, light]
+
+
+def _hashed(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

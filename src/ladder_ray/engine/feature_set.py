@@ -93,7 +93,7 @@ class FeatureSet(Generic[Rows]):
 
     def appearance_of(self, rows: Ints) -> Appearance:
         assert self.appearance
-        return _appearance(self.appearance.places(rows))
+        return appearance_at(self.appearance.places(rows))
 
     def with_confounders(self, detectors: Sequence[Detector]) -> Self:
         """Score every readable image by each detector, for the rules that read those scores."""
@@ -144,14 +144,14 @@ class FeatureSet(Generic[Rows]):
 ImageFeatures = FeatureSet[Table]  # of rows that have ids and files, as all do but a probe's
 
 
-def _appearance(places: Places) -> Appearance:
+def appearance_at(places: Places) -> Appearance:
     vectors, properties, headers = places.read("vector", "properties", "header")
     measured = by_name(properties)
     return Appearance.of_vectors(vectors, np.column_stack([measured["size"], measured["shape"]]), headers)
 
 
 def _detected(detectors: Sequence[Detector], places: Places) -> Floats:
-    images = _appearance(places)
+    images = appearance_at(places)
     return np.stack([one.scores(images) for one in detectors])
 
 

@@ -34,6 +34,7 @@ class _Request:
     half_precision: bool
     wanted: Bools | bool = True  # which of the images
     cache: str | None = None  # if its folder is not named as those of the others
+    shared: bool = False  # whether other runs may reuse its vectors
 
 
 def extract_features(
@@ -71,8 +72,7 @@ def extract_features(
     check = partial(table.check_unreadable, limit=max_unreadable)
     requests, seen = [*map(request, (backbone, *surrogates.values()))], backbone.preprocessing
     if appearance:
-        key = (repr(seen), speed.gpu_decoding, table.bit_depth)
-        requests.append(_Request(key, AppearanceModel(seen), lambda: seen, False, cache="appearance"))
+        requests.append(_appearance_request(runtime, seen, table))
     own, *others = _extract_missing(runtime, cache, requests, images, check)
     check(own.unreadable)
     measured = others.pop() if appearance else None
@@ -101,13 +101,37 @@ def extract_edited(runtime: Runtime, table: Table, wanted: Sequence[tuple[Edited
 
 def extract_embeddings(runtime: Runtime, encoder: LazyEncoder, table: Table, rows: Ints) -> Floats:
     """The encoder's embeddings of some rows of the table. (n,) -> (n, embedding)"""
-    source, everything = encoder.source, np.arange(len(rows))
+    shards = embedding_shards(runtime, encoder, table, rows)
+    require_readable("The encoder", table.paths[rows], shards, {})
+    return shards.read("vector", np.arange(len(rows)))
+
+
+def embedding_shards(
+    runtime: Runtime, encoder: LazyEncoder, table: Table, rows: Ints, before: Callable[[Ints], None] | None = None
+) -> Shards:
+    """Row i of the result is `rows[i]`. `before` is given the table's rows whose files are about to be read."""
+    source = encoder.source
     key = (encoder.fingerprint, source.settings.resolution, source.light, runtime.speed.gpu_decoding, table.bit_depth)
-    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [everything], table.bit_depth)
-    request = _Request(key, source, lambda: encoder.load().preprocessing, half_precision=True)
-    (shards,) = _extract_missing(runtime, "embeddings", [request], images)
-    require_readable("The encoder", images.paths, shards, {})
-    return shards.read("vector", everything)
+    request = _Request(key, source, lambda: encoder.load().preprocessing, True, cache="embeddings", shared=True)
+    return _of_rows(runtime, request, table, rows, before)
+
+
+def appearance_shards(
+    runtime: Runtime, seen: Preprocessing, table: Table, rows: Ints, before: Callable[[Ints], None] | None = None
+) -> Shards:
+    return _of_rows(runtime, _appearance_request(runtime, seen, table), table, rows, before)
+
+
+def _appearance_request(runtime: Runtime, seen: Preprocessing, table: Table) -> _Request:
+    key = (repr(seen), runtime.speed.gpu_decoding, table.bit_depth)
+    return _Request(key, AppearanceModel(seen), lambda: seen, False, cache="appearance")
+
+
+def _of_rows(
+    runtime: Runtime, request: _Request, table: Table, rows: Ints, before: Callable[[Ints], None] | None
+) -> Shards:
+    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [np.arange(len(rows))], table.bit_depth)
+    return _extract_missing(runtime, "", [request], images, before=lambda at: before(rows[at]) if before else None)[0]
 
 
 def require_readable(model: str, paths: Texts, shards: Shards, excused: Container[int]) -> None:
@@ -122,6 +146,7 @@ def _extract_missing(
     requests: Sequence[_Request],
     images: Images,
     check: Callable[[Mapping[int, str]], None] = lambda _: None,
+    before: Callable[[Bools], None] = lambda _: None,
 ) -> list[Shards]:
     """Each model's output has a folder of its own, and one pass gives each the images that it lacks.
 
@@ -132,8 +157,10 @@ def _extract_missing(
     options = ExtractionOptions(runtime.ray.batch_size, compile_from, speed.gpu_decoding)
     folders = {one.key: stage_folder(stages, one.cache or cache, one.key) for one in requests}
     found = {key: Shards.found(folder, images.fingerprints) for key, folder in folders.items()}
+    found |= {one.key: runtime.embedding_cache.fill(found[one.key]) for one in requests if one.shared}
     missing = {one.key: found[one.key].missing & one.wanted for one in requests}
     if unfinished := list({one.key: one for one in requests if missing[one.key].any()}.values()):
+        before(np.logical_or.reduce([missing[one.key] for one in unfinished]))
         jobs = [Job(one.source, one.prepare(), found[one.key].folder, one.half_precision) for one in unfinished]
         lacking, written = [missing[one.key] for one in unfinished], [list[Shard]() for _ in jobs]
         done = int((~np.any(lacking, axis=0)).sum())
@@ -148,5 +175,8 @@ def _extract_missing(
                         check(unreadable)
                 done += block.images
                 runtime.progress.advance(done, len(images.paths), "images")
-        found |= {one.key: found[one.key].including(more) for one, more in zip(unfinished, written, strict=True)}
+        for one, more in zip(unfinished, written, strict=True):
+            found[one.key] = found[one.key].including(more)
+            if one.shared:
+                runtime.embedding_cache.add(folders[one.key], more)
     return [found[one.key] for one in requests]

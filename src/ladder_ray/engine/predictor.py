@@ -32,7 +32,9 @@ class Predictor:
         if backbone is None:
             raise InputError("This bundle was made from features alone, so it has no network to run on images.")
         self._bundle = bundle
-        self._measured = any(known.rule.needs == "pixels" for output in bundle.outputs for known in output.slices)
+        rules = [one.rule for output in bundle.outputs for one in output.slices]
+        rules += [one.rule for output in bundle.outputs for one in output.causes if one.rule]
+        self._measured = any(rule.needs == "pixels" for rule in rules)
         try:
             self._network = backbone.build(device)
             self._crop = backbone.preprocessing.cropper()
@@ -73,8 +75,11 @@ def answers_for(bundle: Bundle, features: Floats, properties: Mapping[str, Float
 def _of_output(bundle: Bundle, observed: Observed) -> list[Answer]:
     (labels, probabilities), heads = bundle.heads.answers(observed.features), bundle.heads.route(observed.features)
     slices = bundle.slices_of(observed, labels, probabilities)
+    causes = bundle.causes_of(observed, slices)
     return [
-        Answer(bundle.classes[label], float(probabilities[at, label]), int(heads[at]), tuple(slices[at]))
+        Answer(
+            bundle.classes[label], float(probabilities[at, label]), int(heads[at]), tuple(slices[at]), {}, causes[at]
+        )
         for at, label in enumerate(labels)
     ]
 
@@ -84,4 +89,5 @@ def _joined(bundle: Bundle, answers: Sequence[Answer]) -> Answer:
     outputs = {output.classes[1]: answer for output, answer in pairs}
     slices = tuple(name for output, answer in pairs for name in bundle.names_of(output, answer.slices))
     label = "|".join(name for name, answer in outputs.items() if answer.label == name)
-    return Answer(label, min(answer.confidence for answer in answers), 0, slices, outputs)
+    causes = tuple(one for answer in answers for one in answer.causes)
+    return Answer(label, min(answer.confidence for answer in answers), 0, slices, outputs, causes)

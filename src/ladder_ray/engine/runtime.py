@@ -16,6 +16,7 @@ from ladder_ray.engine.network_jobs import ImageFiles
 from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.store.checkpoints import CheckpointFile
+from ladder_ray.store.embedding_cache import EmbeddingCache
 from ladder_ray.store.folders import OwnFolder
 from ladder_ray.store.stages import Stage
 
@@ -23,9 +24,10 @@ T = TypeVar("T")
 
 
 class Runtime:
-    def __init__(self, out: OwnFolder, settings: Settings, progress: Progress) -> None:
+    def __init__(self, out: OwnFolder, settings: Settings, progress: Progress, cluster: Cluster | None = None) -> None:
         self.out, self.progress, self.ray, self.speed = out, progress, settings.ray, settings.speed
-        self.cluster = Cluster(out.log, settings.ray.gpus)
+        self.cluster = cluster or Cluster(out.log, settings.ray.gpus)
+        self.embedding_cache = EmbeddingCache(settings.encoder.cache_gb * 1e9)
 
     @contextmanager
     def claimed(self) -> Iterator[Callable[[], None]]:

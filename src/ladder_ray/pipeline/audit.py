@@ -15,6 +15,7 @@ from ladder_ray.pipeline import (
     embed,
     extract,
     fingerprint,
+    kept,
     load,
     models,
     outputs,
@@ -39,7 +40,7 @@ def audit(
     """A stage that the run has finished with the same inputs is read back, not run. `notes` join the warnings."""
     with progress.stage("load", "Reading the labels and the model"):
         settings = load.checked_settings(settings, has_images=model is not None)
-        corpus = load.corpus(data, settings)
+        corpus, slices = load.corpus(data, settings), kept.read(settings)
         load.check_auxiliary_models(settings)
         classifier = load.classifier(model, data, run, settings)
         table, train = load.tables(data, classifier, settings)
@@ -47,6 +48,7 @@ def audit(
     with runtime.claimed() as confirm_claim:
         table, train = fingerprint.fingerprint(runtime, data, table, train, classifier, settings.data)
         auxiliary = models.choose_models(runtime, data, table, classifier, corpus, settings)
+        kept.check(slices, table, classifier, auxiliary.encoder, settings)
         embed.embed_corpus(runtime, classifier.classes, auxiliary)
         features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
         features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=model is not None)
@@ -73,7 +75,8 @@ def audit(
                 repaired = repair.repair(
                     runtime, data, train, output, auxiliary, discovery, outputs.for_repair(settings, ids)
                 )
-            audited.append(AuditedOutput(output, discovery, ids, repaired))
+                members = kept.find(runtime, slices, output, auxiliary.encoder)
+            audited.append(AuditedOutput(output, discovery, ids, repaired, members))
 
         with progress.stage("report", "Writing the report"):
             findings, files = results.results(

@@ -8,10 +8,8 @@ from ladder_ray.data.table import IN_TRAIN, LEARNT, Table
 from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline.records import AuditedClassifier
-from ladder_ray.store.fingerprints import scan, scan_archives, with_fingerprints
+from ladder_ray.store.fingerprints import MANY_FILES, scan, scan_archives, with_fingerprints
 from ladder_ray.store.unpack import unpack
-
-_MANY_FILES = 20_000  # with fewer, or on one machine, starting workers to read them costs more than it saves
 
 
 def fingerprint(
@@ -26,7 +24,7 @@ def fingerprint(
     if classifier.precomputed:
         return table, train
     stages, cluster, progress = runtime.out.stages, runtime.cluster, runtime.progress
-    on_workers = not cluster.is_local and len(data.sheet) >= _MANY_FILES
+    on_workers = not cluster.is_local and len(data.sheet) >= MANY_FILES
     executor = RayExecutor(cluster if on_workers else None, progress)
     if table.archives or on_workers:  # reading every image is long, so a worker that cannot reach them is found first
         cluster.require(runtime.out, {} if table.archives else table.sample_file, progress)

@@ -57,7 +57,7 @@ def classifier(model: str | nn.Module | None, data: Data, run: RunFolder, settin
         precomputed = Precomputed.of(rows, logits=not settings.model.checkpoint)
         loaded = _last_layer(precomputed, data.own_class_names(), settings.model)
     else:
-        source = _source(model, run, settings)
+        source = model_source(model, run, settings)
         in_memory = source if isinstance(source, Loaded) and not isinstance(model, str) else None
         loaded = load_classifier(source, settings, data.class_names, labels_are_words=not data.own_class_names())
     outputs = _outputs(loaded, data, settings.model)
@@ -103,7 +103,7 @@ def tables(data: Data, classifier: AuditedClassifier, settings: Settings) -> tup
     return table, train
 
 
-def _source(model: str | nn.Module, run: RunFolder, settings: Settings) -> str | Loaded:
+def model_source(model: str | nn.Module, run: RunFolder, settings: Settings) -> str | Loaded:
     if isinstance(model, nn.Module):
         with explained(type(model).__name__):
             return replace(from_module(model), source=str(run.classifier))
@@ -162,7 +162,8 @@ def _check_positive(classifier: Classifier, settings: Settings) -> None:
 def _with_absolute_paths(settings: Settings) -> Settings:
     """A later `ladder repair` may be run from another folder."""
     places = {"corpus.file": settings.corpus.file, "data.root": settings.data.root}
-    places["model.checkpoint"] = settings.model.checkpoint
+    places |= {"model.checkpoint": settings.model.checkpoint, "slices.file": settings.slices.file}
+    places["data.corrections"] = settings.data.corrections
     models = {"encoder.model": settings.encoder.model}
     models |= {
         f"{key}.model": one.named for key, one in (("llm", settings.llm), ("vlm", settings.vlm)) if not one.endpoint

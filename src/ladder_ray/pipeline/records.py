@@ -34,6 +34,7 @@ from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.repairs.backbone.fisher import Layer
 from ladder_ray.repairs.select import RepairOutcome
 from ladder_ray.store.findings import Offer, Skipped
+from ladder_ray.store.kept import KeptSlice
 from ladder_ray.store.shards import Shards
 
 
@@ -176,6 +177,14 @@ class RepairedModel:
     layers: tuple[Layer, ...] = ()  # of a LoRA repair
     warnings: tuple[str, ...] = ()
     offer: Offer | None = None  # a repair of the backbone that `auto` did not try
+    cause_rules: tuple[Rule, ...] = ()  # the rule of each cause's attribute, for the repaired features
+
+
+@dataclass(frozen=True)
+class KeptMembers:
+    kept: KeptSlice
+    rows: Ints  # the most typical first
+    scores: Floats
 
 
 @dataclass(frozen=True)
@@ -184,3 +193,4 @@ class AuditedOutput:
     discovery: Discovery
     ids: Ids
     repaired: RepairedModel
+    kept: tuple[KeptMembers, ...] = ()

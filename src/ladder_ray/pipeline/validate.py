@@ -60,6 +60,8 @@ def _assumptions(
     group = data.group_column
     for why, count in Counter(one.why for one in table.left_out if not one.expected).items():
         yield f"{count:,} of the images {'was' if count == 1 else 'were'} left out. {why}."
+    if data.corrections and (count := sum(at >= 0 for at in data.corrections.places(table.ids.tolist()))):
+        yield f"{count:,} of the labels {'is' if count == 1 else 'are'} from data.corrections."
     if repeats:
         yield f"{repeats:,} of the images {'repeats' if repeats == 1 else 'repeat'} another. Copies count as one group."
     if group and chosen.group_column == AUTO:

@@ -3,6 +3,7 @@
 from math import hypot
 
 from ladder_ray.report.formatting import (
+    counted,
     estimate_and_interval,
     listed,
     own_slices,
@@ -11,7 +12,7 @@ from ladder_ray.report.formatting import (
     rate_and_interval,
     weak_images,
 )
-from ladder_ray.store.findings import Auroc, Cause, Findings, WeakImages, Within
+from ladder_ray.store.findings import Auroc, Cause, Findings, Kept, WeakImages, Within
 
 FAR = 0.05  # between two accuracies that are told apart, whose intervals must not overlap either
 _FEW = 20  # images of a class, under which an AUROC is rough
@@ -157,3 +158,16 @@ def _on_test(test: WeakImages | None, gap_on_val: float) -> str:
     else:
         outcome = "though test leaves it open"
     return f", {outcome}: {_rates(test, 'the others')}"
+
+
+def kept_account(kept: Kept) -> str:
+    """That a slice is not shown to be weak does not show that it is fixed, so the interval is always given."""
+    own, split = kept.test or kept.val, "test" if kept.test else "val"
+    if not own.inside.size:
+        return f"No {split} image is in it, so nothing is known of it."
+    images = counted(own.inside.size, f"{split} image")
+    said = f"The classifier is right on {rate_and_interval(own.inside)} of its {images}"
+    if not own.outside.size:
+        return f"{said}."
+    outcome = "It is weak there." if kept.weak else "It is not shown to be weaker there."
+    return f"{said}, against {percent(own.outside.accuracy)} of the others of those classes. {outcome}"

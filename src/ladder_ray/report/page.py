@@ -8,7 +8,7 @@ from importlib.metadata import version
 import jinja2
 
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
-from ladder_ray.report.account import account
+from ladder_ray.report.account import account, kept_account
 from ladder_ray.report.formatting import (
     capital,
     counted,
@@ -79,17 +79,18 @@ class Pictures:
     galleries: Mapping[str, Gallery] = field(default_factory=dict)  # by the id of a slice
     errors: Sequence[Picture] = ()
     evidence: Mapping[str, Evidence] = field(default_factory=dict)  # by the id of a cause
+    kept: Mapping[str, Sequence[Picture]] = field(default_factory=dict)  # by the id of a kept slice
 
 
-def render(findings: Findings, pictures: Sequence[Pictures] = (), *, shared: bool = False) -> str:
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    found = jinja2.Environment(
         loader=jinja2.PackageLoader("ladder_ray.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
+    found.filters.update(
         percent=percent,
         points=points,
         counted=counted,
@@ -101,9 +102,13 @@ def render(findings: Findings, pictures: Sequence[Pictures] = (), *, shared: boo
         estimate=estimate_and_interval,
         uri=lambda jpeg: "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(),
     )
+    return found
+
+
+def render(findings: Findings, pictures: Sequence[Pictures] = (), *, shared: bool = False) -> str:
     parts = findings.by_output()
     sections = list(map(_sections, parts, pictures or [Pictures()] * len(parts)))
-    template = environment.get_template("report.html")
+    template = environment().get_template("report.html")
     return template.render(findings=findings, shared=shared, sections=sections, version=version("ladder-ray"))
 
 
@@ -123,6 +128,7 @@ def _sections(findings: Findings, pictures: Pictures) -> dict[str, object]:
             )
             for cause in findings.causes[:MOST_SLICES]
         ],
+        "kept": [(one, kept_account(one), pictures.kept.get(one.id, ())) for one in findings.kept],
         "galleries": pictures.galleries,
         "unshown": [one for one in findings.with_status("confirmed", "suspected") if one.id not in told],
         "subgroups": sorted(subgroups[:_MOST_SUBGROUPS], key=lambda one: (one.class_name, one.subgroup)),
@@ -146,6 +152,10 @@ def _chart(findings: Findings) -> Iterator[tuple[str, list[tuple[str, Change]]]]
     everything = [("All test images", test.overall)]
     if 0 < test.outside_slices.original.size < test.overall.original.size:
         everything.append(("Outside the causes", test.outside_slices))
+    if kept := [
+        (f"{one.id}: {one.name}", one.change) for one in findings.kept if one.change and one.change.original.size
+    ]:
+        yield "Kept slices", kept[:_MOST_CHARTED]
     if causes:
         yield "Causes", causes
     if len(classes) > _MOST_CHARTED and findings.repair.method == "none":

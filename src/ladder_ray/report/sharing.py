@@ -30,6 +30,7 @@ def shareable(findings: Findings) -> Findings:
     shared = findings.model_copy(
         update={
             "causes": causes,
+            "kept": tuple(one.model_copy(update={"name": "its name is withheld"}) for one in findings.kept),
             "slices": slices,
             "repair": repair(findings.repair),
             "outputs": tuple(one.model_copy(update={"repair": repair(one.repair)}) for one in findings.outputs),

@@ -61,7 +61,7 @@ class TerminalProgress(Progress):
         with self._bar, super().stage(name, description):
             yield
         seconds = self.seconds[name] - earlier
-        if seconds >= 1 or not self.subject:  # many outputs have many short stages
+        if seconds >= 1 or not (self.subject or earlier):  # there may be many outputs, or many turns of one stage
             self._console.print(Text.assemble(("done ", "green"), description, (f" ({seconds:.0f} s)", "dim")))
 
     def advance(self, done: int, total: int, unit: str) -> None:
@@ -145,7 +145,8 @@ def print_check(check: Check) -> None:
         span = " to ".join(percent(end, 1) for end in one.interval)
         mark = plain(_OUTCOMES[one.outcome], _COLOURS[one.outcome])
         needed = f"about {one.more_needed:,}" if one.more_needed else "at the bar" * (one.outcome == "inconclusive")
-        table.add_row(mark, plain(one.name), f"{one.size:,}", percent(one.accuracy, 1), span, needed)
+        name = one.name + (f", held to {one.min_accuracy:.4g}" if one.min_accuracy else "")
+        table.add_row(mark, plain(name), f"{one.size:,}", percent(one.accuracy, 1), span, needed)
     console = Console(highlight=False)
     console.print(table)
     thin = " Inconclusive means too few images to say." * ("inconclusive" in counts)

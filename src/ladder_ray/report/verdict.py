@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from ladder_ray.core.settings import EncoderSettings
-from ladder_ray.report.account import FAR, account
+from ladder_ray.report.account import FAR, account, kept_account
 from ladder_ray.report.formatting import counted, listed, percent, points
 from ladder_ray.store.findings import Findings, Tally
 
 _HEADLINES = 3  # causes that the verdict tells
+_COULD_EXIST = "One that is small, or that nothing here describes, could still exist."
 
 
 def with_verdicts(findings: Findings) -> Findings:
@@ -34,6 +35,7 @@ def _of_outputs(findings: Findings) -> Iterator[str]:
         yield f"Cause {cause.id}, for {cause.output}: {cause.name}. {account(cause, parts[str(cause.output)])}"
     if more := len(findings.causes[_HEADLINES:]):
         yield f"The report has {counted(more, 'more cause')} too."
+    yield from _kept(findings)
     if unexplained := [name for name, part in parts.items() if not part.causes]:
         yield f"No cause was found for {listed(unexplained)}. One that is small could still exist."
     yield from _unread(findings)
@@ -45,6 +47,18 @@ def _of_outputs(findings: Findings) -> Iterator[str]:
     yield findings.repair.account
     yield from repaired[:_HEADLINES]
     yield _next_step(parts[str(findings.causes[0].output)] if findings.causes else findings, choose=False)
+
+
+def _kept(findings: Findings) -> Iterator[str]:
+    """The weak ones first."""
+    ordered = sorted(findings.kept, key=lambda one: (not one.weak, -(one.test or one.val).gap))
+    for one in ordered[:_HEADLINES]:
+        subject = f", for {one.output}" * bool(findings.outputs)
+        yield f"Kept slice {one.id}{subject}: {one.name}. {kept_account(one)}"
+    if rest := ordered[_HEADLINES:]:
+        weak = [one.id for one in rest if one.weak]
+        which = f"The classifier is weak on {listed(weak)}." if weak else "None of them is shown to be weak."
+        yield f"The report has {counted(len(rest), 'more kept slice')}. {which}"
 
 
 def _unread(findings: Findings) -> Iterator[str]:
@@ -70,11 +84,13 @@ def verdict(findings: Findings) -> Iterator[str]:
         yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
     if more := len(findings.causes[_HEADLINES:]):
         yield f"The report has {counted(more, 'smaller cause')} too."
+    yield from _kept(findings)
     if findings.val.right == findings.val.size and findings.repair.method == "none" and not findings.causes:
         yield "With no errors there is nothing to explain or repair. Audit it on harder images, or on more."
         return
     if not findings.causes:
-        yield "No cause of its errors was found. One that is small, or that nothing here describes, could still exist."
+        other = "other " * any(one.weak for one in findings.kept)
+        yield f"No {other}cause of its errors was found. " + _COULD_EXIST
     if findings.format == 1:  # or the verdict of all the outputs says it
         yield from _unread(findings)
     yield " ".join(filter(None, (_repair(findings), _offer(findings))))
@@ -173,7 +189,9 @@ def _next_step(findings: Findings, *, choose: bool = True) -> str:
     chosen, method = findings.settings.repair, findings.repair.method
     open_causes = (one for one in findings.causes if (one.shortcut and one.used is not False) or one.used)
     undecided = [one.id for one in open_causes if one.id not in (*chosen.fair, *chosen.forbid)]
-    if not findings.causes:
+    if not findings.causes and (weak := [one.id for one in findings.kept if one.weak]):
+        step = f"gather more images like {weak[0]} with `ladder find --like {weak[0]}`"
+    elif not findings.causes:
         reads = findings.models.encoder and (findings.reading is None or findings.reading.can_read)
         probe = ", or test a hunch with `ladder probe`" * bool(reads)
         step = f"look through its errors with `ladder errors`{probe}"

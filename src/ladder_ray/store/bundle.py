@@ -5,7 +5,7 @@ Tensor files are named for their content and `bundle.json` is written last, so a
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -43,6 +43,14 @@ class KnownSlice:
 
 
 @dataclass(frozen=True)
+class KnownCause:
+    id: str
+    name: str
+    rule: Rule | None  # of its attribute. A cause that is made of subgroups has none
+    slices: tuple[str, ...]  # the names of those subgroups
+
+
+@dataclass(frozen=True)
 class Bundle:
     backbone: Backbone | None
     classes: tuple[str, ...]
@@ -53,6 +61,7 @@ class Bundle:
     precomputed: Precomputed | None = None  # in place of a backbone
     bit_depth: int = 16  # how many bits of a 16-bit image are in use
     others: tuple["Bundle", ...] = ()  # a multi-label model's further outputs, on the same backbone
+    causes: tuple[KnownCause, ...] = ()
 
     @property
     def outputs(self) -> tuple["Bundle", ...]:
@@ -90,17 +99,37 @@ class Bundle:
                 names[at].append(known.name)
         return [list(dict.fromkeys(some)) for some in names]  # two sources may find one slice
 
+    def causes_of(self, observed: Observed, slices: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
+        """For each image, the ids of the causes whose attribute it has. `slices` is from `slices_of`."""
+        having = [
+            one.rule.holds(observed) if one.rule else [not set(one.slices).isdisjoint(own) for own in slices]
+            for one in self.causes
+        ]
+        return [
+            tuple(one.id for one, has in zip(self.causes, having, strict=True) if has[at]) for at in range(len(slices))
+        ]
 
-class _Slice(Record):
-    id: str
-    name: str
-    class_name: str | None = Field(alias="class")
+
+class _Rule(Record):
     needs: Literal["features", "pixels"]
     threshold: float
     key: str
     sign: int
     cell: int | None = None
+
+
+class _Slice(_Rule):
+    id: str
+    name: str
+    class_name: str | None = Field(alias="class")
     taken_for: tuple[str, ...] = ()
+
+
+class _Cause(Record):
+    id: str
+    name: str
+    rule: _Rule | None
+    slices: tuple[str, ...]
 
 
 class _Backbone(Record):
@@ -115,6 +144,7 @@ class _Output(Record):
     threshold: float | None = Field(None, gt=0, lt=1)
     heads: _FileName
     slices: tuple[_Slice, ...]
+    causes: tuple[_Cause, ...] = ()
 
 
 class _Manifest(_Output):
@@ -155,16 +185,25 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
 def _stored(bundle: Bundle) -> tuple[_Output, bytes]:
     """One output's record and its tensors. It keeps the slices that need only linear features or the pixels."""
     tensors, slices = {name: getattr(bundle.heads, name) for name in _HEAD_TENSORS}, []
+
+    def stored(rule: Rule | None, name: str) -> _Rule | None:
+        if rule is None or rule.needs not in ("features", "pixels"):
+            return None
+        arrays = {name: rule.weight, f"{name}.bias": rule.bias}
+        tensors.update({key: values for key, values in arrays.items() if values is not None})
+        return _Rule.model_validate(vars(rule))
+
     for known in bundle.slices:
-        rule, class_name = known.rule, None if known.label is None else bundle.classes[known.label]
-        if rule.needs in ("features", "pixels"):
-            fields = {name: getattr(rule, name) for name in ("needs", "threshold", "key", "sign", "cell")}
-            fields["taken_for"] = [bundle.classes[label] for label in known.taken_for]
-            slices.append(_Slice.model_validate({"id": known.id, "name": known.name, "class": class_name, **fields}))
-            arrays = {f"slice.{known.id}": rule.weight, f"slice.{known.id}.bias": rule.bias}
-            tensors.update({name: values for name, values in arrays.items() if values is not None})
+        if rule := stored(known.rule, f"slice.{known.id}"):
+            class_name = None if known.label is None else bundle.classes[known.label]
+            taken_for = [bundle.classes[label] for label in known.taken_for]
+            slices.append(
+                _Slice(**dict(rule), id=known.id, name=known.name, class_name=class_name, taken_for=taken_for)
+            )
+    listed = (_Cause(**vars(one) | {"rule": stored(one.rule, f"cause.{one.id}")}) for one in bundle.causes)
+    causes = [one for one in listed if one.rule or set(one.slices) & {known.name for known in slices}]
     heads = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in tensors.items()})
-    own = {"classes": bundle.classes, "method": bundle.method, "output": bundle.output}
+    own = {"classes": bundle.classes, "method": bundle.method, "output": bundle.output, "causes": causes}
     return _Output(**own, threshold=bundle.heads.threshold, heads=_name("heads", heads), slices=slices), heads
 
 
@@ -197,17 +236,25 @@ def _read_output(stored: _Output, place: Location) -> Bundle:
         raise InputError(f"{place / 'bundle.json'} is damaged: its classes do not match its heads and slices.")
     slices = tuple(_known_slice(one, stored.classes, tensors) for one in stored.slices)
     blank = Observed(np.zeros((1, weight.shape[2])), by_name(np.zeros((1, MEASURES))))
-    for known in slices:
+    causes = tuple(
+        KnownCause(one.id, one.name, one.rule and _rule(one.rule, f"cause.{one.id}", tensors), one.slices)
+        for one in stored.causes
+    )
+    for key, rule in (*((f"slice {one.id}", one.rule) for one in slices), *((one.id, one.rule) for one in causes)):
         try:
-            known.rule.holds(blank)
+            _ = rule and rule.holds(blank)
         except (AssertionError, LookupError, ValueError) as error:
-            raise InputError(f"The bundle is damaged: the rule of slice {known.id} cannot be applied.") from error
-    return Bundle(None, stored.classes, heads, stored.method, slices, stored.output)
+            raise InputError(f"The bundle is damaged: the rule of {key} cannot be applied.") from error
+    return Bundle(None, stored.classes, heads, stored.method, slices, stored.output, causes=causes)
+
+
+def _rule(stored: _Rule, name: str, tensors: dict[str, Floats]) -> Rule:
+    weight, bias = tensors.get(name), tensors.get(f"{name}.bias")
+    return Rule(stored.needs, stored.threshold, weight, stored.key, stored.sign, bias=bias, cell=stored.cell)
 
 
 def _known_slice(stored: _Slice, classes: tuple[str, ...], tensors: dict[str, Floats]) -> KnownSlice:
-    weight, bias = tensors.get(f"slice.{stored.id}"), tensors.get(f"slice.{stored.id}.bias")
-    rule = Rule(stored.needs, stored.threshold, weight, stored.key, stored.sign, bias=bias, cell=stored.cell)
+    rule = _rule(stored, f"slice.{stored.id}", tensors)
     label = None if stored.class_name is None else classes.index(stored.class_name)
     return KnownSlice(stored.id, stored.name, label, rule, tuple(map(classes.index, stored.taken_for)))
 

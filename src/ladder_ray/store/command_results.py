@@ -1,4 +1,4 @@
-"""What `probe`, `check`, `evaluate`, `export`, `train` and `train_encoder` return. Rates are fractions."""
+"""What the commands return that give neither a run nor a table. Rates are fractions."""
 
 from typing import Literal
 
@@ -9,7 +9,8 @@ from ladder_ray.core.slices import Status
 from ladder_ray.store.findings import Record, Skipped, Tally
 
 Outcome = Literal["pass", "fail", "inconclusive"]
-CheckedKind = Literal["class", "column", "cause", "slice"]
+CheckedKind = Literal["class", "column", "cause", "slice", "kept"]
+ComparedKind = Literal["overall", "class", "kept", "cause", "found"]
 Gated = Literal["original", "repaired"]
 
 
@@ -43,6 +44,7 @@ class Checked(Tally):
     name: str
     outcome: Outcome
     more_needed: int | None = None  # if it is inconclusive, about how many more images would decide it
+    min_accuracy: float | None = None  # where a kept slice has its own
 
 
 class Check(Record):
@@ -60,6 +62,67 @@ class Check(Record):
     def __bool__(self) -> bool:
         """So that `assert check(...)` can fail."""
         return self.passed
+
+
+class Compared(Record):
+    name: str
+    kind: ComparedKind
+    size: int  # of B's images
+    a: float | None
+    b: float | None
+    q_value: float
+    # Where the images are paired:
+    broken: int | None = None
+    fixed: int | None = None
+    interval: tuple[float, float] | None = None  # of b - a
+    public_name: str = Field("", exclude=True)  # without any words from a corpus or a header
+
+
+class Comparison(Record):
+    runs: tuple[str, str]
+    paired: bool
+    regressions: tuple[Compared, ...]
+    gains: tuple[Compared, ...]
+    unchanged: tuple[Compared, ...]  # of the classes, the kept slices and the causes
+    relabelled: int
+    skipped: tuple[Skipped, ...]
+
+    def __bool__(self) -> bool:
+        """So that `assert compare(...)` can fail."""
+        return not self.regressions
+
+
+class WatchedCause(Record):
+    """The shares are those of its weak images."""
+
+    id: str
+    name: str
+    audited: float
+    share: float
+    interval: tuple[float, float]
+    grown: bool
+
+
+class Novelty(Record):
+    share: float
+    names: tuple[str, ...]
+    examples: tuple[str, ...]
+
+
+class Watch(Record):
+    model: Gated
+    images: int
+    unreadable: int
+    labelled: int
+    drifted: bool
+    p_value: float
+    expected_accuracy: float
+    interval: tuple[float, float]
+    doubt: str | None  # why the estimate cannot be trusted
+    audited_accuracy: float
+    mean_confidence: float
+    causes: tuple[WatchedCause, ...]
+    new: Novelty | None
 
 
 class Exported(Record):

@@ -208,6 +208,20 @@ class Cause(Record):
     output: str | None = None
 
 
+class Kept(Record):
+    """A slice from `slices.file`, beside the other images of its classes."""
+
+    id: str
+    name: str
+    min_accuracy: float | None
+    weak: bool  # on test, or on val if there is no test
+    q_value: float
+    val: WeakImages
+    test: WeakImages | None
+    change: Change | None
+    output: str | None = None
+
+
 class ClassResult(Record):
     name: str
     val: Tally
@@ -297,6 +311,7 @@ class Findings(Record):
     verdict: tuple[str, ...] = ()
     outputs: tuple[Output, ...] = ()
     causes: tuple[Cause, ...] = ()
+    kept: tuple[Kept, ...] = ()
     slices: tuple[Slice, ...]
     repair: RepairResult
     val: Tally
@@ -328,6 +343,7 @@ class Findings(Record):
     def _of(self, output: Output) -> "Findings":
         own = {
             "causes": tuple(one for one in self.causes if one.output == output.name),
+            "kept": tuple(one for one in self.kept if one.output == output.name),
             "slices": tuple(one for one in self.slices if one.output == output.name),
             "classes": tuple(one for one in self.classes if one.name in output.classes),
             "confusions": tuple(one for one in self.confusions if one.label in output.classes),

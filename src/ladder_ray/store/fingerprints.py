@@ -16,6 +16,7 @@ from ladder_ray.data.listing import Archive
 from ladder_ray.data.table import Table
 from ladder_ray.store.stages import Stage
 
+MANY_FILES = 20_000  # with fewer, or on one machine, starting workers to read them costs more than it saves
 _FILES = 1024  # in one task
 _USUAL_DEPTHS = (8, 10, 12, 14, FULL_DEPTH)  # of cameras and scanners
 _Task = TypeVar("_Task")

@@ -35,7 +35,7 @@ class _BundleFiles(BaseModel):
 
 class RunFolder(OwnFolder):
     kind = "run"
-    results = (*_FIRST_RESULTS, "causes.parquet")
+    results = (*_FIRST_RESULTS, "causes.parquet", "kept.parquet")
 
     @property
     def bundle(self) -> Location:

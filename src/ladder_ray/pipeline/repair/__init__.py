@@ -1,5 +1,6 @@
 """Stage: repair the classifier, by a new head or by training its backbone."""
 
+from dataclasses import replace
 from functools import partial
 
 from ladder_ray.core.settings import Settings
@@ -12,6 +13,7 @@ from ladder_ray.pipeline.repair.backbone import repair_backbone
 from ladder_ray.pipeline.repair.edited import causes_to_train_out, train_out
 from ladder_ray.pipeline.repair.escalation import beyond_the_head
 from ladder_ray.pipeline.repair.head import repair_head
+from ladder_ray.pipeline.repair.rules import cause_rules
 from ladder_ray.pipeline.repair.training_set import rows_to_learn, training_set, without_fair_slices
 
 
@@ -25,6 +27,20 @@ def repair(
     settings: Settings,
 ) -> RepairedModel:
     """Raises `WorseRepairError` if a method that the user named does worse than the classifier on held-out val."""
+    repaired = _by_method(runtime, data, train, output, models, discovery, settings)
+    rules = cause_rules(output.features, repaired.shards, discovery.causes, settings.seed)
+    return replace(repaired, cause_rules=tuple(rules))
+
+
+def _by_method(
+    runtime: Runtime,
+    data: Data,
+    train: Table | None,
+    output: Output,
+    models: AuxiliaryModels,
+    discovery: Discovery,
+    settings: Settings,
+) -> RepairedModel:
     features, classifier = output.features, output.classifier
     discovery = without_fair_slices(discovery, settings.repair)
     chosen, findings, rng = settings.repair, discovery.findings, random_stream(settings.seed, "repair")

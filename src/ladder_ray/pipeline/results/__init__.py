@@ -1,6 +1,5 @@
 """Stage: predict with both models, and write the findings, the tables, the reports and the bundle."""
 
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,14 +9,15 @@ import pyarrow as pa
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.engine.feature_set import ImageFeatures
-from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.pipeline.records import AuditedClassifier, AuditedOutput, AuxiliaryModels, Reading, Validation
 from ladder_ray.pipeline.results import causes, merging, predictions, rates, warnings
 from ladder_ray.pipeline.results import findings as figures
 from ladder_ray.pipeline.results.bundling import model_files
 from ladder_ray.pipeline.results.evidence import cause_pictures
-from ladder_ray.pipeline.results.gallery import galleries, surest_errors
-from ladder_ray.pipeline.results.predictions import Outcomes, members_table
+from ladder_ray.pipeline.results.gallery import galleries, kept_galleries, surest_errors
+from ladder_ray.pipeline.results.kept import kept_results
+from ladder_ray.pipeline.results.predictions import Members, Outcomes, members_table
+from ladder_ray.pipeline.results.state import state_files
 from ladder_ray.report.page import Pictures, render
 from ladder_ray.report.sharing import shareable
 from ladder_ray.report.verdict import with_verdicts
@@ -81,7 +81,7 @@ def results(
         "images.parquet": parquet(predictions.images_table(features, run)),
         REPORT: render(findings, [one.pictures for one in parts]).encode(),
         SHAREABLE: render(shareable(findings), shared=True).encode(),
-        **dict(_probe_file(run, one, models) for one in audited),
+        **state_files(run, features, audited, models),
         **model_files(classifier, audited, outcomes, table.bit_depth),
     }
 
@@ -109,6 +109,7 @@ def _of_output(
     accuracy_warnings = warnings.class_warnings(features, classes, outcomes.original.labels)
     findings = Findings(
         causes=tuple(causes.cause_results(audited, outcomes, having, reading, models.corpus, settings)),
+        kept=tuple(kept_results(audited, outcomes, settings)),
         slices=tuple(figures.slice_results(audited, outcomes)),
         repair=figures.repair_result(features, outcomes, found, repaired, settings.seed),
         val=figures.tally(features.table, outcomes.original, features.val),
@@ -134,11 +135,15 @@ def _of_output(
         "predictions.parquet": predictions.predictions_table(features, outcomes, classes),
         "members.parquet": members_table(features, outcomes.members, "slice", [one.id for one in findings.slices]),
         "causes.parquet": members_table(features, having, "cause", ids.causes),
+        "kept.parquet": members_table(
+            features, [Members(one.rows, one.scores) for one in audited.kept], "kept", [one.id for one in findings.kept]
+        ),
     }
     pictures = Pictures(
         {ids.of_slice(at): one for at, one in galleries(features, classes, outcomes, discovery, settings.seed)},
         surest_errors(features, classes, outcomes),
         {ids.causes[at]: one for at, one in cause_pictures(features, output.classifier, outcomes, discovery, having)},
+        dict(kept_galleries(features, classes, outcomes, audited.kept)),
     )
     return _OutputResults(findings, outcomes, tables, pictures)
 
@@ -165,25 +170,3 @@ def _settled(settings: Settings, models: AuxiliaryModels) -> Settings:
         "ray": settings.ray.model_copy(update={"gpus": None}),
     }
     return settings.distrustful().model_copy(update=decided)
-
-
-def _probe_file(run: RunFolder, audited: AuditedOutput, models: AuxiliaryModels) -> tuple[str, bytes]:
-    """The file is empty if the audit had no encoder, so that a probe cannot use an earlier audit's."""
-    output, content = audited.output, b""
-    features, table, val, stage = (
-        output.features,
-        output.features.table,
-        output.features.val,
-        probe_stage(run, output.name),
-    )
-    if models.encoder:
-        about = (
-            output.classifier.classes.names,
-            features.head,
-            models.encoder.fingerprint,
-            features.shards.folder.name,
-        )
-        rows = (table.ids[val].tolist(), table.fingerprints[val].tolist(), table.labels[val], table.groups_of(val))
-        sample = (output.halves.codes(val), output.sample.embeddings, output.halves.weights)
-        content = stage.encoded(ProbeState(*about, *rows, *sample))
-    return posixpath.relpath(stage.manifest.path, run.root.path), content

@@ -1,12 +1,12 @@
 """The repaired model as the files of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ladder_ray.pipeline.records import AuditedClassifier, AuditedOutput
 from ladder_ray.pipeline.results.predictions import Outcomes, taken_for
 from ladder_ray.store import in_memory, training_record
-from ladder_ray.store.bundle import Bundle, KnownSlice, bundle_files
+from ladder_ray.store.bundle import Bundle, KnownCause, KnownSlice, bundle_files
 from ladder_ray.store.runs import BUNDLE, CLASSIFIER
 
 
@@ -24,7 +24,13 @@ def model_files(
     }
     for one, predicted in zip(audited, outcomes, strict=True):
         place, outcome = one.output.classifier.output, one.repaired.outcome
-        parts[place] = replace(parts[place], heads=outcome.heads, method=outcome.method, slices=_slices(one, predicted))
+        parts[place] = replace(
+            parts[place],
+            heads=outcome.heads,
+            method=outcome.method,
+            slices=_slices(one, predicted),
+            causes=tuple(_causes(one)),
+        )
     first, *others = parts.values()
     learnt = [*classifier.learnt_from, *(image for one in audited for image in one.repaired.learnt_from)]
     bundled = {
@@ -49,3 +55,15 @@ def _slices(audited: AuditedOutput, outcomes: Outcomes) -> tuple[KnownSlice, ...
         for at, (one, rule) in enumerate(zip(audited.discovery.findings, audited.repaired.rules, strict=True))
         if one.status == "confirmed"
     )
+
+
+def _causes(audited: AuditedOutput) -> Iterator[KnownCause]:
+    discovery, classes = audited.discovery, audited.output.classifier.classes.names
+    for key, cause, rule in zip(audited.ids.causes, discovery.causes, audited.repaired.cause_rules, strict=True):
+        if cause.attribute.subgroup:
+            names = (discovery.findings[at].candidate.name(classes) for at in cause.weak(discovery.findings))
+            yield KnownCause(key, cause.name(classes), None, tuple(names))
+        else:
+            yield KnownCause(
+                key, replace(cause, attribute=replace(cause.attribute, label=None)).name(classes), rule, ()
+            )

@@ -13,7 +13,7 @@ from ladder_ray.core.splits import random_stream
 from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.data.table import Table
 from ladder_ray.engine.feature_set import ImageFeatures
-from ladder_ray.pipeline.records import Discovery
+from ladder_ray.pipeline.records import Discovery, KeptMembers
 from ladder_ray.pipeline.results.predictions import Outcomes
 from ladder_ray.report.page import MOST_SLICES, Gallery, Picture
 
@@ -32,6 +32,16 @@ def galleries(
         inside = members[~table.is_test[members]]
         shown = evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], PER_ROW)
         yield at, Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:PER_ROW])))
+
+
+def kept_galleries(
+    features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes, kept: Sequence[KeptMembers]
+) -> Iterator[tuple[str, tuple[Picture, ...]]]:
+    table = features.table
+    for one in kept[:MOST_SLICES]:
+        inside = one.rows[~table.is_test[one.rows]]
+        shown = inside[evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], PER_ROW)]
+        yield one.kept.id, tuple(pictures_of(table, classes, outcomes, shown))
 
 
 def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:

@@ -24,7 +24,7 @@ def merged(parts: Sequence[record.Findings], own: Sequence[record.Output], val: 
 
     return parts[0].model_copy(
         update={
-            **{field: tuple(joined(field)) for field in ("slices", "classes", "suggestions", "confusions")},
+            **{field: tuple(joined(field)) for field in ("kept", "slices", "classes", "suggestions", "confusions")},
             **{field: tuple(dict.fromkeys(joined(field))) for field in ("skipped", "warnings")},
             "format": 2,
             "outputs": tuple(own),

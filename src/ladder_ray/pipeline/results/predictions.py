@@ -108,7 +108,7 @@ def taken_for(table: Table, outcomes: Outcomes, place: int) -> tuple[int, ...]:
 
 
 def predictions_table(features: ImageFeatures, outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:
-    table, rows, names = features.table, _listed(features), pa.array(classes)
+    table, rows, names = features.table, listed_rows(features), pa.array(classes)
     return pa.table(
         {
             "id": pa.array(table.ids[rows], pa.string()),
@@ -123,7 +123,7 @@ def predictions_table(features: ImageFeatures, outcomes: Outcomes, classes: Sequ
 
 
 def images_table(features: ImageFeatures, run: RunFolder) -> pa.Table:
-    table, rows = features.table, _listed(features)
+    table, rows = features.table, listed_rows(features)
     files = [run.record(str(table.root / path)) if path else None for path in table.paths[rows]]
     columns = {COLUMN + name: values[rows].tolist() for name, values in table.columns.items()}
     groups = {} if table.groups is None else {"group": table.group_names[table.groups[rows]].tolist()}
@@ -138,7 +138,7 @@ def members_table(features: ImageFeatures, members: Sequence[Members], kind: str
     return pa.table({kind: owners, "id": pa.array(features.table.ids[rows], pa.string()), "score": scores})
 
 
-def _listed(features: ImageFeatures) -> Ints:
+def listed_rows(features: ImageFeatures) -> Ints:
     """The readable rows, in the order of their paths."""
     rows = np.flatnonzero(features.shards.readable)
     return rows[np.argsort(features.table.ranks[rows])]

@@ -48,7 +48,10 @@ def cluster_application(folder: Location, settings: Settings, access: Access) ->
 
 def bundle_info(bundle: Bundle) -> BundleInfo:
     slices = (bundle.names_of(output, (known.name for known in output.slices)) for output in bundle.outputs)
-    return BundleInfo(1 if bundle.others else len(bundle.heads.bias), tuple(chain(*slices)), bool(bundle.others))
+    causes = {one.id: one.name for output in bundle.outputs for one in output.causes}
+    return BundleInfo(
+        1 if bundle.others else len(bundle.heads.bias), tuple(chain(*slices)), bool(bundle.others), causes
+    )
 
 
 def model_application(bundle: Bundle, folder: Location, everything: Settings, pool: Pool) -> Any:

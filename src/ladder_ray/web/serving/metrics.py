@@ -1,7 +1,7 @@
-"""Prometheus metrics. Every head and slice is there from the start, at zero, so that a rate over it is defined."""
+"""Prometheus metrics. Every head, slice and cause starts at zero, so that a rate over it is defined."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import prometheus_client as prometheus
@@ -13,7 +13,9 @@ from ladder_ray.web.serving.queue import Queue
 
 
 class Metrics(Collector):
-    def __init__(self, heads: int, slices: Sequence[str], queue: Queue) -> None:
+    def __init__(self, heads: int, slices: Sequence[str], queue: Queue, causes: Mapping[str, str]) -> None:
+        """`causes` gives the name of each, by its id."""
+        self._cause_names, self._causes = causes, Counter(dict.fromkeys(causes, 0))
         self._heads, self._slices = Counter({str(head): 0 for head in range(heads)}), Counter(dict.fromkeys(slices, 0))
         self._queue, self._registry = queue, prometheus.CollectorRegistry()
         self._registry.register(self)
@@ -31,6 +33,7 @@ class Metrics(Collector):
     def count_image(self, answer: Answer, batch: int) -> None:
         self._heads[str(answer.head)] += 1
         self._slices.update(answer.slices)
+        self._causes.update(answer.causes)
         self._batch.observe(batch)
 
     def collect(self) -> Iterator[Metric]:
@@ -38,12 +41,14 @@ class Metrics(Collector):
         yield CounterMetricFamily("ladder_images", "Images classified.", images)
         yield GaugeMetricFamily("ladder_queue_images", "Images taken and not yet answered.", self._queue.images)
         yield GaugeMetricFamily("ladder_queue_bytes", "Bytes received and not yet answered.", self._queue.bytes)
-        for kind, counts in (("head", self._heads), ("slice", self._slices)):
-            total = CounterMetricFamily(f"ladder_{kind}_images", f"Images for each {kind}.", labels=[kind])
-            share = GaugeMetricFamily(f"ladder_{kind}_share", "Its share of the images since the start.", labels=[kind])
-            for name, count in counts.items():
-                total.add_metric([name], count)
-                share.add_metric([name], count / max(images, 1))
+        for kind, counts in (("head", self._heads), ("slice", self._slices), ("cause", self._causes)):
+            labels = [kind, *["name"] * (kind == "cause")]
+            total = CounterMetricFamily(f"ladder_{kind}_images", f"Images for each {kind}.", labels=labels)
+            share = GaugeMetricFamily(f"ladder_{kind}_share", "Its share of the images since the start.", labels=labels)
+            for key, count in counts.items():
+                values = [key, self._cause_names[key]] if kind == "cause" else [key]
+                total.add_metric(values, count)
+                share.add_metric(values, count / max(images, 1))
             yield from (total, share)
 
     def text(self) -> bytes:

@@ -1,7 +1,7 @@
 """What the routes share: the way to the model, the queue before it, and the counts of what passed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from ladder_ray.core.answers import Answer, Refusal
@@ -9,6 +9,7 @@ from ladder_ray.core.settings import ServeSettings
 from ladder_ray.web.errors import RequestError
 from ladder_ray.web.serving.metrics import Metrics
 from ladder_ray.web.serving.queue import Queue
+from ladder_ray.web.serving.saving import Saver
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class BundleInfo:
     heads: int
     slices: tuple[str, ...]
     multi_label: bool = False
+    causes: Mapping[str, str] = field(default_factory=dict)  # their names, by their ids
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Model(Protocol):
 class Service:
     def __init__(self, model: Model, info: BundleInfo, settings: ServeSettings) -> None:
         self.model, self.settings, self.queue = model, settings, Queue(settings)
-        self.metrics, self.multi_label = Metrics(info.heads, info.slices, self.queue), info.multi_label
+        self.metrics, self.multi_label = Metrics(info.heads, info.slices, self.queue, info.causes), info.multi_label
+        self._saver = Saver(settings)
 
     def check_count(self, images: int) -> None:
         if not images:
@@ -50,6 +53,9 @@ class Service:
         for outcome in outcomes:
             if isinstance(outcome.answer, Answer):
                 self.metrics.count_image(outcome.answer, outcome.batch)
+        await self._saver.save(
+            [file for file, one in zip(files, outcomes, strict=True) if isinstance(one.answer, Answer)]
+        )
         return [outcome.answer for outcome in outcomes]
 
 

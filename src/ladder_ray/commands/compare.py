@@ -1,0 +1,66 @@
+"""`ladder compare`: where a second model is worse, or better, than a first."""
+
+from ladder_ray.commands.arguments import Overrides, Place, progress_for
+from ladder_ray.commands.run import Run, chosen_outputs, open_run
+from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.location import Location
+from ladder_ray.store.command_results import Comparison
+from ladder_ray.store.findings import Skipped
+from ladder_ray.store.kept import read_kept
+from ladder_ray.store.out_files import check_out, write_out
+
+_PAGE, _MARKDOWN = (".html",), (".md",)
+_LIGHT_IMAGES, _FULL_IMAGES = 3_000, 60_000  # that the encoder is run on: three times an audit's sample
+
+
+def compare(
+    a: Place | Run,
+    b: Place | Run,
+    *,
+    out: Place | None = None,
+    markdown: Place | None = None,
+    config: Place | None = None,
+    settings: Overrides = None,
+    progress: bool = True,
+) -> Comparison:
+    """Compare the classifiers of two runs. The result is true unless `b` is significantly worse somewhere.
+
+    `out` is an .html page to write, with pictures, and `markdown` an .md file for a pull request.
+    """
+    (first, earlier), (second, chosen) = open_run(a, config, settings), open_run(b, config, settings)
+    files = {kind: Location.of(file) for kind, file in ((_PAGE, out), (_MARKDOWN, markdown)) if file is not None}
+    for kind, file in files.items():
+        check_out(file, (), kind)
+    before, after = chosen_outputs(first.read_findings(), earlier), chosen_outputs(second.read_findings(), chosen)
+    if not (outputs := [name for name in after if name in before]):
+        names = [some([name or "a single one" for name in own]) for own in (before, after)]
+        raise InputError(f"The runs have no output in common. {first.root} has {names[0]}, and the other {names[1]}.")
+    asked = chosen.slices.file if chosen.slices.file != second.read_findings().settings.slices.file else None
+    more, shown = read_kept(Location.of(asked)) if asked else (), progress_for(progress)
+    with shown.stage("start", "Loading libraries"):
+        from ladder_ray.engine.finished_run import FinishedRun, encoder_of
+        from ladder_ray.engine.runtime import Runtime
+        from ladder_ray.pipeline import comparison
+        from ladder_ray.report.comparison import as_markdown, as_page
+
+    seeing = chosen if chosen.encoder.model else earlier
+    runtime, encoder = Runtime(second, chosen, shown), encoder_of(seeing, shown)
+    with runtime.cluster:
+        pairings = [
+            comparison.Pairing.of(
+                FinishedRun.open(first, name, before[name], Runtime(first, chosen, shown, runtime.cluster), encoder),
+                FinishedRun.open(second, name, after[name], runtime, encoder),
+            )
+            for name in outputs
+        ]
+        listed = [*more, *(one for run in reversed(pairings[0].runs) for one in run.state.kept)]
+        kept = [one for at, one in enumerate(listed) if not any(map(one.is_same, listed[:at]))]
+        most = 3 * seeing.encoder.sample if seeing.encoder.sample else None
+        most = most or (_LIGHT_IMAGES if seeing.effort == "light" else _FULL_IMAGES)
+        found, pictures = comparison.compare(pairings, kept, most, chosen.confirm.false_discovery_rate)
+    lone = [name for name in (*before, *after) if name not in outputs]
+    skipped = (Skipped(what=f"The output {name}", why="Only one of the runs has it.") for name in lone)
+    found = found.model_copy(update={"skipped": (*found.skipped, *skipped)})
+    for kind, file in files.items():
+        write_out((as_page(found, pictures) if kind == _PAGE else as_markdown(found)).encode(), file, (), kind)
+    return found

@@ -1,0 +1,40 @@
+"""What an audit keeps for the commands that work from a finished run, beyond its findings and its tables."""
+
+from dataclasses import dataclass
+
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.heads import Heads
+from ladder_ray.core.rules import Rule
+from ladder_ray.store.kept import Detector, KeptSlice
+from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.stages import Stage
+
+
+@dataclass(frozen=True)
+class OutputState:
+    name: str | None
+    classes: tuple[str, ...]
+    head: Heads
+    repaired_features: str  # the name of their folder
+
+
+@dataclass(frozen=True)
+class AuditState:
+    """Released runs hold this record, so its fields must stay readable. Rows are those of `images.parquet`."""
+
+    root: str
+    paths: list[str]
+    fingerprints: list[str]
+    bit_depth: int
+    backbone: str | None  # its fingerprint
+    features: str  # the name of their folder
+    sampled: Ints  # the rows that the encoder embedded
+    outputs: tuple[OutputState, ...]
+    # By the id of a cause or a slice, where its rule owes nothing to the classifier:
+    detectors: dict[str, Detector]
+    concepts: dict[str, Rule]
+    kept: tuple[KeptSlice, ...]
+
+
+def audit_stage(run: RunFolder) -> Stage[AuditState]:
+    return Stage(run.stages, "audit", AuditState)

@@ -1,0 +1,1 @@
+"""The methods of `compare`, `find`, `watch` and `labels`: arrays in, results out."""

@@ -1,0 +1,114 @@
+"""The accuracy to expect on unlabelled traffic, if its mix of classes and causes is what has changed.
+
+The mix is estimated by black-box shift estimation (Lipton et al., 2018), and a few labels are brought in by
+prediction-powered inference (Angelopoulos et al., 2023).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from ladder_ray.core.arrays import Bools, Floats, Ints
+from ladder_ray.core.statistics import Estimate, clopper_pearson
+
+_FEWEST_IN_A_PART, _MOST_PARTS = 25, 24  # images of a cell whose share is estimated by itself, and such cells
+_DRAWS = 200
+_MOST_GAIN = 4  # labels are never taken to be worth more than this many times their number
+
+
+@dataclass(frozen=True)
+class Judged:
+    """What is known of some images without their labels."""
+
+    logits: Floats  # (n, cells), from a discriminant that never saw them
+    answers: Ints  # the classifier's
+
+
+@dataclass(frozen=True)
+class Shift:
+    accuracy: Estimate
+    chances: Floats  # (traffic,): that each answer is right
+    shares: Floats  # (causes,): of the traffic, that are each one's weak images
+    draws: Floats  # (draws, causes): bootstrap draws of how much those have grown
+    signatures: tuple[Floats, Floats]  # each (n, parts), for the reference and the traffic
+
+
+def estimate_shift(
+    reference: Judged,
+    traffic: Judged,
+    cells: tuple[Ints, Ints, Ints],
+    right: Bools,
+    weak: Bools,
+    groups: Ints | None,
+    rng: np.random.Generator,
+) -> Shift:
+    """`cells` is from `cells_of`. `right` (n,), `weak` (n, causes) and `groups` are those of the reference images."""
+    cell, cell_classes, cell_causes = cells
+    sizes = np.bincount(cell)
+    alone = (sizes >= _FEWEST_IN_A_PART) & ((sizes >= _FEWEST_IN_A_PART).sum() <= _MOST_PARTS)
+    parts = np.unique(np.where(alone, -1 - np.arange(len(sizes)), cell_causes), return_inverse=True)[1]
+    of_cells, of_images = (np.eye(parts.max() + 1)[one] for one in (parts, parts[cell]))
+    within = sizes / (sizes @ of_cells)[parts]
+    known, new = (_posterior(one, within) @ of_cells for one in (reference, traffic))
+
+    def part_means(values: Floats, counts: Floats) -> Floats:
+        return np.asarray((of_images.T * counts) @ values / np.maximum(counts @ of_images, 1e-12)[:, None])
+
+    def mix(counts: Floats, drawn: Floats) -> Floats:
+        """The shares of the parts whose mean signatures add up to the traffic's."""
+        system = np.vstack([part_means(known, counts).T, np.full(known.shape[1], 10)])
+        found = scipy.optimize.nnls(system, np.append(drawn @ new / drawn.sum(), 10), maxiter=10_000)[0]
+        return np.asarray(found / found.sum())
+
+    everyone = np.ones(len(known)), np.ones(len(new))
+    prior = within * (mix(*everyone) + 1 / len(new))[parts]
+    before, chances = (
+        (_posterior(one, prior) * (cell_classes == one.answers[:, None])).sum(axis=1) for one in (reference, traffic)
+    )
+    outcomes = np.column_stack([right - before, weak])
+
+    def figures(counts: Floats, drawn: Floats) -> Floats:
+        """The mean chance, corrected by how far it is off in each part. Then each cause's growth."""
+        found = mix(counts, drawn) @ part_means(outcomes, counts)
+        return np.asarray(found + np.append(drawn @ chances / drawn.sum(), -counts @ weak / counts.sum()))
+
+    group = np.arange(len(known)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    draws = np.stack(
+        [figures(rng.exponential(size=group.max() + 1)[group], rng.exponential(size=len(new))) for _ in range(_DRAWS)]
+    )
+    value, *growth = figures(*everyone)
+    value = float(np.clip(value, 0, 1))
+    # The traffic's own accuracy also varies about what its images lead one to expect.
+    variance = draws[:, 0].var() + (chances * (1 - chances)).mean() / len(new)
+    accuracy = _with_interval(value, variance, min(len(known), len(new)))
+    return Shift(accuracy, chances, weak.mean(axis=0) + growth, draws[:, 1:], (known, new))
+
+
+def prediction_powered(right: Bools, labelled_chances: Floats, chances: Floats) -> Estimate:
+    """From a random few of the traffic that have labels. It holds however wrong the `chances` are (PPI++)."""
+    spread = labelled_chances.var()
+    slope = np.clip(np.mean((right - right.mean()) * labelled_chances) / spread, 0, 1) if spread > 1e-9 else 0.0
+    value = float(np.clip(right.mean() + slope * (chances.mean() - labelled_chances.mean()), 0, 1))
+    left = (right - slope * labelled_chances).var() + slope**2 * spread * len(right) / len(chances)
+    gain = np.clip(right.var() / max(left, 1e-12), 1, _MOST_GAIN)
+    return Estimate(value, clopper_pearson(value, float(len(right) * gain)))
+
+
+def pooled(one: Estimate, other: Estimate) -> Estimate | None:
+    """Weigh two independent estimates by their precision. None if they contradict each other."""
+    first, second = ((np.ptp(each.interval) / 3.92) ** 2 + 1e-12 for each in (one, other))
+    if abs(one.value - other.value) > 1.96 * np.sqrt(first + second):
+        return None
+    value = (one.value * second + other.value * first) / (first + second)
+    return _with_interval(float(value), first * second / (first + second), np.inf)
+
+
+def _posterior(images: Judged, prior: Floats) -> Floats:
+    return np.asarray(scipy.special.softmax(images.logits + np.log(prior), axis=1))
+
+
+def _with_interval(value: float, variance: float, most: float) -> Estimate:
+    """That of a proportion with this variance, from at `most` so many images."""
+    size = min(max(value * (1 - value), np.sqrt(variance)) / max(variance, 1e-12), most)
+    return Estimate(value, clopper_pearson(value, float(size)))

@@ -1,0 +1,74 @@
+"""The files under `stages/` from which `probe`, `keep`, `compare`, `find`, `watch` and `labels` work."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ladder_ray.core.rules import Rule
+from ladder_ray.engine.audit_state import AuditState, OutputState, audit_stage
+from ladder_ray.engine.detection import exact_detector
+from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.probe_state import ProbeState, probe_stage
+from ladder_ray.pipeline.records import AuditedOutput, AuxiliaryModels
+from ladder_ray.pipeline.results.predictions import listed_rows
+from ladder_ray.store.runs import RunFolder
+from ladder_ray.store.stages import Stage
+
+T = TypeVar("T")
+
+
+def state_files(
+    run: RunFolder, features: ImageFeatures, audited: Sequence[AuditedOutput], models: AuxiliaryModels
+) -> dict[str, bytes]:
+    """A probe's file is empty if the audit had no encoder, so that it cannot use an earlier audit's."""
+
+    def file(stage: Stage[T], record: T | None) -> tuple[str, bytes]:
+        return posixpath.relpath(stage.manifest.path, run.root.path), stage.encoded(record) if record else b""
+
+    probes = (file(probe_stage(run, one.output.name), _probe_state(one, models)) for one in audited)
+    return dict([*probes, file(audit_stage(run), _audit_state(run, features, audited))])
+
+
+def _probe_state(audited: AuditedOutput, models: AuxiliaryModels) -> ProbeState | None:
+    if models.encoder is None:
+        return None
+    output, features = audited.output, audited.output.features
+    table, val = features.table, features.val
+    about = (output.classifier.classes.names, features.head, models.encoder.fingerprint, features.shards.folder.name)
+    rows = (table.ids[val].tolist(), table.fingerprints[val].tolist(), table.labels[val], table.groups_of(val))
+    return ProbeState(*about, *rows, output.halves.codes(val), output.sample.embeddings, output.halves.weights)
+
+
+def _audit_state(run: RunFolder, features: ImageFeatures, audited: Sequence[AuditedOutput]) -> AuditState:
+    table, rows, backbone = features.table, listed_rows(features), audited[0].output.classifier.backbone
+    sampled = np.concatenate([one.output.rows[one.output.halves.sampled] for one in audited])
+    seen = backbone.preprocessing if backbone else None
+    detectors = {
+        key: exact_detector(rule, [found.detector for found in one.discovery.survey.confounders], seen)
+        for one in audited
+        for key, rule in _rules(one)
+    }
+    return AuditState(
+        root=run.record(str(table.root)),
+        paths=table.paths[rows].tolist(),
+        fingerprints=table.fingerprints[rows].tolist(),
+        bit_depth=table.bit_depth,
+        backbone=backbone.fingerprint if backbone else None,
+        features=features.shards.folder.name,
+        sampled=np.flatnonzero(np.isin(rows, sampled)),
+        outputs=tuple(
+            OutputState(own.name, own.classifier.classes.names, own.features.head, repaired.shards.folder.name)
+            for own, repaired in ((one.output, one.repaired) for one in audited)
+        ),
+        detectors={key: one for key, one in detectors.items() if one},
+        concepts={key: rule for one in audited for key, rule in _rules(one) if rule.needs == "concept"},
+        kept=tuple({found.kept.id: found.kept for one in audited for found in one.kept}.values()),
+    )
+
+
+def _rules(audited: AuditedOutput) -> Iterator[tuple[str, Rule]]:
+    discovery, ids = audited.discovery, audited.ids
+    yield from ((key, one.attribute.rule) for key, one in zip(ids.causes, discovery.causes, strict=True))
+    yield from ((ids.of_slice(at), one.candidate.rule) for at, one in enumerate(discovery.findings))

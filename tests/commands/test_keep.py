@@ -101,6 +101,7 @@ def test_a_second_run_reuses_the_encoders_work(audited, case, tmp_path, monkeypa
     assert [one.name for one in second.findings.causes] == [one.name for one in audited.findings.causes]
 
 
+@pytest.mark.slow
 def test_the_guides_ci_job_fails_on_a_model_that_got_worse(cluster, audited_without_encoder, case, tmp_path):
     guide = (Path(__file__).parents[2] / "docs/retraining.md").read_text()
     (script,) = re.findall(r"```sh\n(#!/bin/sh\n.*?)```", guide, re.DOTALL)

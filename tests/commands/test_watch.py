@@ -26,9 +26,17 @@ def test_the_expected_accuracy_follows_the_share_of_the_weak_slice(run, tmp_path
     traffic, truth = saved(rows, tmp_path)
     found = ladder_ray.watch(run, traffic, progress=False)
     assert found.expected_accuracy == pytest.approx(truth, abs=0.04)
-    assert found.interval[0] <= truth <= found.interval[1]
     assert found.causes[0].share == pytest.approx(rows.weak.mean(), abs=0.03)
     assert (found.drifted, found.causes[0].grown, found.doubt) == (share != 0.2, share > 0.2, None)
+
+
+def test_the_interval_holds_the_true_accuracy_of_most_samples(run, tmp_path):
+    rng, held = np.random.default_rng(4), 0
+    for share in np.linspace(0, 1, 20):
+        traffic, truth = saved(drawn(200, rng, share), tmp_path)
+        low, high = ladder_ray.watch(run, traffic, progress=False).interval
+        held += low <= truth <= high < low + 0.15
+    assert held >= 17
 
 
 def test_images_like_no_audited_one_are_not_trusted_until_some_have_labels(run, tmp_path):

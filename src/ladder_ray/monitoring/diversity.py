@@ -2,12 +2,11 @@
 
 import heapq
 
-import faiss
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, unit
 
-_NEIGHBOURS = 32
+_TOP = 1000  # images that the others are compared with, which is more than a person labels in one go
 _POWER = 4  # of the cosine, so that a near copy loses almost half of its score and an image of the same kind little
 
 
@@ -17,19 +16,16 @@ def varied(relevance: Floats, embeddings: Floats) -> tuple[Ints, Floats]:
     An image's score is its `relevance`, from 0 to 1, less a share for the most similar image before it.
     """
     points = unit(embeddings - embeddings.mean(axis=0)).astype(np.float32)
-    cosines, nearest = faiss.knn(points, points, min(_NEIGHBOURS, len(points)), faiss.METRIC_INNER_PRODUCT)
-    kept = 1 - np.clip(cosines, 0, 1) ** _POWER / 2
-    share, taken, order = np.ones(len(points)), np.zeros(len(points), bool), list[int]()
-    heapq.heapify(waiting := [(-float(value), row) for row, value in enumerate(relevance)])
-    scores = list[float]()
+    top, order, scores = np.empty((_TOP, points.shape[1]), np.float32), list[int](), list[float]()
+    # Scores only fall, so each is brought up to date only when it comes first. The last number is how far that is.
+    heapq.heapify(waiting := [(-float(value), row, 0) for row, value in enumerate(relevance)])
     while waiting:
-        value, row = heapq.heappop(waiting)
-        share[row] = kept[row][taken[nearest[row]]].min(initial=share[row])
-        if (now := float(relevance[row] * share[row])) < -value:  # scores only fall, so it can wait for its turn
-            heapq.heappush(waiting, (-now, row))
+        (value, row, compared), count = heapq.heappop(waiting), min(len(order), _TOP)
+        if compared < count:
+            nearest = float(np.clip((top[compared:count] @ points[row]).max(), 0, 1))
+            heapq.heappush(waiting, (max(value, -float(relevance[row]) * (1 - nearest**_POWER / 2)), row, count))
             continue
-        taken[row] = True
+        top[count : count + 1] = points[row]
         order.append(row)
-        scores.append(now)
-        share[nearest[row]] = np.minimum(share[nearest[row]], kept[row])
+        scores.append(-value)
     return np.array(order), np.array(scores)

@@ -12,19 +12,21 @@ _SMALLEST_SHIFT = 0.1  # in standard deviations. With enough traffic, a shift of
 
 
 def novel(reference: Floats, fold: Ints, traffic: Floats, traffic_fold: Ints) -> tuple[Bools, Bools]:
-    """Mark the images that are far from their nearest reference images of the other folds (Sun et al., 2022)."""
-    known = unit(reference).astype(np.float32)
+    """Mark the images that are far from their nearest reference images of the other folds (Sun et al., 2022).
 
-    def distances(x: Floats, own: Ints) -> Floats:
-        found = np.empty(len(x))
-        for rows in rows_by(own):
-            others = known[fold != own[rows[0]]]
-            found[rows] = faiss.knn(unit(x[rows]).astype(np.float32), others, min(_NEIGHBOURS, len(others)))[0][:, -1]
-        return found
-
-    usual = distances(reference, fold)
-    bar = np.quantile(usual, 1 - USUAL_NOVELTY)
-    return usual > bar, distances(traffic, traffic_fold) > bar
+    That is by direction or by plain distance. A network's features for a strange image are often just small, and then
+    only their direction is far from all others.
+    """
+    both, folds, scores = np.vstack([reference, traffic]).astype(np.float32), np.append(fold, traffic_fold), []
+    for points in (both, unit(both)):
+        found = np.empty(len(points))
+        for rows in rows_by(folds):
+            others = points[: len(fold)][fold != folds[rows[0]]]
+            found[rows] = faiss.knn(points[rows], others, min(_NEIGHBOURS, len(others)))[0][:, -1]
+        scores.append((found - found[: len(fold)].mean()) / max(found[: len(fold)].std(), 1e-12))
+    furthest = np.max(scores, axis=0)
+    usual, new = np.split(furthest > np.quantile(furthest[: len(fold)], 1 - USUAL_NOVELTY), [len(fold)])
+    return usual, new
 
 
 def main_axes(reference: Floats, traffic: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:

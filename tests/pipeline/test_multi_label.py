@@ -122,6 +122,10 @@ def test_a_blank_leaves_out_only_that_output_and_a_missing_column_only_its_own(t
         audit(blanked, tmp_path)
     run = audit(blanked, tmp_path, **{"data.missing_label": "skip"})
     assert run.predictions().output.value_counts().to_dict() == {"Mass": 800, "Fibrosis": COUNT, "Nodule": COUNT}
+    unsure = [one.name for one in ladder_ray.check(run, min_slice_accuracy=0.01).checks if not one.size]
+    assert sorted(unsure) == ["Edema images", "Hernia images"]
+    by_index = ladder_ray.errors(run, settings={"model.output": NAMES.index("Nodule")})
+    assert set(by_index.output) == {"Nodule"}
 
 
 def test_test_labels_change_nothing_that_is_found(whole, table, tmp_path):

@@ -68,6 +68,8 @@ class TerminalProgress(Progress):
         if self._bar is None:
             return
         task, count = self._bar.tasks[0], f"{done:,} of {total:,} {unit}"
+        if done < task.completed or total != task.total:  # one stage may count several things in turn
+            self._quarter = 0
         self._bar.update(task.id, completed=done, total=total, count=count)
         if self._bar.disable and self._quarter < 4 * done // max(total, 1) < 4 and (task.elapsed or 0) > 5:
             self._quarter = 4 * done // total

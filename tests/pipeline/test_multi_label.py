@@ -105,6 +105,18 @@ def test_the_other_commands_take_all_outputs_or_one(whole, tmp_path):
     assert scored.repaired.mean > scored.original.mean
 
 
+def test_compare_and_labels_take_every_output_and_watch_takes_one(whole, table, tmp_path):
+    worse = audit(table.assign(logit_1=table.logit_1 - 3), tmp_path)
+    found = ladder_ray.compare(whole, worse, progress=False)
+    assert f"{NAMES[1]} images" in [one.name for one in found.regressions]
+    assert all(NAMES[1] in one.name for one in found.regressions)
+    assert len(ladder_ray.labels(whole, progress=False)) == len(whole.predictions())
+    with pytest.raises(InputError, match="Choose one of the outputs"):
+        ladder_ray.watch(whole, tmp_path / "data.csv", progress=False)
+    watched = ladder_ray.watch(whole, whole.findings.data, settings={"model.output": "Nodule"}, progress=False)
+    assert not watched.drifted
+
+
 @pytest.mark.parametrize("form", ["multi-hot", "names"])
 def test_labels_in_one_column_give_the_same_run_with_no_setting(whole, table, tmp_path, form):
     hot = table[NAMES].to_numpy()

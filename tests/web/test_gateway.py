@@ -217,6 +217,16 @@ def test_a_slices_name_stays_text_in_the_metrics():
     assert [one.value for one in families["ladder_head_share"]] == [0, 1]
 
 
+def test_images_are_saved_only_when_asked_and_only_up_to_the_days_limit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    client_of().post("/predict", content=b"a")
+    assert not list(tmp_path.iterdir())
+    service = Service(Echo(), BundleInfo(2, ()), ServeSettings(save_to=str(tmp_path), save_share=1, save_bytes=5))
+    client = TestClient(gateway(service, Access()), base_url="http://127.0.0.1")
+    assert {client.post("/predict", content=file).status_code for file in (b"aa", b"bb", b"cc")} == {200}
+    assert sorted(file.read_bytes() for file in tmp_path.glob("*/*")) == [b"aa", b"bb"]
+
+
 @pytest.mark.parametrize(
     ("token", "no_auth", "address", "sent", "status"),
     [

@@ -79,6 +79,8 @@ def test_served_answers_are_the_audits_and_are_counted(server, repaired, expecte
     assert gained["ladder_head_images_total", "0"] == sum(one["head"] == 0 for one in answers)
     assert gained["ladder_slice_images_total", name] == sum(name in one["slices"] for one in answers) > 0
     assert after["ladder_slice_share", name] == after["ladder_slice_images_total", name] / after["ladder_images_total",]
+    (having,) = (count for key, count in gained.items() if key[:2] == ("ladder_cause_images_total", "c1"))
+    assert having == pytest.approx(expected.id.isin(repaired.causes().query("cause == 'c1'").id).sum(), abs=4)
     assert gained["ladder_batch_images_sum",] > len(answers)  # so some images of different requests ran together
 
 

@@ -41,13 +41,14 @@ def compare(
         from ladder_ray.engine.finished_run import FinishedRun, encoder_of
         from ladder_ray.engine.runtime import Runtime
         from ladder_ray.pipeline import comparison
+        from ladder_ray.pipeline.comparison.pairing import Pairing
         from ladder_ray.report.comparison import as_markdown, as_page
 
     seeing = chosen if chosen.encoder.model else earlier
     runtime, encoder = Runtime(second, chosen, shown), encoder_of(seeing, shown)
     with runtime.cluster:
         pairings = [
-            comparison.Pairing.of(
+            Pairing.of(
                 FinishedRun.open(first, name, before[name], Runtime(first, chosen, shown, runtime.cluster), encoder),
                 FinishedRun.open(second, name, after[name], runtime, encoder),
             )

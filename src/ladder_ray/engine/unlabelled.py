@@ -14,8 +14,19 @@ from ladder_ray.store.fingerprints import MANY_FILES, with_fingerprints
 def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], bit_depth: int) -> Table:
     """Its ids are its paths, and every label is 0."""
     names, rows, cluster = np.array(paths, object), np.arange(len(paths)), runtime.cluster
-    about = {"labels": 0 * rows, "is_test": rows < 0, "groups": None, "group_names": names[:0], "columns": {}}
-    table = Table(root=root, ids=names, paths=names, fingerprints=names, rows=rows, ranks=rows, **about)  # type: ignore[arg-type]
+    table = Table(
+        root=root,
+        ids=names,
+        paths=names,
+        fingerprints=names,
+        rows=rows,
+        ranks=rows,
+        labels=0 * rows,
+        is_test=rows < 0,
+        groups=None,
+        group_names=names[:0],
+        columns={},
+    )
     cluster.require(runtime.out, table.sample_file, runtime.progress)
     executor = RayExecutor(cluster if not cluster.is_local and len(paths) >= MANY_FILES else None, runtime.progress)
     with runtime.progress.stage("fingerprint", "Reading the images"):

@@ -37,7 +37,7 @@ def rank(run: FinishedRun, pool: Table, detector: Detector, most: int) -> pd.Dat
     if unread.any():
         say(f"Left out {counted(unread.sum(), 'image')} that cannot be read, such as {pool.ids[rows[unread][0]]}.")
     if not isinstance(detector, LinearProbe):  # its units are its own
-        scores = 2 * scores / max(np.nanstd(scores), 1e-9)
+        scores = 2 * scores / max(float(np.nanstd(scores)), 1e-9)
     best = np.argsort(-scores, kind="stable")[: min(most, (~unread).sum())]
     rows, relevance = rows[best], scipy.special.expit(scores[best])
     with run.runtime.progress.stage("copies", "Looking for copies"):

@@ -237,7 +237,7 @@ def _read_output(stored: _Output, place: Location) -> Bundle:
     slices = tuple(_known_slice(one, stored.classes, tensors) for one in stored.slices)
     blank = Observed(np.zeros((1, weight.shape[2])), by_name(np.zeros((1, MEASURES))))
     causes = tuple(
-        KnownCause(one.id, one.name, one.rule and _rule(one.rule, f"cause.{one.id}", tensors), one.slices)
+        KnownCause(one.id, one.name, _rule(one.rule, f"cause.{one.id}", tensors) if one.rule else None, one.slices)
         for one in stored.causes
     )
     for key, rule in (*((f"slice {one.id}", one.rule) for one in slices), *((one.id, one.rule) for one in causes)):

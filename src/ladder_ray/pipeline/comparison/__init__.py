@@ -64,7 +64,7 @@ def _p_values(pairing: Pairing, rows: Ints) -> tuple[float, float]:
         return sign_flip_p(right[1].astype(int) - right[0], groups)
     if len(np.unique(pairing.is_b[rows])) < 2:
         return 1.0, 1.0
-    return unpaired_p(right.any(axis=0), pairing.is_b[rows], pairing.labels[rows], groups)
+    return unpaired_p(right[0] | right[1], pairing.is_b[rows], pairing.labels[rows], groups)
 
 
 def _significant(tested: Sequence[_Tested], p_values: Sequence[float], side: int, rate: float) -> Iterator[_Tested]:
@@ -77,7 +77,8 @@ def _significant(tested: Sequence[_Tested], p_values: Sequence[float], side: int
         pairing, rows = one.pairing, np.arange(len(one.pairing))
         told = np.concatenate([rows[:0], *(other.part.members for other in listed if other.pairing is pairing)])
         left = np.setdiff1d(one.part.members, told)
-        members, scope = np.isin(rows, left), np.isin(rows, np.setdiff1d(one.part.scope, told))  # type: ignore[arg-type]
+        assert one.part.scope is not None
+        members, scope = np.isin(rows, left), np.isin(rows, np.setdiff1d(one.part.scope, told))
         lost = (pairing.right[0].astype(float) - pairing.right[1]) * (1 - 2 * side)
         # Within classes, or a slice that holds much of a worse class would stand out for that alone.
         counts = np.maximum(np.bincount(pairing.labels, scope), 1)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import Bools, Ints, Texts
 from ladder_ray.core.errors import InputError, some
@@ -56,7 +57,7 @@ class Pairing:
         """Which images are read from the second run. Where they are paired, all are, and so are their labels."""
         return np.asarray(self.rows[1] >= 0)
 
-    def gathered(self, wanted: Ints, read: Callable[[FinishedRun, Ints], np.ndarray]) -> np.ndarray:  # type: ignore[type-arg]
+    def gathered(self, wanted: Ints, read: Callable[[FinishedRun, Ints], NDArray[Any]]) -> NDArray[Any]:
         """Read something for some of the images, each from its own run. `wanted` must be in rising order."""
         sides = (self.rows[0, wanted[~self.is_b[wanted]]], self.rows[1, wanted[self.is_b[wanted]]])
         return np.concatenate([read(run, rows) for run, rows in zip(self.runs, sides, strict=True) if len(rows)])
@@ -75,7 +76,7 @@ class Pairing:
     def right(self) -> Bools:
         """(2, n), and false where the run lacks the image"""
         answers = (_folded(run, "original")[rows] for run, rows in zip(self.runs, self.rows, strict=True))
-        return np.stack([one == self._names for one in answers]) & (self.rows >= 0)
+        return np.asarray(np.stack([one == self._names for one in answers]) & (self.rows >= 0))
 
     @cached_property
     def groups(self) -> Ints:
@@ -98,4 +99,4 @@ class Pairing:
 
 def _folded(run: FinishedRun, column: str) -> Texts:
     codes, names = pd.factorize(run.predictions[column])
-    return np.array([*map(fold, names)], object)[codes]
+    return np.array([*map(fold, names)], object)[np.asarray(codes, int)]

@@ -113,7 +113,7 @@ class Slices:
     @cached_property
     def _readings(self) -> Readings | None:
         bank = self._b.phrase_bank
-        return bank and Readings.of(bank.beyond_classes(bank.vocabulary, None), self._sample, bank)
+        return Readings.of(bank.beyond_classes(bank.vocabulary, None), self._sample, bank) if bank else None
 
     @cached_property
     def _measures(self) -> dict[str, Floats]:
@@ -154,7 +154,7 @@ class Slices:
             if why := why_not(kept.detector, run.table, run.encoder, has_images=run.has_images):
                 self._skip(what, f"It {why}.")
                 return None
-        return among[self._pairing.gathered(among, read)]
+        return among[np.flatnonzero(self._pairing.gathered(among, read))]
 
     def _of_cause(self, side: int, cause: Cause, what: str) -> Ints | None:
         pairing, run = self._pairing, self._pairing.runs[side]
@@ -165,7 +165,9 @@ class Slices:
             kept = defined(run, cause.id)
         except UndefinableError as error:
             both = self._by_both(side, cause, among) if pairing.paired else None
-            return self._skip(what, str(error)) if both is None else both  # type: ignore[func-returns-value]
+            if both is None:
+                self._skip(what, str(error))
+            return both
         if isinstance(kept.detector, LinearProbe):
             among = np.intersect1d(among, self._embedded)
         return self._members(kept, among, what) if len(among) else None

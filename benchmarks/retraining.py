@@ -56,7 +56,7 @@ def equal(folder: Path, models: int = 21, images: int = 3000) -> None:
         settings = {"data.attribute_columns": "site", "ray.fit_on": "driver"}
         runs.append(ladder_ray.audit(table, out=folder / str(at), settings=settings, progress=False))
     found = [ladder_ray.compare(a, b, progress=False) for a, b in combinations(runs, 2)]
-    causes = np.mean([sum(part.kind == "cause" for part in one.unchanged) for one in found])
+    causes = np.mean([len(run.findings.causes) for run in runs])
     print(f"{sum(not one for one in found)} of {len(found)} pairs have a regression. {causes:.1f} causes each.")
 
 

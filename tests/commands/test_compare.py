@@ -84,6 +84,20 @@ def test_runs_of_other_images_are_compared_unpaired_even_if_their_ids_are_alike(
     assert "dog images" in [one.name for one in found.regressions]
 
 
+def test_rows_are_not_paired_by_their_numbers_just_because_most_have_one_label(tmp_path):
+    tables = (drawn(1500, np.random.default_rng(seed)).query("label == 0 or index < 100") for seed in (1, 2))
+    runs = [
+        audit(with_logits(one.sample(700, random_state=0).drop(columns="id")), tmp_path / str(at))
+        for at, one in enumerate(tables)
+    ]
+    assert not compare(*runs).paired
+
+
+def test_a_class_that_only_one_run_has_is_listed(bad, rows, tmp_path):
+    found = compare(bad, audit(with_logits(rows), tmp_path / "run", **{"model.classes": ["cat", "wolf"]}))
+    assert {"The images of dog", "The images of wolf"} <= {one.what for one in found.skipped}
+
+
 def test_what_does_not_fit_is_refused_and_nothing_is_replaced(good, bad, rows, tmp_path):
     other = audit(with_logits(rows), tmp_path / "other", **{"model.classes": ["day", "night"]})
     with pytest.raises(InputError, match="no class in common"):

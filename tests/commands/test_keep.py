@@ -44,6 +44,10 @@ def test_an_audit_reports_a_kept_slice_and_a_check_holds_it_to_its_own_bar(south
     assert set(ladder_ray.errors(run, slices=["south"]).id) == set(inside.id[inside.feature_0 < 0])
     failing = [one.name for one in ladder_ray.check(run, min_slice_accuracy=0.01).checks if one.outcome == "fail"]
     assert failing == ["dogs from the south (south)"]
+    assert not ladder_ray.check(run, min_slice_accuracy=0.01, settings=settings)
+    (tmp_path / "slices.yaml").write_text(BY_HAND.replace("0.95", "0.2"))
+    with pytest.raises(InputError, match="as the audit had them"):
+        ladder_ray.check(run, min_slice_accuracy=0.01, settings=settings)
 
 
 def test_a_slice_that_cannot_be_tested_stops_the_audit(southern, tmp_path):

@@ -50,6 +50,16 @@ def test_a_reviewers_corrections_reach_the_next_audit_and_never_the_table(run, r
     assert pd.read_csv(run.findings.data).equals(table)
     with pytest.raises(InputError, match="cannot show that it wrote it"):
         ladder_ray.labels(run, out=review, progress=False)
+    carried = ladder_ray.labels(again, progress=False).dropna(subset="corrected").set_index("id").corrected
+    assert carried.to_dict() == rows[rows.flipped].set_index("id").true.to_dict()
+
+
+def test_the_only_images_of_their_class_are_not_doubted(rows, tmp_path):
+    rare = rows.assign(label=np.where(rows.index < 2, 2, rows.label), logit_2=-9.0)
+    listed = ladder_ray.labels(
+        audit(rare, tmp_path / "run", **{"model.classes": ["cat", "dog", "fox"]}), progress=False
+    )
+    assert listed.score[listed.label == "fox"].tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ladder_ray.core.statistics import Estimate, proportion
-from ladder_ray.monitoring.accuracy import pooled, prediction_powered
+from ladder_ray.monitoring.accuracy import Judged, estimate_shift, pooled, prediction_powered
 
 
 @pytest.mark.parametrize("informed", [True, False])
@@ -24,3 +24,19 @@ def test_two_estimates_are_pooled_only_if_they_agree():
     assert both.value == pytest.approx(0.75)
     assert np.ptp(both.interval) == pytest.approx(0.2 / np.sqrt(2), abs=0.01)
     assert pooled(one, Estimate(0.5, (0.4, 0.6))) is None
+
+
+@pytest.mark.parametrize("classes", [5, 30, 100])
+def test_a_shift_towards_the_hard_classes_is_followed_however_many_there_are(classes):
+    rng, accuracy = np.random.default_rng(0), np.linspace(0.5, 1, classes)
+
+    def images(count, shares):
+        labels = rng.choice(classes, count, p=shares / shares.sum())
+        right = rng.random(count) < accuracy[labels]
+        logits = 3 * (rng.normal(size=(count, classes)) + 3 * np.eye(classes)[labels])
+        return Judged(logits, np.where(right, labels, rng.integers(classes, size=count))), labels
+
+    (known, labels), (new, true) = images(60 * classes, np.ones(classes)), images(1000, (1.01 - accuracy) ** 3)
+    cells, none = (labels, np.arange(classes), np.zeros(classes, int)), np.zeros((len(labels), 0), bool)
+    found = estimate_shift(known, new, cells, known.answers == labels, none, None, rng).accuracy
+    assert found.value == pytest.approx((new.answers == true).mean(), abs=0.05)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ladder_ray.commands.arguments import Overrides, Place
-from ladder_ray.commands.run import Run, chosen_outputs, open_run, rows_of
+from ladder_ray.commands.run import Run, chosen_outputs, named_slices, open_run, rows_of
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import Proportion, images_to_decide, proportion
 from ladder_ray.data.cells import text
+from ladder_ray.engine.audit_state import audit_stage
 from ladder_ray.report.formatting import own_slices, weak_images
 from ladder_ray.store.command_results import Check, Checked, CheckedKind, Gated, Outcome
 from ladder_ray.store.findings import Change, Findings, Tally
@@ -44,9 +44,10 @@ def check(
         and set(asked.category_columns) <= set(audited.category_columns)
     ):
         raise InputError("A check reads the columns that the audit was given. Audit again with these: that is quick.")
-    audited_file = findings.settings.slices.file
-    if chosen.slices.file and Location.of(chosen.slices.file) != Location.of(folder.resolve(audited_file or ".")):
-        raise InputError("A check gates the kept slices that the audit was given. Audit again with this slices.file.")
+    if (named := named_slices(config, settings)) is not None:
+        state = audit_stage(folder).load()
+        if sorted(named, key=lambda one: one.id) != sorted(state.kept if state else (), key=lambda one: one.id):
+            raise InputError("A check gates the kept slices as the audit had them. Audit again with this slices.file.")
     parts, checks = chosen_outputs(findings, chosen), list[Checked]()
     # The repair learnt from val, so with no test images there is nothing to judge it by.
     untested = all(one.repair.test is None for one in parts.values())

@@ -1,12 +1,11 @@
 """`ladder compare`: where a second model is worse, or better, than a first."""
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
-from ladder_ray.commands.run import Run, chosen_outputs, open_run
+from ladder_ray.commands.run import Run, chosen_outputs, named_slices, open_run
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.store.command_results import Comparison
 from ladder_ray.store.findings import Skipped
-from ladder_ray.store.kept import read_kept
 from ladder_ray.store.out_files import check_out, write_out
 
 _PAGE, _MARKDOWN = (".html",), (".md",)
@@ -35,8 +34,7 @@ def compare(
     if not (outputs := [name for name in after if name in before]):
         names = [some([name or "a single one" for name in own]) for own in (before, after)]
         raise InputError(f"The runs have no output in common. {first.root} has {names[0]}, and the other {names[1]}.")
-    asked = chosen.slices.file if chosen.slices.file != second.read_findings().settings.slices.file else None
-    more, shown = read_kept(Location.of(asked)) if asked else (), progress_for(progress)
+    more, shown = named_slices(config, settings) or (), progress_for(progress)
     with shown.stage("start", "Loading libraries"):
         from ladder_ray.engine.finished_run import FinishedRun, encoder_of
         from ladder_ray.engine.runtime import Runtime

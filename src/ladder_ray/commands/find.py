@@ -38,17 +38,24 @@ def find(
     if file := None if out is None else Location.of(out):
         check_out(file, ())
     root, paths = list_images(Location.of(images), shown)
+    from ladder_ray.engine.detection import why_not
     from ladder_ray.engine.unlabelled import unlabelled_table
     from ladder_ray.pipeline.definitions import defined, of_phrase
     from ladder_ray.pipeline.ranking import rank
 
     with finished_run(folder, chosen, shown, output) as opened:
         kept = next((one for one in opened.state.kept if one.id == like), None)
-        kept = kept or (of_phrase(opened, phrase, {})[0] if phrase else defined(opened, str(like), unlabelled=True))
+        kept = kept or (of_phrase(opened, phrase)[0] if phrase else defined(opened, str(like), unlabelled=True))
         if isinstance(kept.detector, Column):
             raise InputError(f'{like} goes by the column "{kept.detector.column}", so choose images by that column.')
+        if why := why_not(kept.detector, opened.table, opened.encoder, has_images=True):
+            raise InputError(f"The slice {like} {why}.")
+        sides = set(kept.classes.values())
+        if len(sides) > 1:
+            shown.say(f"{like} has another weak side in each class, so the images are ranked by its attribute alone.")
+        sign = -1 if sides == {"without"} and kept in opened.state.kept else 1
         pool = unlabelled_table(opened.runtime, root, paths, opened.table.bit_depth)
-        ranked = rank(opened, pool, kept.detector, chosen.find.rows)
+        ranked = rank(opened, pool, kept.detector, sign, chosen.find.rows)
     if file:
         write_sheet(ranked, file, ())
     return ranked

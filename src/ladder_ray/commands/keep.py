@@ -7,7 +7,7 @@ from ladder_ray.commands.probe import checked_phrase, probe
 from ladder_ray.commands.run import Run, finished_run, open_run, output_with
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
-from ladder_ray.store.kept import KeptSlice, Side, add_kept, read_kept
+from ladder_ray.store.kept import KeptSlice, add_kept, read_kept
 
 
 def keep(
@@ -36,17 +36,13 @@ def keep(
             slices += [defined(opened, key) for key in wanted if wanted[key] == output]
     if phrase is not None:
         phrase, probed = checked_phrase(phrase), probe(run, phrase, config=config, settings=settings, progress=progress)
-        weak = [one for one in probed.slices if one.status == "confirmed"]
         with finished_run(folder, chosen, shown) as opened:
-            sides: dict[str, Side] = {
-                name: "with" if one.matches else "without"
-                for one in reversed(weak)
-                for name in ([one.class_name] if one.class_name else opened.classes)
-            }
-            everywhere = dict.fromkeys(opened.classes, "with")
-            sides = sides or everywhere  # type: ignore[assignment]
-            kept, seen = of_phrase(opened, phrase, {} if sides == everywhere and not opened.output.name else sides)
+            whole, seen = of_phrase(opened, phrase)
         if not seen:
             raise InputError(f'The encoder sees "{phrase}" in too few val images, or too many, to tell where it ends.')
-        slices.append(kept)
+        slices.append(whole)
+        # A shortcut hurts one class and helps another, so the phrase over all classes would hide it.
+        for one in (one for one in probed.slices if one.status == "confirmed" and one.class_name):
+            classes = {one.class_name: "with" if one.matches else "without"}
+            slices.append(whole.model_copy(update={"name": one.name[:500], "classes": classes}))
     return add_kept(file, slices)

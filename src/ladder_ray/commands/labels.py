@@ -6,6 +6,10 @@ import pandas as pd
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.review import ReviewFile
 from ladder_ray.commands.run import Run, chosen_outputs, finished_run, images_with_paths, open_run, rows_of
+from ladder_ray.core.arrays import Bools
+from ladder_ray.core.location import Location
+from ladder_ray.data.cells import fold
+from ladder_ray.data.corrections import LabelList
 
 _FIELDS = ["id", "label", "suggested", "score", "corrected", "filepath", "split", "original"]
 
@@ -22,11 +26,23 @@ def labels(
     folder, chosen = open_run(run, config, settings)
     findings, shown = folder.read_findings(), progress_for(progress)
     file, images, parts = ReviewFile(out, folder, findings, chosen), images_with_paths(folder), []
+    earlier = LabelList.read(Location.of(listed), chosen.data.encoding) if (listed := chosen.data.corrections) else None
     from ladder_ray.pipeline.label_noise import doubts
 
     for output in chosen_outputs(findings, chosen):
         with finished_run(folder, chosen, shown, output) as opened:
             suggested, scores = doubts(opened, chosen.seed)
         own = rows_of(images, output).assign(suggested=np.array(opened.classes)[suggested], score=scores)
-        parts.append(own.assign(corrected=None)[[*_FIELDS, *["output"] * bool(output)]])
+        parts.append(
+            own.assign(corrected=own.label.where(_corrected(own, earlier)))[[*_FIELDS, *["output"] * bool(output)]]
+        )
     return file.written(pd.concat(parts).sort_values("score", ascending=False, kind="stable", ignore_index=True))
+
+
+def _corrected(rows: pd.DataFrame, earlier: LabelList | None) -> Bools:
+    """The rows whose labels are corrections already. They are carried over, so that the new file replaces the old."""
+    found = np.zeros(len(rows), bool)
+    for at, label in zip(earlier.places(rows.id.tolist()), earlier.labels, strict=True) if earlier else ():
+        if at >= 0 and ("output" not in rows or fold(label) == fold(rows.label.iloc[at])):
+            found[at] = True
+    return found

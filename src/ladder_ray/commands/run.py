@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ladder_ray.commands.arguments import Overrides, Place
-from ladder_ray.core.config import load_settings
+from ladder_ray.core.config import check_keys, load_settings, read_config
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.store.findings import Findings
+from ladder_ray.store.kept import KeptSlice, read_kept
 from ladder_ray.store.runs import RunFolder
 
 if TYPE_CHECKING:
@@ -121,6 +122,12 @@ def finished_run(
     output, own = (output, parts[output]) if output else one_output(findings, settings)
     with runtime.cluster:
         yield FinishedRun.open(folder, output, own, runtime, encoder_of(settings, progress))
+
+
+def named_slices(config: Place | None, settings: Overrides) -> tuple[KeptSlice, ...] | None:
+    """Those of a `slices.file` that this command was given, and not one that the run remembers."""
+    file = {**(read_config(config) if config else {}), **check_keys(settings or {})}.get("slices.file")
+    return read_kept(Location.of(str(file))) if file else None
 
 
 def output_with(key: str, run: RunFolder, findings: Findings, *, kept: bool = False) -> str | None:

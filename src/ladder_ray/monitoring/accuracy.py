@@ -12,7 +12,8 @@ import scipy
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.statistics import Estimate, clopper_pearson
 
-_FEWEST_IN_A_PART, _MOST_PARTS = 25, 24  # images of a cell whose share is estimated by itself, and such cells
+_FEWEST_IN_A_PART, _MOST_PARTS = 25, 64  # images of a cell whose share is estimated by itself, and such cells
+_FEWEST_IN_A_BAND, _MOST_BANDS = 100, 8  # for the other cells of one cause
 _DRAWS = 200
 _MOST_GAIN = 4  # labels are never taken to be worth more than this many times their number
 
@@ -45,9 +46,7 @@ def estimate_shift(
 ) -> Shift:
     """`cells` is from `cells_of`. `right` (n,), `weak` (n, causes) and `groups` are those of the reference images."""
     cell, cell_classes, cell_causes = cells
-    sizes = np.bincount(cell)
-    alone = (sizes >= _FEWEST_IN_A_PART) & ((sizes >= _FEWEST_IN_A_PART).sum() <= _MOST_PARTS)
-    parts = np.unique(np.where(alone, -1 - np.arange(len(sizes)), cell_causes), return_inverse=True)[1]
+    sizes, parts = np.bincount(cell), _parts(cell, cell_causes, right)
     of_cells, of_images = (np.eye(parts.max() + 1)[one] for one in (parts, parts[cell]))
     within = sizes / (sizes @ of_cells)[parts]
     known, new = (_posterior(one, within) @ of_cells for one in (reference, traffic))
@@ -102,6 +101,18 @@ def pooled(one: Estimate, other: Estimate) -> Estimate | None:
         return None
     value = (one.value * second + other.value * first) / (first + second)
     return _with_interval(float(value), first * second / (first + second), np.inf)
+
+
+def _parts(cell: Ints, causes: Ints, right: Bools) -> Ints:
+    """For each cell, the part whose share is estimated. Small cells, or very many, are pooled by cause and accuracy."""
+    sizes = np.bincount(cell)
+    alone = (sizes >= _FEWEST_IN_A_PART) & ((sizes >= _FEWEST_IN_A_PART).sum() <= _MOST_PARTS)
+    codes, order = -1 - np.arange(len(sizes)), np.argsort(np.bincount(cell, right) / sizes, kind="stable")
+    for cause in np.unique(causes[~alone]):
+        own = order[(~alone & (causes == cause))[order]]
+        bands = np.clip(sizes[own].sum() // _FEWEST_IN_A_BAND, 1, _MOST_BANDS)
+        codes[own] = cause * _MOST_BANDS + (np.cumsum(sizes[own]) - sizes[own]) * bands // sizes[own].sum()
+    return np.asarray(np.unique(codes, return_inverse=True)[1])
 
 
 def _posterior(images: Judged, prior: Floats) -> Floats:

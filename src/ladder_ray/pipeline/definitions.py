@@ -1,7 +1,5 @@
 """A run's causes, slices and phrases, defined anew by the images alone, so that they hold for any other model."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats
@@ -54,7 +52,7 @@ def defined(run: FinishedRun, key: str, *, unlabelled: bool = False) -> KeptSlic
     return KeptSlice.model_validate(kept | _learnt(run, key, having, scope))
 
 
-def of_phrase(run: FinishedRun, phrase: str, classes: Mapping[str, Side]) -> tuple[KeptSlice, bool]:
+def of_phrase(run: FinishedRun, phrase: str) -> tuple[KeptSlice, bool]:
     """Also return whether the encoder sees it in val. If not, the threshold is over all of val's scores."""
     assert run.encoder
     rows, bank = run.sampled, PhraseBank(run.classes, run.encoder.texts, vocabulary(), (), (), not run.output.name)
@@ -63,7 +61,8 @@ def of_phrase(run: FinishedRun, phrase: str, classes: Mapping[str, Side]) -> tup
     scores, true = readings.scores[:, 0], readings.true[:, 0]
     cut = best_cut(scores, 1.0 * true, np.zeros(len(rows), int)) if true.any() and not true.all() else None
     detector = _scaled(run, directions([hypothesis], bank)[0], float(scores.max()) if cut is None else cut)
-    return KeptSlice(id="phrase", name=phrase, classes=dict(classes), detector=detector), cut is not None
+    classes = dict.fromkeys(run.classes, "with") if run.output.name else {}
+    return KeptSlice(id="phrase", name=phrase, classes=classes, detector=detector), cut is not None
 
 
 def _weak_sides(cause: Cause, run: FinishedRun) -> dict[str, Side]:

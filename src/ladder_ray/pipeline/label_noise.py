@@ -14,6 +14,7 @@ from ladder_ray.engine.finished_run import FinishedRun
 from ladder_ray.monitoring.discriminant import FOLDS, Discriminants, by_class, cells_of
 
 _MOST_TO_FIT, _ROWS_AT_ONCE, _MOST_CAUSES = 20_000, 4096, 50
+_FEWEST_TO_DOUBT = 5  # images of the class
 
 
 def doubts(run: FinishedRun, seed: int) -> tuple[Ints, Floats]:
@@ -35,13 +36,16 @@ def doubts(run: FinishedRun, seed: int) -> tuple[Ints, Floats]:
             fold, rows = np.full(len(table), -1), run.drawn(taught, _MOST_TO_FIT)
             fold[judged] = folds(table.labels[judged], table.groups_of(judged), FOLDS, random_stream(seed, "labels"))
             cells, classes, _ = cells_of(table.labels[rows], weak[rows])
+            counts = np.zeros((len(run.classes), FOLDS + 1), int)
+            np.add.at(counts, (table.labels[rows], fold[rows]), 1)
             fits = [Discriminants.fit(read(rows), cells, len(classes), fold[rows]) for read in readers]
             for some in (judged[at] for at in chunks(len(judged), _ROWS_AT_ONCE)):
                 logits = (fit.logits(read(some), fold[some]) for fit, read in zip(fits, readers, strict=True))
                 opinion = np.mean([by_class(one, classes, len(run.classes)) for one in logits], axis=0)
-                own = opinion[np.arange(len(some)), table.labels[some]]
-                # Nothing can be said against the label of a class that no other image has.
-                odds[some] = np.where(np.isfinite(own), -margins(opinion, table.labels[some]), -np.inf)
+                # Little can be said against the label of a class that the fit has hardly seen.
+                own = table.labels[some]
+                known = counts[own].sum(axis=1) - counts[own, fold[some]] >= _FEWEST_TO_DOUBT
+                odds[some] = np.where(known, -margins(opinion, own), -np.inf)
                 opinion[np.arange(len(some)), table.labels[some]] = -np.inf
                 suggested[some] = opinion.argmax(axis=1)
     return suggested, scipy.special.expit(odds)

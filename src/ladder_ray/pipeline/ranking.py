@@ -1,7 +1,5 @@
 """Ranking a pool of unlabelled images by how much each shows an attribute."""
 
-from contextlib import suppress
-
 import faiss
 import numpy as np
 import pandas as pd
@@ -23,13 +21,13 @@ _SAME_COLOURS, _SAME_PIXELS = 3 / 255, 0.1  # the second is relative to the imag
 _TWINS, _THUMBNAIL = 3, (32, 32)
 
 
-def rank(run: FinishedRun, pool: Table, detector: Detector, most: int) -> pd.DataFrame:
+def rank(run: FinishedRun, pool: Table, detector: Detector, sign: int, most: int) -> pd.DataFrame:
     """Return the `id`, `filepath` and `score` of the best images, without copies of each other or of audited ones."""
     say, scorer = run.runtime.progress.say, run.on(pool)
     audited = pd.Series(pool.fingerprints).isin(run.state.fingerprints).to_numpy()
     if not len(rows := np.flatnonzero(~audited & ~pd.Series(pool.fingerprints).duplicated())):
         raise InputError(f"All of the {len(pool):,} images under {pool.root} were audited. Give a pool of new images.")
-    scores = scorer.scores(detector, rows)
+    scores = sign * scorer.scores(detector, rows)
     if (unread := np.isnan(scores)).all():
         raise InputError(
             f"None of the {len(rows):,} images under {pool.root} can be read, such as {pool.ids[rows[0]]}."
@@ -56,14 +54,21 @@ def _copies(run: FinishedRun, pool: Table, rows: Ints, measures: Floats) -> Bool
     """Those that are audited images, resized or saved again. The stored colours say whose pixels to look at."""
     known = _colours(run.features().read("properties", np.arange(len(run.table))))
     distances, nearest = faiss.knn(_colours(measures), known, min(_TWINS, len(known)), faiss.METRIC_Linf)
-    copies = np.zeros(len(rows), bool)
+    copies, unchecked = np.zeros(len(rows), bool), 0
     for at, place in np.argwhere(distances <= _SAME_COLOURS):
-        with suppress(InputError, UnreadableImageError):  # an audited image may have gone
-            if not copies[at]:
-                own, twin = _thumbnail(pool.image(rows[at])), _thumbnail(run.table.image(nearest[at, place]))
-                copies[at] = np.abs(own - twin).max() <= 4 * _SAME_PIXELS * own.std() + _SAME_COLOURS and (
-                    np.sqrt(np.mean((own - twin) ** 2)) <= _SAME_PIXELS * own.std()
-                )
+        if copies[at]:
+            continue
+        try:
+            own, twin = _thumbnail(pool.image(rows[at])), _thumbnail(run.table.image(nearest[at, place]))
+        except (InputError, UnreadableImageError):
+            copies[at], unchecked = True, unchecked + 1
+            continue
+        apart, bar = np.abs(own - twin), _SAME_PIXELS * own.std()
+        copies[at] = np.sqrt(np.mean(apart**2)) <= bar and apart.max() <= 4 * bar + _SAME_COLOURS
+    if unchecked:
+        run.runtime.progress.say(
+            f"Audited images are missing from {run.table.root}, so {unchecked:,} with their colours count as copies."
+        )
     return copies
 
 

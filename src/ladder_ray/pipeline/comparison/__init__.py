@@ -10,11 +10,13 @@ from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.statistics import paired_interval
 from ladder_ray.data.images import UnreadableImageError, jpeg
+from ladder_ray.engine.detection import has_classes
 from ladder_ray.monitoring.differences import adjusted, sign_flip_p, stands_out, unpaired_p
 from ladder_ray.pipeline.comparison.pairing import Pairing
 from ladder_ray.pipeline.comparison.slices import Part, Slices
 from ladder_ray.report.page import Picture
 from ladder_ray.store.command_results import Compared, Comparison
+from ladder_ray.store.findings import Skipped
 from ladder_ray.store.kept import KeptSlice
 
 _MOST_FOUND = 10  # of the slices that were searched for, in each direction
@@ -40,11 +42,16 @@ def compare(
         for part in (*slices.named(), *slices.searched())
     ]
     p_values = np.array([_p_values(pairing, part.members) for pairing, _, part in parts])
+    for at, (_, _, part) in enumerate(parts):
+        if part.only is not None:
+            p_values[at, 1 - part.only] = 1
     q_values = adjusted(p_values, [part.scope is not None for _, _, part in parts]).tolist()
     tested = [_Tested(*one, q) for one, q in zip(parts, q_values, strict=True)]
     worse, better = (list(_significant(tested, p_values[:, side].tolist(), side, rate)) for side in range(2))
-    others = (one for one in tested if one.part.scope is None and min(one.q_values) > rate)
+    others = (one for one in tested if one.part.scope is None and one.part.only is None and min(one.q_values) > rate)
     first, relabelled = pairings[0], sum(one.relabelled for one in pairings)
+    unfit = (one for one in kept if not any(has_classes(one, pairing.runs[1].classes) for pairing in pairings))
+    skipped = [Skipped(what=f"The kept slice {one.id}", why="B lacks a class of it.") for one in unfit]
     comparison = Comparison(
         runs=tuple(str(run.folder.root) for run in first.runs),
         paired=first.paired,
@@ -52,7 +59,7 @@ def compare(
         gains=tuple(map(_record, better)),
         unchanged=tuple(map(_record, others)),
         relabelled=relabelled,
-        skipped=tuple(dict.fromkeys(one for slices in sources for one in slices.skipped)),
+        skipped=(*skipped, *dict.fromkeys(one for slices in sources for one in slices.skipped)),
     )
     shown = list(zip(comparison.regressions, worse, strict=True))[:_MOST_WITH_PICTURES]
     return comparison, {record.name: list(_broken(one)) for record, one in shown}

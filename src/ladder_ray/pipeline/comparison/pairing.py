@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.metrics import cohen_kappa_score
 
 from ladder_ray.core.arrays import Bools, Ints, Texts
 from ladder_ray.core.errors import InputError, some
@@ -16,7 +17,7 @@ from ladder_ray.data.cells import fold
 from ladder_ray.engine.finished_run import FinishedRun
 
 _SHARED = 0.5  # of the smaller run's images, from which the others are left out for the sake of a paired test
-_SAME_LABELS = 0.8  # where only ids can pair rows, they are the same images if this share of their labels agrees
+_SAME_LABELS = 0.8  # where only ids can pair rows, they are the same images if their labels agree at this kappa
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Pairing:
         twins = pd.Index(keys[0][own[0]]).get_indexer(keys[1][own[1]])
         shared = np.stack([own[0][twins[twins >= 0]], own[1][twins >= 0]])
         if shared.shape[1] >= _SHARED * min(map(len, own)) and (
-            by_content or np.mean(labels[0][shared[0]] == labels[1][shared[1]]) >= _SAME_LABELS
+            by_content or cohen_kappa_score(labels[0][shared[0]], labels[1][shared[1]]) >= _SAME_LABELS
         ):
             return cls((a, b), shared, True)
         absent = [np.full(len(rows), -1) for rows in own]

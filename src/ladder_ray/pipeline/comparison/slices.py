@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
+from ladder_ray.core.errors import some
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import PROPERTIES, by_name
 from ladder_ray.core.slices import slice_name, unnamed_group
+from ladder_ray.data.cells import fold
 from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.naming.verification import Readings
@@ -40,6 +42,7 @@ class Part:
     public_name: str = ""  # if the name may quote a corpus or a header
     scope: Ints | None = None  # for one that was searched for, the rows that it must stand out from
     label: int | None = None
+    only: int | None = None  # 0 if it can show only a loss, and 1 if only a gain
 
 
 class Slices:
@@ -52,6 +55,10 @@ class Slices:
         labels, classes, output = self._pairing.labels, self._b.classes, self._b.output.name
         yield Part("overall", f"all images{f', for {output}' * bool(output)}", self._all)
         yield from (Part("class", f"{classes[at]} images", np.flatnonzero(labels == at)) for at in np.unique(labels))
+        for side, run in enumerate(self._pairing.runs):
+            others = set(map(fold, self._pairing.runs[1 - side].classes))
+            if lone := [name for name in run.classes if fold(name) not in others]:
+                self._skip(f"The images of {some(lone)}", f"Only {'AB'[side]} has such a class.")
         for one in (one for one in self._kept if has_classes(one, classes)):
             if (members := self._members(one, self._all, f"The kept slice {one.id}")) is not None:
                 yield Part("kept", f"{one.name} ({one.id})", members)
@@ -59,9 +66,10 @@ class Slices:
             causes, public = [one for one in run.findings.causes if one.val.inside.size], shareable(run.findings)
             for cause in causes[:_MOST_CAUSES]:
                 key = f"{cause.id} of {'AB'[side]}"
-                if (members := self._of_cause(side, cause, f"The cause {key}")) is not None:
+                if part := self._of_cause(side, cause, f"The cause {key}"):
                     hidden = weak_images(next(one for one in public.causes if one.id == cause.id), public)
-                    yield Part("cause", f"{weak_images(cause, run.findings)} ({key})", members, f"{hidden} ({key})")
+                    name = weak_images(cause, run.findings)
+                    yield replace(part, name=f"{name} ({key})", public_name=f"{hidden} ({key})")
             if len(causes) > _MOST_CAUSES:
                 self._skip(f"The smaller causes of {'AB'[side]}", f"Only the first {_MOST_CAUSES} are compared.")
 
@@ -156,7 +164,7 @@ class Slices:
                 return None
         return among[np.flatnonzero(self._pairing.gathered(among, read))]
 
-    def _of_cause(self, side: int, cause: Cause, what: str) -> Ints | None:
+    def _of_cause(self, side: int, cause: Cause, what: str) -> Part | None:
         pairing, run = self._pairing, self._pairing.runs[side]
         if not len(among := np.flatnonzero(pairing.unseen_by(side))):
             self._skip(what, "It was found on these same images, so that model would look worse there.")
@@ -164,16 +172,17 @@ class Slices:
         try:
             kept = defined(run, cause.id)
         except UndefinableError as error:
-            both = self._by_both(side, cause, among) if pairing.paired else None
-            if both is None:
-                self._skip(what, str(error))
-            return both
+            members = self._as_the_other_sees_it(side, cause, among) if pairing.paired else among[:0]
+            tested = f" So it was tested only for a {('gain', 'loss')[side]}." * bool(len(members))
+            self._skip(what, f"{error}{tested}")
+            return Part("cause", "", members, only=1 - side) if len(members) else None
         if isinstance(kept.detector, LinearProbe):
             among = np.intersect1d(among, self._embedded)
-        return self._members(kept, among, what) if len(among) else None
+        found = self._members(kept, among, what) if len(among) else None
+        return None if found is None else Part("cause", "", found)
 
-    def _by_both(self, side: int, cause: Cause, among: Ints) -> Ints | None:
-        """The weak images that the other classifier's features pick out too, so that neither is favoured."""
+    def _as_the_other_sees_it(self, side: int, cause: Cause, among: Ints) -> Ints:
+        """Its weak images, by the other classifier's features. If that one does better there all the same, it is so."""
         pairing, rng = self._pairing, np.random.default_rng(0)
         weak, labels = pairing.runs[side].weak(cause)[pairing.rows[side]], pairing.labels
         read, picked = partial(pairing.runs[1 - side].features().read, "vector"), [among[:0]]
@@ -182,8 +191,8 @@ class Slices:
             known = (weak[rows], labels[rows], pairing.groups[rows], np.ones(len(rows)))
             probe = fit_linear_probe(read(pairing.rows[1 - side, rows]), *known)
             if probe and probe.agreement >= MIN_AGREEMENT:
-                picked.append(rows[probe.picked & weak[rows]])
-        return np.intersect1d(among, np.concatenate(picked)) if len(picked) > 1 else None
+                picked.append(rows[probe.picked])
+        return np.intersect1d(among, np.concatenate(picked))
 
     def _skip(self, what: str, why: str) -> None:
         self.skipped.append(Skipped(what=what, why=why))

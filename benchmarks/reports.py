@@ -13,17 +13,16 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import ladder_ray
-from ladder_ray.core.settings import EncoderSettings
-from ladder_ray.data.images import decode
-from ladder_ray.engine.encoder import encoder_source
+from ladder_ray.commands.run import finished_run, open_run
+from ladder_ray.core.progress import Progress
 
 
-def zero_shot(model: str, files: list[Path], names: list[str]) -> np.ndarray:
-    """Each image's similarity to each bare name. -> (files, names)"""
-    encoder = encoder_source(EncoderSettings(model=model)).build()
-    crop = encoder.preprocessing.cropper()
-    pixels = np.stack([crop(decode(file.read_bytes())) for file in files])
-    return encoder.embed_images(pixels, 32) @ encoder.embed_texts(names).T
+def zero_shot(run: str, model: str, ids: pd.Index, names: list[str]) -> np.ndarray:
+    """Each image's similarity to each bare name, at the encoder's full resolution. -> (ids, names)"""
+    with finished_run(*open_run(run, None, {"encoder.model": model, "effort": "full"}), Progress()) as opened:
+        return (
+            opened.embeddings(pd.Index(opened.table.ids).get_indexer(ids)) @ opened.encoder.texts.embed_texts(names).T
+        )
 
 
 def main() -> None:
@@ -43,10 +42,11 @@ def main() -> None:
         own = test[test.label == one.class_name]
         inside = own.index.isin(members.id[members.slice == one.id])
         print(one.name, pd.crosstab(own.true, np.where(inside, "inside", "outside")), sep="\n")
-    names, files = sorted(set(test.true) - {arguments.normal}), [arguments.case / name for name in test.index]
+    names = sorted(set(test.true) - {arguments.normal})
     true = np.column_stack([test.true == name for name in names])
     models = {"base": arguments.base, "trained": str(run.findings.models.encoder)}
-    aurocs = {key: roc_auc_score(true, zero_shot(model, files, names), average=None) for key, model in models.items()}
+    scores = {key: zero_shot(arguments.run, model, test.index, names) for key, model in models.items()}
+    aurocs = {key: roc_auc_score(true, one, average=None) for key, one in scores.items()}
     table = pd.DataFrame(aurocs, index=names)
     print(pd.concat([table, table.mean().to_frame("mean").T]).round(3))
 

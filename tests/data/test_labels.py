@@ -107,7 +107,7 @@ def test_one_hot_lists_and_columns_give_the_class(read):
 @pytest.mark.parametrize(
     ("cells", "classes", "message"),
     [
-        ([[0, 1, 1], [1, 0, 0]], ANIMALS, "several classes.*model.output"),
+        ([[0, 1, 1], [1, 0, 0]], ANIMALS, "several classes.*model.multi_label"),
         ({"cat": [1, 0], "dog": [0, 0]}, ANIMALS, 'row 3: "cat, dog" is empty'),
         ([[0, 1, 1, 0], [1, 0, 0, 0]], DOG, "lists of 4 zeros and ones, and the model has 3 outputs"),
         ({"a": [1, 0], "b": [0, 1]}, ANIMALS, "one-hot columns"),

@@ -100,8 +100,10 @@ def test_find_ranks_the_cause_first_and_drops_copies_of_audited_images(audited, 
 
 
 def test_a_second_run_reuses_the_encoders_work(audited, case, tmp_path, monkeypatch):
-    monkeypatch.setattr("ladder_ray.models.encoder.EncoderSource.build", lambda _: pytest.fail("the encoder ran"))
+    shutil.copytree(audited.path, tmp_path / "run", ignore=shutil.ignore_patterns("embeddings-*"))
+    monkeypatch.setattr("ladder_ray.engine.features.extract", lambda *_: pytest.fail("a model ran"))
     second = ladder_ray.audit(case, model=case / "model", out=tmp_path / "run", settings=SMALL, progress=False)
+    assert list(tmp_path.glob("run/stages/embeddings-*/*.parquet"))
     assert [one.name for one in second.findings.causes] == [one.name for one in audited.findings.causes]
 
 

@@ -6,7 +6,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import httpx
 import numpy as np
 import onnxruntime
 import open_clip
@@ -16,7 +15,7 @@ import timm
 import torch
 import transformers
 from helpers import ladder, rewrite
-from machines import running, until
+from machines import running, serving, until
 from PIL import Image
 from reported import FINDINGS, SIDE, tiny_encoder, write_pairs
 from sklearn.metrics import roc_auc_score
@@ -197,10 +196,10 @@ def test_one_bundle_serves_and_exports_every_output(reported, pairs, tmp_path):
     rows, images = images_of(pairs, 12)
     expected = reported.predictions().assign(yes=lambda one: one.repaired == one.output)
     expected = expected.pivot(index="id", columns="output", values="yes").loc[rows.file_name, list(FINDINGS)]
-    with ladder_ray.serve(reported, port=0, progress=False) as server:
+    with serving(reported.bundle, tmp_path / "log") as server:
         files = [("image", (name, (pairs / name).read_bytes())) for name in rows.file_name]
-        served = httpx.post(f"{server.url}/predict", files=files, timeout=60).json()["predictions"]
-        assert "outputs" in [one["name"] for one in httpx.get(f"{server.url}/v2/models/ladder").json()["outputs"]]
+        served = server.client.post("/predict", files=files).json()["predictions"]
+        assert "outputs" in [one["name"] for one in server.client.get("/v2/models/ladder").json()["outputs"]]
     assert [[one["outputs"][name]["positive"] for name in FINDINGS] for one in served] == expected.to_numpy().tolist()
     assert [one["label"] for one in served] == ["|".join(expected.columns[row]) for row in expected.to_numpy()]
     network = timm.create_model(f"local-dir:{ladder_ray.export(reported, out=tmp_path / 'new').path}", pretrained=True)

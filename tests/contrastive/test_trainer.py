@@ -71,12 +71,12 @@ def test_two_workers_give_the_loss_and_the_gradient_of_one(cluster, make, tmp_pa
         found = [
             (one.backward(batch, 0), torch.cat([p.grad.reshape(-1) for p in one.adapted.trained])) for one in trainers
         ]
-        return process_group.size, found
+        return process_group.size, [(loss, slope.numpy()) for loss, slope in found]
 
     size, found = fit_network(cluster, job, RaySettings(), Location.of(tmp_path))
     assert size == 2
-    for both, recipe in zip(found, RECIPES.values(), strict=True):
-        assert_same(both, gradient(make(recipe)))
+    for (loss, slope), recipe in zip(found, RECIPES.values(), strict=True):
+        assert_same((loss, torch.tensor(slope)), gradient(make(recipe)))
 
 
 def test_the_cache_changes_nothing_but_the_work(make):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import ArrayClasses, examples_of
 
-from ladder_ray.core.concepts import Concept, measure_concepts
+from ladder_ray.core.concepts import Concept, contrasts, measure_concepts
 from ladder_ray.core.settings import Settings
 from ladder_ray.discover.causes import find_causes
 from ladder_ray.discover.concepts import concept_attributes, possible_names
@@ -72,3 +72,10 @@ def test_a_threshold_picks_as_many_as_are_reported():
         True,
     )
     assert not measure_concepts(["a"], scores[:, None], true[:, None], np.arange(100) // 5)  # only four patients
+
+
+def test_an_image_that_is_close_to_every_finding_is_picked_for_none():
+    phrases = ["nodule", "small nodule", "effusion", "edema", "fracture", "tube"]
+    plain, faint = np.full(6, 0.5), np.array([0.3, 0.3, 0.1, 0.1, 0.1, 0.1])
+    assert (np.stack([plain, faint]) @ contrasts(phrases, phrases))[:, 0] == pytest.approx([0, 0.2])
+    assert (contrasts(phrases, phrases[:3]) == np.eye(6)).all()

@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
+from ladder_ray.core.hypotheses import MAX_RIVALS, MIN_RIVALS, stems
 from ladder_ray.core.statistics import auroc
 
 MIN_FIT = 1 / 3  # the share of a slice that its name is true of, minus that share of the other images; by trial
@@ -17,7 +18,7 @@ _CHANCE = 0.05  # that an encoder which sees nothing is taken to see any of the 
 
 @dataclass(frozen=True)
 class Concept:
-    """A phrase of the reports. The encoder *picks* the images whose similarity to it is over the threshold."""
+    """A phrase of the reports. The encoder *picks* the images whose score for it is over the threshold."""
 
     phrase: str
     threshold: float
@@ -30,6 +31,20 @@ class Concept:
     @property
     def precision(self) -> float:
         return self.hits / self.mentions
+
+
+def contrasts(phrases: Sequence[str], rivals: Sequence[str]) -> Floats:
+    """Return the matrix that takes from each phrase's similarity the mean of its rivals'. -> (phrases, phrases)
+
+    An image that is plainly abnormal is close to every finding. By its plain similarity, a concept would pick such
+    images, which the classifier gets right too. The `rivals` are among the phrases, with the commonest first.
+    """
+    matrix = np.eye(len(phrases), dtype=np.float32)
+    for at, own in enumerate(map(stems, phrases)):
+        others = [phrases.index(one) for one in rivals[:MAX_RIVALS] if not (own <= stems(one) or stems(one) <= own)]
+        if len(others) >= MIN_RIVALS:
+            matrix[others, at] = -1 / len(others)
+    return matrix
 
 
 def measure_concepts(phrases: Sequence[str], scores: Floats, mentioned: Bools, groups: Ints | None) -> list[Concept]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.rules import Rule
 from ladder_ray.store.kept import Detector, KeptSlice
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.stages import Stage
@@ -30,9 +29,7 @@ class AuditState:
     features: str  # the name of their folder
     sampled: Ints  # the rows that the encoder embedded
     outputs: tuple[OutputState, ...]
-    # By the id of a cause or a slice, where its rule owes nothing to the classifier:
-    detectors: dict[str, Detector]
-    concepts: dict[str, Rule]
+    detectors: dict[str, Detector]  # by the id of a cause or a slice whose rule is one
     kept: tuple[KeptSlice, ...]
 
 

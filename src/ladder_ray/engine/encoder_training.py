@@ -12,7 +12,7 @@ from ladder_ray.contrastive.recipe import Recipe
 from ladder_ray.contrastive.retrieval import gain, placements, retrieval
 from ladder_ray.contrastive.trainer import Adapted, Pairs, Result, Trainer
 from ladder_ray.core.arrays import Ints
-from ladder_ray.core.concepts import measure_concepts
+from ladder_ray.core.concepts import contrasts, measure_concepts
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
@@ -150,6 +150,8 @@ def _measured(
     own, held = pairs.held_out_reports[1], patients[pairs.held_out]
     change = gain(placements(result.before, own), placements(result.after, own), held, recipe.epochs)
     true = mentioned([pairs.reports[row] for row in pairs.held_out], pairs.concepts)
+    measurable = [one.phrase for one in measure_concepts(pairs.concepts, result.concept_scores, true, held)]
+    scores = result.concept_scores @ contrasts(pairs.concepts, measurable)
     return TrainedEncoder(
         path=str(out.root) if change.interval[0] > 0 else None,
         pairs=len(pairs.train),
@@ -162,7 +164,7 @@ def _measured(
         before=vars(retrieval(result.before, own)),
         after=vars(retrieval(result.after, own)),
         gain_interval=change.interval,
-        concepts=measure_concepts(pairs.concepts, result.concept_scores, true, held),
+        concepts=measure_concepts(pairs.concepts, scores, true, held),
         skipped=counted_by_reason(table.left_out),
     )
 

@@ -43,10 +43,6 @@ def defined(run: FinishedRun, key: str, *, unlabelled: bool = False) -> KeptSlic
     if run.encoder is None:
         advice = " Set encoder.model, so that it can be found in the encoder's embeddings." * run.has_images
         raise UndefinableError(f"Only this classifier's features pick out the images of {key}.{advice}")
-    rule = run.state.concepts.get(key)
-    if rule and not (unlabelled and by_class) and findings.models.encoder == run.encoder.source.settings.model:
-        text = rule.sign * run.encoder.texts.embed_texts([rule.key])[0]
-        return KeptSlice.model_validate({**kept, "detector": _scaled(run, text, rule.threshold)})
     in_class = np.isin(np.array(run.classes)[run.table.labels], list(classes))
     scope = in_class if by_class and not unlabelled else np.ones(len(having), bool)
     return KeptSlice.model_validate(kept | _learnt(run, key, having, scope))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, chunks
-from ladder_ray.core.concepts import Concept, measure_concepts
+from ladder_ray.core.concepts import Concept, contrasts, measure_concepts
 from ladder_ray.data.reports import mentioned
 from ladder_ray.data.table import Table
 from ladder_ray.discover.naming.readability import can_read, class_auroc
@@ -34,7 +34,8 @@ def read(
         return Reading()
     table, recorded = features.table, encoder.record.concepts if encoder.record else ()
     phrases = list(dict.fromkeys((*models.corpus.concepts, *(one.phrase for one in recorded))))
-    texts = encoder.texts.embed_texts(phrases).T if phrases else embeddings.T[:, :0]
+    rivals = [one.phrase for one in recorded] or models.corpus.concepts  # as when its thresholds were set
+    texts = encoder.texts.embed_texts(phrases).T @ contrasts(phrases, rivals) if phrases else embeddings.T[:, :0]
     concepts = _measured(table, sampled, embeddings @ texts, phrases, models) + list(recorded)
     if not concepts:
         banks = [models.phrase_bank(one.classifier.classes) for one in outputs]

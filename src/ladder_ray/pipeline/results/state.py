@@ -63,7 +63,6 @@ def _audit_state(run: RunFolder, features: ImageFeatures, audited: Sequence[Audi
             for own, repaired in ((one.output, one.repaired) for one in audited)
         ),
         detectors={key: one for key, one in detectors.items() if one},
-        concepts={key: rule for one in audited for key, rule in _rules(one) if rule.needs == "concept"},
         kept=tuple({found.kept.id: found.kept for one in audited for found in one.kept}.values()),
     )
 

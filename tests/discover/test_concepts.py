@@ -28,7 +28,7 @@ def audit(seed, *, missed=0.0, by_looks=0.0, separation=2.5, paired=False):
     labels, true, scores = draw(COUNT)
     examples = examples_of(labels, 1 + rng.normal(size=COUNT) - missed * true - by_looks * scores * (labels == 0))
     examples = replace(examples, observed=replace(examples.observed, concepts={"nodule": scores}))
-    named = concept_attributes(concepts, examples, {"nodule": 1.0 * true} if paired else {}, 0.05)
+    named = concept_attributes(concepts, examples, ("well", "ill"), {"nodule": 1.0 * true} if paired else {}, 0.05)
     found = find_causes(ArrayClasses(examples), None, [], Settings(), rng, (), named)
     return [one.name(("healthy", "ill")) for one in found.causes]
 
@@ -48,7 +48,7 @@ def test_a_class_is_not_said_to_lack_what_all_of_it_has():
     picked = 1.0 * np.isin(np.arange(1000), [*range(70), *range(100, 120)])
     examples = examples_of(labels, 2 * picked - 1)
     examples = replace(examples, observed=replace(examples.observed, concepts={concept.phrase: picked}))
-    assert all((1, -1) not in one.names for one in concept_attributes([concept], examples, {}, 0.05))
+    assert all((1, -1) not in one.names for one in concept_attributes([concept], examples, ("well", "ill"), {}, 0.05))
     concepts = [replace(concept, phrase=phrase) for phrase in ("effusions", "small effusion")]
     assert possible_names(concepts, ("non-Effusion", "Effusion")) == concepts[1:]
 
@@ -79,3 +79,16 @@ def test_an_image_that_is_close_to_every_finding_is_picked_for_none():
     plain, faint = np.full(6, 0.5), np.array([0.3, 0.3, 0.1, 0.1, 0.1, 0.1])
     assert (np.stack([plain, faint]) @ contrasts(phrases, phrases))[:, 0] == pytest.approx([0, 0.2])
     assert (contrasts(phrases, phrases[:3]) == np.eye(6)).all()
+
+
+def test_a_concept_is_no_name_in_a_class_where_all_its_held_out_picks_were_false():
+    rng, labels = np.random.default_rng(0), np.arange(2000) % 2
+    true = (labels == 1) & (rng.random(2000) < 0.2)
+    scores = rng.normal(size=2000) + 3 * true + 1.5 * (labels == 0)
+    names = np.array(["Well", "Ill"], object)[labels]
+    (concept,) = measure_concepts(["nodule"], scores[:, None], true[:, None], None, names)
+    examples = examples_of(labels, rng.normal(size=2000))
+    examples = replace(examples, observed=replace(examples.observed, concepts={"nodule": scores}))
+    (attribute,) = concept_attributes([concept], examples, ("well", "ill"), {}, 0.05)
+    assert concept.in_class("well").picked > 50
+    assert {label for label, _ in attribute.names} == {1}

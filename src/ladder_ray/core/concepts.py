@@ -6,14 +6,32 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from ladder_ray.core.arrays import Bools, Floats, Ints
+from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 from ladder_ray.core.hypotheses import MAX_RIVALS, MIN_RIVALS, stems
 from ladder_ray.core.statistics import auroc
 
 MIN_FIT = 1 / 3  # the share of a slice that its name is true of, minus that share of the other images; by trial
 _FEWEST_MENTIONS = 8  # patients, under which nothing can be said of a concept
+_MOST_CLASSES = 30  # within which a concept is measured
 _READABLE = 0.7  # the AUROC that a concept must be shown to pass
 _CHANCE = 0.05  # that an encoder which sees nothing is taken to see any of the concepts
+
+
+@dataclass(frozen=True)
+class InClass:
+    """A concept among the images with one label. That decides whether it can name a part of that class."""
+
+    label: str
+    size: int
+    mentions: int
+    picked: int
+    hits: int
+    readable: bool
+
+    @property
+    def fit(self) -> float:
+        """The share of the picked images that have it, minus that share of the others."""
+        return self.hits / max(self.picked, 1) - (self.mentions - self.hits) / max(self.size - self.picked, 1)
 
 
 @dataclass(frozen=True)
@@ -26,7 +44,11 @@ class Concept:
     size: int  # images that it was measured on
     mentions: int  # of those, how many reports affirm it. The threshold picks as many images
     hits: int  # of the picked images, how many reports affirm it
-    readable: bool
+    readable: bool  # in all the images, or in a class
+    classes: tuple[InClass, ...] = ()  # if the images had labels
+
+    def in_class(self, name: str) -> InClass | None:
+        return next((one for one in self.classes if _words(one.label) == _words(name)), None)
 
     @property
     def precision(self) -> float:
@@ -47,21 +69,50 @@ def contrasts(phrases: Sequence[str], rivals: Sequence[str]) -> Floats:
     return matrix
 
 
-def measure_concepts(phrases: Sequence[str], scores: Floats, mentioned: Bools, groups: Ints | None) -> list[Concept]:
+def measure_concepts(
+    phrases: Sequence[str], scores: Floats, mentioned: Bools, groups: Ints | None, labels: Texts | None = None
+) -> list[Concept]:
     """Measure each phrase that enough reports affirm, and enough do not. `scores` and `mentioned` are (n, phrases).
 
     A threshold is set by how common the concept is, and not tuned, so the precision that it gives is not flattered.
     """
     patients, found = np.arange(len(scores)) if groups is None else groups, []
-    enough = [min(len(set(patients[one])), len(set(patients[~one]))) >= _FEWEST_MENTIONS for one in mentioned.T]
-    for at in np.flatnonzero(enough).tolist():
+    names = [] if labels is None else sorted(set(labels) - {""})
+    scopes = [np.ones(len(scores), bool), *(labels == name for name in names if len(names) <= _MOST_CLASSES)]
+    enough = np.array(
+        [
+            [
+                min(len(set(patients[rows & one])), len(set(patients[rows & ~one]))) >= _FEWEST_MENTIONS
+                for rows in scopes
+            ]
+            for one in mentioned.T
+        ]
+    ).reshape(len(phrases), len(scopes))
+    for at in np.flatnonzero(enough[:, 0]).tolist():
         own, true = scores[:, at], mentioned[:, at]
         count, area = int(true.sum()), auroc(true, own, groups)
         threshold = float(np.sort(own)[-count - 1 : len(own) - count + 1].mean())
-        hits = int(true[own > threshold].sum())
-        # One patient's images are alike, so they count as one.
-        size, positives = len(set(patients)), len(set(patients[true]))
-        p = scipy.stats.hypergeom.sf(hits * positives // count - 1, size, positives, positives)
-        readable = bool(area and area.value >= _READABLE and p * sum(enough) <= _CHANCE)
-        found.append(Concept(phrases[at], threshold, area.value if area else 0.5, len(own), count, hits, readable))
+        picked = own > threshold
+        seen = [
+            bool(measurable) and _sees(own[rows], picked[rows], true[rows], patients[rows], _CHANCE / enough.sum())
+            for rows, measurable in zip(scopes, enough[at], strict=True)
+        ]
+        classes = tuple(
+            InClass(name, *(int((rows & one).sum()) for one in (rows, true, picked, true & picked)), readable)
+            for name, rows, readable in zip(names, scopes[1:], seen[1:], strict=False)
+        )
+        figures = (area.value if area else 0.5, len(own), count, int(true[picked].sum()))
+        found.append(Concept(phrases[at], threshold, *figures, any(seen), classes))
     return found
+
+
+def _sees(scores: Floats, picked: Bools, true: Bools, patients: Ints, level: float) -> bool:
+    """One patient's images are alike, so they count as one."""
+    size, positives, area = len(set(patients)), len(set(patients[true])), auroc(true, scores, patients)
+    drawn, hits = (int(one.sum()) * positives / true.sum() for one in (picked, true & picked))
+    p = scipy.stats.hypergeom.sf(int(hits) - 1, size, positives, min(round(drawn), size))
+    return bool(area and area.value >= _READABLE and p <= level)
+
+
+def _words(name: str) -> list[str]:
+    return name.casefold().replace("_", " ").split()

@@ -219,6 +219,14 @@ class Data:
         sheet = self.sheet.take(rows or self.rows_in("val") or range(len(self.sheet)))
         return names_in(LabelCells.of(sheet, self.roles().label, None))
 
+    def label_names(self, rows: Ints) -> Texts | None:
+        """These rows' labels as the table spells them, unchecked. None if it has no column of labels."""
+        if not (column := self._settings.label_column or self.sheet.first(LABEL_COLUMNS)):
+            return None
+        names = {str(at): name for at, name in enumerate(self._names(column))}
+        cells = self.sheet.take(rows.tolist()).categories(column, required=False)
+        return np.array([names.get(cell, cell) for cell in cells], object)
+
     def own_class_names(self) -> Sequence[str]:
         """In the order of their indices, if the table's format records them."""
         return self._names(self._settings.label_column or self.sheet.first(LABEL_COLUMNS) or "")

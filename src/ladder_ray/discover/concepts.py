@@ -42,14 +42,23 @@ def possible_names(concepts: Sequence[Concept], classes: Sequence[str]) -> list[
 
 
 def concept_attributes(
-    concepts: Sequence[Concept], examples: Examples, reported: Mapping[str, Floats], min_gap: float
+    concepts: Sequence[Concept],
+    examples: Examples,
+    classes: Sequence[str],
+    reported: Mapping[str, Floats],
+    min_gap: float,
 ) -> list[ConceptAttribute]:
     """`reported` has, by phrase, (n,): 1 where an image's own report affirms it, 0 where not, and NaN with none."""
     found = []
     for concept in concepts:
         similarity, own = examples.observed.concepts[concept.phrase], reported.get(concept.phrase)
         picked = np.where(np.isnan(similarity), np.nan, similarity > concept.threshold)
-        names = _estimated(concept, picked, examples) if own is None else _by_reports(picked, own, examples, min_gap)
+        if own is not None:
+            names = _by_reports(picked, own, examples, min_gap)
+        elif any(map(concept.in_class, classes)):
+            names = _as_measured(concept, classes)
+        else:
+            names = _estimated(concept, picked, examples)
         if true := frozenset(names):
             held_out = ~np.isnan(picked) & np.isin(examples.labels, [label for label, _ in true])
             found.append(ConceptAttribute(concept, picked, held_out, true))
@@ -67,11 +76,19 @@ def _by_reports(picked: Floats, reported: Floats, examples: Examples, min_gap: f
                 yield int(examples.labels[rows[0]]), 1 if gap > 0 else -1
 
 
-def _estimated(concept: Concept, picked: Floats, examples: Examples) -> Iterator[tuple[int, int]]:
-    """With no reports, estimate each class's precision by taking away the picks that are expected to be false.
+def _as_measured(concept: Concept, classes: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """On the images of each class that were held out when the encoder was trained."""
+    for label, own in enumerate(map(concept.in_class, classes)):
+        if own and own.readable and own.fit >= MIN_FIT:
+            yield label, 1
+            if own.hits >= _RECALL_FOR_ABSENCE * own.mentions:
+                yield label, -1
 
-    A class in which the concept is picked less than in the others may not have it at all, so it gets no benefit of
-    the doubt.
+
+def _estimated(concept: Concept, picked: Floats, examples: Examples) -> Iterator[tuple[int, int]]:
+    """With no reports and no labels, take from each class's picks those that may be false.
+
+    False picks can gather in a class that never has the concept, so the precision is the lowest that is likely.
     """
     known = np.flatnonzero(~np.isnan(picked))
     overall = float(picked[known].mean()) if len(known) else 0.0
@@ -80,8 +97,7 @@ def _estimated(concept: Concept, picked: Floats, examples: Examples) -> Iterator
         rate, label = float(picked[rows].mean()), int(examples.labels[rows[0]])
         if min(rate, 1 - rate) * len(rows) < MIN_MEMBERS:
             continue
-        precision = concept.precision if rate >= overall else doubted
-        false = (1 - precision) * max(overall, concept.mentions / concept.size)
+        false = (1 - doubted) * max(overall, concept.mentions / concept.size)
         if _fit(rate, false, recall) >= MIN_FIT:
             yield label, 1
         if recall >= _RECALL_FOR_ABSENCE and _fit(rate, false, doubted) >= MIN_FIT:

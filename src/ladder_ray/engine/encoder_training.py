@@ -97,7 +97,7 @@ def train_encoder(
         job = _Job(source, pairs, replace(images, paths=table.paths), recipe, settings.seed, checkpoints)
         with progress.stage("train", "Training"), checkpoints.watched(progress):
             result = runtime.fit_network(job, recipe.batch_size)
-        done = _measured(result, pairs, patients, recipe, table, data.group_column, out)
+        done = _measured(result, pairs, patients, recipe, table, data, out)
         confirm_claim()
         stage.commit(done)
         if done.better:
@@ -145,7 +145,7 @@ def _pairs(
 
 
 def _measured(
-    result: Result, pairs: Pairs, patients: Ints, recipe: Recipe, table: Table, group: str | None, out: EncoderFolder
+    result: Result, pairs: Pairs, patients: Ints, recipe: Recipe, table: Table, data: Data, out: EncoderFolder
 ) -> TrainedEncoder:
     own, held = pairs.held_out_reports[1], patients[pairs.held_out]
     change = gain(placements(result.before, own), placements(result.after, own), held, recipe.epochs)
@@ -158,13 +158,13 @@ def _measured(
         held_out_pairs=len(pairs.held_out),
         held_out_patients=len(set(held)),
         held_out_reports=len(pairs.held_out_reports[0]),
-        group_column=group,
+        group_column=data.group_column,
         epochs=recipe.epochs,
         best_epoch=result.epoch,
         before=vars(retrieval(result.before, own)),
         after=vars(retrieval(result.after, own)),
         gain_interval=change.interval,
-        concepts=measure_concepts(pairs.concepts, scores, true, held),
+        concepts=measure_concepts(pairs.concepts, scores, true, held, data.label_names(table.rows[pairs.held_out])),
         skipped=counted_by_reason(table.left_out),
     )
 

@@ -36,7 +36,8 @@ def read(
     phrases = list(dict.fromkeys((*models.corpus.concepts, *(one.phrase for one in recorded))))
     rivals = [one.phrase for one in recorded] or models.corpus.concepts  # as when its thresholds were set
     texts = encoder.texts.embed_texts(phrases).T @ contrasts(phrases, rivals) if phrases else embeddings.T[:, :0]
-    concepts = _measured(table, sampled, embeddings @ texts, phrases, models) + list(recorded)
+    classes = outputs[0].classifier.classes.names if table.outputs is None else ()
+    concepts = _measured(table, classes, sampled, embeddings @ texts, phrases, models) + list(recorded)
     if not concepts:
         banks = [models.phrase_bank(one.classifier.classes) for one in outputs]
         aurocs = [class_auroc(one.sample, bank) for one, bank in zip(outputs, banks, strict=True)]
@@ -45,7 +46,7 @@ def read(
         return Reading(not check, None, tuple({one.phrase: one for one in reversed(concepts)}.values()))
     with runtime.progress.stage("concepts", "Running the encoder on all of val and test"):
         scores = _similarities(runtime, encoder, features, texts, models)
-    on_val = _measured(table, features.val, scores[features.val], phrases, models)
+    on_val = _measured(table, classes, features.val, scores[features.val], phrases, models)
     concepts = list({one.phrase: one for one in (*recorded, *on_val)}.values())
     columns = {one.phrase: scores[:, phrases.index(one.phrase)] for one in concepts if one.readable}
     paired = frozenset(one.phrase for one in on_val)
@@ -60,12 +61,15 @@ def with_concepts(output: Output, reading: Reading) -> Output:
     )
 
 
-def _measured(table: Table, rows: Ints, scores: Floats, phrases: list[str], models: AuxiliaryModels) -> list[Concept]:
+def _measured(
+    table: Table, classes: Sequence[str], rows: Ints, scores: Floats, phrases: list[str], models: AuxiliaryModels
+) -> list[Concept]:
     """On those of the rows that have a report and a score."""
     reports = models.corpus.reports
     usable = np.isin(table.rows[rows], list(reports)) & ~np.isnan(scores).any(axis=1)
     true = mentioned([reports[row] for row in table.rows[rows[usable]].tolist()], phrases)
-    return measure_concepts(phrases, scores[usable], true, table.groups_of(rows[usable]))
+    labels = np.array(classes, object)[table.labels[rows[usable]]] if classes else None
+    return measure_concepts(phrases, scores[usable], true, table.groups_of(rows[usable]), labels)
 
 
 def _similarities(

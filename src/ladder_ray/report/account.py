@@ -82,8 +82,9 @@ def _at_the_threshold(cause: Cause) -> str:
 def _naming(cause: Cause) -> str:
     if (naming := cause.naming) is None:
         return ""
+    images = f"{naming.among} images" if naming.among else "images"
     said = (
-        f"The encoder looked for the signs. Of the held-out images in which it sees them, {percent(naming.precision)} "
+        f"The encoder looked for the signs. Of the held-out {images} in which it sees them, {percent(naming.precision)} "
         f"have the finding in their report, against {percent(naming.prevalence)} of all."
     )
     if (own := naming.reported) and own.inside.size and own.outside.size:

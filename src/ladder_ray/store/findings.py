@@ -180,6 +180,7 @@ class Naming(Record):
 
     precision: float
     prevalence: float
+    among: str | None = None  # the class in which those were measured, if not in all images
     reported: WeakImages | None  # on val, by the images' own reports in place of the encoder
 
 

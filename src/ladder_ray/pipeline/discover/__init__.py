@@ -78,7 +78,8 @@ def discover(
         if models.llm:
             models.llm.release()
         with progress.stage("confirm", "Testing what goes with errors"):
-            named = concept_attributes(concepts, whole.of(None), reported, settings.confirm.min_gap) if concepts else []
+            gap = settings.confirm.min_gap
+            named = concept_attributes(concepts, whole.of(None), classes, reported, gap) if concepts else []
             causes, findings = find_causes(whole, words, subgroups, settings, rng, survey.confounders, named)
         return _Stored(causes, _with_weights_of((), findings), tuple(suggestions), decompositions, projection)
 

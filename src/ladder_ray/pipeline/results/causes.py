@@ -79,6 +79,9 @@ def cause_results(
             known, weak = features.val[~np.isnan(own)], np.zeros(len(table), bool)
             weak[features.val] = own == (rule.sign > 0)
             reported = weak_images({labels[0]: known[table.labels[known] == labels[0]]}, labels, weak)
+        if len(labels) == 1 and (seen := concept.in_class(name := classes[labels[0]])):
+            rates = {"precision": seen.hits / max(seen.picked, 1), "prevalence": seen.mentions / seen.size}
+            return record.Naming(**rates, among=name, reported=reported)
         return record.Naming(precision=concept.precision, prevalence=concept.mentions / concept.size, reported=reported)
 
     for place, (cause, attribute) in enumerate(zip(discovery.causes, having, strict=True)):

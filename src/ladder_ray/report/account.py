@@ -84,8 +84,8 @@ def _naming(cause: Cause) -> str:
         return ""
     images = f"{naming.among} images" if naming.among else "images"
     said = (
-        f"The encoder looked for the signs. Of the held-out {images} in which it sees them, {percent(naming.precision)} "
-        f"have the finding in their report, against {percent(naming.prevalence)} of all."
+        f"The encoder looked for the signs. Of the held-out {images} in which it sees them, "
+        f"{percent(naming.precision)} have the finding in their report, against {percent(naming.prevalence)} of all."
     )
     if (own := naming.reported) and own.inside.size and own.outside.size:
         said += f" Going by val's own reports, the classifier gets {_rates(own, 'the others')}."

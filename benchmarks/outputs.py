@@ -3,7 +3,8 @@
     python benchmarks/outputs.py CASE FOLDER [--column diagnosis] [--normal normal]
 
 The model is the case's own timm classifier with a new head: a logit for each value of that column of `truth.csv`,
-fitted on train, with its threshold at the value's prevalence. Both audits start from an empty run.
+fitted on train, with its threshold at the value's prevalence. Both audits start from an empty run, and share no
+embeddings of images.
 """
 
 import argparse
@@ -44,6 +45,7 @@ def build(case: Path, folder: Path, column: str, normal: str) -> None:
 
 def seconds(folder: Path, name: str, *options: str) -> float:
     command = ["audit", folder / "metadata.csv", "--model", folder / "model", "--config", folder / "ladder.yaml"]
+    command += ["--set", "encoder.cache_gb=0"]
     start = time.monotonic()
     subprocess.run([sys.executable, "-m", "ladder_ray", *command, "--out", folder / name, *options], check=True)
     return time.monotonic() - start

@@ -96,26 +96,31 @@ def excess_errors_p(members: Bools, errors: Bools, strata: Ints) -> float:
     return float(min(1.0, null[int((members & errors).sum()) :].sum()))
 
 
-def permutations(y: Floats, strata: Ints, groups: Ints | None, rng: np.random.Generator) -> Callable[[int], Floats]:
+def permutations(
+    y: Floats, strata: Ints, groups: Ints | None, rng: np.random.Generator, x: Floats | None = None
+) -> Callable[[int], Floats]:
     """Return a function that draws copies of y as it could have been if it owed nothing to any attribute. -> (draws, n)
 
     y must be centred within strata. A draw shuffles the groups' means among groups of the same stratum and a similar
-    size, and flips the sign of each group's deviations from its mean.
+    size, and flips the sign of each group's deviations from its mean. Given `x`, a draw is only its product with x.
     """
     _, first, group, sizes = np.unique(
         np.arange(len(y)) if groups is None else groups, return_index=True, return_inverse=True, return_counts=True
     )
     means = (np.bincount(group, y) / sizes).astype(y.dtype)
     blocks = rows_by(strata[first] * 64 + np.ceil(np.log2(sizes)).astype(int))
+    deviations, order = y - means[group], np.concatenate(blocks)
+    places = np.argsort(order)[group]
+    # The product with x needs only each group's sums, which spares copying every draw out to the images.
+    sums = None if x is None else (np.bincount(group, x)[order], np.bincount(group, x * deviations))
 
     def draw(count: int) -> Floats:
-        shuffled = np.empty((count, len(means)), y.dtype)
-        for block in blocks:
-            shuffled[:, block] = rng.permuted(np.tile(means[block], (count, 1)), axis=1)
+        shuffled = np.hstack([rng.permuted(np.tile(means[block], (count, 1)), axis=1) for block in blocks])
+        found = shuffled.take(places, axis=1) if sums is None else shuffled @ sums[0][:, None]
         if groups is None:
-            return shuffled
-        signs = rng.choice(np.array([-1, 1], y.dtype), shuffled.shape)
-        return np.asarray(shuffled[:, group] + signs[:, group] * (y - means[group]))
+            return found
+        signs = (2 * rng.integers(2, size=shuffled.shape).astype(np.int8) - 1).astype(y.dtype)
+        return found + (signs.take(group, axis=1) * deviations if sums is None else signs @ sums[1][:, None])
 
     return draw
 
@@ -150,8 +155,7 @@ def association_p(
         return 1.0
     x, y = centre_within(x, strata), centre_within(y, strata)
     observed = np.array([x @ y - 1e-9 * np.abs(x * y).sum()])  # ties count against the finding, whatever the rounding
-    draw = permutations(y, strata, groups, rng)
-    null = null_sample(lambda count: draw(count) @ x[:, None], observed, level, len(x))
+    null = null_sample(permutations(y, strata, groups, rng, x), observed, level, len(x))
     return float(tail_p(null[:, 0], observed)[0])
 
 

@@ -44,4 +44,4 @@ def test_on_other_images_copies_add_no_evidence():
 def test_neither_gains_nor_a_wide_search_change_the_q_value_of_a_named_loss():
     named = np.array([[0.01, 1], [0.6, 0.5]])
     many = np.vstack([named, np.tile([1, 1e-9], (500, 1))])
-    assert adjusted(many, [False] * 2 + [True] * 500)[0, 0] == adjusted(named, [False] * 2)[0, 0] == pytest.approx(0.04)
+    assert adjusted(many, [False] * 2 + [True] * 500)[0, 0] == adjusted(named, [False] * 2)[0, 0] == pytest.approx(0.08)

@@ -46,14 +46,14 @@ def unpaired_p(right: Bools, is_second: Bools, labels: Ints, groups: Ints) -> tu
 def adjusted(p_values: Floats, searched: Sequence[bool]) -> Floats:
     """Return the q-values of (k, 2) one-sided p-values: those of a loss, and those of a gain.
 
-    The slices that were named beforehand and those that were `searched` for are two families with half of the rate
-    each, so a wide search takes no power from the first. Losses are adjusted apart from gains, or many true gains
-    would let a false loss through.
+    The slices that were named beforehand and those that were `searched` for are two families, so a wide search
+    takes no power from the first. Losses are adjusted apart from gains, or many true gains would let a false loss
+    through. Each of the four gets a quarter of the rate.
     """
     found, is_searched = np.ones(p_values.shape), np.array(searched, bool)
     for family in (is_searched, ~is_searched):
         for side in range(2):
-            found[family, side] = np.minimum(2 * np.array(q_values(p_values[family, side].tolist())), 1)
+            found[family, side] = np.minimum(4 * np.array(q_values(p_values[family, side].tolist())), 1)
     return found
 
 

@@ -28,6 +28,10 @@ class InClass:
     hits: int
     readable: bool
 
+    @classmethod
+    def of(cls, label: str, picked: Bools, true: Bools, *, readable: bool) -> "InClass":
+        return cls(label, len(true), int(true.sum()), int(picked.sum()), int(true[picked].sum()), readable)
+
     @property
     def fit(self) -> float:
         """The share of the picked images that have it, minus that share of the others."""
@@ -98,7 +102,7 @@ def measure_concepts(
             for rows, measurable in zip(scopes, enough[at], strict=True)
         ]
         classes = tuple(
-            InClass(name, *(int((rows & one).sum()) for one in (rows, true, picked, true & picked)), readable)
+            InClass.of(name, picked[rows], true[rows], readable=readable)
             for name, rows, readable in zip(names, scopes[1:], seen[1:], strict=False)
         )
         figures = (area.value if area else 0.5, len(own), count, int(true[picked].sum()))

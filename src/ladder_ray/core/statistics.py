@@ -120,7 +120,8 @@ def permutations(
         if groups is None:
             return found
         signs = (2 * rng.integers(2, size=shuffled.shape).astype(np.int8) - 1).astype(y.dtype)
-        return found + (signs.take(group, axis=1) * deviations if sums is None else signs @ sums[1][:, None])
+        flipped = signs.take(group, axis=1) * deviations if sums is None else signs @ sums[1][:, None]
+        return np.asarray(found + flipped)
 
     return draw
 

@@ -100,4 +100,4 @@ class Pairing:
 
 def _folded(run: FinishedRun, column: str) -> Texts:
     codes, names = pd.factorize(run.predictions[column])
-    return np.array([*map(fold, names)], object)[np.asarray(codes, int)]
+    return np.asarray(np.array([*map(fold, names)], object)[codes])

@@ -68,11 +68,12 @@ def watch(case: Path, run: str, weak: str, images: int = 200, draws: int = 10) -
         table, rng, rows = opened.table, np.random.default_rng(0), []
         frame = opened.predictions.assign(weak=truth_of(case, weak).weak[table.ids].to_numpy())
         monitor, test = Monitor(opened, opened.output.head, "original", settings), frame[table.is_test]
-        features = opened.features().read("vector", np.arange(len(table)))
+        features, measures = opened.features().places(np.arange(len(table))).read("vector", "properties")
 
         def watched(drawn: pd.DataFrame) -> dict[str, float]:
             at = drawn.index.to_numpy()
-            found = monitor.watch(Traffic(table.ids[at], table.fingerprints[at], features[at], np.full(len(at), -1)))
+            known = (table.ids[at], table.fingerprints[at], features[at], np.full(len(at), -1))
+            found = monitor.watch(Traffic(*known, table.take(at), measures[at]))
             true, (low, high) = (drawn.label == drawn.original).mean(), found.interval
             off = {"off": abs(found.expected_accuracy - true), "confidence off": abs(found.mean_confidence - true)}
             said = {"covered": low <= true <= high, "drifted": found.drifted, "doubted": bool(found.doubt)}

@@ -11,14 +11,20 @@ _NEIGHBOURS, _AXES, _MOST_FOR_AXES = 5, 16, 2000
 _SMALLEST_SHIFT = 0.1  # in standard deviations. With enough traffic, a shift of any size would be significant
 
 
-def novel(reference: Floats, fold: Ints, traffic: Floats, traffic_fold: Ints) -> tuple[Bools, Bools]:
+def novel(
+    reference: Floats, fold: Ints, traffic: Floats, traffic_fold: Ints, measures: Floats | None = None
+) -> tuple[Bools, Bools]:
     """Mark the images that are far from their nearest reference images of the other folds (Sun et al., 2022).
 
     That is by direction or by plain distance. A network's features for a strange image are often just small, and then
-    only their direction is far from all others.
+    only their direction is far from all others. A network may hardly notice that images have turned dark or grey, so
+    any `measures` of the pixels count too. They are (reference + traffic, k).
     """
     both, folds, scores = np.vstack([reference, traffic]).astype(np.float32), np.append(fold, traffic_fold), []
-    for points in (both, unit(both)):
+    spaces = [both, unit(both)]
+    if measures is not None:
+        spaces.append((measures / np.maximum(measures[: len(fold)].std(axis=0), 1e-3)).astype(np.float32))
+    for points in spaces:
         found = np.empty(len(points))
         for rows in rows_by(folds):
             others = points[: len(fold)][fold != folds[rows[0]]]

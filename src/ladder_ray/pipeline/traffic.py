@@ -73,7 +73,7 @@ class Monitor:
         fold = own.reindex(traffic.fingerprints).where(lambda found: found.notna(), drawn.to_numpy()).to_numpy(int)
         judged = self._judged(traffic.features, fold)
         shift = estimate_shift(self._known, judged, self._cells, self._right, self._weak, self._groups, rng)
-        usual, new = novel(self._features, self._fold, traffic.features, fold)
+        usual, new = novel(self._features, self._fold, traffic.features, fold, self._looks(traffic))
         axes, common = main_axes(self._features, traffic.features, rng), self._commonest_answers
         columns = (
             np.column_stack([far, signature, answers[:, None] == common, along])
@@ -112,6 +112,13 @@ class Monitor:
     @property
     def _commonest_answers(self) -> Ints:
         return np.argsort(-np.bincount(self._known.answers), kind="stable")[:FEW_CLASSES]
+
+    def _looks(self, traffic: Traffic) -> Floats | None:
+        """Without the size and the shape, which the classifier's own resizing removes."""
+        if traffic.measures is None:
+            return None
+        both = by_name(np.vstack([self._run.features().read("properties", self._rows), traffic.measures]))
+        return np.column_stack([both[key] for key in PROPERTIES if key not in ("size", "shape")])
 
     def _judged(self, features: Floats, fold: Ints) -> Judged:
         return Judged(self._discriminants.logits(features, fold), self._heads.logits(features).argmax(axis=1))

@@ -82,6 +82,8 @@ class Monitor:
             )
         )
         p_values = shift_p_values(next(columns), next(columns), self._groups, rate / 2, rng)
+        # The audited images often share scenes or sessions, so any later ones are a little further from them.
+        p_values[0] = p_values[0] if new.mean() > _MOST_NOVELTY else 1
         drifted, excess = bool(p_values.min() <= rate / 2), max(0.0, float(new.mean()) - USUAL_NOVELTY)
         excess *= bool(p_values[0] <= rate / 2)
         low, high = shift.accuracy.interval  # the new images may be all wrong, or all right

@@ -34,6 +34,9 @@ app = typer.Typer(help=inspect.cleandoc(__doc__), rich_markup_mode=None, pretty_
 
 def truth_of(case: Path, weak: str) -> pd.DataFrame:
     truth = pd.read_csv(case / "truth.csv", index_col="file_name")
+    if "fine" in truth:  # a subclass is rare if it has under half of the usual number of training images
+        counts = truth.fine[truth.split == "train"].value_counts()
+        truth["rare"] = truth.fine.map(counts < counts.median() / 2)
     return truth.assign(weak=truth.eval(weak))
 
 

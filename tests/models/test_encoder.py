@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import EncoderSource
+from ladder_ray.models.positions import nearest
 from ladder_ray.models.surrogate import load_surrogate
 
 TEXTS = ["a photo of a pagoda", "a photo of a flower"]
@@ -48,9 +49,21 @@ def test_either_library_gives_the_models_own_embeddings(library, photos, referen
 
 
 @pytest.mark.slow
-def test_at_half_resolution_it_still_tells_what_a_photo_shows(photos):
-    embeddings = embed(EncoderSource(EncoderSettings(), light=True), photos)
-    assert (embeddings[:2] @ embeddings[2:].T).argmax(axis=1).tolist() == [0, 1]
+def test_at_half_resolution_it_sees_much_the_same_and_is_saved_so(photos, reference, tmp_path):
+    """With its positions interpolated, the cosines are under 0.7."""
+    source = EncoderSource(EncoderSettings(), light=True)
+    embeddings = embed(source, photos)
+    assert (embeddings * reference).sum(axis=1).min() > 0.75
+    source.build().save(tmp_path)
+    assert embed(EncoderSource(EncoderSettings(model=str(tmp_path))), photos) == pytest.approx(embeddings, abs=1e-5)
+
+
+@pytest.mark.parametrize("side", range(4, 14))
+def test_each_register_goes_to_one_patch_and_the_others_keep_their_order(side):
+    registers = torch.zeros(196, dtype=torch.bool).index_fill(0, torch.tensor([41, 55, 153, 167]), True)
+    chosen = nearest(registers, side)
+    assert sorted(chosen[registers[chosen]].tolist()) == [41, 55, 153, 167]
+    assert chosen[::side].diff().min() > 0 < chosen[: side - 2].diff().min()
 
 
 @pytest.mark.parametrize("library", ["transformers", "open_clip"])

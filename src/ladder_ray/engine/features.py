@@ -18,6 +18,7 @@ from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.extract import Images, extract
 from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
 from ladder_ray.engine.runtime import Runtime
+from ladder_ray.models import positions
 from ladder_ray.models.appearance import AppearanceModel
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
@@ -111,7 +112,8 @@ def embedding_shards(
 ) -> Shards:
     """Row i of the result is `rows[i]`. `before` is given the table's rows whose files are about to be read."""
     source = encoder.source
-    key = (encoder.fingerprint, source.settings.resolution, source.light, runtime.speed.gpu_decoding, table.bit_depth)
+    size = (source.settings.resolution, source.light, positions.REVISION)
+    key = (encoder.fingerprint, *size, runtime.speed.gpu_decoding, table.bit_depth)
     request = _Request(key, source, lambda: encoder.load().preprocessing, True, cache="embeddings", shared=True)
     return _of_rows(runtime, request, table, rows, before)
 

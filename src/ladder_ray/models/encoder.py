@@ -21,6 +21,7 @@ from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models import hub
 from ladder_ray.models.mammograms import BreastPreprocessing
+from ladder_ray.models.positions import keep_registers
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.processors import (
     halved,
@@ -115,6 +116,8 @@ class TransformersEncoder(Encoder):
         side = source.settings.resolution or own
         if source.light and not source.settings.resolution:
             side = halved(side, vision.patch_size)
+        if not self._patch:
+            keep_registers(model.vision_model, side)
         self._resized, self._processor = side != own, processor
         self.preprocessing = processor_preprocessing(processor, side)
 

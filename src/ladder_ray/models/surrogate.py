@@ -11,6 +11,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.models.backbone import Backbone, timm_backbone
 from ladder_ray.models.hub import from_pretrained, load_errors, pinned, quiet_transformers, revision
 from ladder_ray.models.loading import is_transformers, load_timm
+from ladder_ray.models.positions import REVISION, keep_registers
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_preprocessing
 from ladder_ray.models.running import ImageModel, best_device
@@ -53,7 +54,7 @@ def load_surrogate(name: str, resolution: int | None, light_side: int | None) ->
         if light_side and patch:
             side = min(halved(side, patch), -(-light_side // patch) * patch)
         preprocessing = processor_preprocessing(processor, resolution or side)
-        fingerprint = digest(revision(name), repr(preprocessing))
+        fingerprint = digest(revision(name), repr(preprocessing), REVISION)
         return TransformersBackbone(pinned(name), preprocessing, fingerprint, patch if is_naflex(processor) else 0)
 
 
@@ -67,6 +68,8 @@ class _Transformer(ImageModel):
             raise ValueError(f"{len(missing)} of its weights are missing")
         self._pools = not missing  # a ViT that was trained to classify has no pooler, and reads its first token
         self._model: Any = getattr(model, "vision_model", model).eval().to(self.device)
+        if not self._patch:
+            keep_registers(self._model, self.preprocessing.input_size[1])
         resizes = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizes else {}
         self.embed_images(np.zeros((1, *self.preprocessing.input_size), np.uint8))

@@ -36,7 +36,14 @@ def labels(
         parts.append(
             own.assign(corrected=own.label.where(_corrected(own, earlier)))[[*_FIELDS, *["output"] * bool(output)]]
         )
-    return file.written(pd.concat(parts).sort_values("score", ascending=False, kind="stable", ignore_index=True))
+    listed = pd.concat(parts).sort_values("score", ascending=False, kind="stable", ignore_index=True)
+    likely = int((listed.score > 0.5).sum())
+    shown.say(
+        f"The first {likely:,} of the {len(listed):,} labels are more likely wrong than right."
+        if likely
+        else f"None of the {len(listed):,} labels is likely to be wrong. The first are only the hardest images."
+    )
+    return file.written(listed)
 
 
 def _corrected(rows: pd.DataFrame, earlier: LabelList | None) -> Bools:

@@ -71,11 +71,3 @@ def _inverse_temperature(logits: Floats, cells: Ints) -> float:
         return float(-balance @ np.log((1 - _NOISE) * own + _NOISE / logits.shape[1]))
 
     return float(np.exp(min(np.linspace(-6, 1, 22), key=loss))) if len(cells) else 1.0
-
-
-def by_class(logits: Floats, cell_classes: Ints, classes: int) -> Floats:
-    """The log-probability of each class, with all classes equally likely beforehand. (n, cells) -> (n, classes)"""
-    found = np.full((len(logits), classes), -np.inf)
-    for own in rows_by(cell_classes):
-        found[:, cell_classes[own[0]]] = scipy.special.logsumexp(logits[:, own], axis=1) - np.log(len(own))
-    return np.asarray(scipy.special.log_softmax(found, axis=1))

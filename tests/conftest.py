@@ -26,6 +26,7 @@ create_server("127.0.0.1", int(sys.argv[1]), in_memory=True, default_bucket="tes
 print("ready", flush=True)
 threading.Event().wait()
 """
+NO_CALLING_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -63,6 +64,15 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    from playwright.sync_api import sync_playwright  # which a machine that runs only tests/gpu may lack
+
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=NO_CALLING_HOME)
 
 
 @pytest.fixture(scope="session")

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
     from ladder_ray.commands.submit import submit
     from ladder_ray.commands.train import train
     from ladder_ray.commands.train_encoder import train_encoder
+    from ladder_ray.commands.view import view
     from ladder_ray.commands.watch import watch
     from ladder_ray.core.errors import InputError, LadderError
-    from ladder_ray.web.serving.server import Server
+    from ladder_ray.web.server import Server
 
 __all__ = [
     "InputError",
@@ -49,13 +50,14 @@ __all__ = [
     "submit",
     "train",
     "train_encoder",
+    "view",
     "watch",
 ]
 _MODULES = {  # a command is in the module of its own name
     "InputError": "core.errors",
     "LadderError": "core.errors",
     "Run": "commands.run",
-    "Server": "web.serving.server",
+    "Server": "web.server",
     "serve_app": "commands.serve",
 }
 

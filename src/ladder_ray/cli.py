@@ -30,6 +30,9 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The folder that
 BundleArgument = Annotated[str, typer.Argument(metavar="BUNDLE", help="A run, or its model folder.")]
 OutFile = Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Host = Annotated[str, typer.Option(metavar="H", help="Beyond loopback, set $LADDER_SERVE_TOKEN.")]
+Port = Annotated[int, typer.Option(metavar="P", help="0 takes any that is free.")]
+NoAuth = Annotated[bool, typer.Option("--no-auth", help="Answer anyone, with no token.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file of settings.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")]
 
@@ -315,9 +318,9 @@ def train_encoder(
 @app.command()
 def serve(
     bundle: BundleArgument,
-    host: Annotated[str, typer.Option(metavar="H", help="Beyond loopback, set $LADDER_SERVE_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="P", help="0 takes any that is free.")] = 8000,
-    no_auth: Annotated[bool, typer.Option("--no-auth", help="Answer anyone, with no token.")] = False,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    no_auth: NoAuth = False,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
@@ -326,6 +329,27 @@ def serve(
     server = ladder_ray.serve(bundle, host=host, port=port, no_auth=no_auth, config=config, settings=settings)
     with server, until_signalled():
         print(f"Serving at {server.url}/predict, with docs at {server.url}/docs. Ctrl-C stops it.", flush=True)
+        server.wait()
+
+
+@app.command()
+def view(
+    run: RunArgument,
+    other: Annotated[str | None, typer.Argument(metavar="[RUN_B]", help="A later run, to compare with RUN.")] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8600,
+    no_auth: NoAuth = False,
+    review: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="For what you save. By default, review/ in the run.")
+    ] = None,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Explore a run in the browser."""
+    place: dict[str, Any] = {"host": host, "port": port, "no_auth": no_auth, "review": review}
+    server = ladder_ray.view(run, other, **place, config=config, settings=_overrides(assignments))
+    with server, until_signalled():
+        print(f"Open {server.url} in your browser. Ctrl-C stops the viewer.", flush=True)
         server.wait()
 
 

@@ -4,21 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from ladder_ray.report.formatting import capital, headline, percent
 from ladder_ray.report.page import Gallery, Picture, Pictures, render
 from ladder_ray.report.sharing import shareable
 from ladder_ray.store.findings import Explanation, Suggestion
-
-NO_CALLING_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    path = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=NO_CALLING_HOME)
 
 
 def opened(browser, file, width=1200):

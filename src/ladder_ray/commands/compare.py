@@ -1,12 +1,19 @@
 """`ladder compare`: where a second model is worse, or better, than a first."""
 
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.run import Run, chosen_outputs, named_slices, open_run
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
 from ladder_ray.store.command_results import Comparison
 from ladder_ray.store.findings import Skipped
 from ladder_ray.store.out_files import check_out, write_out
+
+if TYPE_CHECKING:
+    from ladder_ray.pipeline.comparison import Differences
 
 _PAGE, _MARKDOWN = (".html",), (".md",)
 _LIGHT_IMAGES, _FULL_IMAGES = 3_000, 60_000  # that the encoder is run on: three times an audit's sample
@@ -26,21 +33,32 @@ def compare(
 
     `out` is an .html page to write, with pictures, and `markdown` an .md file for a pull request.
     """
-    (first, earlier), (second, chosen) = open_run(a, config, settings), open_run(b, config, settings)
     files = {kind: Location.of(file) for kind, file in ((_PAGE, out), (_MARKDOWN, markdown)) if file is not None}
     for kind, file in files.items():
         check_out(file, (), kind)
+    found = differences(a, b, config, settings, progress_for(progress))
+    from ladder_ray.report.comparison import as_markdown, as_page
+
+    for kind, file in files.items():
+        text = as_page(found.comparison, found.pictures()) if kind == _PAGE else as_markdown(found.comparison)
+        write_out(text.encode(), file, (), kind)
+    return found.comparison
+
+
+def differences(
+    a: Place | Run, b: Place | Run, config: Place | None, settings: Overrides, shown: Progress
+) -> "Differences":
+    (first, earlier), (second, chosen) = open_run(a, config, settings), open_run(b, config, settings)
     before, after = chosen_outputs(first.read_findings(), earlier), chosen_outputs(second.read_findings(), chosen)
     if not (outputs := [name for name in after if name in before]):
         names = [some([name or "a single one" for name in own]) for own in (before, after)]
         raise InputError(f"The runs have no output in common. {first.root} has {names[0]}, and the other {names[1]}.")
-    more, shown = named_slices(config, settings) or (), progress_for(progress)
+    more = named_slices(config, settings) or ()
     with shown.stage("start", "Loading libraries"):
         from ladder_ray.engine.finished_run import FinishedRun, encoder_of
         from ladder_ray.engine.runtime import Runtime
         from ladder_ray.pipeline import comparison
         from ladder_ray.pipeline.comparison.pairing import Pairing
-        from ladder_ray.report.comparison import as_markdown, as_page
 
     seeing = chosen if chosen.encoder.model else earlier
     runtime, encoder = Runtime(second, chosen, shown), encoder_of(seeing, shown)
@@ -56,10 +74,8 @@ def compare(
         kept = [one for at, one in enumerate(listed) if not any(map(one.is_same, listed[:at]))]
         most = 3 * seeing.encoder.sample if seeing.encoder.sample else None
         most = most or (_LIGHT_IMAGES if seeing.effort == "light" else _FULL_IMAGES)
-        found, pictures = comparison.compare(pairings, kept, most, chosen.confirm.false_discovery_rate)
+        found = comparison.compare(pairings, kept, most, chosen.confirm.false_discovery_rate)
     lone = [name for name in (*before, *after) if name not in outputs]
     skipped = (Skipped(what=f"The output {name}", why="Only one of the runs has it.") for name in lone)
-    found = found.model_copy(update={"skipped": (*found.skipped, *skipped)})
-    for kind, file in files.items():
-        write_out((as_page(found, pictures) if kind == _PAGE else as_markdown(found)).encode(), file, (), kind)
-    return found
+    told = found.comparison.model_copy(update={"skipped": (*found.comparison.skipped, *skipped)})
+    return replace(found, comparison=told)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from torch import nn
 
     from ladder_ray.engine.finished_run import FinishedRun
+    from ladder_ray.models.backbone import Backbone
+    from ladder_ray.store.bundle import Bundle
 
 _SLICE_FIELDS = ["id", "name", "name_verified", "class", "source", "status", "kind", "q_value", "size", "accuracy"]
 
@@ -193,6 +195,22 @@ def audited_model(
             raise InputError(f"The classifier is your own code. To import it again: --set model.code={model[7:]}")
         model = f"python:{code}"
     return model if code is None or isinstance(code, str) else code
+
+
+def audited_backbone(run: Place | Run, opened: FinishedRun, bundle: Bundle, settings: Settings) -> Backbone:
+    """The bundle has the classifier's own, unless the repair changed it."""
+    assert bundle.backbone
+    if bundle.backbone.fingerprint == opened.state.backbone:
+        return bundle.backbone
+    from ladder_ray.models.classifier import load_classifier
+    from ladder_ray.pipeline.load import model_source
+
+    named = audited_model(run, opened.folder, opened.findings, settings)
+    assert named is not None
+    backbone = load_classifier(model_source(named, opened.folder, settings), settings, lambda: opened.classes).network
+    if backbone.fingerprint != opened.state.backbone:
+        raise InputError(f"The classifier {opened.findings.models.classifier} has changed since it was audited.")
+    return backbone
 
 
 def images_with_paths(run: RunFolder) -> pd.DataFrame:

@@ -8,7 +8,8 @@ from ladder_ray.commands.run import Run, run_folder
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError
 from ladder_ray.web.access import Access
-from ladder_ray.web.serving.server import Server, start
+from ladder_ray.web.server import Server
+from ladder_ray.web.serving.server import start
 
 
 def serve(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
-from ladder_ray.commands.run import Run, audited_model, finished_run, model_code, one_output, open_run
+from ladder_ray.commands.run import Run, audited_backbone, finished_run, model_code, one_output, open_run
 from ladder_ray.core.arrays import Ints, Texts
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.digest import digest
@@ -52,7 +52,8 @@ def watch(
     with finished_run(folder, chosen, shown, output) as opened:
         bundle = read_bundle(folder.root, model_code(run, chosen))
         if files:
-            backbone = _backbone(run, opened, bundle, model, chosen)
+            backbone = bundle.backbone if model == "repaired" else audited_backbone(run, opened, bundle, chosen)
+            assert backbone
             traffic = _of_images(opened, *files, backbone, listed, chosen)
         else:
             traffic = _of_table(opened, Location.of(images), bundle, listed, chosen)
@@ -61,22 +62,6 @@ def watch(
             return Monitor(opened, opened.output.head if model == "original" else repaired, model, chosen).watch(
                 traffic
             )
-
-
-def _backbone(run: Place | Run, opened: FinishedRun, bundle: Bundle, model: Gated, settings: Settings) -> Backbone:
-    """The bundle has the classifier's own, unless the repair changed it."""
-    assert bundle.backbone
-    if model == "repaired" or bundle.backbone.fingerprint == opened.state.backbone:
-        return bundle.backbone
-    from ladder_ray.models.classifier import load_classifier
-    from ladder_ray.pipeline.load import model_source
-
-    named = audited_model(run, opened.folder, opened.findings, settings)
-    assert named is not None
-    backbone = load_classifier(model_source(named, opened.folder, settings), settings, lambda: opened.classes).network
-    if backbone.fingerprint != opened.state.backbone:
-        raise InputError(f"The classifier {opened.findings.models.classifier} has changed since it was audited.")
-    return backbone
 
 
 def _of_images(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ladder_ray.core.arrays import Ints
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.store.kept import Detector, KeptSlice
 from ladder_ray.store.runs import RunFolder
@@ -35,3 +36,13 @@ class AuditState:
 
 def audit_stage(run: RunFolder) -> Stage[AuditState]:
     return Stage(run.stages, "audit", AuditState)
+
+
+def read_audit_state(run: RunFolder, images: int) -> AuditState:
+    """`images` counts the rows of `images.parquet`."""
+    if (state := audit_stage(run).load()) is None or len(state.paths) != images:
+        raise InputError(
+            f"{run.root} is from an earlier release, or has lost its folder stages/. "
+            "Run `ladder repair` on it, or the audit again. Whatever it still holds is reused."
+        )
+    return state

@@ -17,7 +17,7 @@ from ladder_ray.core.splits import random_keys
 from ladder_ray.data.table import Table
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.engine.audit_state import AuditState, OutputState, audit_stage
+from ladder_ray.engine.audit_state import AuditState, OutputState, read_audit_state
 from ladder_ray.engine.detection import Scorer
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.features import require_readable
@@ -52,12 +52,8 @@ class FinishedRun:
     def open(
         cls, folder: RunFolder, name: str | None, findings: Findings, runtime: Runtime, encoder: LazyEncoder | None
     ) -> Self:
-        images, state = folder.read_table("images").to_pandas(), audit_stage(folder).load()
-        if state is None or len(state.paths) != len(images):
-            raise InputError(
-                f"{folder.root} is from an earlier release, or has lost its folder stages/. "
-                "Run `ladder repair` on it, or the audit again. Whatever it still holds is reused."
-            )
+        images = folder.read_table("images").to_pandas()
+        state = read_audit_state(folder, len(images))
         (output,) = (one for one in state.outputs if one.name == name)
         frame = folder.read_table("predictions").to_pandas()
         frame = (frame if name is None else frame[frame.output == name]).reset_index(drop=True)

@@ -5,7 +5,6 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.properties import by_name
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe
@@ -37,7 +36,7 @@ def defined(run: FinishedRun, key: str, *, unlabelled: bool = False) -> KeptSlic
         classes = {found.class_name: "with"} if found.class_name else {}
     if not classes and run.output.name:
         classes = dict.fromkeys(run.classes, "with")
-    kept = {"id": key, "name": name[:500], "classes": classes}
+    kept = {"id": key, "name": name[:500], "kept_from": f"{key}, {name}", "classes": classes}
     if key in run.state.detectors and not (unlabelled and by_class and run.encoder):
         return KeptSlice.model_validate({**kept, "detector": run.state.detectors[key]})
     if run.encoder is None:
@@ -50,15 +49,20 @@ def defined(run: FinishedRun, key: str, *, unlabelled: bool = False) -> KeptSlic
 
 def of_phrase(run: FinishedRun, phrase: str) -> tuple[KeptSlice, bool]:
     """Also return whether the encoder sees it in val. If not, the threshold is over all of val's scores."""
+    readings = read_phrase(run, phrase)
+    scores, true = readings.scores[:, 0], readings.true[:, 0]
+    cut = best_cut(scores, 1.0 * true, np.zeros(len(true), int)) if true.any() and not true.all() else None
+    detector = _scaled(run, readings.directions[0], float(scores.max()) if cut is None else cut)
+    classes = dict.fromkeys(run.classes, "with") if run.output.name else {}
+    return KeptSlice(id="phrase", name=phrase, classes=classes, detector=detector), cut is not None
+
+
+def read_phrase(run: FinishedRun, phrase: str) -> Readings:
+    """On the rows `run.sampled`."""
     assert run.encoder
     rows, bank = run.sampled, PhraseBank(run.classes, run.encoder.texts, vocabulary(), (), (), not run.output.name)
     measures, hypothesis = by_name(run.features().read("properties", rows)), as_hypothesis(phrase, vocabulary(), bank)
-    readings = Readings.of([hypothesis], Sample.of_images(run.embeddings(rows), measures, run.table.labels[rows]), bank)
-    scores, true = readings.scores[:, 0], readings.true[:, 0]
-    cut = best_cut(scores, 1.0 * true, np.zeros(len(rows), int)) if true.any() and not true.all() else None
-    detector = _scaled(run, directions([hypothesis], bank)[0], float(scores.max()) if cut is None else cut)
-    classes = dict.fromkeys(run.classes, "with") if run.output.name else {}
-    return KeptSlice(id="phrase", name=phrase, classes=classes, detector=detector), cut is not None
+    return Readings.of([hypothesis], Sample.of_images(run.embeddings(rows), measures, run.table.labels[rows]), bank)
 
 
 def _weak_sides(cause: Cause, run: FinishedRun) -> dict[str, Side]:

@@ -112,6 +112,7 @@ class KeptSlice(_Entry):
     name: str = Field(min_length=1, max_length=500)
     min_accuracy: float | None = Field(None, gt=0, lt=1)
     classes: dict[str, Side] = {}  # which images of each class are in it. If empty, those of any class that have it
+    kept_from: str | None = None  # the id and the name that it had in its run
     agreement: float | None = None  # with the images that it was kept from, as a Jaccard index, out of fold
     detector: Detector
 
@@ -159,6 +160,26 @@ def add_kept(file: Location, slices: Sequence[KeptSlice]) -> list[KeptSlice]:
             raise InputError(f"Nothing can be appended to {file}. Save it as UTF-8, with its list of slices last.")
         file.write(content)
     return [next(filter(one.is_same, listed)) for one in slices]
+
+
+def rename_kept(file: Location, key: str, name: str) -> None:
+    """Only the name's own characters change, so the user's comments stay."""
+    slices = read_kept(file)
+    if key not in (ids := [one.id for one in slices]):
+        raise InputError(f'{file} has no slice "{key}".')
+    with suppress(UnicodeError, KeyError):
+        text = file.read().decode()
+        entry = _fields(yaml.compose(text, yaml.BaseLoader))["slices"].value[ids.index(key)]
+        old, new = _fields(entry)["name"], yaml.safe_dump(name, default_style='"', allow_unicode=True, width=2**30)
+        content = (text[: old.start_mark.index] + new.strip() + text[old.end_mark.index :]).encode()
+        renamed = [one.model_copy(update={"name": name}) if one.id == key else one for one in slices]
+        if list(_parsed(content, file)) == renamed:
+            return file.write(content)
+    raise InputError(f"The name of {key} cannot be changed in place. Change it in {file} yourself.")
+
+
+def _fields(mapping: yaml.MappingNode) -> dict[str, yaml.Node]:
+    return {key.value: value for key, value in mapping.value}
 
 
 def _text(one: KeptSlice) -> str:

@@ -5,7 +5,10 @@ import re
 import time
 from collections.abc import Callable
 
+from fastapi import FastAPI, Request, Response
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -13,7 +16,6 @@ from ladder_ray.web.access import Access
 from ladder_ray.web.errors import RequestError
 from ladder_ray.web.listener import REQUEST_SECONDS
 
-_OPEN = re.compile(r"/docs|/openapi\.json|/v2/health/(live|ready)")  # probes and browsers send no token
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -21,9 +23,33 @@ def refusal(error: RequestError) -> JSONResponse:
     return JSONResponse({"error": str(error)}, error.status, _ADVICE.get(error.status))
 
 
+def refuse_in_json(app: FastAPI) -> None:
+    @app.exception_handler(RequestError)
+    async def refused(_: Request, error: RequestError) -> Response:
+        return refusal(error)
+
+    @app.exception_handler(HTTPException)
+    async def not_understood(_: Request, error: HTTPException) -> Response:
+        response = refusal(RequestError(error.status_code, error.detail))
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(ClientDisconnect)
+    async def abandoned(*_: object) -> Response:
+        return refusal(RequestError(400, "The caller left before the body was whole."))
+
+
 class Guard:
-    def __init__(self, app: ASGIApp, access: Access, max_bytes: int, count: Callable[[str, int, float], None]) -> None:
-        """`count` is told the route, the status and the seconds of each request."""
+    def __init__(
+        self,
+        app: ASGIApp,
+        access: Access,
+        public: str,
+        max_bytes: int,
+        count: Callable[[str, int, float], None] = lambda *_: None,
+    ) -> None:
+        """Paths that match `public` need no token. `count` is told the route, status and seconds of each request."""
+        self._public = re.compile(public)
         self._app, self._access, self._max_bytes, self._count = app, access, max_bytes, count
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,7 +82,7 @@ class Guard:
 
     def _check(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
-        if not _OPEN.fullmatch(scope["path"].removeprefix(scope.get("root_path", ""))):
+        if not self._public.fullmatch(scope["path"].removeprefix(scope.get("root_path", ""))):
             self._access.check(scope["server"][0], headers.get("authorization", ""))
         if headers.get("content-encoding", "identity").lower() != "identity":
             raise RequestError(415, "The body is compressed. Send it as it is: an image is compressed already.")

@@ -31,10 +31,20 @@ class _Tested:
     q_values: tuple[float, float]  # of a loss, and of a gain
 
 
-def compare(
-    pairings: Sequence[Pairing], kept: Sequence[KeptSlice], most: int, rate: float
-) -> tuple[Comparison, Mapping[str, Sequence[Picture]]]:
-    """A multi-label model has a pairing for each output. Also return, by name, pictures of what broke."""
+@dataclass(frozen=True)
+class Differences:
+    comparison: Comparison
+    pairings: Sequence[Pairing]
+    changed: Sequence[_Tested]  # the regressions, and then the gains
+
+    def pictures(self) -> Mapping[str, Sequence[Picture]]:
+        """Of what broke, by the regression's name."""
+        shown = zip(self.comparison.regressions[:_MOST_WITH_PICTURES], self.changed, strict=False)
+        return {record.name: list(_broken(one)) for record, one in shown}
+
+
+def compare(pairings: Sequence[Pairing], kept: Sequence[KeptSlice], most: int, rate: float) -> Differences:
+    """A multi-label model has a pairing for each output."""
     sources = [Slices(pairing, kept, most, rate) for pairing in pairings]
     parts = [
         (pairing, slices, part)
@@ -61,8 +71,7 @@ def compare(
         relabelled=relabelled,
         skipped=(*skipped, *dict.fromkeys(one for slices in sources for one in slices.skipped)),
     )
-    shown = list(zip(comparison.regressions, worse, strict=True))[:_MOST_WITH_PICTURES]
-    return comparison, {record.name: list(_broken(one)) for record, one in shown}
+    return Differences(comparison, pairings, [*worse, *better])
 
 
 def _p_values(pairing: Pairing, rows: Ints) -> tuple[float, float]:

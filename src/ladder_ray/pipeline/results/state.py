@@ -1,4 +1,4 @@
-"""The files under `stages/` from which `probe`, `keep`, `compare`, `find`, `watch` and `labels` work."""
+"""The files under `stages/` from which `probe`, `keep`, `compare`, `find`, `watch`, `labels` and `view` work."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from ladder_ray.core.rules import Rule
 from ladder_ray.engine.audit_state import AuditState, OutputState, audit_stage
 from ladder_ray.engine.detection import exact_detector
+from ladder_ray.engine.edited import edit_stage
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.pipeline.records import AuditedOutput, AuxiliaryModels
@@ -28,7 +29,8 @@ def state_files(
         return posixpath.relpath(stage.manifest.path, run.root.path), stage.encoded(record) if record else b""
 
     probes = (file(probe_stage(run, one.output.name), _probe_state(one, models)) for one in audited)
-    return dict([*probes, file(audit_stage(run), _audit_state(run, features, audited))])
+    edits = {one.ids.causes[at]: trial.edit for one in audited for at, trial in one.discovery.trials.items()}
+    return dict([*probes, file(edit_stage(run), edits), file(audit_stage(run), _audit_state(run, features, audited))])
 
 
 def _probe_state(audited: AuditedOutput, models: AuxiliaryModels) -> ProbeState | None:

@@ -2,15 +2,14 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from fastapi import FastAPI, Response
 
 from ladder_ray.web.access import Access
-from ladder_ray.web.errors import RequestError
-from ladder_ray.web.guard import Guard, refusal
+from ladder_ray.web.guard import Guard, refuse_in_json
 from ladder_ray.web.serving import inference, predict
 from ladder_ray.web.serving.service import Service
+
+_PUBLIC = r"/docs|/openapi\.json|/v2/health/(live|ready)"  # probes and browsers send no token
 
 
 def gateway(service: Service, access: Access) -> FastAPI:
@@ -24,27 +23,14 @@ def gateway(service: Service, access: Access) -> FastAPI:
     )
     app.include_router(predict.routes(service))
     app.include_router(inference.routes(service))
-    app.add_middleware(Guard, access, service.settings.max_bytes, service.metrics.count_request)
+    app.add_middleware(Guard, access, _PUBLIC, service.settings.max_bytes, service.metrics.count_request)
 
     @app.get("/metrics", tags=["Ladder"], response_class=Response)
     async def metrics() -> Response:
         """For Prometheus."""
         return Response(service.metrics.text(), media_type="text/plain; version=0.0.4")
 
-    @app.exception_handler(RequestError)
-    async def refused(_: Request, error: RequestError) -> Response:
-        return refusal(error)
-
-    @app.exception_handler(HTTPException)
-    async def not_understood(_: Request, error: HTTPException) -> Response:
-        response = refusal(RequestError(error.status_code, error.detail))
-        response.headers.update(error.headers or {})
-        return response
-
-    @app.exception_handler(ClientDisconnect)
-    async def abandoned(*_: object) -> Response:
-        return refusal(RequestError(400, "The caller left before the body was whole."))
-
+    refuse_in_json(app)
     if access.token_hash:  # `Guard` checks it. This gives the page at /docs a place to type it in.
         described = app.openapi()
         described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}

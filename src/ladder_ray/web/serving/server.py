@@ -4,20 +4,19 @@ import logging
 import os
 import socket
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
 
-from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.engine.embedded import environment, is_running
 from ladder_ray.engine.hardware import driver_problem
 from ladder_ray.engine.reaper import reaped
-from ladder_ray.web.access import TOKEN_VARIABLE, Access
+from ladder_ray.web.access import Access
+from ladder_ray.web.server import Server, bind
 
 _ENVIRONMENT = {
     "RAY_ADDRESS": "",
@@ -32,47 +31,16 @@ _ENVIRONMENT = {
 }
 
 
-class Server:
-    """A running server at `url`. Leaving a `with` block stops it."""
-
-    def __init__(self, url: str, running: ExitStack) -> None:
-        self.url = url
-        self._running, self._stopped = running, threading.Event()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.stop()
-
-    def wait(self) -> None:
-        """Until `stop` is called, or the program is interrupted."""
-        while not self._stopped.is_set():
-            self._stopped.wait(0.2)  # a signal that lands on another thread is handled only once this one wakes
-
-    def stop(self) -> None:
-        """Requests that are under way are answered first."""
-        self._running.close()
-        self._stopped.set()
-
-
 def start(folder: Location, host: str, port: int, no_auth: bool, settings: Settings, progress: Progress) -> Server:
-    access, (family, address) = Access.from_environment(no_auth), _address(host, port)
-    if not access.allows(address):
-        raise InputError(
-            f"On {host}, other machines could call the model. Put a secret in ${TOKEN_VARIABLE} for them to send, "
-            "or pass --no-auth to go without."
-        )
-    with progress.stage("serve", "Starting the server"), ExitStack() as running:
-        bound = running.enter_context(_bound(family, address, port))
+    access = Access.from_environment(no_auth)
+    with ExitStack() as running, progress.stage("serve", "Starting the server"):
+        bound = running.enter_context(bind(host, port, access))
         if is_running():
             raise InputError("Ray is running in this program already. Give serve_app(...) to ray.serve.run instead.")
-        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a body waits for its header's ACK
-        port = bound.getsockname()[1]
         _deploy(folder, bound, settings, access, running)
         if problem := driver_problem():
             progress.say(f"{problem} Until then the CPUs are used.")
-        return Server(f"http://{f'[{address}]' if ':' in address else address}:{port}", running.pop_all())
+        return Server(bound, running.pop_all())
 
 
 def _deploy(folder: Location, bound: socket.socket, settings: Settings, access: Access, running: ExitStack) -> None:
@@ -130,20 +98,3 @@ def _log_kept_on_failure() -> Iterator[Location]:
 
 def _is_error(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR
-
-
-def _address(host: str, port: int) -> tuple[socket.AddressFamily, str]:
-    if not 0 <= port < 2**16:
-        raise InputError(f"The port cannot be {port}. Give one from 1 to 65535, or 0 for any that is free.")
-    try:
-        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4 first
-    except (OSError, UnicodeError) as error:
-        raise InputError(f'The host "{host}" is no address of this machine: {first_line(error)}') from error
-    return family, str(address[0])
-
-
-def _bound(family: socket.AddressFamily, address: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((address, port), family=family)
-    except OSError as error:
-        raise InputError(f"Port {port} of {address} cannot be used: {first_line(error)}") from error

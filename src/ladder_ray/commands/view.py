@@ -1,0 +1,121 @@
+"""`ladder view`: explore a run, or two side by side, in the browser."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ladder_ray.commands.arguments import Overrides, Place, progress_for
+from ladder_ray.commands.compare import differences
+from ladder_ray.commands.probe import checked_phrase, probe, require_reading
+from ladder_ray.commands.run import Run, audited_backbone, finished_run, model_code, open_run
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.data.cells import fold
+from ladder_ray.store.command_results import Probe
+from ladder_ray.store.kept import KeptSlice
+from ladder_ray.web.access import Access
+from ladder_ray.web.server import Server, bind
+
+if TYPE_CHECKING:
+    from ladder_ray.engine.finished_run import FinishedRun
+    from ladder_ray.models.backbone import Backbone
+    from ladder_ray.pipeline.comparison import Differences
+    from ladder_ray.web.viewer.inspector import Commands
+    from ladder_ray.web.viewer.workspace import Compared
+
+
+def view(
+    run: Place | Run,
+    other: Place | Run | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8600,
+    no_auth: bool = False,
+    review: Place | None = None,
+    config: Place | None = None,
+    settings: Overrides = None,
+    progress: bool = True,
+) -> Server:
+    """Serve a page for exploring a run, and return once it answers. With `other`, show that, compared with `run`.
+
+    What is saved there goes into the folder `review`, which is by default `review/` in the run that is shown.
+    """
+    shown, told, access = run if other is None else other, progress_for(progress), Access.from_environment(no_auth)
+    folder, chosen = open_run(shown, config, settings)
+    from ladder_ray.store.review import ReviewFolder
+    from ladder_ray.web.listener import listening
+    from ladder_ray.web.viewer.app import viewer
+    from ladder_ray.web.viewer.workspace import Workspace
+
+    saved = ReviewFolder(folder.root / "review" if review is None else Location.of(review), chosen)
+    with ExitStack() as running:
+        bound = running.enter_context(bind(host, port, access))
+        compared = None if other is None else _compared(differences(run, other, config, settings, told))
+        with told.stage("view", "Opening the run"):
+            workspace = Workspace(folder, folder.read_findings(), saved, _commands(shown, config, settings), compared)
+            workspace.output(None)
+            running.enter_context(listening(viewer(workspace, access, host), bound))
+        return Server(bound, running.pop_all())
+
+
+def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Commands:
+    from ladder_ray.web.viewer.inspector import Commands
+
+    folder, chosen = open_run(run, config, settings)
+    findings = folder.read_findings()
+
+    def unchanged() -> None:
+        if folder.read_findings() != findings:
+            raise InputError(f"{folder.root} has been rewritten since the viewer opened it. Start the viewer again.")
+
+    def opened(output: str | None) -> FinishedRun:
+        unchanged()
+        with finished_run(folder, chosen, Progress(), output) as finished:
+            return finished
+
+    def backbone(finished: FinishedRun) -> Backbone:
+        from ladder_ray.store.bundle import read_bundle
+
+        return audited_backbone(run, finished, read_bundle(folder.root, model_code(run, chosen)), chosen)
+
+    def readable(phrase: str) -> str:
+        require_reading(folder, findings, chosen)
+        return checked_phrase(phrase)
+
+    def probed(output: str | None, phrase: str) -> Probe:
+        unchanged()
+        own = {**(settings or {}), "model.output": output} if output else settings
+        return probe(run, phrase, config=config, settings=own, progress=False)
+
+    def kept(output: str | None, key: str) -> KeptSlice:
+        from ladder_ray.pipeline.definitions import defined
+
+        unchanged()
+        with finished_run(folder, chosen, Progress(), output) as finished:
+            return defined(finished, key)
+
+    return Commands(opened, backbone, readable, probed, kept)
+
+
+def _compared(found: Differences) -> Compared:
+    from ladder_ray.web.viewer.catalogue import Earlier
+    from ladder_ray.web.viewer.workspace import Compared
+
+    records, by_output = (*found.comparison.regressions, *found.comparison.gains), {}
+    for pairing in found.pairings:
+        (first, second), (rows, own) = pairing.runs, pairing.rows
+        answers, spelt = np.full(len(second.table), None), {fold(name): name for name in second.classes}
+        if pairing.paired:
+            names = {name: spelt.get(fold(name), name) for name in first.classes}
+            answers[own] = first.predictions.original.map(names).to_numpy()[rows]
+        sets = {
+            f"differs:{at}": (record.name, (members := own[one.part.members])[members >= 0])
+            for at, (record, one) in enumerate(zip(records, found.changed, strict=True))
+            if one.pairing is pairing
+        }
+        by_output[second.output.name] = Earlier(answers, sets)
+    return Compared(found.comparison, by_output)

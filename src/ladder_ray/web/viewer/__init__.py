@@ -1,0 +1,1 @@
+"""`ladder view`: a page for exploring a run, and the server behind it."""

@@ -1,0 +1,86 @@
+"""What the page is told when it opens: the verdict, the causes, and what there is to filter by."""
+
+from ladder_ray.core.errors import InputError
+from ladder_ray.report.account import account, kept_account
+from ladder_ray.report.formatting import weak_images
+from ladder_ray.store.command_results import Compared, Comparison
+from ladder_ray.store.findings import Cause, Change, Kept, Record, Skipped, Tally
+from ladder_ray.web.viewer.catalogue import Column
+from ladder_ray.web.viewer.workspace import OpenOutput
+
+
+class CauseCard(Record):
+    cause: Cause
+    account: str
+    weak_name: str
+
+
+class KeptCard(Record):
+    kept: Kept
+    account: str
+
+
+class Difference(Record):
+    key: str  # of its set of images
+    compared: Compared
+
+
+class Overview(Record):
+    name: str
+    outputs: tuple[str, ...]
+    output: str | None
+    verdict: tuple[str, ...]
+    warnings: tuple[str, ...]
+    skipped: tuple[Skipped, ...]
+    val: Tally
+    test: Change | None
+    repair: str
+    causes: tuple[CauseCard, ...]
+    kept: tuple[KeptCard, ...]
+    classes: tuple[str, ...]
+    columns: tuple[Column, ...]
+    sets: dict[str, str]
+    suspected: tuple[str, ...]  # the sets that are not confirmed
+    no_pictures: str | None  # why, if there are none
+    no_phrases: str | None
+    comparison: Comparison | None
+    differences: tuple[Difference, ...]  # this output's regressions, and then its gains
+
+
+def overview(opened: OpenOutput) -> Overview:
+    workspace, findings, catalogue = opened.workspace, opened.findings, opened.catalogue
+    comparison = workspace.compared.comparison if workspace.compared else None
+    changed = (*comparison.regressions, *comparison.gains) if comparison else ()
+    differences = (Difference(key=f"differs:{at}", compared=one) for at, one in enumerate(changed))
+    return Overview(
+        name=workspace.run.root.name,
+        outputs=tuple(one.name for one in workspace.findings.outputs),
+        output=opened.name,
+        verdict=findings.verdict,
+        warnings=findings.warnings,
+        skipped=findings.skipped,
+        val=findings.val,
+        test=findings.repair.test.overall if findings.repair.test else None,
+        repair=findings.repair.method,
+        causes=tuple(
+            CauseCard(cause=one, account=account(one, findings), weak_name=weak_images(one, findings))
+            for one in findings.causes
+        ),
+        kept=tuple(KeptCard(kept=one, account=kept_account(one)) for one in findings.kept),
+        classes=catalogue.classes,
+        columns=catalogue.columns,
+        sets=catalogue.sets,
+        suspected=tuple(f"slice:{one.id}" for one in findings.with_status("suspected")),
+        no_pictures=opened.why_no_pictures(),
+        no_phrases=_why_no_phrases(opened),
+        comparison=comparison,
+        differences=tuple(one for one in differences if one.key in catalogue.sets),
+    )
+
+
+def _why_no_phrases(opened: OpenOutput) -> str | None:
+    try:
+        opened.workspace.commands.checked_phrase("a photo")
+    except InputError as error:
+        return str(error)
+    return None

@@ -1,0 +1,121 @@
+"""The routes that save something: a correction, a kept cause, a fair sign, a probe's count, or a selection."""
+
+import shlex
+import threading
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import BaseModel, StringConstraints
+
+from ladder_ray.store.command_results import Probe
+from ladder_ray.store.findings import Record
+from ladder_ray.web.errors import RequestError
+from ladder_ray.web.viewer.browsing import Opened, Selected
+from ladder_ray.web.viewer.workspace import OpenOutput
+
+router = APIRouter(prefix="/api")
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+_ONE_COMMAND = threading.Lock()  # a command may start Ray, and a process can have only one
+
+
+class KeptName(Record):
+    id: str
+    name: str
+    kept_from: str | None
+
+
+class Review(Record):
+    folder: str
+    corrections: list[tuple[str, str]]  # an id and a class
+    kept: tuple[KeptName, ...]
+    fair: tuple[str, ...]
+    uses: dict[str, str]  # for each of the three, what to type to use its file
+
+
+class Correction(BaseModel):
+    id: str
+    label: str | None  # None removes it
+    shown: str | None  # the correction that the page showed
+
+
+class Naming(BaseModel):
+    id: str
+    name: Name
+
+
+class Fairness(BaseModel):
+    id: str
+    fair: bool
+
+
+class Phrase(BaseModel):
+    phrase: str
+
+
+class Exported(Record):
+    file: str
+    rows: int
+
+
+@router.get("/review")
+def review(opened: Opened) -> Review:
+    folder, run = opened.workspace.review, str(opened.workspace.run.root)
+    uses = {
+        "corrections": ["ladder", "repair", run, "--set", f"data.corrections={folder.corrections_file}"],
+        "kept": ["ladder", "repair", run, "--set", f"slices.file={folder.slices_file}"],
+        "fair": ["ladder", "repair", run, "--config", str(folder.fair_file)],
+    }
+    return Review(
+        folder=str(folder.root),
+        corrections=list(opened.corrections().items()),
+        kept=tuple(KeptName(id=one.id, name=one.name, kept_from=one.kept_from) for one in folder.kept()),
+        fair=folder.fair(),
+        uses={kind: shlex.join(words) for kind, words in uses.items()},
+    )
+
+
+@router.post("/corrections")
+def correct(opened: Opened, change: Correction) -> Review:
+    opened.catalogue.row_of(change.id)
+    if change.label not in (None, *opened.catalogue.classes):
+        raise RequestError(400, f'"{change.label}" is not one of the classes.')
+    opened.workspace.review.correct(change.id, change.label, change.shown, opened.catalogue.classes)
+    return review(opened)
+
+
+@router.post("/kept")
+def keep(opened: Opened, cause: Naming) -> Review:
+    with _ONE_COMMAND:
+        kept = opened.workspace.commands.defined(opened.name, _cause(opened, cause.id))
+    opened.workspace.review.keep(kept.model_copy(update={"name": cause.name}))
+    return review(opened)
+
+
+@router.post("/names")
+def rename(opened: Opened, kept: Naming) -> Review:
+    opened.workspace.review.rename(kept.id, kept.name)
+    return review(opened)
+
+
+@router.post("/fair")
+def mark_fair(opened: Opened, cause: Fairness) -> Review:
+    opened.workspace.review.mark_fair(_cause(opened, cause.id), cause.fair)
+    return review(opened)
+
+
+@router.post("/probe")
+def probe(opened: Opened, asked: Phrase) -> Probe:
+    with _ONE_COMMAND:
+        return opened.workspace.commands.probe(opened.name, asked.phrase)
+
+
+@router.post("/export")
+def export(opened: Opened, selection: Selected) -> Exported:
+    rows = opened.rows(selection)
+    return Exported(file=str(opened.workspace.review.export(opened.exported(rows))), rows=len(rows))
+
+
+def _cause(opened: OpenOutput, key: str) -> str:
+    if key not in (one.id for one in opened.findings.causes):
+        raise RequestError(404, f'This run has no cause "{key}".')
+    return key

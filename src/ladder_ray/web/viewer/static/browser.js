@@ -1,0 +1,92 @@
+// The screens that show a selection, as a grid or as a confusion matrix, under its count and its accuracy.
+
+import { current, filters, selection } from "./address.js";
+import { form, h, load } from "./dom.js";
+import { capital, counted, percent, qValue, span } from "./figures.js";
+import { choose, filterPanel, follow, select } from "./filters.js";
+import { grid } from "./grid.js";
+import { matrix } from "./matrix.js";
+import { get, post } from "./server.js";
+import { notify, state } from "./state.js";
+
+const ORDERS = [
+  ["", "Mixed"], ["typical", "Most typical first"], ["surest", "Surest first"], ["doubtful", "Least sure first"],
+  ["listed", "By file name"],
+];
+
+export function browser(asGrid) {
+  const [results, probed] = [h("div.results"), h("div.probed")];
+  const element = h("div.browser", {}, filterPanel(), h("div.selected", {},
+    h("h1.unseen", {}, asGrid ? "Images" : "Confusions"), asGrid && toolbar(probed), probed, results));
+  let phrase = null;
+
+  function update() {
+    const query = selection();
+    follow(element);
+    if (phrase !== query.get("phrase")) load(probed, "", async () => null);
+    phrase = query.get("phrase");
+    load(results, phrase ? "Reading the phrase. The first one loads the encoder…" : "Counting…", async () => {
+      const [totals, cells] = await Promise.all([get("summary", query), asGrid || get("matrix", query)]);
+      const { size } = totals.original;
+      const empty = h("p.state.empty", {}, "No image passes these filters.");
+      const body = asGrid ? size > 0 && grid(query, size) : cells.classes.length > 0 && matrix(cells);
+      return [summary(totals), asGrid && size > 0 && caveat(phrase), body || empty];
+    });
+  }
+
+  return Object.assign(element, { update });
+}
+
+function toolbar(probed) {
+  const { no_phrases: why } = state.run;
+  const words = { name: "phrase", type: "search", maxlength: 500, "aria-label": "Sort by a phrase", disabled: Boolean(why) };
+  const field = h("input", { ...words, placeholder: why ?? "Sort by a phrase, such as: a photo taken at night", title: why });
+  const test = () => {
+    if (!field.value.trim()) return field.focus();
+    choose({ phrase: field.value.trim() });
+    load(probed, "Testing the phrase on val…", async () => verdict(await post("probe", { phrase: field.value })));
+  };
+  const exported = () => post("export", {}, selection()).then(
+    ({ file, rows }) => notify(`Wrote ${counted(rows, "row")} to ${file}`),
+    (error) => notify(error.message, { failed: true }),
+  );
+  return h("div.toolbar", {},
+    form("form.inline", () => choose({ phrase: field.value.trim() }), field,
+      h("button", { disabled: Boolean(why) }, "Sort"),
+      h("button", { type: "button", disabled: Boolean(why), onclick: test }, "Test as a probe")),
+    select("Order", "order", ORDERS),
+    h("button", { type: "button", onclick: exported }, "Export"));
+}
+
+function summary({ original, test, repaired, earlier, shared }) {
+  const within = current().get("within");
+  const isFinding = filters().size === 1 && within?.startsWith("weak:");
+  const before = (title, a, b) => b.size > 0 && h("span.quiet", {}, `${title}: ${percent(a.accuracy)} → ${percent(b.accuracy)}`);
+  return h("p.summary", { role: "status" },
+    h("strong.count", {}, counted(original.size, "image")),
+    original.size > 0 && h("span", {},
+      h("strong.accuracy", {}, percent(original.accuracy)), " right ", h("span.quiet.interval", {}, `(${span(original.interval)})`)),
+    before("A to B", earlier, shared),
+    state.run.repair !== "none" && before(`Repair, on ${counted(test.size, "test image")}`, test, repaired),
+    isFinding
+      ? h("span.tag.confirmed", {}, `confirmed cause ${within.slice("weak:".length)}`)
+      : (filters().size > 0 || current().has("phrase")) && h("span.tag", {}, "browsing, not tested"));
+}
+
+function caveat(phrase) {
+  if (state.run.no_pictures) return h("p.warning.small", {}, state.run.no_pictures);
+  return phrase && h("p.quiet.small", {}, "The best matches come first. The encoder has seen only a sample, and the " +
+    "others are placed by the classifier's features, so this order is no evidence. A probe is.");
+}
+
+function verdict({ phrase, slices, number, level }) {
+  const confirmed = slices.filter(({ status }) => status === "confirmed");
+  const unnamed = slices.some(({ weak }) => weak) ? " Some images near it are weak, but these words do not describe them." : "";
+  return h("section.probe", { "aria-label": "Probe", role: "status" },
+    confirmed.map((one) => h("p", {},
+      h("span.tag.confirmed", {}, `confirmed, ${qValue(one.q_value)}`),
+      ` ${capital(one.name)}: ${percent(one.accuracy)} of ${counted(one.size, "val image")} right ` +
+      `(${span(one.interval)}), against ${percent(one.rest_accuracy)} of the others.`)),
+    !confirmed.length && h("p", {}, h("span.tag", {}, "not confirmed"), ` "${phrase}" marks no weak slice on val.${unnamed}`),
+    h("p.quiet.small", {}, `This is phrase ${number} to be tested on this run, so it needed a p-value under ${level.toPrecision(2)}.`));
+}

@@ -1,0 +1,115 @@
+// The first screen: the verdict, and a card for each cause and each kept slice.
+
+import { fresh, link } from "./address.js";
+import { fill, form, h } from "./dom.js";
+import { capital, counted, percent, qValue, rate, span } from "./figures.js";
+import { following, notify, save, state } from "./state.js";
+import { strip } from "./tiles.js";
+
+const CARDS_AT_ONCE = 10;
+
+export function findings() {
+  const { run } = state;
+  const told = /^Cause c\d+: /; // each of those has its card
+  const notes = [...run.warnings, ...run.skipped.map(({ what, why }) => `Skipped: ${what}. ${why}`)];
+  return h("div.page", {},
+    h("h1", {}, run.causes.length ? `${counted(run.causes.length, "cause")} found` : "No cause was confirmed"),
+    h("div.headline", {},
+      figure("Right on val", run.val),
+      run.test && figure("Right on test", run.test.original),
+      run.test && run.repair !== "none" && figure(`After the repair (${run.repair})`, run.test.repaired)),
+    h("section", { id: "verdict", "aria-label": "Verdict" },
+      run.verdict.filter((line) => !told.test(line)).map((line) => h("p", {}, withCode(line)))),
+    run.no_pictures && h("p.warning.gone", {}, run.no_pictures),
+    inTurn(run.causes, causeCard),
+    run.kept.length > 0 && [h("h2.divider", {}, "Kept slices"), inTurn(run.kept, keptCard)],
+    notes.length > 0 && h("details.notes", {},
+      h("summary", {}, `${counted(notes.length, "note")} on this audit`), notes.map((note) => h("p", {}, note))));
+}
+
+const withCode = (line) => line.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
+
+const figure = (title, tally) => h("div", {},
+  h("span.quiet", {}, title), h("strong", {}, percent(tally.accuracy)),
+  h("span.quiet", {}, `${span(tally.interval)}, of ${counted(tally.size, "image")}`));
+
+// The first few cards, and a button for the next, since each card fetches pictures.
+export function inTurn(items, card) {
+  const rest = items.slice(CARDS_AT_ONCE);
+  const onclick = () => {
+    const next = inTurn(rest, card).filter(Boolean);
+    more.replaceWith(...next);
+    next[0].querySelector("a").focus();
+  };
+  const more = h("button.more", { type: "button", onclick }, `Show more (${rest.length} left)`);
+  return [...items.slice(0, CARDS_AT_ONCE).map((item) => card(item)), rest.length > 0 && more];
+}
+
+export const browse = (words, changes) => link("a.button", () => fresh({ screen: "images", ...changes }), {}, words);
+
+function rates({ val, test, change }) {
+  return h("div.rates", {},
+    rate("Val, these", val.inside, "weak"), val.inside.size > 0 && rate("Val, the rest", val.outside),
+    test?.inside.size > 0 && [rate("Test, these", test.inside, "weak"), rate("Test, the rest", test.outside)],
+    change && state.run.repair !== "none" && rate("Test, these, repaired", change.repaired, "mended"));
+}
+
+function causeCard({ cause, account, weak_name: weakName }) {
+  const [weak, has] = [`weak:${cause.id}`, `has:${cause.id}`];
+  const isWeak = weak in state.run.sets;
+  const tags = [
+    [`confirmed, ${qValue(cause.q_value)}`, true], cause.shortcut && ["shortcut", true], cause.auroc && ["confounder"],
+    cause.used && ["used by the classifier", true], cause.used === false && ["not used"],
+    !cause.name_verified && ["unnamed"],
+  ].filter(Boolean);
+  const keptAs = () => state.review?.kept.find((one) => one.kept_from === `${cause.id}, ${weakName}`);
+  return h("article", { id: cause.id },
+    h("p.tags", {}, h("span.quiet", {}, cause.id),
+      tags.map(([words, strong]) => h(strong ? "span.tag.confirmed" : "span.tag", {}, words))),
+    following(h("h2"), (title) => {
+      const own = keptAs() && keptAs().name !== weakName;
+      fill(title, capital(own ? keptAs().name : cause.name), own && h("span.quiet", {}, `Found as: ${cause.name}`));
+    }),
+    strip(fresh({ within: isWeak ? weak : has, split: "val" }), "No val image has it."),
+    !state.run.no_pictures && h("p.quiet.small", {}, `Drawn at random from val: ${isWeak ? weakName : cause.name}.`),
+    h("div.evidence", {}, h("p.account", {}, account), isWeak && rates(cause)),
+    h("div.actions", {},
+      isWeak && browse("Browse its weak images", { within: weak, order: "typical" }),
+      browse("All that have it", { within: has, order: "typical" }),
+      following(h("span.keeping"), (place) => fill(place, keeping(cause, keptAs(), weakName))),
+      fairness(cause)));
+}
+
+function keeping(cause, kept, suggested) {
+  const submit = (fields) => {
+    const name = fields.get("name");
+    if (kept) return save("names", { id: kept.id, name }, `Renamed ${kept.id}.`);
+    notify(`Keeping ${cause.id}. This can take a minute if the encoder has to look at more images.`);
+    return save("kept", { id: cause.id, name }, `Kept ${cause.id} in slices.yaml.`);
+  };
+  return h("details", {}, h("summary.button", {}, kept ? `Kept as ${kept.id}: rename` : "Keep"),
+    naming(kept?.name ?? suggested, kept ? "Rename" : "Keep under this name", submit));
+}
+
+export const naming = (value, verb, submit) => form("form.inline", submit,
+  h("input", { name: "name", value, required: true, maxlength: 500, "aria-label": "Name" }), h("button", {}, verb));
+
+function fairness({ id }) {
+  const show = (box) => (box.checked = Boolean(state.review?.fair.includes(id)));
+  const onchange = async ({ target }) => {
+    const done = target.checked ? `Marked ${id} as fair. The next repair may go on using it.` : `${id} is not marked.`;
+    await save("fair", { id, fair: target.checked }, done);
+    show(target);
+  };
+  return h("label.check", {}, following(h("input", { type: "checkbox", onchange }), show), "A fair sign of the class");
+}
+
+function keptCard({ kept, account }) {
+  const within = `kept:${kept.id}`;
+  return h("article", {},
+    h("p.tags", {}, h("span.quiet", {}, kept.id), kept.weak && h("span.tag.confirmed", {}, `weak, ${qValue(kept.q_value)}`)),
+    h("h3", {}, capital(kept.name)),
+    strip(fresh({ within, split: "val" }), "No val image is in it."),
+    h("div.evidence", {}, h("p.account", {}, account), rates(kept)),
+    h("div.actions", {}, browse("Browse its images", { within, order: "typical" })));
+}

@@ -1,0 +1,249 @@
+"""The viewer's server, over HTTP: its figures, its guards and its files."""
+
+import io
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from machines import running, until
+from PIL import Image
+from scipy.stats import binomtest
+from simulated import audit, drawn, with_logits
+
+import ladder_ray
+from ladder_ray import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.store.kept import read_kept
+
+ODD = "o'site\"; DROP TABLE images; --"
+KILLED_WHILE_WRITING = """
+import os, sys
+from ladder_ray.core.location import Location
+from ladder_ray.core.settings import Settings
+from ladder_ray.store.review import ReviewFolder
+
+put = Location._put
+Location._put = lambda self, content: (put(self, content[:20]), os.kill(os.getpid(), 9))
+ReviewFolder(Location.of(sys.argv[1]), Settings()).correct("r3", "dog", None, ["cat", "dog"])
+"""
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    rows = with_logits(drawn(1000, rng)).rename(columns={"site": ODD})
+    return rows.assign(age=np.where(rows.index % 9, rng.integers(20, 90, 1000), np.nan), id=["=1+1", *rows.id[1:]])
+
+
+@pytest.fixture(scope="module")
+def run(rows, tmp_path_factory):
+    return audit(rows, tmp_path_factory.mktemp("viewed") / "run", **{"data.attribute_columns": [ODD, "age", "weak"]})
+
+
+@contextmanager
+def viewing(*runs, **options):
+    server = ladder_ray.view(*runs, port=0, progress=False, **options)
+    with server, httpx.Client(base_url=f"{server.url}/api", timeout=120) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def shared(run):
+    with viewing(run) as client:
+        yield client
+
+
+@pytest.fixture
+def client(run, tmp_path):
+    with viewing(run, review=tmp_path) as client:
+        yield client
+
+
+def correct(client, key, label, shown=None):
+    return client.post("/corrections", json={"id": key, "label": label, "shown": shown})
+
+
+FILTERS = {
+    "label": st.sampled_from(["cat", "dog"]),
+    "answer": st.sampled_from(["cat", "dog"]),
+    "split": st.sampled_from(["val", "test"]),
+    "outcome": st.sampled_from(["right", "wrong", "fixed"]),
+    "least": st.floats(0.5, 1),
+    "outside": st.just("has:c1"),
+    "search": st.sampled_from(["R1", "%", "=1"]),
+    "max.age": st.integers(20, 90),
+    f"is.{ODD}": st.sampled_from(["north", "' OR true --"]),
+}
+
+
+@given(st.fixed_dictionaries({}, optional=FILTERS))
+def test_any_filters_select_what_pandas_does(shared, run, rows, filters):
+    frame = run.predictions().merge(rows[["id", "age", ODD]], on="id")
+    right = frame.original == frame.label
+    tests = {
+        "label": frame.label.eq,
+        "answer": frame.original.eq,
+        "split": frame.split.eq,
+        "outcome": {"right": right, "wrong": ~right, "fixed": ~right & (frame.repaired == frame.label)}.get,
+        "least": frame.original_confidence.ge,
+        "outside": lambda _: ~frame.id.isin(run.causes().query("cause == 'c1'").id),
+        "search": lambda text: frame.id.str.contains(text.lower(), regex=False),
+        "max.age": frame.age.le,
+        f"is.{ODD}": frame[ODD].eq,
+    }
+    chosen = np.all([frame.id.notna(), *(tests[key](value) for key, value in filters.items())], axis=0)
+    tally = shared.get("/summary", params=filters).json()["original"]
+    assert (tally["size"], tally["right"]) == (chosen.sum(), right[chosen].sum())
+    if chosen.any():
+        assert tally["interval"] == pytest.approx(binomtest(tally["right"], tally["size"]).proportion_ci())
+    surest = shared.get("/rows", params=filters | {"order": "surest", "start": 2, "count": 5}).json()
+    assert [one["original_confidence"] for one in surest] == frame.original_confidence[chosen].nlargest(7)[2:].tolist()
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "message"),
+    [
+        ("/summary?within=weak:c99", 404, 'no cause or slice "weak:c99"'),
+        ("/summary?label=cow", 404, 'no class "cow"'),
+        ("/summary?is.height=1", 404, 'no column "height"'),
+        ("/summary?least=nan", 400, 'bad "least"'),
+        ("/summary?output=Edema", 404, 'no output "Edema"'),
+        ("/summary?phrase=night", 400, "no encoder"),
+        ("/rows?count=100000", 400, 'bad "count"'),
+        ("/detail?image=nothing", 404, 'no image "nothing"'),
+        ("/pictures/-1", 404, "no image -1"),
+        ("/pictures/0", 404, "audited from features"),
+        ("/pictures/..%2F..%2Ffindings.json", 404, "Not Found"),
+    ],
+)
+def test_what_does_not_fit_is_refused_with_its_reason(shared, path, status, message):
+    answer = shared.get(path)
+    assert answer.status_code == status
+    assert message in answer.json()["error"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "rebound.example"},
+        {"Origin": "http://other.example"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
+)
+def test_another_sites_page_gets_nothing(client, headers, tmp_path):
+    assert client.get("/overview", headers=headers).status_code == 403
+    assert client.post("/export", headers=headers).status_code == 403
+    assert not list(tmp_path.iterdir())
+    assert client.get("/overview", headers={"Host": "localhost:9", "Origin": "http://localhost:9"}).is_success
+
+
+def test_beyond_loopback_it_needs_a_token(run, monkeypatch):
+    with pytest.raises(InputError, match="LADDER_SERVE_TOKEN"):
+        ladder_ray.view(run, host="0.0.0.0", port=0)
+    monkeypatch.setenv("LADDER_SERVE_TOKEN", "secret")
+    with viewing(run) as client:
+        assert client.get("/overview").status_code == 401
+        assert client.get("/overview", headers={"Authorization": "Bearer secret"}).is_success
+
+
+def test_two_viewers_that_correct_at_once_lose_nothing_and_an_audit_reads_it(client, run, rows, tmp_path):
+    wanted = dict(zip(rows.id[:40], np.array(["dog", "cat"])[rows.label[:40]], strict=True))
+    with viewing(run, review=tmp_path) as other, ThreadPoolExecutor(8) as threads:
+        answers = threads.map(correct, [client, other] * 20, wanted, wanted.values())
+        assert {one.status_code for one in answers} == {200}
+        stale = correct(other, "r1", "cat" if wanted["r1"] == "dog" else "dog")
+        assert (stale.status_code, "changed elsewhere" in stale.json()["error"]) == (409, True)
+    assert "\n'=1+1," in (tmp_path / "corrections.csv").read_text()
+    again = audit(rows, tmp_path / "run", **{"data.corrections": str(tmp_path / "corrections.csv")})
+    assert again.predictions().set_index("id").label[list(wanted)].to_dict() == wanted
+    with viewing(again) as later:  # its own file will take the place of the first
+        assert len(correct(later, "r500", "cat").json()["corrections"]) == 41
+
+
+def test_a_kill_in_the_middle_of_a_write_loses_nothing(client, tmp_path):
+    before = [correct(client, key, "cat").json()["corrections"] for key in ("r1", "r2")][-1]
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path]).returncode == -signal.SIGKILL
+    assert correct(client, "r4", "dog").json()["corrections"] == [*before, ["r4", "dog"]]
+
+
+def test_what_a_person_wrote_in_the_files_stays(client, tmp_path):
+    (tmp_path / "corrections.csv").write_text("ID;Note;Corrected\nr1;ask Kim;\nr2;blurred;DOG\n", encoding="utf-8-sig")
+    assert correct(client, "r1", "cat").json()["corrections"] == [["r1", "cat"], ["r2", "dog"]]
+    assert correct(client, "r2", None, "dog").is_success
+    assert (tmp_path / "corrections.csv").read_text() == "id,Note,corrected\nr1,ask Kim,cat\nr2,blurred,\n"
+    assert client.post("/kept", json={"id": "c1", "name": "first"}).json()["kept"][0]["name"] == "first"
+    file, name = tmp_path / "slices.yaml", 'a "new": #name\nof two lines'
+    file.write_text(file.read_text().replace("name: first", "name: first  # mine"))
+    assert client.post("/names", json={"id": "k1", "name": name}).is_success
+    assert ([one.name for one in read_kept(Location.of(file))], "  # mine\n" in file.read_text()) == ([name], True)
+    file.write_text("slices: [")
+    assert "not valid YAML" in client.post("/kept", json={"id": "c1", "name": "again"}).json()["error"]
+    assert file.read_text() == "slices: ["
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_released_run_opens_and_is_left_as_it_is(release, pytestconfig, tmp_path):
+    folder = shutil.copytree(pytestconfig.rootpath / f"tests/released/{release}/run", tmp_path / "run")
+    files = sorted(folder.rglob("*"))
+    with viewing(folder) as client:
+        assert (
+            client.get("/overview").json()["val"]["size"] == client.get("/summary?split=val").json()["original"]["size"]
+        )
+        assert client.get("/review").json()["corrections"] == []
+    assert sorted(folder.rglob("*")) == files
+
+
+def test_a_run_on_s3_opens_and_takes_corrections(run, s3):
+    source, remote = Location.of(run.path), Location.of(s3("viewed"))
+    for name in source.files():
+        (remote / name).write((source / name).read())
+    with viewing(str(remote)) as client:
+        assert client.get("/summary").json()["original"]["size"] == 1000
+        assert len(client.get("/neighbours?image=r1").json()) == 12
+        assert correct(client, "r1", "dog").is_success
+    assert (remote / "review/corrections.csv").read() == b"id,corrected\nr1,dog\n"
+
+
+def test_dicom_shows_as_the_model_saw_it_and_moved_images_leave_the_figures(cluster, case, tmp_path):
+    from pydicom import Dataset, uid
+
+    (data := tmp_path / "data").mkdir()
+    for at in range(60):
+        scan = Dataset()
+        scan.SOPClassUID, scan.WindowCenter, scan.WindowWidth = uid.SecondaryCaptureImageStorage, 1000, 400
+        scan.set_pixel_data(np.tile(np.array([700, 1300 + at], np.uint16).repeat(32), (64, 1)), "MONOCHROME1", 12)
+        scan.save_as(data / f"{at:02}.dcm", enforce_file_format=True)
+    table = {"file_name": [f"{at:02}.dcm" for at in range(60)], "label": ["odd digit", "even digit"] * 30}
+    pd.DataFrame(table).to_csv(data / "metadata.csv", index=False)
+    settings = {"encoder.model": None, "ray.fit_on": "driver", "confounders.enabled": False}
+    run = ladder_ray.audit(data, model=case / "model", out=tmp_path / "run", settings=settings, progress=False)
+    with viewing(run) as client:
+        shown = np.asarray(Image.open(io.BytesIO(client.get("/pictures/0").content)))
+        assert (shown[32, 8, 0], shown[32, 56, 0]) == pytest.approx((255, 0), abs=3)  # windowed, and inverted
+        seen = client.get("/inspection?image=00.dcm").json()["seen"]
+        assert seen["confidence"] == pytest.approx(run.predictions().original_confidence[0], abs=1e-4)
+        assert client.get("/overview").json()["no_pictures"] is None
+        data.rename(tmp_path / "elsewhere")
+        assert "The images have moved" in client.get("/overview").json()["no_pictures"]
+        assert client.get("/summary").json()["original"]["size"] == 60
+
+
+@pytest.mark.slow
+def test_the_command_serves_without_ray_or_torch_until_it_is_stopped(run, tmp_path):
+    program = "import sys; sys.modules.update(ray=None, torch=None); from ladder_ray.cli import main; main()"
+    with running([sys.executable, "-c", program, "view", run.path, "--port", 0], log := tmp_path / "log") as process:
+        url = until(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()) or process.poll(), 60)[0]
+        assert httpx.get(f"{url}/api/overview").json()["causes"]
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0

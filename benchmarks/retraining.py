@@ -131,7 +131,7 @@ def find(case: Path, folder: Path, weak: str, seed: int = 0) -> None:
     for name, added in (("found", ranked[:100]), ("at random", pool.file_name.sample(100, random_state=seed))):
         figures[name] = on_the_cause(audited(added))
     print(
-        "The repair on the weak test images, by what was added:", {key: round(one, 3) for key, one in figures.items()}
+        "The repair on the weak test images, by what was added:", {key: f"{one:.1%}" for key, one in figures.items()}
     )
 
 

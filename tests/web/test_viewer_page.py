@@ -122,9 +122,10 @@ def test_the_keyboard_reaches_the_last_image_and_a_link_returns_there(browser, s
         expect(page.locator("a.tile:focus")).to_have_attribute("data-id", rows.id.iloc[-1])
 
 
-def test_an_image_opens_with_its_answers_heat_map_edits_and_neighbours(browser, server, audited, rows, case):
-    image, ink = rows[~rows.right].iloc[0], pd.read_csv(case / "truth.csv", index_col=0).ink
-    with tab(browser, server, f"image={image.id}") as page:
+def test_an_image_opens_with_its_answers_heat_map_edits_and_neighbours(browser, audited_without_encoder, case):
+    run, ink = audited_without_encoder, pd.read_csv(case / "truth.csv", index_col=0).ink
+    image = run.predictions().query("original != label").iloc[0]
+    with ladder_ray.view(run, port=0, progress=False) as server, tab(browser, server, f"image={image.id}") as page:
         facts, views = page.locator(".facts"), page.locator(".views figure")
         expect(facts).to_contain_text(f"{image.original}, {percent(image.original_confidence, 1)} (wrong)")
         expect(facts).to_contain_text(f"{image.repaired}, {percent(image.repaired_confidence, 1)}")

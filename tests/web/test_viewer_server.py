@@ -240,8 +240,8 @@ def test_dicom_shows_as_the_model_saw_it_and_moved_images_leave_the_figures(clus
 
 
 @pytest.mark.slow
-def test_the_command_serves_without_ray_or_torch_until_it_is_stopped(run, tmp_path):
-    program = "import sys; sys.modules.update(ray=None, torch=None); from ladder_ray.cli import main; main()"
+def test_the_command_serves_without_ray_or_a_network_until_it_is_stopped(run, tmp_path):
+    program = "import sys; sys.modules.update(ray=None, timm=None); from ladder_ray.cli import main; main()"
     with running([sys.executable, "-c", program, "view", run.path, "--port", 0], log := tmp_path / "log") as process:
         url = until(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()) or process.poll(), 60)[0]
         assert httpx.get(f"{url}/api/overview").json()["causes"]

@@ -12,7 +12,9 @@ import scipy
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.statistics import Estimate, clopper_pearson
 
-_FEWEST_IN_A_PART, _MOST_PARTS = 25, 64  # images of a cell whose share is estimated by itself, and such cells
+# Images of a cell whose share is estimated by itself, and such cells. No share can be negative, so with many cells noise
+# would inflate the small ones, which are the weak ones.
+_FEWEST_IN_A_PART, _MOST_PARTS = 25, 8
 _FEWEST_IN_A_BAND, _MOST_BANDS = 100, 8  # for the other cells of one cause
 _DRAWS = 200
 _MOST_GAIN = 4  # labels are never taken to be worth more than this many times their number

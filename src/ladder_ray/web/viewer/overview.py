@@ -50,7 +50,7 @@ class Overview(Record):
 def overview(opened: OpenOutput) -> Overview:
     workspace, findings, catalogue = opened.workspace, opened.findings, opened.catalogue
     comparison = workspace.compared.comparison if workspace.compared else None
-    changed = (*comparison.regressions, *comparison.gains) if comparison else ()
+    changed = () if comparison is None else (*comparison.regressions, *comparison.gains)
     differences = (Difference(key=f"differs:{at}", compared=one) for at, one in enumerate(changed))
     return Overview(
         name=workspace.run.root.name,

@@ -38,4 +38,4 @@ reference: install
 	$(BIN)/python scripts/reference.py
 
 screenshot: install
-	$(BIN)/python scripts/screenshot.py $(RUN) docs/images/report.png
+	$(BIN)/python scripts/screenshot.py $(RUN) docs/images

@@ -130,9 +130,7 @@ def find(case: Path, folder: Path, weak: str, seed: int = 0) -> None:
     print(f"{first.findings.causes[0].name}: {truth.weak[ranked[:50]].mean():.0%} of the first 50 are truly weak.")
     for name, added in (("found", ranked[:100]), ("at random", pool.file_name.sample(100, random_state=seed))):
         figures[name] = on_the_cause(audited(added))
-    print(
-        "The repair on the weak test images, by what was added:", {key: f"{one:.1%}" for key, one in figures.items()}
-    )
+    print("The repair on the weak test images, by what was added:", {key: f"{one:.1%}" for key, one in figures.items()})
 
 
 @app.command()

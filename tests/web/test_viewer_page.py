@@ -156,7 +156,7 @@ def test_a_phrase_sorts_and_only_a_probe_confirms_it(browser, server, case):
 
 def test_two_tabs_correct_labels_and_undo_and_export(browser, server, rows):
     def saved():
-        return pd.read_csv(str(server.review / "corrections.csv")).set_index("id").corrected.to_dict()
+        return pd.read_csv(str(server.review / "corrections.csv")).set_index("id").corrected.dropna().to_dict()
 
     def correct(page, label):
         page.get_by_label("The right label").select_option(label)

@@ -13,6 +13,7 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from machines import running, until
@@ -28,13 +29,16 @@ from ladder_ray.store.kept import read_kept
 ODD = "o'site\"; DROP TABLE images; --"
 KILLED_WHILE_WRITING = """
 import os, sys
+from ladder_ray import Run
+from ladder_ray.core.classes import Classes
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.store.review import ReviewFolder
 
 put = Location._put
 Location._put = lambda self, content: (put(self, content[:20]), os.kill(os.getpid(), 9))
-ReviewFolder(Location.of(sys.argv[1]), Settings()).correct("r3", "dog", None, ["cat", "dog"])
+review = ReviewFolder(Location.of(sys.argv[1]), Settings(), Run(sys.argv[2]).findings)
+review.correct("r3", "dog", None, Classes(("cat", "dog")))
 """
 
 
@@ -171,17 +175,19 @@ def test_two_viewers_that_correct_at_once_lose_nothing_and_an_audit_reads_it(cli
         assert len(correct(later, "r500", "cat").json()["corrections"]) == 41
 
 
-def test_a_kill_in_the_middle_of_a_write_loses_nothing(client, tmp_path):
+def test_a_kill_in_the_middle_of_a_write_loses_nothing(client, run, tmp_path):
     before = [correct(client, key, "cat").json()["corrections"] for key in ("r1", "r2")][-1]
-    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path]).returncode == -signal.SIGKILL
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path, run.path]).returncode == -signal.SIGKILL
+    )
     assert correct(client, "r4", "dog").json()["corrections"] == [*before, ["r4", "dog"]]
 
 
 def test_what_a_person_wrote_in_the_files_stays(client, tmp_path):
-    (tmp_path / "corrections.csv").write_text("ID;Note;Corrected\nr1;ask Kim;\nr2;blurred;DOG\n", encoding="utf-8-sig")
+    (tmp_path / "corrections.csv").write_text("ID;Note;Corrected\nr1;blank;\n./r2;blurred;DOG\n", encoding="utf-8-sig")
     assert correct(client, "r1", "cat").json()["corrections"] == [["r1", "cat"], ["r2", "dog"]]
     assert correct(client, "r2", None, "dog").is_success
-    assert (tmp_path / "corrections.csv").read_text() == "id,Note,corrected\nr1,ask Kim,cat\nr2,blurred,\n"
+    assert (tmp_path / "corrections.csv").read_text("utf-8-sig") == "id,Note,corrected\nr1,blank,cat\n./r2,blurred,\n"
     assert client.post("/kept", json={"id": "c1", "name": "first"}).json()["kept"][0]["name"] == "first"
     file, name = tmp_path / "slices.yaml", 'a "new": #name\nof two lines'
     file.write_text(file.read_text().replace("name: first", "name: first  # mine"))
@@ -190,6 +196,50 @@ def test_what_a_person_wrote_in_the_files_stays(client, tmp_path):
     file.write_text("slices: [")
     assert "not valid YAML" in client.post("/kept", json={"id": "c1", "name": "again"}).json()["error"]
     assert file.read_text() == "slices: ["
+
+
+def test_the_last_correction_can_be_undone_and_a_minus_tells_classes_apart(rows, tmp_path):
+    rows, settings = rows.assign(id="é" + rows.id), {"model.classes": ["B-", "B"], "data.encoding": "cp1252"}
+    a, b = (audit(with_logits(rows, mended=name == "a"), tmp_path / name, **settings) for name in "ab")
+    with viewing(a, b) as client:
+        changed = client.get("/summary?outcome=changed").json()["original"]["size"]
+        assert changed == (a.predictions().original != b.predictions().original).sum()
+        assert correct(client, "ér1", "B-").json()["corrections"] == [["ér1", "B-"]]
+        assert correct(client, "ér1", None, "B-").json()["corrections"] == []
+    corrections = {"data.corrections": str(tmp_path / "b/review/corrections.csv")}
+    assert ladder_ray.repair(b, settings=corrections, progress=False).findings.val == b.findings.val
+
+
+def test_the_runs_own_slices_and_bans_are_carried_over_and_stale_marks_are_not(run, rows, tmp_path):
+    (team := tmp_path / "team.yaml").write_text(
+        "format: 1\nslices:\n- {id: k1, name: old, detector: {kind: column, column: age, over: 70}}\n"
+    )
+    settings = {"data.attribute_columns": ["age", "weak"], "slices.file": str(team), "repair.forbid": "c1"}
+    with viewing(own := audit(rows, tmp_path / "run", **settings)) as client:
+        kept = [client.post("/kept", json={"id": "c1", "name": name}) for name in ("new", "again")]
+        assert ([one["name"] for one in kept[0].json()["kept"]], kept[1].status_code) == (["old", "new"], 409)
+        for fair, forbidden in ((False, ["c1"]), (True, []), (False, ["c1"]), (True, [])):
+            assert client.post("/fair", json={"id": "c1", "fair": fair}).json()["fair"] == ["c1"] * fair
+            assert yaml.safe_load((tmp_path / "run/review/fair.yaml").read_text())["repair.forbid"] == forbidden
+        audit(rows, own.path)
+        assert "has been rewritten" in client.post("/fair", json={"id": "c1", "fair": True}).json()["error"]
+    with viewing(own.path) as client:
+        assert client.get("/review").json()["fair"] == []
+    assert len(read_kept(Location.of(team))) == 1
+
+
+def test_each_output_has_its_own_images_corrections_and_differences(rows, tmp_path):
+    rows = rows.drop(columns="label").assign(Mass=1 * (rows.feature_2 > 0), Edema=rows.label, logit_0=rows.feature_2)
+    settings = {"model.classes": ["Mass", "Edema"], "model.multi_label": True}
+    mended = rows.assign(logit_1=rows.feature_0 + 0.6 * rows.feature_1)
+    a, b = (audit(own, tmp_path / name, **settings) for name, own in (("a", mended), ("b", rows)))
+    with viewing(a, b) as client:
+        assert {one["output"] for one in client.get("/overview").json()["differences"] if one["worse"]} == {"Edema"}
+        for output in b.findings.outputs:
+            client.params = {"output": output.name}
+            assert client.get("/summary", params={"split": "val"}).json()["original"]["right"] == output.val.right
+            assert correct(client, "r1", output.name).json()["corrections"] == [["r1", output.name]]
+    assert pd.read_csv(tmp_path / "b/review/corrections.csv").corrected.tolist() == ["Mass", "Edema"]
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
@@ -212,7 +262,7 @@ def test_a_run_on_s3_opens_and_takes_corrections(run, s3):
         assert client.get("/summary").json()["original"]["size"] == 1000
         assert len(client.get("/neighbours?image=r1").json()) == 12
         assert correct(client, "r1", "dog").is_success
-    assert (remote / "review/corrections.csv").read() == b"id,corrected\nr1,dog\n"
+    assert (remote / "review/corrections.csv").read().decode("utf-8-sig") == "id,corrected\nr1,dog\n"
 
 
 def test_dicom_shows_as_the_model_saw_it_and_moved_images_leave_the_figures(cluster, case, tmp_path):

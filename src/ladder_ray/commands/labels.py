@@ -8,7 +8,7 @@ from ladder_ray.commands.review import ReviewFile
 from ladder_ray.commands.run import Run, chosen_outputs, finished_run, images_with_paths, open_run, rows_of
 from ladder_ray.core.arrays import Bools
 from ladder_ray.core.location import Location
-from ladder_ray.data.cells import fold
+from ladder_ray.data.cells import class_key
 from ladder_ray.data.corrections import LabelList
 
 _FIELDS = ["id", "label", "suggested", "score", "corrected", "filepath", "split", "original"]
@@ -50,6 +50,6 @@ def _corrected(rows: pd.DataFrame, earlier: LabelList | None) -> Bools:
     """The rows whose labels are corrections already. They are carried over, so that the new file replaces the old."""
     found = np.zeros(len(rows), bool)
     for at, label in zip(earlier.places(rows.id.tolist()), earlier.labels, strict=True) if earlier else ():
-        if at >= 0 and ("output" not in rows or fold(label) == fold(rows.label.iloc[at])):
+        if at >= 0 and ("output" not in rows or class_key(label) == class_key(rows.label.iloc[at])):
             found[at] = True
     return found

@@ -14,7 +14,7 @@ from ladder_ray.commands.run import Run, audited_backbone, finished_run, model_c
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.data.cells import fold
+from ladder_ray.data.cells import class_key
 from ladder_ray.store.command_results import Probe
 from ladder_ray.store.kept import KeptSlice
 from ladder_ray.web.access import Access
@@ -51,12 +51,13 @@ def view(
     from ladder_ray.web.viewer.app import viewer
     from ladder_ray.web.viewer.workspace import Workspace
 
-    saved = ReviewFolder(folder.root / "review" if review is None else Location.of(review), chosen)
+    findings = folder.read_findings()
+    saved = ReviewFolder(folder.root / "review" if review is None else Location.of(review), chosen, findings)
     with ExitStack() as running:
         bound = running.enter_context(bind(host, port, access))
         compared = None if other is None else _compared(differences(run, other, config, settings, told))
         with told.stage("view", "Opening the run"):
-            workspace = Workspace(folder, folder.read_findings(), saved, _commands(shown, config, settings), compared)
+            workspace = Workspace(folder, findings, saved, _commands(shown, config, settings), compared)
             workspace.output(None)
             running.enter_context(listening(viewer(workspace, access, host), bound))
         return Server(bound, running.pop_all())
@@ -94,11 +95,10 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
     def kept(output: str | None, key: str) -> KeptSlice:
         from ladder_ray.pipeline.definitions import defined
 
-        unchanged()
         with finished_run(folder, chosen, Progress(), output) as finished:
             return defined(finished, key)
 
-    return Commands(opened, backbone, readable, probed, kept)
+    return Commands(unchanged, opened, backbone, readable, probed, kept)
 
 
 def _compared(found: Differences) -> Compared:
@@ -108,9 +108,9 @@ def _compared(found: Differences) -> Compared:
     records, by_output = (*found.comparison.regressions, *found.comparison.gains), {}
     for pairing in found.pairings:
         (first, second), (rows, own) = pairing.runs, pairing.rows
-        answers, spelt = np.full(len(second.table), None), {fold(name): name for name in second.classes}
+        answers, spelt = np.full(len(second.table), None), {class_key(name): name for name in second.classes}
         if pairing.paired:
-            names = {name: spelt.get(fold(name), name) for name in first.classes}
+            names = {name: spelt.get(class_key(name), name) for name in first.classes}
             answers[own] = first.predictions.original.map(names).to_numpy()[rows]
         sets = {
             f"differs:{at}": (record.name, (members := own[one.part.members])[members >= 0])

@@ -38,6 +38,11 @@ def fold(name: str) -> str:
     return "_".join(_caseless(name).replace("-", " ").replace("_", " ").split())
 
 
+def class_key(cell: str) -> str:
+    """Normalise a class's number or name. A minus is kept, since -1 is not 1 and `B-` is not `B`."""
+    return spelling(cell) if is_number(cell) else fold(cell) + "-" * cell.endswith("-")
+
+
 def is_missing(cell: str) -> bool:
     return cell.casefold() in MISSING
 

@@ -10,7 +10,16 @@ from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.settings import DataSettings
-from ladder_ray.data.cells import SEPARATOR, fold, is_missing, is_number, items, spelling, without_decimal_commas
+from ladder_ray.data.cells import (
+    SEPARATOR,
+    class_key,
+    fold,
+    is_missing,
+    is_number,
+    items,
+    spelling,
+    without_decimal_commas,
+)
 from ladder_ray.data.sheet import Sheet
 
 UNLABELLED = -1
@@ -72,7 +81,7 @@ def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, he
 
 def has_several_labels(labels: LabelCells, classes: Classes) -> bool:
     """Tell whether any cell gives its image two or more of the classes, as multi-hot or as a list."""
-    known, outputs = ClassLookup(classes), set(map(_key, classes.names))
+    known, outputs = ClassLookup(classes), set(map(class_key, classes.names))
     lists = [_entries(cell, outputs) for cell in set(labels.cells) if known.find(cell) is None and not _is_blank(cell)]
     answers = [[_answer(one) for one in entries] for entries in lists]
     if answers and all(len(one) == len(classes.names) and {*one} <= {"0", "1", "-1", ""} for one in answers):
@@ -86,12 +95,7 @@ def names_in(labels: LabelCells) -> tuple[str, ...]:
     counts = Counter(cell for cell in labels.cells if not _is_blank(cell))
     if len(counts) > 2 and all(map(is_number, counts)) and min(map(spelling, counts)) == _WITHHELD:
         counts = Counter({cell: count for cell, count in counts.items() if spelling(cell) != _WITHHELD})
-    return tuple(sorted({_key(name): name for name, _ in reversed(counts.most_common())}.values()))
-
-
-def _key(cell: str) -> str:
-    """Normalise a number or a name. A minus is kept, since -1 is not 1 and `B-` is not `B`."""
-    return spelling(cell) if is_number(cell) else fold(cell) + "-" * cell.endswith("-")
+    return tuple(sorted({class_key(name): name for name, _ in reversed(counts.most_common())}.values()))
 
 
 def _is_blank(cell: str) -> bool:
@@ -103,14 +107,14 @@ class ClassLookup:
 
     def __init__(self, classes: Classes) -> None:
         self._exact = {**classes.aliases, **{name: at for at, name in enumerate(classes.names)}}
-        meanings = {(_key(name), at) for name, at in self._exact.items()}
+        meanings = {(class_key(name), at) for name, at in self._exact.items()}
         counts = Counter(name for name, _ in meanings)
         is_binary = classes.finding or classes.names == ("0", "1")
         answers = {word: int(value) for word, value in _YES_OR_NO.items()} if is_binary else {}
         self._folded = answers | {name: at for name, at in meanings if counts[name] == 1}
 
     def find(self, cell: str) -> int | None:
-        return self._exact.get(cell, self._folded.get(_key(cell)))
+        return self._exact.get(cell, self._folded.get(class_key(cell)))
 
 
 def _missing(labels: LabelCells, known: ClassLookup, positive: str | None, held_out: Bools, *, lists: bool) -> Bools:
@@ -163,7 +167,7 @@ def _from_indicators(labels: LabelCells, classes: Classes) -> LabelCells | None:
 
 def _answer(cell: str) -> str:
     """Normalise a cell, reading words such as `yes` and `false` as "1" and "0"."""
-    return _YES_OR_NO.get(key := _key(cell), key) if not is_missing(cell) else cell
+    return _YES_OR_NO.get(key := class_key(cell), key) if not is_missing(cell) else cell
 
 
 def _lists_of_outputs(cells: Sequence[str], classes: Classes, known: ClassLookup) -> bool:
@@ -214,7 +218,7 @@ def _binary_labels(labels: LabelCells, positive: str, classes: Classes) -> Ints:
     """
     if len(classes.names) != 2:
         raise InputError("data.positive is for two classes. For a multi-label model, set model.multi_label=true.")
-    outputs, wanted = set(map(_key, classes.outputs)), _answer(positive)
+    outputs, wanted = set(map(class_key, classes.outputs)), _answer(positive)
     lists = {cell: _entries(cell, outputs) for cell in set(labels.cells)}
     # In a list, a number is an index: of the table's own names or, if a name is sought, of the model's outputs.
     names = labels.names or (classes.outputs if wanted in outputs and not is_number(wanted) else ())
@@ -237,8 +241,10 @@ def _entries(cell: str, outputs: set[str]) -> list[str]:
     """Split a cell into labels. Words between spaces are a list only if each is one of the model's outputs."""
     if (found := items(cell)) is not None:
         return found
-    return cell.split() if _key(cell) not in outputs and outputs.issuperset(map(_key, cell.split())) else [cell]
+    return (
+        cell.split() if class_key(cell) not in outputs and outputs.issuperset(map(class_key, cell.split())) else [cell]
+    )
 
 
 def _is_first_class(positive: str | None, classes: Classes) -> bool:
-    return bool(positive and classes.finding is None and _key(positive) == _key(classes.names[0]))
+    return bool(positive and classes.finding is None and class_key(positive) == class_key(classes.names[0]))

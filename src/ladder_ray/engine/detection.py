@@ -11,7 +11,7 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, chunks
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.properties import by_name
 from ladder_ray.core.rules import Rule
-from ladder_ray.data.cells import fold, spelling
+from ladder_ray.data.cells import class_key, fold, spelling
 from ladder_ray.data.table import Table
 from ladder_ray.discover.confounders import groups
 from ladder_ray.engine.encoder import LazyEncoder
@@ -84,12 +84,12 @@ class Scorer:
 
 def class_signs(kept: KeptSlice, classes: Sequence[str]) -> Ints:
     """For each class, 1 if its images with the attribute are in the slice, -1 if those without are, and else 0."""
-    sides = {fold(name): 1 if side == "with" else -1 for name, side in kept.classes.items()}
-    return np.array([sides.get(fold(name), 0) if sides else 1 for name in classes])
+    sides = {class_key(name): 1 if side == "with" else -1 for name, side in kept.classes.items()}
+    return np.array([sides.get(class_key(name), 0) if sides else 1 for name in classes])
 
 
 def has_classes(kept: KeptSlice, classes: Sequence[str]) -> bool:
-    return set(map(fold, kept.classes)) <= set(map(fold, classes))
+    return set(map(class_key, kept.classes)) <= set(map(class_key, classes))
 
 
 def why_not(detector: Detector, table: Table, encoder: LazyEncoder | None, *, has_images: bool) -> str | None:

@@ -15,7 +15,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import serial_map
 from ladder_ray.core.settings import GroupedName, Settings, TrainSettings
-from ladder_ray.data.cells import fold
+from ladder_ray.data.cells import class_key
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import IN_TRAIN, Table
 from ladder_ray.engine.network_jobs import FineTune, ImageFiles
@@ -123,8 +123,8 @@ def _base(model: str, labels: tuple[str, ...], settings: TrainSettings) -> tuple
     assert preprocessing, "timm always says"
     try:
         classes, aliases = outputs.names, outputs.aliases
-        places = {fold(name): at for name, at in (*aliases.items(), *zip(classes, count()))}
-        order = [places.get(fold(label), -1) for label in labels]
+        places = {class_key(name): at for name, at in (*aliases.items(), *zip(classes, count()))}
+        order = [places.get(class_key(label), -1) for label in labels]
         if sorted(order) == list(range(len(classes))):
             classes = tuple(labels[at] for at in np.argsort(order))  # as the table spells them, for an audit of it
         else:

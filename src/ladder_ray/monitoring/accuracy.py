@@ -12,8 +12,8 @@ import scipy
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.statistics import Estimate, clopper_pearson
 
-# Images of a cell whose share is estimated by itself, and such cells. No share can be negative, so with many cells noise
-# would inflate the small ones, which are the weak ones.
+# Images of a cell whose share is estimated by itself, and such cells. No share can be negative, so with many cells
+# noise would inflate the small ones, which are the weak ones.
 _FEWEST_IN_A_PART, _MOST_PARTS = 25, 8
 _FEWEST_IN_A_BAND, _MOST_BANDS = 100, 8  # for the other cells of one cause
 _DRAWS = 200

@@ -13,7 +13,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import GroupedName, LoraName, ModelSettings, Settings
-from ladder_ray.data.cells import fold
+from ladder_ray.data.cells import class_key
 from ladder_ray.data.corpus import Corpus, corpus_of, read_corpus
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
@@ -150,7 +150,7 @@ def _check_positive(classifier: Classifier, settings: Settings) -> None:
         threshold
         and classifier.output is None
         and classifier.classes.are_named
-        and fold(settings.data.positive or "") == fold(first)
+        and class_key(settings.data.positive or "") == class_key(first)
     ):
         raise InputError(
             f'data.positive is "{first}", but model.threshold is on the probability of the second class, "{second}". '

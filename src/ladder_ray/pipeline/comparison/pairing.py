@@ -13,7 +13,7 @@ from sklearn.metrics import cohen_kappa_score
 from ladder_ray.core.arrays import Bools, Ints, Texts
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.splits import connected
-from ladder_ray.data.cells import fold
+from ladder_ray.data.cells import class_key
 from ladder_ray.engine.finished_run import FinishedRun
 
 _SHARED = 0.5  # of the smaller run's images, from which the others are left out for the sake of a paired test
@@ -30,7 +30,7 @@ class Pairing:
 
     @classmethod
     def of(cls, a: FinishedRun, b: FinishedRun) -> Self:
-        common = set(map(fold, a.classes)) & set(map(fold, b.classes))
+        common = set(map(class_key, a.classes)) & set(map(class_key, b.classes))
         labels = [_folded(run, "label") for run in (a, b)]
         own = [np.flatnonzero(pd.Series(one).isin(common)) for one in labels]
         if not all(map(len, own)):
@@ -70,7 +70,7 @@ class Pairing:
     @cached_property
     def labels(self) -> Ints:
         """Among the second run's classes."""
-        places = {fold(name): at for at, name in enumerate(self.runs[1].classes)}
+        places = {class_key(name): at for at, name in enumerate(self.runs[1].classes)}
         return np.array([places[name] for name in self._names])
 
     @cached_property
@@ -100,4 +100,4 @@ class Pairing:
 
 def _folded(run: FinishedRun, column: str) -> Texts:
     codes, names = pd.factorize(run.predictions[column])
-    return np.asarray(np.array([*map(fold, names)], object)[codes])
+    return np.asarray(np.array([*map(class_key, names)], object)[codes])

@@ -15,7 +15,7 @@ from ladder_ray.core.errors import some
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import PROPERTIES, by_name
 from ladder_ray.core.slices import slice_name, unnamed_group
-from ladder_ray.data.cells import fold
+from ladder_ray.data.cells import class_key
 from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.naming.verification import Readings
@@ -56,8 +56,8 @@ class Slices:
         yield Part("overall", f"all images{f', for {output}' * bool(output)}", self._all)
         yield from (Part("class", f"{classes[at]} images", np.flatnonzero(labels == at)) for at in np.unique(labels))
         for side, run in enumerate(self._pairing.runs):
-            others = set(map(fold, self._pairing.runs[1 - side].classes))
-            if lone := [name for name in run.classes if fold(name) not in others]:
+            others = set(map(class_key, self._pairing.runs[1 - side].classes))
+            if lone := [name for name in run.classes if class_key(name) not in others]:
                 self._skip(f"The images of {some(lone)}", f"Only {'AB'[side]} has such a class.")
         for one in (one for one in self._kept if has_classes(one, classes)):
             if (members := self._members(one, self._all, f"The kept slice {one.id}")) is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import auroc
-from ladder_ray.data.cells import fold
+from ladder_ray.data.cells import class_key
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.results.findings import tally
 from ladder_ray.pipeline.results.predictions import Predictions
@@ -24,7 +24,7 @@ def positive_class(features: ImageFeatures, classes: Sequence[str], settings: Se
     if features.head.threshold is not None:
         return 1
     if settings.data.positive:
-        return int(fold(settings.data.positive) != fold(classes[0]))
+        return int(class_key(settings.data.positive) != class_key(classes[0]))
     negatives = [at for at, name in enumerate(classes) if _NEGATIVE.match(name)]
     return 1 - negatives[0] if len(negatives) == 1 else 1 if tuple(classes) == ("0", "1") else None
 

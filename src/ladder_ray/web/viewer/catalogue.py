@@ -138,6 +138,9 @@ class Catalogue:
             raise RequestError(404, f'The run has no image "{key}".')
         return int(row)
 
+    def has_all(self, keys: Sequence[str]) -> bool:
+        return bool(pc.sum(pc.is_in(self._listed["id"], pa.array(keys, pa.string()))).as_py() == len(keys))
+
     def sets_of(self, row: int) -> list[str]:
         parts = set(self._rows("SELECT part AS row FROM members WHERE row = ?", [row]).tolist())
         return [key for key, own in self._parts.items() if parts.intersection(own)]

@@ -37,6 +37,7 @@ _CLEAR_FALL = 0.25  # in logits. The map is at its brightest only from there, so
 class Commands:
     """What the viewer borrows from the commands, which lie above it. The first argument is an output, or None."""
 
+    unchanged: Callable[[], None]  # refuses to go on if the run has been rewritten
     opened: Callable[[str | None], FinishedRun]
     backbone: Callable[[FinishedRun], Backbone]
     checked_phrase: Callable[[str], str]  # refuses one that this run cannot look for
@@ -79,6 +80,7 @@ class Inspector:
 
     def inspect(self, image: Image.Image, causes: Collection[str]) -> Inspection:
         """`causes` are those whose attribute the image has."""
+        self._commands.unchanged()
         with self._lock:
             from ladder_ray.engine.edited import edit_stage
             from ladder_ray.models.occlusion import occlusion_map
@@ -110,6 +112,7 @@ class Inspector:
 
     @cached_property
     def _index(self) -> FeatureIndex:
+        self._commands.unchanged()
         state = read_audit_state(self._folder, len(self._folder.read_table("images")))
         shards = Shards.found(self._folder.stages / state.features, np.array(state.fingerprints, object)[self._places])
         if not shards.readable.all():

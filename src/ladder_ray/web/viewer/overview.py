@@ -1,12 +1,14 @@
 """What the page is told when it opens: the verdict, the causes, and what there is to filter by."""
 
+from collections.abc import Iterator
+
 from ladder_ray.core.errors import InputError
 from ladder_ray.report.account import account, kept_account
 from ladder_ray.report.formatting import weak_images
 from ladder_ray.store.command_results import Compared, Comparison
 from ladder_ray.store.findings import Cause, Change, Kept, Record, Skipped, Tally
 from ladder_ray.web.viewer.catalogue import Column
-from ladder_ray.web.viewer.workspace import OpenOutput
+from ladder_ray.web.viewer.workspace import OpenOutput, Workspace
 
 
 class CauseCard(Record):
@@ -23,6 +25,8 @@ class KeptCard(Record):
 class Difference(Record):
     key: str  # of its set of images
     compared: Compared
+    worse: bool  # not always `b < a`, since runs with other mixes of classes are compared within classes
+    output: str | None
 
 
 class Overview(Record):
@@ -44,14 +48,12 @@ class Overview(Record):
     no_pictures: str | None  # why, if there are none
     no_phrases: str | None
     comparison: Comparison | None
-    differences: tuple[Difference, ...]  # this output's regressions, and then its gains
+    differences: tuple[Difference, ...]  # of every output: the regressions, and then the gains
 
 
 def overview(opened: OpenOutput) -> Overview:
     workspace, findings, catalogue = opened.workspace, opened.findings, opened.catalogue
     comparison = workspace.compared.comparison if workspace.compared else None
-    changed = () if comparison is None else (*comparison.regressions, *comparison.gains)
-    differences = (Difference(key=f"differs:{at}", compared=one) for at, one in enumerate(changed))
     return Overview(
         name=workspace.run.root.name,
         outputs=tuple(one.name for one in workspace.findings.outputs),
@@ -74,8 +76,17 @@ def overview(opened: OpenOutput) -> Overview:
         no_pictures=opened.why_no_pictures(),
         no_phrases=_why_no_phrases(opened),
         comparison=comparison,
-        differences=tuple(one for one in differences if one.key in catalogue.sets),
+        differences=tuple(_differences(workspace)),
     )
+
+
+def _differences(workspace: Workspace) -> Iterator[Difference]:
+    if workspace.compared:
+        comparison = workspace.compared.comparison
+        owners = {key: output for output, own in workspace.compared.earlier.items() for key in own.sets}
+        for at, one in enumerate((*comparison.regressions, *comparison.gains)):
+            key, worse = f"differs:{at}", at < len(comparison.regressions)
+            yield Difference(key=key, compared=one, worse=worse, output=owners[key])
 
 
 def _why_no_phrases(opened: OpenOutput) -> str | None:

@@ -29,7 +29,7 @@ class Review(Record):
     corrections: list[tuple[str, str]]  # an id and a class
     kept: tuple[KeptName, ...]
     fair: tuple[str, ...]
-    uses: dict[str, str]  # for each of the three, what to type to use its file
+    uses: dict[str, str]  # for each of the three that has a file, what to type to use it
 
 
 class Correction(BaseModel):
@@ -61,16 +61,20 @@ class Exported(Record):
 def review(opened: Opened) -> Review:
     folder, run = opened.workspace.review, str(opened.workspace.run.root)
     uses = {
-        "corrections": ["ladder", "repair", run, "--set", f"data.corrections={folder.corrections_file}"],
-        "kept": ["ladder", "repair", run, "--set", f"slices.file={folder.slices_file}"],
-        "fair": ["ladder", "repair", run, "--config", str(folder.fair_file)],
+        "corrections": (folder.corrections_file, "--set", "data.corrections="),
+        "kept": (folder.slices_file, "--set", "slices.file="),
+        "fair": (folder.fair_file, "--config", ""),
     }
     return Review(
         folder=str(folder.root),
         corrections=list(opened.corrections().items()),
         kept=tuple(KeptName(id=one.id, name=one.name, kept_from=one.kept_from) for one in folder.kept()),
         fair=folder.fair(),
-        uses={kind: shlex.join(words) for kind, words in uses.items()},
+        uses={
+            kind: shlex.join(["ladder", "repair", run, option, f"{key}{file}"])
+            for kind, (file, option, key) in uses.items()
+            if file.is_file()
+        },
     )
 
 
@@ -79,7 +83,7 @@ def correct(opened: Opened, change: Correction) -> Review:
     opened.catalogue.row_of(change.id)
     if change.label not in (None, *opened.catalogue.classes):
         raise RequestError(400, f'"{change.label}" is not one of the classes.')
-    opened.workspace.review.correct(change.id, change.label, change.shown, opened.catalogue.classes)
+    opened.workspace.review.correct(change.id, change.label, change.shown, opened.classes)
     return review(opened)
 
 
@@ -116,6 +120,7 @@ def export(opened: Opened, selection: Selected) -> Exported:
 
 
 def _cause(opened: OpenOutput, key: str) -> str:
+    opened.workspace.commands.unchanged()
     if key not in (one.id for one in opened.findings.causes):
         raise RequestError(404, f'This run has no cause "{key}".')
     return key

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,10 @@ from PIL import Image
 from pydantic import BaseModel
 
 from ladder_ray.core.arrays import Ints
+from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
+from ladder_ray.data.columns import id_key
 from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, read_image
 from ladder_ray.store.command_results import Comparison
 from ladder_ray.store.findings import Findings
@@ -56,6 +58,7 @@ class Workspace:
             raise RequestError(404, f'This run has no output "{name}". The link may be to another run.')
         with self._lock:
             if name not in self._outputs:
+                self.commands.unchanged()
                 self._outputs[name] = OpenOutput(self, name, self.findings.by_output()[names.index(name)])
             return self._outputs[name]
 
@@ -66,10 +69,18 @@ class OpenOutput:
         self.earlier = workspace.compared.earlier.get(name) if workspace.compared else None
         self.catalogue = Catalogue(workspace.run, name, findings, self.earlier)
         self.inspector = Inspector(workspace.run, name, findings, self.catalogue.places, workspace.commands)
+        self.classes = Classes(self.catalogue.classes, among_others=name is not None)
         self._selected = lru_cache(_SELECTIONS_KEPT)(self._select)
 
     def corrections(self) -> dict[str, str]:
-        return self.workspace.review.corrections(self.catalogue.classes)
+        """By the run's own spelling of each id."""
+        listed = self.workspace.review.corrections(self.classes)
+        known = {} if self.catalogue.has_all([*listed]) else self._ids_by_key
+        return {known.get(id_key(key), key): label for key, label in listed.items()}
+
+    @cached_property
+    def _ids_by_key(self) -> dict[str, str]:
+        return {id_key(one): one for one in self.catalogue.table(np.arange(len(self.catalogue)))["id"].to_pylist()}
 
     def rows(self, selection: Selection) -> Ints:
         return self._selected(selection, tuple(self.corrections()) if selection.corrected else ())

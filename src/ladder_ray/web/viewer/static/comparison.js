@@ -9,7 +9,7 @@ import { strip } from "./tiles.js";
 
 export function comparison() {
   const { comparison: found, differences } = state.run;
-  const [worse, better] = [true, false].map((side) => differences.filter(({ compared }) => compared.b < compared.a === side));
+  const [worse, better] = [true, false].map((side) => differences.filter((one) => one.worse === side));
   const title = worse.length ? `B is worse on ${counted(worse.length, "slice")}` : "B is not shown to be worse anywhere";
   return h("div.page", {},
     h("h1", {}, title),
@@ -28,20 +28,22 @@ export function comparison() {
     found.unchanged.length > 0 && unchanged(found.unchanged));
 }
 
-function card({ key: within, compared }) {
-  const isWorse = compared.b < compared.a;
-  const outcome = state.run.comparison.paired ? (isWorse ? "worse" : "better") : isWorse ? "wrong" : "right";
+function card({ key: within, compared, worse: isWorse, output }) {
+  const { paired } = state.run.comparison;
+  const outcome = paired ? (isWorse ? "worse" : "better") : isWorse ? "wrong" : "right";
   const { size, broken, fixed } = compared;
   return h("article", {},
     h("p.tags", {}, h(isWorse ? "span.tag.confirmed" : "span.tag", {}, `${isWorse ? "worse" : "better"}, ${qValue(compared.q_value)}`)),
     h("h2", {}, capital(compared.name)),
-    strip(fresh({ within, outcome }), "No image changed."),
+    output === state.run.output && strip(fresh({ within, outcome }), "No image changed."),
     h("div.evidence", {},
       h("p.account", {}, broken == null
         ? `B has ${counted(size, "such image")}.`
         : `Of ${counted(size, "image")}, B breaks ${number(broken)} and fixes ${number(fixed)}.`),
       h("div.rates", {}, rate("A", { accuracy: compared.a, size }), rate("B", { accuracy: compared.b, size }, isWorse ? "weak" : "mended"))),
-    h("div.actions", {}, browse("Browse those that changed", { within, outcome }), browse("All of them", { within })));
+    h("div.actions", {},
+      browse(paired ? "Browse those that changed" : `Browse those that B gets ${outcome}`, { output, within, outcome }),
+      browse("All of them", { output, within })));
 }
 
 const unchanged = (rows) => h("details.notes", {},

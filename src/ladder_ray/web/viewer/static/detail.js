@@ -101,9 +101,10 @@ function facts(image) {
 
 function correcting({ id, label }) {
   const choice = h("select", { name: "label" }, options(state.run.classes.map((name) => [name, name])));
+  let saved = null;
   const said = following(h("p.small.correction"), (line) => {
     const corrected = state.corrections.get(id);
-    choice.value = corrected ?? label;
+    if (saved !== (saved = corrected ?? label)) choice.value = saved; // a choice that is not yet saved stays
     fill(line, corrected != null && [`Corrected to ${corrected}. `, h("button", { type: "button", onclick: () => correct(id, null) }, "Remove")]);
   });
   return [form("form.inline.correcting", () => correct(id, choice.value), h("label", {}, "The right label", choice), h("button", {}, "Save")), said];

@@ -12,7 +12,8 @@ export const review = () => following(h("div.page"), (page) => fill(page,
 function parts({ folder, corrections, kept, fair, uses }) {
   const part = (title, count, empty, command, ...content) => h("article", {},
     h("h2", {}, title),
-    count ? [content, h("p.quiet", {}, "To bring the run up to date with it:"), h("pre", {}, command)] : h("p.quiet", {}, empty));
+    count ? content : h("p.quiet", {}, empty),
+    count > 0 && command && [h("p.quiet", {}, "To bring the run up to date with it:"), h("pre", {}, command)]);
   const rename = ({ id, name }) => h("div.inline.kept", {}, h("span.quiet", {}, id),
     naming(name, "Rename", (fields) => save("names", { id, name: fields.get("name") }, `Renamed ${id}.`)));
   return [
@@ -21,6 +22,6 @@ function parts({ folder, corrections, kept, fair, uses }) {
       h("div.actions", {}, browse(`Browse ${counted(corrections.length, "corrected image")}`, { corrected: "true" }))),
     part("Kept causes", kept.length, "None yet. Keep a cause, and later models can be held to it.", uses.kept, kept.map(rename)),
     part("Fair signs", fair.length, "None yet. Mark a cause as fair, and a repair will leave it alone.", uses.fair,
-      h("p", {}, fair.join(", "))),
+      h("p", {}, `${fair.join(", ")}. Corrected labels can change which cause has which id, so use this before them.`)),
   ];
 }

@@ -5,6 +5,7 @@ import { fill, h } from "./dom.js";
 import { get, post } from "./server.js";
 
 export const state = { run: null, review: null, corrections: new Map(), problem: null };
+const OVERTAKEN = 409; // the status of a change to something that has changed since
 const undoable = [];
 
 function take(review, problem = null) {
@@ -30,31 +31,38 @@ export function notify(text, { failed = false, action = null } = {}) {
   fill(notice, h(failed ? "p.failed" : "p", {}, h("span", {}, text), action, close));
 }
 
-// Return whether it was saved.
+// Return the error, if it was not saved.
 export async function save(path, body, done, { action = null, query = fresh() } = {}) {
   try {
     const review = await post(path, body, query);
     if (`${query}` === `${fresh()}`) take(review);
     notify(done, { action });
-    return true;
+    return null;
   } catch (error) {
     notify(error.message, { failed: true });
     await refreshReview();
-    return false;
+    return error;
   }
 }
 
-export async function correct(id, label) {
-  const [shown, query] = [state.corrections.get(id) ?? null, fresh()];
+// Corrections take turns, since each says what it expects to replace.
+let last = Promise.resolve();
+const inOrder = (work) => (last = last.then(work));
+
+export function correct(id, label) {
+  const [query, seen] = [fresh(), state.corrections];
   const action = h("button", { type: "button", onclick: undo }, "Undo");
   const done = label === null ? `Removed the correction of ${id}.` : `Saved: ${id} is ${label}.`;
-  if (await save("corrections", { id, label, shown }, done, { action, query })) {
-    undoable.push([{ id, label: shown, shown: label }, query]);
-  }
+  inOrder(async () => {
+    const shown = (`${query}` === `${fresh()}` ? state.corrections : seen).get(id) ?? null;
+    const failure = await save("corrections", { id, label, shown }, done, { action, query });
+    if (!failure) undoable.push([{ id, label: shown, shown: label }, query]);
+  });
 }
 
-export async function undo() {
+export const undo = () => inOrder(async () => {
   if (!undoable.length) return notify("There is nothing to undo in this tab.");
-  const [change, query] = undoable.pop();
-  await save("corrections", change, `Undid the change to ${change.id}.`, { query });
-}
+  const [change, query] = undoable.at(-1);
+  const failure = await save("corrections", change, `Undid the change to ${change.id}.`, { query });
+  if (!failure || failure.status === OVERTAKEN) undoable.pop();
+});

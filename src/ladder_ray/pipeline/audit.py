@@ -73,7 +73,7 @@ def audit(
         for (output, discovery), ids in zip(found, outputs.numbered([one for _, one in found], settings), strict=True):
             with progress.about(output.name):
                 repaired = repair.repair(
-                    runtime, data, train, output, auxiliary, discovery, outputs.for_repair(settings, ids)
+                    runtime, data, train, output, auxiliary, read, discovery, outputs.for_repair(settings, ids)
                 )
                 members = kept.find(runtime, slices, output, auxiliary.encoder)
             audited.append(AuditedOutput(output, discovery, ids, repaired, members))

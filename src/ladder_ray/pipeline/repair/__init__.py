@@ -3,18 +3,20 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Output, RepairedModel
+from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Output, Reading, RepairedModel
 from ladder_ray.pipeline.repair.backbone import repair_backbone
 from ladder_ray.pipeline.repair.edited import causes_to_train_out, train_out
 from ladder_ray.pipeline.repair.escalation import beyond_the_head
 from ladder_ray.pipeline.repair.head import repair_head
 from ladder_ray.pipeline.repair.rules import cause_rules
-from ladder_ray.pipeline.repair.training_set import rows_to_learn, training_set, without_fair_slices
+from ladder_ray.pipeline.repair.training_set import mislabelled, rows_to_learn, training_set, without_fair_slices
 
 
 def repair(
@@ -23,41 +25,34 @@ def repair(
     train: Table | None,
     output: Output,
     models: AuxiliaryModels,
+    reading: Reading,
     discovery: Discovery,
     settings: Settings,
 ) -> RepairedModel:
     """Raises `WorseRepairError` if a method that the user named does worse than the classifier on held-out val."""
-    repaired = _by_method(runtime, data, train, output, models, discovery, settings)
-    rules = cause_rules(output.features, repaired.shards, discovery.causes, settings.seed)
-    return replace(repaired, cause_rules=tuple(rules))
-
-
-def _by_method(
-    runtime: Runtime,
-    data: Data,
-    train: Table | None,
-    output: Output,
-    models: AuxiliaryModels,
-    discovery: Discovery,
-    settings: Settings,
-) -> RepairedModel:
-    features, classifier = output.features, output.classifier
-    discovery = without_fair_slices(discovery, settings.repair)
-    chosen, findings, rng = settings.repair, discovery.findings, random_stream(settings.seed, "repair")
+    features, classifier, chosen = output.features, output.classifier, settings.repair
+    discovery, rng = without_fair_slices(discovery, chosen), random_stream(settings.seed, "repair")
     rows = rows_to_learn(features, discovery, chosen.max_images, rng)
-    classes = classifier.classes.names
-    if chosen.method == "lora" and not any(one.status == "confirmed" for one in findings):  # it has nothing to work on
-        chosen = chosen.model_copy(update={"method": "auto"})
+    if chosen.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
+        chosen = chosen.model_copy(update={"method": "auto"})  # LoRA has nothing to work on
         settings = settings.model_copy(update={"repair": chosen})
-    build = partial(training_set, features, rows, discovery, classes, models.encoder, chosen, rng)
+    doubted = mislabelled(discovery, reading.class_auroc, chosen, random_stream(settings.seed, "labels"))
+    rows = np.setdiff1d(rows, doubted)
+    build = partial(training_set, features, rows, discovery, classifier.classes.names, models.encoder, chosen, rng)
     if chosen.method == "edited-lora":
         places = causes_to_train_out(discovery, chosen)
-        return train_out(runtime, train, features, classifier, discovery, places, settings)
-    if chosen.changes_backbone:
-        return repair_backbone(
+        repaired = train_out(runtime, train, features, classifier, discovery, places, settings)
+    elif chosen.changes_backbone:
+        repaired = repair_backbone(
             runtime, data, train, features, classifier, models.surrogates, discovery, rows, build, settings
         )
-    head = repair_head(runtime, data, features, classifier, discovery, rows, build, settings)
-    if chosen.method != "auto":
-        return head
-    return beyond_the_head(runtime, data, features, classifier, discovery, head, settings)
+    else:
+        repaired = repair_head(runtime, data, features, classifier, discovery, rows, build, settings)
+    if chosen.method == "auto":
+        repaired = beyond_the_head(runtime, data, features, classifier, discovery, repaired, settings)
+    left_out = (
+        f"The new head was fitted and judged without {len(doubted):,} of the val images, whose labels are probably "
+        "wrong. Wrong labels also distort the figures of the causes, so check them with `ladder labels`."
+    )
+    rules = cause_rules(features, repaired.shards, discovery.causes, settings.seed)
+    return replace(repaired, cause_rules=tuple(rules), warnings=repaired.warnings + (left_out,) * bool(len(doubted)))

@@ -48,7 +48,7 @@ def repair_head(
         return runtime.fit(partial(repair, method, training, baseline=baseline), training.features.size)
 
     with runtime.progress.stage("repair", "Repairing"):
-        key = (discovery.key, settings.repair, baseline and [*vars(baseline).values()])
+        key = (discovery.key, rows, settings.repair, baseline and [*vars(baseline).values()])
         outcome = Stage(runtime.out.stages, "repair", RepairOutcome, key).load_or(fit)
     if method != "auto" and outcome.lead < (0 if baseline else -_MOST_BEHIND) and not settings.repair.allow_worse:
         raise WorseRepairError(method, outcome.considered[outcome.method], outcome.considered["none"])

@@ -10,11 +10,13 @@ from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis, direction
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import RepairSettings
 from ladder_ray.core.slices import Cause, cause_id
-from ladder_ray.core.splits import folds
+from ladder_ray.core.splits import FEWEST_IN_A_CLASS, folds
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import uniform_sample
+from ladder_ray.discover.thresholds import TELLS_CLASS
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.monitoring.label_quality import SecondOpinion
 from ladder_ray.pipeline.records import Discovery
 from ladder_ray.repairs.training_set import Attribute, TrainingSet
 
@@ -35,6 +37,26 @@ def rows_to_learn(features: ImageFeatures, discovery: Discovery, most: int, rng:
     weak = {one.candidate.label for one in discovery.findings if one.status == "confirmed"} - {None}
     chosen = uniform_sample(features.table.labels[features.val], most, rng, np.array(list(weak), int))
     return np.union1d(features.val[chosen], discovery.halves.sampled)
+
+
+def mislabelled(
+    discovery: Discovery, class_auroc: float | None, settings: RepairSettings, rng: np.random.Generator
+) -> Ints:
+    """The rows of the encoder's sample that the adjusted head must go without, since their labels are probably wrong.
+
+    That head learns from the few images that break a shortcut, and a wrong label makes any image look like one.
+    A judge that is blind to the class would doubt the true ones too, so only an encoder that knows it has a say.
+    """
+    adjusts = settings.forbid or any(one.shortcut or discovery.used(at) for at, one in enumerate(discovery.causes))
+    rows, sample = discovery.halves.sampled, discovery.sample
+    if not (adjusts and settings.method in ("auto", "adjusted") and (class_auroc or 0) >= TELLS_CLASS):
+        return rows[:0]
+    classes, labels = np.unique(sample.examples.labels, return_inverse=True)
+    if len(np.unique(fold := folds(labels, sample.examples.groups, _FOLDS, rng))) < 2:
+        return rows[:0]
+    opinion = SecondOpinion.fit(sample.embeddings, labels, labels, fold, (_FOLDS, len(classes)))
+    is_known = np.bincount(labels)[labels] >= FEWEST_IN_A_CLASS
+    return rows[is_known & (opinion.doubts(sample.embeddings, labels, fold)[1] > 0)]
 
 
 def training_set(

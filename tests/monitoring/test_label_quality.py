@@ -1,0 +1,46 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ladder_ray.core.settings import RepairSettings
+from ladder_ray.monitoring.label_quality import SecondOpinion
+from ladder_ray.pipeline.repair.training_set import mislabelled
+
+
+def with_a_shortcut(noise, classes=2, count=2000):
+    """The shortcut is plainer than the class, and a twentieth of the images break it."""
+    rng = np.random.default_rng(0)
+    true, (breaks, flipped) = rng.integers(classes, size=count), rng.random((2, count)) < [[0.05], [noise]]
+    x = rng.normal(size=(count, 40))
+    x[np.arange(count), true] += 5
+    x[np.arange(count), 20 + (true + breaks) % classes] += 8
+    return x, (true + flipped * rng.integers(1, classes, count)) % classes, breaks, flipped
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+@pytest.mark.parametrize("noise", [0, 0.03, 0.15])
+def test_it_finds_how_many_labels_are_wrong_and_spares_the_images_that_break_a_shortcut(noise, classes):
+    x, labels, breaks, flipped = with_a_shortcut(noise, classes)
+    fold = np.arange(len(x)) % 5
+    opinion = SecondOpinion.fit(x, labels, 2 * labels + (breaks | flipped), fold, (5, classes))
+    doubted = opinion.doubts(x, labels, fold)[1] > 0
+    assert opinion.noise == pytest.approx(flipped.mean(), abs=0.01)
+    assert (doubted & flipped).sum() >= 0.9 * flipped.sum()
+    assert doubted[breaks & ~flipped].mean() < 0.15
+
+
+@pytest.mark.parametrize(
+    ("class_auroc", "shortcut", "drops"),
+    [(0.95, True, True), (0.95, False, False), (0.6, True, False), (None, True, False)],
+)
+def test_a_repair_goes_without_wrong_labels_only_if_the_encoder_knows_the_classes(class_auroc, shortcut, drops):
+    x, labels, _, flipped = with_a_shortcut(0.05)
+    discovery = SimpleNamespace(
+        causes=[SimpleNamespace(shortcut=shortcut)],
+        used=lambda _: None,
+        halves=SimpleNamespace(sampled=2 * np.arange(len(x))),
+        sample=SimpleNamespace(embeddings=x, examples=SimpleNamespace(labels=labels, groups=None)),
+    )
+    rows = mislabelled(discovery, class_auroc, RepairSettings(), np.random.default_rng(0))
+    assert len(set(rows) ^ set(2 * np.flatnonzero(flipped & drops))) <= 10 * drops

@@ -178,7 +178,7 @@ def rename_kept(file: Location, key: str, name: str) -> None:
     raise InputError(f"The name of {key} cannot be changed in place. Change it in {file} yourself.")
 
 
-def _fields(mapping: yaml.MappingNode) -> dict[str, yaml.Node]:
+def _fields(mapping: Any) -> dict[str, yaml.Node]:
     return {key.value: value for key, value in mapping.value}
 
 

@@ -27,7 +27,8 @@ def _selection(request: Request) -> Selection:
     return Selection.of(request.query_params.multi_items())
 
 
-Opened, Selected = Annotated[OpenOutput, Depends(_opened)], Annotated[Selection, Depends(_selection)]
+Opened = Annotated[OpenOutput, Depends(_opened)]
+Selected = Annotated[Selection, Depends(_selection)]
 Key = Annotated[str, Query(alias="image")]
 router = APIRouter(prefix="/api")
 

@@ -211,7 +211,7 @@ class Catalogue:
         query = f"SELECT c{at} FROM images WHERE c{at} != '' GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {_MOST_VALUES}"
         return Column(name=name, values=tuple(value for (value,) in self._database.execute(query).fetchall()))
 
-    def _tests(self, chosen: Selection, corrected: Sequence[str]) -> Iterator[tuple[str, list[object]]]:
+    def _tests(self, chosen: Selection, corrected: Sequence[str]) -> Iterator[tuple[str, Sequence[object]]]:
         for verb, keys in (("IN", chosen.within), ("NOT IN", chosen.outside)):
             for key in keys:
                 yield f"row {verb} (SELECT row FROM members WHERE part IN (SELECT unnest(?)))", [self._parts_of(key)]

@@ -25,7 +25,7 @@ export function browser(asGrid) {
     follow(element);
     if (phrase !== query.get("phrase")) load(probed, "", async () => null);
     phrase = query.get("phrase");
-    load(results, phrase ? "Reading the phrase. The first one loads the encoder…" : "Counting…", async () => {
+    load(results, phrase ? "Reading the phrase. The first one on this machine can take a few minutes…" : "Counting…", async () => {
       const [totals, cells] = await Promise.all([get("summary", query), asGrid || get("matrix", query)]);
       const { size } = totals.original;
       const empty = h("p.state.empty", {}, "No image passes these filters.");

@@ -96,7 +96,7 @@ function facts(image) {
       h("ul", {}, image.sets.map((within) => h("li", {}, link("a", () => fresh({ screen: "images", within }), {}, setName(within))))),
     ],
     h("h3", {}, "Its row"),
-    list([["Split", image.split], image.group != null && ["Group", image.group], ...columns, image.file && ["File", image.file]]));
+    list([["Split", image.split], (image.group ?? image.id) !== image.id && ["Group", image.group], ...columns, image.file && ["File", image.file]]));
 }
 
 function correcting({ id, label }) {

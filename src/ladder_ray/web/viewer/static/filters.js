@@ -30,7 +30,7 @@ export function setName(key) {
   const [kind, id] = key.split(":");
   const name = state.run.sets[key] ?? key;
   if (kind === "differs") return `A and B differ: ${name}`;
-  const role = state.run.suspected.includes(key) ? ", only suspected" : { weak: ", weak images", has: ", all that have it" }[kind];
+  const role = state.run.suspected.includes(key) ? ", only suspected" : { weak: ", weak images", has: ", its attribute in any class" }[kind];
   return `${id}${role ?? ""}: ${name}`;
 }
 
@@ -63,6 +63,7 @@ export function follow(element) {
     if (control.type === "checkbox") control.checked = Boolean(value);
     else control.value = value ?? control.options?.[0].value ?? "";
   }
+  element.querySelector("[name=order]")?.toggleAttribute("disabled", current().has("phrase"));
   const cleared = () => without([...filters().keys(), "image", "at"]);
   fill(element.querySelector(".clear"), filters().size > 0 && link("a", cleared, {}, "Clear the filters"));
 }

@@ -10,7 +10,7 @@ const CARDS_AT_ONCE = 10;
 
 export function findings() {
   const { run } = state;
-  const told = /^Cause c\d+: /; // each of those has its card
+  const told = /^(Cause c\d+: |The report has \d+ smaller cause)/; // each cause has its card
   const notes = [...run.warnings, ...run.skipped.map(({ what, why }) => `Skipped: ${what}. ${why}`)];
   return h("div.page", {},
     h("h1", {}, run.causes.length ? `${counted(run.causes.length, "cause")} found` : "No cause was confirmed"),

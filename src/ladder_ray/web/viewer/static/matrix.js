@@ -19,7 +19,7 @@ export function matrix({ classes, counts, left_out: leftOut }) {
       "aria-current": current().get("label") === label && current().get("answer") === answer && "true",
       tabindex: -1,
     };
-    const strength = 8 + 42 * Math.sqrt(count / most[+right]);
+    const strength = 3 + 47 * (count / most[+right]) ** 0.8;
     const background = `color-mix(in srgb, var(${right ? "--accent" : "--bad"}) ${strength}%, var(--paper))`;
     return h("td", { style: { background } },
       link("a", () => changed({ screen: "images", label, answer }), attributes, number(count)));

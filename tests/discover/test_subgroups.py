@@ -95,6 +95,14 @@ def test_the_rank_is_the_least_that_meets_equation_1(seed, delta):
     assert error(len(basis)) <= delta < error(len(basis) - 1)
 
 
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_asking_for_few_directions_gives_the_first_of_them_all(seed, most):
+    rng = np.random.default_rng(seed)
+    x, signals = rng.normal(size=(80, 60)), rng.normal(size=(80, 50))
+    few, every = dynamic_svd(x, signals, 0.7, most), dynamic_svd(x, signals, 0.7)[:most]
+    np.testing.assert_allclose(np.abs(few @ every.T), np.eye(len(every)), atol=1e-6)
+
+
 def test_a_small_class_and_constant_features_are_stated():
     _, features, logits = planted(3, 20)
     assert "Too few images" in subgroups(features[:29], logits[:29])[1]

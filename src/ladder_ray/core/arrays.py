@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import safetensors.numpy
+import scipy
 from numpy.typing import NDArray
 
 
@@ -38,12 +39,18 @@ def unit(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
 
 
-def principal_axes(x: Floats) -> tuple[Floats, Floats]:
-    """Return the thin SVD as U S and V', without axes that hold only rounding. (n, d) -> (n, rank), (rank, d)"""
+def principal_axes(x: Floats, most: int | None = None) -> tuple[Floats, Floats]:
+    """Return the thin SVD as U S and V', without axes that hold only rounding. (n, d) -> (n, rank), (rank, d)
+
+    Asking for only the `most` leading axes is quicker.
+    """
     wide = len(x) < x.shape[1]
-    # Decomposing the smaller Gram matrix is several times as fast as an SVD.
-    squares, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
-    kept = np.flatnonzero(squares > 1e-12 * squares[-1])[::-1]
+    gram = x @ x.T if wide else x.T @ x  # decomposing the smaller one is several times as fast as an SVD
+    if most and 8 * most < len(gram):
+        squares, vectors = scipy.linalg.eigh(gram, subset_by_index=(len(gram) - most, len(gram) - 1))
+    else:
+        squares, vectors = np.linalg.eigh(gram)
+    kept = np.flatnonzero(squares > 1e-12 * squares[-1])[::-1][:most]
     values, vectors = np.sqrt(squares[kept]), vectors[:, kept]
     return (vectors * values, (vectors / values).T @ x) if wide else (x @ vectors, vectors.T)
 

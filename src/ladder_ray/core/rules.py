@@ -79,6 +79,13 @@ class Rule:
         return np.asarray((np.hstack(blocks) if len(blocks) > 1 else blocks[0]) @ self.weight.T + self.bias)
 
 
+def members_of(rules: Sequence[Rule], observed: Observed) -> Bools:
+    """Return what each rule's `holds` would, but score a partition only once. -> (rules, n)"""
+    inside = np.zeros((len(rules), len(observed.features)), bool)
+    inside[memberships(rules, observed)[:2]] = True
+    return inside
+
+
 def memberships(rules: Sequence[Rule], observed: Observed) -> tuple[Ints, Ints, Floats]:
     """List every pair of a rule and a member, as the rule's index, the image's row and the score. -> 3 x (pairs,)"""
     found: list[tuple[Ints, Ints, Floats]] = [(np.empty(0, int), np.empty(0, int), np.empty(0))]

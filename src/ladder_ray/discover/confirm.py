@@ -11,6 +11,7 @@ import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.examples import ByClass, Examples
+from ladder_ray.core.rules import members_of
 from ladder_ray.core.slices import Candidate, Finding, Status
 from ladder_ray.core.statistics import Proportion, correlation_within, error_gap, errors_p, proportion, q_values
 from ladder_ray.discover.subgroups.separated_clusters import MIN_GAP
@@ -42,7 +43,7 @@ class Trial(NamedTuple):
 class _InClass(NamedTuple):
     examples: Examples  # without vectors
     members: Mapping[int, Bools]  # by the candidate's index
-    cluster_p_values: Mapping[int, float]  # for the subgroups
+    cluster_p_values: Mapping[int, float]  # for the subgroups that have more errors than the rest
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,14 @@ class Memberships:
 
 
 def _in_class(candidates: Mapping[int, Candidate], examples: Examples) -> _InClass:
-    members = {at: one.rule.holds(examples.observed) for at, one in candidates.items()}
+    members = dict(
+        zip(candidates, members_of([one.rule for one in candidates.values()], examples.observed), strict=True)
+    )
     features = np.hstack([examples.observed.features, *examples.observed.surrogates])
     features -= features.mean(axis=0)
     subgroups = (at for at, one in candidates.items() if one.source == "subgroups")
-    p_values = {at: cluster_p(members[at], features, examples.margins, examples.groups) for at in subgroups}
+    weak = (at for at in subgroups if error_gap(members[at], examples.errors, examples.strata) > 0)
+    p_values = {at: cluster_p(members[at], features, examples.margins, examples.groups) for at in weak}
     return _InClass(examples.without_vectors(), members, p_values)
 
 
@@ -94,8 +98,11 @@ def cluster_p(members: Bools, features: Floats, margins: Floats, groups: Ints | 
     # An image's own part in the members' sum is left out, or any few images in many dimensions would be a cluster.
     # So is that of its group, since a patient's images are always alike.
     group = np.arange(len(members)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    own = scipy.sparse.csr_array((members.astype(features.dtype), (group, np.arange(len(group))))) @ features
-    likeness = features @ own.sum(axis=0) - np.einsum("nf,nf->n", features, own[group])
+    kin = np.flatnonzero(np.isin(group, group[members]))
+    family = np.unique(group[kin], return_inverse=True)[1]
+    own = scipy.sparse.csr_array((members[kin].astype(features.dtype), (family, np.arange(len(kin))))) @ features[kin]
+    likeness = features @ own.sum(axis=0)
+    likeness[kin] -= np.einsum("nf,nf->n", features[kin], own[family])
     rest = margins[~members] - margins[~members].mean()  # its slope, so that a group keeps its own low margins
     likeness = likeness - margins * (likeness[~members] @ rest) / max(rest @ rest, 1e-12)
     inside, outside = likeness[members], likeness[~members]
@@ -104,7 +111,7 @@ def cluster_p(members: Bools, features: Floats, margins: Floats, groups: Ints | 
         return 1.0  # it is still mostly the margin, along a class that bends
     z = (likeness - likeness.mean()) / max(likeness.std(), 1e-12)
     tail = scipy.stats.skewtest(z).statistic / _design_factor(z**3 - 3 * z, group)
-    modes = -scipy.stats.kurtosis(z) / np.sqrt(24 / len(z))  # kurtosistest fails at -2
+    modes = (3 - np.mean(z**4)) / np.sqrt(24 / len(z))  # kurtosistest fails at -2
     return float(np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / _design_factor(z**4 - 6 * z**2, group)))))
 
 

@@ -14,7 +14,7 @@ from scipy.special import log_softmax
 from ladder_ray.core.arrays import Floats, principal_axes, unit
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.rules import Rule
+from ladder_ray.core.rules import Rule, members_of
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.slices import Candidate
 from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
@@ -52,16 +52,16 @@ def decompose(
     x, axes = principal_axes((np.hstack(blocks) - centre) * scale)
     if not len(axes):
         return undivided("Their features are constant, so nothing tells one image from another.")
-    basis = dynamic_svd(x, supervision(x, logits, label, similarity), settings.delta)
     # The logits follow the features' noise too, so equation 1 alone would cut one round cloud into many groups.
     rank, most = rank_above_noise(x, len(centre)), len(examples) // _MIN_IMAGES
     if not rank:
         return undivided("Their features vary alike in every direction, so they make one subgroup.")
+    basis = dynamic_svd(x, supervision(x, logits, label, similarity), settings.delta, min(rank, most))
     if settings.assignment == "cosine":
-        directions = basis[: min(rank, most)]
+        directions = basis
         biases: Floats = np.zeros(len(directions))
     else:  # once centred, k groups span k - 1 directions
-        centres = spherical_k_means(x, min(len(basis[:rank]) + 1, most), seed)
+        centres = spherical_k_means(x, min(len(basis) + 1, most), seed)
         directions, biases = _with_separated_clusters(x, rank, centres)
     used = np.unique(np.argmax(x @ directions.T + biases, axis=1))
     if len(used) < 2:
@@ -107,15 +107,16 @@ def supervision(x: Floats, logits: Floats, label: int, similarity: Floats | None
     return np.hstack([signals * np.sqrt(count) / max(np.linalg.norm(signals), 1e-9) for signals, count in centred])
 
 
-def dynamic_svd(x: Floats, signals: Floats, delta: float) -> Floats:
+def dynamic_svd(x: Floats, signals: Floats, delta: float, most: int | None = None) -> Floats:
     """Keep the fewest singular vectors that leave out at most `delta` of the energy (subgroups paper, equation 1).
 
     We decompose the cross-covariance P'G_X, since on the features alone the rule asks for dozens of subgroups.
-    centred (n, features), (n, signals) -> (g, features)
+    centred (n, features), (n, signals) -> (g, features), where g <= `most`
     """
-    along, vectors = principal_axes(signals.T @ x)
-    left_out = np.cumsum((along**2).sum(axis=0)[::-1])[::-1]  # by keeping 0, 1, 2... vectors
-    return vectors[: np.count_nonzero(left_out > delta * left_out[:1])]
+    along, vectors = principal_axes(cross := signals.T @ x, most)
+    energies, whole = (along**2).sum(axis=0), np.square(cross).sum()
+    left_out = whole - (np.cumsum(energies) - energies)  # by keeping 0, 1, 2... vectors
+    return vectors[: np.count_nonzero(left_out > delta * whole)]
 
 
 def rank_above_noise(x: Floats, width: int) -> int:
@@ -145,7 +146,7 @@ class ClassSubgroups:
     def of(cls, decomposition: Decomposition, examples: Examples) -> Self:
         needs: _Needs = "surrogates" if examples.observed.surrogates else "features"
         excess = examples.errors - examples.errors.mean()
-        members = (rule.holds(examples.observed) for rule in _rules(decomposition, needs))
+        members = members_of(_rules(decomposition, needs), examples.observed)
         return cls(decomposition, needs, tuple(float(excess[inside].sum()) for inside in members))
 
     @property

@@ -4,7 +4,7 @@ from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.naming.phrases import PhraseBank
 
 
-def test_the_vocabulary_takes_any_class_name_as_text():
+def sentences_for(classes):
     read = []
 
     class Recording:
@@ -12,7 +12,17 @@ def test_the_vocabulary_takes_any_class_name_as_text():
             read.extend(texts)
             return np.ones((len(texts), 2))
 
-    PhraseBank([r"{0} \1 egret"], Recording(), vocabulary()).embed_texts([one.sentences[0] for one in vocabulary()])
+    PhraseBank(classes, Recording(), vocabulary()).embed_texts([one.sentences[0] for one in vocabulary()])
+    return read
+
+
+def test_more_than_six_classes_cost_no_more_sentences():
+    five, six, twenty = (len(sentences_for([f"kind {at}" for at in range(count)])) for count in (5, 6, 20))
+    assert five < six == twenty
+
+
+def test_the_vocabulary_takes_any_class_name_as_text():
+    read = sentences_for([r"{0} \1 egret"])
     assert len(read) > 300
     assert r"a photo of an orange {0} \1 egret" in read
 

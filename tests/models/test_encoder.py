@@ -8,9 +8,11 @@ import transformers
 from classifiers import TINY
 from open_clip_folder import SIGLIP, as_open_clip
 from PIL import Image
+from reported import FINDINGS, tiny_encoder
 from sklearn.datasets import load_sample_image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from ladder_ray.core.arrays import unit
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import EncoderSource
@@ -88,6 +90,29 @@ def tiny_siglip_2(folder, *, naflex):
     (model := transformers.AutoModel.from_config(config).eval()).save_pretrained(folder)
     processor.save_pretrained(folder)
     return model, processor
+
+
+def test_clip_reads_only_as_far_as_the_longest_text_and_gives_the_same(tmp_path):
+    encoder, texts = EncoderSource(EncoderSettings(model=str(tiny_encoder(tmp_path, "CLIP")))).build(), list(FINDINGS)
+    texts.append(" ".join(texts))
+    padded = transformers.AutoTokenizer.from_pretrained(tmp_path)(texts, padding="max_length", max_length=16)
+    whole = encoder.model.get_text_features(**padded.convert_to_tensors("pt")).pooler_output.detach().numpy()
+    lengths = []
+    encoder.towers[1].encoder.register_forward_hook(lambda _, __, output: lengths.append(output[0].shape[1]))
+    np.testing.assert_allclose(encoder.embed_texts(texts), unit(whole), atol=1e-5)
+    assert lengths[0] < 16
+
+
+def test_at_16_bits_an_encoder_gives_much_the_same(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    encoder = EncoderSource(EncoderSettings(model=str(tiny_encoder(tmp_path)))).build()
+
+    def embedded():
+        return np.vstack([encoder.embed_images(encoder.preprocessing.trial_images()), encoder.embed_texts([*FINDINGS])])
+
+    exact = embedded()
+    encoder.lower_precision()
+    assert 1e-4 < np.linalg.norm(embedded() - exact, axis=1).max() < 0.05
 
 
 def test_siglip_2_reads_lower_case(tmp_path):

@@ -8,7 +8,7 @@
 #   region     where the pixels must bear the phrase out, since an encoder sees a colour but not whose it is
 #   background whether the phrases tell what is around the subject, so that another background may test them
 #
-# Where classes are few, a sentence about the "subject" is embedded again with each class's name in that word's place.
+# Where classes are few, a sentence about the "subject" is embedded again with up to six classes' names in that word's place.
 # So keep those facets short.
 
 - facet: colour

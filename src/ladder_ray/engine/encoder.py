@@ -9,7 +9,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import user_cache
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings
-from ladder_ray.models.encoder import EncoderSource
+from ladder_ray.models.encoder import Encoder, EncoderSource
 from ladder_ray.store.encoders import record_of_encoder
 from ladder_ray.store.texts import CachedTexts
 
@@ -26,9 +26,14 @@ def encoder_source(settings: EncoderSettings, *, light: bool = False) -> Encoder
 class LazyEncoder:
     def __init__(self, settings: EncoderSettings, progress: Progress, *, light: bool = False) -> None:
         self.source, self.record = encoder_source(settings, light=light), record_of_encoder(str(settings.model))
-        self.fingerprint, self.load = self.source.fingerprint(), cache(self.source.build)
+        self.fingerprint, self.load = self.source.fingerprint(), cache(self._build)
         self.texts = CachedTexts(user_cache() / "texts" / self.fingerprint, self.load, progress)
         self._progress, self._others = progress, {(self.source.settings.resolution, self.source.light): self}
+
+    def _build(self) -> Encoder:
+        encoder = self.source.build()
+        encoder.lower_precision()
+        return encoder
 
     @cached_property
     def identity(self) -> str:

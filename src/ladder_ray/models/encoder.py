@@ -54,9 +54,25 @@ class Encoder(ImageModel, TextEmbedder):
     def save(self, folder: Path) -> None:
         """Write it in its library's own layout, at the resolution that it now has."""
 
+    def lower_precision(self) -> None:
+        """On a CPU this rounds the weights for good, or each batch would round them again."""
+        super().lower_precision()
+        if self._in_bfloat16:
+            for layer in (one for one in self.model.modules() if type(one) is nn.Linear):
+                layer.bfloat16()
+
+    def _restore_precision(self) -> None:
+        super()._restore_precision()
+        self.model.float()
+
+    @property
+    def _in_bfloat16(self) -> bool:
+        return self._half and self.device.type == "cpu"
+
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
-        return np.asarray(self.text_vectors(texts).cpu().numpy())
+        with torch.autocast("cpu", enabled=self._in_bfloat16):
+            return np.asarray(self.text_vectors(texts).cpu().numpy())
 
 
 @dataclass(frozen=True)
@@ -136,7 +152,10 @@ class TransformersEncoder(Encoder):
         length = self.model.config.text_config.max_position_embeddings
         texts = [text.lower() if self._lowers else text for text in texts]
         tokens = self._tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt")
-        return normalize(self.model.get_text_features(**tokens.to(self.device)).pooler_output.float())
+        if self.model.config.model_type == "clip":  # it reads no further than a text's end, which may be the first pad
+            length = int(tokens["attention_mask"].any(0).cumsum(0).argmax()) + 2
+        inputs = {name: values[:, :length].to(self.device) for name, values in tokens.items()}
+        return normalize(self.model.get_text_features(**inputs).pooler_output.float())
 
     def save(self, folder: Path) -> None:
         side, weights, config = self.preprocessing.input_size[1], self.model.state_dict(), self.model.config

@@ -42,6 +42,9 @@ class ImageModel(ABC):
         capable = torch.cpu.get_capabilities()
         self._half = self.device.type == "cuda" or any(capable.get(one) for one in ("avx512_bf16", "amx_bf16"))
 
+    def _restore_precision(self) -> None:
+        self._half, self._compiled = False, None
+
     def embed_images(self, pixels: Pixels | Tensor, batch_size: int | None = None) -> Floats:
         """(n, channels, height, width) bytes -> (n, width). Nothing waits for a GPU until every batch is queued."""
         size, compiled = self._compiled or (0, self.vectors)
@@ -49,7 +52,7 @@ class ImageModel(ABC):
         found = [self._run(compiled if len(batch) == size else self.vectors, batch) for batch in batches]
         vectors = np.asarray(torch.cat(found).cpu().numpy())
         if self._half and not np.isfinite(vectors).all():  # some networks overflow 16 bits
-            self._half, self._compiled = False, None
+            self._restore_precision()
             return self.embed_images(pixels, batch_size)
         return vectors
 

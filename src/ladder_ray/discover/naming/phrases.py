@@ -13,7 +13,8 @@ from ladder_ray.core.heads import margins
 from ladder_ray.core.hypotheses import Hypothesis, directions, plain_sentence, stems, subject, with_articles
 from ladder_ray.core.protocols import TextEmbedder
 
-FEW_CLASSES = 30  # with more, embedding the vocabulary again for each class would cost too much
+FEW_CLASSES = 30  # with more, classes are too many to treat one by one
+_MOST_NOUNS = 6  # to put in a sentence. Their mean gives scores that correlate at 0.98 with those from 10 or 20
 _MOST_SENTENCES = 1000  # of a corpus that are tested, since each costs time and lowers the power of the others
 _SUBJECT = re.compile(r"^(a photo of an? (?:[\w -]+ )?)subject\b")
 
@@ -32,7 +33,8 @@ class PhraseBank:
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         """Read "a photo of a black subject" as the mean of "a photo of a black cat" and "a photo of a black dog"."""
         named = self.names_subject and len(self.classes) <= FEW_CLASSES
-        nouns = dict.fromkeys(map(subject, self.classes if named else [None]))
+        nouns = list(dict.fromkeys(map(subject, self.classes if named else [None])))
+        nouns = [nouns[at] for at in np.linspace(0, len(nouns) - 1, min(len(nouns), _MOST_NOUNS)).round().astype(int)]
         worded = [[text] if not _SUBJECT.match(text) else [_about(text, noun) for noun in nouns] for text in texts]
         embedded = self.encoder.embed_texts([text for some in worded for text in some])
         return unit(np.add.reduceat(embedded, np.cumsum([0, *map(len, worded)])[:-1]))

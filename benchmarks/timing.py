@@ -1,14 +1,17 @@
 """Wall-clock time of the command, as a user meets it. Run it with nothing else running and the models downloaded.
 
-    python benchmarks/timing.py CASE RUN
+    python benchmarks/timing.py CASE [--against CHECKOUT]
 
-CASE is a folder with `metadata.csv` and a timm `model/`. A whole audit, from a cold start but with the vocabulary
-cached, is set beside two plain loops in fp32, which are timed without imports or loading. The second covers train too,
-as LADDER's code does, and is scaled from its steady rate on a tenth.
+CASE is a folder with `metadata.csv` and a timm `model/`. It is audited with nothing cached, and again with only the
+phrases cached. With `--against`, another checkout of Ladder then does the same. Otherwise the audits are set beside
+two plain loops in fp32, which are timed without imports or loading. The second covers train too, as LADDER's code
+does, and is scaled from its steady rate on a twentieth.
 """
 
 import argparse
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,11 +23,9 @@ import plain
 import timm
 import torch
 
-from ladder_ray.core.hypotheses import directions
-from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings
-from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.engine.encoder import LazyEncoder
+from ladder_ray.engine.embedded import environment
+from ladder_ray.models.encoder import EncoderSource
 
 
 def command(status: int, *arguments: object) -> float:
@@ -49,44 +50,65 @@ def short_commands(case: Path, table: pd.DataFrame, scratch: Path) -> None:
         print(f"| {title} | {max(command(status, *arguments) for _ in range(3)):.1f} | |", flush=True)
 
 
+def audits(case: Path, scratch: Path, title: str) -> dict[str, float]:
+    """Seconds, by what was cached. The last run stays in `scratch`."""
+    found, run, cache = {}, scratch / "run", scratch / title
+    for cached in ("nothing", "the phrases"):
+        for folder in (run, *(one for one in cache.glob("*") if one.name != "texts")):
+            shutil.rmtree(folder, ignore_errors=True)
+        with environment({"LADDER_CACHE": str(cache)}):
+            found[cached] = command(0, "audit", case, "--model", case / "model", "--out", run)
+        stages = json.loads((run / "findings.json").read_text())["seconds"]
+        notes = ", ".join(f"{name} {seconds:.0f}" for name, seconds in stages.items() if seconds >= 1)
+        print(f"| {title}, with {cached} cached | {found[cached]:.0f} | {notes} |", flush=True)
+    return found
+
+
+def plain_loops(case: Path, table: pd.DataFrame) -> tuple[float, float]:
+    """Seconds for the classifier over val and test, and for it and the encoder over all images."""
+    model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    audited = [case / name for name in table.file_name[table.split != "train"]]
+    workers = plain.best_workers(plain.Files(audited[: 15 * plain.BATCH], transform), model)
+    one_pass = plain.loop(plain.Files(audited, transform), model, workers)[-1]
+    encoder = EncoderSource(EncoderSettings(), light=True).build()
+    crop, normalise = encoder.preprocessing.crop, encoder.preprocessing.normalise
+
+    def both(batch: list[torch.Tensor]) -> object:
+        return model(batch[0]), encoder.vectors(normalise(batch[1], encoder.device))
+
+    some = plain.Files([case / name for name in table.file_name[::20]], lambda one: (transform(one), crop(one)))
+    done = plain.loop(some, both, workers)
+    return one_pass, (done[-1] - done[0]) * len(table) / (len(some) - plain.BATCH)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", type=Path)
-    parser.add_argument("run", type=Path, help="a new folder for the audit")
-    case, run = (path.resolve() for path in vars(parser.parse_args()).values())
-    if run.exists():
-        parser.error(f"{run} exists, and an audit would reuse its work")
-    table, model = pd.read_csv(case / "metadata.csv"), timm.create_model(f"local-dir:{case / 'model'}", pretrained=True)
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model.eval()))
-    encoder = LazyEncoder(EncoderSettings(), Progress(), light=True)
-    directions([one for name in (None, *table.label.unique()) for one in vocabulary(name)], encoder.texts)
-    audited, loaded = [case / name for name in table.file_name[table.split != "train"]], encoder.load()
-    preprocessing, workers = (
-        loaded.preprocessing,
-        plain.best_workers(plain.Files(audited[: 30 * plain.BATCH], transform), model),
-    )
-    tenth = plain.Files(
-        [case / name for name in table.file_name[::10]], lambda one: (transform(one), preprocessing.crop(one))
-    )
-
-    def both(batch: list[torch.Tensor]) -> object:
-        return model(batch[0]), loaded.vectors(preprocessing.normalise(batch[1], loaded.device))
-
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    arguments = parser.parse_args()
+    case = arguments.case.resolve()
     print("| What | Seconds | Notes |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        short_commands(case, table, Path(folder))
-        one_pass = plain.loop(plain.Files(audited, transform), model, workers)[-1]
-        audit = command(0, "audit", case, "--model", case / "model", "--out", run)
-        stages = json.loads((run / "findings.json").read_text())["seconds"]
-        done = plain.loop(tenth, both, workers)
-        everything = (done[-1] - done[0]) * len(table) / (len(tenth) - plain.BATCH)
-        print(f"| The audit | {audit:.0f} | {', '.join(f'{name} {n:.0f}' for name, n in stages.items() if n >= 2)} |")
-        print(
-            f"| The classifier over val and test | {one_pass:.0f} | The audit takes {audit / one_pass:.2f} times this |"
-        )
-        print(f"| It and the encoder over all images | {everything:.0f} | {everything / audit:.1f} times the audit |")
-        print(f"| The audit again | {command(0, 'audit', case, '--model', case / 'model', '--out', run):.0f} | |")
-        print(f"| `ladder probe` | {command(0, 'probe', run, 'a photo taken at night'):.0f} | |")
+        scratch, table = Path(folder), pd.read_csv(case / "metadata.csv")
+        own = audits(case, scratch, "The audit")
+
+        def ratios(seconds: float) -> str:
+            return " and ".join(f"{one / seconds:.2f}" for one in own.values())
+
+        if arguments.against:
+            with environment({"PYTHONPATH": os.fspath(arguments.against.resolve() / "src")}):
+                other = audits(case, scratch, "The other checkout")
+            print("It takes", " and ".join(f"{other[key] / own[key]:.2f}" for key in own), "times as long.")
+            return
+        with environment({"LADDER_CACHE": str(scratch / "The audit")}):
+            again = command(0, "audit", case, "--model", case / "model", "--out", scratch / "run")
+            print(f"| The audit again | {again:.0f} | |")
+            print(f"| `ladder probe` | {command(0, 'probe', scratch / 'run', 'a photo taken at night'):.0f} | |")
+        short_commands(case, table, scratch)
+        titles = ("The classifier over val and test", "It and the encoder over all images")
+        for title, seconds in zip(titles, plain_loops(case, table), strict=True):
+            print(f"| {title} | {seconds:.0f} | The audits take {ratios(seconds)} times this |")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import transformers
 from helpers import addresses_in, ladder, rewrite, tracing
@@ -94,6 +95,7 @@ def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(case, 
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     table = rewrite(case / "metadata.csv", lambda rows: rows[450:560], case / "few.csv")
     arguments = ("audit", table, "--model", case / "model", "--out", tmp_path / "run", "--set", "encoder.sample=40")
+    arguments += ("--set", "ray.extract_on=actors")
     trace = tracing(program("strace"), tmp_path / "trace")
 
     done = ladder(*arguments, before=trace)
@@ -104,6 +106,17 @@ def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(case, 
 
     assert ladder(*arguments, before=trace).stdout == done.stdout
     assert "raylet" not in (tmp_path / "trace").read_text()
+
+
+@pytest.mark.slow
+def test_a_small_audit_needs_no_ray_and_answers_as_the_actors_do(audited_without_encoder, case, tmp_path, program):
+    arguments = ("audit", case, "--model", case / "model", "--out", tmp_path / "run", "--set=encoder.model=null")
+    done = ladder(*arguments, before=tracing(program("strace"), tmp_path / "trace"))
+    assert done.returncode == 0, done.stderr
+    assert "raylet" not in (tmp_path / "trace").read_text()
+    here, on_actors = ladder_ray.Run(tmp_path / "run"), audited_without_encoder
+    pd.testing.assert_frame_equal(here.predictions(), on_actors.predictions(), atol=1e-3, rtol=0)
+    assert [one.name for one in here.findings.causes] == [one.name for one in on_actors.findings.causes]
 
 
 def test_evaluate_prints_tables_or_json(audited, case):

@@ -109,7 +109,8 @@ def test_it_starts_twice_under_a_long_tmpdir_and_leaves_nothing_after_sigkill(cl
 )
 def test_a_signal_ends_a_command_within_seconds_and_leaves_nothing(audited, case, tmp_path, command, moment, number):
     arguments = [case, "--model", case / "model", "--out", tmp_path / "out", "--set=encoder.model=null"]
-    arguments = [audited.path, "--port=0"] if command == "serve" else [*arguments, "--set=ray.train_workers=1"]
+    arguments += ["--set=ray.train_workers=1", "--set=ray.extract_on=actors"]
+    arguments = [audited.path, "--port=0"] if command == "serve" else arguments
     with running([sys.executable, "-m", "ladder_ray", command, *arguments], tmp_path / "log") as process:
         until(lambda: process.poll() is not None or descendants(process, moment), pause=0.02)
         started, folders, start = descendants(process), reaped_folders(process), time.monotonic()

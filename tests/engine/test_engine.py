@@ -1,7 +1,9 @@
 import io
+import math
 import os
 from dataclasses import dataclass, replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from ladder_ray.data.images import read_image
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.engine.blocks import ExtractionOptions, Job
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.extract import Images, extract
+from ladder_ray.engine.extract import Images, extract, seconds_in_driver
 from ladder_ray.engine.network_jobs import Fisher, ImageFiles, Lora
 from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.models.classifier import load_classifier
@@ -30,25 +32,62 @@ from ladder_ray.store.checkpoints import CheckpointFile
 from ladder_ray.store.shards import Shards
 
 
-def extracted(cluster, jobs, case, names, wanted=None, parts=None):
+def extracted(cluster, jobs, case, names, wanted=None, parts=None, in_driver_under=0):
     paths = np.array([f"images/{name}.png" for name in names], object)
     images = Images(Location.of(case), paths, paths, parts or [np.arange(len(paths))])
-    list(extract(cluster, jobs, images, wanted or [np.ones(len(paths), bool)], ExtractionOptions(8)))
+    options = ExtractionOptions(8, in_driver_under=in_driver_under)
+    list(extract(cluster, jobs, images, wanted or [np.ones(len(paths), bool)], options))
     return [Shards.found(job.folder, paths) for job in jobs]
 
 
-def test_ray_data_gives_each_model_its_own_features_of_the_images_that_it_wants(cluster, case, tmp_path):
+@pytest.mark.parametrize("in_driver_under", [0, math.inf], ids=["actors", "driver"])
+def test_each_model_gets_its_own_features_of_the_images_that_it_wants(cluster, case, tmp_path, in_driver_under):
     first, names = load_classifier(str(case / "model")).backbone, [*(f"{at:04}" for at in range(40)), "broken"]
     backbones = (first, replace(first, preprocessing=replace(first.preprocessing, input_size=(3, 48, 48))))
     jobs = [Job(one, one.preprocessing, Location.of(tmp_path / str(at))) for at, one in enumerate(backbones)]
     parts, wanted = np.array_split(np.random.default_rng(0).permutation(41), 2), [np.arange(41) > 2, np.arange(41) > 35]
-    for job, mask, shards in zip(jobs, wanted, extracted(cluster, jobs, case, names, wanted, parts), strict=True):
+    found = extracted(cluster, jobs, case, names, wanted, parts, in_driver_under)
+    for job, mask, shards in zip(jobs, wanted, found, strict=True):
         rows = np.flatnonzero(mask[:40])
         pixels = [job.preprocessing.cropper()(read_image(Location.of(case) / path)) for path in shards.images[rows]]
         np.testing.assert_allclose(
             shards.read("vector", rows), job.source.build().embed_images(np.stack(pixels)), atol=1e-4
         )
         assert (list(shards.unreadable), shards.missing.tolist()) == ([40], (~mask).tolist())
+
+
+@pytest.mark.parametrize(("seconds", "in_driver"), [(60, 40), (1e-9, 16)])
+def test_the_driver_hands_a_long_pass_to_actors_after_two_blocks(cluster, case, tmp_path, seconds, in_driver):
+    @dataclass
+    class ProcessId:
+        def build(self):
+            return self
+
+        def embed_images(self, pixels, _):
+            return np.full((len(pixels), 1), os.getpid())
+
+    job = Job(ProcessId(), load_classifier(str(case / "model")).backbone.preprocessing, Location.of(tmp_path))
+    (shards,) = extracted(cluster, [job], case, [f"{at:04}" for at in range(40)], in_driver_under=seconds)
+    assert (shards.read("vector", np.arange(40))[:, 0] == os.getpid()).tolist() == [at < in_driver for at in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("is_local", "allowed", "usable", "setting", "in_driver"),
+    [
+        (True, 0, 0, "auto", True),
+        (True, 1, 1, "auto", True),
+        (True, 0, 1, "auto", False),
+        (False, 0, 0, "auto", False),
+        (False, 0, 0, "driver", True),
+        (True, 0, 0, "actors", False),
+    ],
+)
+def test_by_default_only_a_local_driver_extracts_and_never_on_a_gpu_that_is_not_allowed(
+    monkeypatch, is_local, allowed, usable, setting, in_driver
+):
+    monkeypatch.setattr("ladder_ray.engine.extract.usable_gpus", lambda: usable)
+    cluster = SimpleNamespace(is_local=is_local, gpus=allowed)
+    assert bool(seconds_in_driver(cluster, RaySettings(extract_on=setting))) == in_driver
 
 
 @pytest.mark.parametrize(

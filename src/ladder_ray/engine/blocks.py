@@ -39,6 +39,7 @@ class ExtractionOptions:
     batch_size: int
     compile_over: float = WORTH_COMPILING  # seconds of work for one model on one actor
     gpu_decoding: bool = False  # where there are GPUs
+    in_driver_under: float = 0.0  # seconds of work left, under which no actors are started for it
 
 
 class Embed:

@@ -17,6 +17,7 @@ import joblib
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
+from ladder_ray.engine.allocator import RETAINING
 from ladder_ray.engine.embedded import QUIET, SPARE_CPUS, embedded_ray, environment, is_running
 from ladder_ray.engine.failures import explained
 from ladder_ray.engine.hardware import driver_problem, usable_gpus
@@ -26,11 +27,7 @@ from ladder_ray.engine.worker_check import WorkerCheck, hosts_without_gpus
 from ladder_ray.store.folders import OwnFolder
 
 WORKER_ENVIRONMENT = {
-    # Left to itself, glibc hands each large array back to the kernel, and faulting the next one in can take a third
-    # of a network's time.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
-    "MALLOC_ARENA_MAX": "1",
+    **RETAINING,
     "TORCHINDUCTOR_FREEZING": "1",  # a compiled network may treat its weights as constants
 }
 _STDERR = 2

@@ -1,26 +1,34 @@
-"""Run models over images with a Ray Data actor pool, into Parquet shards.
+"""Run models over images into Parquet shards, with a Ray Data actor pool or, for a short pass, in the driver.
 
 To Ray Data a whole block of images is one row, so that it neither splits nor joins them: a block is what a shard holds.
 """
 
 import math
+import time
 import traceback
+import warnings
 from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import joblib
 import numpy as np
 import pyarrow as pa
+import torch
 from pydantic import TypeAdapter
 
 from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
 from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
+from ladder_ray.core.settings import RaySettings
 from ladder_ray.data.images import FULL_DEPTH
+from ladder_ray.engine.allocator import memory_retained
 from ladder_ray.engine.blocks import Embed, ExtractionOptions, Job
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
 from ladder_ray.engine.decoding import Block, Decode, Fetch
 from ladder_ray.engine.failures import explained, is_a_death
+from ladder_ray.engine.hardware import usable_gpus
 from ladder_ray.engine.worker_check import WorkerCheck
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.store.shards import Shard
@@ -28,6 +36,8 @@ from ladder_ray.store.shards import Shard
 _BLOCK_BYTES = 64 * 2**20  # of pixels, which keeps a block within Ray Data's own target size
 _FILES_IN_A_BLOCK = 64  # where they travel whole, since Arrow holds at most 2 GB of them
 _MOST_FAILED_POOLS = 3  # in a row that finish no block, after which the fault is taken to be the work's own
+# Actors take some 20 seconds to start, and gain on the driver's threads only with many cores.
+_SHORT_PASS, _SHORT_PASS_ON_ONE_CORE = 30, 300  # seconds
 Row = dict[str, Any]  # the number of a block, in "block", and a list or an array for each of its columns
 
 
@@ -81,6 +91,15 @@ def _block_of(row: Row) -> Block:
     return {name: np.asarray(row[name], object if name == "file" else None) for name in row if name != "block"}
 
 
+def seconds_in_driver(cluster: Cluster, settings: RaySettings) -> float:
+    """The longest pass that the driver runs by itself. It would take a GPU even where `ray.gpus` allows none."""
+    if settings.extract_on != "auto":
+        return math.inf if settings.extract_on == "driver" else 0
+    if not cluster.is_local or bool(cluster.gpus) != bool(usable_gpus()):
+        return 0
+    return max(_SHORT_PASS, _SHORT_PASS_ON_ONE_CORE / joblib.cpu_count())
+
+
 def extract(
     cluster: Cluster, jobs: Sequence[Job], images: Images, wanted: Sequence[Bools], options: ExtractionOptions
 ) -> Generator[Finished, None, None]:
@@ -90,6 +109,14 @@ def extract(
     a lost node's resources, and would never give up on a block that kills every worker.
     """
     left, failures = dict(enumerate(_blocks(images, wanted, [job.preprocessing for job in jobs], options))), 0
+    if options.in_driver_under:
+        with explained("Extraction", None), memory_retained():
+            for finished in _run_here(jobs, images, list(left.values()), options, bool(cluster.gpus)):
+                del left[finished.block]
+                yield finished
+        torch.cuda.empty_cache()  # for the actors that come next
+    if not left:
+        return
     with cluster.working(), explained("Extraction", cluster.log):
         from ray.exceptions import RayError
 
@@ -129,6 +156,34 @@ def _blocks(
             number += 1
 
 
+def _run_here(
+    jobs: Sequence[Job], images: Images, blocks: list[pa.Table], options: ExtractionOptions, gpus: bool
+) -> Iterator[Finished]:
+    """Stops early if the second block shows that the pass is a long one. The first warms the models up."""
+    stays = math.isinf(options.in_driver_under)  # or else a pass that is worth compiling for goes to the actors
+    embed, cores = Embed(jobs, options, _expected(blocks if stays else [], len(jobs), 1)), joblib.cpu_count()
+    decode: Decode | Fetch = Decode(images.root, tuple(job.preprocessing for job in jobs), images.bit_depth)
+    if gpus and options.gpu_decoding:
+        decode = Fetch(images.root, images.bit_depth)
+    for done, table in enumerate(blocks, 1):
+        (row,), start = table.to_pylist(), time.monotonic()
+        block, count = _block_of(row), len(row["image"])
+        pieces = ({name: values[at] for name, values in block.items()} for at in chunks(count, -(-count // cores)))
+        # Some readers silence warnings for a while, and their threads could restore each other's filters.
+        with warnings.catch_warnings(), ThreadPoolExecutor(cores) as threads:
+            decoded = list(threads.map(decode, pieces))
+        shards = embed({name: np.concatenate([one[name] for one in decoded]) for name in decoded[0]})
+        seconds_left = (time.monotonic() - start) * (len(blocks) - done)
+        yield Finished(row["block"], count, shards)
+        if done == 2 and seconds_left > options.in_driver_under:
+            return
+
+
+def _expected(blocks: Sequence[pa.Table], jobs: int, workers: int) -> list[float]:
+    """How many images each worker will give each job's model."""
+    return [sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) / workers for at in range(jobs)]
+
+
 def _run_pool(
     cluster: Cluster, jobs: Sequence[Job], images: Images, blocks: list[pa.Table], options: ExtractionOptions
 ) -> Iterator[Finished]:
@@ -144,8 +199,7 @@ def _run_pool(
         first = Fetch(images.root, images.bit_depth) if options.gpu_decoding else decode
         dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
     actors = min(pool.actors, len(blocks))
-    counts = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
-    expected = [count / actors for count in counts]
+    expected = _expected(blocks, len(jobs), actors)
     # One thread keeps a GPU at work while another takes in the next block, or writes the last one's shards.
     threads = 2 if pool.gpus else 1
     dataset = dataset.map(

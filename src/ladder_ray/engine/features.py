@@ -15,7 +15,7 @@ from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import WORTH_COMPILING, ExtractionOptions, Job, ModelSource
 from ladder_ray.engine.edited import Edited
 from ladder_ray.engine.encoder import LazyEncoder
-from ladder_ray.engine.extract import Images, extract
+from ladder_ray.engine.extract import Images, extract, seconds_in_driver
 from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models import positions
@@ -156,7 +156,8 @@ def _extract_missing(
     """
     stages, speed = runtime.out.stages, runtime.speed
     compile_from = WORTH_COMPILING if speed.compile else np.inf
-    options = ExtractionOptions(runtime.ray.batch_size, compile_from, speed.gpu_decoding)
+    in_driver = seconds_in_driver(runtime.cluster, runtime.ray)
+    options = ExtractionOptions(runtime.ray.batch_size, compile_from, speed.gpu_decoding, in_driver)
     folders = {one.key: stage_folder(stages, one.cache or cache, one.key) for one in requests}
     found = {key: Shards.found(folder, images.fingerprints) for key, folder in folders.items()}
     found |= {one.key: runtime.embedding_cache.fill(found[one.key]) for one in requests if one.shared}

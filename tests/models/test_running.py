@@ -1,5 +1,6 @@
 """Whatever makes a network faster leaves its features as they were."""
 
+import platform
 import shutil
 
 import numpy as np
@@ -53,6 +54,19 @@ def test_every_batch_norm_is_folded_and_the_logits_stay(name):
     assert not norms(fast)
     with torch.no_grad():
         assert (fast(inputs) - network(inputs)).norm() < 1e-4 * network(inputs).norm()
+
+
+@pytest.mark.parametrize("name", ["resnet10t", "tf_efficientnet_b0", "convnext_atto", "test_vit"])
+def test_packed_weights_give_the_librarys_own_features_in_batches_of_any_size(name):
+    options = {"img_size": 32} if "vit" in name else {}
+    module, pixels = trained(timm.create_model(name, **options)), VIEW.noise(7)
+    with torch.no_grad():
+        expected = module.forward_head(module.forward_features(VIEW.cpu_inputs(pixels)), True).numpy()
+    network = Network(module, Architecture("timm", name, options), VIEW, CPU)
+    for size in (1, 4):
+        assert np.linalg.norm(network.embed_images(pixels, size) - expected) < 1e-5 * np.linalg.norm(expected)
+    packed = [layer for layer in network._features.modules() if getattr(layer, "_packed", None) is not None]
+    assert bool(packed) == (platform.machine() == "x86_64")
 
 
 def test_a_convolution_whose_output_is_used_twice_is_left_alone():

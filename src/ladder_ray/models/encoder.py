@@ -21,6 +21,7 @@ from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models import hub
 from ladder_ray.models.mammograms import BreastPreprocessing
+from ladder_ray.models.packing import pack_weights
 from ladder_ray.models.positions import keep_registers
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.processors import (
@@ -55,11 +56,12 @@ class Encoder(ImageModel, TextEmbedder):
         """Write it in its library's own layout, at the resolution that it now has."""
 
     def lower_precision(self) -> None:
-        """On a CPU this rounds the weights for good, or each batch would round them again."""
+        """On a CPU this rounds and packs the weights for good, or each batch would do so again."""
         super().lower_precision()
         if self._in_bfloat16:
             for layer in (one for one in self.model.modules() if type(one) is nn.Linear):
                 layer.bfloat16()
+        pack_weights(self.model, channels_last=False)
 
     def _restore_precision(self) -> None:
         super()._restore_precision()

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ladder_ray.models.architecture import Architecture, HookPoint
 from ladder_ray.models.layers import logits_of, part_of, pooled
 from ladder_ray.models.outputs import find_output
+from ladder_ray.models.packing import pack_weights
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import ImageModel, agree
 
@@ -79,6 +80,7 @@ class Network(ImageModel):
         trial = preprocessing.cpu_inputs(preprocessing.noise())
         features = fuse_batch_norms(Features(module, architecture).eval(), lambda one: one(trial))
         self._features = features.to(device, memory_format=self._layout)  # type: ignore[call-overload]
+        pack_weights(self._features, channels_last=self._layout == torch.channels_last)
 
     def vectors(self, inputs: Tensor) -> Tensor:
         return self._features(inputs.contiguous(memory_format=self._layout))  # type: ignore[no-any-return]

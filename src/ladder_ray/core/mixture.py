@@ -15,6 +15,7 @@ from ladder_ray.core.statistics import correlation_within
 
 # How a score is refined into an attribute. The values were chosen by trial.
 _ROUNDS, _EM_STEPS = 6, 100  # rounds of ridge regression and mixture, and EM steps in each mixture
+_SETTLED = 1e-6  # EM stops once no probability moves by more
 _START_SLOPE = 3  # EM starts from a sigmoid of the standardised score with this slope
 _MIN_CORRELATION = 0.3  # a refined score that correlates less with the first one has drifted to another attribute
 
@@ -32,12 +33,17 @@ def fit_two_gaussians(scores: Floats, labels: Ints, start: Floats | None = None)
     """Fit the mixture by EM, optionally from the posterior `start`. All (n,)"""
     raw, scores = scores, (scores - scores.mean(dtype=np.float64)) / max(scores.std(dtype=np.float64), 1e-12)
     posterior, counts = expit(_START_SLOPE * scores) if start is None else start, np.bincount(labels)
+    total_variance = scores.var()
     for _ in range(_EM_STEPS):
-        posterior = np.clip(posterior, 1e-9, 1 - 1e-9)
-        low, high = np.average(scores, weights=1 - posterior), np.average(scores, weights=posterior)
-        variance = np.mean(posterior * (scores - high) ** 2 + (1 - posterior) * (scores - low) ** 2) + 1e-6
-        log_odds = (high - low) * (scores - (high + low) / 2) / variance
-        posterior = expit(log_odds + logit((np.bincount(labels, posterior) + 1) / (counts + 2))[labels])
+        before = posterior.astype(np.float64, copy=False).clip(1e-9, 1 - 1e-9)
+        upper = np.bincount(labels, before)
+        share, moment = upper.sum() / len(scores), before @ scores / len(scores)
+        low, high = -moment / (1 - share), moment / share  # since the scores' mean is 0
+        variance = max(total_variance + low * high, 0) + 1e-6
+        log_odds = (scores - (high + low) / 2) * ((high - low) / variance)
+        posterior = expit(log_odds + logit((upper + 1) / (counts + 2))[labels])
+        if np.abs(posterior - before).max() < _SETTLED:
+            break
     separation = float((high - low) / np.sqrt(variance))
     return TwoGaussians(raw, posterior, expit(log_odds + logit(posterior.mean())), separation)
 

@@ -8,7 +8,7 @@ from ladder_ray.core.ridge import ridge_by_gcv
 from ladder_ray.store.shards import Shards
 
 _MOST_VALUES, _MOST_AXES = 80_000_000, 512  # of 2 bytes each, which leaves ImageNet 62 axes
-_MOST_TO_FIT, _ROWS_AT_ONCE = 2000, 4096
+_MOST_TO_FIT, _ROWS_AT_ONCE = 2000, 1024
 
 
 class FeatureIndex:
@@ -18,7 +18,7 @@ class FeatureIndex:
         rows = features.in_stored_order(np.arange(len(features.images)))
         sample = unit(features.read("vector", rows[:: -(-len(rows) // _MOST_TO_FIT)]))
         centre, count = sample.mean(axis=0), min(_MOST_AXES, _MOST_VALUES // len(rows))
-        axes = principal_axes((sample - centre).astype(float))[1][:count].astype(np.float32)
+        axes = principal_axes((sample - centre).astype(float), count)[1].astype(np.float32)
         self._points = np.empty((len(rows), len(axes)), np.float16)
         for some in (rows[at] for at in chunks(len(rows), _ROWS_AT_ONCE)):
             self._points[some] = unit((unit(features.read("vector", some)) - centre) @ axes.T)

@@ -66,7 +66,7 @@ function summary({ original, test, repaired, earlier, shared }) {
     h("strong.count", {}, counted(original.size, "image")),
     original.size > 0 && h("span", {},
       h("strong.accuracy", {}, percent(original.accuracy)), " right ", h("span.quiet.interval", {}, `(${span(original.interval)})`)),
-    before("A to B", earlier, shared),
+    before(`A to B, on ${counted(shared.size, "shared image")}`, earlier, shared),
     state.run.repair !== "none" && before(`Repair, on ${counted(test.size, "test image")}`, test, repaired),
     isFinding
       ? h("span.tag.confirmed", {}, `confirmed cause ${within.slice("weak:".length)}`)

@@ -70,8 +70,10 @@ function causeCard({ cause, account, weak_name: weakName }) {
       const own = keptAs() && keptAs().name !== weakName;
       fill(title, capital(own ? keptAs().name : cause.name), own && h("span.quiet", {}, `Found as: ${cause.name}`));
     }),
+    // Above the pictures, since the weak images of a class may be those that lack what the title names.
+    isWeak && weakName !== cause.name && h("p", {}, "Its weak images are ", h("strong", {}, weakName), "."),
     strip(fresh({ within: isWeak ? weak : has, split: "val" }), "No val image has it."),
-    !state.run.no_pictures && h("p.quiet.small", {}, `Drawn at random from val: ${isWeak ? weakName : cause.name}.`),
+    !state.run.no_pictures && h("p.quiet.small", {}, "These are drawn at random from val."),
     h("div.evidence", {}, h("p.account", {}, account), isWeak && rates(cause)),
     h("div.actions", {},
       isWeak && browse("Browse its weak images", { within: weak, order: "typical" }),

@@ -2,10 +2,11 @@
 
 It needs only torch, torchvision and timm. The rows that decode on the GPU need torchcodec too.
 
-    PYTHONPATH=src python benchmarks/gpu.py [--model resnet50] [--waves 8] [--photo FILE]
+    PYTHONPATH=src python benchmarks/gpu.py [--model resnet50] [--waves 8] [--photo FILE] [--ray]
 
-It times Ladder's own decoder and network. DataLoader workers stand in for Ray's tasks, and no shard is written. The
-weights are random, so nothing is downloaded. Without a GPU it runs on the CPU, which only shows that it works.
+It times Ladder's own decoder and network. DataLoader workers stand in for Ray's tasks, and no shard is written. With
+`--ray`, which needs Ladder's other packages, the whole of extraction is timed too. The weights are random, so nothing
+is downloaded. Without a GPU it runs on the CPU, which only shows that it works.
 """
 
 import argparse
@@ -62,6 +63,30 @@ def _first_stage(stage: Callable[[Block], Block], paths: np.ndarray) -> Block:
     return {name: torch.from_numpy(values) if values.dtype == np.uint8 else values for name, values in block.items()}
 
 
+def under_ray(model: str, preprocessing: Preprocessing, folder: Path, paths: np.ndarray, batch: int) -> None:
+    from ladder_ray.core.location import Location
+    from ladder_ray.engine.blocks import ExtractionOptions, Job
+    from ladder_ray.engine.cluster import Cluster
+    from ladder_ray.engine.extract import Images, extract
+    from ladder_ray.models.backbone import timm_backbone
+
+    backbone, root, rows = (
+        timm_backbone(timm.create_model(model), preprocessing),
+        Location.of(folder),
+        np.arange(len(paths)),
+    )
+    images = Images(root, paths, rows.astype(str).astype(object), [rows])
+    print("\n| Precision | Decoding | Under Ray |\n|---|---|---|")
+    with Cluster(root / "ray.log") as cluster:
+        for half, on_device in product((False, True), repeat=2):
+            job = Job(backbone, preprocessing, root / f"shards-{half}-{on_device}", half)
+            blocks = extract(cluster, [job], images, [rows >= 0], ExtractionOptions(batch, gpu_decoding=on_device))
+            done = np.array([(time.monotonic(), block.images) for block in blocks])
+            times, counts = done[len(done) // 3 :].T
+            steady = counts[1:].sum() / (times[-1] - times[0])
+            print(f"| {'half' if half else 'fp32'} | {'GPU' if on_device else 'CPUs'} | {steady:.0f} |", flush=True)
+
+
 def cloud(side: int = 640) -> Image.Image:
     """Noise at every scale, which compresses about as a photo does."""
     rng = np.random.default_rng(0)
@@ -73,6 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--photo", type=Path)
+    parser.add_argument("--ray", action="store_true")
     for name, default in (("waves", 8), ("batch", 128), ("workers", len(os.sched_getaffinity(0)) - 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments, device = parser.parse_args(), best_device()
@@ -118,6 +144,8 @@ def main() -> None:
                 f"| {decoding_only:.0f} | {together:.0f} | {together / min(model_only, decoding_only):.0%} |",
                 flush=True,
             )
+        if arguments.ray:
+            under_ray(arguments.model, preprocessing, Path(scratch), np.concatenate(paths * 2), arguments.batch)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import io
 import math
 import os
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from types import SimpleNamespace
@@ -69,6 +70,44 @@ def test_the_driver_hands_a_long_pass_to_actors_after_two_blocks(cluster, case, 
     job = Job(ProcessId(), load_classifier(str(case / "model")).backbone.preprocessing, Location.of(tmp_path))
     (shards,) = extracted(cluster, [job], case, [f"{at:04}" for at in range(40)], in_driver_under=seconds)
     assert (shards.read("vector", np.arange(40))[:, 0] == os.getpid()).tolist() == [at < in_driver for at in range(40)]
+
+
+def test_a_store_that_fails_the_driver_is_left_to_the_actors(cluster, case, tmp_path):
+    driver = os.getpid()
+
+    @dataclass
+    class Flaky:
+        def build(self):
+            return self
+
+        def embed_images(self, pixels, _):
+            if os.getpid() == driver:
+                raise OSError("AWS Error SLOW_DOWN")
+            return np.ones((len(pixels), 1))
+
+    job = Job(Flaky(), load_classifier(str(case / "model")).backbone.preprocessing, Location.of(tmp_path))
+    with pytest.raises(LadderError, match="Extraction failed: OSError: AWS Error SLOW_DOWN"):
+        extracted(cluster, [job], case, ["0000"], in_driver_under=math.inf)
+    assert extracted(cluster, [job], case, ["0000"], in_driver_under=60)[0].readable.all()
+
+
+def test_in_the_driver_a_decoders_warning_costs_no_image_and_a_models_prints_go_to_the_log(
+    case, tmp_path, monkeypatch, capfd
+):
+    @dataclass
+    class Chatty:
+        def build(self):
+            return self
+
+        def embed_images(self, pixels, _):
+            print("in forward")
+            return np.ones((len(pixels), 1))
+
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", math.prod(Image.open(case / "images/0000.png").size) - 1)
+    job = Job(Chatty(), load_classifier(str(case / "model")).backbone.preprocessing, Location.of(tmp_path / "shards"))
+    with Cluster(Location.of(tmp_path / "log"), 0) as own, warnings.catch_warnings(action="error"):
+        assert extracted(own, [job], case, ["0000", "0001"], in_driver_under=math.inf)[0].readable.all()
+    assert ("in forward" in (tmp_path / "log").read_text(), capfd.readouterr().out) == (True, "")
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ class Cluster:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Ray is up inside this block, and what it prints goes to the log."""
-        with self._logged():
+        with self.logged():
             if not is_running():
                 self._start()
             yield
@@ -184,7 +184,8 @@ class Cluster:
         return self._exit.enter_context(self._log_file.open("a", encoding="utf-8"))
 
     @contextmanager
-    def _logged(self) -> Iterator[None]:
+    def logged(self) -> Iterator[None]:
+        """What is printed inside this block goes to the log."""
         _point_log_stream(self._file.fileno())
         with redirect_stdout(log := _log_stream()), redirect_stderr(log):
             terminal = os.dup(_STDERR)
@@ -210,7 +211,7 @@ class Cluster:
         self._exit.callback(self._stop, running)
 
     def _stop(self, running: ExitStack) -> None:
-        with self._logged():
+        with self.logged():
             running.close()
 
 

@@ -10,6 +10,7 @@ from ladder_ray.core.location import user_cache
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import Encoder, EncoderSource
+from ladder_ray.models.running import best_device, has_bfloat16
 from ladder_ray.store.encoders import record_of_encoder
 from ladder_ray.store.texts import CachedTexts
 
@@ -27,7 +28,8 @@ class LazyEncoder:
     def __init__(self, settings: EncoderSettings, progress: Progress, *, light: bool = False) -> None:
         self.source, self.record = encoder_source(settings, light=light), record_of_encoder(str(settings.model))
         self.fingerprint, self.load = self.source.fingerprint(), cache(self._build)
-        self.texts = CachedTexts(user_cache() / "texts" / self.fingerprint, self.load, progress)
+        precision = "-bfloat16" * (has_bfloat16() and best_device().type == "cpu")
+        self.texts = CachedTexts(user_cache() / "texts" / f"{self.fingerprint}{precision}", self.load, progress)
         self._progress, self._others = progress, {(self.source.settings.resolution, self.source.light): self}
 
     def _build(self) -> Encoder:

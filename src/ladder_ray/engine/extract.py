@@ -3,12 +3,14 @@
 To Ray Data a whole block of images is one row, so that it neither splits nor joins them: a block is what a shard holds.
 """
 
+import gc
 import math
 import time
 import traceback
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,11 +112,14 @@ def extract(
     """
     left, failures = dict(enumerate(_blocks(images, wanted, [job.preprocessing for job in jobs], options))), 0
     if options.in_driver_under:
-        with explained("Extraction", None), memory_retained():
+        # A store may fail for a moment. Actors, where they are allowed, will try again.
+        passing = () if math.isinf(options.in_driver_under) else (OSError,)
+        with cluster.logged(), explained("Extraction", cluster.log), memory_retained(), suppress(*passing):
             for finished in _run_here(jobs, images, list(left.values()), options, bool(cluster.gpus)):
                 del left[finished.block]
                 yield finished
-        torch.cuda.empty_cache()  # for the actors that come next
+            gc.collect()  # a network's hooks hold it in a cycle
+        torch.cuda.empty_cache()
     if not left:
         return
     with cluster.working(), explained("Extraction", cluster.log):
@@ -159,29 +164,26 @@ def _blocks(
 def _run_here(
     jobs: Sequence[Job], images: Images, blocks: list[pa.Table], options: ExtractionOptions, gpus: bool
 ) -> Iterator[Finished]:
-    """Stops early if the second block shows that the pass is a long one. The first warms the models up."""
-    stays = math.isinf(options.in_driver_under)  # or else a pass that is worth compiling for goes to the actors
-    embed, cores = Embed(jobs, options, _expected(blocks if stays else [], len(jobs), 1)), joblib.cpu_count()
+    """Stops early once the pass proves to be a long one. The first block is not timed: it warms the models up."""
+    embed, cores = Embed(jobs, options, [0] * len(jobs)), joblib.cpu_count()
     decode: Decode | Fetch = Decode(images.root, tuple(job.preprocessing for job in jobs), images.bit_depth)
     if gpus and options.gpu_decoding:
         decode = Fetch(images.root, images.bit_depth)
-    for done, table in enumerate(blocks, 1):
+    left, timed, seconds = sum(len(table["image"][0]) for table in blocks), 0, 0.0
+    for table in blocks:
         (row,), start = table.to_pylist(), time.monotonic()
         block, count = _block_of(row), len(row["image"])
         pieces = ({name: values[at] for name, values in block.items()} for at in chunks(count, -(-count // cores)))
-        # Some readers silence warnings for a while, and their threads could restore each other's filters.
-        with warnings.catch_warnings(), ThreadPoolExecutor(cores) as threads:
+        # Readers silence their own warnings, which may quote a header, but threads would undo each other's filters.
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(cores) as threads:
             decoded = list(threads.map(decode, pieces))
         shards = embed({name: np.concatenate([one[name] for one in decoded]) for name in decoded[0]})
-        seconds_left = (time.monotonic() - start) * (len(blocks) - done)
+        left -= count
+        if table is not blocks[0]:
+            timed, seconds = timed + count, seconds + time.monotonic() - start
         yield Finished(row["block"], count, shards)
-        if done == 2 and seconds_left > options.in_driver_under:
+        if timed and left * seconds / timed > options.in_driver_under:
             return
-
-
-def _expected(blocks: Sequence[pa.Table], jobs: int, workers: int) -> list[float]:
-    """How many images each worker will give each job's model."""
-    return [sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) / workers for at in range(jobs)]
 
 
 def _run_pool(
@@ -199,7 +201,8 @@ def _run_pool(
         first = Fetch(images.root, images.bit_depth) if options.gpu_decoding else decode
         dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
     actors = min(pool.actors, len(blocks))
-    expected = _expected(blocks, len(jobs), actors)
+    counts = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
+    expected = [count / actors for count in counts]
     # One thread keeps a GPU at work while another takes in the next block, or writes the last one's shards.
     threads = 2 if pool.gpus else 1
     dataset = dataset.map(

@@ -15,20 +15,17 @@ _CAUSE = re.compile(rf"^(?!ray\.)(?:\w+\.)*(\w*(?:Error|Exception): {_NOT_A_WRAP
 
 
 @contextmanager
-def explained(work: str, log: Location | None) -> Iterator[None]:
-    """With no `log`, the work is this process's own, and its trace stays with the error."""
+def explained(work: str, log: Location) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Ray wraps whatever a worker raised in kinds of its own, or keeps only its text
-        if log:
-            traceback.print_exc()
+        traceback.print_exc()
         trace = traceback.format_exc()
         _raise_ours(trace, error)
         # A worker's own error comes first in the trace, and Ray's advice last.
         cause = _CAUSE.search(trace)
         gist = cause[1][:300] if cause else first_line(error)
-        where = f" Ray's log is {log}." if log else ""
-        raise LadderError(f"{work} failed: {gist.rstrip('.')}.{where}") from error
+        raise LadderError(f"{work} failed: {gist.rstrip('.')}. Ray's log is {log}.") from error
 
 
 @contextmanager

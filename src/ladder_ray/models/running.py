@@ -20,6 +20,10 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def has_bfloat16() -> bool:
+    return any(torch.cpu.get_capabilities().get(one) for one in ("avx512_bf16", "amx_bf16"))
+
+
 def agree(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
     """Whether two batches of vectors differ by no more than rounding would make them."""
     return bool(((first - second).flatten(1).norm(dim=1) < tolerance * first.flatten(1).norm(dim=1)).all())
@@ -39,8 +43,7 @@ class ImageModel(ABC):
 
     def lower_precision(self) -> None:
         """To 16 bits, where the hardware has them. Emulated, they would be slower."""
-        capable = torch.cpu.get_capabilities()
-        self._half = self.device.type == "cuda" or any(capable.get(one) for one in ("avx512_bf16", "amx_bf16"))
+        self._half = self.device.type == "cuda" or has_bfloat16()
 
     def _restore_precision(self) -> None:
         self._half, self._compiled = False, None

@@ -15,7 +15,6 @@ from typing import Self
 
 import numpy as np
 import scipy
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from ladder_ray.core.arrays import Floats, Ints, rows_by
@@ -92,7 +91,8 @@ def _softmax_by_fold(
     model = LogisticRegression(C=_PRIOR_VARIANCE / max(float(x.var(axis=0).sum()), 1e-12), tol=1e-3)
     for at in range(folds):
         if len(seen := np.unique(labels[taught := fold != at])) > 1:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it is calibrated afterwards
+            # It warns of a fit that is unfinished or has tiny classes, which the calibration allows for.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
                 model.fit(x[taught] - centre, labels[taught], shares[taught] / shares[taught].mean())
             sides = np.array([-0.5, 0.5]) if len(seen) == 2 else 1  # two classes share one logit
             weights[at][:, seen] = model.coef_.T * sides

@@ -5,8 +5,9 @@ It needs only torch, torchvision and timm. The rows that decode on the GPU need 
     PYTHONPATH=src python benchmarks/gpu.py [--model resnet50] [--waves 8] [--photo FILE] [--ray]
 
 It times Ladder's own decoder and network. DataLoader workers stand in for Ray's tasks, and no shard is written. With
-`--ray`, which needs Ladder's other packages, the whole of extraction is timed too. The weights are random, so nothing
-is downloaded. Without a GPU it runs on the CPU, which only shows that it works.
+`--ray`, which needs Ladder's other packages, the whole of extraction is timed too. Ray decodes while the actor starts,
+so with few waves that rate is too high wherever decoding is the slower part. The weights are random, so nothing is
+downloaded. Without a GPU it runs on the CPU, which only shows that it works.
 """
 
 import argparse

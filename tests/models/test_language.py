@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import psutil
 import pytest
 import torch
 from helpers import free_port
@@ -26,7 +27,7 @@ from ladder_ray.discover.prompts import Guesses, captions, hypothesise
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.language import ActorBackend, CachedLanguageModel, choose_language_model
 from ladder_ray.models.language import language_model
-from ladder_ray.models.language.vllm import has_vllm
+from ladder_ray.models.language.vllm import has_vllm, is_built_for_cpus
 
 LLM, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 
@@ -237,13 +238,17 @@ def test_of_a_batch_only_the_prompts_that_failed_are_asked_again(scripted):
         ({"model": LLM}, False, 1, (LLM, "transformers", True)),
         ({"model": LLM, "backend": "transformers"}, True, 1, (LLM, "transformers", True)),
         ({"backend": "vllm"}, False, 1, "gpu extra"),
-        ({"backend": "vllm"}, True, 0, "no GPU"),
+        ({"backend": "vllm"}, True, 0, "not built for CPUs"),
+        ({"backend": "vllm"}, "cpu", 0, None),
+        ({"backend": "vllm", "model": LLM}, "cpu", 0, (LLM, "vllm", True)),
+        ({"backend": "vllm", "model": LLM, "gpus": 2}, "cpu", 0, "2 GPUs, and there is none"),
         ({"gpus": 2}, True, 1, "2 GPUs of one node"),
     ],
 )
 @pytest.mark.slow
 def test_vllm_is_the_default_where_it_can_run(monkeypatch, tmp_path, given, vllm, gpus, expected):
     monkeypatch.setattr("ladder_ray.engine.language.has_vllm", lambda: vllm)
+    monkeypatch.setattr("ladder_ray.engine.language.is_built_for_cpus", lambda: vllm == "cpu")
     cluster = SimpleNamespace(gpus=gpus, gpus_on_one_node=gpus, at_exit=lambda _: None)
     arguments = (LanguageSettings(**given), VLM, cluster, Location.of(tmp_path))
     if isinstance(expected, str):
@@ -252,6 +257,30 @@ def test_vllm_is_the_default_where_it_can_run(monkeypatch, tmp_path, given, vllm
     else:
         backend = (model := choose_language_model(*arguments)) and model._backend
         assert expected == (model and (model.name, backend.settings.backend, isinstance(backend, ActorBackend)))
+
+
+@pytest.mark.skipif(not has_vllm(), reason="vLLM is not installed")
+@pytest.mark.slow
+def test_vllm_writes_hypotheses_and_captions_in_an_actor_that_leaves_no_process(cluster, tmp_path):
+    if not (torch.cuda.is_available() or is_built_for_cpus()):
+        pytest.skip("this vLLM needs a GPU")
+
+    def engines():
+        return [one for one in psutil.Process().children(recursive=True) if one.name().startswith("VLLM")]
+
+    with Cluster(cluster.log) as joined:
+        vlm, llm = (
+            choose_language_model(LanguageSettings(model=name, backend="vllm"), None, joined, Location.of(tmp_path))
+            for name in (VLM, LLM)
+        )
+        said = captions(vlm, [Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg")])
+        assert engines()
+        vlm.release()
+        (hypotheses,) = hypothesise(llm, [("cat", ["a white cat on a sofa", "a white cat in the snow"])])
+    assert ("flower" in said[0].lower(), "flower" in said[1].lower()) == (False, True)
+    assert 1 <= len(hypotheses) <= 5
+    assert all(one.phrase and one.sentences for one in hypotheses)
+    until(lambda: not engines(), 60)
 
 
 @pytest.mark.skipif(not (has_vllm() and torch.cuda.is_available()), reason="vLLM needs the gpu extra and a GPU")

@@ -14,7 +14,7 @@ from ladder_ray.engine.failures import explained, is_a_death
 from ladder_ray.engine.worker_check import WorkerCheck
 from ladder_ray.models.language import language_model
 from ladder_ray.models.language.backend import Backend, TransientError
-from ladder_ray.models.language.vllm import has_vllm
+from ladder_ray.models.language.vllm import has_vllm, is_built_for_cpus
 from ladder_ray.store.stages import Stage
 
 _SECONDS_TO_STOP = 60
@@ -36,12 +36,14 @@ class ActorBackend(Backend):
     def __init__(self, settings: LanguageSettings, cluster: Cluster) -> None:
         super().__init__(settings)
         self._cluster, self._hosted = cluster, language_model(settings)
-        self._gpus = settings.gpus if settings.backend == "vllm" else 1
+        self._gpus = (settings.gpus if settings.backend == "vllm" else 1) if cluster.gpus else 0
         self._actor: Any = None
         self.batch_size = self._hosted.batch_size
         cluster.at_exit(self.release)
 
     def check(self) -> None:
+        if self.settings.backend == "vllm" and self.settings.gpus > 1 and not self._gpus:
+            raise InputError(f"{self.settings.model} is to run on {self.settings.gpus} GPUs, and there is none.")
         if self._gpus > (most := self._cluster.gpus_on_one_node):
             raise InputError(
                 f"{self.settings.model} is to run on {self._gpus} GPUs of one node, and none has over {most}."
@@ -56,7 +58,8 @@ class ActorBackend(Backend):
             import ray
 
             if self._actor is None:
-                self._cluster.await_gpus(1, self._gpus)
+                if self._gpus:
+                    self._cluster.await_gpus(1, self._gpus)
                 actor = ray.remote(LanguageActor).options(num_cpus=0, num_gpus=self._gpus)
                 self._actor = actor.remote(self._hosted.pinned_settings(), self._cluster.worker_check)
             try:
@@ -100,17 +103,19 @@ class CachedLanguageModel(LanguageModel):
 def choose_language_model(
     settings: LanguageSettings, default: str | None, cluster: Cluster, stages: Location
 ) -> CachedLanguageModel | None:
-    """`default` stands for the model "auto" where vLLM can run. Weights go to an actor wherever there is a GPU."""
+    """`default` stands for the model "auto" where vLLM has a GPU. vLLM, and any model on a GPU, runs in an actor."""
     if settings.endpoint:
         return CachedLanguageModel(language_model(settings), stages)
     if not (settings.named or (settings.model and default)):
         return None
-    vllm = settings.backend != "transformers" and has_vllm() and bool(cluster.gpus)
-    if settings.backend == "vllm" and not vllm:
-        lacking = "there is no GPU" if has_vllm() else "it is not installed. Install Ladder's gpu extra"
-        raise InputError(f"The backend is set to vllm, and {lacking}.")
-    if not (settings.named or vllm):
+    vllm = settings.backend == "vllm" or (settings.backend == "auto" and has_vllm() and bool(cluster.gpus))
+    if vllm and not has_vllm():
+        raise InputError("The backend is set to vllm, and it is not installed. Install Ladder's gpu extra.")
+    if vllm and not (cluster.gpus or is_built_for_cpus()):
+        raise InputError("The backend is set to vllm, there is no GPU, and this vLLM was not built for CPUs.")
+    if not (settings.named or (vllm and cluster.gpus)):
         return None
     update = {"model": settings.named or default, "backend": "vllm" if vllm else "transformers"}
     chosen = settings.model_copy(update=update)
-    return CachedLanguageModel(ActorBackend(chosen, cluster) if cluster.gpus else language_model(chosen), stages)
+    backend = ActorBackend(chosen, cluster) if vllm or cluster.gpus else language_model(chosen)
+    return CachedLanguageModel(backend, stages)

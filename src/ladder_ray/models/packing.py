@@ -1,8 +1,8 @@
 """Layers that keep their weights in the layout of oneDNN, PyTorch's library for CPUs.
 
 PyTorch's own layers rearrange the weights again for every batch, which is much of the time of a small one. These use
-the operators that `torch.compile` would, without its minute of compiling. They hold a second copy of their weights, which
-must not change.
+the operators that `torch.compile` would, without its minute of compiling. They hold a second copy of their weights,
+which must not change.
 """
 
 import platform

@@ -1,4 +1,4 @@
-"""A language model run by vLLM, many prompts at a time, on one or more GPUs of one machine."""
+"""A language model run by vLLM, many prompts at a time, on the GPUs or the CPUs of one machine."""
 
 import io
 import os
@@ -17,16 +17,26 @@ from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.models.hub import resolved
 from ladder_ray.models.language.backend import RETRY_TEMPERATURE, WeightsBackend
+from ladder_ray.models.running import best_device
 
 # Or vLLM reports its usage, and finds its own address by way of a public DNS server.
 _QUIET = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
 _AS_LONG_AS_FITS = -1
+# vLLM would take the same share of the main memory as of a GPU's, and spend minutes compiling.
+_ON_CPUS: dict[str, Any] = {"kv_cache_memory_bytes": 2**31, "enforce_eager": True}
 _RAISED = re.compile(r"\b\w+(?:Error|Exception): .*")
 _OUTPUTS = (1, 2)
 
 
 def has_vllm() -> bool:
     return find_spec("vllm") is not None
+
+
+def is_built_for_cpus() -> bool:
+    """Whether the installed vLLM runs without a GPU. The usual wheel does not."""
+    from vllm.platforms import current_platform
+
+    return bool(current_platform.is_cpu())
 
 
 class VllmBackend(WeightsBackend):
@@ -69,6 +79,7 @@ class VllmBackend(WeightsBackend):
             from vllm import LLM
 
             place, commit = resolved(str(self.settings.model))
+            options = {"gpu_memory_utilization": self.settings.gpu_memory} if best_device().type == "cuda" else _ON_CPUS
             with _root_cause():
                 return LLM(
                     model=place,
@@ -78,10 +89,10 @@ class VllmBackend(WeightsBackend):
                     tensor_parallel_size=self.settings.gpus,
                     # The actor holds the GPUs, so vLLM must not ask Ray for more.
                     distributed_executor_backend="mp" if self.settings.gpus > 1 else "uni",
-                    gpu_memory_utilization=self.settings.gpu_memory,
                     max_model_len=_AS_LONG_AS_FITS,
                     limit_mm_per_prompt={"image": 1, "video": 0},
                     structured_outputs_config={"backend": "xgrammar", "disable_any_whitespace": True},
+                    **options,
                 )
 
 

@@ -38,6 +38,7 @@ def test_help_imports_nothing_heavy():
         "predict",
         "train",
         "serve",
+        "view",
         "submit",
     ]
     assert all(callable(getattr(ladder_ray, name)) for name in commands)

@@ -48,8 +48,11 @@ class Encoder(ImageModel, TextEmbedder):
         """The image tower and the text tower."""
 
     @abstractmethod
-    def text_vectors(self, texts: Sequence[str]) -> torch.Tensor:
-        """n texts -> (n, embedding), each of length 1"""
+    def text_vectors(self, texts: Sequence[str], *, trim: bool = False) -> torch.Tensor:
+        """n texts -> (n, embedding), each of length 1
+
+        `trim` drops any padding that the model ignores. Training must not, since it caches each text's hidden states.
+        """
 
     @abstractmethod
     def save(self, folder: Path) -> None:
@@ -74,7 +77,7 @@ class Encoder(ImageModel, TextEmbedder):
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         with torch.autocast("cpu", enabled=self._in_bfloat16):
-            return np.asarray(self.text_vectors(texts).cpu().numpy())
+            return np.asarray(self.text_vectors(texts, trim=True).cpu().numpy())
 
 
 @dataclass(frozen=True)
@@ -149,12 +152,12 @@ class TransformersEncoder(Encoder):
     def towers(self) -> tuple[nn.Module, nn.Module]:
         return self.model.vision_model, self.model.text_model
 
-    def text_vectors(self, texts: Sequence[str]) -> torch.Tensor:
+    def text_vectors(self, texts: Sequence[str], *, trim: bool = False) -> torch.Tensor:
         # SigLIP pools its last position, so it must see the padding that it was trained with.
         length = self.model.config.text_config.max_position_embeddings
         texts = [text.lower() if self._lowers else text for text in texts]
         tokens = self._tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt")
-        if self.model.config.model_type == "clip":  # it reads no further than a text's end, which may be the first pad
+        if trim and self.model.config.model_type == "clip":  # it reads up to a text's end, which may be the first pad
             length = int(tokens["attention_mask"].any(0).cumsum(0).argmax()) + 2
         inputs = {name: values[:, :length].to(self.device) for name, values in tokens.items()}
         return normalize(self.model.get_text_features(**inputs).pooler_output.float())
@@ -204,7 +207,7 @@ class OpenClipEncoder(Encoder):
     def towers(self) -> tuple[nn.Module, nn.Module]:
         return self.model.visual, self.model.text if hasattr(self.model, "text") else self.model.transformer
 
-    def text_vectors(self, texts: Sequence[str]) -> torch.Tensor:
+    def text_vectors(self, texts: Sequence[str], *, trim: bool = False) -> torch.Tensor:
         return normalize(self.model.encode_text(self._tokenizer(list(texts)).to(self.device)).float())
 
     def save(self, folder: Path) -> None:

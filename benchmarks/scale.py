@@ -1,11 +1,15 @@
 """Discovery and repair at ImageNet's size, from a synthetic table of features, beside a tenth of its rows.
 
     python benchmarks/scale.py FOLDER [--rows 1281167] [--classes 1000] [--width 2048] [--distance 22]
+                                      [--against CHECKOUT]
 
 FOLDER takes the tables, which are kept for the next time, and the runs: about 25 GB. Rows are in no order. Each class
 is a cloud around its own direction, with 16 factors of variation that all classes share, and white noise. In a tenth
 of the classes, a tenth of the rows are moved in a direction of their own, by `distance` standard deviations of the
 noise, and show their class less strongly. That strength is set, class by class, for 40% error against 10%.
+
+With `--against`, another checkout of Ladder audits the full table too. With RAY_ADDRESS set, the audits run on that
+cluster, whose nodes must be on this machine. Time counts as serial while fewer than two Ray workers are computing.
 """
 
 import argparse
@@ -15,17 +19,20 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors.numpy
 
 FACTORS, ROWS_IN_A_FILE = 16, 16_384
+PAUSE = 0.5  # seconds between looks at the processes
 FACTOR_ENERGY = 0.25  # of all the factors together, as a share of the white noise's
 
 
@@ -71,19 +78,33 @@ def build(case: Path, rows: int, classes: int, width: int, distance: int, seed: 
     pd.DataFrame({"label": labels, "inside": inside > 0}).to_parquet(case / "truth.parquet")
 
 
-def audit(case: Path) -> tuple[float, float]:
-    """Seconds, and the driver's peak resident memory in GB."""
+def worker_seconds() -> pd.Series:
+    """The processor time of each Ray worker on this machine."""
+    found = {}
+    for one in psutil.process_iter():
+        with suppress(psutil.NoSuchProcess):
+            found |= {one.pid: sum(one.cpu_times()[:2])} if one.name().startswith("ray::") else {}
+    return pd.Series(found, dtype=float)
+
+
+def audit(case: Path, checkout: Path | None = None) -> dict[str, object]:
     shutil.rmtree(case / "run", ignore_errors=True)
-    command = ["audit", case / "data", "--set", f"model.checkpoint={case / 'head.safetensors'}", "--out", case / "run"]
-    start, peak = time.monotonic(), 0.0
-    with subprocess.Popen([sys.executable, "-m", "ladder_ray", *command], stdout=subprocess.DEVNULL) as driver:
+    os.sync()
+    command = [sys.executable, "-m", "ladder_ray", "audit", case / "data", "--out", case / "run"]
+    command += ["--set", f"model.checkpoint={case / 'head.safetensors'}"]
+    variables = os.environ | ({"PYTHONPATH": os.fspath(checkout.resolve() / "src")} if checkout else {})
+    start, peak, spent, busy = time.monotonic(), 0.0, worker_seconds(), []
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=variables) as driver:
         while driver.poll() is None:  # getrusage would count its children too
             status = dict(line.split(":", 1) for line in Path(f"/proc/{driver.pid}/status").read_text().splitlines())
             peak = max(peak, int(status.get("VmHWM", "0").split()[0]) * 1024 / 1e9)
-            time.sleep(0.1)
+            time.sleep(PAUSE)
+            before, spent = spent, worker_seconds()
+            busy.append((spent - before > PAUSE / 10).sum())
     if driver.returncode:
         sys.exit(driver.returncode)
-    return time.monotonic() - start, peak
+    serial = f"{100 * np.mean(np.array(busy) < 2):.1f}"
+    return {"Seconds": round(time.monotonic() - start), "Serial, %": serial, "The driver's peak, GB": f"{peak:.2f}"}
 
 
 def score(case: Path) -> dict[str, object]:
@@ -123,15 +144,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     for name, default in (("rows", 1_281_167), ("classes", 1000), ("width", 2048), ("distance", 22), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     arguments, columns = parser.parse_args(), {}
     for rows in (arguments.rows // 10, arguments.rows):
         shape = (rows, arguments.classes, arguments.width, arguments.distance, arguments.seed)
         case = arguments.folder / "-".join(map(str, shape))
         if not (case / "truth.parquet").exists():
             build(case, *shape)
-            os.sync()
-        seconds, peak = audit(case)
-        columns[f"{rows:,} rows"] = {"Seconds": round(seconds), "The driver's peak, GB": f"{peak:.2f}", **score(case)}
+        columns[f"{rows:,} rows"] = audit(case) | score(case)
+    if arguments.against:
+        shutil.rmtree(case / "ours", ignore_errors=True)
+        (case / "run").rename(case / "ours")
+        columns["The other checkout"] = audit(case, arguments.against) | score(case)
     print(pd.DataFrame(columns).to_csv(sep="|"))
 
 

@@ -13,6 +13,7 @@ from ladder_ray.core.statistics import (
     class_aurocs,
     excess_errors_p,
     images_to_decide,
+    mean_auroc,
     paired_interval,
     proportion,
 )
@@ -93,6 +94,14 @@ def test_images_in_groups_need_more_and_an_accuracy_at_the_bar_has_no_number():
     assert images_to_decide(proportion(hits, np.arange(40) // 4), 0.8) > 2 * images_to_decide(proportion(hits), 0.8)
     assert images_to_decide(proportion(np.arange(10) < 8), 0.8) is None
     assert images_to_decide(proportion(hits[:0]), 0.8) == 17
+
+
+@given(st.integers(0, 1000))
+def test_the_mean_auroc_is_scikit_learns_despite_ties_and_absent_classes(seed):
+    rng = np.random.default_rng(seed)
+    scores, labels = rng.integers(6, size=(40, 5)) / 5, rng.choice([0, 2, 3], 40)
+    expected = np.mean([roc_auc_score(labels == label, scores[:, label]) for label in set(labels)])
+    assert mean_auroc(scores, labels) == pytest.approx(expected)
 
 
 def test_an_aurocs_interval_covers_by_patient_and_would_not_by_image():

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
-from ladder_ray.core.arrays import principal_axes
-from ladder_ray.core.heads import margins
+from ladder_ray.core.arrays import axes_of, principal_axes, principal_components
+from ladder_ray.core.heads import Heads, margins
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.discover.confirm import Memberships, confirm_error_slices
-from ladder_ray.discover.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd
+from ladder_ray.discover.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd, find_subgroups
 from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
 
 WIDTH = 128
@@ -101,6 +101,27 @@ def test_asking_for_few_directions_gives_the_first_of_them_all(seed, most):
     x, signals = rng.normal(size=(80, 60)), rng.normal(size=(80, 50))
     few, every = dynamic_svd(x, signals, 0.7, most), dynamic_svd(x, signals, 0.7)[:most]
     np.testing.assert_allclose(np.abs(few @ every.T), np.eye(len(every)), atol=1e-6)
+
+
+@given(st.integers(0, 1000), st.sampled_from([(30, 50), (50, 30)]), st.integers(1, 30))
+def test_principal_components_at_32_bits_are_the_svds_and_leave_out_rounding(seed, shape, rank):
+    rng = np.random.default_rng(seed)
+    left, right = (np.linalg.qr(rng.normal(size=(side, rank)))[0] for side in shape)
+    values = np.geomspace(100, 3, rank)
+    x = (left * values @ right.T).astype(np.float32)
+    components = principal_components(x)
+    np.testing.assert_allclose(np.linalg.norm(components, axis=0), values, rtol=1e-3)
+    np.testing.assert_allclose(np.abs(axes_of(components, x) @ right), np.eye(rank), atol=0.01)
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_among_many_classes_the_clusters_are_found_wherever_the_features_lie(offset):
+    truth, features, _ = planted(5, 2)
+    head = Heads.single(np.random.default_rng(1).normal(size=(300, WIDTH)), np.zeros(300))
+    features, labels = (features + offset).astype(np.float32), np.full(600, 250)
+    examples = examples_of(labels, head.predict(features, labels).margins, features=features)
+    found = find_subgroups(head, None, SubgroupSettings(), 0, examples).candidates
+    assert adjusted_rand_score(truth, np.argmax([one.rule.holds(examples.observed) for one in found], axis=0)) > 0.95
 
 
 def test_a_small_class_and_constant_features_are_stated():

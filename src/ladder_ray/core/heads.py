@@ -1,8 +1,8 @@
 """Linear heads over the classifier's features: the original one, and whatever a repair makes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -10,6 +10,29 @@ import scipy
 from ladder_ray.core.arrays import Bools, Floats, Ints, chunks, rows_by
 
 _MAX_LOGITS = 2**21  # held at once, which is 16 MB
+
+
+class Predictions(NamedTuple):
+    """A head's answers. All are (n,)."""
+
+    labels: Ints
+    confidences: Floats  # the probability of that label
+    margins: Floats  # NaN where the true class was not given
+
+    @classmethod
+    def empty(cls, count: int) -> "Predictions":
+        return cls(np.full(count, -1), np.full(count, np.nan), np.full(count, np.nan))
+
+    @classmethod
+    def gathered(cls, count: int, batches: Sequence[Ints], parts: Sequence["Predictions"]) -> "Predictions":
+        """Put each part at its batch's rows."""
+        found = cls.empty(count)
+        for rows, part in zip(batches, parts, strict=True):
+            found.labels[rows], found.confidences[rows], found.margins[rows] = part
+        return found
+
+    def take(self, rows: Ints) -> "Predictions":
+        return Predictions(self.labels[rows], self.confidences[rows], self.margins[rows])
 
 
 @dataclass(frozen=True)
@@ -59,11 +82,21 @@ class Heads:
 
     def margins_and_errors(self, features: Floats, labels: Ints) -> tuple[Floats, Bools]:
         """Return each image's margin, and whether it is misclassified. (n, features), (n,) -> (n,), (n,)"""
-        found, wrong = np.empty(len(labels)), np.empty(len(labels), bool)
-        for at in self.batches(len(labels)):
+        found = self.predict(features, labels)
+        return found.margins, found.labels != labels
+
+    def predict(self, features: Floats, labels: Ints | None = None) -> Predictions:
+        """Answer any number of images, with their margins if their true `labels` are given. (n, features), (n,)"""
+        found = Predictions.empty(len(features))
+        for at in self.batches(len(features)):
             logits = self.logits(features[at])
-            found[at], wrong[at] = margins(logits, labels[at]), logits.argmax(axis=1) != labels[at]
-        return found, wrong
+            found.labels[at] = answers = logits.argmax(axis=1)
+            if labels is not None:
+                found.margins[at] = margins(logits, labels[at])
+            logits[:, -1] += self.cutoff
+            logits -= logits.max(axis=1, keepdims=True)
+            found.confidences[at] = np.exp(logits, out=logits)[np.arange(len(logits)), answers] / logits.sum(axis=1)
+        return found
 
     def answers(self, features: Floats) -> tuple[Ints, Floats]:
         """Return the predicted classes and the class probabilities. (n, features) -> (n,), (n, classes)"""

@@ -209,6 +209,20 @@ def class_aurocs(scores: Floats, labels: Ints, weights: Floats) -> Floats:
     return found
 
 
+def mean_auroc(probabilities: Floats, labels: Ints) -> float:
+    """Return the AUROC of each class against the rest, averaged over those that occur. (n, classes), (n,)
+
+    scikit-learn's takes seconds for a thousand classes.
+    """
+    found = []
+    for rows in rows_by(labels):
+        scores = probabilities[:, labels[rows[0]]]
+        others = np.sort(np.delete(scores, rows))
+        below = sum(np.searchsorted(others, scores[rows], side).mean() for side in ("left", "right")) / 2
+        found.append(below / len(others))
+    return float(np.mean(found))
+
+
 @dataclass(frozen=True)
 class Estimate:
     value: float

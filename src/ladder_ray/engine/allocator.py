@@ -1,4 +1,4 @@
-"""Keeping freed memory for reuse.
+"""Keeping freed memory for reuse, and handing it back.
 
 Left to itself, glibc hands each large array back to the kernel, and faulting the next one in can take a third of a
 network's time.
@@ -8,6 +8,8 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import pyarrow as pa
 
 RETAINING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_ARENA_MAX": "1"}
 
@@ -31,4 +33,11 @@ def memory_retained() -> Iterator[None]:
     finally:
         for parameter in _AFTER.items():
             libc.mallopt(*parameter)
-        libc.malloc_trim(0)
+        release_memory()
+
+
+def release_memory() -> None:
+    """Hand back what has been freed. After a large table is read, PyArrow and glibc each keep hundreds of megabytes."""
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

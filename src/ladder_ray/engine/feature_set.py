@@ -10,7 +10,7 @@ import numpy as np
 from ladder_ray.core.appearance import Appearance
 from ladder_ray.core.arrays import Floats, Ints, Texts, chunks, rows_by
 from ladder_ray.core.examples import Examples, Sample
-from ladder_ray.core.heads import Heads
+from ladder_ray.core.heads import Heads, Predictions
 from ladder_ray.core.properties import by_name
 from ladder_ray.core.protocols import Executor, serial_map
 from ladder_ray.core.rules import Observed
@@ -40,6 +40,7 @@ class FeatureBatch:
     has_test: bool
     confounders: Mapping[str, Floats]
     concepts: Mapping[str, Floats]
+    predicted: Predictions | None
 
     def observed(self) -> Observed:
         features, properties = self.own.read("vector", "properties")
@@ -51,8 +52,8 @@ class FeatureBatch:
         if self.has_test:
             raise AssertionError("test labels are only for the report")
         observed = self.observed()
-        margins, errors = head.margins_and_errors(observed.features, self.labels)
-        return Examples(self.labels, margins, errors, self.groups, observed, self.strata)
+        answers, _, margins = self.predicted or head.predict(observed.features, self.labels)
+        return Examples(self.labels, margins, answers != self.labels, self.groups, observed, self.strata)
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class FeatureSet(Generic[Rows]):
     appearance: Shards | None = None
     confounders: Mapping[str, Floats] = field(default_factory=dict)  # each one's scores, over the rows of the table
     concepts: Mapping[str, Floats] = field(default_factory=dict)  # likewise
+    predicted: Predictions | None = None  # by `head`, once `with_predictions` has made them
 
     @cached_property
     def key(self) -> tuple[str, ...]:
@@ -89,7 +91,21 @@ class FeatureSet(Generic[Rows]):
         """The same features for a table that has some of the same images, in any order."""
         own, *others = (replace(one, images=table.fingerprints) for one in (self.shards, *self.surrogates))
         appearance = self.appearance and replace(self.appearance, images=table.fingerprints)
-        return replace(self, table=cast(Rows, table), shards=own, surrogates=tuple(others), appearance=appearance)
+        stored = replace(self, shards=own, surrogates=tuple(others), appearance=appearance)
+        return replace(stored, table=cast(Rows, table), predicted=None)
+
+    def with_predictions(self) -> Self:
+        """Apply the head to every image once, since with many classes that is most of the cost of reading a batch."""
+        return replace(self, predicted=self.predictions)
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        """Over the rows of the table. An unreadable image has -1 and NaN, and a test image has no margin."""
+        if self.predicted:
+            return self.predicted
+        batches = [*self.batches(self.val), *self.batches(self.test)]
+        found = self.executor(partial(_predictions, self.head), [*map(self.batch, batches)])
+        return Predictions.gathered(len(self.table), batches, found)
 
     def appearance_of(self, rows: Ints) -> Appearance:
         assert self.appearance
@@ -115,7 +131,8 @@ class FeatureSet(Generic[Rows]):
         columns, has_test = {name: values[rows] for name, values in table.columns.items()}, table.is_test[rows].any()
         groups, strata = table.groups_of(rows), self._strata[labels]
         detected = ({name: scores[rows] for name, scores in one.items()} for one in (self.confounders, self.concepts))
-        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), *detected)
+        predicted = self.predicted and self.predicted.take(rows)
+        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), *detected, predicted)
 
     def observed(self, rows: Ints) -> Observed:
         return self.batch(rows).observed()
@@ -123,21 +140,13 @@ class FeatureSet(Generic[Rows]):
     def examples(self, rows: Ints) -> Examples:
         return self.batch(rows).examples(self.head)
 
-    def margins(self, rows: Ints) -> Floats:
-        """The margins of any number of val rows, computed in batches. (n,) -> (n,)"""
-        batches, found = list(self.batches(rows)), np.empty(len(self.table))
-        margins = self.executor(partial(_margins, self.head), [*map(self.batch, batches)])
-        for batch, some in zip(batches, margins, strict=True):
-            found[batch] = some
-        return found[rows]
-
     def sample(self, rows: Ints, embeddings: Floats, weights: Floats | None = None) -> Sample:
         """The encoder's sample of val, given the embeddings of its rows. With no `weights`, it favours low margins."""
         if weights is not None:
             return Sample(self.examples(rows), embeddings, weights)
         val, weights = self.val, np.zeros(len(self.table))
         if len(rows):
-            weights[val] = sampling_weights(self.table.labels[val], self.margins(val), np.isin(val, rows))
+            weights[val] = sampling_weights(self.table.labels[val], self.predictions.margins[val], np.isin(val, rows))
         return Sample(self.examples(rows), embeddings, weights[rows])
 
 
@@ -155,8 +164,8 @@ def _detected(detectors: Sequence[Detector], places: Places) -> Floats:
     return np.stack([one.scores(images) for one in detectors])
 
 
-def _margins(head: Heads, batch: FeatureBatch) -> Floats:
-    return batch.examples(head).margins
+def _predictions(head: Heads, batch: FeatureBatch) -> Predictions:
+    return head.predict(batch.own.read("vector")[0], None if batch.has_test else batch.labels)
 
 
 @dataclass(frozen=True)

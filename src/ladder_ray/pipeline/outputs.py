@@ -7,6 +7,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Ids, cause_id
 from ladder_ray.data.labels import UNLABELLED
@@ -14,6 +15,14 @@ from ladder_ray.discover.confounders.groups import can_search
 from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuditedClassifier, Discovery, Output
+
+
+def with_predictions(features: ImageFeatures, progress: Progress) -> ImageFeatures:
+    """A multi-label model's are made in `outputs_of`, for one output at a time."""
+    if features.table.outputs is not None:
+        return features
+    with progress.stage("predict", "Classifying from the features"):
+        return features.with_predictions()
 
 
 def outputs_of(
@@ -29,7 +38,7 @@ def outputs_of(
         rows = np.flatnonzero(labels != UNLABELLED)
         own = replace(features.of(replace(table, labels=labels).take(rows)), head=output.head)
         if len(np.unique(own.table.labels[own.val])) == 2:
-            own = own if can_search(own.table.labels[own.val]) else replace(own, appearance=None)
+            own = (own if can_search(own.table.labels[own.val]) else replace(own, appearance=None)).with_predictions()
             part = halves.among(rows)
             sample = own.sample(part.sampled, embeddings[np.isin(halves.sampled, rows)], part.weights)
             found.append(Output(classifier.only(output), own, rows, part, sample))

@@ -37,7 +37,7 @@ def split_val(features: ImageFeatures, models: AuxiliaryModels, settings: Settin
         own = labels[halves.sampled]
         return replace(halves, weights=np.bincount(labels[val])[own] / np.bincount(own)[own])
     if size:
-        own, margins = labels[val[order]], features.margins(val[order])
+        own, margins = labels[val[order]], features.predictions.margins[val[order]]
         favoured = classes_with_most_errors(own, margins < 0, size, settings.discover.min_images)
         in_sample[order[enriched_sample(own, margins, size, favoured)]] = True
     return ValSplit.of(val, in_second, in_sample)

@@ -82,11 +82,9 @@ def _assumptions(
 
 def _refuse_permuted(features: ImageFeatures, classes: Classes) -> None:
     """Stop if the labels look like the model's classes in another order, since every finding would then be false."""
-    labels, names, head = features.table.labels, classes.names, features.head
+    labels, names = features.table.labels, classes.names
     rows = features.val[uniform_sample(labels[features.val], _MOST_IMAGES, None)]
-    vectors = features.shards.read("vector", rows)
-    predicted = np.concatenate([head.logits(vectors[at]).argmax(axis=1) for at in head.batches(len(rows))])
-    if not (renamed := permutation(labels[rows], predicted)):
+    if not (renamed := permutation(labels[rows], features.predictions.labels[rows])):
         return
     pairs = some([f'"{names[label]}" as "{names[other]}"' for label, other in renamed.items()], 3)
     sources = {other: label for label, other in renamed.items()}

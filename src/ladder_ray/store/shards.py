@@ -1,13 +1,15 @@
 """Extracted vectors as Parquet shards, in a folder for each model.
 
 A shard names its own images and carries checksums, so whatever a killed command finished can be used by the next, and
-a changed image costs that image alone. A reader asks for rows, and only the row groups that hold them are read.
-A vector is one value of float32 bytes, which Parquet reads much faster than a list of numbers.
+a changed image costs that image alone. A vector is one value of float32 bytes, and each column of a row group is one
+uncompressed page, which ends with its values. So a reader can fetch any row by its offset, whereas PyArrow would read
+the whole group, and a sample of 2% of the rows would cost nearly as much as all of them.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -19,7 +21,10 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, Texts, rows_by
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location, concurrently
 
-_GROUP_BYTES = 2**20  # a row group is the least that can be read, so small ones keep reading one class cheap
+_TEXTS = ["image", "problem"]  # the other columns hold numbers
+_GROUP_ROWS = 1024  # PyArrow writes this many at once, and so never ends a page among them
+_PAGE_OVERHEAD = 56  # bytes. One page's header and levels take fewer, and two pages' take more
+_SKIPPED_BYTES = 2**16  # wanted rows that are closer than this are fetched together
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ def write_shard(folder: Location, images: Texts, problems: Texts, columns: Mappi
     packed = {title: _to_arrow(values) for title, values in columns.items()}
     table, sink = pa.table({"image": images.tolist(), "problem": problems.tolist(), **packed}), pa.BufferOutputStream()
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    pq.write_table(table, sink, max(1, _GROUP_BYTES // packed["vector"].type.byte_width), **plain)
+    pq.write_table(table, sink, _GROUP_ROWS, write_batch_size=_GROUP_ROWS, **plain)
     (folder / shard_name(images)).write(sink.getvalue())
     return _described(shard_name(images), table)
 
@@ -51,8 +56,14 @@ def _to_arrow(values: Floats) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(4 * values.shape[1]), len(values), [None, content])
 
 
-def _unpacked(column: pa.ChunkedArray) -> Floats:
-    return np.frombuffer(column.combine_chunks().buffers()[1], "<f4").reshape(len(column), -1)
+def _values(file: pq.ParquetFile, group: int, column: str) -> range:
+    """Where in the file each of a row group's values starts."""
+    place = file.schema.names.index(column)
+    chunk, width = file.metadata.row_group(group).column(place), file.schema.column(place).length
+    overhead = chunk.total_compressed_size - chunk.num_values * width
+    if chunk.compression != "UNCOMPRESSED" or chunk.has_dictionary_page or not 0 < overhead < _PAGE_OVERHEAD:
+        raise ValueError(f"{column} is not stored as one plain page")
+    return range(chunk.data_page_offset + overhead, chunk.data_page_offset + chunk.total_compressed_size, width)
 
 
 def open_shard(folder: Location, name: str) -> Shard | None:
@@ -60,13 +71,23 @@ def open_shard(folder: Location, name: str) -> Shard | None:
     try:
         with folder.filesystem.open_input_file((folder / name).path) as stream:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
-            if set(file.schema_arrow.names) - {"header"} != {"image", "problem", "vector", "properties"}:
+            if set(file.schema_arrow.names) - {"header"} != {*_TEXTS, "vector", "properties"}:
                 return None
-            groups = (file.read_row_group(at, use_threads=False) for at in range(file.num_row_groups))
-            shard = _described(name, pa.concat_tables(one.select(["image", "problem"]) for one in groups))
+            shard = _described(name, pa.concat_tables(_checked(file, stream, at) for at in range(file.num_row_groups)))
     except (OSError, KeyError, ValueError, pa.ArrowException):
         return None
     return shard if shard_name(np.array(shard.images, dtype=object)) == name else None
+
+
+def _checked(file: pq.ParquetFile, stream: pa.NativeFile, at: int) -> pa.Table:
+    """A row group's texts. The footer has no checksum, so its offsets must lead to the values that pass theirs."""
+    group = file.read_row_group(at, use_threads=False)  # first, since `_values` aborts on a footer that this refuses
+    for column in set(group.column_names) - set(_TEXTS):
+        values, checked = _values(file, at, column), group[column].combine_chunks().buffers()[1]
+        size = values.stop - values.start
+        if len(values) != len(group) or not checked[:size].equals(pa.py_buffer(stream.read_at(size, values.start))):
+            raise ValueError(f"{column} is not where the footer says")
+    return group.select(_TEXTS)
 
 
 def _described(name: str, table: pa.Table) -> Shard:
@@ -86,17 +107,22 @@ class Places:
     def read(self, *columns: str) -> list[Floats]:
         """For each column, (n, width)"""
         with self._open(next(iter(self.names))) as stream:
-            schema = pq.ParquetFile(stream).schema_arrow
-        found = [np.empty((len(self.places), schema.field(one).type.byte_width // 4), np.float32) for one in columns]
+            widths = [_values(pq.ParquetFile(stream), 0, column).step for column in columns]
+        found = [np.empty((len(self.places), width // 4), np.float32) for width in widths]
 
         def fill(rows: Ints) -> None:
+            rows = rows[np.argsort(self.places[rows])]
             with self._open(self.numbers[rows[0]]) as stream:
                 file = pq.ParquetFile(stream)
                 groups, places = np.divmod(self.places[rows], file.metadata.row_group(0).num_rows)
-                for at in rows_by(groups):
-                    group = file.read_row_group(groups[at[0]], list(columns), use_threads=False)
-                    for values, column in zip(found, columns, strict=True):
-                        values[rows[at]] = _unpacked(group[column])[places[at]]
+                for values, column, width in zip(found, columns, widths, strict=True):
+                    firsts = np.array([_values(file, at, column).start for at in range(file.num_row_groups)])
+                    starts = firsts[groups] + width * places
+                    breaks = np.flatnonzero((np.diff(starts) > width + _SKIPPED_BYTES) | (np.diff(groups) > 0)) + 1
+                    for first, end in pairwise([0, *breaks, len(rows)]):
+                        own = starts[first:end] - starts[first]
+                        span = np.frombuffer(stream.read_at(own[-1] + width, starts[first]), "<f4")
+                        values[rows[first:end]] = span.reshape(-1, width // 4)[own // width]
 
         concurrently(fill, rows_by(self.numbers))
         return list(found)

@@ -4,14 +4,13 @@ This is section 3.2 of "Adaptive and Scalable Discovery and Mitigation of Multip
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import faiss
 import numpy as np
-from scipy.special import log_softmax
 
-from ladder_ray.core.arrays import Floats, principal_axes, unit
+from ladder_ray.core.arrays import Floats, axes_of, principal_axes, principal_components, unit
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.rules import Rule, members_of
@@ -21,6 +20,7 @@ from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
 
 _MIN_IMAGES = 15  # for each subgroup, so that it is large enough to test (a round number)
 _MIN_SIGNALS = 12  # with fewer logits than this, as many principal components are added to the supervision
+_MOST_SIGNALS = 100  # of more logits than this, only those that are highest for the class are used
 _RESTARTS = 20  # of k-means, which stops in local optima
 _CLUSTER_SCALE = 10  # makes a separated cluster's score outweigh those of k-means, which are about 1 at most
 _Needs = Literal["features", "surrogates"]
@@ -49,25 +49,28 @@ def decompose(
         return undivided(f"Too few images: a class needs {2 * _MIN_IMAGES} in val to be decomposed.")
     centre, scale = equal_norms(blocks)
     # On its own axes a class keeps every length and angle, and has no more columns than images.
-    x, axes = principal_axes((np.hstack(blocks) - centre) * scale)
-    if not len(axes):
+    scaled = np.hstack(blocks, dtype=np.float32)
+    scaled -= centre
+    scaled *= scale
+    if not (x := principal_components(scaled)).size:
         return undivided("Their features are constant, so nothing tells one image from another.")
     # The logits follow the features' noise too, so equation 1 alone would cut one round cloud into many groups.
     rank, most = rank_above_noise(x, len(centre)), len(examples) // _MIN_IMAGES
     if not rank:
         return undivided("Their features vary alike in every direction, so they make one subgroup.")
-    basis = dynamic_svd(x, supervision(x, logits, label, similarity), settings.delta, min(rank, most))
+    basis = dynamic_svd(x, supervision(x, logits, examples.margins, similarity), settings.delta, min(rank, most))
     if settings.assignment == "cosine":
         directions = basis
         biases: Floats = np.zeros(len(directions))
-    else:  # once centred, k groups span k - 1 directions
-        centres = spherical_k_means(x, min(len(basis) + 1, most), seed)
+    else:
+        x = x[:, :rank].astype(np.float64)  # the other axes would add only noise and time
+        centres = spherical_k_means(x, min(len(basis) + 1, most), seed)  # once centred, k groups span k - 1 directions
         directions, biases = _with_separated_clusters(x, rank, centres)
     used = np.unique(np.argmax(x @ directions.T + biases, axis=1))
     if len(used) < 2:
         return undivided("They make one subgroup. Lower subgroups.delta for more.")
-    weight = directions[used] @ axes * scale
-    return Decomposition(label, weight.astype(np.float32), (biases[used] - weight @ centre).astype(np.float32))
+    weight = axes_of(x.astype(np.float32), scaled, directions[used]) * scale
+    return Decomposition(label, weight, (biases[used] - weight @ centre.astype(float)).astype(np.float32))
 
 
 def _with_separated_clusters(x: Floats, rank: int, directions: Floats) -> tuple[Floats, Floats]:
@@ -86,16 +89,16 @@ def equal_norms(blocks: Sequence[Floats]) -> tuple[Floats, Floats]:
     """Return the centre and scale of each column of G_X that give every model's features equal weight. -> 2 x (d,)"""
     centres, scales = [], []
     for block in blocks:
-        centres.append(block.mean(axis=0, dtype=np.float64))
+        centres.append(block.mean(axis=0, dtype=np.float64).astype(np.float32))
         spread = np.linalg.norm(block - centres[-1]) / np.sqrt(len(block))
         varies = spread > 1e-5 * np.linalg.norm(centres[-1])  # and not by rounding alone
-        scales.append(np.full(block.shape[1], 1 / spread if varies else 0.0))
+        scales.append(np.full(block.shape[1], 1 / spread if varies else 0.0, np.float32))
     return np.concatenate(centres), np.concatenate(scales)
 
 
-def supervision(x: Floats, logits: Floats, label: int, similarity: Floats | None) -> Floats:
+def supervision(x: Floats, logits: Floats, margins: Floats, similarity: Floats | None) -> Floats:
     """Build P (section 3.2) from the logits, the loss and any similarity. (n, axes), (n, classes) -> (n, signals)"""
-    loss = -log_softmax(logits, axis=1)[:, label]
+    loss = np.logaddexp(0, -margins)  # the cross-entropy against the strongest other class
     logits = logits - logits.mean(axis=1, keepdims=True)
     single = [loss] if similarity is None else [loss, similarity]
     parts = [(logits, logits.shape[1]), *((signal[:, None], 1) for signal in single)]
@@ -113,8 +116,8 @@ def dynamic_svd(x: Floats, signals: Floats, delta: float, most: int | None = Non
     We decompose the cross-covariance P'G_X, since on the features alone the rule asks for dozens of subgroups.
     centred (n, features), (n, signals) -> (g, features), where g <= `most`
     """
-    along, vectors = principal_axes(cross := signals.T @ x, most)
-    energies, whole = (along**2).sum(axis=0), np.square(cross).sum()
+    along, vectors = principal_axes(cross := signals.astype(x.dtype).T @ x, most)
+    energies, whole = (along**2).sum(axis=0), np.square(cross, dtype=np.float64).sum()
     left_out = whole - (np.cumsum(energies) - energies)  # by keeping 0, 1, 2... vectors
     return vectors[: np.count_nonzero(left_out > delta * whole)]
 
@@ -163,7 +166,9 @@ def find_subgroups(
     """Decompose and rate one class. Any `class_direction`, (features,), gives the class similarity as a signal."""
     features = examples.observed.features
     similarity = None if class_direction is None else features @ class_direction
-    return ClassSubgroups.of(decompose(examples, head.logits(features), similarity, settings, seed), examples)
+    likely = np.sort(np.argsort(-head.logits(features.mean(axis=0, keepdims=True))[0])[:_MOST_SIGNALS])
+    logits = replace(head, weight=head.weight[:, likely], bias=head.bias[:, likely]).logits(features)
+    return ClassSubgroups.of(decompose(examples, logits, similarity, settings, seed), examples)
 
 
 def _rules(decomposition: Decomposition, needs: _Needs) -> list[Rule]:

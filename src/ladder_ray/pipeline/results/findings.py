@@ -4,19 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from ladder_ray.core.arrays import Floats, Ints, chunks, rows_by
 from ladder_ray.core.diagnostics import Diagnostics, diagnostics
-from ladder_ray.core.heads import Heads
+from ladder_ray.core.heads import Heads, Predictions
 from ladder_ray.core.slices import Finding, slice_name
 from ladder_ray.core.splits import random_stream
-from ladder_ray.core.statistics import paired_interval, proportion
+from ladder_ray.core.statistics import mean_auroc, paired_interval, proportion
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuditedOutput, AuxiliaryModels, Reading, RepairedModel
-from ladder_ray.pipeline.results.predictions import Outcomes, Predictions
+from ladder_ray.pipeline.results.predictions import Outcomes
 from ladder_ray.store import findings as record
 from ladder_ray.store.shards import Shards
 
@@ -158,9 +157,7 @@ def _auroc(features: ImageFeatures, heads: Heads, shards: Shards, seed: int) -> 
     """On test: each class against the rest, then the mean over the classes that test holds."""
     rows, probabilities = sampled_probabilities(features, features.test, heads, shards, seed)
     labels = features.table.labels[rows]
-    if len(present := np.unique(labels)) < 2:
-        return None
-    return float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in present]))
+    return mean_auroc(probabilities, labels) if len(np.unique(labels)) > 1 else None
 
 
 def sampled_probabilities(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ladder_ray.core.arrays import Floats, Ints, rows_by
-from ladder_ray.core.heads import Heads
+from ladder_ray.core.heads import Heads, Predictions
 from ladder_ray.core.rules import Rule, memberships
 from ladder_ray.core.slices import Candidate
 from ladder_ray.data.table import Table
@@ -16,14 +16,6 @@ from ladder_ray.engine.feature_set import FeatureBatch, ImageFeatures
 from ladder_ray.pipeline.records import RepairedModel
 from ladder_ray.store.runs import COLUMN, RunFolder
 from ladder_ray.store.shards import Places
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """Over the rows of the table; -1 and NaN for an unreadable image."""
-
-    labels: Ints
-    confidences: Floats
 
 
 @dataclass(frozen=True)
@@ -36,15 +28,14 @@ class Members:
 
 @dataclass(frozen=True)
 class Outcomes:
-    original: Predictions
+    original: Predictions  # over the rows of the table
     repaired: Predictions
     members: list[Members]  # for each candidate
 
 
 @dataclass(frozen=True)
 class _BatchOutcome:
-    original: tuple[Ints, Floats]  # classes and confidences
-    repaired: tuple[Ints, Floats]
+    repaired: Predictions | None
     # For each membership: the slice's place, the image's in the batch, and its score.
     slices: Ints
     members: Ints
@@ -53,10 +44,9 @@ class _BatchOutcome:
 
 @dataclass(frozen=True)
 class _BatchPredictor:
-    """What a worker computes for one batch: both models' answers, and the members of every slice."""
+    """What a worker computes for one batch: the repaired model's answers, and the members of every slice."""
 
-    original: Heads
-    repaired: Heads
+    repaired: Heads | None  # None if it is the original
     rules: Mapping[int | None, Mapping[int, Rule]]  # by class, then by the slice's place
 
     def __call__(self, item: tuple[FeatureBatch, Places | None]) -> _BatchOutcome:
@@ -69,35 +59,27 @@ class _BatchPredictor:
             places, members, scores = memberships([*own.values()], observed if label is None else observed.take(rows))
             found.append((np.array([*own], int)[places], rows[members], scores))
         features = changed.read("vector")[0] if changed else observed.features
-        answers = _answers(self.original, observed.features), _answers(self.repaired, features)
-        return _BatchOutcome(*answers, *map(np.concatenate, zip(*found, strict=True)))
-
-
-def _answers(heads: Heads, features: Floats) -> tuple[Ints, Floats]:
-    labels, confidences = np.empty(len(features), int), np.empty(len(features))
-    for at in heads.batches(len(features)):
-        labels[at], probabilities = heads.answers(features[at])
-        confidences[at] = probabilities[np.arange(len(probabilities)), labels[at]]
-    return labels, confidences
+        answers = self.repaired.predict(features) if self.repaired else None
+        return _BatchOutcome(answers, *map(np.concatenate, zip(*found, strict=True)))
 
 
 def predict_all(features: ImageFeatures, model: RepairedModel, candidates: Sequence[Candidate]) -> Outcomes:
-    batches, count = [*features.batches(features.val), *features.batches(features.test)], len(features.table)
+    batches = [*features.batches(features.val), *features.batches(features.test)]
     changed = model.shards is not features.shards
+    heads = model.outcome.heads if changed or model.outcome.method != "none" else None
     items = [(features.batch(rows), model.shards.places(rows) if changed else None) for rows in batches]
     rules: dict[int | None, dict[int, Rule]] = {}
     for place, candidate in enumerate(candidates):
         rules.setdefault(candidate.label, {})[place] = candidate.rule
-    found = features.executor(_BatchPredictor(features.head, model.outcome.heads, rules), items)
-    before, after = (Predictions(np.full(count, -1), np.full(count, np.nan)) for _ in range(2))
-    for rows, one in zip(batches, found, strict=True):
-        before.labels[rows], before.confidences[rows] = one.original
-        after.labels[rows], after.confidences[rows] = one.repaired
+    found = features.executor(_BatchPredictor(heads, rules), items)
+    answers = [one.repaired for one in found if one.repaired]
+    after = Predictions.gathered(len(features.table), batches, answers) if heads else features.predictions
     slices, scores = np.concatenate([one.slices for one in found]), np.concatenate([one.scores for one in found])
     rows = np.concatenate([batch[one.members] for batch, one in zip(batches, found, strict=True)])
     order = np.lexsort((rows, -scores, slices))
     ends = np.searchsorted(slices[order], np.arange(len(candidates) + 1))
-    return Outcomes(before, after, [Members(rows[order[a:b]], scores[order[a:b]]) for a, b in pairwise(ends)])
+    members = [Members(rows[order[a:b]], scores[order[a:b]]) for a, b in pairwise(ends)]
+    return Outcomes(features.predictions, after, members)
 
 
 def taken_for(table: Table, outcomes: Outcomes, place: int) -> tuple[int, ...]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Ints
+from ladder_ray.core.heads import Predictions
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import auroc
 from ladder_ray.data.cells import class_key
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.results.findings import tally
-from ladder_ray.pipeline.results.predictions import Predictions
 from ladder_ray.store import findings as record
 
 _NEGATIVE = re.compile(r"(?:normal|healthy|benign|negative|control|absent|no|non|not)(?![a-z])", re.IGNORECASE)

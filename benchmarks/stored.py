@@ -36,7 +36,7 @@ def reopen(path: str) -> StoredAudit:
     with runtime.claimed():
         table = data.audited(classifier.classes)
         table, _ = fingerprint.fingerprint(runtime, data, table, None, classifier, settings.data)
-        auxiliary = models.choose_models(runtime, table, classifier, load.corpus(data, settings), settings)
+        auxiliary = models.choose_models(runtime, data, table, classifier, load.corpus(data, settings), settings)
         features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
         features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=True)
         halves = splits.split_val(features, auxiliary, settings)

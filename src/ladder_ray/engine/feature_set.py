@@ -38,9 +38,9 @@ class FeatureBatch:
     groups: Ints | None
     strata: Ints
     has_test: bool
+    predicted: Predictions | None
     confounders: Mapping[str, Floats]
     concepts: Mapping[str, Floats]
-    predicted: Predictions | None
 
     def observed(self) -> Observed:
         features, properties = self.own.read("vector", "properties")
@@ -132,7 +132,7 @@ class FeatureSet(Generic[Rows]):
         groups, strata = table.groups_of(rows), self._strata[labels]
         detected = ({name: scores[rows] for name, scores in one.items()} for one in (self.confounders, self.concepts))
         predicted = self.predicted and self.predicted.take(rows)
-        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), *detected, predicted)
+        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), predicted, *detected)
 
     def observed(self, rows: Ints) -> Observed:
         return self.batch(rows).observed()

@@ -29,6 +29,7 @@ from ladder_ray.data.folders import Contents
 from ladder_ray.data.images import decode
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT
 from ladder_ray.engine.embedded import environment
+from ladder_ray.engine.predictor import Predictor
 from ladder_ray.store.bundle import read_bundle
 
 CORES = len(os.sched_getaffinity(0))
@@ -93,6 +94,23 @@ async def memory(server: psutil.Process, seconds: float) -> list[float]:
     return samples
 
 
+def processor_seconds(server: psutil.Process) -> Counter[str]:
+    found = Counter({"the clients": time.process_time()})
+    for one in processes(server):
+        part = "the gateway" if one == server else "the replicas" if REPLICA in " ".join(one.cmdline()) else "Ray"
+        found[part] += sum(one.cpu_times()[:2])
+    return found
+
+
+def decoding_seconds(bundle: str, files: list[bytes]) -> float:
+    """For one image, to the pixels that the bare network starts from."""
+    predictor = Predictor(read_bundle(Location.of(bundle)))
+    start = time.thread_time()
+    for file in files:
+        predictor.prepare(file)
+    return (time.thread_time() - start) / len(files)
+
+
 async def recovery(server: psutil.Process) -> float:
     """Kill a replica, and wait until as many as before are at work."""
     await asyncio.sleep(3)
@@ -107,7 +125,10 @@ async def recovery(server: psutil.Process) -> float:
 
 async def measure(server: psutil.Process, url: str, files: list[bytes], clients: int, seconds: float) -> float:
     await load(url, files, clients, 20)  # for the replicas to scale and warm up
+    before = processor_seconds(server)
     (rate, times, statuses), sizes = await asyncio.gather(load(url, files, clients, seconds), memory(server, seconds))
+    spent = processor_seconds(server) - before
+    print("CPU for each image, ms:", ", ".join(f"{part} {1000 * own / len(times):.2f}" for part, own in spent.items()))
     p50, p99 = np.percentile(times, [50, 99]) * 1000
     print(f"Served: {rate:.1f} images/s by {len(processes(server, REPLICA))} replicas, statuses {dict(statuses)}")
     print(f"Latency: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
@@ -135,6 +156,8 @@ def main() -> None:
             server.terminate()
     rates.append(bare(arguments.bundle, files))
     print(f"Bare network: {rates[0]:.1f} images/s before and {rates[1]:.1f} after")
+    network, decoding = CORES / np.mean(rates), decoding_seconds(arguments.bundle, files)
+    print(f"CPU for each image, ms: the bare network {1000 * network:.2f}, decoding {1000 * decoding:.2f}")
     print(f"Served, as a share of their mean: {served / np.mean(rates):.0%}")
 
 

@@ -16,11 +16,14 @@ from ladder_ray.pipeline.discover import discover
 from ladder_ray.pipeline.records import Discovery, Output, Reading, Survey
 
 
-def discovery_of(stored: StoredAudit, settings: Settings) -> Discovery:
+def output_of(stored: StoredAudit) -> Output:
     rows = np.arange(len(stored.features.table))
-    output = Output(stored.classifier, stored.features, rows, stored.halves, stored.sample)
+    return Output(stored.classifier, stored.features, rows, stored.halves, stored.sample)
+
+
+def discovery_of(stored: StoredAudit, settings: Settings) -> Discovery:
     with stored.runtime.claimed():
-        return discover(stored.runtime, output, Survey(), Reading(), stored.models, settings)
+        return discover(stored.runtime, output_of(stored), Survey(), Reading(), stored.models, settings)
 
 
 @dataclass(frozen=True)

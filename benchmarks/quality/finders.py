@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from benchmarks.quality.audited import Audited, discovery_of
+from benchmarks.quality.audited import Audited, discovery_of, output_of
 from ladder_ray.commands.evaluate import scored
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.settings import FinderName
-from ladder_ray.pipeline.records import RepairedModel
+from ladder_ray.core.slices import Ids
+from ladder_ray.pipeline.records import AuditedOutput, RepairedModel
 from ladder_ray.pipeline.results.findings import slice_results
 from ladder_ray.pipeline.results.predictions import members_table, predict_all
 from ladder_ray.repairs.select import RepairOutcome
@@ -38,9 +39,9 @@ def evaluated(audited: Audited, chosen: dict[str, object], *, rejected: bool) ->
     stored, predictions = audited.stored, audited.run.predictions().set_index("id")
     features, settings = stored.features, load_settings(None, chosen, stored.settings)
     unchanged = RepairedModel(RepairOutcome("none", features.head, "", (), {}), None, features.shards, ())
-    found = discovery_of(stored, settings).findings
-    outcomes = predict_all(features, unchanged, [one.candidate for one in found])
-    slices = tuple(slice_results(features, outcomes, found, stored.classifier.classes.names))
+    found = discovery_of(stored, settings)
+    outcomes = predict_all(features, unchanged, [one.candidate for one in found.findings])
+    slices = tuple(slice_results(AuditedOutput(output_of(stored), found, Ids((), 0), unchanged), outcomes))
     findings = audited.run.findings.model_copy(update={"slices": slices})
     members = members_table(features, outcomes.members, "slice", [one.id for one in slices]).to_pandas()
     count = len(findings.with_status("confirmed", "suspected"))

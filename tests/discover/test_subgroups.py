@@ -124,6 +124,17 @@ def test_among_many_classes_the_clusters_are_found_wherever_the_features_lie(off
     assert adjusted_rand_score(truth, np.argmax([one.rule.holds(examples.observed) for one in found], axis=0)) > 0.95
 
 
+@pytest.mark.parametrize("wider", [1, 50, 95, 300, 1000, 2500, 5000])
+def test_a_column_that_dwarfs_the_others_hides_no_cluster(wider):
+    rng = np.random.default_rng(0)
+    inside, features = np.arange(400) < 60, rng.normal(size=(400, 64))
+    features[inside, 1] += 12
+    features[:, 0] *= wider
+    features = (features @ np.linalg.qr(rng.normal(size=(64, 64)))[0]).astype(np.float32)
+    members, _ = subgroups(features, features @ rng.normal(size=(64, 20)))
+    assert (members == inside).all(axis=1).any()
+
+
 def test_a_small_class_and_constant_features_are_stated():
     _, features, logits = planted(3, 20)
     assert "Too few images" in subgroups(features[:29], logits[:29])[1]

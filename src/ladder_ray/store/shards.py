@@ -24,7 +24,8 @@ from ladder_ray.core.location import Location, concurrently
 _TEXTS = ["image", "problem"]  # the other columns hold numbers
 _GROUP_ROWS = 1024  # PyArrow writes this many at once, and so never ends a page among them
 _PAGE_OVERHEAD = 56  # bytes. One page's header and levels take fewer, and two pages' take more
-_SKIPPED_BYTES = 2**16  # wanted rows that are closer than this are fetched together
+_NEAR_ON_DISK, _NEAR_IN_A_STORE = 2**16, 2**21  # wanted rows that are closer than so many bytes are fetched together
+_FETCHED_WHOLE = 2**25  # bytes. A smaller shard is checked in memory, and not fetched a second time
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def _values(file: pq.ParquetFile, group: int, column: str) -> range:
 def open_shard(folder: Location, name: str) -> Shard | None:
     """None if it is absent, or not as it was written."""
     try:
-        with folder.filesystem.open_input_file((folder / name).path) as stream:
+        with folder.filesystem.open_input_file((folder / name).path) as opened:
+            stream = pa.BufferReader(opened.read_buffer()) if opened.size() < _FETCHED_WHOLE else opened
             file = pq.ParquetFile(stream, page_checksum_verification=True)
             if set(file.schema_arrow.names) - {"header"} != {*_TEXTS, "vector", "properties"}:
                 return None
@@ -109,6 +111,7 @@ class Places:
         with self._open(next(iter(self.names))) as stream:
             widths = [_values(pq.ParquetFile(stream), 0, column).step for column in columns]
         found = [np.empty((len(self.places), width // 4), np.float32) for width in widths]
+        near = _NEAR_IN_A_STORE if self.folder.is_remote else _NEAR_ON_DISK
 
         def fill(rows: Ints) -> None:
             rows = rows[np.argsort(self.places[rows])]
@@ -118,7 +121,7 @@ class Places:
                 for values, column, width in zip(found, columns, widths, strict=True):
                     firsts = np.array([_values(file, at, column).start for at in range(file.num_row_groups)])
                     starts = firsts[groups] + width * places
-                    breaks = np.flatnonzero((np.diff(starts) > width + _SKIPPED_BYTES) | (np.diff(groups) > 0)) + 1
+                    breaks = np.flatnonzero((np.diff(starts) > width + near) | (np.diff(groups) > 0)) + 1
                     for first, end in pairwise([0, *breaks, len(rows)]):
                         own = starts[first:end] - starts[first]
                         span = np.frombuffer(stream.read_at(own[-1] + width, starts[first]), "<f4")

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location
 
-CACHE_VERSION = 4  # raise it whenever a stage would give another output for the same inputs
+CACHE_VERSION = 4  # in every key, even of what finished runs need, so prefer a revision in one stage's key
 T = TypeVar("T")
 
 

@@ -18,6 +18,8 @@ from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.slices import Candidate
 from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
 
+REVISION = 2  # raise it when the same class would be split otherwise, so that stored subgroups are found again
+_WIDEST_AT_32_BITS = 100  # times the median axis; rounding then moves a weight by at most a thousandth
 _MIN_IMAGES = 15  # for each subgroup, so that it is large enough to test (a round number)
 _MIN_SIGNALS = 12  # with fewer logits than this, as many principal components are added to the supervision
 _MOST_SIGNALS = 100  # of more logits than this, only those that are highest for the class are used
@@ -52,7 +54,9 @@ def decompose(
     scaled = np.hstack(blocks, dtype=np.float32)
     scaled -= centre
     scaled *= scale
-    if not (x := principal_components(scaled)).size:
+    if not _is_resolved(x := principal_components(scaled), min(scaled.shape)):
+        x = principal_components(scaled := scaled.astype(np.float64))
+    if not x.size:
         return undivided("Their features are constant, so nothing tells one image from another.")
     # The logits follow the features' noise too, so equation 1 alone would cut one round cloud into many groups.
     rank, most = rank_above_noise(x, len(centre)), len(examples) // _MIN_IMAGES
@@ -69,8 +73,14 @@ def decompose(
     used = np.unique(np.argmax(x @ directions.T + biases, axis=1))
     if len(used) < 2:
         return undivided("They make one subgroup. Lower subgroups.delta for more.")
-    weight = axes_of(x.astype(np.float32), scaled, directions[used]) * scale
+    weight = (axes_of(x.astype(scaled.dtype), scaled, directions[used]) * scale).astype(np.float32)
     return Decomposition(label, weight, (biases[used] - weight @ centre.astype(float)).astype(np.float32))
+
+
+def _is_resolved(components: Floats, most: int) -> bool:
+    """Whether 32 bits were enough. If one axis dwarfs most others, its rounding hides them and leaks into them."""
+    spreads = np.linalg.norm(components, axis=0)
+    return len(spreads) > most // 2 and bool(spreads[0] < _WIDEST_AT_32_BITS * spreads[most // 2])
 
 
 def _with_separated_clusters(x: Floats, rank: int, directions: Floats) -> tuple[Floats, Floats]:

@@ -15,7 +15,7 @@ from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.prompts import captions
 from ladder_ray.discover.propose.from_language import propose_from_language
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.discover.subgroups.decomposition import Decomposition
+from ladder_ray.discover.subgroups.decomposition import REVISION, Decomposition
 from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
 from ladder_ray.engine.language import CachedLanguageModel
 from ladder_ray.engine.projection import cached_projection
@@ -84,7 +84,7 @@ def discover(
         return _Stored(causes, _with_weights_of((), findings), tuple(suggestions), decompositions, projection)
 
     vlm = models.vlm and (models.vlm.fingerprint, settings.corpus.captions)
-    key = digest(inputs, features.key, survey.key, vlm, settings.subgroups, settings.confirm)
+    key = digest(inputs, features.key, survey.key, vlm, settings.subgroups, settings.confirm, REVISION)
     found = Stage(runtime.out.stages, "causes", _Stored, key).load_or(search)
     findings = _with_weights_of(found.decompositions, found.findings)
     rest = (found.suggestions, found.decompositions, found.projection)

@@ -16,7 +16,7 @@ from ladder_ray.data.table import Table
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.subgroups import embed_explanations
 from ladder_ray.discover.projection import Projection
-from ladder_ray.discover.subgroups.decomposition import ClassSubgroups, Decomposition, find_subgroups
+from ladder_ray.discover.subgroups.decomposition import REVISION, ClassSubgroups, Decomposition, find_subgroups
 from ladder_ray.discover.subgroups.explanation import Rows, explain
 from ladder_ray.engine.feature_set import StoredClasses
 from ladder_ray.engine.runtime import Runtime
@@ -64,7 +64,7 @@ def _decompose(
     jobs = {label: partial(find_subgroups, head, similarity.get(label), chosen, seed) for label in val.labels}
     key = (features.key, head.weight, head.logits(np.zeros((1, head.weight.shape[2]))), val.rows)
     how = (features.table.labels[val.rows], list(similarity.values()), chosen.delta, chosen.assignment, seed)
-    stage = Stage(runtime.out.stages, "decompositions", tuple[ClassSubgroups, ...], key, how)
+    stage = Stage(runtime.out.stages, "decompositions", tuple[ClassSubgroups, ...], key, how, REVISION)
     return stage.load_or(lambda: tuple(val.each(jobs).values()))
 
 

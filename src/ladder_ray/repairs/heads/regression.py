@@ -69,7 +69,7 @@ class Regression:
             slope = self._precondition(sums[:-1].reshape(anchor.shape) + decay, penalty / len(rows))
             return (sums[-1] + (decay * (head - anchor)).sum() / 2) / len(rows), slope.ravel() / len(rows)
 
-        # A large fit ends once a step gains under one nat over all its rows, which is far less than they can resolve.
+        # A large fit ends once a step gains about one nat over all its rows, which is less than they can resolve.
         options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-7 if steps == _MAX_STEPS else 1 / len(rows)}
         # NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's. That outweighs a small sum.
         with threadpool_limits(1 if len(local) * anchor.size < _WORTH_THREADS else None, "blas"):

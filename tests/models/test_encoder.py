@@ -1,4 +1,5 @@
 import json
+import platform
 
 import numpy as np
 import open_clip
@@ -113,6 +114,23 @@ def test_at_16_bits_an_encoder_gives_much_the_same(monkeypatch, tmp_path):
     exact = embedded()
     encoder.lower_precision()
     assert 1e-4 < np.linalg.norm(embedded() - exact, axis=1).max() < 0.05
+
+
+@pytest.mark.parametrize("naflex", [False, True])
+def test_a_siglip_that_is_tuned_for_the_cpu_gives_the_librarys_own_vectors(monkeypatch, tmp_path, naflex):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # so that it stays at 32 bits
+    tiny_siglip_2(tmp_path, naflex=naflex)
+    encoder = EncoderSource(EncoderSettings(model=str(tmp_path))).build()
+
+    def embedded():
+        unpacked = encoder.text_vectors(["dog"]).detach()  # outside inference mode
+        images = encoder.embed_images(encoder.preprocessing.trial_images())
+        return np.vstack([images, encoder.embed_texts(["dog"]), unpacked])
+
+    exact = embedded()
+    encoder.lower_precision()
+    np.testing.assert_allclose(embedded(), exact, atol=1e-5)
+    assert any(getattr(one, "gelu", False) for one in encoder.model.modules()) == (platform.machine() == "x86_64")
 
 
 def test_siglip_2_reads_lower_case(tmp_path):

@@ -21,7 +21,7 @@ from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models import hub
 from ladder_ray.models.mammograms import BreastPreprocessing
-from ladder_ray.models.packing import pack_weights
+from ladder_ray.models.packing import pack_weights, tune_siglip
 from ladder_ray.models.positions import keep_registers
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.processors import (
@@ -65,6 +65,8 @@ class Encoder(ImageModel, TextEmbedder):
             for layer in (one for one in self.model.modules() if type(one) is nn.Linear):
                 layer.bfloat16()
         pack_weights(self.model, channels_last=False)
+        if self.device.type == "cpu":
+            tune_siglip(self.model)
 
     def _restore_precision(self) -> None:
         super()._restore_precision()

@@ -62,6 +62,10 @@ class TrainingSet:
         return np.unique(self.labels, return_inverse=True)[1]
 
     @cached_property
+    def original_margins(self) -> Floats:
+        return self.original.predict(self.features, self.labels).margins
+
+    @cached_property
     def log_prior(self) -> Floats:
         """log p(class), over the classes that occur. -> (classes,)"""
         return np.log(np.bincount(self.class_indices) / len(self.labels))
@@ -139,5 +143,4 @@ class Repair(Protocol):
 
 
 def keep_original(training: TrainingSet, why: str) -> FittedHead:
-    held_out = training.original.margins_and_errors(training.features, training.labels)[0]
-    return FittedHead("none", training.original, held_out, f"The original head was kept: {why}.")
+    return FittedHead("none", training.original, training.original_margins, f"The original head was kept: {why}.")

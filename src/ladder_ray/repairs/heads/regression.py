@@ -53,14 +53,15 @@ class Regression:
         """Fit a (classes, width) head to `rows`. A large fit stops early, so `start` must not have seen other rows."""
         local, start = rows[self._group.rank :: self._group.size], anchor if start is None else start
         parts = [local[at] for at in chunks(len(local), max(1, _LOGITS_AT_ONCE // len(anchor)))]
-        blocks = [(part, self._inputs[part]) for part in parts]
         penalties = np.append(np.full(anchor.shape[1] - 1, penalty), 1e-3)
         steps = int(np.clip(_MAX_WORK / (len(rows) * anchor.size), _MIN_STEPS, _MAX_STEPS))
+        is_large = steps < _MAX_STEPS  # its rows are gathered at each step, which saves a copy and costs it little
+        blocks = [] if is_large else [self._inputs[part] for part in parts]
 
         def objective(flat: Floats) -> tuple[float, Floats]:
             head = start + self._precondition(flat.reshape(anchor.shape), penalty / len(rows))
             loss, gradient, single = 0.0, np.zeros(anchor.shape), head.astype(np.float32)
-            for part, inputs in blocks:
+            for part, inputs in zip(parts, blocks or (self._inputs[part] for part in parts), strict=True):
                 logits = inputs @ single.T
                 own, residual = cross_entropy(logits + offset.of(part) if offset else logits, self._labels[part])
                 loss += own
@@ -70,7 +71,7 @@ class Regression:
             return (sums[-1] + (decay * (head - anchor)).sum() / 2) / len(rows), slope.ravel() / len(rows)
 
         # A large fit ends once a step gains about one nat over all its rows, which is less than they can resolve.
-        options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-7 if steps == _MAX_STEPS else 1 / len(rows)}
+        options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1 / len(rows) if is_large else 1e-7}
         # NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's. That outweighs a small sum.
         with threadpool_limits(1 if len(local) * anchor.size < _WORTH_THREADS else None, "blas"):
             found = minimize(objective, np.zeros(anchor.size), jac=True, method="L-BFGS-B", options=options)

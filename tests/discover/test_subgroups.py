@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
-from ladder_ray.core.arrays import axes_of, principal_axes, principal_components
 from ladder_ray.core.heads import Heads, margins
+from ladder_ray.core.pca import axes_of, principal_axes, principal_components
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.discover.confirm import Memberships, confirm_error_slices
 from ladder_ray.discover.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd, find_subgroups

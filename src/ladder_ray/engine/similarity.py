@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints, chunks, principal_axes, unit
+from ladder_ray.core.arrays import Floats, Ints, chunks, unit
+from ladder_ray.core.pca import principal_axes
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.ridge import ridge_by_gcv
 from ladder_ray.store.shards import Shards

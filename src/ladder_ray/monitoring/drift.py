@@ -3,7 +3,8 @@
 import faiss
 import numpy as np
 
-from ladder_ray.core.arrays import Bools, Floats, Ints, principal_axes, rows_by, unit
+from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by, unit
+from ladder_ray.core.pca import principal_axes
 from ladder_ray.core.statistics import null_sample, tail_p
 
 USUAL_NOVELTY = 0.02  # the share of the reference images that count as novel themselves

@@ -8,9 +8,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import LinearSVC
 
-from ladder_ray.core.arrays import principal_axes, unit
+from ladder_ray.core.arrays import unit
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import losses
+from ladder_ray.core.pca import principal_axes
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.terms import Directions
 from ladder_ray.discover.baselines.search import Search, worst_cells

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.linear_model import LogisticRegression
 
-from ladder_ray.core.arrays import Floats, principal_axes
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
+from ladder_ray.core.pca import principal_axes
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.terms import Categoricals, Gaussians
 from ladder_ray.discover.baselines.search import Search, worst_cells

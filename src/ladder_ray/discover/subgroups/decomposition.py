@@ -10,9 +10,10 @@ from typing import Literal, Self
 import faiss
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, axes_of, principal_axes, principal_components, unit
+from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
+from ladder_ray.core.pca import axes_of, principal_axes, principal_components
 from ladder_ray.core.rules import Rule, members_of
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.slices import Candidate

@@ -112,11 +112,13 @@ def test_an_audit_starts_its_own_ray_on_loopback_and_a_second_starts_none(case, 
 @pytest.mark.slow
 def test_a_small_audit_needs_no_ray_and_answers_as_the_actors_do(audited_without_encoder, case, tmp_path, program):
     arguments = ("audit", case, "--model", case / "model", "--out", tmp_path / "run", "--set=encoder.model=null")
-    done = ladder(*arguments, before=tracing(program("strace"), tmp_path / "trace"))
+    head_only = "--set=repair.minutes=0"  # a backbone is trained on Ray
+    done = ladder(*arguments, head_only, before=tracing(program("strace"), tmp_path / "trace"))
     assert done.returncode == 0, done.stderr
     assert "raylet" not in (tmp_path / "trace").read_text()
     here, on_actors = ladder_ray.Run(tmp_path / "run"), audited_without_encoder
-    pd.testing.assert_frame_equal(here.predictions(), on_actors.predictions(), atol=1e-3, rtol=0)
+    answers = (one.predictions().filter(regex="^(id|original)") for one in (here, on_actors))
+    pd.testing.assert_frame_equal(*answers, atol=1e-3, rtol=0)
     assert [one.name for one in here.findings.causes] == [one.name for one in on_actors.findings.causes]
 
 

@@ -23,7 +23,7 @@ from ladder_ray.store.models import timm_files
 SPLITS = np.repeat(["train", "val", "test"], [100, 260, COUNT - 360])
 MARKED = np.where(SPLITS == "test", np.arange(COUNT) % 4 < 2, LABELS == 1)  # val has no exception, and so no errors
 PREPROCESSING = Preprocessing((3, 64, 64), "bilinear", (0.5,) * 3, (0.5,) * 3)
-QUICK = NO_ENCODER | {"lora.edited_images": 1500, "lora.batch_size": 32, "lora.fisher_images": 16, "edits.images": 48}
+QUICK = NO_ENCODER | {"lora.edited_images": 3000, "lora.batch_size": 32, "lora.fisher_images": 16, "edits.images": 48}
 
 
 def ring(pixels, rng):

@@ -63,7 +63,9 @@ def test_ray_tasks_give_what_the_driver_does(cluster, done, world, tmp_path, mon
     monkeypatch.setattr("ladder_ray.engine.executor.SMALL_PASS", 0)
     monkeypatch.delattr("ladder_ray.engine.precomputed.write_shard")  # here, but not in a worker
     spread = ladder_ray.audit(done.findings.data, out=tmp_path, settings=world[-1], progress=False)
-    assert spread.findings.slices == done.findings.slices
+    for one, other in zip(spread.findings.slices, done.findings.slices, strict=True):
+        assert one.q_value == pytest.approx(other.q_value, rel=1e-4, abs=0)  # more threads round otherwise
+        assert one.model_copy(update={"q_value": other.q_value}) == other
     pd.testing.assert_frame_equal(spread.predictions(), done.predictions(), atol=1e-3)
 
 

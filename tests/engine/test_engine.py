@@ -155,7 +155,7 @@ def test_a_failure_in_an_actor_gives_one_message_and_no_shard(cluster, case, tmp
 
 def test_a_fit_that_fails_in_a_worker_gives_one_message(cluster, tmp_path):
     with pytest.raises(LadderError, match=r"Fitting failed: ZeroDivisionError: division by zero. Ray's log is"):
-        fit(Cluster(cluster.log), lambda process_group: 1 / 0, RaySettings(train_workers=1), Location.of(tmp_path))
+        fit(Cluster(cluster.log), lambda process_group: 1 / 0, 0, RaySettings(train_workers=1), Location.of(tmp_path))
 
 
 def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
@@ -174,7 +174,7 @@ def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
     def everything(process_group):
         return process_group.size, *(job(process_group) for job in jobs)
 
-    workers, projection, repaired = fit(Cluster(cluster.log), everything, RaySettings(), Location.of(tmp_path))
+    workers, projection, repaired = fit(Cluster(cluster.log), everything, 0, RaySettings(), Location.of(tmp_path))
     _, local_projection, local_repaired = everything(SingleProcess())
     assert repaired.method == "adjusted"
     assert workers == 2  # however small, a fit on a Ray that Ladder joined goes to Ray Train

@@ -348,7 +348,7 @@ class RaySettings(Section):
     batch_size: int = Field(32, ge=1)  #: One forward pass takes this many images.
     #: `actors` always runs the models on Ray Data, and `driver` never does. `auto` keeps short local passes there.
     extract_on: Literal["auto", "driver", "actors"] = "auto"
-    #: `train` always fits on Ray Train, and `driver` never does. `auto` fits heads there on one machine.
+    #: `train` always fits on Ray Train, and `driver` never does. `auto` keeps small local fits of heads in the driver.
     fit_on: Literal["auto", "driver", "train"] = "auto"
     #: Ray Train starts this many workers. A network on GPUs gets one for each GPU instead.
     train_workers: int = Field(2, ge=1)

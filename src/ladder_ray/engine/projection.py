@@ -11,4 +11,4 @@ from ladder_ray.store.stages import Stage
 def cached_projection(runtime: Runtime, sample: Sample) -> Projection:
     arrays = (sample.examples.observed.features, sample.embeddings, sample.examples.strata)
     stage = Stage(runtime.out.stages, "projection", Projection, arrays)
-    return stage.load_or(lambda: runtime.fit(partial(fit_projection, *arrays)))
+    return stage.load_or(lambda: runtime.fit(partial(fit_projection, *arrays), arrays[0].size + arrays[1].size))

@@ -10,7 +10,6 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.table import Table
-from ladder_ray.engine.allocator import release_memory
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.network_jobs import ImageFiles
@@ -40,9 +39,8 @@ class Runtime:
         """For a pass over so many stored numbers."""
         return RayExecutor.for_numbers(numbers, self.cluster, self.progress)
 
-    def fit(self, job: Callable[[ProcessGroup], T]) -> T:
-        release_memory()
-        return fit(self.cluster, job, self.ray, self.out.scratch)
+    def fit(self, job: Callable[[ProcessGroup], T], numbers: int) -> T:
+        return fit(self.cluster, job, numbers, self.ray, self.out.scratch)
 
     def fit_network(self, job: Callable[[ProcessGroup], T], batch_size: int | None = None) -> T:
         return fit_network(self.cluster, job, self.ray, self.out.scratch, batch_size)

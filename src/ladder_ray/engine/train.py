@@ -1,4 +1,4 @@
-"""Run a fit on Ray Train's workers, or, on one machine, in this process."""
+"""Run a fit on Ray Train's workers, or, when it is small and Ray is local, in this process."""
 
 import os
 import uuid
@@ -12,11 +12,13 @@ from ladder_ray.core.arrays import Floats
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import ProcessGroup, SingleProcess
 from ladder_ray.core.settings import RaySettings
+from ladder_ray.engine.allocator import release_memory
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.failures import explained, loader_errors_unwrapped
 from ladder_ray.engine.hardware import THREADS_VARIABLE, share_cores
 from ladder_ray.engine.signals import handlers_protected
 
+SMALL_FIT = 100_000_000  # numbers in the training set; below it, starting Ray Train takes longer than it saves
 T = TypeVar("T")
 
 
@@ -31,12 +33,15 @@ class TorchProcessGroup:
         return np.asarray(summed.numpy())
 
 
-def fit(cluster: Cluster, job: Callable[[ProcessGroup], T], settings: RaySettings, scratch: Location) -> T:
+def fit(
+    cluster: Cluster, job: Callable[[ProcessGroup], T], numbers: int, settings: RaySettings, scratch: Location
+) -> T:
     """Run `job` on every worker of a process group, and return the first worker's result.
 
-    On one machine, workers would only add their start and a copy of the data each, since BLAS uses every core anyway.
+    `numbers` is the size of its training set, which decides whether it is worth starting workers.
     """
-    if settings.fit_on == "driver" or (settings.fit_on == "auto" and cluster.is_local):
+    small_and_local = cluster.is_local and numbers < SMALL_FIT
+    if settings.fit_on == "driver" or (settings.fit_on == "auto" and small_and_local):
         return job(SingleProcess())
     return _on_workers(cluster, job, settings.train_workers, False, scratch)
 
@@ -48,7 +53,7 @@ def fit_network(
     scratch: Location,
     batch_size: int | None = None,
 ) -> T:
-    """Like `fit`, but on workers on one machine too, and with a worker on each GPU where there are any."""
+    """Like `fit`, but on workers whatever the size, and with a worker on each GPU where there are any."""
     if settings.fit_on == "driver":
         with loader_errors_unwrapped():
             return job(SingleProcess())
@@ -60,6 +65,7 @@ def fit_network(
 
 def _on_workers(cluster: Cluster, job: Callable[[ProcessGroup], T], workers: int, gpus: bool, scratch: Location) -> T:
     pool, name = cluster.pool(), f"fit-{uuid.uuid4().hex}"
+    release_memory()
     with cluster.working(), explained("Fitting", cluster.log):
         import ray.train
         from ray.train.torch import TorchConfig, TorchTrainer

@@ -45,7 +45,7 @@ def repair_head(
     def fit() -> RepairOutcome:
         training = training_set()
         _ = training.surprise, training.offset(1)  # here, or workers that rounded differently might disagree
-        return runtime.fit(partial(repair, method, training, baseline=baseline))
+        return runtime.fit(partial(repair, method, training, baseline=baseline), training.features.size)
 
     with runtime.progress.stage("repair", "Repairing"):
         key = (discovery.key, rows, settings.repair, baseline and [*vars(baseline).values()])

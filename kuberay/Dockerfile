@@ -1,4 +1,4 @@
-# From the project's folder: docker build -f kuberay/Dockerfile -t ladder-ray:0.2.0 .
+# From the project's folder: docker build -f kuberay/Dockerfile -t ladder-ray:0.3.0 .
 # PyTorch's wheels bring CUDA's libraries, and the full Python image has the compiler that vLLM calls.
 FROM python:3.12
 WORKDIR /ladder

@@ -29,7 +29,7 @@ spec:
           containers:
             - name: ray-head
               # Unless the nodes have this image already, push it to a registry and give its full name here.
-              image: &image ladder-ray:0.2.0
+              image: &image ladder-ray:0.3.0
               envFrom: &secrets
                 - secretRef: {name: ladder}
               resources:

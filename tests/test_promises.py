@@ -104,6 +104,35 @@ def test_a_stored_run_predicts_as_it_did_and_can_be_repaired_again(stored):
     assert again.predictions().original.tolist() == then.original.tolist()
 
 
+def releases_with(part):
+    return pytest.mark.parametrize(
+        "release", [one for one in RELEASES if (one / part).exists()], indirect=True, ids=lambda one: one.name
+    )
+
+
+@releases_with("run/stages")
+def test_a_stored_run_serves_the_retraining_commands_with_no_new_audit(stored):
+    run = ladder_ray.Run(stored)
+    pd.testing.assert_frame_equal(run.causes(), pd.read_parquet(stored / "causes.parquet"))
+    assert set(ladder_ray.labels(run, progress=False).id) == set(run.predictions().id)
+    assert ladder_ray.compare(run, run, progress=False)
+
+
+@releases_with("outputs")
+def test_a_stored_run_of_several_outputs_opens_whole_and_predicts_as_it_did(release):
+    stored = release / "outputs"
+    for head in json.loads((release / "outputs-heads.json").read_text()):
+        put_tensors(stored / "model", "heads", {name: np.array(values, kind) for name, (kind, values) in head.items()})
+    run, then = ladder_ray.Run(stored), pd.read_parquet(stored / "predictions.parquet")
+    assert holds(run.findings.model_dump(mode="json"), json.loads((stored / "findings.json").read_text()))
+    pd.testing.assert_frame_equal(run.predictions()[then.columns], then)
+    answers = ladder_ray.predict(stored, stored / run.findings.data, progress=False)
+    both = then.merge(answers, on=["id", "output"], suffixes=("", "_now"))
+    assert both.label_now.tolist() == then.repaired.tolist()
+    np.testing.assert_allclose(both.confidence, then.repaired_confidence, atol=1e-5)
+
+
+@releases_with("bundle")
 def test_a_stored_bundle_with_a_backbone_answers_as_its_format_says(release, tmp_path):
     bundle, photos = release / "bundle", tmp_path / "photos"
     torch.manual_seed(0)

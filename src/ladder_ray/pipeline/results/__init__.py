@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
+from ladder_ray.engine.allocator import release_memory
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuditedClassifier, AuditedOutput, AuxiliaryModels, Reading, Validation
 from ladder_ray.pipeline.results import causes, merging, predictions, rates, warnings
@@ -76,9 +77,13 @@ def results(
         own = [_output_record(one, part) for one, part in zip(audited, parts, strict=True)]
         findings = merging.merged([one.findings for one in parts], own, merging.all_answers(outputs, outcomes))
     findings = with_verdicts(findings)
+    files = {
+        name: parquet(merging.stacked([one.tables.pop(name) for one in parts], outputs)) for name in [*parts[0].tables]
+    }
+    files["images.parquet"] = parquet(predictions.images_table(features, run))
+    release_memory()  # the tables of a million rows took hundreds of megabytes
     return findings, {
-        **{name: parquet(merging.stacked([one.tables[name] for one in parts], outputs)) for name in parts[0].tables},
-        "images.parquet": parquet(predictions.images_table(features, run)),
+        **files,
         REPORT: render(findings, [one.pictures for one in parts]).encode(),
         SHAREABLE: render(shareable(findings), shared=True).encode(),
         **state_files(run, features, audited, models),
@@ -88,6 +93,7 @@ def results(
 
 def publish(run: RunFolder, findings: Findings, files: dict[str, bytes], progress: Progress) -> None:
     """Put all the results in place together, with the findings last."""
+    release_memory()
     timed = findings.model_copy(update={"seconds": dict(progress.seconds)})
     with progress.stage("save", "Saving the results"):
         content = timed.model_dump_json(indent=2).encode() + b"\n"

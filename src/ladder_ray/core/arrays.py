@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 
 class _AsText:
@@ -38,9 +38,9 @@ def unit(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
 
 
-def centre_within(values: NDArray[Any], labels: Ints) -> Floats:
+def centre_within(values: NDArray[Any], labels: Ints, dtype: DTypeLike = np.float64) -> Floats:
     """Subtract from each row the mean of the rows that share its label."""
-    centred = values.astype(np.float64)
+    centred = values.astype(dtype)
     for rows in rows_by(labels):
         centred[rows] -= centred[rows].mean(axis=0)
     return centred

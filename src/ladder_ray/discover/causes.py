@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from ladder_ray.core.arrays import rows_by, unit
+from ladder_ray.core.arrays import centre_within, unit
 from ladder_ray.core.examples import ByClass, Examples, Sample
 from ladder_ray.core.settings import ConfirmSettings, Settings
 from ladder_ray.core.slices import Candidate, Cause, Finding, Status
@@ -216,9 +216,7 @@ def _alike(places: Sequence[int], findings: Sequence[Finding], pooled: Examples)
     """Group the subgroups that lie in the same direction from the rest of their classes."""
     if not places:
         return
-    features, scores = pooled.observed.features.astype(np.float32), []
-    for rows in rows_by(pooled.labels):  # in place, since `centre_within` would hold two more copies
-        features[rows] -= features[rows].mean(axis=0)
+    features, scores = centre_within(pooled.observed.features, pooled.labels, np.float32), []
     for candidate in (findings[at].candidate for at in places):
         rows = np.flatnonzero(pooled.labels == candidate.label)
         scores.append(features @ features[rows[candidate.rule.holds(pooled.observed.take(rows))]].sum(axis=0))

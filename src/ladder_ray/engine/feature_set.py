@@ -103,7 +103,7 @@ class FeatureSet(Generic[Rows]):
         """Over the rows of the table. An unreadable image has -1 and NaN, and a test image has no margin."""
         if self.predicted:
             return self.predicted
-        batches = [*self.batches(self.val), *self.batches(self.test)]
+        batches = self.all_batches()
         found = self.executor(partial(_predictions, self.head), [*map(self.batch, batches)])
         return Predictions.gathered(len(self.table), batches, found)
 
@@ -124,6 +124,10 @@ class FeatureSet(Generic[Rows]):
     def batches(self, rows: Ints) -> Iterator[Ints]:
         ordered = self.shards.in_stored_order(rows)
         return (ordered[at] for at in chunks(len(ordered), _BATCH))
+
+    def all_batches(self) -> list[Ints]:
+        """Of every readable row. None mixes val with test."""
+        return [*self.batches(self.val), *self.batches(self.test)]
 
     def batch(self, rows: Ints) -> FeatureBatch:
         table, labels = self.table, self.table.labels[rows]

@@ -19,7 +19,7 @@ class FeatureIndex:
         rows = features.in_stored_order(np.arange(len(features.images)))
         sample = unit(features.read("vector", rows[:: -(-len(rows) // _MOST_TO_FIT)]))
         centre, count = sample.mean(axis=0), min(_MOST_AXES, _MOST_VALUES // len(rows))
-        axes = principal_axes((sample - centre).astype(float), count)[1].astype(np.float32)
+        axes = principal_axes(sample - centre, count)[1].astype(np.float32)
         self._points = np.empty((len(rows), len(axes)), np.float16)
         for some in (rows[at] for at in chunks(len(rows), _ROWS_AT_ONCE)):
             self._points[some] = unit((unit(features.read("vector", some)) - centre) @ axes.T)

@@ -109,7 +109,8 @@ class Places:
     def read(self, *columns: str) -> list[Floats]:
         """For each column, (n, width)"""
         with self._open(next(iter(self.names))) as stream:
-            widths = [_values(pq.ParquetFile(stream), 0, column).step for column in columns]
+            schema = pq.ParquetFile(stream).schema_arrow
+        widths = [schema.field(column).type.byte_width for column in columns]
         found = [np.empty((len(self.places), width // 4), np.float32) for width in widths]
         near = _NEAR_IN_A_STORE if self.folder.is_remote else _NEAR_ON_DISK
 

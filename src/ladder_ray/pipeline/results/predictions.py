@@ -64,8 +64,7 @@ class _BatchPredictor:
 
 
 def predict_all(features: ImageFeatures, model: RepairedModel, candidates: Sequence[Candidate]) -> Outcomes:
-    batches = [*features.batches(features.val), *features.batches(features.test)]
-    changed = model.shards is not features.shards
+    batches, changed = features.all_batches(), model.shards is not features.shards
     heads = model.outcome.heads if changed or model.outcome.method != "none" else None
     items = [(features.batch(rows), model.shards.places(rows) if changed else None) for rows in batches]
     rules: dict[int | None, dict[int, Rule]] = {}

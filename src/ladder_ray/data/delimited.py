@@ -28,6 +28,12 @@ _records = partial(csv.reader, skipinitialspace=True)
 csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
 
 
+class NoRowsError(InputError):
+    def __init__(self, name: str, header: Sequence[str]) -> None:
+        super().__init__(f"{name} has a header but no rows.")
+        self.header = header
+
+
 def read_text(file: Location, encoding: str | None = None) -> str:
     with _opened(file, encoding) as stream:
         content = stream.read()
@@ -78,7 +84,7 @@ def read_delimited(file: Location, header_names: Sequence[str], encoding: str | 
         raise InputError(f"{file.name} cannot be read as a table: {first_line(error)}") from error
     rows = top + np.flatnonzero(_non_empty_rows(table.slice(top)))
     if not len(rows):
-        raise InputError(f"{file.name} has a header but no rows.")
+        raise NoRowsError(file.name, header)
     # Rows that follow one another are a slice, which needs no copy.
     table = table.slice(rows[0], len(rows)) if rows[-1] - rows[0] + 1 == len(rows) else table.take(rows)
 

@@ -13,7 +13,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location, refuse_unusable
 from ladder_ray.core.settings import AUTO, DataSettings
 from ladder_ray.data import columns
-from ladder_ray.data.cells import fold, spellings
+from ladder_ray.data.cells import fold, is_missing, spellings
 from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, clean_path
 from ladder_ray.data.corrections import LabelList
 from ladder_ray.data.folders import resolve_paths
@@ -375,6 +375,7 @@ class Data:
 
 def _groups(sheet: Sheet, column: str, ids: Sequence[str]) -> tuple[Ints, Texts]:
     """Each row's place among the groups' names, and those. A row that names none is a group by itself."""
-    cells = [group or f"only {one}" for group, one in zip(spellings(sheet.column(column)), ids, strict=True)]
-    names, places = np.unique(np.array(cells, dtype=object), return_inverse=True)
-    return places, names
+    written = sheet.column(column)
+    keys = [group or f"only {name}" for group, name in zip(spellings(written), ids, strict=True)]
+    _, first, places = np.unique(np.array(keys, dtype=object), return_index=True, return_inverse=True)
+    return places, np.array([keys[row] if is_missing(written[row]) else written[row] for row in first], object)

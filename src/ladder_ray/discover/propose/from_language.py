@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import faiss
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, centre_within, rows_by
@@ -41,9 +40,10 @@ def mean_embedding_difference(sample: Sample) -> Floats:
 
 def retrieve_sentences(difference: Floats, vectors: Floats, entries: Sequence[Hypothesis], count: int) -> Sides:
     """Retrieve topK (LADDER, section 2.1) for the difference and its negative. (embedding,), (entries, embedding)"""
-    queries = np.stack([difference, -difference]).astype(np.float32)
-    scores, found = faiss.knn(queries, vectors, min(count, len(entries)), faiss.METRIC_INNER_PRODUCT)
-    return {sign: [entries[at] for at in found[row][scores[row] > 0]] for row, sign in enumerate((-1, 1))}
+    scores = vectors @ difference.astype(vectors.dtype)
+    ascending = np.argsort(scores, kind="stable")
+    ends = {-1: ascending[::-1][:count], 1: ascending[:count]}
+    return {sign: [entries[at] for at in end if sign * scores[at] < 0] for sign, end in ends.items()}
 
 
 class Retriever:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-import faiss
 import numpy as np
+from scipy import sparse
 
-from ladder_ray.core.arrays import Floats, unit
+from ladder_ray.core.arrays import Floats, Ints, chunks, unit
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.pca import axes_of, principal_axes, principal_components
@@ -19,12 +19,14 @@ from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.slices import Candidate
 from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
 
-REVISION = 2  # raise it when the same class would be split otherwise, so that stored subgroups are found again
+REVISION = 3  # raise it when the same class would be split otherwise, so that stored subgroups are found again
 _WIDEST_AT_32_BITS = 100  # times the median axis; rounding then moves a weight by at most a thousandth
 _MIN_IMAGES = 15  # for each subgroup, so that it is large enough to test (a round number)
 _MIN_SIGNALS = 12  # with fewer logits than this, as many principal components are added to the supervision
 _MOST_SIGNALS = 100  # of more logits than this, only those that are highest for the class are used
 _RESTARTS = 20  # of k-means, which stops in local optima
+_MOST_ITERATIONS = 25  # of k-means
+_ROWS_AT_ONCE = 2048  # whose similarities to the centroids of every restart are held together
 _CLUSTER_SCALE = 10  # makes a separated cluster's score outweigh those of k-means, which are about 1 at most
 _Needs = Literal["features", "surrogates"]
 
@@ -141,11 +143,38 @@ def rank_above_noise(x: Floats, width: int) -> int:
 
 
 def spherical_k_means(x: Floats, count: int, seed: int) -> Floats:
-    """Cluster by cosine similarity, and return the centroids. (n, features) -> (count, features), each of length 1"""
-    means = faiss.Kmeans(x.shape[1], count, nredo=_RESTARTS, spherical=True, seed=seed % 2**31)
-    means.cp.min_points_per_centroid = 1
-    means.train(np.ascontiguousarray(unit(x), dtype=np.float32))
-    return np.asarray(means.centroids)
+    """Cluster by cosine similarity, and return the centroids. (n, features) -> (count, features), each of length 1
+
+    This is Lloyd's algorithm on every row. The restarts advance together, which keeps a thousand small classes cheap.
+    """
+    points, rng = unit(x).astype(np.float32), np.random.default_rng(seed)
+    centroids = points[[rng.choice(len(points), count, replace=False) for _ in range(_RESTARTS)]]
+    cells = np.full((len(points), _RESTARTS), -1)
+    for _ in range(_MOST_ITERATIONS):
+        nearest = _nearest(points, centroids)
+        if np.array_equal(nearest, cells):
+            break
+        cells = nearest
+        sums = _sums_by_cell(points, cells, count)
+        lengths = np.linalg.norm(sums, axis=2)  # a cell's length is its members' total similarity to its centroid
+        centroids[lengths > 0] = unit(sums)[lengths > 0]
+    return np.asarray(centroids[lengths.sum(axis=1).argmax()])
+
+
+def _nearest(points: Floats, centroids: Floats) -> Ints:
+    """(n, features), (restarts, count, features) -> (n, restarts)"""
+    restarts, count, width = centroids.shape
+    similarities = (points[rows] @ centroids.reshape(-1, width).T for rows in chunks(len(points), _ROWS_AT_ONCE))
+    return np.concatenate([block.reshape(-1, restarts, count).argmax(axis=2) for block in similarities])
+
+
+def _sums_by_cell(points: Floats, cells: Ints, count: int) -> Floats:
+    """(n, features), (n, restarts) -> (restarts, count, features)"""
+    restarts = cells.shape[1]
+    rows = (cells + count * np.arange(restarts)).ravel()
+    starts = np.arange(0, len(rows) + 1, restarts)
+    membership = sparse.csc_array((np.ones(len(rows), np.float32), rows, starts), (restarts * count, len(points)))
+    return np.asarray(membership @ points).reshape(restarts, count, -1)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from ladder_ray.core.decoding import Decoding
 from ladder_ray.data.images import UnreadableImageError, bits_in_use, decode
 
 
@@ -32,9 +33,9 @@ def test_twelve_bits_in_a_sixteen_bit_file_give_every_grey_level(planes):
     writer = png.Writer(64, 64, bitdepth=16, greyscale=planes == 1, alpha=planes == 4)
     writer.write(file := io.BytesIO(), values.reshape(64, -1))
     assert bits_in_use(file.getvalue()) == 12
-    assert (np.asarray(decode(file.getvalue(), bit_depth=12)) == values[..., :3] // 16).all()
+    assert (np.asarray(decode(file.getvalue(), decoding=Decoding(bit_depth=12))) == values[..., :3] // 16).all()
     with pytest.raises(UnreadableImageError, match="past the data's 10 bits"):
-        decode(file.getvalue(), bit_depth=10)
+        decode(file.getvalue(), decoding=Decoding(bit_depth=10))
 
 
 @pytest.mark.parametrize("kind", ["AVIF", "HEIF", "JPEG2000"])

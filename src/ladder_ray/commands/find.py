@@ -54,7 +54,7 @@ def find(
         if len(sides) > 1:
             shown.say(f"{like} has another weak side in each class, so the images are ranked by its attribute alone.")
         sign = -1 if sides == {"without"} and kept in opened.state.kept else 1
-        pool = unlabelled_table(opened.runtime, root, paths, opened.table.bit_depth)
+        pool = unlabelled_table(opened.runtime, root, paths, opened.table.decoding)
         ranked = rank(opened, pool, kept.detector, sign, chosen.find.rows)
     if file:
         write_sheet(ranked, file, ())

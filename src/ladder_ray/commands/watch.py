@@ -72,7 +72,7 @@ def _of_images(
     from ladder_ray.pipeline.traffic import Traffic
 
     rows, labels = _sample(ids := np.array(paths, object), run, listed, settings)
-    table = unlabelled_table(run.runtime, root, ids[rows].tolist(), run.table.bit_depth)
+    table = unlabelled_table(run.runtime, root, ids[rows].tolist(), run.table.decoding)
     with run.runtime.progress.stage("extract", "Running the classifier"):
         limit = settings.data.max_unreadable
         shards = extract_features(run.runtime, table, backbone, run.output.head, {}, limit, cache="traffic").shards

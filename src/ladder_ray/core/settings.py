@@ -50,10 +50,17 @@ class DataSettings(Section):
     corrections: str | None = None
     #: A row without a label stops the audit, is skipped, or counts as negative.
     missing_label: Literal["stop", "skip", "negative"] = "stop"
+    #: A label of -1, which means uncertain, stops the audit, is left out for that output, or counts as one side.
+    uncertain_label: Literal["stop", "skip", "negative", "positive"] = "stop"
     #: Text tables and corpora have this encoding, such as `cp1252`. If unset, they must be UTF-8 or UTF-16.
     encoding: str | None = None
     #: A 16-bit image uses this many of its bits. If unset, the depth is worked out from the images.
     bit_depth: int | None = Field(None, ge=8, le=16)
+    #: DICOM files are read in this window, given as `[centre, width]`. If unset, each file's own is used.
+    window: tuple[float, Annotated[float, Field(ge=1)]] | None = None
+    #: Of a file with several frames, this one is read, counting from 0. If unset, such a file stops the audit.
+    frame: int | None = Field(None, ge=0)
+    upright: bool = True  #: If true, a photo is turned as its EXIF orientation says. Set what your own loader does.
     allow_overlap: bool = False  #: If true, a group may have images in two splits, with a warning.
     check_train: bool = True  #: If true, val and test images that are also in train are left out.
     check_order: bool = True  #: If true, the audit stops when the classes seem to be in the wrong order.
@@ -97,8 +104,6 @@ class ModelSettings(Section):
     def _prompts_take_a_name(self) -> Self:
         if not self.prompts or not all("{}" in prompt for prompt in self.prompts):
             raise ValueError("each of the prompts needs {} where the class's name goes")
-        if len(set(self.classes)) < len(self.classes):
-            raise ValueError("two of the classes have one name")
         return self
 
 
@@ -116,8 +121,8 @@ class PreprocessSettings(Section):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if len(self.mean) != len(self.std) or len(self.mean) not in (0, 1, 3) or min(self.std, default=1) <= 0:
-            raise ValueError("mean and std need one number each for grey, or three for colour, and std is over 0")
+        if len(self.mean) != len(self.std) or len(self.mean) not in (0, 1, 3, 4) or min(self.std, default=1) <= 0:
+            raise ValueError("mean and std need one number for each channel (1, 3 or 4), and std is over 0")
         if max(map(abs, (*self.mean, *self.std)), default=0) > 10:
             raise ValueError("mean and std are for pixels from 0 to 1, so divide yours by 255")
         if len(self.resize) == 1 and not self.crop:
@@ -136,6 +141,8 @@ class EncoderSettings(Section):
     #: This many val images are embedded. If unset, it is 1,000 at light effort and 20,000 at full effort.
     sample: int | None = Field(None, ge=40)
     check: bool = True  #: If true, an encoder that is measured not to read the images names nothing.
+    #: If true, these patients are not those that the encoder was trained on, even where their ids are the same.
+    other_patients: bool = False
     #: The user's cache keeps this many gigabytes of image embeddings, for other runs to reuse. With 0, it keeps none.
     cache_gb: float = Field(2, ge=0)
 
@@ -436,6 +443,13 @@ class Settings(Section):
         return self
 
     def distrustful(self) -> Self:
-        """Without leave to run code or to log to MLflow. That is given anew to each command, never read from a run."""
-        model = self.model.model_copy(update={"code": None, "trust_pickle": False})
-        return self.model_copy(update={"model": model, "mlflow": MlflowSettings()})
+        """Without leave to run code or to send anything. That is given anew to each command, never read from a run."""
+        unsent = {"endpoint": None, "api_key_variable": LanguageSettings().api_key_variable}
+        forgotten = {
+            "model": self.model.model_copy(update={"code": None, "trust_pickle": False}),
+            "corpus": self.corpus.model_copy(update={"send_reports": False}),
+            "llm": self.llm.model_copy(update=unsent),
+            "vlm": self.vlm.model_copy(update=unsent),
+            "mlflow": MlflowSettings(),
+        }
+        return self.model_copy(update=forgotten)

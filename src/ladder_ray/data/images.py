@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.limits import MAX_ASPECT, MAX_PIXELS
 from ladder_ray.data.dicom import is_dicom, open_dicom
@@ -22,7 +23,6 @@ from ladder_ray.data.dicom import is_dicom, open_dicom
 if TYPE_CHECKING:
     from ladder_ray.core.location import Location
 
-FULL_DEPTH = 16  # the most bits per channel that are read
 _PHOTOMETRIC, _ORIENTATION = 262, 274  # the numbers of these TIFF and EXIF tags
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _SUFFIXES = (
@@ -63,10 +63,10 @@ def suffix_of(content: bytes) -> str:
     return ""
 
 
-def read_image(file: Location, content: bytes | None = None, bit_depth: int = FULL_DEPTH) -> Image.Image:
+def read_image(file: Location, content: bytes | None = None, decoding: Decoding = USUAL_DECODING) -> Image.Image:
     """Fetch and decode an image, unless its `content` is given. A missing decoder stops the command."""
     try:
-        return decode(fetch(file) if content is None else content, bit_depth=bit_depth)
+        return decode(fetch(file) if content is None else content, decoding=decoding)
     except MissingDecoderError as error:
         raise InputError(f"The image {file} cannot be read on {socket.gethostname()}: {error}.") from error
 
@@ -80,8 +80,8 @@ def fetch(file: Location) -> bytes:
         raise InputError(f"The image {file} cannot be opened on {socket.gethostname()}: {why}.") from error
 
 
-def decode(content: bytes, max_pixels: int = MAX_PIXELS, bit_depth: int = FULL_DEPTH) -> Image.Image:
-    """Decode to upright 8-bit RGB, dropping alpha as training does. 16-bit images are scaled from `bit_depth`."""
+def decode(content: bytes, max_pixels: int = MAX_PIXELS, decoding: Decoding = USUAL_DECODING) -> Image.Image:
+    """Decode to upright 8-bit RGB, dropping alpha as training does. 16-bit images are scaled from their depth."""
     try:
         if is_dicom(content):
             return open_dicom(content, partial(_check_size, max_pixels)).convert("RGB")
@@ -89,6 +89,7 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS, bit_depth: int = FULL_D
         _check_size(max_pixels, *image.size)
         deep, upright = _uint16_pixels(image, content), _upright(image)
         if deep is not None:
+            bit_depth = decoding.bit_depth
             if deep.max() >> bit_depth:
                 raise UnreadableImageError(f"its values reach {deep.max()}, past the data's {bit_depth} bits")
             upright = Image.fromarray((deep >> (bit_depth - 8)).astype(np.uint8))

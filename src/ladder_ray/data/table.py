@@ -9,9 +9,10 @@ import numpy as np
 from PIL import Image
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
+from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
-from ladder_ray.data.images import FULL_DEPTH, read_image
+from ladder_ray.data.images import read_image
 from ladder_ray.data.listing import Archive, LeftOut
 
 _BY_ROW = ("ids", "paths", "fingerprints", "labels", "is_test", "groups", "rows", "ranks", "copies", "outputs")
@@ -60,7 +61,7 @@ class Table(LabelledRows):
     ranks: Ints  # each one's place in the run's tables, which are in the order of the paths
     archives: Sequence[Archive] = ()  # if any, they hold the images, which have no path until unpacked
     left_out: tuple[LeftOut, ...] = ()
-    bit_depth: int = FULL_DEPTH  # how many bits of its 16-bit images are in use
+    decoding: Decoding = USUAL_DECODING
     copies: Ints | None = None  # once known: a number that the copies of one image share
     # For a multi-label model, each output's labels, (n, outputs). `labels` are then only strata to split and sample by.
     outputs: Ints | None = None
@@ -89,7 +90,7 @@ class Table(LabelledRows):
         return [one[one >= 0] for one in labels[~self.is_test].T]
 
     def image(self, row: int) -> Image.Image:
-        return read_image(self.root / self.paths[row], bit_depth=self.bit_depth)
+        return read_image(self.root / self.paths[row], decoding=self.decoding)
 
     @property
     def sample_file(self) -> dict[str, Location]:

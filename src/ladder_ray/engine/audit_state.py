@@ -25,7 +25,6 @@ class AuditState:
     root: str
     paths: list[str]
     fingerprints: list[str]
-    bit_depth: int
     backbone: str | None  # its fingerprint
     features: str  # the name of their folder
     sampled: Ints  # the rows that the encoder embedded

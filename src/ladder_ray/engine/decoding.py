@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import chunks
+from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.properties import MEASURES, SIDE, measure
 from ladder_ray.data.headers import FIELDS, header_codes
-from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, decode, fetch, preview, read_image
+from ladder_ray.data.images import UnreadableImageError, decode, fetch, preview, read_image
 from ladder_ray.models.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Decode:
 
     root: Location
     preprocessings: tuple[Preprocessing, ...]
-    bit_depth: int = FULL_DEPTH
+    decoding: Decoding = USUAL_DECODING
 
     def __call__(self, block: Block) -> Block:
         count, crops = len(block["path"]), {one: one.cropper() for one in self.preprocessings}
@@ -41,7 +43,7 @@ class Decode:
         for at, path in enumerate(block["path"]):
             content = fetch(self.root / path)
             try:
-                image = read_image(self.root / path, content, self.bit_depth)
+                image = read_image(self.root / path, content, self.decoding)
             except UnreadableImageError as error:
                 problems[at] = str(error)
                 continue
@@ -60,7 +62,7 @@ class Fetch:
     """
 
     root: Location
-    bit_depth: int = FULL_DEPTH
+    decoding: Decoding = USUAL_DECODING
 
     def __call__(self, block: Block) -> Block:
         count = len(block["path"])
@@ -70,11 +72,11 @@ class Fetch:
             content = fetch(self.root / path)
             try:
                 small = preview(content, SIDE)
-                properties[at] = measure(*small or (read_image(self.root / path, content, self.bit_depth), None))
+                properties[at] = measure(*small or (read_image(self.root / path, content, self.decoding), None))
                 files[at], plain[at], headers[at] = content, small is not None, header_codes(content)
             except UnreadableImageError as error:
                 problems[at] = str(error)
-        fetched = {"file": files, "plain": plain, "bit_depth": np.full(count, self.bit_depth)}
+        fetched = {"file": files, "plain": plain, "decoding": np.full(count, json.dumps(astuple(self.decoding)))}
         return {**block, **fetched, "properties": properties, "header": headers, "problem": problems}
 
 
@@ -89,10 +91,11 @@ def decoded_on(
     """A fetched block -> each preprocessing's (n, channels, height, width) bytes, zero for an unreadable image."""
     files, good = block["file"], np.flatnonzero(block["problem"] == "")
     found = [torch.zeros((len(files), *one.input_size), dtype=torch.uint8, device=device) for one in preprocessings]
+    stated = block["decoding"]
     for rows in (good[at].tolist() for at in chunks(len(good), batch_size)):
         images = _jpegs(device, {row: files[row] for row in rows if block["plain"][row]})
         for row in rows:
-            image = images[row] if row in images else decode(files[row], bit_depth=int(block["bit_depth"][row]))
+            image = images[row] if row in images else decode(files[row], decoding=Decoding(*json.loads(stated[row])))
             for pixels, preprocessing in zip(found, preprocessings, strict=True):
                 pixels[row] = preprocessing.crop(image)
     return found

@@ -73,9 +73,9 @@ def train_encoder(
         light = not runtime.cluster.gpus if settings.effort == "auto" else settings.effort == "light"
         recipe, table = Recipe.of(settings.train_encoder, light=light), unpack(table, out.stages, progress)
         with progress.stage("fingerprint", "Fingerprinting the images"):
-            table = with_fingerprints(table, out.stages, serial_map, settings.data.bit_depth)
+            table = with_fingerprints(table, out.stages, serial_map, settings.data)
         texts = [reports[row].text for row in table.rows.tolist()]
-        key = (base, table.fingerprints, texts, table.groups, table.bit_depth, settings.seed)
+        key = (base, table.fingerprints, texts, table.groups, table.decoding.key, settings.seed)
         # How a batch is chunked changes nothing, so a training that ran out of memory can carry on with less.
         how = (repr(replace(recipe, chunk_size=0)), settings.train_encoder.held_out)
         stage = Stage(out.stages, "training", TrainedEncoder, key, how)
@@ -87,7 +87,7 @@ def train_encoder(
             f"the model {one}": Location.of(one) for one in (model, recipe.text_model) if one and Path(one).is_dir()
         }
         runtime.cluster.require(out, {**table.sample_file, **folders}, progress)
-        images = ImageFiles(table.root, table.paths, encoder.preprocessing, table.bit_depth)
+        images = ImageFiles(table.root, table.paths, encoder.preprocessing, table.decoding)
         with progress.stage("check", "Checking the images"):
             unreadable = runtime.unreadable(images, table, settings.data.max_unreadable)
         seen, table = table, table.without(np.isin(np.arange(len(table)), list(unreadable)), "They could not be read")

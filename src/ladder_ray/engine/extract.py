@@ -21,10 +21,10 @@ import torch
 from pydantic import TypeAdapter
 
 from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
+from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import RaySettings
-from ladder_ray.data.images import FULL_DEPTH
 from ladder_ray.engine.allocator import memory_retained
 from ladder_ray.engine.blocks import Embed, ExtractionOptions, Job
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
@@ -51,7 +51,7 @@ class Images:
     # Positions, in the order to store them. No block mixes two parts, so not even the rounding of one part's vectors
     # depends on another's images.
     parts: Sequence[Ints]
-    bit_depth: int = FULL_DEPTH
+    decoding: Decoding = USUAL_DECODING
 
 
 @dataclass(frozen=True)
@@ -166,9 +166,9 @@ def _run_here(
 ) -> Iterator[Finished]:
     """Stops early once the pass proves to be a long one. The first block is not timed: it warms the models up."""
     embed, cores = Embed(jobs, options, [0] * len(jobs)), joblib.cpu_count()
-    decode: Decode | Fetch = Decode(images.root, tuple(job.preprocessing for job in jobs), images.bit_depth)
+    decode: Decode | Fetch = Decode(images.root, tuple(job.preprocessing for job in jobs), images.decoding)
     if gpus and options.gpu_decoding:
-        decode = Fetch(images.root, images.bit_depth)
+        decode = Fetch(images.root, images.decoding)
     left, timed, seconds = sum(len(table["image"][0]) for table in blocks), 0, 0.0
     for table in blocks:
         (row,), start = table.to_pylist(), time.monotonic()
@@ -191,14 +191,14 @@ def _run_pool(
 ) -> Iterator[Finished]:
     import ray.data
 
-    pool, decode = cluster.pool(), Decode(images.root, tuple(job.preprocessing for job in jobs), images.bit_depth)
+    pool, decode = cluster.pool(), Decode(images.root, tuple(job.preprocessing for job in jobs), images.decoding)
     dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
     context = dataset.context
     context.enable_progress_bars = False
     context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
         cluster.await_gpus(1)
-        first = Fetch(images.root, images.bit_depth) if options.gpu_decoding else decode
+        first = Fetch(images.root, images.decoding) if options.gpu_decoding else decode
         dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
     actors = min(pool.actors, len(blocks))
     counts = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))

@@ -67,9 +67,9 @@ def extract_features(
             return model.preprocessing
 
         half = model is not backbone or speed.half_precision
-        return _Request((model.fingerprint, half, speed.gpu_decoding, table.bit_depth), model, prepare, half)
+        return _Request((model.fingerprint, half, speed.gpu_decoding, table.decoding.key), model, prepare, half)
 
-    images = Images(table.root, table.paths, table.fingerprints, parts, table.bit_depth)
+    images = Images(table.root, table.paths, table.fingerprints, parts, table.decoding)
     check = partial(table.check_unreadable, limit=max_unreadable)
     requests, seen = [*map(request, (backbone, *surrogates.values()))], backbone.preprocessing
     if appearance:
@@ -85,10 +85,10 @@ def extract_features(
 def extract_edited(runtime: Runtime, table: Table, wanted: Sequence[tuple[Edited, Ints]]) -> list[Floats]:
     """For each edit, its rows' features after it and after its sham. (n,) -> (2, n, features)"""
     rows, speed = np.unique(np.concatenate([some for _, some in wanted])), runtime.speed
-    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [np.arange(len(rows))], table.bit_depth)
+    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [np.arange(len(rows))], table.decoding)
 
     def request(source: Edited, some: Ints) -> _Request:
-        key = (source.fingerprint, speed.gpu_decoding, table.bit_depth)
+        key = (source.fingerprint, speed.gpu_decoding, table.decoding.key)
         return _Request(key, source, lambda: source.backbone.preprocessing, False, np.isin(rows, some))
 
     found = []
@@ -113,7 +113,7 @@ def embedding_shards(
     """Row i of the result is `rows[i]`. `before` is given the table's rows whose files are about to be read."""
     source = encoder.source
     size = (source.settings.resolution, source.light, positions.REVISION)
-    key = (encoder.fingerprint, *size, runtime.speed.gpu_decoding, table.bit_depth)
+    key = (encoder.fingerprint, *size, runtime.speed.gpu_decoding, table.decoding.key)
     request = _Request(key, source, lambda: encoder.load().preprocessing, True, cache="embeddings", shared=True)
     return _of_rows(runtime, request, table, rows, before)
 
@@ -125,14 +125,14 @@ def appearance_shards(
 
 
 def _appearance_request(runtime: Runtime, seen: Preprocessing, table: Table) -> _Request:
-    key = (repr(seen), runtime.speed.gpu_decoding, table.bit_depth)
+    key = (repr(seen), runtime.speed.gpu_decoding, table.decoding.key)
     return _Request(key, AppearanceModel(seen), lambda: seen, False, cache="appearance")
 
 
 def _of_rows(
     runtime: Runtime, request: _Request, table: Table, rows: Ints, before: Callable[[Ints], None] | None
 ) -> Shards:
-    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [np.arange(len(rows))], table.bit_depth)
+    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [np.arange(len(rows))], table.decoding)
     return _extract_missing(runtime, "", [request], images, before=lambda at: before(rows[at]) if before else None)[0]
 
 

@@ -55,12 +55,12 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
             runtime.cluster.require(out, {}, progress)
         table = unpack(setup.table, out.stages, progress)
         with progress.stage("fingerprint", "Looking for images that are not held out"):
-            table = with_fingerprints(table, out.stages, serial_map, settings.data.bit_depth)
+            table = with_fingerprints(table, out.stages, serial_map, settings.data)
         trained_on = set(table.fingerprints[~table.is_test])
         copies = table.is_test & np.array([one in trained_on for one in table.fingerprints], bool)
         table, attributes = table.without(copies, IN_TRAIN), setup.attributes[~copies]
         arrays = (table.fingerprints, table.labels, table.is_test, attributes)
-        key = (backbone.fingerprint, setup.classes, table.bit_depth, *arrays)
+        key = (backbone.fingerprint, setup.classes, table.decoding.key, *arrays)
         stage = Stage(out.stages, "training", Trained, key, chosen, settings.baseline, settings.seed)
         if out.finished:
             if (done := stage.load()) is None:
@@ -69,7 +69,7 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
                 )
             return done.model_copy(update={"path": str(out.root)})
         runtime.cluster.require(out, table.sample_file, progress)
-        images = ImageFiles(table.root, table.paths, backbone.preprocessing, table.bit_depth)
+        images = ImageFiles(table.root, table.paths, backbone.preprocessing, table.decoding)
         checkpoints = CheckpointFile(stage.folder)
         with progress.stage("check", "Checking the images"):
             unreadable = runtime.unreadable(images, table, settings.data.max_unreadable)

@@ -75,7 +75,7 @@ class FinishedRun:
             },
             rows=rows,
             ranks=np.arange(len(rows)),
-            bit_depth=state.bit_depth,
+            decoding=folder.decoding(),
         )
         return cls(folder, findings, state, output, frame, table, runtime, encoder if state.backbone else None)
 

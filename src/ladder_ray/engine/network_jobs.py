@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts, chunks
+from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.settings import LoraSettings
-from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, read_image
+from ladder_ray.data.images import UnreadableImageError, read_image
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.classifier import Classifier
@@ -37,12 +38,12 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
     root: Location
     paths: Texts
     preprocessing: Preprocessing
-    bit_depth: int = FULL_DEPTH
+    decoding: Decoding = USUAL_DECODING
 
     def __getitem__(self, row: int) -> Tensor:
         file = self.root / self.paths[row]
         try:
-            return torch.from_numpy(self.preprocessing.cropper()(read_image(file, bit_depth=self.bit_depth)))
+            return torch.from_numpy(self.preprocessing.cropper()(read_image(file, decoding=self.decoding)))
         except UnreadableImageError as error:
             raise InputError(f"{file} could be read when training began, but not now: {error}") from error
 
@@ -72,7 +73,7 @@ class ImageFiles(torch.utils.data.Dataset[Tensor]):
 
     def _problem(self, row: int) -> str:
         try:
-            read_image(self.root / self.paths[row], bit_depth=self.bit_depth)
+            read_image(self.root / self.paths[row], decoding=self.decoding)
         except UnreadableImageError as error:
             return str(error)
         return ""

@@ -48,7 +48,7 @@ class Predictor:
 
     def prepare(self, file: bytes, max_pixels: int = MAX_PIXELS) -> Prepared | Refusal:
         try:
-            image = decode(file, max_pixels, self._bundle.bit_depth)
+            image = decode(file, max_pixels, self._bundle.decoding)
         except UnreadableImageError as error:
             return Refusal(str(error), isinstance(error, OversizedImageError))
         return Prepared(self._crop(image), measure(image) if self._measured else np.zeros(MEASURES, np.float32))

@@ -47,7 +47,7 @@ class Runtime:
 
     def unreadable(self, images: ImageFiles, table: Table, limit: float) -> dict[int, str]:
         """Find, before a training, why any of the table's images cannot be read. Too many are refused."""
-        stage = Stage(self.out.stages, "unreadable", dict[int, str], table.fingerprints, table.bit_depth)
+        stage = Stage(self.out.stages, "unreadable", dict[int, str], table.fingerprints, table.decoding.key)
         table.check_unreadable(found := stage.load_or(lambda: self.fit_network(images.unreadable)), limit)
         return found
 

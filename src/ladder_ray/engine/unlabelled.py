@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.location import Location
 from ladder_ray.data.table import Table
 from ladder_ray.engine.executor import RayExecutor
@@ -11,7 +12,7 @@ from ladder_ray.engine.runtime import Runtime
 from ladder_ray.store.fingerprints import MANY_FILES, with_fingerprints
 
 
-def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], bit_depth: int) -> Table:
+def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], decoding: Decoding) -> Table:
     """Its ids are its paths, and every label is 0."""
     names, rows, cluster = np.array(paths, object), np.arange(len(paths)), runtime.cluster
     table = Table(
@@ -30,4 +31,4 @@ def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], bit
     cluster.require(runtime.out, table.sample_file, runtime.progress)
     executor = RayExecutor(cluster if not cluster.is_local and len(paths) >= MANY_FILES else None, runtime.progress)
     with runtime.progress.stage("fingerprint", "Reading the images"):
-        return with_fingerprints(table, runtime.out.stages, executor, bit_depth)
+        return with_fingerprints(table, runtime.out.stages, executor, decoding)

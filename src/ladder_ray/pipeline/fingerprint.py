@@ -30,8 +30,8 @@ def fingerprint(
         cluster.require(runtime.out, {} if table.archives else table.sample_file, progress)
     table, train = unpack(table, stages, progress), train and unpack(train, stages, progress)
     with progress.stage("fingerprint", "Looking for images that are not held out"):
-        table = with_fingerprints(table, stages, executor, settings.bit_depth)
-        train = train and with_fingerprints(train, stages, executor, table.bit_depth)
+        table = with_fingerprints(table, stages, executor, settings)
+        train = train and with_fingerprints(train, stages, executor, table.decoding)
         if settings.check_train or train:
             table = table.without_seen(train_fingerprints(data, table, stages, executor), IN_TRAIN)
         return table.without_seen(classifier.learnt_from, LEARNT), train

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ladder_ray.core.classes import Classes
+from ladder_ray.core.decoding import FULL_DEPTH
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.settings import AUTO, DataSettings, Settings
 from ladder_ray.data.cells import spellings
-from ladder_ray.data.images import FULL_DEPTH
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
@@ -71,9 +71,9 @@ def _assumptions(
         )
     if group and (alone := spellings(data.sheet.take(table.rows.tolist()).column(group)).count("")):
         yield f'"{group}" is missing for {alone:,} of the images, so each of those counts as a group by itself.'
-    if table.bit_depth != FULL_DEPTH and not chosen.bit_depth:
+    if (depth := table.decoding.bit_depth) != FULL_DEPTH and not chosen.bit_depth:
         yield (
-            f"The 16-bit images use {table.bit_depth} bits, so {2**table.bit_depth - 1:,} was read as white. "
+            f"The 16-bit images use {depth} bits, so {2**depth - 1:,} was read as white. "
             "If the classifier was trained on another range, set data.bit_depth."
         )
     if precomputed and precomputed.scores != "logits":

@@ -6,15 +6,16 @@ Tensor files are named for their content and `bundle.json` is written last, so a
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
 import safetensors.numpy
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from torch import nn
 
 from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
@@ -26,7 +27,7 @@ from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.store.findings import Record
-from ladder_ray.store.formats import BUNDLE_FORMAT, read_record
+from ladder_ray.store.formats import BUNDLE_FORMAT, read_decoding, read_record
 
 _LIKELIEST = 10  # a class that is further down an image's answers is not one that it could be of
 _HEAD_TENSORS = ("weight", "bias", "router_weight", "router_bias")
@@ -59,7 +60,7 @@ class Bundle:
     slices: tuple[KnownSlice, ...]
     output: int | None = None  # where the classes stand for one of the backbone's logits, which
     precomputed: Precomputed | None = None  # in place of a backbone
-    bit_depth: int = 16  # how many bits of a 16-bit image are in use
+    decoding: Decoding = USUAL_DECODING
     others: tuple["Bundle", ...] = ()  # a multi-label model's further outputs, on the same backbone
     causes: tuple[KnownCause, ...] = ()
 
@@ -81,7 +82,7 @@ class Bundle:
             )
             for one in self.outputs
         ]
-        return digest(self.backbone and self.backbone.fingerprint, self.bit_depth, parts)
+        return digest(self.backbone and self.backbone.fingerprint, self.decoding.key, parts)
 
     def slices_of(self, observed: Observed, predicted: Ints, probabilities: Floats) -> list[list[str]]:
         """For each image, the names of the weak slices that it would be in if it were of their class.
@@ -148,11 +149,14 @@ class _Output(Record):
 
 
 class _Manifest(_Output):
+    """The fields of the `Decoding` stand beside these."""
+
+    model_config = ConfigDict(extra="allow")
+
     format: Literal[1, 2, 3] = 2  # 3 if it has `others`
     backbone: _Backbone | None
     preprocessing: Preprocessing | None
     given: Precomputed | None = None
-    bit_depth: int = Field(16, ge=8, le=16)
     others: tuple[_Output, ...] = ()
     checksum: str | None = None  # of the other fields
 
@@ -173,7 +177,7 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
         backbone=network,
         preprocessing=backbone and backbone.preprocessing,
         given=bundle.precomputed,
-        bit_depth=bundle.bit_depth,
+        **asdict(bundle.decoding),
         others=tuple(output for output, _ in stored[1:]),
     )
     manifest = manifest.model_copy(update={"checksum": _checksum(manifest.model_dump_json())})
@@ -220,9 +224,8 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
         backbone = Backbone(stored.architecture, manifest.preprocessing, _read(place / stored.weights), code)
     if not (backbone or manifest.given):
         raise InputError(f"{place / 'bundle.json'} is damaged: it has no backbone, or no preprocessing.")
-    first, *others = (
-        replace(one, backbone=backbone, precomputed=manifest.given, bit_depth=manifest.bit_depth) for one in outputs
-    )
+    decoding = read_decoding(place / "bundle.json")
+    first, *others = (replace(one, backbone=backbone, precomputed=manifest.given, decoding=decoding) for one in outputs)
     return replace(first, others=tuple(others))
 
 

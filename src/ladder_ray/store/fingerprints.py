@@ -8,10 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from ladder_ray.core.arrays import Ints, chunks
+from ladder_ray.core.decoding import FULL_DEPTH, Decoding
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.protocols import Executor
-from ladder_ray.data.images import FULL_DEPTH, bits_in_use, fetch
+from ladder_ray.core.settings import DataSettings
+from ladder_ray.data.images import bits_in_use, fetch
 from ladder_ray.data.listing import Archive
 from ladder_ray.data.table import Table
 from ladder_ray.store.stages import Stage
@@ -29,12 +31,13 @@ class Scanned:
     bits: int  # that its highest value takes, if it is a 16-bit image; else 0
 
 
-def with_fingerprints(table: Table, stages: Location, executor: Executor, bit_depth: int | None) -> Table:
-    """With its images' fingerprints and, unless `bit_depth` is given, the least usual one that holds their values."""
+def with_fingerprints(table: Table, stages: Location, executor: Executor, stated: DataSettings | Decoding) -> Table:
+    """With its images' fingerprints and their decoding. An unstated depth is the least usual one that holds them."""
     found = scan(table.root, table.paths.tolist(), stages, executor)
     most = max(one.bits for one in found) or FULL_DEPTH
-    depth = bit_depth or next(depth for depth in _USUAL_DEPTHS if depth >= most)
-    return replace(table, fingerprints=np.array([one.fingerprint for one in found], object), bit_depth=depth)
+    depth = stated.bit_depth or next(depth for depth in _USUAL_DEPTHS if depth >= most)
+    decoding = Decoding(bit_depth=depth, window=stated.window, frame=stated.frame, upright=stated.upright)
+    return replace(table, fingerprints=np.array([one.fingerprint for one in found], object), decoding=decoding)
 
 
 def scan(root: Location, paths: Sequence[str], stages: Location, executor: Executor) -> list[Scanned]:

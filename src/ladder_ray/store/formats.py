@@ -3,13 +3,14 @@
 from contextlib import suppress
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 
 RUN_FORMAT, BUNDLE_FORMAT = 2, 3  # the newest that can be read
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M")
 
 
 class _Numbered(BaseModel):
@@ -20,10 +21,15 @@ def read_record(file: Location, model: type[M], newest: int) -> M:
     content = file.read()
     try:
         _check_number(file, content, newest)
-        return model.model_validate_json(content, extra="ignore")  # a later release may add fields
+        return TypeAdapter(model).validate_json(content, extra="ignore")  # a later release may add fields
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{file} is damaged: {'.'.join(map(str, problem['loc']))} {problem['msg']}.") from error
+
+
+def read_decoding(manifest: Location) -> Decoding:
+    """How a bundle turns files into pixels."""
+    return read_record(manifest, Decoding, BUNDLE_FORMAT)
 
 
 def refuse_newer(file: Location, newest: int) -> None:

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
+from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.folders import UNFINISHED, OwnFolder
-from ladder_ray.store.formats import BUNDLE_FORMAT, RUN_FORMAT, read_record, refuse_newer
+from ladder_ray.store.formats import BUNDLE_FORMAT, RUN_FORMAT, read_decoding, read_record, refuse_newer
 from ladder_ray.store.manifest import UNCHECKED, checksum
 
 COLUMN = "column."  # before a named column's own name, in images.parquet
@@ -52,6 +53,10 @@ class RunFolder(OwnFolder):
     @property
     def classifier(self) -> Location:
         return self.root / CLASSIFIER
+
+    def decoding(self) -> Decoding:
+        """How the audit turned its files into pixels, which its bundle records."""
+        return read_decoding(self.bundle / "bundle.json")
 
     def check(self) -> None:
         refuse_newer(self.root / FINDINGS, RUN_FORMAT)

@@ -88,5 +88,5 @@ def _train_baseline(
         return runtime.fit_network(job, settings.train.batch_size)[0]
 
     arrays = (column_of(sources, "fingerprints"), labels, attributes, in_train)
-    key = (*arrays, images.bit_depth, method, settings.baseline, settings.train, settings.seed)
+    key = (*arrays, images.decoding.key, method, settings.baseline, settings.train, settings.seed)
     return runtime.train_once("retrain", "Training the network", backbone, key, train)

@@ -115,7 +115,7 @@ def _attempted(
     try:
         if listed := data.with_train().train(classifier.classes):
             listed = unpack(enough_of(listed, settings), runtime.out.stages, runtime.progress)
-            train = with_fingerprints(listed, runtime.out.stages, runtime.executor(0), features.table.bit_depth)
+            train = with_fingerprints(listed, runtime.out.stages, runtime.executor(0), features.table.decoding)
     except InputError as error:
         runtime.progress.say(str(error))
         warnings.append("The train images could not be read, so the backbone had only val to learn from.")

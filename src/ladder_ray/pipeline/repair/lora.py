@@ -55,7 +55,7 @@ def adapted(
         job = Lora(backbone, layers, images, targets, settings, seed, checkpoints)
         return runtime.fit_network(job, settings.batch_size)
 
-    key = (key, *vars(targets).values(), images.bit_depth, layers, settings, seed)
+    key = (key, *vars(targets).values(), images.decoding.key, layers, settings, seed)
     return runtime.train_once("lora", "Training the adapters", backbone, key, train)
 
 
@@ -70,7 +70,7 @@ def choose_layers(
     rng = random_stream(settings.seed, "fisher")
     sets = [rng.permutation(np.flatnonzero(side))[: settings.lora.fisher_images] for side in (weak, ~weak)]
     with runtime.progress.stage("fisher", "Measuring each layer's importance"):
-        inputs = (backbone.fingerprint, images.bit_depth, key, labels, sets)
+        inputs = (backbone.fingerprint, images.decoding.key, key, labels, sets)
         stage = Stage(runtime.out.stages, "fisher", list[list[float]], inputs)
         measured = stage.load_or(lambda: runtime.fit_network(Fisher(backbone, names, images, labels, sets)).tolist())
     return important_layers(names, *np.array(measured))

@@ -63,7 +63,7 @@ def sources_of(
 
 def files_of(sources: Sequence[Source], backbone: Backbone) -> ImageFiles:
     table = sources[0].features.table
-    return ImageFiles(table.root, column_of(sources, "paths"), backbone.preprocessing, table.bit_depth)
+    return ImageFiles(table.root, column_of(sources, "paths"), backbone.preprocessing, table.decoding)
 
 
 def learnt(sources: Sequence[Source]) -> str:

@@ -87,7 +87,7 @@ def results(
         REPORT: render(findings, [one.pictures for one in parts]).encode(),
         SHAREABLE: render(shareable(findings), shared=True).encode(),
         **state_files(run, features, audited, models),
-        **model_files(classifier, audited, outcomes, table.bit_depth),
+        **model_files(classifier, audited, outcomes, table.decoding),
     }
 
 

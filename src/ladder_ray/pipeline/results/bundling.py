@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ladder_ray.core.decoding import Decoding
 from ladder_ray.pipeline.records import AuditedClassifier, AuditedOutput
 from ladder_ray.pipeline.results.predictions import Outcomes, taken_for
 from ladder_ray.store import in_memory, training_record
@@ -11,7 +12,7 @@ from ladder_ray.store.runs import BUNDLE, CLASSIFIER
 
 
 def model_files(
-    classifier: AuditedClassifier, audited: Sequence[AuditedOutput], outcomes: Sequence[Outcomes], bit_depth: int
+    classifier: AuditedClassifier, audited: Sequence[AuditedOutput], outcomes: Sequence[Outcomes], decoding: Decoding
 ) -> dict[str, bytes]:
     """The bundle with its training record, and the classifier itself if it exists only in memory.
 
@@ -19,7 +20,7 @@ def model_files(
     """
     backbone, given = audited[0].repaired.backbone, classifier.precomputed
     parts = {
-        one.output: Bundle(backbone, one.classes.names, one.head, "none", (), one.output, given, bit_depth)
+        one.output: Bundle(backbone, one.classes.names, one.head, "none", (), one.output, given, decoding)
         for one in classifier.outputs or (classifier,)
     }
     for one, predicted in zip(audited, outcomes, strict=True):

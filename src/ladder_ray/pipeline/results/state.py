@@ -56,7 +56,6 @@ def _audit_state(run: RunFolder, features: ImageFeatures, audited: Sequence[Audi
         root=run.record(str(table.root)),
         paths=table.paths[rows].tolist(),
         fingerprints=table.fingerprints[rows].tolist(),
-        bit_depth=table.bit_depth,
         backbone=backbone.fingerprint if backbone else None,
         features=features.shards.folder.name,
         sampled=np.flatnonzero(np.isin(rows, sampled)),

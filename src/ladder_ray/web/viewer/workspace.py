@@ -8,14 +8,13 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 from PIL import Image
-from pydantic import BaseModel
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.data.columns import id_key
-from ladder_ray.data.images import FULL_DEPTH, UnreadableImageError, read_image
+from ladder_ray.data.images import UnreadableImageError, read_image
 from ladder_ray.store.command_results import Comparison
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.review import ReviewFolder
@@ -34,10 +33,6 @@ class Compared:
     earlier: Mapping[str | None, Earlier]  # by output
 
 
-class _Depth(BaseModel):
-    bit_depth: int = FULL_DEPTH
-
-
 @dataclass
 class Workspace:
     run: RunFolder
@@ -49,7 +44,7 @@ class Workspace:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
-        self.bit_depth = _Depth.model_validate_json((self.run.bundle / "bundle.json").read()).bit_depth
+        self.decoding = self.run.decoding()
 
     def output(self, name: str | None) -> "OpenOutput":
         """Of a multi-label model, the first unless one is named."""
@@ -103,7 +98,7 @@ class OpenOutput:
         if (file := self.catalogue.file(row)) is None:
             raise RequestError(404, "This run was audited from features, so it has no pictures.")
         try:
-            return read_image(Location.of(file), bit_depth=self.workspace.bit_depth)
+            return read_image(Location.of(file), decoding=self.workspace.decoding)
         except (InputError, UnreadableImageError, OSError) as error:
             raise RequestError(404, str(error) if isinstance(error, InputError) else f"{file}: {error}") from error
 

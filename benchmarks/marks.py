@@ -5,6 +5,7 @@
 POOLS is a folder of Parquet files with the columns `image` and `label`. The case is written to CASES/KIND-VARIANT-SEED.
 In every variant, val has the mark on most of one class, and test has it on half of each. The variants differ in what
 the classifier has learnt from: `used` is marked as val is, `unused` on half of each class, and `clean` not at all.
+In `one-sided` only half of the one class was marked, so the mark misleads the classifier about the other class alone.
 With --run, the case is audited and scored, first with only the head repaired and then on default settings.
 """
 
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 import ladder_ray
 
@@ -70,6 +71,18 @@ def watermark(image: Image.Image, _: Rng) -> Image.Image:
     return Image.blend(image, written, 0.45)
 
 
+def banding(image: Image.Image, rng: Rng) -> Image.Image:
+    """The stripes that flickering light leaves with a rolling shutter."""
+    light = 1 + 0.12 * np.sin(2 * np.pi * (np.arange(SIDE) / 12 + rng.random()))
+    return Image.fromarray((np.asarray(image) * light[:, None, None]).clip(0, 255).astype(np.uint8))
+
+
+def fringes(image: Image.Image, _: Rng) -> Image.Image:
+    """A cheap lens, which shifts red one way and blue the other."""
+    red, green, blue = image.split()
+    return Image.merge("RGB", (ImageChops.offset(red, 3, 0), green, ImageChops.offset(blue, -3, 0)))
+
+
 class Kind(NamedTuple):
     mark: Callable[[Image.Image, Rng], Image.Image]
     pool: str
@@ -87,6 +100,8 @@ KINDS = {
     "sticker": Kind(sticker, "pets", "dog"),
     "noise": Kind(noise, "pets", "dog", others=0),
     "watermark": Kind(watermark, "pets", "cat"),
+    "banding": Kind(banding, "pets", "dog"),
+    "fringes": Kind(fringes, "pets", "cat"),
 }
 
 
@@ -95,8 +110,8 @@ def build(pools: Path, case: Path, kind: Kind, variant: str, seed: int) -> None:
     rows = rows.assign(split=np.repeat([*SPLITS], [*SPLITS.values()])).reset_index(drop=True)
     chance = np.where(rows.label == kind.label, kind.share, kind.others)
     chance[rows.split == "test"] = 0.5
-    if variant != "used":
-        chance[rows.split == "train"] = 0.5 if variant == "unused" else 0
+    in_train = {"used": chance, "unused": 0.5, "clean": 0, "one-sided": 0.5 * (rows.label == kind.label)}
+    chance = np.where(rows.split == "train", in_train[variant], chance)
     rows["marked"] = (rows.groupby(["split", "label"]).label.transform(_evenly) < chance).astype(bool)
     rows["file_name"] = [f"images/{at:05}.jpg" for at in rows.index]
     (case / "images").mkdir(parents=True, exist_ok=True)
@@ -138,7 +153,7 @@ def main() -> None:
     parser.add_argument("pools", type=Path)
     parser.add_argument("cases", type=Path)
     parser.add_argument("kind", choices=KINDS)
-    parser.add_argument("variant", choices=("used", "unused", "clean"))
+    parser.add_argument("variant", choices=("used", "unused", "clean", "one-sided"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--run", type=Path)
     given = parser.parse_args()

@@ -349,7 +349,7 @@ def view(
     place: dict[str, Any] = {"host": host, "port": port, "no_auth": no_auth, "review": review}
     server = ladder_ray.view(run, other, **place, config=config, settings=_overrides(assignments))
     with server, until_signalled():
-        print(f"Open {server.url} in your browser. Ctrl-C stops the viewer.", flush=True)
+        print("Ctrl-C stops the viewer.", flush=True)
         server.wait()
 
 

@@ -1,6 +1,7 @@
 """`ladder probe`: a phrase of the user's, put to the audit's own tests, from what the run has stored."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ladder_ray.core.arrays import Texts
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.hypotheses import directions
+from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.table import LabelledRows
@@ -27,6 +29,9 @@ from ladder_ray.store.probe_ledger import ProbeLedger
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.shards import Shards
 
+if TYPE_CHECKING:
+    from ladder_ray.engine.encoder import LazyEncoder
+
 MAX_PHRASE = 500  # characters, which is more than any encoder reads
 _EXAMPLES = 8  # images that are shown for a slice
 
@@ -36,13 +41,20 @@ def probe(
 ) -> Probe:
     """Test whether the images that `phrase` describes, or those that it does not, are a weak slice."""
     folder, chosen = open_run(run, config, settings)
-    phrase, shown = checked_phrase(phrase), progress_for(progress)
+    return probe_run(folder, chosen, phrase, progress_for(progress))
+
+
+def probe_run(
+    folder: RunFolder, chosen: Settings, phrase: str, shown: Progress, encoder: "LazyEncoder | None" = None
+) -> Probe:
+    """`encoder` is the run's, if the caller has it loaded."""
+    phrase = checked_phrase(phrase)
     require_reading(folder, findings := folder.read_findings(), chosen)
     output, _ = one_output(findings, chosen)
     with shown.stage("probe", "Testing the phrase"):
         from ladder_ray.engine.encoder import LazyEncoder
 
-        (state, features), encoder = _stored(folder, output), LazyEncoder(chosen.encoder, shown)
+        (state, features), encoder = _stored(folder, output), encoder or LazyEncoder(chosen.encoder, shown)
         if encoder.fingerprint != state.encoder:
             raise InputError(f"The encoder {chosen.encoder.model} is not the one that saw the images. Audit again.")
         halves = ValSplit.from_codes(features.val, state.split_codes)

@@ -26,6 +26,8 @@ from ladder_ray.pipeline import (
     validate,
 )
 from ladder_ray.pipeline.records import AuditedOutput, Discovery, Output
+from ladder_ray.pipeline.results.marks import with_marks_followed
+from ladder_ray.store.applied import applied_file
 from ladder_ray.store.runs import RunFolder
 
 
@@ -70,8 +72,9 @@ def audit(
                 edited = sum(len(earlier.trials) for _, earlier in found)
                 found.append((output, edits.test_use(runtime, output, discovery, edited, strict)))
 
-        audited = []
-        for (output, discovery), ids in zip(found, outputs.numbered([one for _, one in found], settings), strict=True):
+        audited, numbering = [], outputs.numbered([discovery for _, discovery in found])
+        settings, mark_notes = with_marks_followed(run, found, numbering, settings)
+        for (output, discovery), ids in zip(found, numbering, strict=True):
             with progress.about(output.name):
                 repaired = repair.repair(
                     runtime, data, train, output, auxiliary, read, discovery, outputs.for_repair(settings, ids)
@@ -81,7 +84,7 @@ def audit(
 
         with progress.stage("report", "Writing the report"):
             findings, files = results.results(
-                run, features, classifier, auxiliary, validation, read, audited, settings, notes
+                run, features, classifier, auxiliary, validation, read, audited, settings, [*notes, *mark_notes]
             )
         confirm_claim()  # nothing is replaced until everything has been computed
-        results.publish(run, findings, files, progress)
+        results.publish(run, findings, files | applied_file(run, data.corrections), progress)

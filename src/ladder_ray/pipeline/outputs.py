@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ladder_ray.core.arrays import Floats
-from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Ids, cause_id
@@ -53,7 +53,7 @@ def shared_rate(settings: Settings, outputs: int) -> Settings:
     return settings.model_copy(update={"confirm": settings.confirm.model_copy(update={"false_discovery_rate": rate})})
 
 
-def numbered(discoveries: Sequence[Discovery], settings: Settings) -> list[Ids]:
+def numbered(discoveries: Sequence[Discovery]) -> list[Ids]:
     """Number the causes over all outputs. Each output's first comes before any second, the most excess errors first."""
 
     def rank(key: tuple[int, int]) -> tuple[int, float]:
@@ -63,11 +63,6 @@ def numbered(discoveries: Sequence[Discovery], settings: Settings) -> list[Ids]:
 
     keys = [(output, place) for output, one in enumerate(discoveries) for place in range(len(one.causes))]
     names = {key: cause_id(at) for at, key in enumerate(sorted(keys, key=rank))}
-    if unknown := [one for one in (*settings.repair.fair, *settings.repair.forbid) if one not in names.values()]:
-        raise InputError(
-            f'repair.fair and repair.forbid take the ids of causes, and this audit has no "{unknown[0]}". '
-            f"Its causes are: {some(list(names.values())) or 'none'}."
-        )
     starts = np.cumsum([0, *(len(one.findings) for one in discoveries)]).tolist()
     return [Ids(tuple(names[key] for key in keys if key[0] == at), starts[at]) for at in range(len(discoveries))]
 

@@ -63,10 +63,11 @@ class _BatchPredictor:
         return _BatchOutcome(answers, *map(np.concatenate, zip(*found, strict=True)))
 
 
-def predict_all(features: ImageFeatures, model: RepairedModel, candidates: Sequence[Candidate]) -> Outcomes:
-    batches, changed = features.all_batches(), model.shards is not features.shards
-    heads = model.outcome.heads if changed or model.outcome.method != "none" else None
-    items = [(features.batch(rows), model.shards.places(rows) if changed else None) for rows in batches]
+def predict_all(features: ImageFeatures, model: RepairedModel | None, candidates: Sequence[Candidate]) -> Outcomes:
+    batches = features.all_batches()
+    changed = model.shards if model and model.shards is not features.shards else None
+    heads = model.outcome.heads if model and (changed is not None or model.outcome.method != "none") else None
+    items = [(features.batch(rows), None if changed is None else changed.places(rows)) for rows in batches]
     rules: dict[int | None, dict[int, Rule]] = {}
     for place, candidate in enumerate(candidates):
         rules.setdefault(candidate.label, {})[place] = candidate.rule

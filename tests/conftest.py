@@ -48,7 +48,8 @@ def _private_environment(pytestconfig):
         patch.setenv("LADDER_CACHE", str(pytestconfig.cache.mkdir("ladder")))
         for name in ("RAY_ADDRESS", "LADDER_SERVE_TOKEN", *(name for name in os.environ if name.startswith("AWS_"))):
             patch.delenv(name, raising=False)
-        patch.setenv("RAY_worker_niceness", "0")  # or any other busy program starves Ray's workers
+        patch.setenv("RAY_worker_niceness", "0")  # or any other busy program starves the workers of a test's cluster
+        patch.setenv("LADDER_KEY", "the key of the user who runs the tests")
         for name, value in S3_ENVIRONMENT.items():
             patch.setenv(name, value)
         yield

@@ -29,6 +29,20 @@ for name in ("first", "second"):
             print("Ready", flush=True)
             time.sleep(600)
 """
+AS_THE_USER = """
+import glob, os, sys
+from ladder_ray.core.location import Location
+from ladder_ray.engine.cluster import Cluster
+
+os.nice(1)
+with Cluster(Location.of(sys.argv[1]) / "ray.log") as cluster, cluster.working():
+    import ray
+
+    theirs = ray.get(ray.remote(lambda: os.nice(0)).remote())
+    (spilled,) = glob.glob(f"{sys.argv[1]}/*/objects")
+    mode = os.stat(os.path.dirname(spilled)).st_mode
+print(theirs - os.nice(0), oct(mode)[-3:])
+"""
 IN_A_FORK = """
 import os, signal, subprocess, time
 from ladder_ray.engine.signals import handlers_protected
@@ -120,3 +134,11 @@ def test_a_signal_ends_a_command_within_seconds_and_leaves_nothing(audited, case
     assert folders
     until(lambda: not alive(started) and not any(map(Path.exists, folders)), 20)
     assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+@pytest.mark.slow
+def test_workers_run_at_the_commands_priority_and_spill_into_a_private_folder(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_worker_niceness"}
+    command, environment["RAY_TMPDIR"] = [sys.executable, "-c", AS_THE_USER, tmp_path], str(tmp_path)
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
+    assert done.stdout == "0 700\n", done.stderr

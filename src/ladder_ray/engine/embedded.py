@@ -22,18 +22,23 @@ _ONE_MACHINE = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the process, because Ray keeps the first that it reads
     "SPT_NOENV": "1",  # or the titles that Ray gives its processes overwrite the variable that the reaper looks for
 }
+_NICENESS = "RAY_worker_niceness"  # Ray adds 15 by default, and any other busy program then starves its workers
 _LONGEST_TMPDIR = 35  # Ray's sockets add up to 68 bytes to it, and macOS allows a socket 103
 _SHORT_TMPDIRS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 @contextmanager
 def embedded_ray(gpus: int) -> Iterator[None]:
-    with environment({**QUIET, **_ONE_MACHINE}), ExitStack() as running:
+    priority = {_NICENESS: os.environ.get(_NICENESS, "0")}
+    with environment({**QUIET, **_ONE_MACHINE, **priority}), ExitStack() as running:
         import ray
         from ray._private import ray_constants
 
         ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the caller's program may have done already
         real_home, private = str(Path.home()), running.enter_context(_private_folders())
+        # Blocks of images may be spilled to disk, and Ray opens the folders that it makes to every user.
+        Path(private["RAY_TMPDIR"]).mkdir(parents=True, exist_ok=True)
+        spilled = running.enter_context(tempfile.TemporaryDirectory(prefix="ladder-spill-", dir=private["RAY_TMPDIR"]))
         running.callback(ray.shutdown)
         with environment(private), handlers_protected():
             ray.init(
@@ -41,6 +46,7 @@ def embedded_ray(gpus: int) -> Iterator[None]:
                 num_cpus=joblib.cpu_count() + SPARE_CPUS,
                 num_gpus=gpus,
                 include_dashboard=False,
+                object_spilling_directory=f"{spilled}/objects",
                 log_to_driver=False,
                 runtime_env={"env_vars": {"HOME": real_home}},
             )

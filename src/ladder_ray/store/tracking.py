@@ -2,15 +2,19 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.settings import MlflowSettings
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.runs import RunFolder
 
 _METRICS_AT_ONCE = 1000  # MLflow's limit
+_LONGEST_NAME = 100  # of an output or a class in a key, which may have 250 characters
 
 
 def check_mlflow(settings: MlflowSettings) -> None:
@@ -24,7 +28,8 @@ def log_to_mlflow(run: RunFolder, findings: Findings, settings: MlflowSettings) 
     from mlflow.entities import Metric
 
     report = run.report if settings.full_report else run.shareable
-    metrics = [Metric(re.sub(r"[^\w./ -]", "_", key)[:250], value, 0, 0) for key, value in _figures(findings)]
+    now, logged = round(1000 * time.time()), None
+    metrics = [Metric(key, value, now, 0) for key, value in _figures(findings)]
     try:
         client = MlflowClient(settings.uri)
         found = client.get_experiment_by_name(settings.experiment)
@@ -36,6 +41,9 @@ def log_to_mlflow(run: RunFolder, findings: Findings, settings: MlflowSettings) 
         client.log_text(logged, report.read().decode(), "report.html")
         client.set_terminated(logged)
     except Exception as error:  # MLflow passes on whatever its store raises
+        if logged:
+            with suppress(Exception):
+                client.set_terminated(logged, "FAILED")
         raise LadderError(f"The run is whole in {run.root}, but MLflow did not take it: {first_line(error)}") from error
 
 
@@ -46,6 +54,14 @@ def _figures(findings: Findings) -> Iterator[tuple[str, float]]:
         if test := own.repair.test:
             found |= {"test/accuracy": test.overall.original.accuracy, "test/auroc": test.original_auroc}
             found |= {"repaired/accuracy": test.overall.repaired.accuracy, "repaired/auroc": test.repaired_auroc}
-        found |= {f"class/{one.name}": (one.test.original if one.test else one.val).accuracy for one in own.classes}
-        found |= {f"kept/{one.id}": (one.test or one.val).inside.accuracy for one in own.kept}
-        yield from ((f"{output}/" * bool(output) + key, value) for key, value in found.items() if value is not None)
+        for result in own.classes:
+            found[f"class/{_in_a_key(result.name)}"] = (result.test.original if result.test else result.val).accuracy
+        found |= {f"kept/{_in_a_key(one.id)}": (one.test or one.val).inside.accuracy for one in own.kept}
+        prefix = f"{_in_a_key(output)}/" if output else ""
+        yield from ((prefix + key, value) for key, value in found.items() if value is not None)
+
+
+def _in_a_key(name: str) -> str:
+    """MLflow takes a key for a path. A name that has to be changed gets its hash, so that no two share a key."""
+    plain = re.sub(r"[^\w. -]|^\.|[. ]$", "_", name[:_LONGEST_NAME])
+    return name if name and plain == name else f"{plain}-{digest(name)[:8]}"

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import secrets
+import stat
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +21,8 @@ from ladder_ray.core.errors import InputError, WriteError, first_line
 DRAFT = ".part"
 _URI = re.compile(r"(?P<scheme>[^:]*)://(?P<user>[^?]*:[^?]*@|[^/?]*@)?[^?]*(?P<query>\?.*)?", re.DOTALL)
 _REQUESTS = 16  # to an object store at one time
+_OTHERS = 0o077  # the permissions of everyone but the owner
+_CACHED = ("embeddings", "tables", "texts")  # the folders in the user's cache
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -136,12 +139,17 @@ class Location:
         with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return bytes(stream.read())
 
-    def write(self, content: bytes | pa.Buffer) -> None:
-        """Replace the file in one step: object stores do so by themselves, and a disk needs a rename."""
+    def write(self, content: bytes | pa.Buffer, *, private: bool = False) -> None:
+        """Replace the file in one step: object stores do so by themselves, and a disk needs a rename.
+
+        On a disk, only its owner can read a file that is `private`, or that replaces such a file.
+        """
         # On a disk the draft's name is its own, since a retried task may be writing the file too.
         draft = self if self.is_remote else self.parent / f"{self.name}.{secrets.token_hex(4)}{DRAFT}"
         try:
             self.parent.make_folder()
+            if not self.is_remote and (private or (self.is_file() and not Path(self.path).stat().st_mode & _OTHERS)):
+                Path(draft.path).touch(0o600, exist_ok=False)
             draft._put(content)
             if draft is not self:
                 draft.move_to(self)
@@ -168,6 +176,13 @@ class Location:
         if not self.is_remote:
             self.filesystem.create_dir(self.path, recursive=True)
 
+    def make_private_folder(self) -> None:
+        """Make the folder if need be, and close it to other users. In a store, the bucket's policy decides that."""
+        if not self.is_remote:
+            (folder := Path(self.path)).mkdir(0o700, parents=True, exist_ok=True)
+            if (mode := folder.stat().st_mode) & _OTHERS:
+                folder.chmod(stat.S_IMODE(mode) & ~_OTHERS)
+
     def remove(self) -> None:
         if self.is_file():
             self.filesystem.delete_file(self.path)
@@ -187,8 +202,17 @@ def refuse_unusable(path: str) -> None:
 
 
 def user_cache() -> Location:
+    """It is private. If `LADDER_CACHE` names a folder that has other uses, only Ladder's folders inside it are."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ladder")
-    return Location.of(os.environ.get("LADDER_CACHE") or usual)
+    root = Location.of(os.environ.get("LADDER_CACHE") or usual)
+    if not root.is_remote:
+        with suppress(OSError):  # a read-only home costs time, not the command
+            if {entry.base_name for entry in root.entries()} <= set(_CACHED):
+                root.make_private_folder()
+        for name in _CACHED:
+            with suppress(OSError):
+                (root / name).make_private_folder()
+    return root
 
 
 def concurrently(request: Callable[[T], U], items: Iterable[T]) -> list[U]:

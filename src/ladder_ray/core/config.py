@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +12,31 @@ from pydantic_core import ErrorDetails
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
+from ladder_ray.core.marks import stamped
 from ladder_ray.core.settings import Settings
+from ladder_ray.core.system import require_supported_system
 
 MAX_CONFIG_BYTES = 100_000
+_MOST_FROM_ALIASES = 100_000  # characters that YAML's aliases may add to a text
 
 
 def load_settings(
     file: str | Path | None = None, overrides: Mapping[str, object] | None = None, base: Settings | None = None
 ) -> Settings:
     """Lay a YAML file and then dotted overrides, such as `{"repair.n": 50}`, over `base` or the defaults."""
+    require_supported_system()  # every command starts here
     changes = {**(read_config(file) if file else {}), **check_keys(overrides or {})}
     try:
-        return Settings.model_validate(_laid_over((base or Settings()).distrustful(), changes))
+        return Settings.model_validate(_laid_over(base or Settings(), changes))
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from error
 
 
 def stored_settings(stored: object) -> object:
-    """The settings that a run recorded. One that this release does not know, or would refuse, takes its default."""
+    """The settings that a run recorded. One that this release does not know, or would refuse, takes its default.
+
+    The run may be someone else's, so it gives leave for nothing.
+    """
     if not isinstance(stored, Mapping):
         return stored
     defaults = dict(_flatten(Settings().model_dump(mode="json")))
@@ -40,7 +47,7 @@ def stored_settings(stored: object) -> object:
         # A rule that spans several settings names only their section, so each is tried in turn.
         culprits = (key for key in suspects if len(_problems(_without(chosen, [key]))) < len(problems))
         chosen = _without(chosen, list(islice(culprits, 1)) or suspects)
-    return Settings.model_validate(_laid_over(Settings(), chosen))
+    return Settings.model_validate(_laid_over(Settings(), chosen)).distrustful()
 
 
 def _problems(changes: Mapping[str, object]) -> list[ErrorDetails]:
@@ -67,9 +74,11 @@ def check_keys(supplied: Mapping[str, object], origin: str = "") -> dict[str, ob
     """Nested or dotted settings -> dotted ones, all of which exist. Their values are not yet checked."""
     tree = Settings().model_dump()
     known = [key for key, _ in _flatten(tree)]
-    # A heading may have every line under it commented out.
-    flat = {key: value for key, value in _flatten(supplied) if not (isinstance(tree.get(key), dict) and value is None)}
-    for key in flat:
+    flat = {}
+    for key, value in _flatten(supplied):
+        if isinstance(tree.get(key), dict) and value is None:  # a heading may have every line under it commented out
+            continue
+        flat[key] = value
         if key not in known:
             close = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
             advice = f'Did you mean "{close[0]}"?' if close else "docs/settings.md lists them all."
@@ -107,9 +116,25 @@ class _TextLoader(yaml.BaseLoader):
         return mapping
 
 
+def _expanded_size(node: yaml.Node, sizes: dict[int, int]) -> int:
+    """About how many characters it takes with every alias written out. `sizes` keeps those of the nodes seen."""
+    if id(node) not in sizes:
+        if isinstance(node, yaml.ScalarNode):
+            sizes[id(node)] = max(1, len(node.value))
+        else:
+            parts = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes[id(node)] = 1 + sum(_expanded_size(part, sizes) for part in parts)
+    return sizes[id(node)]
+
+
 def parse_yaml(source: str | bytes, origin: str) -> object:
     try:
-        return yaml.load(source, _TextLoader)
+        loader = _TextLoader(source)
+        if (root := loader.get_single_node()) is None:
+            return None
+        if _expanded_size(root, {}) > len(source) + _MOST_FROM_ALIASES:
+            raise InputError(f"{origin} repeats too much through its aliases. Write the values out.")
+        return loader.construct_document(root)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
 
@@ -120,10 +145,11 @@ def read_config(path: str | Path) -> dict[str, object]:
         raise InputError(f"The config file {file} does not exist.")
     if file.info().size > MAX_CONFIG_BYTES:
         raise InputError(f"{file} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config file.")
-    tree = parse_yaml(file.read(), str(file)) or {}
+    content = file.read()
+    tree = parse_yaml(content, str(file)) or {}
     if not isinstance(tree, dict):
         raise InputError(f'{file} must hold settings as "key: value" lines.')
-    return check_keys(tree, f"{file}: ")
+    return stamped(check_keys(tree, f"{file}: "), content)
 
 
 def _flatten(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from types import FrameType
 
+from ladder_ray.core.system import require_supported_system
+
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_TO_CLEAN_UP = 8
 _SHOW_CURSOR = b"\x1b[?25h"
@@ -22,6 +24,7 @@ def exit_on_signals() -> Iterator[None]:
 
     If a library swallows the interrupt, or the clean-up hangs, a thread ends the process a few seconds later.
     """
+    require_supported_system()
     received, terminal, (reader, writer) = list[int](), os.dup(2), os.pipe()
 
     def watch() -> None:

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import joblib
 import pytest
@@ -11,9 +13,10 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import RaySettings
 from ladder_ray.engine.cluster import Cluster, Pool
-from ladder_ray.engine.hardware import use_cores_in_job
+from ladder_ray.engine.hardware import usable_memory, use_cores_in_job
 from ladder_ray.engine.train import fit
 from ladder_ray.engine.worker_check import WorkerCheck
+from ladder_ray.models.running import best_device
 
 
 @pytest.fixture
@@ -60,3 +63,44 @@ def test_a_train_worker_has_the_cores_and_ctrl_c_is_ours_again_afterwards(cluste
     handler = signal.getsignal(signal.SIGINT)
     found = fit(Cluster(cluster.log), threads, 0, RaySettings(train_workers=1), Location.of(tmp_path))
     assert (found, signal.getsignal(signal.SIGINT)) == ({joblib.cpu_count()}, handler)
+
+
+def test_the_driver_leaves_the_gpus_alone_while_a_command_is_allowed_none(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with Cluster(Location.of(tmp_path / "log"), gpus=0):
+        assert best_device().type == "cpu"
+    with Cluster(Location.of(tmp_path / "log")):
+        assert best_device().type == "cuda"
+
+
+def test_an_actor_that_was_given_no_gpu_takes_none(cluster):
+    class Actor:
+        def devices(self):
+            torch.cuda.is_available = lambda: True
+            before = best_device().type
+            WorkerCheck().check()
+            return before, best_device().type
+
+    actor = ray.remote(Actor).options(num_cpus=0).remote()
+    assert ray.get(actor.devices.remote()) == ("cuda", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/\n", {"memory.max": "1000\n"}),
+        ("0::/slurm/job/step\n", {"slurm/job/memory.max": "1000\n", "slurm/job/step/memory.max": "max\n"}),
+        ("5:cpu,cpuacct:/pod\n4:memory:/pod\n", {"memory/memory.limit_in_bytes": "1000\n"}),
+    ],
+)
+def test_a_containers_limit_is_the_memory_that_may_be_used(tmp_path, groups, files):
+    assert usable_memory(tmp_path) > 10**8
+    for name, text in {"../../../proc/self/cgroup": groups, **files}.items():
+        (Location.of(tmp_path) / "sys/fs/cgroup" / name).write(text.encode())
+    assert usable_memory(tmp_path) == 1000
+
+
+def test_windows_is_refused_in_one_line():
+    script = "import os, sys, ladder_ray.cli as cli; del os.register_at_fork; sys.platform = 'win32'; cli.main()"
+    done = subprocess.run([sys.executable, "-c", script, "demo", "--out", "run"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "WSL" in done.stderr) == (2, 1, True)

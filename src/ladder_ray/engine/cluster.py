@@ -14,6 +14,7 @@ from typing import Self, TextIO
 
 import joblib
 
+from ladder_ray.core.devices import keeping_to
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
@@ -64,6 +65,7 @@ class Cluster:
             raise InputError("Ray Data does not work through Ray Client (ray://). Use `ladder submit`.")
 
     def __enter__(self) -> Self:
+        self._exit.enter_context(keeping_to(self._gpus))
         if self.log.is_remote:  # an object cannot be appended to
             folder = self._exit.enter_context(reaped(Path(tempfile.mkdtemp(prefix="ladder-"))))
             self._log_file = folder / self.log.name

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 
 from ladder_ray.contrastive.recipe import Recipe
@@ -13,6 +12,7 @@ from ladder_ray.contrastive.retrieval import gain, placements, retrieval
 from ladder_ray.contrastive.trainer import Adapted, Pairs, Result, Trainer
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.concepts import contrasts, measure_concepts
+from ladder_ray.core.devices import keeping_to
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
@@ -23,6 +23,7 @@ from ladder_ray.data.reading import Data
 from ladder_ray.data.reports import Report, common_concepts, mentioned
 from ladder_ray.data.table import Table
 from ladder_ray.engine.encoder import encoder_source
+from ladder_ray.engine.hardware import usable_memory
 from ladder_ray.engine.network_jobs import ImageFiles
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.descent import Checkpoints
@@ -38,7 +39,7 @@ from ladder_ray.store.stages import Stage
 from ladder_ray.store.unpack import unpack
 
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 10, 5000  # patients, to measure anything on; images, which bounds each epoch's test
-_CACHE_SHARE = 0.25  # of a machine's memory
+_CACHE_SHARE = 0.25  # of the memory that a machine or its container allows
 Source = EncoderSource | JoinedSource
 
 
@@ -53,7 +54,7 @@ class _Job:
 
     def __call__(self, process_group: ProcessGroup) -> Result:
         trainer = Trainer(self.source.build(), self.pairs, self.images, self.recipe, self.seed, process_group)
-        return trainer.fit(self.checkpoints, _CACHE_SHARE * psutil.virtual_memory().total / process_group.size)
+        return trainer.fit(self.checkpoints, _CACHE_SHARE * usable_memory() / process_group.size)
 
 
 def train_encoder(
@@ -66,7 +67,7 @@ def train_encoder(
 ) -> TrainedEncoder:
     """If it is stopped, the same call resumes from the last checkpoint. An encoder that is no better is not written."""
     (table, reports), runtime, model = paired, Runtime(out, settings, progress), anchored(model)
-    with progress.stage("load", "Reading the model"):
+    with progress.stage("load", "Reading the model"), keeping_to(settings.ray.gpus):
         source = _source(model, Recipe.of(settings.train_encoder, light=True), settings)
         base, encoder = source.fingerprint(), source.build()
     with runtime.claimed() as confirm_claim:

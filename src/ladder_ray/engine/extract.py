@@ -94,10 +94,10 @@ def _block_of(row: Row) -> Block:
 
 
 def seconds_in_driver(cluster: Cluster, settings: RaySettings) -> float:
-    """The longest pass that the driver runs by itself. It would take a GPU even where `ray.gpus` allows none."""
+    """The longest pass that the driver runs by itself."""
     if settings.extract_on != "auto":
         return math.inf if settings.extract_on == "driver" else 0
-    if not cluster.is_local or bool(cluster.gpus) != bool(usable_gpus()):
+    if not cluster.is_local or (cluster.gpus and not usable_gpus()):
         return 0
     return max(_SHORT_PASS, _SHORT_PASS_ON_ONE_CORE / joblib.cpu_count())
 

@@ -1,10 +1,12 @@
-"""The GPUs and the cores that a process can really use. PyTorch is imported only where a GPU is in question."""
+"""The GPUs, cores and memory that a process can really use. PyTorch is imported only where a GPU is in question."""
 
 import json
 import os
 import socket
 import sys
+from pathlib import Path
 
+from ladder_ray.core.devices import forbid_gpus
 from ladder_ray.core.errors import InputError
 
 THREADS_VARIABLE = "OMP_NUM_THREADS"
@@ -30,10 +32,18 @@ def driver_problem() -> str:
 
 
 def check_assigned_gpus() -> None:
-    """On a worker: stop if the GPUs that Ray gave it are unusable, and take to the cores if they are only declared."""
+    """On a worker: keep to the GPUs that Ray gave it, since Ray hides none from an actor that was given none.
+
+    Stop if they are unusable, and take to the cores if they are only declared.
+    """
     import ray
 
-    if ray.is_initialized() and ray.get_gpu_ids() and not usable_gpus():
+    if not ray.is_initialized():
+        return
+    if not ray.get_gpu_ids():
+        if ray.get_runtime_context().get_actor_id():  # the process of a task may be given a GPU later
+            forbid_gpus()
+    elif not usable_gpus():
         if problem := driver_problem():
             raise InputError(problem)
         here = ray.get_runtime_context().get_node_id()
@@ -58,3 +68,17 @@ def use_cores_in_job() -> None:
         runtime_env = json.loads(job).get("runtime_env") or {}
         if THREADS_VARIABLE not in (runtime_env.get("env_vars") or {}):
             share_cores(1)
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """In bytes: the machine's, or the lowest limit of this process's control groups, as in a container or Slurm job."""
+    import psutil
+
+    limits, listing = [int(psutil.virtual_memory().total)], root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.is_file() else ():
+        _, controllers, path = line.split(":", 2)
+        name, group = "memory.limit_in_bytes" if controllers else "memory.max", Path(path.lstrip("/"))
+        files = (root / "sys/fs/cgroup" / controllers / folder / name for folder in (group, *group.parents))
+        values = (file.read_text().strip() for file in files if os.access(file, os.R_OK))
+        limits += [int(value) for value in values if value.isdigit()]
+    return min(limits)

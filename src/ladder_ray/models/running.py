@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from ladder_ray.core.arrays import Floats, chunks
+from ladder_ray.core.devices import may_use_gpus
 from ladder_ray.core.errors import first_line
 from ladder_ray.models.preprocessing import Pixels, Preprocessing
 
 
 def best_device() -> torch.device:
     """The one judge of whether CUDA works here. NVML also counts GPUs whose driver is too old for this PyTorch."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if may_use_gpus() and torch.cuda.is_available() else "cpu")
 
 
 def has_bfloat16() -> bool:

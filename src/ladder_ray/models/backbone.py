@@ -56,7 +56,11 @@ class Backbone:
 
     def module(self) -> Any:
         """The library's own."""
-        module, weights = self._blank(), safetensors.torch.load(self.weights)
+        module = self._blank()
+        # Bundles up to release 0.3.0 kept the wrappers of compiled blocks in their keys.
+        weights = {
+            key.replace("._orig_mod.", "."): values for key, values in safetensors.torch.load(self.weights).items()
+        }
         for layer in filter(None, (first_convolution(module), *layers_like_head(module, self.architecture.head))):
             reshape(module, layer, weights)
         module.load_state_dict(weights)

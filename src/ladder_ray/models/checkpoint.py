@@ -1,6 +1,5 @@
 """A user's checkpoint: where in it an architecture's weights lie, and how to put others in their place."""
 
-import argparse
 import io
 import pickle
 import re
@@ -8,7 +7,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,10 +16,11 @@ import torch
 from torch import Tensor, nn
 
 from ladder_ray.core.arrays import Floats
-from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.errors import InputError, first_line, some
 from ladder_ray.core.location import Location
 from ladder_ray.models.checkpoint_metadata import Metadata, metadata_entries
 from ladder_ray.models.layers import first_convolution, layers_in_use, layers_like_head, reshape
+from ladder_ray.models.plain_data import load_plain_data, other_types
 from ladder_ray.models.preprocessing import Preprocessing
 
 _DEEPEST = 3  # dictionaries within dictionaries
@@ -35,10 +35,8 @@ _OF_THE_OUTPUT = re.compile(
     re.IGNORECASE,
 )
 _NORMALISATION = re.compile(r"(?:^|[._])(mean|std)$")
-_SCALAR = np.float64().__reduce__()[0]
-# Training scripts save their arguments and their best score beside the weights. These build data and run nothing.
-_HARMLESS: list[Any] = [argparse.Namespace, np.dtype, _SCALAR, (_SCALAR, "numpy.core.multiarray.scalar")]
-_HARMLESS += [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32, np.int64)]
+# A block's name, and what torch.compile, DataParallel, FSDP and activation checkpointing put after it in a key.
+_WRAPPED = re.compile(r"([^.]+)(?:\.(?:_orig_mod|module|_fsdp_wrapped_module|_checkpoint_wrapped_module))+(?=\.)")
 
 
 @dataclass(frozen=True)
@@ -69,14 +67,17 @@ class Checkpoint:
         try:
             if file.name.endswith(".safetensors"):
                 whole = safetensors.torch.load(content)
+            elif trust_pickle:
+                with warnings.catch_warnings(action="ignore"):
+                    whole = torch.load(io.BytesIO(content), "cpu", weights_only=False)
             else:
-                with torch.serialization.safe_globals(_HARMLESS), warnings.catch_warnings(action="ignore"):
-                    whole = torch.load(io.BytesIO(content), "cpu", weights_only=not trust_pickle)
+                whole = load_plain_data(content)
         except Exception as error:  # torch, pickle and safetensors raise many kinds
             if isinstance(error, pickle.UnpicklingError) and not trust_pickle:
+                held = f" It holds {some(names, 4)}." if (names := other_types(content)) else ""
                 raise InputError(
-                    f"{file} is not a checkpoint of weights alone, and loading the rest could run any code. If you "
-                    "trust where it came from, set model.trust_pickle=true."
+                    f"{file} is not a checkpoint of weights alone, and loading the rest could run any code.{held} If "
+                    "you trust where it came from, set model.trust_pickle=true."
                 ) from error
             raise InputError(f"{file} cannot be read as a checkpoint: {first_line(error)}") from error
         if not (found := list(_tensors(whole, "", _DEEPEST))):
@@ -95,6 +96,22 @@ class Checkpoint:
 
     def load_into(self, module: nn.Module, preprocessing: Preprocessing, stated: str | None) -> LoadedKeys:
         """Every weight is set and every tensor of the model is accounted for, or it is refused."""
+        layers = [(name.rpartition(".")[2], layer) for name, layer in module.named_modules()]
+        blocks = {name for name, _ in layers} - {name for name, layer in layers if hasattr(layer, "module")}
+
+        def unwrapped(key: str) -> str:
+            return _WRAPPED.sub(lambda found: found[1] if found[1] in blocks else found[0], key)
+
+        saved_as = {unwrapped(key): key for key in self.tensors}
+        if len(saved_as) < len(self.tensors):  # it holds a block both in its wrapper and outside it
+            return self._load_into(module, preprocessing, stated)
+        tensors = {key: self.tensors[saved] for key, saved in saved_as.items()}
+        parents = {key: unwrapped(self.parents[saved]) for key, saved in saved_as.items()}
+        plain = replace(self, tensors=tensors, parents=parents)
+        loaded = plain._load_into(module, preprocessing, stated and unwrapped(f"{stated}.")[:-1])
+        return replace(loaded, keys={own: saved_as[key] for own, key in loaded.keys.items()})
+
+    def _load_into(self, module: nn.Module, preprocessing: Preprocessing, stated: str | None) -> LoadedKeys:
         prefix, scope = self._find(module, stated)
         keys = {key.removeprefix(prefix): key for key in scope if key.startswith(prefix)}
         first = first_convolution(module)

@@ -1,6 +1,7 @@
 """What a training script recorded beside a checkpoint's weights: its arguments, preprocessing and class names."""
 
 import argparse
+import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+_Namespace = argparse.Namespace | types.SimpleNamespace
 MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
 # The keys under which training scripts nest their settings.
 _SECTIONS = {"args", "opt", "hyper_parameters", "hparams", "init_args", "config", "cfg", "meta", "metadata", "model"}
@@ -50,11 +52,12 @@ class Metadata:
         """In the order of the outputs."""
         by_name = [one for one in self.named(*_BY_NAME).values() if isinstance(one, Mapping)]
         lists: list[Any] = [{str(at): name for name, at in one.items()} for one in by_name]
+        of_images = list(self.named("labels").values())  # may be, if its names repeat
         for names in (*lists, *self.named(*_BY_INDEX).values()):
             if isinstance(names, Mapping):
                 names = [names.get(at, names.get(str(at))) for at in range(len(names))]
             are_texts = isinstance(names, list | tuple) and all(isinstance(one, str) for one in names)
-            if are_texts and len({*names}) == len(names) > 1:
+            if are_texts and len({*names}) > 1 and (len({*names}) == len(names) or names not in of_images):
                 return tuple(names)
         return ()
 
@@ -82,14 +85,14 @@ class Metadata:
 
 
 def metadata_entries(part: object, path: str = "") -> Iterator[tuple[str, Any]]:
-    part = vars(part) if isinstance(part, argparse.Namespace) else part
+    part = vars(part) if isinstance(part, _Namespace) else part
     for key, value in part.items() if isinstance(part, Mapping) else ():
-        if key in _SECTIONS and isinstance(value, Mapping | argparse.Namespace):
+        if key in _SECTIONS and isinstance(value, Mapping | _Namespace):
             yield from metadata_entries(value, f"{path}{key}.")
         elif value is not None and not isinstance(value, Tensor):
-            yield f"{path}{key}", value
+            yield f"{path}{key}", value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _numbers(value: object) -> tuple[float, ...]:
-    values: Any = value if isinstance(value, list | tuple | np.ndarray) else [value]
+    values: Any = value if isinstance(value, list | tuple) else [value]
     return tuple(map(float, values)) if all(isinstance(one, int | float | np.number) for one in values) else ()

@@ -40,6 +40,10 @@ def plain_copy(module: nn.Module) -> nn.Module:
     held = (one for layer in module.modules() for one in vars(layer).values() if isinstance(one, torch.Tensor))
     detached = {id(one): one.detach().cpu() for one in held if not one.is_leaf}
     module = copy.deepcopy(module, detached).cpu().float().eval()
+    for parent in list(module.modules()):  # a compiled block would not notice the hooks that read it
+        for name, block in parent.named_children():
+            if hasattr(block, "_orig_mod"):
+                setattr(parent, name, block._orig_mod)
     for layer in filter(parametrize.is_parametrized, module.modules()):
         names: Any = layer.parametrizations
         computed = {name: property(partial(_parametrized, name)) for name in names}

@@ -6,7 +6,7 @@ import open_clip
 import pytest
 import torch
 import transformers
-from classifiers import TINY
+from classifiers import TINY, load
 from open_clip_folder import SIGLIP, as_open_clip
 from PIL import Image
 from reported import FINDINGS, tiny_encoder
@@ -14,6 +14,7 @@ from sklearn.datasets import load_sample_image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ladder_ray.core.arrays import unit
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import EncoderSource
@@ -152,3 +153,28 @@ def test_a_naflex_model_embeds_a_square_image_as_its_processor_would_have_it(tmp
     np.testing.assert_allclose(embed(encoder, squares)[:2], torch.nn.functional.normalize(own), atol=1e-5)
     pixels = np.stack(list(map(surrogate.preprocessing.cropper(), squares)))
     np.testing.assert_allclose(surrogate.build().embed_images(pixels), own, atol=1e-5)
+
+
+def test_a_tag_that_was_trained_with_quick_gelu_gets_it_wherever_the_network_is_built(monkeypatch, tmp_path):
+    """A tiny architecture is registered with open_clip, with weights that are tagged as OpenAI's are."""
+    vision = {"image_size": 32, "layers": 1, "width": 64, "patch_size": 16}
+    config = {"embed_dim": 8, "vision_cfg": vision, "text_cfg": {"width": 8, "heads": 1, "layers": 1}}
+    trained = open_clip.CLIP(**config, quick_gelu=True).eval()
+    trained.visual.transformer.resblocks[0].mlp.c_proj.weight.data *= 20
+    torch.save(trained.state_dict(), weights := tmp_path / "weights.pt")
+    tags = {"openai": {"file": str(weights), "quick_gelu": True}, "plain": {"file": str(weights)}}
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", config)
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Tiny", tags)
+    inputs = 3 * torch.randn(2, 3, 32, 32)
+    expected = torch.nn.functional.normalize(trained.encode_image(inputs)).detach()
+
+    def source(name):
+        return EncoderSource(EncoderSettings(model=str(name), library="open_clip"))
+
+    (saved := tmp_path / "saved").mkdir()
+    source("Tiny:openai").build().save(saved)
+    for name, is_right in (("Tiny:openai", True), (saved, True), ("Tiny:plain", False)):
+        assert torch.allclose(source(name).build().vectors(inputs), expected, atol=1e-5) == is_right
+    rebuilt = load("zero-shot:open_clip:Tiny:openai", ("cat", "dog")).backbone.build()
+    assert torch.allclose(rebuilt.vectors(inputs), expected, atol=1e-5)
+    assert not source("Tiny:openai").has_fingerprint(digest("open_clip", "Tiny:openai"))  # that of its GELU embeddings

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -10,16 +12,22 @@ import huggingface_hub
 import numpy as np
 import pytest
 import transformers
-from classifiers import STATED, load, tiny_vit
+from classifiers import IN_DRIVER, STATED, load, photo_folder, tiny_vit
 from huggingface_hub import constants
 from ray import cloudpickle
 
+import ladder_ray
+from ladder_ray.core.config import load_settings
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings, LanguageSettings
+from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.models.encoder import EncoderSource
 from ladder_ray.models.hub import _ask_hub
 from ladder_ray.models.language import language_model
 from ladder_ray.models.surrogate import load_surrogate
+from ladder_ray.pipeline.load import checked_settings
 
 OLD, NEW, TWIN = "a" * 40, "b" * 40, "c" * 40
 REFUSED = {"lab/gated": "GatedRepo", "lab/misspelt": "RepoNotFound"}
@@ -149,3 +157,42 @@ def test_a_models_own_code_is_neither_offered_nor_run(tmp_path, monkeypatch, loa
     with pytest.raises(InputError, match="needs code from its repository"):
         LOADERS[loader](str(tmp_path))
     assert not asked
+
+
+def test_a_folder_is_known_by_its_content_and_an_older_run_by_its_times(hub, tmp_path):
+    for file in (*tmp_path.glob(f"{OLD}/*"), *tmp_path.glob(f"{NEW}/*")):
+        os.utime(file, ns=(0, 0))
+    copy = shutil.copytree(tmp_path / OLD, tmp_path / "copy", copy_function=shutil.copy)
+    folders = [str(tmp_path / OLD), str(copy), str(tmp_path / NEW)]
+    encoders = [EncoderSource(EncoderSettings(model=folder)) for folder in folders]
+    surrogates = [load_surrogate(folder, None, None).fingerprint for folder in folders]
+    for own, copied, other in (surrogates, [encoder.fingerprint() for encoder in encoders]):
+        assert own == copied != other
+    listed = [(file.name, file.stat().st_size, 0) for file in sorted((tmp_path / OLD).iterdir())]
+    assert encoders[0].has_fingerprint(digest("transformers", *listed))  # as release 0.3.0 stored it
+    assert not encoders[0].has_fingerprint(encoders[2].fingerprint())
+
+
+def test_a_push_changes_nothing_that_a_run_or_a_kept_slice_names(hub):
+    settings = checked_settings(
+        load_settings(None, {"encoder.model": "lab/vit", "surrogates": "lab/vit"}), has_images=True
+    )
+    classifier, kept = load("lab/vit"), LazyEncoder(settings.encoder, Progress())
+    assert {settings.encoder.model, *settings.surrogates, classifier.source} == {f"lab/vit@{OLD}"}
+    hub.branches["main"] = NEW
+    _ask_hub.cache_clear()  # as in a new process
+    assert load(classifier.source).backbone.weights == classifier.backbone.weights
+    latest = LazyEncoder(EncoderSettings(model="lab/vit"), Progress())
+    assert latest.can_be(kept.identity)
+    assert not latest.can_be(f"lab/other@{OLD}")
+    assert latest.at(None, light=False, identity=kept.identity).fingerprint == kept.fingerprint != latest.fingerprint
+
+
+def test_an_export_that_is_audited_by_its_hub_name_keeps_its_record(hub, tmp_path):
+    data, _ = photo_folder(tmp_path / "data", classes="01")
+    settings = IN_DRIVER | {"repair.method": "class-balanced", "repair.allow_worse": True, "data.test_share": 0}
+    first = ladder_ray.audit(data, model="lab/vit", out=tmp_path / "first", settings=settings, progress=False)
+    assert first.findings.models.classifier == f"lab/vit@{OLD}"
+    ladder_ray.export(first, out=tmp_path / (pushed := "d" * 40))
+    with pytest.raises(InputError, match="own record says that it learnt from them"):
+        ladder_ray.audit(data, model=f"lab/vit@{pushed}", out=tmp_path / "again", settings=IN_DRIVER, progress=False)

@@ -1,6 +1,5 @@
 """The encoder, loaded only when an embedding is not in a cache."""
 
-import hashlib
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from ladder_ray.core.location import user_cache
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import Encoder, EncoderSource
+from ladder_ray.models.hub import content_hash, repository_of
 from ladder_ray.models.running import best_device, has_bfloat16
 from ladder_ray.store.encoders import record_of_encoder
 from ladder_ray.store.texts import CachedTexts
@@ -30,7 +30,8 @@ class LazyEncoder:
         self.fingerprint, self.load = self.source.fingerprint(), cache(self._build)
         precision = "-bfloat16" * (has_bfloat16() and best_device().type == "cpu")
         self.texts = CachedTexts(user_cache() / "texts" / f"{self.fingerprint}{precision}", self.load, progress)
-        self._progress, self._others = progress, {(self.source.settings.resolution, self.source.light): self}
+        self._progress = progress
+        self._others = {(self.source.name, self.source.settings.resolution, self.source.light): self}
 
     def _build(self) -> Encoder:
         encoder = self.source.build()
@@ -43,16 +44,18 @@ class LazyEncoder:
         if not (folder := Path(self.source.name)).is_dir():
             return self.source.name
         weights = sorted((*folder.glob("*.safetensors"), *folder.glob("*.bin")))
-        return f"in a folder, whose weights have the hash {digest(*map(_hashed, weights))}"
+        return f"in a folder, whose weights have the hash {digest(*map(content_hash, weights))}"
 
-    def at(self, resolution: int | None, *, light: bool) -> "LazyEncoder":
-        """The same encoder, seeing images at another size."""
-        if (resolution, light) not in self._others:
-            settings = self.source.settings.model_copy(update={"resolution": resolution})
-            self._others[resolution, light] = LazyEncoder(settings, self._progress, light=light)
-        return self._others[resolution, light]
+    def can_be(self, identity: str) -> bool:
+        """Whether `at` can give the encoder of that identity: this one, or another commit of its repository."""
+        repository = repository_of(self.source.name)
+        return repository == repository_of(identity) if repository else identity == self.identity
 
-
-def _hashed(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    def at(self, resolution: int | None, *, light: bool, identity: str | None = None) -> "LazyEncoder":
+        """The same encoder, seeing images at another size, and at the commit of `identity` if it is on the hub."""
+        is_on_the_hub = repository_of(self.source.name) is not None
+        name = identity if identity and is_on_the_hub and self.can_be(identity) else self.source.name
+        if (name, resolution, light) not in self._others:
+            settings = self.source.settings.model_copy(update={"model": name, "resolution": resolution})
+            self._others[name, resolution, light] = LazyEncoder(settings, self._progress, light=light)
+        return self._others[name, resolution, light]

@@ -110,11 +110,21 @@ class EncoderSource:
     def fingerprint(self) -> str:
         """Changes when the weights do, and is known without loading them."""
         name, library = self.name, self.settings.library
-        if library == "open_clip" and _is_tagged(name):
-            return digest(library, name)
         with self._load_errors():
-            lowered = ["lower case"] if library == "transformers" and _needs_lower_case(name) else []
-            return digest(library, *hub.revision(name, self._config), *lowered)
+            if library == "open_clip" and _is_tagged(name):
+                return digest(library, name, *(["QuickGELU"] if _lacks_quick_gelu(name) else []))
+            return self._fingerprint(hub.revision(name, self._config))
+
+    def has_fingerprint(self, stored: str) -> bool:
+        """Whether a run of this release or of an earlier one would have stored that for it."""
+        if stored == self.fingerprint():
+            return True
+        return Path(self.name).is_dir() and stored == self._fingerprint(hub.revision_by_times(self.name))
+
+    def _fingerprint(self, revision: tuple[object, ...]) -> str:
+        library = self.settings.library
+        lowered = ["lower case"] if library == "transformers" and _needs_lower_case(self.name) else []
+        return digest(library, *revision, *lowered)
 
     def _load_errors(self) -> AbstractContextManager[None]:
         return hub.load_errors(f"The encoder {self.settings.model} does not load with {self.settings.library}")
@@ -183,9 +193,13 @@ class OpenClipEncoder(Encoder):
         """From a folder, a hub name, or an architecture and a tag such as `ViT-B-32:openai`."""
         open_clip, is_tagged, side = quiet_open_clip(), _is_tagged(source.name), source.settings.resolution
         name, tag = source.name.split(":", 1) if is_tagged else (f"local-dir:{_open_clip_folder(source.name)}", None)
+        quick_gelu = is_tagged and _lacks_quick_gelu(source.name)
         # Unlike create_model_and_transforms, this raises when there are no weights.
-        model = open_clip.create_model_from_pretrained(name, tag, force_image_size=side, return_transform=False)
-        return cls(model, open_clip.get_tokenizer(name), open_clip.get_model_config(name))
+        model = open_clip.create_model_from_pretrained(
+            name, tag, force_quick_gelu=quick_gelu, force_image_size=side, return_transform=False
+        )
+        config = open_clip.get_model_config(name) | ({"quick_gelu": True} if quick_gelu else {})
+        return cls(model, open_clip.get_tokenizer(name), config)
 
     def __init__(self, model: Any, tokenizer: Any, architecture: dict[str, Any]) -> None:
         open_clip, self.device = quiet_open_clip(), best_device()
@@ -235,6 +249,13 @@ def quiet_open_clip() -> Any:
 def _is_tagged(name: str) -> bool:
     """Whether it is one of open_clip's own, such as `ViT-B-32:openai`."""
     return ":" in name and not Path(name).is_dir()
+
+
+def _lacks_quick_gelu(name: str) -> bool:
+    """Whether a tag's weights were trained with QuickGELU and the architecture has GELU. open_clip only warns."""
+    open_clip, (architecture, tag) = quiet_open_clip(), name.replace("/", "-").split(":", 1)
+    trained_with = open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu")
+    return bool(trained_with and not open_clip.get_model_config(architecture).get("quick_gelu"))
 
 
 def _needs_lower_case(name: str) -> bool:

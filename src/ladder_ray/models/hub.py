@@ -4,6 +4,7 @@ A name is a folder, `owner/name`, or `owner/name@revision`.
 """
 
 import filecmp
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -42,6 +43,24 @@ def pinned(model: str, config: str = CONFIG) -> str:
     return model if Path(model).is_dir() else f"{model.partition('@')[0]}@{_commit(model, config)[0]}"
 
 
+def hub_name(model: str) -> str | None:
+    """`owner/name` with any revision, if a model's name is one on the hub, with or without timm's prefix."""
+    name = model.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+(@.+)?", name) and not Path(name).exists() else None
+
+
+def at_commit(model: str, config: str = CONFIG) -> str:
+    """A hub name with its commit, so that a later command loads the same weights. Any other name stays as it is."""
+    name = hub_name(model)
+    return model.removesuffix(name) + pinned(name, config) if name else model
+
+
+def repository_of(model: str) -> str | None:
+    """`owner/name`, if the name is one that `pinned` gave for the hub."""
+    repository, _, commit = model.partition("@")
+    return repository if _COMMIT.fullmatch(commit) and not Path(model).exists() else None
+
+
 def resolved(model: str, config: str = CONFIG) -> tuple[str, str | None]:
     """The repository and commit to give a library. Without a connection, it is given the cached folder instead."""
     if Path(model).is_dir():
@@ -67,11 +86,32 @@ def has_file(model: str, name: str) -> bool:
 
 
 def revision(model: str, config: str = CONFIG) -> tuple[object, ...]:
-    """Changes when the weights do, and is known without loading them."""
+    """Changes when the weights do, and is known without loading them. A folder's copy has the same one."""
     if Path(model).is_dir():
-        files = sorted(file for file in Path(model).iterdir() if file.is_file())
-        return tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
+        files = (file for file in _files(model) if not file.name.startswith(".") and file.suffix != ".md")
+        return tuple((file.name, content_hash(file)) for file in files)
     return tuple(pinned(model, config).split("@"))
+
+
+def revision_by_times(folder: str) -> tuple[object, ...]:
+    """By which releases up to 0.3.0 knew a folder. Their runs hold it, but it must key no cache."""
+    return tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in _files(folder))
+
+
+def content_hash(file: Path) -> str:
+    """A process reads a file once while it is unchanged. Unlike the time of modification, ctime cannot be set."""
+    status = file.stat()
+    return _hashed(file.resolve(), (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@cache
+def _hashed(file: Path, _status: tuple[int, ...]) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _files(folder: str) -> list[Path]:
+    return sorted(file for file in Path(folder).iterdir() if file.is_file())
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.settings import ModelSettings
 from ladder_ray.models.architecture import Architecture, Loaded
 from ladder_ray.models.backbone import weights_of
-from ladder_ray.models.hub import has_file, load_errors, model_file
+from ladder_ray.models.hub import at_commit, has_file, load_errors, model_file
 from ladder_ray.models.libraries import peft, python, timm, torchvision, transformers, zero_shot
 from ladder_ray.models.paths import refuse_wrong_path
 
@@ -47,7 +47,8 @@ def load_model(
             return torchvision.load(model, pretrained=pretrained, metadata=arguments)
         with located(model) as (source, name):
             if pretrained and _has_config(name) and has_file(name, peft.CONFIG):
-                return replace(peft.load(name), source=source)
+                return replace(peft.load(name), source=at_commit(source, peft.CONFIG))
+            source = at_commit(source)
             if is_transformers(name):
                 if arguments:
                     raise ValueError(f"its checkpoint records {min(arguments)}, which transformers takes from a config")

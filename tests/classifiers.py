@@ -23,12 +23,25 @@ STATED = {"preprocess.resize": 73, "preprocess.crop": 64, "preprocess.mean": [0.
 AS_STATED = transforms.Compose(
     [transforms.Resize(73), transforms.CenterCrop(64), transforms.ToTensor(), transforms.Normalize(0.4, 0.2)]
 )
+IN_DRIVER = {"encoder.model": None, "ray.fit_on": "driver", "ray.extract_on": "driver", "data.check_order": False}
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 
 
 def load(model, labels=(), **settings):
     given = from_module(model) if isinstance(model, nn.Module) else str(model)
     return load_classifier(given, load_settings(None, settings), lambda: labels)
+
+
+def photo_folder(folder, classes=("ant", "bee"), count=48, side=32):
+    """Class folders of smooth images, each class brighter in a channel of its own. Also returns them by their ids."""
+    rng, images = np.random.default_rng(0), {}
+    for at in range(count):
+        label, coarse = at % len(classes), rng.integers(0, 180, (3, 3, 3), dtype=np.uint8)
+        coarse[..., label] += 75
+        images[name := f"{classes[label]}/{at}.png"] = Image.fromarray(coarse).resize((side, side), Image.BICUBIC)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        images[name].save(folder / name)
+    return folder, images
 
 
 def batch(prepare=AS_STATED):

@@ -132,3 +132,12 @@ def test_accents_have_one_spelling(read, cells, names):
 def test_a_new_classifier_gets_no_class_for_missing_labels_or_other_spellings(tmp_path):
     (tmp_path / "a.csv").write_text("label\n1\n1\n1.0\n0\nNA\n")
     assert Data(Location.of(tmp_path / "a.csv"), DataSettings(), images=False).class_names() == ("0", "1")
+
+
+@pytest.mark.parametrize(("policy", "expected"), [("skip", [1, 0]), ("negative", [1, 0, 0]), ("positive", [1, 1, 0])])
+def test_an_uncertain_label_counts_as_the_user_says(read, policy, expected):
+    for classes, settings in ((EDEMA, {}), (EDEMA, {"positive": 1}), (TWO, {})):
+        assert read(["1", "-1.0", "0"], classes, uncertain_label=policy, **settings).labels.tolist() == expected
+    reversed_order = read(["ill", "-1", "well"], Classes(("ill", "well")), uncertain_label=policy, positive="ill")
+    assert (1 - reversed_order.labels).tolist() == expected
+    assert read(["-1", "1"], Classes(("1", "-1")), uncertain_label=policy).labels.tolist() == [1, 0]

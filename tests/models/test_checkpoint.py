@@ -1,7 +1,11 @@
 """Whatever a checkpoint records beside its weights is applied, or is refused by name."""
 
+import collections
+import datetime
 import shlex
 from argparse import Namespace
+from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +17,8 @@ from torch import nn
 
 from ladder_ray.core.config import load_settings, parse_overrides
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.classifier import load_classifier
 from ladder_ray.models.paths import refuse_wrong_path
 
@@ -177,3 +183,45 @@ def test_a_bare_state_dict_is_told_all_that_it_lacks_at_once(restored, tmp_path)
     for refusal in (with_architecture, alone, prepared):
         offered = parse_overrides(shlex.split(str(refusal.value).rpartition("--set ")[2]))
         assert load_settings(None, offered).model.classes == tuple(order)
+
+
+@pytest.mark.parametrize("wrapper", ["_orig_mod", "module", "_checkpoint_wrapped_module._orig_mod"])
+def test_a_block_may_have_been_wrapped_by_itself(agree, restored, tmp_path, wrapper):
+    module = resnet()
+    state = {
+        "module." + key.replace("layer1.", f"layer1.{wrapper}.").replace("fc.", f"fc.{wrapper}."): values
+        for key, values in module.state_dict().items()
+    }
+    agree(classifier := restored({"model": state}), own_logits(module, AS_STATED))
+    checkpoint = Checkpoint.read(Location.of(tmp_path / "model.pt"), trust_pickle=False)
+    keys = checkpoint.load_into(resnet(), classifier.backbone.preprocessing, "module").keys
+    assert keys["fc.bias"] == f"model.module.fc.{wrapper}.bias"  # where an export puts it back
+
+
+def test_a_module_may_have_a_compiled_block(agree):
+    expected = own_logits(module := resnet(), AS_STATED)
+    module.layer1 = torch.compile(module.layer1)
+    classifier = load(module, **STATED)
+    agree(classifier, expected)
+    assert classifier.backbone.architecture.library == "timm"
+
+
+def test_plain_data_beside_the_weights_needs_no_trust(agree, restored):
+    history = collections.defaultdict(list, loss=[np.float16(0.5)])
+    arguments = SimpleNamespace(gp="max", data=Path("images"), logs=PureWindowsPath("C:/logs"), folds=range(5))
+    others = {"args": arguments, "history": history, "saved": datetime.datetime.now(datetime.UTC)}
+    others |= {"rng": np.random.RandomState(0).get_state(), "classes": np.array(["cat", "dog", "cat"])}
+    module = resnet(global_pool="max")
+    agree(classifier := restored({"state_dict": module.state_dict()} | others), own_logits(module, AS_STATED))
+    assert classifier.classes.names == ("cat (0)", "dog", "cat (2)")
+
+
+def test_anything_else_is_refused_by_its_name(restored):
+    with pytest.raises(InputError, match=r"It holds torch\.optim\.sgd\.SGD\. .*model\.trust_pickle=true"):
+        restored({"state_dict": resnet().state_dict(), "hyper_parameters": {"optimizer": torch.optim.SGD}})
+
+
+def test_a_recorded_sigmoid_makes_it_multi_label(restored):
+    state = resnet().state_dict()
+    assert restored({"state_dict": state, "args": {"activation": "Sigmoid"}}).says_multi_label
+    assert not restored({"state_dict": state, "args": {"activation": "softmax"}}).says_multi_label

@@ -265,7 +265,7 @@ def test_a_checkpoints_preprocessing_and_its_pickle_are_the_users_to_say(agree, 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"architecture": "resnet18"}, "does not load"), ({"label_names": ["a", "a"]}, "2 different names")],
+    [({"architecture": "resnet18"}, "does not load"), ({"label_names": ["a"]}, "2 names")],
 )
 @pytest.mark.slow
 def test_a_folder_that_does_not_fit_together_is_refused(case, tmp_path, change, message):

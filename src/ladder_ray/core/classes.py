@@ -25,6 +25,16 @@ class Classes:
         return cls(tuple(map(str, range(count))))
 
     @classmethod
+    def listed(cls, names: Sequence[str], aliases: Mapping[str, int] | None = None) -> Self:
+        """From a name for each output. One that is blank or repeated is told from the others by its index."""
+        repeats = Counter(names)
+        distinct = (name if repeats[name] == 1 else f"{name} ({at})" for at, name in enumerate(names))
+        named = (
+            own if name.strip() else _by_index(at) for at, (name, own) in enumerate(zip(names, distinct, strict=True))
+        )
+        return cls(tuple(named), aliases or {})
+
+    @classmethod
     def described(cls, labels: Sequence[str], descriptions: Sequence[str]) -> Self:
         """Name the classes from labels such as "n01443537" and descriptions such as "goldfish, Carassius auratus"."""
         words = [description.split(",")[0] for description in descriptions]
@@ -42,10 +52,11 @@ def audited_classes(outputs: Classes, settings: ModelSettings) -> tuple[Classes,
     """Return the classes to audit, given the model's outputs, and the output's index if a single logit is audited."""
     count, stated = len(outputs.names), settings.classes
     if count == 1 and len(stated) == 2:
-        return Classes(stated, {}, stated[1], stated[1:], 0), 0
+        both = Classes.listed(stated).names
+        return Classes(both, {}, both[1], both[1:], 0), 0
     if stated and len(stated) != count:
         raise InputError(f"model.classes has {len(stated):,} names, and the model has {count:,} outputs.")
-    outputs = Classes(stated, outputs.aliases) if stated else outputs
+    outputs = Classes.listed(stated or outputs.names, outputs.aliases)
     if settings.output is None and count > 1:
         return outputs, None
     places = {str(at): at for at in range(count)} | {name.casefold(): at for at, name in enumerate(outputs.names)}
@@ -58,9 +69,15 @@ def audited_classes(outputs: Classes, settings: ModelSettings) -> tuple[Classes,
 
 
 def output_classes(outputs: Classes) -> list[Classes]:
-    """Return the two classes of each output of a multi-label model."""
-    names = outputs.names if outputs.are_named else tuple(f"output {at}" for at in range(len(outputs.names)))
-    return [Classes((f"non-{name}", name), {}, name, names, at, among_others=True) for at, name in enumerate(names)]
+    """Return the two classes of each output of a multi-label model. Beside named ones, a nameless one is untrained."""
+    names = outputs.names if outputs.are_named else tuple(map(_by_index, range(len(outputs.names))))
+    trained = {at: name for at, name in enumerate(names) if name != _by_index(at)} or dict(enumerate(names))
+    several = len(trained) > 1
+    return [Classes((f"non-{name}", name), {}, name, names, at, among_others=several) for at, name in trained.items()]
+
+
+def _by_index(output: int) -> str:
+    return f"output {output}"
 
 
 def threshold_of(output: int | None, count: int, settings: ModelSettings) -> float | None:

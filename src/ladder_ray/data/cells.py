@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,7 @@ def text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
+@lru_cache(maxsize=2**14)  # each of many outputs is looked for among many columns
 def fold(name: str) -> str:
     """Normalise a name, so that `File Name`, `file-name` and `file_name` are equal, and so are Unicode variants."""
     return "_".join(_caseless(name).replace("-", " ").replace("_", " ").split())

@@ -1,8 +1,9 @@
 """Mapping the cells of a label column to the classifier's classes. Every command reads its labels here."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from ladder_ray.data.sheet import Sheet
 
 UNLABELLED = -1
 _WITHHELD = "-1"  # Hugging Face and Kaggle write this in place of the labels of a test split
+_UNCERTAIN = "-1"  # as CheXpert and MIMIC-CXR write it
 _UNKNOWN = ("unknown", "unlabelled", "unlabeled")
 _YES_OR_NO = {"false": "0", "no": "0", "negative": "0", "true": "1", "yes": "1", "positive": "1"}
 
@@ -68,7 +70,10 @@ def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, he
     if (lacking := np.flatnonzero(missing & ~hidden)).size:
         _check_missing(labels, lacking, classes, settings)
     indices = np.full(len(missing), UNLABELLED)
-    if rows := np.flatnonzero(~missing).tolist():
+    uncertain = _uncertain(labels, known, settings) & ~missing
+    if uncertain.any():
+        indices[uncertain] = _class_of_uncertain(classes, settings, positive)
+    if rows := np.flatnonzero(~missing & ~uncertain).tolist():
         present = replace(labels, sheet=labels.sheet.take(rows), cells=[labels.cells[row] for row in rows])
         finding = classes.finding if _lists_of_outputs(present.cells, classes, known) else None
         wanted = positive or finding
@@ -77,6 +82,29 @@ def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, he
     if settings.missing_label == "negative":
         indices[lacking] = _is_first_class(positive, classes)
     return indices
+
+
+def read_outputs(labels: LabelCells, outputs: Sequence[Classes], settings: DataSettings, held_out: Bools) -> Ints:
+    """Read one column for these outputs of a multi-label model, parsing each cell once. -> (n, outputs)
+
+    A column that is named after an output says yes or no to that output, and nothing of the others.
+    """
+    if not outputs[0].among_others:
+        return np.column_stack([read_labels(labels, classes, settings, held_out) for classes in outputs])
+    found = np.full((len(labels.cells), len(outputs)), UNLABELLED)
+    if any(fold(labels.column) == fold(name) for name in outputs[0].outputs):
+        for at, classes in enumerate(outputs):
+            if fold(labels.column) == fold(str(classes.finding)):
+                found[:, at] = read_labels(labels, classes, settings, held_out)
+        return found
+    names = outputs[0].outputs
+    answers = _indicators(labels, len(names)) or _lists_as_indicators(labels, names, held_out)
+    settings = settings.model_copy(update={"positive": settings.positive and "1"})
+    for at, classes in enumerate(outputs):
+        found[:, at] = read_labels(_of_output(labels, answers, classes), classes, settings, held_out)
+    if not any(compress(labels.cells, held_out)):  # a blank may be an empty list, but not throughout a split
+        found[held_out] = UNLABELLED
+    return found
 
 
 def has_several_labels(labels: LabelCells, classes: Classes) -> bool:
@@ -132,6 +160,25 @@ def _missing(labels: LabelCells, known: ClassLookup, positive: str | None, held_
     return is_absent | is_minus if labels.names or withheld else is_absent
 
 
+def _uncertain(labels: LabelCells, known: ClassLookup, settings: DataSettings) -> Bools:
+    """Mark the rows whose label is uncertain, if the user has said what to do with those."""
+    if settings.uncertain_label == "stop" or spelling(settings.positive or "") == _UNCERTAIN:
+        return np.zeros(len(labels.cells), bool)
+    cells = {cell for cell in set(labels.cells) if spelling(cell) == _UNCERTAIN and known.find(cell) is None}
+    return np.array([cell in cells for cell in labels.cells], bool)
+
+
+def _class_of_uncertain(classes: Classes, settings: DataSettings, positive: str | None) -> int:
+    if settings.uncertain_label == "skip":
+        return UNLABELLED
+    if len(classes.names) != 2 or not (positive or classes.finding or not classes.are_named):
+        raise InputError(
+            f"data.uncertain_label={settings.uncertain_label} needs two classes, of which one is positive. Name it "
+            "with data.positive, or set data.uncertain_label=skip."
+        )
+    return int((settings.uncertain_label == "positive") != _is_first_class(positive, classes))
+
+
 def _check_missing(labels: LabelCells, rows: Ints, classes: Classes, settings: DataSettings) -> None:
     binary = len(classes.names) == 2 and bool(settings.positive or classes.finding)
     if settings.missing_label == "negative" and not binary:
@@ -145,24 +192,55 @@ def _check_missing(labels: LabelCells, rows: Ints, classes: Classes, settings: D
 
 def _from_indicators(labels: LabelCells, classes: Classes) -> LabelCells | None:
     """Replace one-hot or multi-hot lists with the labels that they stand for. Return None for other cells."""
-    lists = {cell: items(cell) for cell in set(labels.cells) if not _is_blank(cell)}
-    vectors = {cell: [_answer(one) for one in found] for cell, found in lists.items() if found}
-    lengths, values = set(map(len, vectors.values())), {one for vector in vectors.values() for one in vector}
-    are_indicators = all(one in ("0", "1", "-1") or _is_blank(one) for one in values)
-    if len(vectors) < len(lists) or len(lengths) != 1 or not are_indicators or lengths == {1}:
+    if not (vectors := _indicators(labels, len(classes.outputs or classes.names))):
         return None
-    (length,), outputs = lengths, len(classes.outputs or classes.names)
-    if length != outputs:
-        why = f'"{labels.column}" holds lists of {length} zeros and ones, and the model has {outputs:,} outputs.'
-        raise labels.refusal(labels.cells.index(next(iter(vectors))), why)
     if classes.output is not None:
-        own = [vectors[cell][classes.output] if cell in vectors else "" for cell in labels.cells]
-        return replace(labels, cells=own)
+        return _of_output(labels, vectors, classes)
     for row, cell in enumerate(labels.cells):
         if vectors.get(cell, []).count("1") > 1:
             raise labels.refusal(row, "it is of several classes. For a multi-label model, set model.multi_label=true.")
     chosen = {cell: classes.names[vector.index("1")] for cell, vector in vectors.items() if "1" in vector}
     return replace(labels, cells=[chosen.get(cell, "") for cell in labels.cells], names=())
+
+
+def _indicators(labels: LabelCells, outputs: int) -> dict[str, list[str]]:
+    """Each cell's answer for each output, if all that are not blank are lists of zeros and ones. Else it is empty."""
+    lists = {cell: items(cell) or [] for cell in dict.fromkeys(labels.cells) if not _is_blank(cell)}
+    lengths = set(map(len, lists.values()))
+    if len(lengths) != 1 or (length := lengths.pop()) < 2:
+        return {}
+    answers = {entry: _answer(entry) for entry in set().union(*lists.values())}
+    if not all(answer in ("0", "1", _UNCERTAIN) or _is_blank(answer) for answer in answers.values()):
+        return {}
+    if length != outputs:
+        why = f'"{labels.column}" holds lists of {length} zeros and ones, and the model has {outputs:,} outputs.'
+        raise labels.refusal(labels.cells.index(next(iter(lists))), why)
+    return {cell: [answers[entry] for entry in entries] for cell, entries in lists.items()}
+
+
+def _lists_as_indicators(labels: LabelCells, outputs: Sequence[str], held_out: Bools) -> dict[str, list[str]]:
+    """The same from cells that name or number the outputs that an image has. One name is a list of one."""
+    known, keys = ClassLookup(Classes(tuple(outputs))), set(map(class_key, outputs))
+    missing = _missing(labels, known, None, held_out, lists=True)
+    lists = {cell: _entries(cell, keys) for cell in set(compress(labels.cells, ~missing))}
+    places = {}
+    for entry in set(lists).union(*lists.values()):
+        place = known.find(entry)
+        places[entry] = known.find(_named(entry, labels.names or outputs)) if place is None else place
+    if lists and set(places.values()) == {None}:
+        raise InputError(
+            f'{labels.sheet.name}: "{labels.column}" names none of the model\'s outputs ({some(outputs)}). It holds: '
+            f"{some(sorted(filter(None, lists)))}. Name the outputs, in their order, with model.classes."
+        )
+    having = {cell: {places[entry] for entry in (cell, *entries)} for cell, entries in lists.items()}
+    answers = {cell: ["1" if at in own else "0" for at in range(len(outputs))] for cell, own in having.items()}
+    return answers | {cell: [_UNCERTAIN] * len(outputs) for cell in lists if spelling(cell) == _UNCERTAIN}
+
+
+def _of_output(labels: LabelCells, answers: Mapping[str, Sequence[str]], classes: Classes) -> LabelCells:
+    assert classes.output is not None
+    cells = [answers[cell][classes.output] if cell in answers else "" for cell in labels.cells]
+    return replace(labels, cells=cells, names=())
 
 
 def _answer(cell: str) -> str:
@@ -196,8 +274,15 @@ def _named_or_numbered(labels: LabelCells, classes: Classes, known: ClassLookup)
     advice = "" if classes.are_named and not names else " Name them, in the order of its outputs, with model.classes."
     if items(cells[row]) is not None and classes.are_named:
         advice = " If it is a list of labels, set model.multi_label=true."
-    if classes.finding or (len(classes.names) == 2 and spelling(cells[row]) == _WITHHELD):
+    if any(name.startswith(f"{named[cells[row]]} (") for name in classes.names):
+        advice = " Several classes have that name, so give the labels as indices."
+    if classes.finding:
         advice = " If every label but one is negative, name that one with data.positive."
+    if len(classes.names) == 2 and spelling(cells[row]) == _UNCERTAIN:
+        advice = (
+            " If it means uncertain, set data.uncertain_label to skip, negative or positive. If every label but one is "
+            "negative, name that one with data.positive."
+        )
     why = f'label "{named[cells[row]]}" is not one of the model\'s classes ({some(classes.names)}).{advice}'
     raise labels.refusal(row, why)
 

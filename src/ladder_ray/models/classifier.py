@@ -15,8 +15,8 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.models import preprocessing_choice
-from ladder_ray.models.apply_checkpoint import apply_checkpoint
-from ladder_ray.models.architecture import Loaded
+from ladder_ray.models.apply_checkpoint import Applied, apply_checkpoint
+from ladder_ray.models.architecture import Form, Loaded
 from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.checkpoint_metadata import Metadata
@@ -31,6 +31,10 @@ _READ_OUT = (
     "The model's output is not that of one last linear layer, so its own logits were audited and joined its features. "
     "Its head can be repaired, but not its backbone, and it can be exported only as ONNX."
 )
+_SIGMOIDS = (
+    "The model ends in a sigmoid for each output, so each was audited as a yes or a no of its own. If you take the "
+    "highest as the answer, set model.multi_label=false."
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Classifier:
     classes: Classes
     output: int | None = None  # where one logit is audited, its place among the model's
     notes: tuple[str, ...] = ()  # what the user must be told, without any path
-    says_multi_label: bool = False  # in its own config
+    says_multi_label: bool = False  # in its own config, or by ending in a sigmoid for each output
 
     @property
     def network(self) -> Backbone:
@@ -76,13 +80,14 @@ def load_classifier(
             advice = "" if named else class_advice(names)
             raise InputError(f"{preprocessing_choice.advice(loaded, settings)} {advice}".strip())
         notes = preprocessing_choice.notes(loaded, preprocessing, settings, metadata)
+        applied = Applied((), sigmoid=False)
         if checkpoint:
-            notes += apply_checkpoint(checkpoint, loaded, preprocessing, chosen.prefix)
+            applied = apply_checkpoint(checkpoint, loaded, preprocessing, chosen.prefix)
         elif loaded.architecture.library == "python" and isinstance(model, str):
             again = load_model(model, chosen, None, labels)
             if weights_of(loaded.module) != weights_of(again.module):
                 raise InputError(f"{model} gives other weights each time, so they are random. Set model.checkpoint.")
-        backbone = _backbone(loaded, preprocessing, model, len(chosen.classes or metadata.classes or names))
+        backbone, form = _backbone(loaded, preprocessing, model, len(chosen.classes or metadata.classes or names))
     readout = backbone.architecture.readout
     count = readout.logits if readout else len(loaded.module.get_submodule(backbone.architecture.head).weight)
     if recorded_names := _recorded_classes(metadata, count, chosen.classes):
@@ -93,12 +98,16 @@ def load_classifier(
     unknown = [name for name in names if name[:1].isalpha() and name not in classes.aliases]
     if labels_are_words and not chosen.multi_label and unknown and len(names) == count and not classes.are_named:
         raise InputError(f"The model's {count:,} outputs have no names. {class_advice(names)}")
+    notes += applied.notes
+    sigmoids = output is None and (applied.sigmoid or form == "sigmoid")
+    if sigmoids and chosen.multi_label is None and not loaded.multi_label:
+        notes += (_SIGMOIDS,)
     threshold, stored = threshold_of(output, count, chosen), metadata.number("threshold", "best_threshold")
     if threshold is None and stored and 0 < stored < 1 and count <= 2:
         threshold, notes = stored, (*notes, f"The threshold is the checkpoint's, {stored:.4g}.")
     notes += (_READ_OUT,) if readout else ()
     head = head_of(backbone, output, threshold)
-    return Classifier(loaded.source, backbone, head, classes, output, notes, loaded.multi_label)
+    return Classifier(loaded.source, backbone, head, classes, output, notes, loaded.multi_label or sigmoids)
 
 
 def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> Heads:
@@ -111,18 +120,21 @@ def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> 
     return Heads.of_layer(weight, bias, output, threshold)
 
 
-def _backbone(loaded: Loaded, preprocessing: Preprocessing, source: str | Loaded, classes: int) -> Backbone:
+def _backbone(
+    loaded: Loaded, preprocessing: Preprocessing, source: str | Loaded, classes: int
+) -> tuple[Backbone, Form]:
     module, is_own_code = loaded.module, loaded.architecture.library == "python"
     # A library's classifier is known to give scores. The user's code may give features, which the class count reveals.
-    head, readout = find_output(module, preprocessing, classes if is_own_code else 0)
+    head, readout, form = find_output(module, preprocessing, classes if is_own_code else 0)
     architecture = replace(loaded.architecture, head=head, readout=readout)
     if not is_own_code:
-        return Backbone(architecture, preprocessing, weights_of(module))
+        return Backbone(architecture, preprocessing, weights_of(module)), form
     # Weights do not show a change to the code, so what it makes of two images is part of the fingerprint too.
     with torch.no_grad():
         trial = Features(copy.deepcopy(module), architecture)(preprocessing.cpu_inputs(preprocessing.noise())).numpy()
     architecture = replace(architecture, arguments={"trial": digest(f"{np.abs(trial).sum():.4g}", repr(type(module)))})
-    return Backbone(architecture, preprocessing, weights_of(module), source if isinstance(source, str) else module)
+    code = source if isinstance(source, str) else module
+    return Backbone(architecture, preprocessing, weights_of(module), code), form
 
 
 def _recorded_classes(metadata: Metadata, count: int, stated: tuple[str, ...]) -> tuple[str, ...]:

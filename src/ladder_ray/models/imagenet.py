@@ -34,8 +34,8 @@ def classes_of(descriptions: Sequence[str]) -> Classes:
     places = {one: at for at, one in enumerate(full) if repeats[one] == 1}
     found = {at: places[one] for at, one in enumerate(descriptions) if one in places}
     if len(set(found.values())) < _MOST * len(full):
-        if len(set(descriptions)) == len(descriptions):
-            return Classes(tuple(descriptions))
+        if len(set(descriptions)) == len(descriptions) or "" in descriptions:
+            return Classes.listed(descriptions)
         return described_classes(list(map(str, range(len(descriptions)))), descriptions)
     ((shift, count),) = Counter(at - place for at, place in found.items()).most_common(1)
     if count > _MOST * len(full):  # the few that are spelt otherwise, or that share a name, go by their position

@@ -88,7 +88,7 @@ class Network(ImageModel):
 
 def find_head(network: nn.Module, preprocessing: Preprocessing) -> str:
     """The last layer of a network that is to be trained, which has to give the output by itself."""
-    head, readout = find_output(network, preprocessing)
+    head, readout, _ = find_output(network, preprocessing)
     if readout:
         raise ValueError("its output is not that of one last linear layer")
     return head

@@ -1,12 +1,12 @@
 """How a network's own output comes about: from one last linear layer, or in some way that has to be read out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,12 @@ from ladder_ray.models.preprocessing import Preprocessing
 
 _WIDEST = 16_384  # a wider tensor is a flattened image or map
 _MOST_HEADS = 4  # bounds the width of the features that are read from a network with many heads
+ACTIVATIONS: tuple[tuple[Form, Callable[[Tensor], Tensor]], ...] = (
+    ("logits", torch.clone),
+    ("softmax", partial(torch.softmax, dim=1)),
+    ("logits", partial(torch.log_softmax, dim=1)),
+    ("sigmoid", torch.sigmoid),
+)
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,15 @@ class _Call:
     gives_a_map: bool
 
 
-@torch.no_grad()
-def find_output(network: nn.Module, preprocessing: Preprocessing, classes: int = 0) -> tuple[str, Readout | None]:
-    """The name of the last layer, and a readout unless that layer alone gives the output.
+class Output(NamedTuple):
+    head: str  # the name of the last layer
+    readout: Readout | None  # unless that layer alone gives the output
+    form: Form
 
-    `classes` is how many are expected, if that is known. It tells the scores from other tensors that are returned.
-    """
+
+@torch.no_grad()
+def find_output(network: nn.Module, preprocessing: Preprocessing, classes: int = 0) -> Output:
+    """`classes` is how many are expected, if known. It tells the scores from other tensors that are returned."""
     for name, values in network.state_dict().items():
         if isinstance(values, Tensor) and values.isnan().any():
             raise ValueError(f'its weights "{name}" hold NaN')
@@ -49,17 +58,26 @@ def find_output(network: nn.Module, preprocessing: Preprocessing, classes: int =
         raise ValueError("its output is NaN or infinite")
     # A weight that is computed, as under weight normalisation, is not in a file to be read or replaced.
     is_stored = f"{head}.weight" in network.state_dict()
-    if len(last) == 1 and is_stored and _is_linear(network, inputs, key, scores, last[0]):
-        return head, None
+    if len(last) == 1 and is_stored and (form := _linear_form(network, inputs, key, scores, last[0])):
+        return Output(head, None, form)
     count, form = scores.shape[1], _form(network, inputs, scores)
     taps, features = _features(network, inputs, calls, count)
     if 1 < classes < count and not _has_class_weights(network, calls, count):
-        raise ValueError(
-            f"it gives {count:,} numbers for {classes} classes, and no layer of that many rows, so they look like "
-            "features. If they are scores, name them all with model.classes"
-        )
-    spread, own = (_spread(values) for values in (features, logits_of(scores, form)))
-    return head, Readout(taps, key, form, features.shape[1], count, 2.0 ** round(math.log2(spread / own)))
+        raise features_refusal(count, classes)
+    scale = logit_scale(features, logits_of(scores, form))
+    return Output(head, Readout(taps, key, form, features.shape[1], count, scale), form)
+
+
+def features_refusal(count: int, classes: int) -> ValueError:
+    return ValueError(
+        f"it gives {count:,} numbers for {classes} classes, and no layer of that many rows, so they look like "
+        "features. If they are scores, name them all with model.classes"
+    )
+
+
+def logit_scale(features: Tensor, logits: Tensor) -> float:
+    """The power of two that gives the logits about the features' spread. (n, features), (n, logits)"""
+    return float(2.0 ** round(math.log2(_spread(features) / _spread(logits))))
 
 
 def close(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
@@ -107,15 +125,15 @@ def _key_of_scores(output: Any, images: int, classes: int, last: list[_Call]) ->
     return keys[0]  # type: ignore[no-any-return]
 
 
-def _is_linear(network: nn.Module, inputs: Tensor, key: str | int | None, scores: Tensor, call: _Call) -> bool:
-    """Whether the output is this layer's W x + b, or a softmax or sigmoid of that.
+def _linear_form(network: nn.Module, inputs: Tensor, key: str | int | None, scores: Tensor, call: _Call) -> Form | None:
+    """Whether the output is this layer's W x + b, or a softmax or a sigmoid of that. None if it is none of these.
 
     Near 0 a tanh or a clamp changes nothing, so the network is also run with large features put into the layer.
     """
     layer: Any = call.layer
     weight, seen = layer.weight.flatten(1), list[Tensor]()
     if call.input is None or (scores.shape[1], call.input.shape[1]) != weight.shape:
-        return False
+        return None
 
     def plant(_: nn.Module, layer_input: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         noise = torch.randn(layer_input[0].shape, generator=torch.Generator().manual_seed(0))
@@ -126,10 +144,9 @@ def _is_linear(network: nn.Module, inputs: Tensor, key: str | int | None, scores
     with layer.register_forward_pre_hook(plant):
         planted = part_of(network(inputs.clone()), key).reshape(len(inputs), -1)
     if seen[-1].flatten(1).shape != call.input.shape:  # it is applied to many places or views, which are then pooled
-        return False
+        return None
     own, large = (nn.functional.linear(one, weight, layer.bias) for one in (call.input, seen[-1].flatten(1)))
-    forms = (torch.clone, partial(torch.softmax, dim=1), partial(torch.log_softmax, dim=1), torch.sigmoid)
-    return any(close(form(own), scores) and close(form(large), planted) for form in forms)
+    return next((form for form, last in ACTIVATIONS if close(last(own), scores) and close(last(large), planted)), None)
 
 
 class _Sigmoids(TorchDispatchMode):

@@ -46,7 +46,7 @@ def plain_classes(model: str) -> Classes | None:
         names, count = config.label_names, config.num_classes
     else:
         names, count = tuple(name for _, name in sorted(config.id2label.items())), len(config.id2label)
-    return Classes(names) if len(set(names)) == len(names) == count > 1 and names[0] != "LABEL_0" else None
+    return Classes(names) if len(set(names) - {""}) == len(names) == count > 1 and names[0] != "LABEL_0" else None
 
 
 def refuse_wrong_path(

@@ -23,16 +23,17 @@ from ladder_ray.engine.network_jobs import check_adaptable
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.classifier import Classifier, load_classifier
+from ladder_ray.models.hub import at_commit, load_errors
 from ladder_ray.models.language import language_model
 from ladder_ray.models.loading import anchored, explained, from_module
 from ladder_ray.pipeline.records import AuditedClassifier
 from ladder_ray.store.in_memory import is_stored_model, stored_model
 from ladder_ray.store.runs import RunFolder
-from ladder_ray.store.training_record import learnt_by
+from ladder_ray.store.training_record import learnt_by_name
 
 
 def checked_settings(settings: Settings, *, has_images: bool) -> Settings:
-    return _with_absolute_paths(settings if has_images else _without_images(settings))
+    return _with_commits(_with_absolute_paths(settings if has_images else _without_images(settings)))
 
 
 def corpus(data: Data, settings: Settings) -> Corpus:
@@ -61,10 +62,13 @@ def classifier(model: str | nn.Module | None, data: Data, run: RunFolder, settin
         in_memory = source if isinstance(source, Loaded) and not isinstance(model, str) else None
         loaded = load_classifier(source, settings, data.class_names, labels_are_words=not data.own_class_names())
     outputs = _outputs(loaded, data, settings.model)
+    if precomputed and precomputed.scores == "sigmoid" and loaded.output is None and not outputs:
+        _require_stated_form(settings.model)
     loaded = outputs[0] if outputs else loaded
+    outputs = outputs if len(outputs) > 1 else ()  # the others were never trained
     _check_positive(loaded, settings)
-    place = settings.model.checkpoint or loaded.source or ""
-    learnt = learnt_by(Location.of(place)) if place.startswith("/") or "://" in place else set()
+    place = settings.model.checkpoint or loaded.source
+    learnt = learnt_by_name(place) if place else set()
     return AuditedClassifier(
         **vars(loaded), precomputed=precomputed, in_memory=in_memory, learnt_from=learnt, outputs=outputs
     )
@@ -81,13 +85,20 @@ def _outputs(model: Classifier, data: Data, settings: ModelSettings) -> tuple[Cl
         if settings.threshold and count > 2:
             raise InputError("model.threshold is for two classes. For a multi-label model, set model.multi_label=true.")
         return ()
-    weight, bias = model.head.weight[0], model.head.bias[0]
-    return tuple(
-        replace(
-            model, head=Heads.of_layer(weight, bias, at, threshold_of(at, count, settings)), classes=classes, output=at
+    weight, bias, outputs = model.head.weight[0], model.head.bias[0], []
+    for classes in output_classes(model.classes):
+        head = Heads.of_layer(weight, bias, classes.output, threshold_of(classes.output, count, settings))
+        outputs.append(replace(model, head=head, classes=classes, output=classes.output))
+    return tuple(outputs)
+
+
+def _require_stated_form(settings: ModelSettings) -> None:
+    if settings.multi_label is None:
+        raise InputError(
+            "The table's scores lie between 0 and 1 and do not add up to 1, as those of several sigmoids do. If each "
+            "output is a yes or a no of its own, set model.multi_label=true. If the highest is the answer, set "
+            "model.multi_label=false."
         )
-        for at, classes in enumerate(output_classes(model.classes))
-    )
 
 
 def tables(data: Data, classifier: AuditedClassifier, settings: Settings) -> tuple[Table, Table | None]:
@@ -157,6 +168,17 @@ def _check_positive(classifier: Classifier, settings: Settings) -> None:
             f"For that operating point, leave out data.positive and set model.threshold={1 - threshold:g}. "
             f'Sensitivity is then that of "{second}".'
         )
+
+
+def _with_commits(settings: Settings) -> Settings:
+    """The run stores these names, and a push to the hub must not change what they mean."""
+    encoder, surrogates = settings.encoder, []
+    if encoder.model:
+        encoder = encoder.model_copy(update={"model": encoder_source(encoder).name})
+    for name in settings.surrogates or ():
+        with load_errors(f"The surrogate {name} does not load"):
+            surrogates.append(at_commit(name))
+    return settings.model_copy(update={"encoder": encoder, "surrogates": settings.surrogates and tuple(surrogates)})
 
 
 def _with_absolute_paths(settings: Settings) -> Settings:

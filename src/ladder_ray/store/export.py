@@ -3,7 +3,7 @@
 import io
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,7 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
             weight[:, bundle.precomputed.features :] *= bundle.precomputed.scale
         _write_state(out, {"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         return done("head")
-    weights = _with_head(backbone, weight, bias, None if bundle.others else bundle.output)
+    weights = _with_head(backbone, weight, bias, _rows(bundle))
     if settings.model.checkpoint:
         _write_checkpoint(out, backbone, weights, settings)
         return done("checkpoint")
@@ -83,9 +83,8 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
         _write_state(out, weights)
         return done("state dict")
     if backbone.architecture.library == "timm":
-        config = _own_config(source) or timm_config(
-            backbone, bundle.classes if bundle.output is None else _output_names(bundle)
-        )
+        count = len(weights[f"{backbone.architecture.head}.weight"])
+        config = _own_config(source) or timm_config(backbone, _label_names(bundle, count))
         (out / "model.safetensors").write(safetensors.torch.save(weights))
         (out / "config.json").write(config)
     else:
@@ -93,8 +92,21 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
     return done(backbone.architecture.library)
 
 
+def _rows(bundle: Bundle) -> list[int] | slice:
+    """Which rows of the model's last layer the bundle's heads stand for."""
+    return [head.output for head in bundle.outputs if head.output is not None] or slice(None)
+
+
 def _output_names(bundle: Bundle) -> list[str]:
     return [one.classes[1] for one in bundle.outputs] if bundle.others else []
+
+
+def _label_names(bundle: Bundle, count: int) -> Sequence[str]:
+    """A name for each of the model's `count` outputs, which is blank for one that was never trained."""
+    if bundle.output is None:
+        return bundle.classes
+    names = {head.output: head.classes[1] for head in bundle.outputs}
+    return [names.get(at, "") for at in range(count)] if bundle.others else []
 
 
 def _require_vacant(place: Location) -> None:
@@ -130,10 +142,9 @@ def _last_layer(bundle: Bundle, threshold: float | None) -> tuple[Floats, Floats
     return weight.astype(np.float32), bias.astype(np.float32)
 
 
-def _with_head(backbone: Backbone, weight: Floats, bias: Floats, output: int | None) -> dict[str, Tensor]:
+def _with_head(backbone: Backbone, weight: Floats, bias: Floats, rows: list[int] | slice) -> dict[str, Tensor]:
     """Of a multi-label model, the other labels' rows stay as they were."""
     weights, head = safetensors.torch.load(backbone.weights), backbone.architecture.head
-    rows = slice(None) if output is None else slice(output, output + 1)
     weights[f"{head}.weight"][rows] = torch.tensor(weight).view_as(weights[f"{head}.weight"][rows])
     if f"{head}.bias" in weights:
         weights[f"{head}.bias"][rows] = torch.tensor(bias)

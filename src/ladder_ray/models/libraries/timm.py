@@ -74,8 +74,8 @@ def _outputs(module: Any) -> Classes | None:
     if not labels or not count:  # timm's own weights carry no names; it keeps them apart
         return imagenet(subset) if (subset := timm.data.infer_imagenet_subset(module)) else None
     labels = list(map(str, labels))
-    if len(set(labels)) != count or len(labels) != count:
-        raise ValueError(f"its label_names must be {count} different names, one for each output")
+    if len(labels) != count:
+        raise ValueError(f"its label_names must be {count} names, one for each output")
     if not descriptions:
-        return Classes(tuple(labels))
+        return Classes.listed(labels)
     return described_classes(labels, [descriptions.get(label, label) for label in labels])

@@ -56,7 +56,8 @@ def load(source: str, classes: Sequence[str], prompts: Sequence[str]) -> Loaded:
     module.head = nn.Linear(rows.shape[1], len(rows))
     bias = torch.full((len(rows),), 0.0 if shift is None else shift.item())
     module.head.load_state_dict({"weight": scale * rows, "bias": bias})
-    return Loaded(source, module.eval(), replace(architecture, head="head"), preprocessing, Classes(tuple(classes)))
+    pinned, architecture = source.removesuffix(name) + settings.name, replace(architecture, head="head")
+    return Loaded(pinned, module.eval(), architecture, preprocessing, Classes.listed(classes))
 
 
 def build(architecture: Architecture) -> Any:

@@ -38,7 +38,7 @@ def evaluated(audited: Audited, chosen: dict[str, object], *, rejected: bool) ->
     """And how many slices were not rejected."""
     stored, predictions = audited.stored, audited.run.predictions().set_index("id")
     features, settings = stored.features, load_settings(None, chosen, stored.settings)
-    unchanged = RepairedModel(RepairOutcome("none", features.head, "", (), {}), None, features.shards, ())
+    unchanged = RepairedModel(RepairOutcome("none", features.head, "", (), {}), None, features.shards)
     found = discovery_of(stored, settings)
     outcomes = predict_all(features, unchanged, [one.candidate for one in found.findings])
     slices = tuple(slice_results(AuditedOutput(output_of(stored), found, Ids((), 0), unchanged), outcomes))

@@ -393,6 +393,7 @@ def _print(result: Any, in_words: Callable[[Any], None], as_json: bool) -> None:
 
 
 def _show(run: "ladder_ray.Run") -> None:
+    from ladder_ray.report.commands import runnable
     from ladder_ray.report.terminal import print_findings
 
-    print_findings(run.findings, run.report)
+    print_findings(runnable(run.findings, run.path), run.report)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +22,8 @@ from ladder_ray.store.tracking import check_mlflow, log_to_mlflow
 if TYPE_CHECKING:
     from torch import nn
 
-_REPAIR_SECTIONS = ("repair", "baseline", "head", "lora", "train")
+_METHOD_SECTIONS = ("baseline", "head", "lora", "train")
+_METHOD_FIELDS = ("method", "phrase", "n", "layers", "allow_worse")  # of `repair`; its others are the user's wishes
 
 
 def audit(
@@ -59,8 +61,7 @@ def run_audit(
         refuse_wrong_path(folder)
     with data_source(data, run, settings, progress) as (source, settings):
         notes: list[str] = []
-        for repairing in filter(None, (settings, earlier, Settings())):
-            chosen = settings.model_copy(update={name: getattr(repairing, name) for name in _REPAIR_SECTIONS})
+        for chosen in (settings, *_fallbacks(settings, earlier)):
             listed = list_data(source, chosen, run, progress, images=model is not None, folder=folder)
             with progress.stage("start", "Loading libraries"):
                 from ladder_ray.pipeline import audit as pipeline
@@ -78,3 +79,13 @@ def run_audit(
 
         finished._module = plain_copy(named)  # the caller may go on to train theirs
     return finished
+
+
+def _fallbacks(settings: Settings, earlier: Settings | None) -> Iterator[Settings]:
+    """Another method, held to this command's wishes, such as what is fair and what is forbidden."""
+    for other in filter(None, (earlier, Settings())):
+        if other.repair.can_forbid or not settings.repair.forbid:
+            repair = settings.repair.model_copy(update={name: getattr(other.repair, name) for name in _METHOD_FIELDS})
+            yield settings.model_copy(
+                update={name: getattr(other, name) for name in _METHOD_SECTIONS} | {"repair": repair}
+            )

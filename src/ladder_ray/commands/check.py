@@ -56,10 +56,7 @@ def check(
     for output, own in parts.items():
         found = (*_parts(rows_of(images, output), split, model, chosen), *_causes(own, split, model))
         checks += (_checked(*part, least) for part in (*found, *_slices(own, split, model, least), *_absent(own)))
-        for one in own.kept:
-            tally = one.val.inside if split == "val" else _on_test(one.change, model)
-            checked = _checked("kept", f"{one.name} ({one.id})", tally, one.min_accuracy or least)
-            checks.append(checked.model_copy(update={"min_accuracy": one.min_accuracy}))
+        checks += _kept(own, split, model, least)
     for name in findings.absent_outputs if chosen.model.output is None else ():
         checks.append(_checked("class", f"{name} images", _on_test(None, model), least))
     checks.sort(key=lambda one: (_ORDER.index(one.outcome), one.interval[0]))
@@ -131,6 +128,16 @@ def _slices(findings: Findings, split: str, model: Gated, least: float) -> Itera
         if one.id not in told or (_outcome(tally, least) == "fail" and not listed & {one.id, one.overlaps}):
             listed.add(one.id)
             yield "slice", f"{one.name} ({one.id})", tally
+
+
+def _kept(findings: Findings, split: str, model: Gated, least: float) -> Iterator[Checked]:
+    """Each kept slice, and each class in which it is weak, since the other classes could hide that one."""
+    for kept in findings.kept:
+        for part in (kept, *kept.weak_classes):
+            name = kept.name if part is kept else f"{part.name} images of {kept.name}"
+            tally = part.val.inside if split == "val" else _on_test(part.change, model)
+            checked = _checked("kept", f"{name} ({kept.id})", tally, kept.min_accuracy or least)
+            yield checked.model_copy(update={"min_accuracy": kept.min_accuracy})
 
 
 def _on_test(change: Change | None, model: Gated) -> Tally:

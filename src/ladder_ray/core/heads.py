@@ -66,6 +66,10 @@ class Heads:
         """Choose each image's head, H* = argmax_H s_H(X) (LADDER, section 2.3, scenario 2.2). (n, features) -> (n,)"""
         return np.asarray(np.argmax(features @ self.router_weight.T + self.router_bias, axis=1))
 
+    def leanings(self, features: Floats) -> Floats:
+        """Return probabilities that are even at the threshold, so that the highest is the answer. -> (n, classes)"""
+        return np.asarray(scipy.special.softmax(self.logits(features).astype(np.float64), axis=1))
+
     def logits(self, features: Floats) -> Floats:
         """Return logits, shifted by any threshold so that the highest is predicted. (n, features) -> (n, classes)"""
         logits = np.empty((len(features), self.bias.shape[1]))

@@ -262,6 +262,10 @@ class RepairSettings(Section):
     allow_worse: bool = False  #: If true, a method that you name is used even if it does worse on val.
 
     @property
+    def can_forbid(self) -> bool:
+        return self.method in ("auto", "adjusted", "edited-lora")
+
+    @property
     def changes_backbone(self) -> bool:
         return self.method in get_args(LoraName) or (self.layers == "all" and self.method in get_args(BaselineName))
 
@@ -271,7 +275,7 @@ class RepairSettings(Section):
             raise ValueError('the method "slice" needs words for the slice: set repair.phrase')
         if both := sorted({*self.fair} & {*self.forbid}):
             raise ValueError(f"{both[0]} is in both repair.fair and repair.forbid. Clear one, as with repair.fair=null")
-        if self.forbid and self.method not in ("auto", "adjusted", "edited-lora"):
+        if self.forbid and not self.can_forbid:
             raise ValueError(f'"{self.method}" cannot keep the model from using a cause: use "auto" with repair.forbid')
         return self
 

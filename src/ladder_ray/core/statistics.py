@@ -96,6 +96,15 @@ def excess_errors_p(members: Bools, errors: Bools, strata: Ints) -> float:
     return float(min(1.0, null[int((members & errors).sum()) :].sum()))
 
 
+def _exchangeable(y: Floats, strata: Ints, groups: Ints | None) -> tuple[Ints, Floats, list[Ints]]:
+    """Return each image's group, each group's mean of y, and the blocks of groups that may change places."""
+    _, first, group, sizes = np.unique(
+        np.arange(len(y)) if groups is None else groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    means = (np.bincount(group, y) / sizes).astype(y.dtype)
+    return group, means, rows_by(strata[first] * 64 + np.ceil(np.log2(sizes)).astype(int))
+
+
 def permutations(
     y: Floats, strata: Ints, groups: Ints | None, rng: np.random.Generator, x: Floats | None = None
 ) -> Callable[[int], Floats]:
@@ -104,11 +113,7 @@ def permutations(
     y must be centred within strata. A draw shuffles the groups' means among groups of the same stratum and a similar
     size, and flips the sign of each group's deviations from its mean. Given `x`, a draw is only its product with x.
     """
-    _, first, group, sizes = np.unique(
-        np.arange(len(y)) if groups is None else groups, return_index=True, return_inverse=True, return_counts=True
-    )
-    means = (np.bincount(group, y) / sizes).astype(y.dtype)
-    blocks = rows_by(strata[first] * 64 + np.ceil(np.log2(sizes)).astype(int))
+    group, means, blocks = _exchangeable(y, strata, groups)
     deviations, order = y - means[group], np.concatenate(blocks)
     places = np.argsort(order)[group]
     # The product with x needs only each group's sums, which spares copying every draw out to the images.
@@ -126,14 +131,17 @@ def permutations(
     return draw
 
 
-def null_sample(draw: Callable[[int], Floats], observed: Floats, level: float, width: int) -> Floats:
+def null_sample(
+    draw: Callable[[int], Floats], observed: Floats, level: float, width: int, most: int | None = None
+) -> Floats:
     """Draw k statistics from their null distribution, often enough to decide at the p-value `level`. (k,) -> (draws, k)
 
     Sampling stops once every `observed` value is clearly not significant (Besag and Clifford, 1991), or has never
     been reached in so many draws that it clearly is. `width` is the number of values that one draw holds in memory.
+    Unless `most` caps them, there are always draws enough for a p-value under the level.
     """
-    null, most = np.empty((0, len(observed))), min(int(_ENOUGH_EXCEEDANCES / level), _MOST_DRAWS)
-    plenty = max(int(_CLEARLY / level), _PLENTY)
+    null, plenty = np.empty((0, len(observed))), max(int(_CLEARLY / level), _PLENTY)
+    most = min(int(_ENOUGH_EXCEEDANCES / level), most or max(_MOST_DRAWS, plenty))
     while len(null) < most:
         reached = (null >= observed).sum(axis=0)
         if ((reached >= _ENOUGH_EXCEEDANCES) | ((reached == 0) & (len(null) >= plenty))).all():
@@ -156,8 +164,29 @@ def association_p(
         return 1.0
     x, y = centre_within(x, strata), centre_within(y, strata)
     observed = np.array([x @ y - 1e-9 * np.abs(x * y).sum()])  # ties count against the finding, whatever the rounding
-    null = null_sample(permutations(y, strata, groups, rng, x), observed, level, len(x))
-    return float(tail_p(null[:, 0], observed)[0])
+    bound = _tail_bound(x, y, strata, groups, float(observed[0]))
+    if bound < min(level / _CLEARLY, 1 / _PLENTY):  # which is as low as the draws would go
+        return bound
+    null = null_sample(permutations(y, strata, groups, rng, x), observed, level, len(x), _MOST_DRAWS)
+    return min(bound, float(tail_p(null[:, 0], observed)[0]))
+
+
+def _tail_bound(x: Floats, y: Floats, strata: Ints, groups: Ints | None, observed: float) -> float:
+    """Return an upper bound on the p-value of x @ y under `permutations`, which has no floor as a count of draws has.
+
+    It is Bernstein's inequality. Shuffled values are negatively associated, so their sum with weights of one sign is no
+    more spread than that of independent draws. Taking the positive and the negative weights apart costs a factor of 2.
+    """
+    group, means, blocks = _exchangeable(y, strata, groups)
+    sums, flipped = np.bincount(group, x), np.bincount(group, x * (y - means[group]))
+    mean, variance, largest = 0.0, float(flipped @ flipped), float(np.abs(flipped).max())
+    for block in blocks:
+        weights, values = sums[block] - sums[block].mean(), means[block] - means[block].mean()
+        mean += sums[block].sum() * means[block].mean()
+        variance += 2 * (weights @ weights) * values.var()
+        largest = max(largest, 2 * np.abs(weights).max() * np.abs(values).max())
+    excess = observed - mean
+    return float(np.exp(-(excess**2) / (2 * variance + 2 * largest * excess / 3))) if excess > 0 < variance else 1.0
 
 
 def errors_p(

@@ -54,26 +54,25 @@ def concept_attributes(
         similarity, own = examples.observed.concepts[concept.phrase], reported.get(concept.phrase)
         picked = np.where(np.isnan(similarity), np.nan, similarity > concept.threshold)
         if own is not None:
-            names = _by_reports(picked, own, examples, min_gap)
-        elif any(map(concept.in_class, classes)):
-            names = _as_measured(concept, classes)
+            gaps = dict(_by_reports(picked, own, examples))
+            labels, names = [*gaps], [(label, int(np.sign(gap))) for label, gap in gaps.items() if abs(gap) >= min_gap]
         else:
-            names = _estimated(concept, picked, examples)
-        if true := frozenset(names):
-            held_out = ~np.isnan(picked) & np.isin(examples.labels, [label for label, _ in true])
-            found.append(ConceptAttribute(concept, picked, held_out, true))
+            measured = any(map(concept.in_class, classes))
+            names = list(_as_measured(concept, classes) if measured else _estimated(concept, picked, examples))
+            labels = [label for label, _ in names]
+        if labels:  # the errors may rule a name out, but have no say in what is tested, or the test would not hold
+            held_out = ~np.isnan(picked) & np.isin(examples.labels, labels)
+            found.append(ConceptAttribute(concept, picked, held_out, frozenset(names)))
     return found
 
 
-def _by_reports(picked: Floats, reported: Floats, examples: Examples, min_gap: float) -> Iterator[tuple[int, int]]:
-    """The picked images' reports must affirm it more often, and the images that truly have it must err the same way."""
+def _by_reports(picked: Floats, reported: Floats, examples: Examples) -> Iterator[tuple[int, float]]:
+    """Each class whose picked images' reports affirm it more often, with the error gap of those that truly have it."""
     known = np.flatnonzero(~np.isnan(picked + reported))
     for rows in (known[at] for at in rows_by(examples.labels[known])):
         members, true, one_class = picked[rows] == 1, reported[rows] == 1, np.zeros(len(rows), int)
         if min(members.sum(), (~members).sum()) >= MIN_MEMBERS and error_gap(members, true, one_class) >= MIN_FIT:
-            gap = error_gap(true, examples.errors[rows], one_class)
-            if abs(gap) >= min_gap:
-                yield int(examples.labels[rows[0]]), 1 if gap > 0 else -1
+            yield int(examples.labels[rows[0]]), error_gap(true, examples.errors[rows], one_class)
 
 
 def _as_measured(concept: Concept, classes: Sequence[str]) -> Iterator[tuple[int, int]]:

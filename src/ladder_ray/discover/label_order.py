@@ -1,7 +1,8 @@
 """Detecting labels that are the model's classes in another order."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.stats import binomtest
 
 from ladder_ray.core.arrays import Ints
@@ -20,9 +21,12 @@ def permutation(labels: Ints, predicted: Ints) -> dict[int, int]:
         return {}
     present, rows = np.unique(labels[fitting], return_inverse=True)
     targets = np.union1d(present, predicted[fitting])
-    shares = np.zeros((len(present), len(targets)))
-    np.add.at(shares, (rows, np.searchsorted(targets, predicted[fitting])), 1 / np.bincount(rows)[rows])
-    best = targets[linear_sum_assignment(shares + 1e-6 * (present[:, None] == targets), maximize=True)[1]]
+    # Most pairs of classes are never confused, so the table of shares is sparse. Each label may always stay as it is.
+    shape, own = (len(present), len(targets)), (np.arange(len(present)), np.searchsorted(targets, present))
+    shares = csr_array((1 / np.bincount(rows)[rows], (rows, np.searchsorted(targets, predicted[fitting]))), shape)
+    costs = shares + csr_array((np.full(len(present), 1e-6), own), shape)
+    costs.data = 2 - costs.data
+    best = targets[min_weight_full_bipartite_matching(costs)[1]]
     truth, answers = labels[judged], predicted[judged]
     gained = (best[np.searchsorted(present, truth)] == answers).astype(int) - (truth == answers)
     moved = best != present

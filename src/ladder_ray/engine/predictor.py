@@ -74,12 +74,11 @@ def answers_for(bundle: Bundle, features: Floats, properties: Mapping[str, Float
 
 def _of_output(bundle: Bundle, observed: Observed) -> list[Answer]:
     (labels, probabilities), heads = bundle.heads.answers(observed.features), bundle.heads.route(observed.features)
-    slices = bundle.slices_of(observed, labels, probabilities)
+    slices = bundle.slices_of(observed)
     causes = bundle.causes_of(observed, slices)
+    flags = [tuple(dict.fromkeys(name for name, flagged in own if flagged)) for own in slices]  # two may share a name
     return [
-        Answer(
-            bundle.classes[label], float(probabilities[at, label]), int(heads[at]), tuple(slices[at]), {}, causes[at]
-        )
+        Answer(bundle.classes[label], float(probabilities[at, label]), int(heads[at]), flags[at], {}, causes[at])
         for at, label in enumerate(labels)
     ]
 

@@ -69,8 +69,7 @@ def audit(
             with progress.about(part.name):
                 output, survey = confounders.find_confounders(runtime, reading.with_concepts(part, read), strict)
                 discovery = discover.discover(runtime, output, survey, read, auxiliary, strict)
-                edited = sum(len(earlier.trials) for _, earlier in found)
-                found.append((output, edits.test_use(runtime, output, discovery, edited, strict)))
+                found.append((output, edits.test_use(runtime, output, discovery, strict)))
 
         audited, numbering = [], outputs.numbered([discovery for _, discovery in found])
         settings, mark_notes = with_marks_followed(run, found, numbering, settings)

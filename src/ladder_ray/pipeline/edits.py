@@ -28,7 +28,7 @@ from ladder_ray.models.hub import load_errors, pinned
 from ladder_ray.pipeline.records import Discovery, EditTrial, Output
 from ladder_ray.store.findings import Skipped
 
-_MOST_EDITED = 4  # causes, which bounds the time and the copies of the classifier on an actor
+_MOST_EDITED = 4  # causes of one output, which bounds the time and the copies of the classifier on an actor
 _BACKGROUND_DONORS, _BACKGROUND_SHARE = 8, 0.5  # fewer donors and images, since each has to be segmented
 
 
@@ -40,13 +40,10 @@ class _Plan(NamedTuple):
     ways: tuple[Ints, ...]  # the examples to add it to, and those to remove it from
 
 
-def test_use(runtime: Runtime, output: Output, discovery: Discovery, earlier: int, settings: Settings) -> Discovery:
-    """Add the trials. A confounder that is used moves ahead of the other causes, whatever its errors on val.
-
-    `earlier` counts the causes of other outputs that have been edited.
-    """
-    features, classifier, most = output.features, output.classifier, _MOST_EDITED - earlier
-    if not (classifier.backbone and most and settings.edits.images and any(one.tells for one in discovery.causes)):
+def test_use(runtime: Runtime, output: Output, discovery: Discovery, settings: Settings) -> Discovery:
+    """Add the trials. A confounder that is used moves ahead of the other causes, whatever its errors on val."""
+    features, classifier = output.features, output.classifier
+    if not (classifier.backbone and settings.edits.images and any(one.tells for one in discovery.causes)):
         return discovery
     # The table's order is random, and the edits were fitted without the classifier's answers.
     rows, backbone = StoredClasses(features, features.val, settings.seed).rows_of(None), classifier.backbone
@@ -54,7 +51,7 @@ def test_use(runtime: Runtime, output: Output, discovery: Discovery, earlier: in
 
     def run(planned: Iterator[_Plan]) -> None:
         enough = (one for one in planned if min(map(len, one.ways)) >= MIN_MEMBERS)
-        plans = list(islice(enough, most - len(trials)))
+        plans = list(islice(enough, _MOST_EDITED - len(trials)))
         wanted = [
             (Edited(backbone, plan.edit, plan.key, add), rows[at])
             for plan in plans

@@ -172,11 +172,11 @@ class RepairedModel:
     outcome: RepairOutcome
     backbone: Backbone | None
     shards: Shards  # that backbone's features
-    rules: tuple[Rule, ...]  # each finding's rule, for those features
     learnt_from: Sequence[str] = ()  # the fingerprints of the images that the repair used
     layers: tuple[Layer, ...] = ()  # of a LoRA repair
     warnings: tuple[str, ...] = ()
     offer: Offer | None = None  # a repair of the backbone that `auto` did not try
+    rules: tuple[Rule, ...] = ()  # each finding's rule, for the repaired features
     cause_rules: tuple[Rule, ...] = ()  # the rule of each cause's attribute, for the repaired features
 
 

@@ -170,5 +170,12 @@ def kept_account(kept: Kept) -> str:
     said = f"The classifier is right on {rate_and_interval(own.inside)} of its {images}"
     if not own.outside.size:
         return f"{said}."
-    outcome = "It is weak there." if kept.weak else "It is not shown to be weaker there."
-    return f"{said}, against {percent(own.outside.accuracy)} of the others of those classes. {outcome}"
+    said = f"{said}, against {percent(own.outside.accuracy)} of the others of those classes."
+    if not kept.weak_classes:
+        return f"{said} {'It is weak there.' if kept.weak else 'It is not shown to be weaker there.'}"
+    sides = ((weak.name, weak.test or weak.val) for weak in kept.weak_classes)
+    rates = [
+        f"{name} images ({percent(side.inside.accuracy)} right, against {percent(side.outside.accuracy)})"
+        for name, side in sides
+    ]
+    return f"{said} It is weak among {listed(rates, 3)}."

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.report.account import FAR, account, kept_account
 from ladder_ray.report.formatting import counted, listed, percent, points
-from ladder_ray.store.findings import Findings, Tally
+from ladder_ray.store.findings import Cause, Findings, Tally
 
 _HEADLINES = 3  # causes that the verdict tells
+_TOO_SMALL = 0.01  # a cause that holds a smaller share of the errors is not worth acting on (a round number)
 _COULD_EXIST = "One that is small, or that nothing here describes, could still exist."
 
 
@@ -31,9 +31,10 @@ def _of_outputs(findings: Findings) -> Iterator[str]:
         low, high = (pick(aurocs, key=aurocs.__getitem__) for pick in (min, max))
         opening += f" Its AUROC runs from {aurocs[low]:.2f} for {low} to {aurocs[high]:.2f} for {high}."
     yield opening
-    for cause in findings.causes[:_HEADLINES]:
+    told = [cause for cause in findings.causes if _matters(cause, parts[str(cause.output)])][:_HEADLINES]
+    for cause in told:
         yield f"Cause {cause.id}, for {cause.output}: {cause.name}. {account(cause, parts[str(cause.output)])}"
-    if more := len(findings.causes[_HEADLINES:]):
+    if more := len(findings.causes) - len(told):
         yield f"The report has {counted(more, 'more cause')} too."
     yield from _kept(findings)
     if unexplained := [name for name, part in parts.items() if not part.causes]:
@@ -68,11 +69,10 @@ def _unread(findings: Findings) -> Iterator[str]:
     why = f"it sees none of the {counted(len(reading.concepts), 'concept')} of the reports well enough"
     if reading.class_auroc is not None:
         why = f"they look much alike to it, and it tells the classes by name at an AUROC of {reading.class_auroc:.2f}"
-    command = f"`ladder train-encoder DATA --model {EncoderSettings().model} --out ENCODER`"
     yield (
         f"The encoder cannot read these images: {why}. So it named nothing. To name findings, train one on "
-        f"{'more of ' * reading.trained}your images and their reports with {command}, and audit again with "
-        "`--set encoder.model=ENCODER`."
+        f"{'more of ' * reading.trained}your images and their reports with the command train-encoder, and audit again "
+        "with that as encoder.model."
     )
 
 
@@ -80,10 +80,16 @@ def verdict(findings: Findings) -> Iterator[str]:
     yield " ".join(filter(None, (_accuracy(findings), _threshold(findings), *_standing_out(findings))))
     if small := _small_classes(findings):
         yield small
-    for cause in findings.causes[:_HEADLINES]:
+    told = [cause for cause in findings.causes if _matters(cause, findings)][:_HEADLINES]
+    for cause in told:
         yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
-    if more := len(findings.causes[_HEADLINES:]):
+    if told and (more := len(findings.causes) - len(told)):
         yield f"The report has {counted(more, 'smaller cause')} too."
+    if findings.causes and not told:
+        yield (
+            f"No cause was found that holds even {percent(_TOO_SMALL)} of its errors. The report has "
+            f"{counted(len(findings.causes), 'smaller one')}."
+        )
     yield from _kept(findings)
     if findings.val.right == findings.val.size and findings.repair.method == "none" and not findings.causes:
         yield "With no errors there is nothing to explain or repair. Audit it on harder images, or on more."
@@ -93,8 +99,14 @@ def verdict(findings: Findings) -> Iterator[str]:
         yield f"No {other}cause of its errors was found. " + _COULD_EXIST
     if findings.format == 1:  # or the verdict of all the outputs says it
         yield from _unread(findings)
-    yield " ".join(filter(None, (_repair(findings), _offer(findings))))
+    yield " ".join(filter(None, (_repair(findings), _offer(findings), _flags(findings))))
     yield _next_step(findings)
+
+
+def _matters(cause: Cause, findings: Findings) -> bool:
+    """What gives a class away matters however few errors it causes on val, where the pattern holds."""
+    errors, all_errors = (tally.size - tally.right for tally in (cause.val.inside, findings.val))
+    return bool(cause.tells) or errors >= _TOO_SMALL * all_errors
 
 
 def _is_below(one: Tally, other: Tally) -> bool:
@@ -183,23 +195,33 @@ def _offer(findings: Findings) -> str:
     )
 
 
+def _flags(findings: Findings) -> str:
+    if not (flags := findings.repair.flags) or not flags.errors:
+        return ""
+    return (
+        f"For review, the bundle flags {percent(flags.flagged / flags.size)} of val, which holds "
+        f"{percent(flags.caught / flags.errors)} of the classifier's errors."
+    )
+
+
 def _next_step(findings: Findings, *, choose: bool = True) -> str:
     """`choose` adds which of the two models to use."""
-    first = findings.causes[0].id if findings.causes else ""
+    causes = [cause for cause in findings.causes if _matters(cause, findings)]
+    first = causes[0].id if causes else ""
     chosen, method = findings.settings.repair, findings.repair.method
     open_causes = (one for one in findings.causes if (one.shortcut and one.used is not False) or one.used)
     undecided = [one.id for one in open_causes if one.id not in (*chosen.fair, *chosen.forbid)]
-    if not findings.causes and (weak := [one.id for one in findings.kept if one.weak]):
-        step = f"gather more images like {weak[0]} with `ladder find --like {weak[0]}`"
-    elif not findings.causes:
+    if not causes and (weak := [one.id for one in findings.kept if one.weak]):
+        step = f"gather more images like {weak[0]}, which the command find can pick from a folder of unlabelled ones"
+    elif not causes:
         reads = findings.models.encoder and (findings.reading is None or findings.reading.can_read)
-        probe = ", or test a hunch with `ladder probe`" * bool(reads)
-        step = f"look through its errors with `ladder errors`{probe}"
-    elif not undecided and findings.causes[0].auroc:
+        probe = ', or test a hunch as in `ladder probe RUN "a blurry photo"`' if reads and findings.format == 1 else ""
+        step = f"look through its errors with `ladder errors RUN --out errors.csv`{probe}"
+    elif not undecided and causes[0].auroc:
         step = f"judge the classifier on images where {first} does not give the class away, and gather more of those"
     elif not undecided:
-        step = f"check the labels of {first} with `ladder errors --slice {first}`, and if they hold, train on more "
-        step += "such images"
+        step = f"check the labels of {first} with `ladder errors RUN --slice {first} --out errors.csv`, and if "
+        step += "they hold, train on more such images"
     elif method in ("adjusted", "edited-lora"):
         step = f"look at the pictures of {listed(undecided)}. If a cause is a fair sign of the class, "
         step += _repair_with("fair", *chosen.fair, undecided[0])
@@ -212,7 +234,7 @@ def _next_step(findings: Findings, *, choose: bool = True) -> str:
 def _repair_with(setting: str, *ids: str) -> str:
     """A setting replaces the run's earlier list, so it must repeat that."""
     value = ids[0] if len(ids) == 1 else f"'[{','.join(ids)}]'"
-    return f"run `ladder repair` with `--set repair.{setting}={value}`"
+    return f"run `ladder repair RUN --set repair.{setting}={value}`"
 
 
 def _which_model(findings: Findings) -> str:

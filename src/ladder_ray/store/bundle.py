@@ -14,10 +14,11 @@ import safetensors.numpy
 from pydantic import ConfigDict, Field
 from torch import nn
 
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.flags import KnownSlice
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.properties import MEASURES, by_name
@@ -29,18 +30,8 @@ from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.store.findings import Record
 from ladder_ray.store.formats import BUNDLE_FORMAT, read_decoding, read_record
 
-_LIKELIEST = 10  # a class that is further down an image's answers is not one that it could be of
 _HEAD_TENSORS = ("weight", "bias", "router_weight", "router_bias")
 _FileName = Annotated[str, Field(pattern=r"^[a-z]+-[0-9a-f]{16}\.safetensors$")]
-
-
-@dataclass(frozen=True)
-class KnownSlice:
-    id: str
-    name: str
-    label: int | None
-    rule: Rule
-    taken_for: tuple[int, ...] = ()  # the classes that its errors on val were given
 
 
 @dataclass(frozen=True)
@@ -78,37 +69,39 @@ class Bundle:
             (
                 one.classes,
                 tuple(vars(one.heads).values()),
-                [(known.name, known.label, *vars(known.rule).values()) for known in one.slices],
+                [(known.name, known.label, known.doubtful, *vars(known.rule).values()) for known in one.slices],
             )
             for one in self.outputs
         ]
         return digest(self.backbone and self.backbone.fingerprint, self.decoding.key, parts)
 
-    def slices_of(self, observed: Observed, predicted: Ints, probabilities: Floats) -> list[list[str]]:
-        """For each image, the names of the weak slices that it would be in if it were of their class.
-
-        A slice's errors are the images that were taken for another class, so the answer does not decide. Among many
-        classes, only those that the image could be of are tried. `probabilities` is (n, classes).
-        """
-        names: list[list[str]] = [[] for _ in predicted]
-        bar = np.sort(probabilities, axis=1)[:, -_LIKELIEST:][:, 0]
+    def slices_of(self, observed: Observed) -> list[list[tuple[str, bool]]]:
+        """For each image, the names of the weak slices that it may well be in, each with whether it is flagged."""
+        found: list[list[tuple[str, bool]]] = [[] for _ in observed.features]
+        if not self.slices:
+            return found
+        probabilities = self.heads.leanings(observed.features)
         for known in self.slices:
-            rows = np.arange(len(predicted))
-            if known.label is not None:
-                rows = rows[(probabilities[:, known.label] >= bar) | np.isin(predicted, known.taken_for)]
-            for at in rows[known.rule.holds(observed.take(rows))] if len(rows) else ():
-                names[at].append(known.name)
-        return [list(dict.fromkeys(some)) for some in names]  # two sources may find one slice
+            chances = known.chances(probabilities)
+            rows, in_doubt = np.flatnonzero(chances >= known.doubtful[0]), known.in_doubt(chances)
+            for row in rows[known.rule.holds(observed.take(rows))] if len(rows) else ():
+                found[row].append((known.name, bool(in_doubt[row])))
+        return found
 
-    def causes_of(self, observed: Observed, slices: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
+    def causes_of(self, observed: Observed, slices: Sequence[Sequence[tuple[str, bool]]]) -> list[tuple[str, ...]]:
         """For each image, the ids of the causes whose attribute it has. `slices` is from `slices_of`."""
         having = [
-            one.rule.holds(observed) if one.rule else [not set(one.slices).isdisjoint(own) for own in slices]
+            one.rule.holds(observed) if one.rule else [any(name in one.slices for name, _ in own) for own in slices]
             for one in self.causes
         ]
         return [
             tuple(one.id for one, has in zip(self.causes, having, strict=True) if has[at]) for at in range(len(slices))
         ]
+
+
+def can_store(rule: Rule) -> bool:
+    """A bundle has only its own features and the pixels to go by."""
+    return rule.needs in ("features", "pixels")
 
 
 class _Rule(Record):
@@ -123,7 +116,7 @@ class _Slice(_Rule):
     id: str
     name: str
     class_name: str | None = Field(alias="class")
-    taken_for: tuple[str, ...] = ()
+    doubtful: tuple[float, float] = (0.02, 1)  # formats before 4 have none, so only a remote class is passed over
 
 
 class _Cause(Record):
@@ -153,7 +146,7 @@ class _Manifest(_Output):
 
     model_config = ConfigDict(extra="allow")
 
-    format: Literal[1, 2, 3] = 2  # 3 if it has `others`
+    format: Literal[1, 2, 3, 4] = 2
     backbone: _Backbone | None
     preprocessing: Preprocessing | None
     given: Precomputed | None = None
@@ -173,7 +166,7 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
     network = backbone and _Backbone(architecture=backbone.architecture, weights=_name("backbone", backbone.weights))
     manifest = _Manifest(
         **dict(stored[0][0]),
-        format=3 if bundle.others else 2,
+        format=BUNDLE_FORMAT,
         backbone=network,
         preprocessing=backbone and backbone.preprocessing,
         given=bundle.precomputed,
@@ -191,7 +184,7 @@ def _stored(bundle: Bundle) -> tuple[_Output, bytes]:
     tensors, slices = {name: getattr(bundle.heads, name) for name in _HEAD_TENSORS}, []
 
     def stored(rule: Rule | None, name: str) -> _Rule | None:
-        if rule is None or rule.needs not in ("features", "pixels"):
+        if rule is None or not can_store(rule):
             return None
         arrays = {name: rule.weight, f"{name}.bias": rule.bias}
         tensors.update({key: values for key, values in arrays.items() if values is not None})
@@ -200,9 +193,8 @@ def _stored(bundle: Bundle) -> tuple[_Output, bytes]:
     for known in bundle.slices:
         if rule := stored(known.rule, f"slice.{known.id}"):
             class_name = None if known.label is None else bundle.classes[known.label]
-            taken_for = [bundle.classes[label] for label in known.taken_for]
             slices.append(
-                _Slice(**dict(rule), id=known.id, name=known.name, class_name=class_name, taken_for=taken_for)
+                _Slice(**dict(rule), id=known.id, name=known.name, class_name=class_name, doubtful=known.doubtful)
             )
     listed = (_Cause(**vars(one) | {"rule": stored(one.rule, f"cause.{one.id}")}) for one in bundle.causes)
     causes = [one for one in listed if one.rule or set(one.slices) & {known.name for known in slices}]
@@ -234,7 +226,7 @@ def _read_output(stored: _Output, place: Location) -> Bundle:
     tensors = safetensors.numpy.load(_read(place / stored.heads))
     weight, bias, router_weight, router_bias = (tensors[name] for name in _HEAD_TENSORS)
     heads = Heads(weight, bias, router_weight, router_bias, stored.threshold)
-    named = {name for one in stored.slices for name in (one.class_name, *one.taken_for)}
+    named = {one.class_name for one in stored.slices}
     if bias.shape[1] != len(stored.classes) or named - {None, *stored.classes}:
         raise InputError(f"{place / 'bundle.json'} is damaged: its classes do not match its heads and slices.")
     slices = tuple(_known_slice(one, stored.classes, tensors) for one in stored.slices)
@@ -259,7 +251,7 @@ def _rule(stored: _Rule, name: str, tensors: dict[str, Floats]) -> Rule:
 def _known_slice(stored: _Slice, classes: tuple[str, ...], tensors: dict[str, Floats]) -> KnownSlice:
     rule = _rule(stored, f"slice.{stored.id}", tensors)
     label = None if stored.class_name is None else classes.index(stored.class_name)
-    return KnownSlice(stored.id, stored.name, label, rule, tuple(map(classes.index, stored.taken_for)))
+    return KnownSlice(stored.id, stored.name, label, rule, stored.doubtful)
 
 
 def _checksum(manifest: str | bytes) -> str:

@@ -221,6 +221,7 @@ class Kept(Record):
     test: WeakImages | None
     change: Change | None
     output: str | None = None
+    weak_classes: tuple["Kept", ...] = ()  # the same figures for each class in which it is weak; `name` is the class's
 
 
 class ClassResult(Record):
@@ -250,6 +251,15 @@ class Offer(Record):
     why: str
 
 
+class Flags(Record):
+    """On `size` val images: how many the bundle flags, and how many of the classifier's errors are among those."""
+
+    size: int
+    flagged: int
+    errors: int
+    caught: int
+
+
 class RepairResult(Record):
     method: str
     account: str
@@ -257,6 +267,7 @@ class RepairResult(Record):
     considered: dict[str, float]
     layers: tuple[Layer, ...] = ()
     offer: Offer | None = None
+    flags: Flags | None = None
     test: TestResult | None
 
 

@@ -9,7 +9,7 @@ from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 
-RUN_FORMAT, BUNDLE_FORMAT = 2, 3  # the newest that can be read
+RUN_FORMAT, BUNDLE_FORMAT = 2, 4  # the newest that can be read
 M = TypeVar("M")
 
 

@@ -15,7 +15,7 @@ from ladder_ray.pipeline.repair.backbone import repair_backbone
 from ladder_ray.pipeline.repair.edited import causes_to_train_out, train_out
 from ladder_ray.pipeline.repair.escalation import beyond_the_head
 from ladder_ray.pipeline.repair.head import repair_head
-from ladder_ray.pipeline.repair.rules import cause_rules
+from ladder_ray.pipeline.repair.rules import bundle_rules, cause_rules
 from ladder_ray.pipeline.repair.training_set import mislabelled, rows_to_learn, training_set, without_fair_slices
 
 
@@ -31,6 +31,7 @@ def repair(
 ) -> RepairedModel:
     """Raises `WorseRepairError` if a method that the user named does worse than the classifier on held-out val."""
     features, classifier, chosen = output.features, output.classifier, settings.repair
+    findings = discovery.findings  # the bundle flags a fair cause's slices too
     discovery, rng = without_fair_slices(discovery, chosen), random_stream(settings.seed, "repair")
     rows = rows_to_learn(features, discovery, chosen.max_images, rng)
     if chosen.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
@@ -52,7 +53,11 @@ def repair(
         repaired = beyond_the_head(runtime, data, features, classifier, discovery, repaired, settings)
     left_out = (
         f"The new head was fitted and judged without {len(doubted):,} of the val images, whose labels are probably "
-        "wrong. Wrong labels also distort the figures of the causes, so check them with `ladder labels`."
+        "wrong. They also distort the figures of the causes, so check them with `ladder labels RUN --out labels.csv`."
     )
-    rules = cause_rules(features, repaired.shards, discovery.causes, settings.seed)
-    return replace(repaired, cause_rules=tuple(rules), warnings=repaired.warnings + (left_out,) * bool(len(doubted)))
+    return replace(
+        repaired,
+        rules=tuple(bundle_rules(features, repaired.shards, findings, settings.seed)),
+        cause_rules=tuple(cause_rules(features, repaired.shards, discovery.causes, settings.seed)),
+        warnings=repaired.warnings + (left_out,) * bool(len(doubted)),
+    )

@@ -57,7 +57,7 @@ def repair_backbone(
         attributes, grouped = group_attributes(data, classifier.classes, sources, findings, settings)
         backbone = _train_baseline(runtime, method, original, images, sources, attributes, settings)
         account = f"The whole network was trained by {BASELINES[method].title}{grouped}, on {learnt(sources)}."
-    model = rerun(runtime, backbone, sources, held_out, classifier, findings, settings)
+    model = rerun(runtime, backbone, sources, held_out, classifier, settings)
     judged, training, chosen = np.isin(rows, held_out), training_set(), settings.repair
     labels, weights = training.labels[judged], Judge.balanced(training).weights[judged]
     before = training.original.margins_and_errors(training.features[judged], labels)[1]

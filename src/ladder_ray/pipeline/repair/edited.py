@@ -80,7 +80,7 @@ def train_out(
     room = max(settings.lora.edited_images - sum(len(one.rows) for one in others), 2)
     sources = [Source(features, val.rows[uniform_sample(table.labels[val.rows], room, None)]), *others]
     backbone, layers, how = _trained(runtime, original, sources, discovery, places, settings)
-    model = rerun(runtime, backbone, sources, held_out, classifier, discovery.findings, settings)
+    model = rerun(runtime, backbone, sources, held_out, classifier, settings)
     with runtime.progress.stage("judge", "Judging it on held-out images"):
         rows = held_out[uniform_sample(table.labels[held_out], _MOST_JUDGED, None)]
         judge, old, new = _judged(runtime, Source(features, rows), original, model, discovery, places)

@@ -13,7 +13,6 @@ from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.pipeline.records import Discovery, RepairedModel
 from ladder_ray.pipeline.repair.groups import Source, group_attributes
-from ladder_ray.pipeline.repair.rules import bundle_rules
 from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.select import RepairOutcome, repair
@@ -52,6 +51,5 @@ def repair_head(
         outcome = Stage(runtime.out.stages, "repair", RepairOutcome, key).load_or(fit)
     if method != "auto" and outcome.lead < (0 if baseline else -_MOST_BEHIND) and not settings.repair.allow_worse:
         raise WorseRepairError(method, outcome.considered[outcome.method], outcome.considered["none"])
-    rules = tuple(bundle_rules(features, features.shards, discovery.findings, settings.seed))
     learnt_from = [] if outcome.method == "none" else features.table.fingerprints[features.val].tolist()
-    return RepairedModel(outcome, classifier.backbone, features.shards, rules, learnt_from)
+    return RepairedModel(outcome, classifier.backbone, features.shards, learnt_from)

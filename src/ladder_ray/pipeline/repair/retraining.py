@@ -8,7 +8,6 @@ import numpy as np
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.slices import Finding
 from ladder_ray.core.splits import cut, random_keys
 from ladder_ray.data.table import Table
 from ladder_ray.engine.feature_set import ImageFeatures
@@ -20,7 +19,6 @@ from ladder_ray.models.classifier import Classifier, head_of
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.pipeline.records import RepairedModel, Survey
 from ladder_ray.pipeline.repair.groups import Source, column_of
-from ladder_ray.pipeline.repair.rules import bundle_rules
 from ladder_ray.repairs.operating_point import with_threshold
 from ladder_ray.repairs.select import RepairOutcome
 
@@ -82,7 +80,6 @@ def rerun(
     sources: Sequence[Source],
     held_out: Ints,
     classifier: Classifier,
-    findings: Sequence[Finding],
     settings: Settings,
 ) -> RepairedModel:
     """Run the new backbone, and set its threshold on the `held_out` rows. Its outcome has yet to be judged."""
@@ -91,7 +88,6 @@ def rerun(
     with runtime.progress.stage("extract-repaired", "Running the repaired model"):
         shards = extract_features(runtime, table, backbone, head, {}, settings.data.max_unreadable).shards
         require_readable("The repaired model", table.paths, shards, features.shards.unreadable)
-        rules = tuple(bundle_rules(features, shards, findings, settings.seed))
     if features.head.threshold is not None:
         before = features.head.logits(features.shards.read("vector", held_out)).argmax(axis=1) == 1
         scores = np.diff(head.logits(shards.read("vector", held_out)))[:, 0]
@@ -101,4 +97,4 @@ def rerun(
     absent = [name for at, name in enumerate(classifier.classes.names) if at not in taught]
     warning = f"The repair changed the backbone with no image of {some(absent)}, and may do worse on them."
     outcome, learnt_from = RepairOutcome(settings.repair.method, head, "", (), {}), column_of(seen, "fingerprints")
-    return RepairedModel(outcome, backbone, shards, rules, learnt_from.tolist(), (), (warning,) * bool(absent))
+    return RepairedModel(outcome, backbone, shards, learnt_from.tolist(), (), (warning,) * bool(absent))

@@ -15,10 +15,12 @@ from ladder_ray.pipeline.results import causes, merging, predictions, rates, war
 from ladder_ray.pipeline.results import findings as figures
 from ladder_ray.pipeline.results.bundling import model_files
 from ladder_ray.pipeline.results.evidence import cause_pictures
+from ladder_ray.pipeline.results.flags import Flagged, flagged
 from ladder_ray.pipeline.results.gallery import galleries, kept_galleries, surest_errors
 from ladder_ray.pipeline.results.kept import kept_results
 from ladder_ray.pipeline.results.predictions import Members, Outcomes, members_table
 from ladder_ray.pipeline.results.state import state_files
+from ladder_ray.report.commands import runnable
 from ladder_ray.report.page import Pictures, render
 from ladder_ray.report.sharing import shareable
 from ladder_ray.report.verdict import with_verdicts
@@ -33,6 +35,7 @@ class _OutputResults:
     outcomes: Outcomes
     tables: dict[str, pa.Table]
     pictures: Pictures
+    flags: Flagged
 
 
 def results(
@@ -84,10 +87,10 @@ def results(
     release_memory()  # the tables of a million rows took hundreds of megabytes
     return findings, {
         **files,
-        REPORT: render(findings, [one.pictures for one in parts]).encode(),
+        REPORT: render(runnable(findings, str(run.root)), [one.pictures for one in parts]).encode(),
         SHAREABLE: render(shareable(findings), shared=True).encode(),
         **state_files(run, features, audited, models),
-        **model_files(classifier, audited, outcomes, table.decoding),
+        **model_files(classifier, audited, [one.flags for one in parts], table.decoding),
     }
 
 
@@ -112,12 +115,15 @@ def _of_output(
     having = causes.images_having(discovery, outcomes)
     outcomes = replace(outcomes, members=outcomes.members[: len(found)])
     class_results = tuple(figures.class_results(features, outcomes, classes))
+    flags = flagged(audited)
     accuracy_warnings = warnings.class_warnings(features, classes, outcomes.original.labels)
     findings = Findings(
         causes=tuple(causes.cause_results(audited, outcomes, having, reading, models.corpus, settings)),
         kept=tuple(kept_results(audited, outcomes, settings)),
         slices=tuple(figures.slice_results(audited, outcomes)),
-        repair=figures.repair_result(features, outcomes, found, repaired, settings.seed),
+        repair=figures.repair_result(features, outcomes, found, repaired, settings.seed).model_copy(
+            update={"flags": flags.on_val}
+        ),
         val=figures.tally(features.table, outcomes.original, features.val),
         classes=class_results,
         absent_classes=len(classes) - len(class_results),
@@ -151,7 +157,7 @@ def _of_output(
         {ids.causes[at]: one for at, one in cause_pictures(features, output.classifier, outcomes, discovery, having)},
         dict(kept_galleries(features, classes, outcomes, audited.kept)),
     )
-    return _OutputResults(findings, outcomes, tables, pictures)
+    return _OutputResults(findings, outcomes, tables, pictures, flags)
 
 
 def _output_record(audited: AuditedOutput, part: _OutputResults) -> record.Output:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from ladder_ray.core.decoding import Decoding
 from ladder_ray.pipeline.records import AuditedClassifier, AuditedOutput
-from ladder_ray.pipeline.results.predictions import Outcomes, taken_for
+from ladder_ray.pipeline.results.flags import Flagged
 from ladder_ray.store import in_memory, training_record
-from ladder_ray.store.bundle import Bundle, KnownCause, KnownSlice, bundle_files
+from ladder_ray.store.bundle import Bundle, KnownCause, bundle_files
 from ladder_ray.store.runs import BUNDLE, CLASSIFIER
 
 
 def model_files(
-    classifier: AuditedClassifier, audited: Sequence[AuditedOutput], outcomes: Sequence[Outcomes], decoding: Decoding
+    classifier: AuditedClassifier, audited: Sequence[AuditedOutput], flags: Sequence[Flagged], decoding: Decoding
 ) -> dict[str, bytes]:
     """The bundle with its training record, and the classifier itself if it exists only in memory.
 
@@ -23,13 +23,13 @@ def model_files(
         one.output: Bundle(backbone, one.classes.names, one.head, "none", (), one.output, given, decoding)
         for one in classifier.outputs or (classifier,)
     }
-    for one, predicted in zip(audited, outcomes, strict=True):
+    for one, flagged in zip(audited, flags, strict=True):
         place, outcome = one.output.classifier.output, one.repaired.outcome
         parts[place] = replace(
             parts[place],
             heads=outcome.heads,
             method=outcome.method,
-            slices=_slices(one, predicted),
+            slices=flagged.slices,
             causes=tuple(_causes(one)),
         )
     first, *others = parts.values()
@@ -41,21 +41,6 @@ def model_files(
     original = in_memory.model_files(classifier.in_memory, classifier.network) if classifier.in_memory else {}
     folders = {CLASSIFIER: original, BUNDLE: bundled}
     return {f"{folder}/{name}": content for folder, files in folders.items() for name, content in files.items()}
-
-
-def _slices(audited: AuditedOutput, outcomes: Outcomes) -> tuple[KnownSlice, ...]:
-    table, classes = audited.output.features.table, audited.output.classifier.classes.names
-    return tuple(
-        KnownSlice(
-            audited.ids.of_slice(at),
-            one.candidate.name(classes),
-            one.candidate.label,
-            rule,
-            taken_for(table, outcomes, at),
-        )
-        for at, (one, rule) in enumerate(zip(audited.discovery.findings, audited.repaired.rules, strict=True))
-        if one.status == "confirmed"
-    )
 
 
 def _causes(audited: AuditedOutput) -> Iterator[KnownCause]:

@@ -11,7 +11,6 @@ from ladder_ray.core.arrays import Floats, Ints, rows_by
 from ladder_ray.core.heads import Heads, Predictions
 from ladder_ray.core.rules import Rule, memberships
 from ladder_ray.core.slices import Candidate
-from ladder_ray.data.table import Table
 from ladder_ray.engine.feature_set import FeatureBatch, ImageFeatures
 from ladder_ray.pipeline.records import RepairedModel
 from ladder_ray.store.runs import COLUMN, RunFolder
@@ -80,13 +79,6 @@ def predict_all(features: ImageFeatures, model: RepairedModel | None, candidates
     ends = np.searchsorted(slices[order], np.arange(len(candidates) + 1))
     members = [Members(rows[order[a:b]], scores[order[a:b]]) for a, b in pairwise(ends)]
     return Outcomes(features.predictions, after, members)
-
-
-def taken_for(table: Table, outcomes: Outcomes, place: int) -> tuple[int, ...]:
-    """The classes that the val errors of the slice at this place were given."""
-    rows = (members := outcomes.members[place].rows)[~table.is_test[members]]
-    answers = outcomes.original.labels[rows]
-    return tuple(np.unique(answers[answers != table.labels[rows]]).tolist())
 
 
 def predictions_table(features: ImageFeatures, outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:

@@ -8,6 +8,7 @@ import numpy as np
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.run import Run, one_output, open_run
 from ladder_ray.core.arrays import Texts
+from ladder_ray.core.devices import keeping_to
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.hypotheses import directions
@@ -51,11 +52,11 @@ def probe_run(
     phrase = checked_phrase(phrase)
     require_reading(folder, findings := folder.read_findings(), chosen)
     output, _ = one_output(findings, chosen)
-    with shown.stage("probe", "Testing the phrase"):
+    with shown.stage("probe", "Testing the phrase"), keeping_to(chosen.ray.gpus):
         from ladder_ray.engine.encoder import LazyEncoder
 
         (state, features), encoder = _stored(folder, output), encoder or LazyEncoder(chosen.encoder, shown)
-        if encoder.fingerprint != state.encoder:
+        if not encoder.source.has_fingerprint(state.encoder):
             raise InputError(f"The encoder {chosen.encoder.model} is not the one that saw the images. Audit again.")
         halves = ValSplit.from_codes(features.val, state.split_codes)
         sample, bank = (

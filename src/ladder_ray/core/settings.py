@@ -1,9 +1,11 @@
 """Every setting, with its default and its bounds. The `#:` comments are its description in docs/settings.md."""
 
 from typing import Annotated, Literal, Self, get_args
+from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from ladder_ray.core.digest import digest
 from ladder_ray.core.limits import MAX_PIXELS
 
 AUTO = "auto"
@@ -116,6 +118,8 @@ class PreprocessSettings(Section):
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] | None = None
     mean: Numbers = ()  #: This is subtracted from each channel, for pixels that run from 0 to 1.
     std: Numbers = ()  #: Each channel is then divided by this.
+    #: If true, an ONNX model is given blue, green and red, in that order. Give `mean` and `std` as red, green, blue.
+    bgr: bool = False
     pretrained: bool = False  #: If true, a checkpoint takes the preprocessing of its pretrained architecture.
     test_size: bool = False  #: If true, a timm model uses the test size and crop of its config.
 
@@ -143,7 +147,8 @@ class EncoderSettings(Section):
     check: bool = True  #: If true, an encoder that is measured not to read the images names nothing.
     #: If true, these patients are not those that the encoder was trained on, even where their ids are the same.
     other_patients: bool = False
-    #: The user's cache keeps this many gigabytes of image embeddings, for other runs to reuse. With 0, it keeps none.
+    #: The user's cache keeps this many gigabytes of image embeddings for other runs to reuse, and as many of text
+    #: embeddings. With 0, it keeps none.
     cache_gb: float = Field(2, ge=0)
 
 
@@ -152,9 +157,11 @@ class CorpusSettings(Section):
     #: This column or field of `corpus.file` holds the text. With no file it is a column of the data, and holds each
     #: image's report or the path of one. It may then be a template such as `reports/{study_id}.txt`.
     column: str | None = None
-    #: If true, the texts are clinical reports, and only what they affirm counts. If unset, it goes by their source.
+    #: If true, the texts are clinical reports, and only what they affirm counts. If unset, their source and their
+    #: content decide.
     reports: bool | None = None
-    send_reports: bool = False  #: If true, sentences of reports may be sent to `llm.endpoint`.
+    #: If true, sentences of your corpus or reports may be sent to `llm.endpoint`. A run does not remember it.
+    send_reports: bool = False
     captions: int = Field(200, ge=0)  #: The VLM captions this many images for the corpus.
 
 
@@ -165,12 +172,27 @@ class LanguageSettings(Section):
     backend: Literal["auto", "transformers", "vllm"] = "auto"
     gpus: int = Field(1, ge=1)  #: vLLM splits the model over this many GPUs of one node.
     gpu_memory: float = Field(0.8, gt=0, le=1)  #: vLLM takes this share of each GPU's memory.
-    #: Requests go to this OpenAI-compatible base URL, and no model is loaded.
+    #: Requests go to this OpenAI-compatible base URL, and no model is loaded. A run does not remember it.
     endpoint: str | None = Field(None, pattern=r"^https?://[^/\s@]+(/\S*)?$")
-    api_key_variable: str = "LADDER_API_KEY"  #: This environment variable holds the endpoint's key.
+    #: This environment variable holds the endpoint's key. A run does not remember it.
+    api_key_variable: str = "LADDER_API_KEY"
     max_tokens: int = Field(768, ge=1)  #: A reply may have this many tokens.
     timeout: float = Field(300, gt=0)  #: An endpoint has this many seconds to answer.
     attempts: int = Field(3, ge=1, le=10)  #: Each question is asked at most this many times.
+    #: A run records this in place of `endpoint`. Only the replies that it holds are then used, and nothing is sent.
+    replies: str | None = None
+
+    @property
+    def served_key(self) -> str:
+        """What an endpoint's replies are kept under. Of the URL's query, which may hold a key, only the version."""
+        url, _, query = str(self.endpoint).partition("?")
+        version = dict(parse_qsl(query)).get("api-version")
+        return digest((self.model, f"{url}?api-version={version}" if version else url), self.max_tokens)
+
+    def without_endpoint(self) -> Self:
+        replies = self.served_key if self.endpoint else self.replies
+        variable = LanguageSettings().api_key_variable
+        return self.model_copy(update={"endpoint": None, "api_key_variable": variable, "replies": replies})
 
     @property
     def named(self) -> str | None:
@@ -448,12 +470,12 @@ class Settings(Section):
 
     def distrustful(self) -> Self:
         """Without leave to run code or to send anything. That is given anew to each command, never read from a run."""
-        unsent = {"endpoint": None, "api_key_variable": LanguageSettings().api_key_variable}
         forgotten = {
             "model": self.model.model_copy(update={"code": None, "trust_pickle": False}),
             "corpus": self.corpus.model_copy(update={"send_reports": False}),
-            "llm": self.llm.model_copy(update=unsent),
-            "vlm": self.vlm.model_copy(update=unsent),
+            "llm": self.llm.without_endpoint(),
+            "vlm": self.vlm.without_endpoint(),
+            "serve": self.serve.model_copy(update={"save_to": None}),
             "mlflow": MlflowSettings(),
         }
         return self.model_copy(update=forgotten)

@@ -28,9 +28,10 @@ class Guesses(BaseModel):
 
 
 def captions(vlm: LanguageModel, images: Iterable[Image.Image]) -> list[str]:
+    """One for each image. It is empty where the model gave none."""
     question = "Describe this picture in one sentence: what it shows, its colours, and the setting."
     replies = vlm.ask_all([Prompt(question, (jpeg(image, _CAPTION_SIDE),)) for image in images], Caption)
-    return [_whole_sentences(" ".join(reply.caption.split())) for reply in replies]
+    return [_whole_sentences(" ".join(reply.caption.split())) if reply else "" for reply in replies]
 
 
 def _whole_sentences(text: str) -> str:
@@ -42,7 +43,8 @@ def hypothesise(llm: LanguageModel, sides: Sequence[tuple[str, Sequence[str]]]) 
     """Compute {H, T} = LLM(topK) (LADDER, section 2.2) for each pair of a class name and its retrieved sentences."""
     replies, found = llm.ask_all([_question(*side) for side in sides], Guesses), []
     for (class_name, sentences), reply in zip(sides, replies, strict=True):
-        guesses = {" ".join(one.attribute.split()).strip('."'): one.sentences for one in reply.hypotheses}
+        suggested = reply.hypotheses if reply else []
+        guesses = {" ".join(guess.attribute.split()).strip('."'): guess.sentences for guess in suggested}
         found.append([_hypothesis(phrase, tests, class_name, sentences) for phrase, tests in guesses.items() if phrase])
     return found
 

@@ -67,6 +67,7 @@ class AuxiliaryModels:
     light: bool  # whether they were chosen for light effort
     may_quote: bool = True  # whether the LLM may read the corpus
     seen_ids: Set[str] = frozenset()  # the images whose reports the encoder has seen
+    unnamed: tuple[Skipped, ...] = ()  # why those images get no names in words
 
     @property
     def knows_concepts(self) -> bool:

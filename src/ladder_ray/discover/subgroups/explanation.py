@@ -23,13 +23,17 @@ class Summary(BaseModel):
 
 
 def explain(vlm: LanguageModel, class_name: str, rounds: Iterable[Rows]) -> list[Explanation]:
-    """Explain the subgroups (section 3.3). Each round's new images revise what each shares and what sets it apart."""
+    """Explain the subgroups (section 3.3). Each round's new images revise what each shares and what sets it apart.
+
+    A round that the VLM will not answer changes nothing. If it answers none, there are no explanations.
+    """
     explanations: list[Explanation] = []
     for rows in rounds:
         before = explanations or [Explanation("", "")] * len(rows)
         common = _summarise(vlm, rows, [old.common for old in before])
         different = _contrast(vlm, subject(class_name), rows, common, [old.difference for old in before])
-        explanations = [Explanation(*pair) for pair in zip(common, different, strict=True)]
+        if different:
+            explanations = [Explanation(*pair) for pair in zip(common, different, strict=True)]
     return explanations
 
 
@@ -51,7 +55,8 @@ def _summarise(vlm: LanguageModel, rows: Rows, before: Sequence[str]) -> list[st
         listing = "\n".join(f"- {text}" for text in [*islice(described, len(row)), old] if text)
         question = "Say in a few words what most of the pictures show."
         prompts.append(Prompt(f"These describe pictures of one group:\n{listing}\n\n{question}"))
-    return [" ".join(reply.in_common.split()) for reply in vlm.ask_all(prompts, Summary)]
+    replies = zip(vlm.ask_all(prompts, Summary), before, strict=True)
+    return [" ".join(reply.in_common.split()) if reply else old for reply, old in replies]
 
 
 def _contrast(vlm: LanguageModel, thing: str, rows: Rows, common: Sequence[str], before: Sequence[str]) -> list[str]:
@@ -68,4 +73,4 @@ def _contrast(vlm: LanguageModel, thing: str, rows: Rows, common: Sequence[str],
     fields: dict[str, Any] = {f"row_{at + 1}": (phrase, ...) for at in range(len(rows))}
     sheet = composite(rows)
     reply = vlm.ask(Prompt(question, (jpeg(sheet, max(sheet.size)),)), create_model("Differences", **fields))
-    return [" ".join(text.split()) for text in reply.model_dump().values()]
+    return [" ".join(text.split()) for text in reply.model_dump().values()] if reply else []

@@ -51,7 +51,9 @@ def propose_subgroups(
                 progress.advance(done, len(explained), "classes")
                 shown = by_class[label][:_MOST_EXPLAINED]
                 replies = explain(vlm, classes[label], _rounds_of_images(val, label, shown, settings))
-                for at, explanation in enumerate(embed_explanations(replies, label, phrases) if phrases else replies):
+                if replies and phrases:
+                    replies = embed_explanations(replies, label, phrases)
+                for at, explanation in enumerate(replies):
                     by_class[label][at] = replace(shown[at], explanation=explanation)
     return [*chain.from_iterable(by_class.values())], tuple(one.decomposition for one in found.values())
 

@@ -93,9 +93,48 @@ def test_rows_are_not_paired_by_their_numbers_just_because_most_have_one_label(t
     assert not compare(*runs).paired
 
 
-def test_a_class_that_only_one_run_has_is_listed(bad, rows, tmp_path):
-    found = compare(bad, audit(with_logits(rows), tmp_path / "run", **{"model.classes": ["cat", "wolf"]}))
-    assert {"The images of dog", "The images of wolf"} <= {one.what for one in found.skipped}
+def test_a_class_under_a_new_name_is_compared_by_its_images(good, bad, rows, tmp_path):
+    renamed = audit(with_logits(rows), tmp_path / "run", **{"model.classes": ["cat", "hound"]})
+    same, worse = compare(bad, renamed), compare(good, renamed)
+    assert (same.outcome, same.renamed, same.relabelled, same.gains) == ("pass", {"dog": "hound"}, 0, ())
+    (hounds,) = (one for one in worse.regressions if one.name == "hound images")
+    assert (worse.outcome, hounds.size) == ("fail", (rows.label == 1).sum())
+    assert hounds.b == pytest.approx((rows.feature_0[rows.label == 1] > 0).mean())
+
+
+def with_foxes(rows, count, *, missed=False):
+    """The first rows are of a third class, which the model gets all right, or all wrong."""
+    is_fox = rows.index < count
+    scored = with_logits(rows, mended=True).assign(logit_2=np.where(is_fox & (not missed), 30.0, -30.0))
+    return scored.assign(label=np.where(is_fox, 2, rows.label))
+
+
+def test_a_class_that_cannot_be_compared_is_no_pass(good, rows, tmp_path):
+    names = {"model.classes": ["cat", "dog", "fox"]}
+    three = audit(with_foxes(rows, 60), tmp_path / "three", **names)
+    none_left = audit(with_foxes(rows, 60).query("label < 2"), tmp_path / "none", **names)
+    for a, b in ((three, good), (good, three), (three, none_left)):
+        found = compare(a, b, markdown=tmp_path / "a.md")
+        assert (bool(found), found.outcome, found.regressions) == (False, "inconclusive", ())
+        assert [one.what for one in found.undecided] == ["The images of fox"]
+        assert "not everything could be compared" in (tmp_path / "a.md").read_text()
+
+
+def test_a_loss_among_too_few_images_for_any_test_is_no_pass(rows, tmp_path):
+    names = {"model.classes": ["cat", "dog", "fox"]}
+    a, b = (audit(with_foxes(rows, 4, missed=missed), tmp_path / str(missed), **names) for missed in (False, True))
+    found = compare(a, b)
+    assert (found.outcome, [one.what for one in found.undecided]) == ("inconclusive", ["Fox images"])
+    assert compare(b, a)
+
+
+def test_a_kept_slice_that_cannot_be_compared_is_no_pass(good, tmp_path):
+    for column, why in (("camera", "reads the column"), ("site", "no images")):
+        entry = f"- {{id: k1, name: old, detector: {{kind: column, column: {column}, equals: old}}}}"
+        (tmp_path / "slices.yaml").write_text(f"format: 1\nslices:\n{entry}\n")
+        found = compare(good, good, settings={"slices.file": str(tmp_path / "slices.yaml")})
+        assert found.outcome == "inconclusive"
+        assert why in found.undecided[0].why
 
 
 def test_what_does_not_fit_is_refused_and_nothing_is_replaced(good, bad, rows, tmp_path):

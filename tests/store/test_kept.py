@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 
 from ladder_ray import InputError
 from ladder_ray.core.location import Location
-from ladder_ray.store.kept import Column, KeptSlice, LinearProbe, Measure, add_kept, packed, read_kept
+from ladder_ray.store.kept import Column, KeptSlice, LinearProbe, Measure, add_kept, packed, read_kept, rename_kept
 
 DARK = KeptSlice(id="c1", name="dark", detector=Measure(measure="brightness", under=0.2))
 PROBED = KeptSlice(
@@ -28,6 +30,19 @@ def test_a_slice_is_added_once_under_a_new_id(file):
     _, probed = read_kept(Location.of(file))
     assert probed.classes == PROBED.classes
     assert probed.detector.vector == pytest.approx(np.arange(768) / 7)
+
+
+def test_slices_that_are_added_or_renamed_at_once_are_all_in_the_file(file):
+    place = Location.of(file)
+    add_kept(place, [DARK])
+    sizes = [DARK.model_copy(update={"detector": Measure(measure="size", over=at)}) for at in range(8)]
+    with ThreadPoolExecutor(9) as threads:
+        added = threads.map(lambda kept: add_kept(place, [kept])[0], sizes)
+        threads.submit(rename_kept, place, "k1", "gloomy").result()
+    first, *others = read_kept(place)
+    assert first.name == "gloomy"
+    assert {kept.id: kept.detector for kept in others} == {kept.id: kept.detector for kept in added}
+    assert len(others) == 8
 
 
 @given(st.text(min_size=1, max_size=40).filter(lambda text: text.strip() == text))

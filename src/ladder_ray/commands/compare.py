@@ -8,6 +8,7 @@ from ladder_ray.commands.run import Run, chosen_outputs, named_slices, open_run
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
+from ladder_ray.data.cells import class_key
 from ladder_ray.store.command_results import Comparison
 from ladder_ray.store.findings import Skipped
 from ladder_ray.store.out_files import check_out, write_out
@@ -50,7 +51,8 @@ def differences(
 ) -> "Differences":
     (first, earlier), (second, chosen) = open_run(a, config, settings), open_run(b, config, settings)
     before, after = chosen_outputs(first.read_findings(), earlier), chosen_outputs(second.read_findings(), chosen)
-    if not (outputs := [name for name in after if name in before]):
+    spelt = {name and class_key(name): name for name in before}
+    if not (outputs := {name: spelt[key] for name in after if (key := name and class_key(name)) in spelt}):
         names = [some([name or "a single one" for name in own]) for own in (before, after)]
         raise InputError(f"The runs have no output in common. {first.root} has {names[0]}, and the other {names[1]}.")
     more = named_slices(config, settings) or ()
@@ -62,20 +64,24 @@ def differences(
 
     seeing = chosen if chosen.encoder.model else earlier
     runtime, encoder = Runtime(second, chosen, shown), encoder_of(seeing, shown)
+    earlier_runtime = Runtime(first, chosen, shown, runtime.cluster)
     with runtime.cluster:
         pairings = [
             Pairing.of(
-                FinishedRun.open(first, name, before[name], Runtime(first, chosen, shown, runtime.cluster), encoder),
+                FinishedRun.open(first, old_name, before[old_name], earlier_runtime, encoder),
                 FinishedRun.open(second, name, after[name], runtime, encoder),
             )
-            for name in outputs
+            for name, old_name in outputs.items()
         ]
         listed = [*more, *(one for run in reversed(pairings[0].runs) for one in run.state.kept)]
         kept = [one for at, one in enumerate(listed) if not any(map(one.is_same, listed[:at]))]
         most = 3 * seeing.encoder.sample if seeing.encoder.sample else None
         most = most or (_LIGHT_IMAGES if seeing.effort == "light" else _FULL_IMAGES)
         found = comparison.compare(pairings, kept, most, chosen.confirm.false_discovery_rate)
-    lone = [name for name in (*before, *after) if name not in outputs]
-    skipped = (Skipped(what=f"The output {name}", why="Only one of the runs has it.") for name in lone)
-    told = found.comparison.model_copy(update={"skipped": (*found.comparison.skipped, *skipped)})
-    return replace(found, comparison=told)
+    lone = [
+        *(name for name in before if name not in outputs.values()),
+        *(name for name in after if name not in outputs),
+    ]
+    gaps = [Skipped(what=f"The output {name}", why="Only one of the runs has it.") for name in lone]
+    lists = {"skipped": (*gaps, *found.comparison.skipped), "undecided": (*gaps, *found.comparison.undecided)}
+    return replace(found, comparison=found.comparison.model_copy(update=lists))

@@ -35,11 +35,26 @@ def errors(
     asked = {output: [one for one in owners if owners[one] == output] for output in parts}
     if others := [one for one in owners if owners[one] not in parts]:
         raise InputError(f"{others[0]} is about {owners[others[0]]}, and model.output names another output.")
-    lists = (_by_slice(folder, output, parts[output], own) for output, own in asked.items() if own or not wanted)
-    return file.written(pd.concat(lists, ignore_index=True))
+    wrong, members = images_with_paths(folder, errors_only=True), _members(folder, findings)
+    lists = [
+        _by_slice(rows_of(wrong, output), rows_of(members, output), parts[output], own)
+        for output, own in asked.items()
+        if own or not wanted
+    ]
+    columns = ["slice", "slice_name", *_ERROR_FIELDS, *["output"] * bool(findings.outputs)]
+    return file.written(pd.concat(lists, ignore_index=True)[columns])
 
 
-def _by_slice(run: RunFolder, output: str | None, findings: Findings, wanted: Sequence[str]) -> pd.DataFrame:
+def _members(run: RunFolder, findings: Findings) -> pd.DataFrame:
+    """A kept slice takes the place of a slice that has its id."""
+    members = run.read_table("members").to_pandas()
+    if not findings.kept:
+        return members
+    kept = run.read_table("kept").to_pandas().rename(columns={"kept": "slice"})
+    return pd.concat([members[~members.slice.isin(kept.slice)], kept])
+
+
+def _by_slice(wrong: pd.DataFrame, members: pd.DataFrame, findings: Findings, wanted: Sequence[str]) -> pd.DataFrame:
     """The classifier's errors in each slice, the surest first. With none `wanted`: in those that were not rejected,
     and then its other errors.
     """
@@ -49,14 +64,7 @@ def _by_slice(run: RunFolder, output: str | None, findings: Findings, wanted: Se
         raise InputError(f"The cause {errorless[0]} has no weak slice, so no errors. causes.parquet lists its images.")
     wanted = [name for one in wanted for name in causes.get(one, (one,))]
     chosen = list(dict.fromkeys(wanted)) or [one.id for one in findings.with_status("confirmed", "suspected")]
-    frame, members = (
-        rows_of(images_with_paths(run), output),
-        run.read_table("members").to_pandas()[["slice", "id", "score"]],
-    )
-    if findings.kept:
-        kept = rows_of(run.read_table("kept").to_pandas(), output).rename(columns={"kept": "slice"})
-        members = pd.concat([members[~members.slice.isin(kept.slice)], kept[members.columns]])
-    wrong, cut = frame[frame.original != frame.label], findings.threshold
+    members, cut = members[["slice", "id", "score"]], findings.threshold
     positive = wrong.original.isin([cut.positive] if cut else []).to_numpy()
     sure = logit_margin(wrong.original_confidence.to_numpy(), positive, cut.original if cut else None)
     wrong = wrong.iloc[np.argsort(-sure, kind="stable")]
@@ -65,6 +73,4 @@ def _by_slice(run: RunFolder, output: str | None, findings: Findings, wanted: Se
         in_a_slice = wrong.id.isin(members.id[members.slice.isin(chosen)])
         parts.append(wrong[~in_a_slice].assign(slice=None, score=float("nan")))
     listed = pd.concat(parts, ignore_index=True)
-    return listed.assign(slice_name=listed.slice.map(names))[
-        ["slice", "slice_name", *_ERROR_FIELDS, *["output"] * bool(output)]
-    ]
+    return listed.assign(slice_name=listed.slice.map(names))

@@ -42,7 +42,7 @@ def keep(
             raise InputError(f'The encoder sees "{phrase}" in too few val images, or too many, to tell where it ends.')
         slices.append(whole)
         # A shortcut hurts one class and helps another, so the phrase over all classes would hide it.
-        for one in (one for one in probed.slices if one.status == "confirmed" and one.class_name):
+        for one in (one for one in probed.slices if one.weak and one.class_name):
             classes = {one.class_name: "with" if one.matches else "without"}
             slices.append(whole.model_copy(update={"name": one.name[:500], "classes": classes}))
     return add_kept(file, slices)

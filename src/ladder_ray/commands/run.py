@@ -213,7 +213,10 @@ def audited_backbone(run: Place | Run, opened: FinishedRun, bundle: Bundle, sett
     return backbone
 
 
-def images_with_paths(run: RunFolder) -> pd.DataFrame:
+def images_with_paths(run: RunFolder, *, errors_only: bool = False) -> pd.DataFrame:
     """The predictions, joined to each image's file, group and named columns."""
-    frame = run.read_table("predictions").to_pandas().merge(run.read_table("images").to_pandas(), on="id")
-    return frame.assign(filepath=frame.filepath.map(run.resolve, na_action="ignore"))
+    frame, images = (run.read_table(name).to_pandas() for name in ("predictions", "images"))
+    if errors_only:
+        frame = frame[frame.original != frame.label]
+        images = images[images.id.isin(frame.id)]
+    return frame.merge(images.assign(filepath=images.filepath.map(run.resolve, na_action="ignore")), on="id")

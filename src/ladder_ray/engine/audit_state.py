@@ -1,5 +1,6 @@
 """What an audit keeps for the commands that work from a finished run, beyond its findings and its tables."""
 
+import shlex
 from dataclasses import dataclass
 
 from ladder_ray.core.arrays import Ints
@@ -42,6 +43,6 @@ def read_audit_state(run: RunFolder, images: int) -> AuditState:
     if (state := audit_stage(run).load()) is None or len(state.paths) != images:
         raise InputError(
             f"{run.root} is from an earlier release, or has lost its folder stages/. "
-            "Run `ladder repair` on it, or the audit again. Whatever it still holds is reused."
+            f"Run `ladder repair {shlex.quote(str(run.root))}`, or the audit again. Whatever it still holds is reused."
         )
     return state

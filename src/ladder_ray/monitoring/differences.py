@@ -25,6 +25,11 @@ def sign_flip_p(gained: Ints, groups: Ints | None) -> tuple[float, float]:
     return min(1.0, float(null[: total + 1].sum())), min(1.0, float(null[total:].sum()))
 
 
+def least_sign_flip_p(right_before: Bools, groups: Ints) -> float:
+    """The p-value of a loss if the second model got every image wrong. No loss on these images can have a lower one."""
+    return 0.5 ** len(np.unique(groups[right_before]))
+
+
 def unpaired_p(right: Bools, is_second: Bools, labels: Ints, groups: Ints) -> tuple[float, float]:
     """The same for two models on different images. It compares within classes, so their mix may differ.
 
@@ -55,6 +60,11 @@ def adjusted(p_values: Floats, searched: Sequence[bool]) -> Floats:
         for side in range(2):
             found[family, side] = np.minimum(4 * np.array(q_values(p_values[family, side].tolist())), 1)
     return found
+
+
+def strictest_level(rate: float, tests: int) -> float:
+    """The p-value that one of so many named slices needs, if no other has changed."""
+    return rate / 4 / tests
 
 
 def stands_out(lost: Floats, members: Bools, rest: Bools, groups: Ints | None, rate: float) -> bool:

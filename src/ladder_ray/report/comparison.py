@@ -1,22 +1,32 @@
 """A comparison of two runs in words: as a page with pictures, and as Markdown for a pull request."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ladder_ray.core.errors import printable
-from ladder_ray.report.formatting import capital, counted, percent, points
+from ladder_ray.report.formatting import capital, counted, listed, percent, points
 from ladder_ray.report.page import Picture, environment
 from ladder_ray.store.command_results import Compared, Comparison
 
 _MOST_ROWS = 25  # of each table in Markdown, since a comment on a pull request has a limit
+_TITLES = {
+    "pass": "no regression",
+    "fail": "the new model is worse somewhere",
+    "inconclusive": "not everything could be compared",
+}
 
 
-def summary(found: Comparison) -> Iterator[str]:
+def summary(found: Comparison, quoted: Callable[[str], str] = '"{}"'.format) -> Iterator[str]:
     worse, better = len(found.regressions), len(found.gains)
     gains = f"It is better on {counted(better, 'slice')}." if better else "It is not shown to be better anywhere."
     yield (
         f"B is worse than A on {counted(worse, 'slice')}. {gains}" if worse else f"B is not shown to be worse. {gains}"
     )
+    if found.undecided:
+        yield f"It cannot pass, since {counted(len(found.undecided), 'part')} could not be compared."
+    if found.renamed:
+        pairs = [f"{quoted(old)} with {quoted(new)}" for old, new in found.renamed.items()]
+        yield f"Classes with the same images under other names were paired: {listed(pairs)}."
     if not found.paired:
         yield "The runs share few images, so each model was measured on its own. A difference may lie in the images."
     if found.relabelled:
@@ -48,8 +58,8 @@ def as_page(found: Comparison, pictures: Mapping[str, Sequence[Picture]]) -> str
 
 def as_markdown(found: Comparison) -> str:
     """Like the shareable report, it holds no path, no picture and no words from a corpus or a header."""
-    lines = [f"### Ladder: {'no regression' if found else 'the new model is worse somewhere'}", ""]
-    lines += [" ".join(summary(found))]
+    lines = [f"### Ladder: {_TITLES[found.outcome]}", ""]
+    lines += [" ".join(summary(found, _as_code))]
     for title, rows in sections(found):
         lines += ["", "| " + " | ".join((title, *HEADINGS)) + " |", "|---|" + "---:|" * len(HEADINGS)]
         for one in rows[:_MOST_ROWS]:

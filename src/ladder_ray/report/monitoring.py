@@ -1,5 +1,6 @@
 """The results of `keep`, `compare` and `watch` on the terminal."""
 
+import shlex
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -22,7 +23,7 @@ def print_kept(slices: Sequence[KeptSlice], file: str) -> None:
             "" if one.agreement is None else f" It picks the same val images at a Jaccard index of {one.agreement:.2f}."
         )
         console.print(plain(f"Kept as {one.id}: {one.name}.{how}"))
-    console.print(plain(f"To test them in an audit, add: --set slices.file={file}"))
+    console.print(plain(f"To test them in an audit, add: --set {shlex.quote(f'slices.file={file}')}"))
 
 
 def print_comparison(found: Comparison) -> None:
@@ -36,7 +37,8 @@ def print_comparison(found: Comparison) -> None:
         console.print("", table, sep="\n")
     console.print()
     for skipped in found.skipped:
-        console.print(plain(f"Not compared: {skipped.what}. {skipped.why}", "dim"), soft_wrap=True)
+        style = "yellow" if skipped in found.undecided else "dim"
+        console.print(plain(f"Not compared: {skipped.what}. {skipped.why}", style), soft_wrap=True)
     console.print(plain(" ".join(summary(found)), "bold"), soft_wrap=True)
 
 

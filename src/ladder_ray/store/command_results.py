@@ -86,10 +86,17 @@ class Comparison(Record):
     unchanged: tuple[Compared, ...]  # of the classes, the kept slices and the causes
     relabelled: int
     skipped: tuple[Skipped, ...]
+    undecided: tuple[Skipped, ...] = ()  # those of the skipped that keep it from passing
+    renamed: dict[str, str] = Field(default_factory=dict)  # B's name for each class that A calls otherwise
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def outcome(self) -> Outcome:
+        return "fail" if self.regressions else "inconclusive" if self.undecided else "pass"
 
     def __bool__(self) -> bool:
         """So that `assert compare(...)` can fail."""
-        return not self.regressions
+        return self.outcome == "pass"
 
 
 class WatchedCause(Record):
@@ -123,6 +130,8 @@ class Watch(Record):
     mean_confidence: float
     causes: tuple[WatchedCause, ...]
     new: Novelty | None
+    groups: int | None = None  # of images that count as one, such as a video's frames, if there are any
+    notes: tuple[str, ...] = ()  # on what was not used
 
 
 class Exported(Record):

@@ -17,6 +17,7 @@ from ladder_ray.core.config import parse_yaml
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.properties import PROPERTIES
+from ladder_ray.store.locks import locked
 
 FORMAT, MOST_SLICES, _MOST_BYTES = 1, 200, 2_000_000
 _OPENING = f"""\
@@ -141,6 +142,11 @@ def add_kept(file: Location, slices: Sequence[KeptSlice]) -> list[KeptSlice]:
     """Append those that the file lacks, so that the user's comments stay. Return each as the file has it."""
     if file.is_folder():
         raise InputError(f"{file} is a folder. Give --out a file, such as slices.yaml.")
+    with locked(file):
+        return _appended(file, slices)
+
+
+def _appended(file: Location, slices: Sequence[KeptSlice]) -> list[KeptSlice]:
     is_new = not file.exists() or not file.info().size
     earlier = () if is_new else read_kept(file)
     listed = list(earlier)
@@ -164,6 +170,11 @@ def add_kept(file: Location, slices: Sequence[KeptSlice]) -> list[KeptSlice]:
 
 def rename_kept(file: Location, key: str, name: str) -> None:
     """Only the name's own characters change, so the user's comments stay."""
+    with locked(file):
+        file.write(_renamed(file, key, name))
+
+
+def _renamed(file: Location, key: str, name: str) -> bytes:
     slices = read_kept(file)
     if key not in (ids := [one.id for one in slices]):
         raise InputError(f'{file} has no slice "{key}".')
@@ -174,7 +185,7 @@ def rename_kept(file: Location, key: str, name: str) -> None:
         content = (text[: old.start_mark.index] + new.strip() + text[old.end_mark.index :]).encode()
         renamed = [one.model_copy(update={"name": name}) if one.id == key else one for one in slices]
         if list(_parsed(content, file)) == renamed:
-            return file.write(content)
+            return content
     raise InputError(f"The name of {key} cannot be changed in place. Change it in {file} yourself.")
 
 

@@ -2,18 +2,27 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from ladder_ray.core.arrays import Ints
-from ladder_ray.core.errors import InputError
+from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.statistics import paired_interval
 from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.engine.detection import has_classes
-from ladder_ray.monitoring.differences import adjusted, sign_flip_p, stands_out, unpaired_p
+from ladder_ray.monitoring.differences import (
+    adjusted,
+    least_sign_flip_p,
+    sign_flip_p,
+    stands_out,
+    strictest_level,
+    unpaired_p,
+)
 from ladder_ray.pipeline.comparison.pairing import Pairing
 from ladder_ray.pipeline.comparison.slices import Part, Slices
+from ladder_ray.report.formatting import capital
 from ladder_ray.report.page import Picture
 from ladder_ray.store.command_results import Compared, Comparison
 from ladder_ray.store.findings import Skipped
@@ -46,10 +55,12 @@ class Differences:
 def compare(pairings: Sequence[Pairing], kept: Sequence[KeptSlice], most: int, rate: float) -> Differences:
     """A multi-label model has a pairing for each output."""
     sources = [Slices(pairing, kept, most, rate) for pairing in pairings]
+    named = [list(slices.named()) for slices in sources]
+    level = strictest_level(rate, sum(map(len, named)) + len(pairings))  # each may add its pooled classes
     parts = [
         (pairing, slices, part)
-        for pairing, slices in zip(pairings, sources, strict=True)
-        for part in (*slices.named(), *slices.searched())
+        for pairing, slices, own in zip(pairings, sources, named, strict=True)
+        for part in (*_with_pool(pairing, own, level), *slices.searched())
     ]
     p_values = np.array([_p_values(pairing, part.members) for pairing, _, part in parts])
     for at, (_, _, part) in enumerate(parts):
@@ -60,8 +71,13 @@ def compare(pairings: Sequence[Pairing], kept: Sequence[KeptSlice], most: int, r
     worse, better = (list(_significant(tested, p_values[:, side].tolist(), side, rate)) for side in range(2))
     others = (one for one in tested if one.part.scope is None and one.part.only is None and min(one.q_values) > rate)
     first, relabelled = pairings[0], sum(one.relabelled for one in pairings)
-    unfit = (one for one in kept if not any(has_classes(one, pairing.runs[1].classes) for pairing in pairings))
-    skipped = [Skipped(what=f"The kept slice {one.id}", why="B lacks a class of it.") for one in unfit]
+    undecided = dict.fromkeys(
+        (
+            *_without_their_classes(kept, pairings),
+            *(gap for slices in sources for gap in slices.undecided),
+            *_too_small(tested, level, rate),
+        )
+    )
     comparison = Comparison(
         runs=tuple(str(run.folder.root) for run in first.runs),
         paired=first.paired,
@@ -69,9 +85,49 @@ def compare(pairings: Sequence[Pairing], kept: Sequence[KeptSlice], most: int, r
         gains=tuple(map(_record, better)),
         unchanged=tuple(map(_record, others)),
         relabelled=relabelled,
-        skipped=(*skipped, *dict.fromkeys(one for slices in sources for one in slices.skipped)),
+        skipped=(*undecided, *dict.fromkeys(one for slices in sources for one in slices.skipped)),
+        undecided=tuple(undecided),
+        renamed={old: new for pairing in pairings for old, new in pairing.renamed.items()},
     )
     return Differences(comparison, pairings, [*worse, *better])
+
+
+def _without_their_classes(kept: Sequence[KeptSlice], pairings: Sequence[Pairing]) -> Iterator[Skipped]:
+    for entry in kept:
+        if not any(has_classes(pairing.for_b(entry), pairing.runs[1].classes) for pairing in pairings):
+            yield Skipped(what=f"The kept slice {entry.id}", why="B lacks a class of it.")
+
+
+def _least_p(pairing: Pairing, rows: Ints) -> float:
+    return least_sign_flip_p(pairing.right[0, rows], pairing.groups[rows]) if pairing.paired else 0.0
+
+
+def _with_pool(pairing: Pairing, named: Sequence[Part], level: float) -> list[Part]:
+    """The classes that are too small for any loss to reach the level are tested together as well."""
+    is_small = [part.kind == "class" and _least_p(pairing, part.members) > level for part in named]
+    if len(small := list(compress(named, is_small))) < 2:
+        return list(named)
+    rows = np.sort(np.concatenate([part.members for part in small]))
+    pool = Part("class", f"the smallest classes together ({some([part.name for part in small], 3)})", rows)
+    return [*(replace(part, pooled=pooled) for part, pooled in zip(named, is_small, strict=True)), pool]
+
+
+def _too_small(tested: Sequence[_Tested], level: float, rate: float) -> Iterator[Skipped]:
+    """Where B lost, among so few independent images that even the loss of all could not have been significant.
+
+    Among many small classes some lose by chance. So one that is tested in a pool counts only if it is lost whole.
+    """
+    for test in tested:
+        pairing, part = test.pairing, test.part
+        if part.kind not in ("overall", "class", "kept") or test.q_values[0] <= rate:
+            continue
+        before, after = pairing.right[:, part.members].sum(axis=1)
+        if after >= before or (least := _least_p(pairing, part.members)) <= level:
+            continue
+        if not part.pooled or (after == 0 and least <= rate):
+            groups = len(np.unique(pairing.groups[part.members]))
+            why = f"B gets {after:,} right and A {before:,}. They count as {groups:,}, too few to test. Audit more."
+            yield Skipped(what=capital(part.name), why=why)
 
 
 def _p_values(pairing: Pairing, rows: Ints) -> tuple[float, float]:

@@ -43,6 +43,7 @@ class Part:
     scope: Ints | None = None  # for one that was searched for, the rows that it must stand out from
     label: int | None = None
     only: int | None = None  # 0 if it can show only a loss, and 1 if only a gain
+    pooled: bool = False  # a class that is too small for a test of its own
 
 
 class Slices:
@@ -50,18 +51,20 @@ class Slices:
         """`most` is how many images the encoder may be run on, beyond those that kept slices need."""
         self._pairing, self._kept, self._most, self._rate = pairing, kept, most, rate
         self._all, self._b, self.skipped = np.arange(len(pairing)), pairing.runs[1], list[Skipped]()
+        self.undecided = list[Skipped]()  # what had to be compared, and could not be
 
     def named(self) -> Iterator[Part]:
         labels, classes, output = self._pairing.labels, self._b.classes, self._b.output.name
         yield Part("overall", f"all images{f', for {output}' * bool(output)}", self._all)
         yield from (Part("class", f"{classes[at]} images", np.flatnonzero(labels == at)) for at in np.unique(labels))
         for side, run in enumerate(self._pairing.runs):
-            others = set(map(class_key, self._pairing.runs[1 - side].classes))
-            if lone := [name for name in run.classes if class_key(name) not in others]:
-                self._skip(f"The images of {some(lone)}", f"Only {'AB'[side]} has such a class.")
-        for one in (one for one in self._kept if has_classes(one, classes)):
-            if (members := self._members(one, self._all, f"The kept slice {one.id}")) is not None:
-                yield Part("kept", f"{one.name} ({one.id})", members)
+            known = {*map(class_key, (*self._pairing.runs[1 - side].classes, *run.predictions.label.unique()))}
+            if empty := [name for name in run.classes if class_key(name) not in known]:
+                self._skip(f"The images of {some(empty)}", f"Only {'AB'[side]} has such a class, and no image of it.")
+            if lone := self._pairing.uncompared_classes(side):
+                why = f"Only {'AB'[side]} has such a class, or has these images in it."
+                self.undecided.append(Skipped(what=f"The images of {some(lone)}", why=why))
+        yield from (Part("kept", f"{kept.name} ({kept.id})", members) for kept, members in self._kept_members)
         for side, run in reversed(list(enumerate(self._pairing.runs))):
             causes, public = [one for one in run.findings.causes if one.val.inside.size], shareable(run.findings)
             for cause in causes[:_MOST_CAUSES]:
@@ -86,6 +89,8 @@ class Slices:
         for label in (None, *busiest) if disagree.sum() >= FEWEST_DISAGREEMENTS else ():
             name, inside = None if label is None else self._b.classes[label], (label is None) | (labels == label)
             found = [(self._all[inside], self._measured(inside))]
+            if label is not None:
+                found.append((self._all[inside], self._kept_within(inside)))
             if self._b.encoder:
                 at = np.flatnonzero(inside[self._embedded])
                 found.append((self._embedded[at], self._seen(at, disagree[self._embedded[at]])))
@@ -104,6 +109,24 @@ class Slices:
         readings = self._readings and self._readings.take(np.flatnonzero(at))
         words = readings and readings.describe(np.isin(part.scope, part.members), self._rate)
         return replace(part, name=f"a group of {slice_name(name, words.clause)}" if words else unnamed_group(name))
+
+    @cached_property
+    def _kept_members(self) -> list[tuple[KeptSlice, Ints]]:
+        found = []
+        for kept in filter(partial(has_classes, classes=self._b.classes), map(self._pairing.for_b, self._kept)):
+            if not (why := self._why_not(kept)):
+                members = self._members(kept, self._all)
+                if (self._pairing.rows[:, members] >= 0).any(axis=1).all():
+                    found.append((kept, members))
+                    continue
+                why = "It has no images to compare."
+            self.undecided.append(Skipped(what=f"The kept slice {kept.id}", why=why))
+        return found
+
+    def _kept_within(self, inside: Bools) -> Iterator[tuple[str, Bools]]:
+        """A loss in one class can hide behind a gain in another."""
+        for kept, members in self._kept_members:
+            yield f"in the kept slice {kept.id}", np.isin(self._all[inside], members)
 
     @cached_property
     def _embedded(self) -> Ints:
@@ -154,14 +177,16 @@ class Slices:
         embeddings = centre_within(self._sample.embeddings[at], self._sample.examples.labels[at])
         yield from (("", members) for members in disagreement_clusters(embeddings, disagree))
 
-    def _members(self, kept: KeptSlice, among: Ints, what: str) -> Ints | None:
+    def _why_not(self, kept: KeptSlice) -> str | None:
+        for run in self._pairing.runs[self._pairing.paired :]:
+            if why := why_not(kept.detector, run.table, run.encoder, has_images=run.has_images):
+                return f"It {why}."
+        return None
+
+    def _members(self, kept: KeptSlice, among: Ints) -> Ints:
         def read(run: FinishedRun, rows: Ints) -> Bools:
             return run.scorer.members(kept, run.classes, rows)[0]
 
-        for run in self._pairing.runs[self._pairing.paired :]:
-            if why := why_not(kept.detector, run.table, run.encoder, has_images=run.has_images):
-                self._skip(what, f"It {why}.")
-                return None
         return among[np.flatnonzero(self._pairing.gathered(among, read))]
 
     def _of_cause(self, side: int, cause: Cause, what: str) -> Part | None:
@@ -178,8 +203,10 @@ class Slices:
             return Part("cause", "", members, only=1 - side) if len(members) else None
         if isinstance(kept.detector, LinearProbe):
             among = np.intersect1d(among, self._embedded)
-        found = self._members(kept, among, what) if len(among) else None
-        return None if found is None else Part("cause", "", found)
+        if why := self._why_not(kept) or (not len(among) and "None of its images was embedded."):
+            self._skip(what, why)
+            return None
+        return Part("cause", "", self._members(pairing.for_b(kept), among))
 
     def _as_the_other_sees_it(self, side: int, cause: Cause, among: Ints) -> Ints:
         """Its weak images, by the other classifier's features. If that one does better there all the same, it is so."""

@@ -25,9 +25,9 @@ def of_report(browser: Browser, run: Path) -> bytes:
 
 
 def of_viewer(browser: Browser, run: Path) -> bytes:
-    with ladder_ray.view(run, port=0) as server:
+    with ladder_ray.view(run, port=0, progress=False) as server:
         page = browser.new_page(viewport={"width": 1280, "height": 730})
-        page.goto(f"{server.url}/?screen=images&within=weak:c1", wait_until="networkidle")
+        page.goto(f"{server.url}/?screen=images&within=weak:c1#token={server.token}", wait_until="networkidle")
         return page.screenshot()
 
 

@@ -20,12 +20,16 @@ def opened(browser, file, width=1200):
     return page
 
 
+def as_shown(verdict):
+    return [sentence.replace("`", "") for sentence in verdict]
+
+
 def test_the_report_tells_the_audit_in_order_with_its_pictures(browser, audited):
     page, first = opened(browser, audited.report), audited.findings.slices[0]
     assert [section.get_attribute("id") for section in page.locator("section").all()] == [
         *("verdict", "causes", "repair", "errors", "skipped")
     ]
-    assert page.locator("#verdict p").all_inner_texts() == list(audited.findings.verdict)
+    assert page.locator("#verdict p").all_inner_texts() == as_shown(audited.findings.verdict)
     assert page.locator("article h3").first.inner_text() == capital(audited.findings.causes[0].name)
     card = page.locator("#c1 #s1")
     assert card.locator("summary").inner_text() == headline(first)
@@ -66,12 +70,12 @@ def test_it_fits_a_phone(browser, adapted):
 def test_in_a_notebook_a_run_shows_as_its_report(browser, audited, tmp_path):
     (tmp_path / "cell.html").write_text(f"<meta charset=utf-8>{audited._repr_html_()}", encoding="utf-8")
     frame = opened(browser, tmp_path / "cell.html").frame_locator("iframe")
-    assert frame.locator("#verdict p").first.inner_text() == audited.findings.verdict[0]
+    assert frame.locator("#verdict p").first.inner_text() == as_shown(audited.findings.verdict)[0]
 
 
 def test_the_shareable_report_has_the_findings_and_no_picture_or_path(browser, audited, case):
     page, source = opened(browser, audited.shareable_report), Path(audited.shareable_report).read_text(encoding="utf-8")
-    assert page.locator("#verdict p").all_inner_texts() == list(audited.findings.verdict)
+    assert page.locator("#verdict p").all_inner_texts() == as_shown(audited.findings.verdict)
     assert page.locator("#s1 summary").inner_text() == headline(audited.findings.slices[0])
     assert not [one for one in ("<img", "base64", ".png", str(case.parent)) if one in source]
 

@@ -248,6 +248,46 @@ def test_who_is_answered(monkeypatch, token, no_auth, address, sent, status):
     assert ("security" in described, "/predict" in described["paths"]) == (bool(token), True)
 
 
+@pytest.mark.parametrize(
+    ("token", "no_auth", "headers", "status"),
+    [
+        ("", False, {"Host": "rebound.example:8000"}, 403),
+        ("", False, {"Origin": "http://other.example"}, 403),
+        ("", False, {"Origin": "null"}, 403),
+        ("", False, {"Sec-Fetch-Site": "cross-site"}, 403),
+        ("", False, {"Host": "localhost:8000"}, 200),
+        ("", False, {"Host": "[::1]:8000"}, 200),
+        ("", False, {"Host": "Own.example:8000"}, 200),
+        ("", True, {"Host": "service.example"}, 200),
+        ("", True, {"Origin": "http://other.example"}, 403),
+        ("secret", False, {"Host": "inner.example", "Origin": "https://proxy.example"}, 200),
+    ],
+)
+def test_with_no_token_other_sites_are_refused(monkeypatch, token, no_auth, headers, status):
+    monkeypatch.setenv("LADDER_SERVE_TOKEN", token)
+    client = client_of(Access.from_environment(no_auth, "own.example"))
+    answer = client.post("/predict", content=b"a", headers=headers | {"Authorization": "Bearer secret"})
+    assert answer.status_code == status
+
+
+def test_the_docs_list_every_route_and_load_nothing(client):
+    page = client.get("/docs").text
+    assert all(f" {path}</code>" in page for path in client.get("/openapi.json").json()["paths"])
+    assert not re.search("<script|<link|https?://", page)
+
+
+def test_the_slowest_request_has_a_bucket_below_infinity():
+    metrics = Service(Echo(), BundleInfo(1, ()), ServeSettings()).metrics
+    metrics.count_request("/predict", 200, 240)
+    (family,) = (
+        one for one in text_string_to_metric_families(metrics.text().decode()) if one.name == "ladder_request_seconds"
+    )
+    assert [sample.labels["le"] for sample in family.samples if "le" in sample.labels and sample.value] == [
+        "250.0",
+        "+Inf",
+    ]
+
+
 def test_requests_that_come_together_share_a_call_and_each_gets_its_own_answers():
     calls, requests = [], [[bytes([at, part]) for part in range(1 + at % 3)] for at in range(12)]
 

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from axe_playwright_python.sync_playwright import Axe
 from helpers import ladder
 from playwright.sync_api import expect
 from simulated import audit, drawn, with_logits
+from viewing import tab
 
 import ladder_ray
 from ladder_ray.core.location import Location
@@ -20,19 +20,6 @@ from ladder_ray.store.kept import read_kept
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=90_000)
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@contextmanager
-def tab(browser, server, query="", **options):
-    """It fails on any error in the page's scripts, and on any request to another address."""
-    page, noise = browser.new_page(**{"viewport": {"width": 1280, "height": 720}} | options), []
-    page.on("pageerror", noise.append)
-    page.on("dialog", noise.append)
-    page.on("request", lambda one: one.url.removeprefix("blob:").startswith((server.url, "data:")) or noise.append(one))
-    page.goto(f"{server.url}/?{query}")
-    yield page
-    page.close()
-    assert not noise
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +64,9 @@ def test_it_opens_on_the_verdict_and_a_cause_leads_to_its_images(browser, server
         page.get_by_label("Split").select_option("val")
         interval = " to ".join(percent(end, 1) for end in cause.val.inside.interval)
         expect(page.locator(".summary .interval")).to_have_text(f"({interval})")
+        expect(page.locator(".summary .tag")).to_have_text("confirmed cause c1")
+        expect(page.locator(".summary")).to_contain_text(f"{cause.val.inside.size} images (on val)")
+        page.get_by_label("Outcome").select_option("wrong")
         expect(page.locator(".summary .tag")).to_have_text("browsing, not tested")
 
 
@@ -84,7 +74,7 @@ def test_filters_and_the_matrix_choose_images_and_the_address_holds_it_all(brows
     with tab(browser, server, "screen=images") as page:
         shows(page, rows)
         page.get_by_label("Outcome").select_option("wrong")
-        page.get_by_label("Confidence from").fill("0.6")
+        page.get_by_label("Confidence from").fill("60")
         page.keyboard.press("Enter")
         shows(page, chosen := rows[~rows.right & (rows.original_confidence >= 0.6)])
         page.get_by_role("link", name="Confusions").click()
@@ -220,7 +210,7 @@ def test_two_runs_show_where_they_differ_and_the_images_that_changed(browser, tm
         expect(card.locator("h2")).to_have_text(capital(worst.name))
         expect(card.locator(".rate").last).to_contain_text(f"{percent(worst.b, 1)} of {worst.size:,}")
         assert not Axe().run(page).violations_count
-        card.get_by_role("link", name="Browse those that changed").click()
+        card.get_by_role("link", name="Browse those that broke").click()
         expect(page.locator(".summary .count")).to_have_text(f"{worst.broken} images")
         page.get_by_role("combobox", name="In", exact=True).select_option("")
         expect(page.locator(".summary .count")).to_have_text(f"{len(broke)} images")

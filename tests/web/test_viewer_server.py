@@ -6,8 +6,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import httpx
 import numpy as np
@@ -20,6 +20,7 @@ from machines import running, until
 from PIL import Image
 from scipy.stats import binomtest
 from simulated import audit, drawn, with_logits
+from viewing import correct, viewing
 
 import ladder_ray
 from ladder_ray import InputError
@@ -27,6 +28,15 @@ from ladder_ray.core.location import Location
 from ladder_ray.store.kept import read_kept
 
 ODD = "o'site\"; DROP TABLE images; --"
+LINK = r"(http://127\.0\.0\.1:\d+)/#token=(\S+)"
+COUNTING_ENCODERS = """
+from ladder_ray.cli import main
+from ladder_ray.engine import encoder
+
+build = encoder.EncoderSource.build
+encoder.EncoderSource.build = lambda self: print("an encoder is built", flush=True) or build(self)
+main()
+"""
 KILLED_WHILE_WRITING = """
 import os, sys
 from ladder_ray import Run
@@ -54,13 +64,6 @@ def run(rows, tmp_path_factory):
     return audit(rows, tmp_path_factory.mktemp("viewed") / "run", **{"data.attribute_columns": [ODD, "age", "weak"]})
 
 
-@contextmanager
-def viewing(*runs, **options):
-    server = ladder_ray.view(*runs, port=0, progress=False, **options)
-    with server, httpx.Client(base_url=f"{server.url}/api", timeout=120) as client:
-        yield client
-
-
 @pytest.fixture(scope="module")
 def shared(run):
     with viewing(run) as client:
@@ -71,10 +74,6 @@ def shared(run):
 def client(run, tmp_path):
     with viewing(run, review=tmp_path) as client:
         yield client
-
-
-def correct(client, key, label, shown=None):
-    return client.post("/corrections", json={"id": key, "label": label, "shown": shown})
 
 
 FILTERS = {
@@ -152,13 +151,30 @@ def test_another_sites_page_gets_nothing(client, headers, tmp_path):
     assert client.get("/overview", headers={"Host": "localhost:9", "Origin": "http://localhost:9"}).is_success
 
 
+def test_each_start_makes_a_token_and_prints_it_in_the_link(run, capsys, caplog):
+    caplog.set_level("DEBUG")
+    with ladder_ray.view(run, port=0) as server, ladder_ray.view(run, port=0, progress=False) as other:
+        assert capsys.readouterr().out == f"Open {server.url}/#token={server.token} in your browser.\n"
+        assert f'href="{server.link}"' in server._repr_html_()
+        for token, status in (("none", 401), (other.token, 401), (server.token, 200)):
+            headers = {"Authorization": f"Bearer {token}"}
+            assert httpx.get(f"{server.url}/api/rows", headers=headers).status_code == status
+        assert httpx.post(f"{server.url}/api/export").status_code == 401
+    assert server.token not in caplog.text + repr(server)
+    with ladder_ray.view(run, port=0, no_auth=True, progress=False) as server:
+        assert httpx.get(f"{server.link}/api/rows").is_success
+        assert httpx.get(f"{server.link}/api/rows", headers={"Host": "rebound.example"}).status_code == 403
+
+
 def test_beyond_loopback_it_needs_a_token(run, monkeypatch):
     with pytest.raises(InputError, match="LADDER_SERVE_TOKEN"):
         ladder_ray.view(run, host="0.0.0.0", port=0)
     monkeypatch.setenv("LADDER_SERVE_TOKEN", "secret")
     with viewing(run) as client:
         assert client.get("/overview").status_code == 401
-        assert client.get("/overview", headers={"Authorization": "Bearer secret"}).is_success
+        client.headers["Authorization"] = "Bearer secret"
+        assert client.get("/overview", headers={"Host": "proxy.example"}).is_success
+        assert client.get("/overview", headers={"Origin": "http://other.example"}).status_code == 403
 
 
 def test_two_viewers_that_correct_at_once_lose_nothing_and_an_audit_reads_it(client, run, rows, tmp_path):
@@ -284,6 +300,10 @@ def test_dicom_shows_as_the_model_saw_it_and_moved_images_leave_the_figures(clus
         seen = client.get("/inspection?image=00.dcm").json()["seen"]
         assert seen["confidence"] == pytest.approx(run.predictions().original_confidence[0], abs=1e-4)
         assert client.get("/overview").json()["no_pictures"] is None
+        shutil.copy(data / "05.dcm", data / "00.dcm")
+        for path in ("/pictures/0", "/inspection?image=00.dcm"):
+            assert "00.dcm has changed since the audit" in client.get(path).json()["error"]
+        assert client.get("/pictures/5").is_success
         data.rename(tmp_path / "elsewhere")
         assert "The images have moved" in client.get("/overview").json()["no_pictures"]
         assert client.get("/summary").json()["original"]["size"] == 60
@@ -293,7 +313,44 @@ def test_dicom_shows_as_the_model_saw_it_and_moved_images_leave_the_figures(clus
 def test_the_command_serves_without_ray_or_a_network_until_it_is_stopped(run, tmp_path):
     program = "import sys; sys.modules.update(ray=None, timm=None); from ladder_ray.cli import main; main()"
     with running([sys.executable, "-c", program, "view", run.path, "--port", 0], log := tmp_path / "log") as process:
-        url = until(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()) or process.poll(), 60)[0]
-        assert httpx.get(f"{url}/api/overview").json()["causes"]
+        url, token = until(lambda: re.search(LINK, log.read_text()) or process.poll(), 60).groups()
+        assert httpx.get(f"{url}/api/overview", headers={"Authorization": f"Bearer {token}"}).json()["causes"]
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0
+
+
+def test_a_sort_and_probes_sent_together_to_a_cold_viewer_share_one_encoder(audited, tmp_path):
+    run = shutil.copytree(audited.path, tmp_path / "run")
+    phrases = [f"a red digit {uuid.uuid4().hex[:8]}" for _ in range(3)]  # which no cache has
+    with running(
+        [sys.executable, "-c", COUNTING_ENCODERS, "view", run, "--port", 0], log := tmp_path / "log"
+    ) as process:
+        url, token = until(lambda: re.search(LINK, log.read_text()) or process.poll(), 60).groups()
+        client = httpx.Client(base_url=f"{url}/api", headers={"Authorization": f"Bearer {token}"}, timeout=300)
+        with client, ThreadPoolExecutor(4) as threads:
+            order = threads.submit(client.get, "/rows", params={"phrase": phrases[0]})
+            probes = threads.map(lambda phrase: client.post("/probe", json={"phrase": phrase}).json(), phrases)
+            assert [probe.get("phrase", probe) for probe in probes] == phrases
+            assert len(order.result().json()) == 100
+    assert log.read_text().count("an encoder is built") == 1
+
+
+def test_a_group_is_found_and_exported_as_the_table_spells_it(rows, tmp_path):
+    rows = rows.assign(patient=[f"HAM_{row // 2:04}{split}" for row, split in enumerate(rows.split)])
+    with viewing(audit(rows, tmp_path / "run", **{"data.group_column": "patient"})) as client:
+        file = client.post("/export", params={"search": "HAM_0005val"}).json()["file"]
+    assert pd.read_csv(file)[["id", "group"]].to_numpy().tolist() == [["r10", "HAM_0005val"], ["r11", "HAM_0005val"]]
+
+
+def test_a_cause_that_is_named_for_a_class_holds_only_that_class(rows, tmp_path):
+    rows = rows.assign(weak=rows.weak | ((rows.label == 0) & (rows.index % 5 == rows.index // 5 % 5)))
+    run = audit(rows, tmp_path / "run", **{"data.attribute_columns": "weak"})
+    assert run.findings.causes[0].name.startswith("dog images")
+    cat, dog = (rows.id[rows.weak & (rows.label == label)].iloc[-1] for label in (0, 1))
+    with viewing(run) as client:
+        size = client.get("/summary?within=has:c1").json()["original"]["size"]
+        assert size == (rows.weak & (rows.label == 1)).sum() < rows.weak.sum()
+        assert ["has:c1" in client.get("/detail", params={"image": key}).json()["sets"] for key in (cat, dog)] == [
+            False,
+            True,
+        ]

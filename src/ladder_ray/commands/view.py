@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.compare import differences
-from ladder_ray.commands.probe import checked_phrase, probe, require_reading
+from ladder_ray.commands.probe import checked_phrase, probe_run, require_reading
 from ladder_ray.commands.run import Run, audited_backbone, finished_run, model_code, open_run
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
@@ -21,6 +25,7 @@ from ladder_ray.web.access import Access
 from ladder_ray.web.server import Server, bind
 
 if TYPE_CHECKING:
+    from ladder_ray.engine.encoder import LazyEncoder
     from ladder_ray.engine.finished_run import FinishedRun
     from ladder_ray.models.backbone import Backbone
     from ladder_ray.pipeline.comparison import Differences
@@ -42,6 +47,7 @@ def view(
 ) -> Server:
     """Serve a page for exploring a run, and return once it answers. With `other`, show that, compared with `run`.
 
+    Open the server's `link`, which is printed unless `progress` is false. It holds a token that is new at each start.
     What is saved there goes into the folder `review`, which is by default `review/` in the run that is shown.
     """
     shown, told, access = run if other is None else other, progress_for(progress), Access.from_environment(no_auth)
@@ -59,8 +65,12 @@ def view(
         with told.stage("view", "Opening the run"):
             workspace = Workspace(folder, findings, saved, _commands(shown, config, settings), compared)
             workspace.output(None)
-            running.enter_context(listening(viewer(workspace, access, host), bound))
-        return Server(bound, running.pop_all())
+            token = None if no_auth or access.token_hash else secrets.token_urlsafe(32)
+            running.enter_context(listening(viewer(workspace, access.for_page(host, token)), bound))
+        server = Server(bound, running.pop_all(), token)
+    if progress:
+        print(f"Open {server.link} in your browser.", flush=True)
+    return server
 
 
 def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Commands:
@@ -73,9 +83,21 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
         if folder.read_findings() != findings:
             raise InputError(f"{folder.root} has been rewritten since the viewer opened it. Start the viewer again.")
 
-    def opened(output: str | None) -> FinishedRun:
+    @cache
+    def encoder() -> LazyEncoder | None:
+        """One for every sort, probe and output, since each that loads takes most of a gigabyte."""
+        from ladder_ray.engine.finished_run import encoder_of
+
+        return encoder_of(chosen, Progress())
+
+    @contextmanager
+    def working_on(output: str | None) -> Iterator[FinishedRun]:
         unchanged()
         with finished_run(folder, chosen, Progress(), output) as finished:
+            yield replace(finished, encoder=encoder()) if finished.encoder else finished
+
+    def opened(output: str | None) -> FinishedRun:
+        with working_on(output) as finished:
             return finished
 
     def backbone(finished: FinishedRun) -> Backbone:
@@ -89,13 +111,17 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
 
     def probed(output: str | None, phrase: str) -> Probe:
         unchanged()
-        own = {**(settings or {}), "model.output": output} if output else settings
-        return probe(run, phrase, config=config, settings=own, progress=False)
+        own = (
+            chosen.model_copy(update={"model": chosen.model.model_copy(update={"output": output})})
+            if output
+            else chosen
+        )
+        return probe_run(folder, own, phrase, Progress(), encoder())
 
     def kept(output: str | None, key: str) -> KeptSlice:
         from ladder_ray.pipeline.definitions import defined
 
-        with finished_run(folder, chosen, Progress(), output) as finished:
+        with working_on(output) as finished:
             return defined(finished, key)
 
     return Commands(unchanged, opened, backbone, readable, probed, kept)

@@ -11,6 +11,7 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.data.columns import IMAGE_COLUMNS, id_key
+from ladder_ray.data.delimited import NoRowsError
 from ladder_ray.data.labels import UNLABELLED, ClassLookup
 from ladder_ray.data.sheet import Sheet
 from ladder_ray.data.sources import open_table
@@ -29,7 +30,7 @@ class LabelList:
         """The labels are in the column `corrected` or, if it has none, in `label`. A blank one says nothing."""
         if not file.is_file():
             raise InputError(f"The table of labels {file} does not exist.")
-        sheet = open_table(file, _IDS, encoding).sheet
+        sheet = label_sheet(file, encoding)
         if sheet.has("suggested") and not sheet.has("corrected"):
             raise InputError(
                 f'{sheet.name} lists doubts. Put each label that you have checked in a column "corrected".'
@@ -64,6 +65,16 @@ class LabelList:
                 f'{self.sheet.where(unknown[0])}: "{self.ids[unknown[0]]}" is not {what}, whose ids are such as '
                 f"{some(ids[:2])}.{f' Nor are {len(unknown) - 1:,} more.' * (len(unknown) > 1)}"
             )
+
+
+def label_sheet(file: Location, encoding: str | None) -> Sheet:
+    """A file with no rows is an empty list, as it is once a person has taken every label back."""
+    if not file.info().size:
+        return Sheet.of(file.name, ["id", "corrected"], [], str)
+    try:
+        return open_table(file, _IDS, encoding).sheet
+    except NoRowsError as error:
+        return Sheet.of(file.name, error.header, [], str)
 
 
 def _class(lookup: ClassLookup, label: str) -> int | None:

@@ -57,6 +57,12 @@ def own_slices(cause: Cause, findings: Findings) -> list[Slice]:
     return [one for one in findings.with_status("confirmed") if one.id in cause.slices and not one.overlaps]
 
 
+def only_class(cause: Cause, findings: Findings) -> str | None:
+    """The class of a cause that is named for one, such as "cat images taken at night"."""
+    named_alike = (part for part in findings.slices if part.id in cause.slices and part.name == cause.name)
+    return next((part.class_name for part in named_alike), None)
+
+
 def weak_images(cause: Cause, findings: Findings) -> str:
     """Such as "images taken at night", or "cat images taken outdoors and dog images taken indoors"."""
     slices = own_slices(cause, findings)

@@ -1,11 +1,14 @@
 """`report.html`: one file, with no script, that opens offline."""
 
 import base64
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
 import jinja2
+import numpy as np
+from numpy.typing import NDArray
 
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.report.account import account, kept_account
@@ -21,7 +24,7 @@ from ladder_ray.report.formatting import (
     rate_and_interval,
     weak_images,
 )
-from ladder_ray.store.findings import Change, Findings
+from ladder_ray.store.findings import Cause, Change, Contrast, Findings, Slice
 
 # Slices with pictures, rows of a chart, and rows of the subgroups' table. They keep a report of 1,000 classes small.
 MOST_SLICES, _MOST_CHARTED, _MOST_SUBGROUPS = 40, 12, 1000
@@ -56,13 +59,15 @@ class Averages:
 
 @dataclass(frozen=True)
 class EditedPicture:
-    """An image that the classifier had right, and its answer after an edit."""
+    """An image that the classifier had right, and its answers after an edit and after the edit's sham."""
 
     before: bytes
     after: bytes
+    sham: bytes
     id: str
     label: str
     predicted: str
+    sham_predicted: str
 
 
 @dataclass(frozen=True)
@@ -101,8 +106,25 @@ def environment() -> jinja2.Environment:
         rate=rate_and_interval,
         estimate=estimate_and_interval,
         uri=lambda jpeg: "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(),
+        at_backticks=re.compile("`([^`]+)`").split,
     )
+    found.globals.update(class_rows=_class_rows)
     return found
+
+
+def _class_rows(cause: Cause, slices: Sequence[Slice]) -> list[tuple[str, NDArray[np.int64]]]:
+    """Each class's name and its counts: (with the attribute and without, images and right answers).
+
+    A cause that spans the classes lists only those that it hurts, so a last row holds the rest.
+    """
+
+    def counts(contrast: Contrast) -> NDArray[np.int64]:
+        return np.array([(side.size, side.right) for side in (contrast.inside, contrast.outside)])
+
+    rows = [(listed.name, counts(listed)) for listed in cause.classes]
+    spans_classes = any(part.class_name is None and part.status == "confirmed" for part in slices)
+    rest = counts(cause.val) - sum(listed for _, listed in rows)
+    return [*rows, ("The other classes", rest)] if spans_classes and rest.any() else rows
 
 
 def render(findings: Findings, pictures: Sequence[Pictures] = (), *, shared: bool = False) -> str:

@@ -6,10 +6,11 @@ hand, nor a kill loses anything.
 
 import codecs
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 import pandas as pd
@@ -17,25 +18,31 @@ import yaml
 
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.config import load_settings, read_config
-from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.location import Location
+from ladder_ray.core.marks import MARKS, STAMP_COMMENT
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.columns import id_key
-from ladder_ray.data.corrections import LabelList
+from ladder_ray.data.corrections import LabelList, label_sheet
 from ladder_ray.data.labels import ClassLookup
-from ladder_ray.data.sources import open_table
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.kept import KeptSlice, add_kept, read_kept, rename_kept
 from ladder_ray.store.leases import HeldError, Lease
+from ladder_ray.store.marks import stamp_of_findings
 from ladder_ray.store.sheets import as_csv, unescaped
 
 _SECONDS_FOR_THE_LOCK = 30
-_STAMP = b"# These ids hold only for the audit whose causes have the hash "
+Follow = Callable[[Sequence[str]], list[str | None]]  # from marks to their ids in this audit, or None for each
 
 
 class ConflictError(InputError):
     """Someone else has changed the same thing since it was shown."""
+
+
+class ListedCorrection(NamedTuple):
+    id: str
+    label: str
+    place: str  # such as "corrections.csv, row 3"
 
 
 class ReviewFolder:
@@ -46,13 +53,29 @@ class ReviewFolder:
         self.root, self._settings, self._lock = root, settings, threading.Lock()
         self.corrections_file, self.slices_file = root / "corrections.csv", root / "slices.yaml"
         self.fair_file = root / "fair.yaml"
-        self._stamp = _STAMP + f"{digest([(one.id, one.name, one.size) for one in findings.causes])}.\n".encode()
+        self._stamp = stamp_of_findings(findings)
 
-    def corrections(self, classes: Classes) -> dict[str, str]:
-        """Those to one of these classes, by the id as the file spells it."""
-        rows, lookup = self._corrections(), ClassLookup(classes)
-        pairs = zip(rows.id, map(lookup.find, rows.corrected), strict=True)
-        return {key: classes.names[label] for key, label in pairs if label is not None}
+    @property
+    def corrections_in_force(self) -> Location | None:
+        return self._in_force(self.corrections_file, self._settings.data.corrections)
+
+    @property
+    def slices_in_force(self) -> Location | None:
+        return self._in_force(self.slices_file, self._settings.slices.file)
+
+    def deleted(self) -> list[str]:
+        """The settings by which the run names a file of this folder that a person has since deleted."""
+        data, slices = self._settings.data, self._settings.slices
+        lost = {
+            "data.corrections": data.corrections and not self.corrections_in_force,
+            "slices.file": slices.file and not self.slices_in_force,
+        }
+        return [key for key, is_lost in lost.items() if is_lost]
+
+    def listed_corrections(self) -> list[ListedCorrection]:
+        """Every row that gives a label, whether or not it makes sense."""
+        rows, places = self._corrections()
+        return [ListedCorrection(*row) for row in zip(rows.id, rows.corrected, places, strict=True) if row[1]]
 
     def correct(self, key: str, label: str | None, shown: str | None, classes: Classes) -> None:
         """Set an image's correction, or with None clear it, provided that it is still the one that was `shown`.
@@ -60,24 +83,29 @@ class ReviewFolder:
         A multi-label model's image has a row for each output that is corrected.
         """
         with self._locked():
-            rows, lookup = self._corrections(), ClassLookup(classes)
+            rows, lookup = self._corrections()[0], ClassLookup(classes)
             same = rows.corrected[rows.id.map(id_key) == id_key(key)]
             known = {at: classes.names[one] for at, cell in same.items() if (one := lookup.find(cell)) is not None}
             if (now := next(iter(known.values()), None)) not in (shown, label):
                 state = f'now says "{now}"' if now else "has been removed"
                 raise ConflictError(f"The correction of {key} was changed elsewhere, and {state}. Yours was not saved.")
+            if label is None and not any(same):
+                return
             places = ([*known] or [*same.index[same == ""][:1]]) if classes.among_others else [*same.index]
             if not places:
                 rows.loc[len(rows)], places = [key if title == "id" else "" for title in rows], [len(rows)]
-            rows.loc[places, "corrected"] = label or ""
-            self.corrections_file.write(_marked(rows))
+            rows.loc[places, "corrected"] = ""  # if it was listed twice, it now has one label
+            rows.loc[places[0], "corrected"] = label or ""
+            self.corrections_file.write(_marked(rows), private=True)
 
     def kept(self) -> tuple[KeptSlice, ...]:
-        return read_kept(file) if (file := self._slices_so_far()) else ()
+        file = self.slices_in_force
+        return () if file is None or (file.is_file() and not file.info().size) else read_kept(file)
 
     def keep(self, kept: KeptSlice) -> None:
+        """Keeping it again under the same name changes nothing."""
         with self._locked():
-            if same := next(filter(kept.is_same, self.kept()), None):
+            if (same := next(filter(kept.is_same, self.kept()), None)) and same.name != kept.name:
                 raise ConflictError(f'These images are already kept as {same.id}, "{same.name}".')
             add_kept(self._own_slices(), [kept])
 
@@ -85,63 +113,74 @@ class ReviewFolder:
         with self._locked():
             rename_kept(self._own_slices(), key, name)
 
-    def fair(self) -> tuple[str, ...]:
-        return tuple(load_settings(None, self._fair_settings(), self._settings).repair.fair)
+    def marks(self) -> dict[str, tuple[str, ...]]:
+        """The fair and the forbidden causes. Those of the file carry the stamp of the audit that they were made in."""
+        listed = self._fair_settings()
+        saved, remembered = load_settings(None, listed).repair, self._settings.repair
+        return {kind: getattr(saved if f"repair.{kind}" in listed else remembered, kind) for kind in MARKS}
 
-    def mark_fair(self, cause: str, fair: bool) -> None:
+    def mark_fair(self, cause: str, fair: bool, follow: Follow) -> None:
         """A fair cause cannot be forbidden too, so any ban on it is lifted for as long as it is marked."""
         with self._locked():
-            marked, listed = [one for one in self.fair() if one != cause] + [cause] * fair, self._fair_settings()
-            listed["repair.fair"] = marked
-            if forbidden := self._settings.repair.forbid:
-                listed["repair.forbid"] = [one for one in forbidden if one not in marked]
-            self.fair_file.write(self._stamp + yaml.safe_dump(listed, allow_unicode=True).encode())
+            marks, listed = self.marks(), self._fair_settings()
+            marked = [key for key in follow(marks["fair"]) if key and key != cause]
+            listed["repair.fair"] = marked = [*marked, cause] if fair else marked
+            if forbidden := self._settings.repair.forbid or marks["forbid"]:
+                listed["repair.forbid"] = [key for key in follow(forbidden) if key and key not in marked]
+            content = f"{STAMP_COMMENT}{self._stamp}.\n{yaml.safe_dump(listed, allow_unicode=True)}"
+            self.fair_file.write(content.encode(), private=True)
 
     def export(self, rows: pd.DataFrame) -> Location:
-        """Write a table under a name that is not yet taken."""
+        """Write a table under a name that is not yet taken, unless the last that was written is the same."""
         content = _marked(rows)
         with self._locked():
-            file = next(one for one in (self.root / f"selection-{at}.csv" for at in count(1)) if not one.exists())
-            file.write(content)
+            taken = list(takewhile(Location.exists, map(self._selection_file, count(1))))
+            if taken and taken[-1].is_file() and taken[-1].read() == content:
+                return taken[-1]
+            file = self._selection_file(len(taken) + 1)
+            file.write(content, private=True)
         return file
 
-    def _slices_so_far(self) -> Location | None:
-        if self.slices_file.is_file():
-            return self.slices_file
-        return Location.of(earlier) if (earlier := self._settings.slices.file) else None
+    def _selection_file(self, number: int) -> Location:
+        return self.root / f"selection-{number}.csv"
+
+    def _in_force(self, own: Location, setting: str | None) -> Location | None:
+        """Its own file, or else the run's. If the run names its own and a person has deleted that, there is none."""
+        if own.is_file():
+            return own
+        return Location.of(setting) if setting and not Location.of(setting).is_at(own) else None
 
     def _own_slices(self) -> Location:
         """It starts as a copy of the run's own file, since it will take that one's place."""
-        if not self.slices_file.is_file() and self.kept() and (earlier := self._slices_so_far()):
-            self.slices_file.write(earlier.read())
+        if not self.slices_file.is_file():
+            earlier = self.slices_in_force if self.kept() else None
+            self.slices_file.write(earlier.read() if earlier else b"", private=True)
         return self.slices_file
 
     def _fair_settings(self) -> dict[str, object]:
-        """Marks that were made for other causes are dropped, since their ids now mean something else."""
-        if not self.fair_file.is_file():
-            return {}
-        content = self.fair_file.read()
-        is_stale = content.startswith(_STAMP) and not content.startswith(self._stamp.rstrip())
-        listed = read_config(str(self.fair_file)).items()
-        return {key: value for key, value in listed if not (is_stale and key in ("repair.fair", "repair.forbid"))}
+        return read_config(str(self.fair_file)) if self.fair_file.is_file() else {}
 
-    def _corrections(self) -> pd.DataFrame:
-        """With any columns that a person has added."""
-        data = self._settings.data
-        if self.corrections_file.is_file():
-            sheet = open_table(self.corrections_file, ["id"], data.encoding).sheet
+    def _corrections(self) -> tuple[pd.DataFrame, list[str]]:
+        """With any columns that a person has added, and each row's place in its file."""
+        file, encoding = self.corrections_in_force, self._settings.data.encoding
+        if file is None:
+            return pd.DataFrame(columns=["id", "corrected"], dtype=object), []
+        if file is self.corrections_file:
+            sheet = label_sheet(file, encoding)
             names = {sheet.header[sheet.find(name)]: name for name in ("id", "corrected")}
             columns = {names.get(title, title): sheet.column(title) for title in sheet.header}
         else:  # the run's own corrections are carried over, since this file will take their place
-            earlier = LabelList.read(Location.of(data.corrections), data.encoding) if data.corrections else None
-            columns = {"id": [*earlier.ids], "corrected": [*earlier.labels]} if earlier else {"id": [], "corrected": []}
-        return pd.DataFrame({title: [*map(unescaped, cells)] for title, cells in columns.items()}, dtype=object)
+            earlier = LabelList.read(file, encoding)
+            sheet, columns = earlier.sheet, {"id": [*earlier.ids], "corrected": [*earlier.labels]}
+        rows = pd.DataFrame({title: [*map(unescaped, cells)] for title, cells in columns.items()}, dtype=object)
+        return rows, [sheet.where(row) for row in range(len(sheet))]
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        local = filelock.FileLock(Path(self.root.path, ".lock"), timeout=_SECONDS_FOR_THE_LOCK)
+        local = filelock.FileLock(Path(self.root.path, ".lock"), timeout=_SECONDS_FOR_THE_LOCK, mode=0o600)
         try:
-            self.root.make_folder()
+            if not self.root.exists():  # one that the user has made may have other uses
+                self.root.make_private_folder()
             with self._lock, Lease(self.root / ".lock", lambda _: None) if self.root.is_remote else local:
                 yield
         except (filelock.Timeout, HeldError) as error:

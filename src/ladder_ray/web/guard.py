@@ -1,4 +1,4 @@
-"""What every request passes before its route: the token, the limit on bytes, and the count."""
+"""What every request passes before its route: its site, the token, the limit on bytes, and the count."""
 
 import asyncio
 import re
@@ -82,6 +82,7 @@ class Guard:
 
     def _check(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
+        self._access.check_site(headers)
         if not self._public.fullmatch(scope["path"].removeprefix(scope.get("root_path", ""))):
             self._access.check(scope["server"][0], headers.get("authorization", ""))
         if headers.get("content-encoding", "identity").lower() != "identity":

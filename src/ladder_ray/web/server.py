@@ -1,5 +1,6 @@
 """A server's socket, and the handle by which its caller stops it."""
 
+import html
 import socket
 import threading
 from contextlib import ExitStack
@@ -10,12 +11,19 @@ from ladder_ray.web.access import TOKEN_VARIABLE, Access
 
 
 class Server:
-    """A running server at `url`. Leaving a `with` block stops it."""
+    """A running server at `url`. `link` has any `token` that it made too. Leaving a `with` block stops it."""
 
-    def __init__(self, bound: socket.socket, running: ExitStack) -> None:
+    def __init__(self, bound: socket.socket, running: ExitStack, token: str | None = None) -> None:
         address, port = bound.getsockname()[:2]
         self.url: str = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        self.token: str | None = token
+        # A browser sends a fragment to no server, so the token stays out of logs and referrers.
+        self.link: str = f"{self.url}/#token={token}" if token else self.url
         self._running, self._stopped = running, threading.Event()
+
+    def _repr_html_(self) -> str:
+        link = html.escape(self.link)
+        return f'<a href="{link}" target="_blank" rel="noreferrer">{link}</a>'
 
     def __enter__(self) -> Self:
         return self

@@ -22,7 +22,7 @@ from ladder_ray.report.page import Averages, EditedPicture, Evidence, Gallery
 
 _AVERAGED = 400  # images of each side
 _CLEAR = 1.5  # the effect size at which the map is brightest, unless it has a larger one
-_PAIRS = 4  # for adding, and for removing: a row of the page
+_PAIRS = 3  # for adding, and for removing: a row of the page
 
 
 def cause_pictures(
@@ -69,8 +69,10 @@ def _edited(
             before = classifier.network.preprocessing.crop(table.image(row))
         except (InputError, UnreadableImageError):  # it has gone or changed since it was edited
             continue
-        old, new = (_enlarged(_image(one.numpy())) for one in (before, trial.edit.repeatably(before, add)))
-        yield EditedPicture(old, new, table.ids[row], classes[table.labels[row]], classes[way.answers[0, at]])
+        edited = (trial.edit.repeatably(before, add, sham=sham) for sham in (False, True))
+        old, new, sham = (_enlarged(_image(pixels.numpy())) for pixels in (before, *edited))
+        answer, sham_answer = (classes[label] for label in way.answers[:, at])
+        yield EditedPicture(old, new, sham, table.ids[row], classes[table.labels[row]], answer, sham_answer)
 
 
 def _image(pixels: NDArray[np.generic]) -> Image.Image:

@@ -34,7 +34,7 @@ def checked_bundle(folder: Location, settings: Settings) -> Bundle:
 def cluster_application(folder: Location, settings: Settings, access: Access) -> Any:
     """For the Ray that this process is in, with a replica for each of its GPUs or CPUs at most."""
     resources = ray.cluster_resources() if ray.is_initialized() else {}
-    gpus = settings.ray.gpus or int(resources.get("GPU", 0))
+    gpus = int(resources.get("GPU", 0)) if settings.ray.gpus is None else settings.ray.gpus
     pool = Pool(gpus, 0, 1) if gpus else Pool(int(resources.get("CPU", 1)), 1, 0)
     bundle = checked_bundle(folder, settings)
     ingress = serve.deployment(serve.ingress()(Gateway)).options(

@@ -9,7 +9,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ladder_ray.core.answers import Answer
+from ladder_ray.web.listener import DRAIN_SECONDS
 from ladder_ray.web.serving.queue import Queue
+
+# Prometheus's own end at 10 s, and a request may take far longer.
+_SECONDS = (*prometheus.Histogram.DEFAULT_BUCKETS[:-1], 20, 30, 60, 120, DRAIN_SECONDS)
 
 
 class Metrics(Collector):
@@ -22,7 +26,7 @@ class Metrics(Collector):
         counter = partial(prometheus.Counter, registry=self._registry)
         histogram = partial(prometheus.Histogram, registry=self._registry)
         self._requests = counter("ladder_requests", "Requests answered.", ["route", "status"])
-        self._seconds = histogram("ladder_request_seconds", "Time to answer.", ["route"])
+        self._seconds = histogram("ladder_request_seconds", "Time to answer.", ["route"], buckets=_SECONDS)
         description = "For each image, the size of the batch that it ran in."
         self._batch = histogram("ladder_batch_images", description, buckets=[2**power for power in range(8)])
 

@@ -32,7 +32,7 @@ _ENVIRONMENT = {
 
 
 def start(folder: Location, host: str, port: int, no_auth: bool, settings: Settings, progress: Progress) -> Server:
-    access = Access.from_environment(no_auth)
+    access = Access.from_environment(no_auth, host)
     with ExitStack() as running, progress.stage("serve", "Starting the server"):
         bound = running.enter_context(bind(host, port, access))
         if is_running():

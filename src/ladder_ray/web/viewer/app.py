@@ -12,14 +12,14 @@ from ladder_ray.web.access import Access
 from ladder_ray.web.errors import RequestError
 from ladder_ray.web.guard import Guard, refusal, refuse_in_json
 from ladder_ray.web.viewer import browsing, reviewing
-from ladder_ray.web.viewer.origin import SameOrigin
+from ladder_ray.web.viewer.headers import PrivateHeaders
 from ladder_ray.web.viewer.workspace import Workspace
 
 _PUBLIC = r"/|/[a-z]+\.(css|js)"  # the page holds nothing of the run, and asks for the token itself
 _MOST_BYTES = 64_000
 
 
-def viewer(workspace: Workspace, access: Access, host: str) -> FastAPI:
+def viewer(workspace: Workspace, access: Access) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.workspace = workspace
     app.include_router(browsing.router)
@@ -32,7 +32,7 @@ def viewer(workspace: Workspace, access: Access, host: str) -> FastAPI:
 
     app.mount("/", StaticFiles(packages=[(__package__, "static")], html=True))
     app.add_middleware(Guard, access, _PUBLIC, _MOST_BYTES)
-    app.add_middleware(SameOrigin, None if access.token_hash else host)
+    app.add_middleware(PrivateHeaders)
     refuse_in_json(app)
 
     @app.exception_handler(RequestValidationError)

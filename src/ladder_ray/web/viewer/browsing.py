@@ -1,26 +1,31 @@
 """The routes that only look at a run."""
 
 import math
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.data.images import jpeg
 from ladder_ray.store.findings import Record
 from ladder_ray.store.runs import COLUMN
+from ladder_ray.web.errors import RequestError
 from ladder_ray.web.viewer.catalogue import Matrix, Summary
 from ladder_ray.web.viewer.inspector import Inspection
 from ladder_ray.web.viewer.overview import Overview, overview
 from ladder_ray.web.viewer.selection import Selection
-from ladder_ray.web.viewer.workspace import OpenOutput
+from ladder_ray.web.viewer.workspace import OpenOutput, Workspace
 
 
-def _opened(request: Request, output: str | None = None) -> OpenOutput:
-    find: Callable[[str | None], OpenOutput] = request.app.state.workspace.output
-    return find(output)
+def _opened(
+    request: Request, output: str | None = None, ladder_run: Annotated[str | None, Header()] = None
+) -> OpenOutput:
+    """A page says which run it shows. In another, its rows and its ids of causes would mean something else."""
+    workspace: Workspace = request.app.state.workspace
+    if ladder_run not in (None, workspace.stamp):
+        raise RequestError(409, "The viewer has been started again, on other results. Reload the page.")
+    return workspace.output(output)
 
 
 def _selection(request: Request) -> Selection:
@@ -108,5 +113,4 @@ def neighbours(opened: Opened, key: Key) -> list[Listed]:
 @router.get("/inspection")
 def inspection(opened: Opened, key: Key) -> Inspection:
     row = opened.catalogue.row_of(key)
-    causes = [one.removeprefix("has:") for one in opened.catalogue.sets_of(row) if one.startswith("has:")]
-    return opened.inspector.inspect(opened.image(row), causes)
+    return opened.inspector.inspect(opened.image(row), opened.catalogue.attributes_of(row))

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from ladder_ray.core.arrays import Ints, Texts
 from ladder_ray.core.statistics import proportion
-from ladder_ray.report.formatting import own_slices, weak_images
+from ladder_ray.report.formatting import only_class, own_slices, weak_images
 from ladder_ray.store.findings import Findings, Record, Tally
 from ladder_ray.store.runs import COLUMN, RunFolder
 from ladder_ray.web.errors import RequestError
@@ -142,8 +142,17 @@ class Catalogue:
         return bool(pc.sum(pc.is_in(self._listed["id"], pa.array(keys, pa.string()))).as_py() == len(keys))
 
     def sets_of(self, row: int) -> list[str]:
-        parts = set(self._rows("SELECT part AS row FROM members WHERE row = ?", [row]).tolist())
+        parts = self._parts_with(row)
         return [key for key, own in self._parts.items() if parts.intersection(own)]
+
+    def attributes_of(self, row: int) -> list[str]:
+        """The causes whose attribute an image has, even if it is not of the class that they are named for."""
+        parts = self._parts_with(row)
+        causes = {key.removeprefix("has:"): own[0] for key, own in self._parts.items() if key.startswith("has:")}
+        return [cause for cause, part in causes.items() if part in parts or ~part in parts]
+
+    def _parts_with(self, row: int) -> set[int]:
+        return set(self._rows("SELECT part AS row FROM members WHERE row = ?", [row]).tolist())
 
     def _read(self, name: str) -> pa.Table:
         table = self._run.read_table(name)
@@ -195,11 +204,20 @@ class Catalogue:
                 np.array([*own.values()], int)[_codes(table[0], [*own])],
                 _codes(table["id"], self._listed["id"]),
             )
-            self._add_members(part, rows, table["score"])
+            self._add_members(self._confined(part, rows, numbers, findings), rows, table["score"])
         for key, (name, rows) in earlier.sets.items() if earlier else ():
             declare(key, name)
             self._add_members(np.full(len(rows), numbers[key]), rows, np.zeros(len(rows)))
         return names, parts
+
+    def _confined(self, parts: Ints, rows: Ints, numbers: Mapping[str, int], findings: Findings) -> Ints:
+        """The set of a cause that is named for a class holds only that class. Its other images go to the part ~n."""
+        labels = np.full(len(numbers), -1)
+        for cause in findings.causes:
+            if (name := only_class(cause, findings)) is not None:
+                labels[numbers[f"has:{cause.id}"]] = self.classes.index(name)
+        is_within = (labels[parts] < 0) | (labels[parts] == self._codes["label"][rows])
+        return np.where(is_within, parts, ~parts)
 
     def _add_members(self, *columns: object) -> None:
         self._database.from_arrow(pa.table(list(columns), ["part", "row", "score"])).insert_into("members")
@@ -225,7 +243,7 @@ class Catalogue:
         if chosen.outcome:
             yield _OUTCOMES[chosen.outcome], []
         if chosen.search:
-            yield "contains(lower(id), lower(?)) OR patient = ?", [chosen.search] * 2
+            yield "contains(lower(id), lower(?)) OR lower(patient) = lower(?)", [chosen.search] * 2
         if chosen.corrected:
             yield "id IN (SELECT unnest(?::VARCHAR[]))", [list(corrected)]
         for test, name, value in chosen.columns:

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 _SIDE, _NEIGHBOURS, _BATCH = 512, 12, 16
 _CLEAR_FALL = 0.25  # in logits. The map is at its brightest only from there, so that a faint one looks faint
+# Whatever may load a model takes turns. Two threads cannot import transformers at once, and a process has one Ray.
+MODEL_LOCK = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -71,17 +73,16 @@ class Inspector:
         """`places` are those of the output's rows among all of the run's."""
         self._folder, self._output, self._findings = run, output, findings
         self._places, self._commands = places, commands
-        self._lock = threading.RLock()  # or two requests would each load the same model
+        self._lock = threading.Lock()  # or two requests would each read all of the features
         self.phrase_scores = lru_cache(4)(self._phrase_scores)
 
     def neighbours(self, row: int) -> Ints:
-        with self._lock:
-            return self._index.neighbours(row, _NEIGHBOURS)
+        return self._locked_index().neighbours(row, _NEIGHBOURS)
 
     def inspect(self, image: Image.Image, causes: Collection[str]) -> Inspection:
         """`causes` are those whose attribute the image has."""
         self._commands.unchanged()
-        with self._lock:
+        with MODEL_LOCK:
             from ladder_ray.engine.edited import edit_stage
             from ladder_ray.models.occlusion import occlusion_map
 
@@ -97,10 +98,14 @@ class Inspector:
     def _phrase_scores(self, phrase: str) -> Floats:
         """The encoder's own where the audit ran it, and elsewhere an estimate from the classifier's features."""
         phrase = self._commands.checked_phrase(phrase)
-        with self._lock, self._run.runtime.cluster:
+        with MODEL_LOCK, self._run.runtime.cluster:
             from ladder_ray.pipeline.definitions import read_phrase
 
-            return self._index.extended(self._run.sampled, read_phrase(self._run, phrase).scores[:, 0])
+            return self._locked_index().extended(self._run.sampled, read_phrase(self._run, phrase).scores[:, 0])
+
+    def _locked_index(self) -> FeatureIndex:
+        with self._lock:
+            return self._index
 
     @cached_property
     def _run(self) -> FinishedRun:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.report.account import account, kept_account
-from ladder_ray.report.formatting import weak_images
+from ladder_ray.report.formatting import only_class, weak_images
 from ladder_ray.store.command_results import Compared, Comparison
 from ladder_ray.store.findings import Cause, Change, Kept, Record, Skipped, Tally
 from ladder_ray.web.viewer.catalogue import Column
@@ -15,6 +15,7 @@ class CauseCard(Record):
     cause: Cause
     account: str
     weak_name: str
+    only_class: str | None
 
 
 class KeptCard(Record):
@@ -31,6 +32,7 @@ class Difference(Record):
 
 class Overview(Record):
     name: str
+    stamp: str  # changes when the run does
     outputs: tuple[str, ...]
     output: str | None
     verdict: tuple[str, ...]
@@ -56,6 +58,7 @@ def overview(opened: OpenOutput) -> Overview:
     comparison = workspace.compared.comparison if workspace.compared else None
     return Overview(
         name=workspace.run.root.name,
+        stamp=workspace.stamp,
         outputs=tuple(one.name for one in workspace.findings.outputs),
         output=opened.name,
         verdict=findings.verdict,
@@ -65,7 +68,12 @@ def overview(opened: OpenOutput) -> Overview:
         test=findings.repair.test.overall if findings.repair.test else None,
         repair=findings.repair.method,
         causes=tuple(
-            CauseCard(cause=one, account=account(one, findings), weak_name=weak_images(one, findings))
+            CauseCard(
+                cause=one,
+                account=account(one, findings),
+                weak_name=weak_images(one, findings),
+                only_class=only_class(one, findings),
+            )
             for one in findings.causes
         ),
         kept=tuple(KeptCard(kept=one, account=kept_account(one)) for one in findings.kept),

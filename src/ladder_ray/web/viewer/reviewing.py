@@ -1,7 +1,5 @@
 """The routes that save something: a correction, a kept cause, a fair sign, a probe's count, or a selection."""
 
-import shlex
-import threading
 from typing import Annotated
 
 from fastapi import APIRouter
@@ -11,25 +9,12 @@ from ladder_ray.store.command_results import Probe
 from ladder_ray.store.findings import Record
 from ladder_ray.web.errors import RequestError
 from ladder_ray.web.viewer.browsing import Opened, Selected
+from ladder_ray.web.viewer.inspector import MODEL_LOCK
+from ladder_ray.web.viewer.saved import Review, saved
 from ladder_ray.web.viewer.workspace import OpenOutput
 
 router = APIRouter(prefix="/api")
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
-_ONE_COMMAND = threading.Lock()  # a command may start Ray, and a process can have only one
-
-
-class KeptName(Record):
-    id: str
-    name: str
-    kept_from: str | None
-
-
-class Review(Record):
-    folder: str
-    corrections: list[tuple[str, str]]  # an id and a class
-    kept: tuple[KeptName, ...]
-    fair: tuple[str, ...]
-    uses: dict[str, str]  # for each of the three that has a file, what to type to use it
 
 
 class Correction(BaseModel):
@@ -59,37 +44,23 @@ class Exported(Record):
 
 @router.get("/review")
 def review(opened: Opened) -> Review:
-    folder, run = opened.workspace.review, str(opened.workspace.run.root)
-    uses = {
-        "corrections": (folder.corrections_file, "--set", "data.corrections="),
-        "kept": (folder.slices_file, "--set", "slices.file="),
-        "fair": (folder.fair_file, "--config", ""),
-    }
-    return Review(
-        folder=str(folder.root),
-        corrections=list(opened.corrections().items()),
-        kept=tuple(KeptName(id=one.id, name=one.name, kept_from=one.kept_from) for one in folder.kept()),
-        fair=folder.fair(),
-        uses={
-            kind: shlex.join(["ladder", "repair", run, option, f"{key}{file}"])
-            for kind, (file, option, key) in uses.items()
-            if file.is_file()
-        },
-    )
+    return saved(opened)
 
 
 @router.post("/corrections")
 def correct(opened: Opened, change: Correction) -> Review:
-    opened.catalogue.row_of(change.id)
+    """The label that the data itself gives an image is no correction."""
+    row = opened.catalogue.row_of(change.id)
     if change.label not in (None, *opened.catalogue.classes):
         raise RequestError(400, f'"{change.label}" is not one of the classes.')
-    opened.workspace.review.correct(change.id, change.label, change.shown, opened.classes)
+    label = None if change.label == opened.uncorrected_label(row) else change.label
+    opened.workspace.review.correct(change.id, label, change.shown, opened.classes)
     return review(opened)
 
 
 @router.post("/kept")
 def keep(opened: Opened, cause: Naming) -> Review:
-    with _ONE_COMMAND:
+    with MODEL_LOCK:
         kept = opened.workspace.commands.defined(opened.name, _cause(opened, cause.id))
     opened.workspace.review.keep(kept.model_copy(update={"name": cause.name}))
     return review(opened)
@@ -103,19 +74,21 @@ def rename(opened: Opened, kept: Naming) -> Review:
 
 @router.post("/fair")
 def mark_fair(opened: Opened, cause: Fairness) -> Review:
-    opened.workspace.review.mark_fair(_cause(opened, cause.id), cause.fair)
+    opened.workspace.review.mark_fair(_cause(opened, cause.id), cause.fair, opened.workspace.follow)
     return review(opened)
 
 
 @router.post("/probe")
 def probe(opened: Opened, asked: Phrase) -> Probe:
-    with _ONE_COMMAND:
+    with MODEL_LOCK:
         return opened.workspace.commands.probe(opened.name, asked.phrase)
 
 
 @router.post("/export")
 def export(opened: Opened, selection: Selected) -> Exported:
     rows = opened.rows(selection)
+    if not len(rows):
+        raise RequestError(400, "No image passes these filters, so there is nothing to export.")
     return Exported(file=str(opened.workspace.review.export(opened.exported(rows))), rows=len(rows))
 
 

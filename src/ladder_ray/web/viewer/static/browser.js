@@ -1,18 +1,20 @@
 // The screens that show a selection, as a grid or as a confusion matrix, under its count and its accuracy.
 
 import { current, filters, selection } from "./address.js";
-import { form, h, load } from "./dom.js";
-import { capital, counted, percent, qValue, span } from "./figures.js";
-import { choose, filterPanel, follow, select } from "./filters.js";
+import { form, h, load, show } from "./dom.js";
+import { capital, counted, number, percent, qValue, span } from "./figures.js";
+import { choose, filterPanel, follow, select, setName } from "./filters.js";
 import { grid } from "./grid.js";
 import { matrix } from "./matrix.js";
 import { get, post } from "./server.js";
-import { notify, state } from "./state.js";
+import { following, notify, state } from "./state.js";
 
 const ORDERS = [
   ["", "Mixed"], ["typical", "Most typical first"], ["surest", "Surest first"], ["doubtful", "Least sure first"],
   ["listed", "By file name"],
 ];
+const probes = new Map(); // the result for each output and phrase that this page has tested
+const probeKey = (phrase) => JSON.stringify([state.run.output, phrase]);
 
 export function browser(asGrid) {
   const [results, probed] = [h("div.results"), h("div.probed")];
@@ -23,7 +25,10 @@ export function browser(asGrid) {
   function update() {
     const query = selection();
     follow(element);
-    if (phrase !== query.get("phrase")) load(probed, "", async () => null);
+    if (phrase !== query.get("phrase")) {
+      const result = asGrid && probes.get(probeKey(query.get("phrase")));
+      show(probed, result && verdict(result));
+    }
     phrase = query.get("phrase");
     load(results, phrase ? "Reading the phrase. The first one on this machine can take a few minutes…" : "Counting…", async () => {
       const [totals, cells] = await Promise.all([get("summary", query), asGrid || get("matrix", query)]);
@@ -34,17 +39,29 @@ export function browser(asGrid) {
     });
   }
 
+  let corrected = null;
+  following(element, () => {
+    const before = corrected;
+    corrected = JSON.stringify([...state.corrections.keys()]);
+    if (before !== null && before !== corrected && current().has("corrected")) update();
+  });
   return Object.assign(element, { update });
 }
 
 function toolbar(probed) {
   const { no_phrases: why } = state.run;
   const words = { name: "phrase", type: "search", maxlength: 500, "aria-label": "Sort by a phrase", disabled: Boolean(why) };
-  const field = h("input", { ...words, placeholder: why ?? "Sort by a phrase, such as: a photo taken at night", title: why });
+  const oninput = () => field.value || choose({ phrase: null }); // as after Escape
+  const field = h("input", { ...words, oninput, placeholder: why ?? "Sort by a phrase, such as: a photo taken at night", title: why });
   const test = () => {
-    if (!field.value.trim()) return field.focus();
-    choose({ phrase: field.value.trim() });
-    load(probed, "Testing the phrase on val…", async () => verdict(await post("probe", { phrase: field.value })));
+    const phrase = field.value.trim();
+    if (!phrase) return field.focus();
+    const key = probeKey(phrase);
+    choose({ phrase });
+    load(probed, "Testing the phrase on val…", async () => {
+      probes.set(key, await post("probe", { phrase }));
+      return verdict(probes.get(key));
+    });
   };
   const exported = () => post("export", {}, selection()).then(
     ({ file, rows }) => notify(`Wrote ${counted(rows, "row")} to ${file}`),
@@ -60,10 +77,13 @@ function toolbar(probed) {
 
 function summary({ original, test, repaired, earlier, shared }) {
   const within = current().get("within");
-  const isFinding = filters().size === 1 && within?.startsWith("weak:");
+  const isFinding = [...filters().keys()].filter((key) => key !== "split").length === 1 && within?.startsWith("weak:");
+  const split = current().get("split");
+  const splits = split ? `on ${split}` : `${number(original.size - test.size)} on val and ${number(test.size)} on test`;
   const before = (title, a, b) => b.size > 0 && h("span.quiet", {}, `${title}: ${percent(a.accuracy)} → ${percent(b.accuracy)}`);
   return h("p.summary", { role: "status" },
-    h("strong.count", {}, counted(original.size, "image")),
+    within && h("strong.name", {}, current().getAll("within").map(setName).join("; ")),
+    h("span", {}, h("strong.count", {}, counted(original.size, "image")), " ", h("span.quiet.splits", {}, `(${splits})`)),
     original.size > 0 && h("span", {},
       h("strong.accuracy", {}, percent(original.accuracy)), " right ", h("span.quiet.interval", {}, `(${span(original.interval)})`)),
     before(`A to B, on ${counted(shared.size, "shared image")}`, earlier, shared),
@@ -79,7 +99,7 @@ function caveat(phrase) {
     "others are placed by the classifier's features, so this order is no evidence. A probe is.");
 }
 
-function verdict({ phrase, slices, number, level }) {
+function verdict({ phrase, slices, number: turn, level }) {
   const confirmed = slices.filter(({ status }) => status === "confirmed");
   const unnamed = slices.some(({ weak }) => weak) ? " Some images near it are weak, but these words do not describe them." : "";
   return h("section.probe", { "aria-label": "Probe", role: "status" },
@@ -88,5 +108,5 @@ function verdict({ phrase, slices, number, level }) {
       ` ${capital(one.name)}: ${percent(one.accuracy)} of ${counted(one.size, "val image")} right ` +
       `(${span(one.interval)}), against ${percent(one.rest_accuracy)} of the others.`)),
     !confirmed.length && h("p", {}, h("span.tag", {}, "not confirmed"), ` "${phrase}" marks no weak slice on val.${unnamed}`),
-    h("p.quiet.small", {}, `This is phrase ${number} to be tested on this run, so it needed a p-value under ${level.toPrecision(2)}.`));
+    h("p.quiet.small", {}, `This is phrase ${turn} to be tested on this run, so it needed a p-value under ${level.toPrecision(2)}.`));
 }

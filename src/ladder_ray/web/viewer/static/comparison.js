@@ -42,7 +42,7 @@ function card({ key: within, compared, worse: isWorse, output }) {
         : `Of ${counted(size, "image")}, B breaks ${number(broken)} and fixes ${number(fixed)}.`),
       h("div.rates", {}, rate("A", { accuracy: compared.a, size }), rate("B", { accuracy: compared.b, size }, isWorse ? "weak" : "mended"))),
     h("div.actions", {},
-      browse(paired ? "Browse those that changed" : `Browse those that B gets ${outcome}`, { output, within, outcome }),
+      browse(paired ? `Browse those that ${isWorse ? "broke" : "were fixed"}` : `Browse those that B gets ${outcome}`, { output, within, outcome }),
       browse("All of them", { output, within })));
 }
 

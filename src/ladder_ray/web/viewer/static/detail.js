@@ -5,25 +5,28 @@ import { fill, form, h, load, loaded, options } from "./dom.js";
 import { percent } from "./figures.js";
 import { setName } from "./filters.js";
 import { get } from "./server.js";
-import { correct, following, notify, state } from "./state.js";
-import { frame, tile } from "./tiles.js";
+import { correct, following, notify, problems, state } from "./state.js";
+import { frame, liveTile } from "./tiles.js";
 
 const LARGE = 1600;
 const LINGER = 250; // milliseconds, so that leafing through images does not run the classifier on each
 const content = h("div.detail");
 const close = () => go(changed({ image: null }));
-const dialog = h("dialog", { "aria-label": "Image", onkeydown, oncancel: (event) => (event.preventDefault(), close()) },
+const dialog = h("dialog", { "aria-label": "Image", oncancel: (event) => (event.preventDefault(), close()) },
   h("button.close", { type: "button", onclick: close, autofocus: true }, "Close"), content);
 let [shown, place] = [null, null];
+
+export function hideDetail() {
+  [shown, place] = [null, null];
+  document.body.append(document.getElementById("notice"));
+  dialog.close();
+}
 
 export function showDetail() {
   const id = current().get("image");
   if (id === shown) return;
+  if (id === null) return hideDetail();
   [shown, place] = [id, null];
-  if (id === null) {
-    document.body.append(document.getElementById("notice"));
-    return dialog.close();
-  }
   if (!dialog.open) {
     document.body.append(dialog);
     dialog.showModal();
@@ -36,17 +39,24 @@ export function showDetail() {
   });
 }
 
-async function leaf(by) {
-  if (place === null || place + by < 0) return;
-  const next = await get("rows", changed({ start: place + by, count: 1 }, selection()))
-    .catch((error) => notify(error.message, { failed: true }));
-  if (next?.length) go(changed({ image: next[0].id }));
+// A change of its correction may have taken the image out of the selection, and the next one then has its place.
+async function neighbourInSelection(by) {
+  const now = current().has("corrected") ? (await get("detail", changed({ image: shown }, selection()))).place : place;
+  const start = now === null ? place + Math.min(by, 0) : now + by;
+  return start < 0 ? null : (await get("rows", changed({ start, count: 1 }, selection())))[0];
 }
 
-function onkeydown({ key, target, altKey }) {
-  const by = { ArrowLeft: -1, ArrowRight: 1 }[key];
-  if (by && !altKey && !target.matches("select, input")) leaf(by);
+async function leaf(by) {
+  if (place === null) return;
+  const next = await neighbourInSelection(by).catch((error) => notify(error.message, { failed: true }));
+  if (next) go(changed({ image: next.id }));
 }
+
+// On the window, since the focus leaves the dialog when the button that had it goes.
+addEventListener("keydown", ({ key, target, altKey }) => {
+  const by = { ArrowLeft: -1, ArrowRight: 1 }[key];
+  if (dialog.open && by && !altKey && !target.matches("select, input")) leaf(by);
+});
 
 function lingering(name, waiting, path, image, draw) {
   return loaded(name, waiting, async () => {
@@ -62,6 +72,7 @@ function inspection(image) {
     answered("As the model saw it", seen),
     view(heat, "Where it looked", `Bright where hiding the image most weakens "${seen.answer}"`),
     edits.map(({ cause, added, edited, sham }) => [
+      h("p.edited.small", {}, `${cause}: ${state.run.sets[`has:${cause}`]}`),
       answered(`${cause} edited ${added ? "in" : "out"}`, edited), answered(`A sham edit of ${cause}`, sham),
     ]),
   ]);
@@ -69,7 +80,7 @@ function inspection(image) {
 
 const neighbours = (image) => h("div", {},
   h("h3", {}, "Nearest in the classifier's features"),
-  lingering("div.strip.neighbours", "Searching the features…", "neighbours", image, (found) => found.map((one) => tile(one))));
+  lingering("div.strip.neighbours", "Searching the features…", "neighbours", image, (found) => found.map(liveTile)));
 
 function facts(image) {
   const answer = (name, confidence) =>
@@ -79,8 +90,8 @@ function facts(image) {
   return h("div.facts", {},
     h("h2", {}, image.id),
     place !== null && h("div.actions", {},
-      h("button", { type: "button", onclick: () => leaf(-1), disabled: place === 0 }, "← Previous"),
-      h("button", { type: "button", onclick: () => leaf(1) }, "Next →")),
+      h("button.repeats", { type: "button", onclick: () => leaf(-1), disabled: place === 0 }, "← Previous"),
+      h("button.repeats", { type: "button", onclick: () => leaf(1) }, "Next →")),
     list([
       ["Label", image.label],
       image.earlier != null && ["A's answer", answer(image.earlier)],
@@ -107,5 +118,9 @@ function correcting({ id, label }) {
     if (saved !== (saved = corrected ?? label)) choice.value = saved; // a choice that is not yet saved stays
     fill(line, corrected != null && [`Corrected to ${corrected}. `, h("button", { type: "button", onclick: () => correct(id, null) }, "Remove")]);
   });
-  return [form("form.inline.correcting", () => correct(id, choice.value), h("label", {}, "The right label", choice), h("button", {}, "Save")), said];
+  return [
+    form("form.inline.correcting", () => correct(id, choice.value), h("label", {}, "The right label", choice), h("button", {}, "Save")),
+    said,
+    problems("corrections"),
+  ];
 }

@@ -40,6 +40,12 @@ export async function load(element, waiting, work) {
   if (latest.get(element) === work) fill(element, content);
 }
 
+// Show this in place of whatever is still loading there.
+export function show(element, content) {
+  latest.delete(element);
+  fill(element, content);
+}
+
 export function loaded(name, waiting, work) {
   const element = h(name);
   load(element, waiting, work);

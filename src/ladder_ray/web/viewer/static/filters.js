@@ -1,20 +1,26 @@
 // The controls that choose which images are shown. They are built once, and then follow the address.
 
 import { changed, current, filters, go, link, without } from "./address.js";
-import { fill, h, options } from "./dom.js";
+import { h, options } from "./dom.js";
 import { state } from "./state.js";
 
 export const choose = (changes) => go(changed({ ...changes, image: null, at: null }));
 
-const onchange = ({ target }) =>
-  choose({ [target.name]: target.type === "checkbox" ? (target.checked ? "true" : null) : target.value });
+// The address holds a confidence as a fraction, and the page shows it in percent.
+const IN_PERCENT = ["least", "most"];
+const scaled = (name, value, by) => (IN_PERCENT.includes(name) && value ? +(value * by).toPrecision(12) : value);
+
+const onchange = ({ target: { name, type, checked, value } }) =>
+  choose({ [name]: type === "checkbox" ? (checked ? "true" : null) : scaled(name, value, 0.01) });
+
+const cleared = () => without([...filters().keys(), "phrase", "image", "at"]);
 
 export const select = (title, name, choices) =>
   h("label", {}, title, h("select", { name, onchange }, options(choices)));
 
 const input = (name, attributes) => h("input", { name, onchange, ...attributes });
 
-const range = (title, names, limits) => h("fieldset", {}, h("legend", {}, title), h("span.inline", {},
+const range = (title, names, limits, unit = "") => h("fieldset", {}, h("legend", {}, title + unit), h("span.inline", {},
   ["from", "to"].map((end, at) =>
     input(names[at], { type: "number", step: "any", placeholder: end, "aria-label": `${title} ${end}`, ...limits }))));
 
@@ -30,7 +36,7 @@ export function setName(key) {
   const [kind, id] = key.split(":");
   const name = state.run.sets[key] ?? key;
   if (kind === "differs") return `A and B differ: ${name}`;
-  const role = state.run.suspected.includes(key) ? ", only suspected" : { weak: ", weak images", has: ", its attribute in any class" }[kind];
+  const role = state.run.suspected.includes(key) ? ", only suspected" : { weak: ", weak images", has: ", all that have it" }[kind];
   return `${id}${role ?? ""}: ${name}`;
 }
 
@@ -50,20 +56,23 @@ export function filterPanel() {
     select("Answer", "answer", classes),
     select("Outcome", "outcome", outcomes),
     select("Split", "split", [any, ["val", "Val"], ["test", "Test"]]),
-    range("Confidence", ["least", "most"], { min: 0, max: 1, step: 0.01 }),
+    range("Confidence", IN_PERCENT, { min: 0, max: 100 }, ", %"),
     run.columns.map(column),
     h("label", {}, "Id or group", input("search", { type: "search", placeholder: "Any" })),
     h("label.check", {}, input("corrected", { type: "checkbox" }), "Only corrected labels"),
-    h("span.clear"));
+    link("a.clear", cleared, {}, "Clear the filters"));
 }
 
+// A control changes only when its own part of the address does, so that words that are being typed stay.
 export function follow(element) {
   for (const control of element.querySelectorAll("[name]")) {
     const value = current().get(control.name);
+    if (control.followed === value) continue;
+    control.followed = value;
     if (control.type === "checkbox") control.checked = Boolean(value);
-    else control.value = value ?? control.options?.[0].value ?? "";
+    else control.value = scaled(control.name, value, 100) ?? control.options?.[0].value ?? "";
   }
   element.querySelector("[name=order]")?.toggleAttribute("disabled", current().has("phrase"));
-  const cleared = () => without([...filters().keys(), "image", "at"]);
-  fill(element.querySelector(".clear"), filters().size > 0 && link("a", cleared, {}, "Clear the filters"));
+  element.querySelector("[name=order] [value=typical]")?.toggleAttribute("disabled", !current().has("within"));
+  Object.assign(element.querySelector(".clear"), { href: `?${cleared()}`, hidden: !filters().size && !current().has("phrase") });
 }

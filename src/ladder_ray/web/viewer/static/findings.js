@@ -3,10 +3,12 @@
 import { fresh, link } from "./address.js";
 import { fill, form, h } from "./dom.js";
 import { capital, counted, percent, qValue, rate, span } from "./figures.js";
-import { following, notify, save, state } from "./state.js";
+import { following, inOrder, notify, problems, save, state } from "./state.js";
 import { strip } from "./tiles.js";
 
 const CARDS_AT_ONCE = 10;
+const EACH_SIDE = 4; // pictures
+const drafts = new Map(); // names that are typed and not yet saved, which outlast their fields
 
 export function findings() {
   const { run } = state;
@@ -21,6 +23,7 @@ export function findings() {
     h("section", { id: "verdict", "aria-label": "Verdict" },
       run.verdict.filter((line) => !told.test(line)).map((line) => h("p", {}, withCode(line)))),
     run.no_pictures && h("p.warning.gone", {}, run.no_pictures),
+    problems("fair"), problems("kept"),
     inTurn(run.causes, causeCard),
     run.kept.length > 0 && [h("h2.divider", {}, "Kept slices"), inTurn(run.kept, keptCard)],
     notes.length > 0 && h("details.notes", {},
@@ -47,14 +50,24 @@ export function inTurn(items, card) {
 
 export const browse = (words, changes) => link("a.button", () => fresh({ screen: "images", ...changes }), {}, words);
 
-function rates({ val, test, change }) {
+function rates({ val, test, change }, inside) {
   return h("div.rates", {},
-    rate("Val, these", val.inside, "weak"), val.inside.size > 0 && rate("Val, the rest", val.outside),
-    test?.inside.size > 0 && [rate("Test, these", test.inside, "weak"), rate("Test, the rest", test.outside)],
-    change && state.run.repair !== "none" && rate("Test, these, repaired", change.repaired, "mended"));
+    rate(`Val, ${inside}`, val.inside, "weak"), val.inside.size > 0 && rate("Val, the others", val.outside),
+    test?.inside.size > 0 && [rate(`Test, ${inside}`, test.inside, "weak"), rate("Test, the others", test.outside)],
+    change && state.run.repair !== "none" && rate(`Test, ${inside}, repaired`, change.repaired, "mended"));
 }
 
-function causeCard({ cause, account, weak_name: weakName }) {
+// A set's val images beside the others, of `label` if it has one class.
+function sides(key, label, [inside, outside]) {
+  const side = (title, changes) => h("div", {},
+    h("p.small", {}, title), strip(fresh({ ...changes, split: "val" }), "There is none on val.", EACH_SIDE));
+  return !state.run.no_pictures && [
+    h("div.sides", {}, side(inside, { within: key }), side(outside, { outside: key, label })),
+    h("p.quiet.small", {}, "Both are drawn at random from val."),
+  ];
+}
+
+function causeCard({ cause, account, weak_name: weakName, only_class: label }) {
   const [weak, has] = [`weak:${cause.id}`, `has:${cause.id}`];
   const isWeak = weak in state.run.sets;
   const tags = [
@@ -72,13 +85,17 @@ function causeCard({ cause, account, weak_name: weakName }) {
     }),
     // Above the pictures, since the weak images of a class may be those that lack what the title names.
     isWeak && weakName !== cause.name && h("p", {}, "Its weak images are ", h("strong", {}, weakName), "."),
-    strip(fresh({ within: isWeak ? weak : has, split: "val" }), "No val image has it."),
-    !state.run.no_pictures && h("p.quiet.small", {}, "These are drawn at random from val."),
-    h("div.evidence", {}, h("p.account", {}, account), isWeak && rates(cause)),
+    isWeak
+      ? sides(weak, label, ["Weak images", label === null ? "The others" : `The other ${label} images`])
+      : sides(has, label, ["With it", "Without it"]),
+    h("div.evidence", {}, h("p.account", {}, account), isWeak && rates(cause, "weak images")),
     h("div.actions", {},
       isWeak && browse("Browse its weak images", { within: weak, order: "typical" }),
       browse("All that have it", { within: has, order: "typical" }),
-      following(h("span.keeping"), (place) => fill(place, keeping(cause, keptAs(), weakName))),
+      following(h("span.keeping"), (place) => {
+        const kept = JSON.stringify(keptAs() ?? null); // a form that is open stays so while other things are saved
+        if (kept !== place.dataset.kept) fill(place, keeping(cause, keptAs(), weakName)).dataset.kept = kept;
+      }),
       fairness(cause)));
 }
 
@@ -90,17 +107,23 @@ function keeping(cause, kept, suggested) {
     return save("kept", { id: cause.id, name }, `Kept ${cause.id} in slices.yaml.`);
   };
   return h("details", {}, h("summary.button", {}, kept ? `Kept as ${kept.id}: rename` : "Keep"),
-    naming(kept?.name ?? suggested, kept ? "Rename" : "Keep under this name", submit));
+    naming(kept?.id ?? cause.id, kept?.name ?? suggested, kept ? "Rename" : "Keep under this name", submit));
 }
 
-export const naming = (value, verb, submit) => form("form.inline", submit,
-  h("input", { name: "name", value, required: true, maxlength: 500, "aria-label": "Name" }), h("button", {}, verb));
+export function naming(id, name, verb, submit) {
+  const key = `${id} ${name}`;
+  const oninput = ({ target }) => drafts.set(key, target.value);
+  const field = { name: "name", value: drafts.get(key) ?? name, oninput, required: true, maxlength: 500, "aria-label": "Name" };
+  return form("form.inline", async (fields) => (await submit(fields)) || drafts.delete(key),
+    h("input", field), h("button", {}, verb));
+}
 
 function fairness({ id }) {
   const show = (box) => (box.checked = Boolean(state.review?.fair.includes(id)));
   const onchange = async ({ target }) => {
     const done = target.checked ? `Marked ${id} as fair. The next repair may go on using it.` : `${id} is not marked.`;
-    await save("fair", { id, fair: target.checked }, done);
+    const [change, query] = [{ id, fair: target.checked }, fresh()];
+    await inOrder(() => save("fair", change, done, query));
     show(target);
   };
   return h("label.check", {}, following(h("input", { type: "checkbox", onchange }), show), "A fair sign of the class");
@@ -112,6 +135,6 @@ function keptCard({ kept, account }) {
     h("p.tags", {}, h("span.quiet", {}, kept.id), kept.weak && h("span.tag.confirmed", {}, `weak, ${qValue(kept.q_value)}`)),
     h("h3", {}, capital(kept.name)),
     strip(fresh({ within, split: "val" }), "No val image is in it."),
-    h("div.evidence", {}, h("p.account", {}, account), rates(kept)),
+    h("div.evidence", {}, h("p.account", {}, account), rates(kept, "in it")),
     h("div.actions", {}, browse("Browse its images", { within, order: "typical" })));
 }

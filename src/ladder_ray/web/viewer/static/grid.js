@@ -4,7 +4,7 @@ import { amend, changed, current } from "./address.js";
 import { fill, h } from "./dom.js";
 import { get } from "./server.js";
 import { following } from "./state.js";
-import { caption, tile } from "./tiles.js";
+import { recaption, tile } from "./tiles.js";
 
 const [NARROWEST, GAP, CAPTION] = [132, 12, 44];
 const TALLEST = 8_000_000; // pixels. Browsers cap an element's height, so past this the scrollbar is geared
@@ -103,6 +103,6 @@ export function grid(query, total) {
   view.addEventListener("scroll", draw);
   new ResizeObserver(measure).observe(view);
   return following(view, () => {
-    for (const { element, image } of shown.values()) if (image) fill(element.querySelector(".caption"), caption(image));
+    for (const { element, image } of shown.values()) if (image) recaption(element, image);
   });
 }

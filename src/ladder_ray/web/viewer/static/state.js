@@ -31,12 +31,13 @@ export function notify(text, { failed = false, action = null } = {}) {
   fill(notice, h(failed ? "p.failed" : "p", {}, h("span", {}, text), action, close));
 }
 
-// Return the error, if it was not saved.
-export async function save(path, body, done, { action = null, query = fresh() } = {}) {
+// Return the error, if it was not saved. `done` is what to say, or else is given what is now saved.
+export async function save(path, body, done, query = fresh()) {
   try {
     const review = await post(path, body, query);
     if (`${query}` === `${fresh()}`) take(review);
-    notify(done, { action });
+    if (typeof done === "string") notify(done);
+    else done(review);
     return null;
   } catch (error) {
     notify(error.message, { failed: true });
@@ -45,24 +46,31 @@ export async function save(path, body, done, { action = null, query = fresh() } 
   }
 }
 
-// Corrections take turns, since each says what it expects to replace.
+// Changes take turns, since each says what it expects to replace.
 let last = Promise.resolve();
-const inOrder = (work) => (last = last.then(work));
+export const inOrder = (work) => (last = last.then(work));
 
 export function correct(id, label) {
   const [query, seen] = [fresh(), state.corrections];
-  const action = h("button", { type: "button", onclick: undo }, "Undo");
-  const done = label === null ? `Removed the correction of ${id}.` : `Saved: ${id} is ${label}.`;
-  inOrder(async () => {
+  inOrder(() => {
     const shown = (`${query}` === `${fresh()}` ? state.corrections : seen).get(id) ?? null;
-    const failure = await save("corrections", { id, label, shown }, done, { action, query });
-    if (!failure) undoable.push([{ id, label: shown, shown: label }, query]);
+    return save("corrections", { id, label, shown }, (review) => {
+      const now = new Map(review.corrections).get(id) ?? null;
+      if (now !== shown) undoable.push([{ id, label: shown, shown: now }, query]);
+      const action = undoable.at(-1)?.[0].id === id && h("button", { type: "button", onclick: undo }, "Undo");
+      const uncorrected = shown === null ? `${id} has no correction.` : `Removed the correction of ${id}.`;
+      notify(now === null ? uncorrected : `Saved: ${id} is ${now}.`, { action });
+    }, query);
   });
 }
 
 export const undo = () => inOrder(async () => {
   if (!undoable.length) return notify("There is nothing to undo in this tab.");
   const [change, query] = undoable.at(-1);
-  const failure = await save("corrections", change, `Undid the change to ${change.id}.`, { query });
+  const failure = await save("corrections", change, `Undid the change to ${change.id}.`, query);
   if (!failure || failure.status === OVERTAKEN) undoable.pop();
 });
+
+// What is wrong with one kind of saved file, for as long as it is.
+export const problems = (kind) => following(h("div.problems", { role: "status" }), (element) =>
+  fill(element, state.review?.problems[kind]?.map((problem) => h("p.warning.small", {}, problem))));

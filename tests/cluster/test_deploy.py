@@ -53,7 +53,9 @@ class Deployment:
     def start_upload(self, image):
         """All but its last byte."""
         caller = socket.create_connection(("127.0.0.1", self.port), timeout=120)
-        caller.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(image), image[:-1]))
+        caller.sendall(
+            b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(image), image[:-1])
+        )
         return caller
 
     def details(self):

@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 from simulated import audit
 from viewing import started, tab
 
+from ladder_ray.report.formatting import weak_images
 from ladder_ray.report.page import render
 
-pytestmark = pytest.mark.slow
 CLASSES = list("abcdefgh")
 
 
@@ -29,6 +29,7 @@ def run(tmp_path_factory):
     return audit(rows, tmp_path_factory.mktemp("cards") / "run", **settings)
 
 
+@pytest.mark.slow
 def test_class_by_class_adds_up_to_the_cause(browser, run):
     cause, page = run.findings.causes[0], browser.new_page()
     assert 2 < len(cause.classes) < len(CLASSES)
@@ -39,6 +40,7 @@ def test_class_by_class_adds_up_to_the_cause(browser, run):
     assert sizes == [cause.val.inside.size, cause.val.outside.size]
 
 
+@pytest.mark.slow
 def test_the_report_and_the_viewer_give_one_q_value(browser, run):
     findings = run.findings.model_copy(
         update={
@@ -53,6 +55,7 @@ def test_the_report_and_the_viewer_give_one_q_value(browser, run):
         expect(page.locator("#c1 .tag").first).to_have_text(f"confirmed, {figure}")
 
 
+@pytest.mark.slow
 def test_the_report_names_the_checkpoint_and_sets_commands_as_code(browser, run):
     settings = run.findings.settings
     model = settings.model.model_copy(update={"checkpoint": "/weights/best.pt"})
@@ -61,3 +64,14 @@ def test_the_report_names_the_checkpoint_and_sets_commands_as_code(browser, run)
     page.set_content(render(run.findings.model_copy(update=changes)))
     expect(page.locator("header")).to_contain_text("with the weights of /weights/best.pt")
     assert page.locator("#verdict p").first.inner_html() == "Run <code>a &lt;b&gt;</code> now."
+
+
+def test_weak_images_with_and_without_a_name_make_a_phrase(run):
+    sides = [
+        {"id": "s1", "class_name": "blond", "name": "an unnamed group of blond images", "name_verified": False},
+        {"id": "s2", "class_name": "not blond", "name": "not blond images with make-up", "name_verified": True},
+    ]
+    slices = tuple(run.findings.slices[0].model_copy(update=side) for side in sides)
+    cause = run.findings.causes[0].model_copy(update={"slices": ("s1", "s2")})
+    phrase = weak_images(cause, run.findings.model_copy(update={"slices": slices}))
+    assert phrase == "not blond images with make-up and an unnamed group of blond images"

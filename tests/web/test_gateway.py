@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from machines import until
 from prometheus_client.parser import text_string_to_metric_families
 
+import ladder_ray
 from ladder_ray.core.answers import Answer
 from ladder_ray.core.settings import ServeSettings
 from ladder_ray.web.access import Access
@@ -143,7 +144,9 @@ def on_loopback(model, **limits):
 
         def stall(sent, length):
             caller = stack.enter_context(socket.create_connection(address, timeout=30))
-            caller.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (length, bytes(sent)))
+            caller.sendall(
+                b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (length, bytes(sent))
+            )
             return caller
 
         client = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{address[1]}", timeout=30))
@@ -225,6 +228,7 @@ def test_images_are_saved_only_when_asked_and_only_up_to_the_days_limit(tmp_path
     client = TestClient(gateway(service, Access()), base_url="http://127.0.0.1")
     assert {client.post("/predict", content=file).status_code for file in (b"aa", b"bb", b"cc")} == {200}
     assert sorted(file.read_bytes() for file in tmp_path.glob("*/*")) == [b"aa", b"bb"]
+    assert {day.stat().st_mode & 0o777 for day in tmp_path.iterdir()} == {0o700}
 
 
 @pytest.mark.parametrize(
@@ -317,3 +321,12 @@ def test_a_body_that_never_ends_gets_a_408(monkeypatch):
 
     monkeypatch.setattr("ladder_ray.web.guard.REQUEST_SECONDS", 0.1)
     assert asyncio.run(ask()).status_code == 408
+
+
+@pytest.mark.parametrize(("setting", "gpus_each"), [(None, 1), (0, 0)])
+def test_on_a_cluster_with_gpus_none_is_taken_if_they_are_denied(monkeypatch, pytestconfig, setting, gpus_each):
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 8, "GPU": 2})
+    bundle = pytestconfig.rootpath / "tests/released/0.2.0/bundle"
+    ingress = ladder_ray.serve_app({"bundle": bundle, "settings": {"ray.gpus": setting}})._bound_deployment
+    assert ingress.init_args[0]._bound_deployment.ray_actor_options["num_gpus"] == gpus_each

@@ -143,7 +143,7 @@ def test_stalled_uploads_keep_nobody_out_and_past_the_queue_the_answer_is_a_quic
     with ExitStack() as stack:
         for _ in range(LIMITS["max_queue"]):
             slow = stack.enter_context(socket.create_connection(("127.0.0.1", server.client.base_url.port)))
-            slow.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nhalf")
+            slow.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nhalf")
         until(lambda: metrics(server)["ladder_queue_bytes",] == 4 * LIMITS["max_queue"], 30)
         assert server.client.post("/predict", content=image).status_code == 200
 

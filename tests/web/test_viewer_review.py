@@ -102,7 +102,7 @@ def test_each_bad_row_is_named_and_a_correction_mends_it(run):
 
 def test_doing_nothing_or_doing_it_twice_leaves_nothing_more(run):
     with viewing(run) as client:
-        assert correct(client, CATS[0], "cat").json()["corrections"] == []
+        assert correct(client, CATS[0], None).json()["corrections"] == []
         assert client.post("/export?search=nobody").status_code == 400
         for _ in range(2):
             assert len(client.post("/kept", json={"id": "c1", "name": "first"}).json()["kept"]) == 1
@@ -121,7 +121,8 @@ def test_what_is_taken_back_leaves_the_run_out_of_date_until_its_command_is_run(
     with viewing(run) as client:
         assert client.get("/review").json()["out_of_date"] == dict.fromkeys(everything, False)
         assert correct(client, CATS[0], None, "dog").json()["out_of_date"]["corrections"]
-        assert not correct(client, CATS[0], "dog").json()["out_of_date"]["corrections"]  # the run's label by now
+        assert not correct(client, CATS[0], "dog").json()["out_of_date"]["corrections"]
+        assert client.get("/detail", params={"image": CATS[0]}).json()["may_be_corrected"]
         for name in ("corrections.csv", "slices.yaml"):
             (run / "review" / name).unlink()
         review = client.post("/fair", json={"id": "c1", "fair": False}).json()
@@ -140,6 +141,8 @@ def save(page, label, click="click"):
 def test_a_double_click_or_a_second_save_is_one_change_to_undo(browser, run):
     write(run, "slices.yaml", "slices: [")
     with started(run) as server, tab(browser, server, f"image={CATS[0]}") as page:
+        save(page, "cat")
+        expect(page.locator("#notice")).to_contain_text(f"{CATS[0]} has no correction")
         save(page, "dog")
         expect(page.locator(".correction")).to_contain_text("Corrected to dog")
         page.evaluate(

@@ -237,7 +237,7 @@ def test_the_runs_own_slices_and_bans_are_carried_over_and_stale_marks_are_not(r
         for fair, forbidden in ((False, ["c1"]), (True, []), (False, ["c1"]), (True, [])):
             assert client.post("/fair", json={"id": "c1", "fair": fair}).json()["fair"] == ["c1"] * fair
             assert yaml.safe_load((tmp_path / "run/review/fair.yaml").read_text())["repair.forbid"] == forbidden
-        audit(rows, own.path)
+        audit(with_logits(rows, mended=True), own.path)
         assert "has been rewritten" in client.post("/fair", json={"id": "c1", "fair": True}).json()["error"]
     with viewing(own.path) as client:
         assert client.get("/review").json()["fair"] == []
@@ -338,7 +338,7 @@ def test_a_sort_and_probes_sent_together_to_a_cold_viewer_share_one_encoder(audi
 def test_a_group_is_found_and_exported_as_the_table_spells_it(rows, tmp_path):
     rows = rows.assign(patient=[f"HAM_{row // 2:04}{split}" for row, split in enumerate(rows.split)])
     with viewing(audit(rows, tmp_path / "run", **{"data.group_column": "patient"})) as client:
-        file = client.post("/export", params={"search": "HAM_0005val"}).json()["file"]
+        file = client.post("/export", params={"search": "HAM_0005val", "order": "listed"}).json()["file"]
     assert pd.read_csv(file)[["id", "group"]].to_numpy().tolist() == [["r10", "HAM_0005val"], ["r11", "HAM_0005val"]]
 
 

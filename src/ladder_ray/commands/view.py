@@ -15,6 +15,7 @@ from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.compare import differences
 from ladder_ray.commands.probe import checked_phrase, probe_run, require_reading
 from ladder_ray.commands.run import Run, audited_backbone, finished_run, model_code, open_run
+from ladder_ray.core.devices import keeping_to
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
@@ -27,7 +28,7 @@ from ladder_ray.web.server import Server, bind
 if TYPE_CHECKING:
     from ladder_ray.engine.encoder import LazyEncoder
     from ladder_ray.engine.finished_run import FinishedRun
-    from ladder_ray.models.backbone import Backbone
+    from ladder_ray.models.network import Network
     from ladder_ray.pipeline.comparison import Differences
     from ladder_ray.web.viewer.inspector import Commands
     from ladder_ray.web.viewer.workspace import Compared
@@ -100,10 +101,12 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
         with working_on(output) as finished:
             return finished
 
-    def backbone(finished: FinishedRun) -> Backbone:
+    def network(finished: FinishedRun) -> Network:
         from ladder_ray.store.bundle import read_bundle
 
-        return audited_backbone(run, finished, read_bundle(folder.root, model_code(run, chosen)), chosen)
+        with keeping_to(chosen.ray.gpus):
+            bundle = read_bundle(folder.root, model_code(run, chosen))
+            return audited_backbone(run, finished, bundle, chosen).build()
 
     def readable(phrase: str) -> str:
         require_reading(folder, findings, chosen)
@@ -124,7 +127,7 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
         with working_on(output) as finished:
             return defined(finished, key)
 
-    return Commands(unchanged, opened, backbone, readable, probed, kept)
+    return Commands(unchanged, opened, network, readable, probed, kept)
 
 
 def _compared(found: Differences) -> Compared:

@@ -71,7 +71,9 @@ def weak_images(cause: Cause, findings: Findings) -> str:
     if not (cause.name_verified and slices) or slices[0].subgroup or not slices[0].class_name:
         return cause.name
     classes = defaultdict[str, list[str]](list)  # by the words that follow the class's name
-    for one in slices:
-        classes[one.name.removeprefix(f"{one.class_name} ")].append(str(one.class_name))
+    for named in (part for part in slices if part.name_verified):
+        classes[named.name.removeprefix(f"{named.class_name} ")].append(str(named.class_name))
     parts = [f"{listed(names, 3)} {words}" for words, names in classes.items()]
+    if unnamed := [str(part.class_name) for part in slices if not part.name_verified]:
+        parts.append(f"{'an unnamed group' if len(unnamed) == 1 else 'unnamed groups'} of {listed(unnamed, 3)} images")
     return ", and ".join(parts) if len(slices) > len(parts) == 2 else listed(parts, 3)

@@ -9,16 +9,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count, takewhile
-from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 import pandas as pd
 import yaml
 
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.config import load_settings, read_config
-from ladder_ray.core.errors import InputError, LadderError, first_line
+from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.marks import MARKS, STAMP_COMMENT
 from ladder_ray.core.settings import Settings
@@ -27,11 +25,10 @@ from ladder_ray.data.corrections import LabelList, label_sheet
 from ladder_ray.data.labels import ClassLookup
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.kept import KeptSlice, add_kept, read_kept, rename_kept
-from ladder_ray.store.leases import HeldError, Lease
+from ladder_ray.store.locks import locked
 from ladder_ray.store.marks import stamp_of_findings
 from ladder_ray.store.sheets import as_csv, unescaped
 
-_SECONDS_FOR_THE_LOCK = 30
 Follow = Callable[[Sequence[str]], list[str | None]]  # from marks to their ids in this audit, or None for each
 
 
@@ -152,9 +149,10 @@ class ReviewFolder:
 
     def _own_slices(self) -> Location:
         """It starts as a copy of the run's own file, since it will take that one's place."""
-        if not self.slices_file.is_file():
-            earlier = self.slices_in_force if self.kept() else None
-            self.slices_file.write(earlier.read() if earlier else b"", private=True)
+        with locked(self.slices_file):  # `ladder keep` may be starting it too
+            if not self.slices_file.is_file():
+                earlier = self.slices_in_force if self.kept() else None
+                self.slices_file.write(earlier.read() if earlier else b"", private=True)
         return self.slices_file
 
     def _fair_settings(self) -> dict[str, object]:
@@ -177,14 +175,11 @@ class ReviewFolder:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        local = filelock.FileLock(Path(self.root.path, ".lock"), timeout=_SECONDS_FOR_THE_LOCK, mode=0o600)
         try:
             if not self.root.exists():  # one that the user has made may have other uses
                 self.root.make_private_folder()
-            with self._lock, Lease(self.root / ".lock", lambda _: None) if self.root.is_remote else local:
+            with self._lock, locked(self.root / "review"):
                 yield
-        except (filelock.Timeout, HeldError) as error:
-            raise LadderError(f"Another viewer is writing in {self.root}. Try again.") from error
         except OSError as error:
             raise InputError(
                 f"Nothing can be saved in {self.root} ({first_line(error)}). Start the viewer with --review FOLDER."

@@ -27,6 +27,11 @@ class Saver:
             self._bytes += len(file)
             if self._bytes <= self._settings.save_bytes:
                 try:
-                    await asyncio.to_thread((self._folder / today / (digest(file) + suffix_of(file))).write, file)
+                    await asyncio.to_thread(_write, self._folder / today, file)
                 except OSError as error:
                     logging.getLogger(__name__).warning("An image was not saved: %s", error)
+
+
+def _write(day: Location, image: bytes) -> None:
+    day.make_private_folder()
+    (day / (digest(image) + suffix_of(image))).write(image)

@@ -56,6 +56,7 @@ class Detail(Listed):
     columns: dict[str, str | float | None]
     sets: list[str]
     place: int | None  # in the selection
+    may_be_corrected: bool  # whether `label` may be a correction that the run has taken, and not the data's own
 
 
 def _records(opened: OpenOutput, rows: Ints) -> list[dict[str, Any]]:
@@ -101,7 +102,14 @@ def detail(opened: Opened, selection: Selected, key: Key) -> Detail:
     own = {name.removeprefix(COLUMN): value for name, value in record.items() if name.startswith(COLUMN)}
     columns = {name: None if isinstance(one, float) and not math.isfinite(one) else one for name, one in own.items()}
     place = next(iter(np.flatnonzero(opened.rows(selection) == row)), None)
-    return Detail(**record, file=catalogue.file(row), columns=columns, sets=catalogue.sets_of(row), place=place)
+    return Detail(
+        **record,
+        file=catalogue.file(row),
+        columns=columns,
+        sets=catalogue.sets_of(row),
+        place=place,
+        may_be_corrected=opened.workspace.may_have_corrected(record["id"]),
+    )
 
 
 @router.get("/neighbours")

@@ -25,7 +25,6 @@ from ladder_ray.store.shards import Shards
 
 if TYPE_CHECKING:
     from ladder_ray.engine.finished_run import FinishedRun
-    from ladder_ray.models.backbone import Backbone
     from ladder_ray.models.network import Network
     from ladder_ray.models.preprocessing import Pixels
 
@@ -41,7 +40,7 @@ class Commands:
 
     unchanged: Callable[[], None]  # refuses to go on if the run has been rewritten
     opened: Callable[[str | None], FinishedRun]
-    backbone: Callable[[FinishedRun], Backbone]
+    network: Callable[[FinishedRun], Network]  # the classifier
     checked_phrase: Callable[[str], str]  # refuses one that this run cannot look for
     probe: Callable[[str | None, str], Probe]
     defined: Callable[[str | None, str], KeptSlice]  # a cause, as `keep` saves it
@@ -113,7 +112,7 @@ class Inspector:
 
     @cached_property
     def _network(self) -> Network:
-        return self._commands.backbone(self._run).build()
+        return self._commands.network(self._run)
 
     @cached_property
     def _index(self) -> FeatureIndex:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.report.account import account, kept_account
+from ladder_ray.report.commands import runnable
 from ladder_ray.report.formatting import only_class, weak_images
 from ladder_ray.store.command_results import Compared, Comparison
 from ladder_ray.store.findings import Cause, Change, Kept, Record, Skipped, Tally
@@ -55,6 +56,7 @@ class Overview(Record):
 
 def overview(opened: OpenOutput) -> Overview:
     workspace, findings, catalogue = opened.workspace, opened.findings, opened.catalogue
+    findings = runnable(findings, str(workspace.run.root))
     comparison = workspace.compared.comparison if workspace.compared else None
     return Overview(
         name=workspace.run.root.name,

@@ -49,12 +49,10 @@ def review(opened: Opened) -> Review:
 
 @router.post("/corrections")
 def correct(opened: Opened, change: Correction) -> Review:
-    """The label that the data itself gives an image is no correction."""
-    row = opened.catalogue.row_of(change.id)
+    opened.catalogue.row_of(change.id)
     if change.label not in (None, *opened.catalogue.classes):
         raise RequestError(400, f'"{change.label}" is not one of the classes.')
-    label = None if change.label == opened.uncorrected_label(row) else change.label
-    opened.workspace.review.correct(change.id, label, change.shown, opened.classes)
+    opened.workspace.review.correct(change.id, change.label, change.shown, opened.classes)
     return review(opened)
 
 

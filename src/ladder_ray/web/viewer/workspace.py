@@ -71,6 +71,10 @@ class Workspace:
         )
         self._earlier_causes = lru_cache(lambda stamp: causes_stage(self.run, stamp).load())
 
+    def may_have_corrected(self, image: str) -> bool:
+        key = id_key(image)
+        return self.applied is None or any(corrected == key for corrected, _ in self.applied)
+
     def follow(self, marks: Sequence[str]) -> list[str | None]:
         """The id that each marked cause has in this run, or None if it has gone."""
         return follow(marks, self._causes, self._earlier_causes) if marks else []
@@ -131,7 +135,7 @@ class OpenOutput:
         self._selected = lru_cache(_SELECTIONS_KEPT)(self._select)
 
     def corrections(self, listed: Sequence[ListedCorrection] | None = None) -> dict[str, str]:
-        """Those of this output's images, by the run's own spelling of each id. Of two rows for one, the first counts."""
+        """Those of this output, by the run's own spelling of each id. Of two rows for one image, the first counts."""
         listed = self.workspace.review.listed_corrections() if listed is None else listed
         lookup, found = ClassLookup(self.classes), dict[str, str]()
         spelt = {} if self.catalogue.has_all([*{row.id for row in listed}]) else self.workspace.ids_by_key
@@ -140,14 +144,6 @@ class OpenOutput:
             if key and (label := lookup.find(row.label)) is not None:
                 found.setdefault(key, self.classes.names[label])
         return found
-
-    def uncorrected_label(self, row: int) -> str | None:
-        """The label that the data gives an image. None if the run's may be a correction."""
-        (record,) = self.catalogue.table(np.array([row])).select(["id", "label"]).to_pylist()
-        applied = self.workspace.applied
-        if applied is None or any(key == id_key(record["id"]) for key, _ in applied):
-            return None
-        return str(record["label"])
 
     def rows(self, selection: Selection) -> Ints:
         return self._selected(selection, tuple(self.corrections()) if selection.corrected else ())

@@ -10,7 +10,8 @@ import { strip } from "./tiles.js";
 export function comparison() {
   const { comparison: found, differences } = state.run;
   const [worse, better] = [true, false].map((side) => differences.filter((one) => one.worse === side));
-  const title = worse.length ? `B is worse on ${counted(worse.length, "slice")}` : "B is not shown to be worse anywhere";
+  const otherwise = found.undecided.length ? "Not everything could be compared" : "B is not shown to be worse anywhere";
+  const title = worse.length ? `B is worse on ${counted(worse.length, "slice")}` : otherwise;
   return h("div.page", {},
     h("h1", {}, title),
     h("section", { id: "verdict", "aria-label": "The two runs" },

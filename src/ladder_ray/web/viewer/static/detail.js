@@ -110,8 +110,9 @@ function facts(image) {
     list([["Split", image.split], (image.group ?? image.id) !== image.id && ["Group", image.group], ...columns, image.file && ["File", image.file]]));
 }
 
-function correcting({ id, label }) {
+function correcting({ id, label, may_be_corrected: mayBeCorrected }) {
   const choice = h("select", { name: "label" }, options(state.run.classes.map((name) => [name, name])));
+  const submit = () => correct(id, choice.value === label && !mayBeCorrected ? null : choice.value); // its own is none
   let saved = null;
   const said = following(h("p.small.correction"), (line) => {
     const corrected = state.corrections.get(id);
@@ -119,7 +120,7 @@ function correcting({ id, label }) {
     fill(line, corrected != null && [`Corrected to ${corrected}. `, h("button", { type: "button", onclick: () => correct(id, null) }, "Remove")]);
   });
   return [
-    form("form.inline.correcting", () => correct(id, choice.value), h("label", {}, "The right label", choice), h("button", {}, "Save")),
+    form("form.inline.correcting", submit, h("label", {}, "The right label", choice), h("button", {}, "Save")),
     said,
     problems("corrections"),
   ];

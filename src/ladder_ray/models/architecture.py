@@ -12,7 +12,7 @@ from ladder_ray.models.preprocessing import Preprocessing
 if TYPE_CHECKING:
     from ladder_ray.core.classes import Classes
 
-Library = Literal["timm", "torchvision", "transformers", "zero-shot", "python"]
+Library = Literal["timm", "torchvision", "transformers", "zero-shot", "python", "onnx"]
 Form = Literal["logits", "softmax", "sigmoid"]
 
 
@@ -44,7 +44,7 @@ class Architecture:
     """Enough for a library to rebuild the network without any download."""
 
     library: Library
-    name: str  # for "python", an import path; empty for a module that was handed over
+    name: str  # for "python", an import path, or empty for a module that was handed over; for "onnx", an output
     arguments: dict[str, Any]
     head: str = ""  # the last layer's name, if it is a classifier
     readout: Readout | None = field(default=None, repr=False)  # a fingerprint takes it only where there is one

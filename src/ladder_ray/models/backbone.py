@@ -17,8 +17,9 @@ from ladder_ray.models.architecture import Architecture, Library
 from ladder_ray.models.layers import first_convolution, layers_like_head, reshape
 from ladder_ray.models.libraries import python, timm, torchvision, transformers, zero_shot
 from ladder_ray.models.network import HookedNetwork, Network
+from ladder_ray.models.onnx_classifier.network import OnnxNetwork
 from ladder_ray.models.preprocessing import Preprocessing
-from ladder_ray.models.running import best_device
+from ladder_ray.models.running import ImageModel, best_device
 
 _BUILDERS: Mapping[Library, Callable[[Architecture], Any]] = {
     "timm": timm.build,
@@ -42,11 +43,18 @@ class Backbone:
         readout = self.architecture.readout
         return digest(self.architecture, repr(self.preprocessing), self.weights, *([readout] if readout else []))
 
-    def build(self, device: torch.device | None = None) -> Network:
+    def build(self, device: torch.device | None = None) -> ImageModel:
+        if self.architecture.library == "onnx":
+            return OnnxNetwork(self.architecture, self.preprocessing, self.weights, device or best_device())
         return Network(self.module(), self.architecture, self.preprocessing, device or best_device())
 
     def hooked(self) -> HookedNetwork:
         """The network in the form in which it is trained."""
+        if self.architecture.library == "onnx":
+            raise InputError(
+                "An ONNX file can be run but not trained, so its backbone cannot be repaired. Repair the head instead: "
+                "leave repair.method and repair.layers as they are by default. Or audit the model in PyTorch."
+            )
         if self.architecture.readout:
             raise InputError(
                 "This model's output is not that of one last linear layer, which a repair of the backbone has to "

@@ -20,6 +20,7 @@ from ladder_ray.core.errors import InputError, first_line, some
 from ladder_ray.core.location import Location
 from ladder_ray.models.checkpoint_metadata import Metadata, metadata_entries
 from ladder_ray.models.layers import first_convolution, layers_in_use, layers_like_head, reshape
+from ladder_ray.models.paths import is_onnx
 from ladder_ray.models.plain_data import load_plain_data, other_types
 from ladder_ray.models.preprocessing import Preprocessing
 
@@ -58,6 +59,10 @@ class Checkpoint:
     def read(cls, file: Location, *, trust_pickle: bool) -> Self:
         if not file.is_file():
             raise InputError(f"The checkpoint {file} does not exist.")
+        if is_onnx(str(file)):
+            raise InputError(
+                f"{file} is an ONNX file, which holds a whole model. Give it as --model, with no checkpoint."
+            )
         content = file.read()
         if _is_torchscript(content) and not trust_pickle:
             raise InputError(

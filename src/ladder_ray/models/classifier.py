@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from ladder_ray.core.classes import Classes, audited_classes, threshold_of
+from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.heads import Heads
@@ -20,11 +21,12 @@ from ladder_ray.models.architecture import Form, Loaded
 from ladder_ray.models.backbone import Backbone, weights_of
 from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.checkpoint_metadata import Metadata
+from ladder_ray.models.hub import load_errors
 from ladder_ray.models.imagenet import imagenet
 from ladder_ray.models.loading import explained, load_model
 from ladder_ray.models.network import Features
 from ladder_ray.models.outputs import find_output
-from ladder_ray.models.paths import class_advice, label_names
+from ladder_ray.models.paths import class_advice, is_onnx, label_names
 from ladder_ray.models.preprocessing import Preprocessing
 
 _READ_OUT = (
@@ -46,11 +48,27 @@ class Classifier:
     output: int | None = None  # where one logit is audited, its place among the model's
     notes: tuple[str, ...] = ()  # what the user must be told, without any path
     says_multi_label: bool = False  # in its own config, or by ending in a sigmoid for each output
+    thresholds: tuple[float, ...] = ()  # those that its file records for several outputs
+    decoding: Decoding | None = None  # that which its file records
 
     @property
     def network(self) -> Backbone:
         assert self.backbone, "this is asked only of an audit of images"
         return self.backbone
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """A model with its weights, and all that its files say of it."""
+
+    loaded: Loaded
+    backbone: Backbone
+    logits: int
+    sigmoid: bool  # whether one follows the logits
+    metadata: Metadata
+    notes: tuple[str, ...]
+    thresholds: tuple[float, ...] = ()
+    decoding: Decoding | None = None
 
 
 def load_classifier(
@@ -65,7 +83,41 @@ def load_classifier(
     `labels_are_words` says that the data has no index for them, so that a model whose outputs have no names is refused.
     """
     settings = settings or Settings()
-    chosen, names, checkpoint = settings.model, label_names(labels, settings), None
+    chosen, names = settings.model, label_names(labels, settings)
+    if isinstance(model, str) and is_onnx(model):
+        opened = _open_onnx(model, settings, names)
+    else:
+        opened = _open_module(model, settings, labels, names)
+    loaded, backbone, metadata, notes = opened.loaded, opened.backbone, opened.metadata, opened.notes
+    count, file = opened.logits, "checkpoint" if chosen.checkpoint else "file"
+    if recorded_names := _recorded_classes(metadata, count, chosen.classes, file):
+        renamed = chosen.model_copy(update={"classes": recorded_names})
+        classes, output = audited_classes(Classes.numbered(count), renamed)
+    else:
+        classes, output = audited_classes(_outputs(loaded, count, settings), chosen)
+    unknown = [name for name in names if name[:1].isalpha() and name not in classes.aliases]
+    if labels_are_words and not chosen.multi_label and unknown and len(names) == count and not classes.are_named:
+        raise InputError(f"The model's {count:,} outputs have no names. {class_advice(names)}")
+    sigmoids = output is None and opened.sigmoid
+    if sigmoids and chosen.multi_label is None and not loaded.multi_label:
+        notes += (_SIGMOIDS,)
+    thresholds = opened.thresholds if len(opened.thresholds) == count else ()
+    threshold, stored = threshold_of(output, count, chosen), metadata.number("threshold", "best_threshold")
+    if threshold is None and thresholds and output is not None:
+        threshold = thresholds[output]
+    if threshold is None and stored and 0 < stored < 1 and count <= 2:
+        threshold, notes = stored, (*notes, f"The threshold is the {file}'s, {stored:.4g}.")
+    notes += (_READ_OUT,) if backbone.architecture.readout else ()
+    head, multi_label = head_of(backbone, output, threshold), loaded.multi_label or sigmoids
+    return Classifier(loaded.source, backbone, head, classes, output, notes, multi_label, thresholds, opened.decoding)
+
+
+def _open_module(
+    model: str | Loaded, settings: Settings, labels: Callable[[], Sequence[str]], names: Sequence[str]
+) -> _Opened:
+    chosen, checkpoint = settings.model, None
+    if settings.preprocess.bgr:
+        raise InputError("preprocess.bgr is for an ONNX file. In PyTorch, swap the channels in the module itself.")
     if chosen.checkpoint:
         checkpoint = Checkpoint.read(Location.of(chosen.checkpoint), trust_pickle=chosen.trust_pickle)
     metadata = checkpoint.metadata() if checkpoint else Metadata()
@@ -90,24 +142,22 @@ def load_classifier(
         backbone, form = _backbone(loaded, preprocessing, model, len(chosen.classes or metadata.classes or names))
     readout = backbone.architecture.readout
     count = readout.logits if readout else len(loaded.module.get_submodule(backbone.architecture.head).weight)
-    if recorded_names := _recorded_classes(metadata, count, chosen.classes):
-        renamed = chosen.model_copy(update={"classes": recorded_names})
-        classes, output = audited_classes(Classes.numbered(count), renamed)
-    else:
-        classes, output = audited_classes(_outputs(loaded, count, settings), chosen)
-    unknown = [name for name in names if name[:1].isalpha() and name not in classes.aliases]
-    if labels_are_words and not chosen.multi_label and unknown and len(names) == count and not classes.are_named:
-        raise InputError(f"The model's {count:,} outputs have no names. {class_advice(names)}")
-    notes += applied.notes
-    sigmoids = output is None and (applied.sigmoid or form == "sigmoid")
-    if sigmoids and chosen.multi_label is None and not loaded.multi_label:
-        notes += (_SIGMOIDS,)
-    threshold, stored = threshold_of(output, count, chosen), metadata.number("threshold", "best_threshold")
-    if threshold is None and stored and 0 < stored < 1 and count <= 2:
-        threshold, notes = stored, (*notes, f"The threshold is the checkpoint's, {stored:.4g}.")
-    notes += (_READ_OUT,) if readout else ()
-    head = head_of(backbone, output, threshold)
-    return Classifier(loaded.source, backbone, head, classes, output, notes, loaded.multi_label or sigmoids)
+    return _Opened(loaded, backbone, count, applied.sigmoid or form == "sigmoid", metadata, notes + applied.notes)
+
+
+def _open_onnx(model: str, settings: Settings, names: Sequence[str]) -> _Opened:
+    from ladder_ray.models.onnx_classifier.files import load_onnx  # few audits need the time that it takes to import
+
+    if settings.model.checkpoint:
+        raise InputError("An ONNX file holds its own weights. Leave out model.checkpoint.")
+    if not Location.of(model).is_file():
+        raise InputError(f"The ONNX file {model} does not exist.")
+    with load_errors(f"The ONNX file {model} does not load as a classifier"):
+        file = load_onnx(model, settings, len(settings.model.classes or names), class_advice(names))
+    own, sigmoid = file.metadata, file.form == "sigmoid"
+    return _Opened(
+        file.loaded, file.backbone, file.logits, sigmoid, own.recorded, own.notes, own.thresholds, own.decoding
+    )
 
 
 def head_of(backbone: Backbone, output: int | None, threshold: float | None) -> Heads:
@@ -137,14 +187,14 @@ def _backbone(
     return Backbone(architecture, preprocessing, weights_of(module), code), form
 
 
-def _recorded_classes(metadata: Metadata, count: int, stated: tuple[str, ...]) -> tuple[str, ...]:
-    """The names in a checkpoint, which the user may replace but not reorder. One logit has two classes."""
+def _recorded_classes(metadata: Metadata, count: int, stated: tuple[str, ...], file: str) -> tuple[str, ...]:
+    """The names in the model's file, which the user may replace but not reorder. One logit has two classes."""
     if len(metadata.classes) != max(count, 2):
         return ()
     pairs = zip(stated, metadata.classes, strict=False)
     if len(stated) > 1 and any(one in metadata.classes and one != own for one, own in pairs):
         raise InputError(
-            f"model.classes is in another order than the checkpoint's own classes ({some(metadata.classes)}). "
+            f"model.classes is in another order than the {file}'s own classes ({some(metadata.classes)}). "
             "Leave it out to use those."
         )
     return stated or metadata.classes

@@ -3,11 +3,9 @@
 import io
 import json
 import logging
-import os
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from ladder_ray.core.arrays import Floats
+from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.heads import Heads
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.network import Features
+from ladder_ray.models.onnx_classifier.metadata import image_metadata
+from ladder_ray.models.onnx_classifier.network import quiet_runtime
 
 INPUT, OUTPUTS = "pixel_values", ("logits", "probabilities")
 _TOLERANCE = 1e-3  # relative to the logits: above the rounding of another runtime, and far below a wrong graph
@@ -62,7 +63,9 @@ def _buffer(values: Floats | list[float]) -> Tensor:
     return nn.Buffer(torch.tensor(values, dtype=torch.float32))
 
 
-def write_onnx(backbone: Backbone, heads: Sequence[Heads], classes: Sequence[str], file: Path) -> None:
+def write_onnx(
+    backbone: Backbone, heads: Sequence[Heads], classes: Sequence[str], file: Path, decoding: Decoding = USUAL_DECODING
+) -> None:
     """`heads` has one for each output. Weights too large for one file go into a second beside it."""
     preprocessing, module = backbone.preprocessing, _ExportedModel(backbone, heads).eval()
     pixels = preprocessing.trial_images()
@@ -83,8 +86,8 @@ def write_onnx(backbone: Backbone, heads: Sequence[Heads], classes: Sequence[str
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
         threshold = heads[0].threshold if len(heads) == 1 else [one.threshold for one in heads]
-        described = {"classes": classes, "threshold": threshold, "preprocessing": asdict(preprocessing)}
-        program.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
+        described = {"classes": json.dumps(classes), "threshold": json.dumps(threshold)}
+        program.model.metadata_props.update(described | image_metadata(preprocessing, decoding))
         program.save(file)
         logits = _logits(file, inputs)
     except Exception as error:  # PyTorch and ONNX Runtime raise many kinds, and put the cause last
@@ -98,8 +101,5 @@ def write_onnx(backbone: Backbone, heads: Sequence[Heads], classes: Sequence[str
 
 
 def _logits(file: Path, inputs: Tensor) -> Floats:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft once it is imported
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    session = quiet_runtime().InferenceSession(file, providers=["CPUExecutionProvider"])
     return np.asarray(session.run(None, {INPUT: inputs.numpy()})[0])

@@ -17,8 +17,8 @@ from ladder_ray.models.architecture import Form, HookPoint, Readout
 from ladder_ray.models.layers import is_one_row, layers_in_use, logits_of, part_of, pooled
 from ladder_ray.models.preprocessing import Preprocessing
 
-_WIDEST = 16_384  # a wider tensor is a flattened image or map
-_MOST_HEADS = 4  # bounds the width of the features that are read from a network with many heads
+WIDEST = 16_384  # a wider tensor is a flattened image or map
+MOST_HEADS = 4  # bounds the width of the features that are read from a network with many heads
 ACTIVATIONS: tuple[tuple[Form, Callable[[Tensor], Tensor]], ...] = (
     ("logits", torch.clone),
     ("softmax", partial(torch.softmax, dim=1)),
@@ -200,9 +200,9 @@ def _features(
 
     seen, alone = tensors(calls), tensors(_traced(network, inputs[:2])[1])
     # A tensor that changes with the rest of the batch does not have a row for each image.
-    narrow = [tap for tap, one in seen.items() if 1 < one.shape[1] <= _WIDEST and one.shape[1] != count]
+    narrow = [tap for tap, one in seen.items() if 1 < one.shape[1] <= WIDEST and one.shape[1] != count]
     usable = [tap for tap in narrow if tap in alone and close(seen[tap][:2], alone[tap], 1e-3)]
-    heads = [HookPoint(call.name, "input") for call in calls if _is_head(call, count)][-_MOST_HEADS:]
+    heads = [HookPoint(call.name, "input") for call in calls if _is_head(call, count)][-MOST_HEADS:]
     taps: list[HookPoint] = []
     for tap in [tap for tap in heads if tap in usable] or usable[-1:]:
         if not any(torch.equal(seen[tap], seen[other]) for other in taps):

@@ -16,6 +16,7 @@ from ladder_ray.core.settings import Settings
 STATE_PREPROCESSING = (
     "State preprocess.resize, crop, mean and std, such as 256, 224, [0.485, 0.456, 0.406] and [0.229, 0.224, 0.225]."
 )
+_OTHER_FRAMEWORKS = (".keras", ".h5", ".hdf5", ".pb", ".tflite")
 _MOST_OFFERED = 200  # class names; with more, a message abridges them and gives no setting to paste
 
 
@@ -49,11 +50,32 @@ def plain_classes(model: str) -> Classes | None:
     return Classes(names) if len(set(names) - {""}) == len(names) == count > 1 and names[0] != "LABEL_0" else None
 
 
+def is_onnx(model: str) -> bool:
+    """By its ending. A URI may go on with a query."""
+    name = model.partition("?")[0] if "://" in model else model
+    return name.lower().endswith(".onnx") and not Path(model).expanduser().is_dir()
+
+
+def _is_weights(file: Path) -> bool:
+    return file.suffix in (".safetensors", ".bin", ".pth")
+
+
 def refuse_wrong_path(
     model: str, settings: Settings | None = None, labels: Callable[[], Sequence[str]] = tuple
 ) -> None:
-    """`model` is a folder on this machine, or a name on the hub. For a file, all that it needs is said at once."""
+    """`model` is a path on this machine, or a name on the hub. For a checkpoint, all that it needs is said at once."""
     path, settings = Path(model).expanduser(), settings or Settings()
+    if is_onnx(model):
+        if not path.is_file():
+            raise InputError(f"The ONNX file {model} does not exist.")
+        return
+    if (path.is_file() and path.suffix.lower() in _OTHER_FRAMEWORKS) or (path / "saved_model.pb").is_file():
+        raise InputError(
+            f"The model {model} is not PyTorch's. Convert it to ONNX, as tf2onnx or Keras' model.export do, and give "
+            "that file."
+        )
+    if path.is_dir() and (files := sorted(path.glob("*.onnx"))) and not any(map(_is_weights, path.iterdir())):
+        raise InputError(f"The folder {model} holds its model as ONNX. Give the file itself: {files[0]}")
     if path.is_file():
         stated = settings.preprocess.pretrained or (settings.preprocess.resize and settings.preprocess.mean)
         parts = (

@@ -74,6 +74,16 @@ def classifier(model: str | nn.Module | None, data: Data, run: RunFolder, settin
     )
 
 
+def with_own_decoding(settings: Settings, classifier: Classifier) -> Settings:
+    """An exported model is given the window, the frame and the turning that it was made for, unless others are set."""
+    if (own := classifier.decoding) is None:
+        return settings
+    data = settings.data
+    window, frame = data.window or own.window, own.frame if data.frame is None else data.frame
+    update = {"window": window, "frame": frame, "upright": data.upright and own.upright}
+    return settings.model_copy(update={"data": data.model_copy(update=update)})
+
+
 def _outputs(model: Classifier, data: Data, settings: ModelSettings) -> tuple[Classifier, ...]:
     """Each output of a multi-label model as a classifier of two classes. For any other model there are none."""
     count, multi_label = len(model.classes.names), settings.multi_label
@@ -86,8 +96,10 @@ def _outputs(model: Classifier, data: Data, settings: ModelSettings) -> tuple[Cl
             raise InputError("model.threshold is for two classes. For a multi-label model, set model.multi_label=true.")
         return ()
     weight, bias, outputs = model.head.weight[0], model.head.bias[0], []
+    recorded: dict[int | None, float] = dict(enumerate(model.thresholds))
     for classes in output_classes(model.classes):
-        head = Heads.of_layer(weight, bias, classes.output, threshold_of(classes.output, count, settings))
+        threshold = threshold_of(classes.output, count, settings) or recorded.get(classes.output)
+        head = Heads.of_layer(weight, bias, classes.output, threshold)
         outputs.append(replace(model, head=head, classes=classes, output=classes.output))
     return tuple(outputs)
 

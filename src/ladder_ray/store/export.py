@@ -3,7 +3,8 @@
 import io
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from ladder_ray.models.checkpoint import Checkpoint
 from ladder_ray.models.hub import model_file
 from ladder_ray.models.loading import explained, located
 from ladder_ray.models.onnx import write_onnx
+from ladder_ray.models.onnx_classifier.files import write_with_head
 from ladder_ray.models.preprocessing import image_processor
 from ladder_ray.store import training_record
 from ladder_ray.store.bundle import Bundle, read_bundle
@@ -45,10 +47,14 @@ def write_export(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
 
 def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Module | str | None) -> Exported:
     findings, bundle = run.read_findings(), read_bundle(run.bundle, code)
-    if out.name.lower().endswith(".onnx"):
+    came_as_onnx = bundle.backbone and bundle.backbone.architecture.library == "onnx"
+    as_onnx = out.name.lower().endswith(".onnx")
+    if came_as_onnx and not as_onnx:
+        raise InputError("The classifier came as ONNX, and so does its repair. Give --out a name that ends in .onnx.")
+    if as_onnx and not came_as_onnx:
         _write_onnx(out, bundle)
         return Exported(path=str(out), form="onnx", threshold=None)
-    if bundle.backbone and bundle.backbone.architecture.readout:
+    if bundle.backbone and bundle.backbone.architecture.readout and not came_as_onnx:
         raise InputError(
             f"The model's output is not that of one last linear layer, so no layer can take the repair. {_OR_ONNX}"
         )
@@ -75,6 +81,10 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
         _write_state(out, {"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         return done("head")
     weights = _with_head(backbone, weight, bias, _rows(bundle))
+    if came_as_onnx:
+        weight, bias = (weights[f"{backbone.architecture.head}.{part}"].numpy() for part in ("weight", "bias"))
+        _write_with_data(out, partial(write_with_head, backbone, weight, bias, bundle.decoding))
+        return done("onnx")
     if settings.model.checkpoint:
         _write_checkpoint(out, backbone, weights, settings)
         return done("checkpoint")
@@ -117,9 +127,14 @@ def _require_vacant(place: Location) -> None:
 def _write_onnx(out: Location, bundle: Bundle) -> None:
     if bundle.backbone is None:
         raise InputError("This run was made from features alone, so it has no network to write as ONNX.")
+    heads, classes = [one.heads for one in bundle.outputs], _output_names(bundle) or bundle.classes
+    _write_with_data(out, partial(write_onnx, bundle.backbone, heads, classes, decoding=bundle.decoding))
+
+
+def _write_with_data(out: Location, write: Callable[[Path], None]) -> None:
+    """`write` makes a file on this machine, and perhaps one of external data beside it."""
     with tempfile.TemporaryDirectory(prefix="ladder-export-") as folder:
-        heads = [one.heads for one in bundle.outputs]
-        write_onnx(bundle.backbone, heads, _output_names(bundle) or bundle.classes, Path(folder, out.name))
+        write(Path(folder, out.name))
         _copy(Path(folder), out.parent, out.name)
 
 

@@ -199,14 +199,11 @@ def _with_absolute_paths(settings: Settings) -> Settings:
     places |= {"model.checkpoint": settings.model.checkpoint, "slices.file": settings.slices.file}
     places["data.corrections"] = settings.data.corrections
     models = {"encoder.model": settings.encoder.model}
-    models |= {
-        f"{key}.model": one.named for key, one in (("llm", settings.llm), ("vlm", settings.vlm)) if not one.endpoint
-    }
+    language = {"llm.model": settings.llm, "vlm.model": settings.vlm}
+    models |= {key: chosen.named for key, chosen in language.items() if not (chosen.endpoint or chosen.replies)}
     whole: dict[str, object] = {
         **{key: str(Location.of(one)) for key, one in places.items() if one},
         **{key: anchored(one) for key, one in models.items() if one},
         "surrogates": settings.surrogates and list(map(anchored, settings.surrogates)),
-        "model.code": settings.model.code,
-        "model.trust_pickle": settings.model.trust_pickle,
     }
     return load_settings(None, whole, settings)

@@ -70,8 +70,7 @@ class Session:
         options = runtime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _ONLY_FATAL, torch.get_num_threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # PyTorch shares the cores
-        # A bundle may be someone else's, so its graph is not to find files on this machine.
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+        # This also keeps the graph, which may be someone else's, from reading any file on this machine.
         options.add_external_initializers_from_files_in_memory([DATA], [data], [len(data)])
         self._data = data  # which the session may go on reading
         self._session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

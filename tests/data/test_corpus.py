@@ -65,3 +65,23 @@ def test_ladders_own_caption_files_load_as_they_are(samples, name):
     file = samples / f"captions/va_metadata_waterbirds_captioning_{name}.csv"
     expected = {" ".join(one.split()) for one in pd.read_csv(file).iloc[:, -1].dropna()}
     assert set(read_corpus(Location.of(file), CorpusSettings()).sentences) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.txt", "No pneumothorax. A nodule. Seen by Jo for Al Roe, MRN 1234567."),
+        ("c.txt", "no pneumothorax\na nodule\n"),
+        ("c.txt", "No evidence of\npneumothorax. A nodule.\n"),
+        ("c.csv", "text\nNo pneumothorax.\nA nodule.\n"),
+        ("c.jsonl", '{"caption": "No effusion. A nodule."}'),
+    ],
+)
+def test_reports_are_known_by_their_content(tmp_path, name, text):
+    assert read(tmp_path, name, text) == ["a nodule"]
+    assert read(tmp_path, name, text, reports=False) != ["a nodule"]
+
+
+def test_a_file_of_reports_that_are_not_english_is_refused(tmp_path):
+    with pytest.raises(InputError, match="do not seem to be English"):
+        read(tmp_path, "c.txt", "Kein Pneumothorax.\nKein Erguss.")

@@ -1,3 +1,4 @@
+import re
 import time
 
 import pandas as pd
@@ -9,6 +10,7 @@ from PIL import Image
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import CorpusSettings, DataSettings
+from ladder_ray.data.clinical_text import are_clinical, is_foreign
 from ladder_ray.data.corpus import corpus_of
 from ladder_ray.data.negation import affirmed
 from ladder_ray.data.pairs import MAX_REPORT
@@ -66,6 +68,70 @@ def test_a_report_mentions_only_what_it_affirms(text, there):
     assert [name for name in NAMES if name in Report.of(text).mentions] == there.split()
 
 
+NOT_THERE = """
+    H/o X. | Hx of X. | Hx: X | PMH: X | PMHx X | Past X. | Previous X. | Prior episode of X. | Remote X. | S/p X.
+    | Status post X. | X in 2015. | X three years ago. | X as a child. | Had X. | Treated for X. | Recovered from X.
+    | Family history of X. | Recent X. | X by history. | Scarring from previous X. | Nil X. | X: nil | Scar. X: none seen
+    | X - no | X (-) | (-) X | X-free. | Free from X. | Nothing to suggest X. | Cannot see X. | Negative X. | X neg.
+    | There is no longer any X. | The X has disappeared. | The X is gone. | X has since cleared. | Disappearance of X.
+    | The X, which has now resolved. | X was suspected, but is not seen on this film. | X has not recurred.
+    | X cannot be identified. | X isn't seen. | X not suspected. | X was ruled out. | Ruled out effusion and X.
+    | No opacity which would suggest X. | The opacity is not consistent with X. | Not typical of effusion, X or edema.
+    | Scarring rather than X. | Scarring instead of X. | Scarring, not X. | Scarring mimicking X. | X is unlikely.
+    | X is less likely. | Scarring, less likely X. | Unlikely to be associated with X. | Doubt X. | X is doubtful.
+    | Low suspicion for X. | This argues against X. | Atypical for X. | Film taken to exclude X. | Exclude X. | ?X
+    | ? X | Cough, ? X. | X? | Query X. | Question of X. | R/O: X | Rule out: X | Rule-out X. | Eval for X.
+    | Looking for X. | Screening for X. | Please assess X. | Referred for X. | Follow-up of X.
+    | Clinical concern for X. | At risk of X. | Return if X develops. | Scar. Indication: X | Absent: X
+    | X was suspected clinically.
+"""
+THERE = """
+    X. | Possible X. | Probable X. | Opacity concerning for X. | X cannot be excluded. | Cannot exclude X.
+    | Difficult to exclude X. | Compared with the prior study there is X. | X, unchanged from prior. | Recurrent X.
+    | X is larger than two days ago. | X has not improved. | X has partly cleared. | Status post sternotomy with X.
+    | X rather than scarring. | X, less likely scarring. | X, which is not calcified. | Opacity which may represent X.
+    | Previously seen X is unchanged. | New X since the previous chest radiograph. | History of asthma. There is X.
+    | X; the effusion has resolved. | X, but absent effusion. | No effusion, but X is present. | X is still seen.
+"""
+
+
+@pytest.mark.parametrize(("wordings", "there"), [(NOT_THERE, False), (THERE, True)], ids=["not there", "there"])
+def test_denial_history_doubt_and_indication_in_their_common_wordings(wordings, there):
+    texts = [re.sub(r"\bX\b", "pneumonia", text.strip()) for text in wordings.split("|")]
+    reports = {form: Report.of(form) for text in texts for form in (text, text[0].upper() + text[1:], text.upper())}
+    assert [text for text, report in reports.items() if bool(report and "pneumonia" in report.mentions) != there] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Kein Pneumothorax",
+        "Pas de pneumothorax",
+        "No se observa neumotórax.",
+        "Sem pneumotórax.",
+        "Non si osserva pneumotorace.",
+        "Geen pneumothorax.",
+        "Ingen pneumothorax.",
+        "Pnömotoraks izlenmedi.",
+        "Пневмоторакса нет",
+        "未见气胸",
+    ],
+)
+def test_reports_that_are_not_english_are_refused(listed, text):
+    with pytest.raises(InputError, match=r"1 of the 2 reports .* do not seem to be English"):
+        listed(report=[text, "A nodule.", ""]).paired(None)
+
+
+@pytest.mark.parametrize("text", ["ET tube, LA enlargement", "Nodule en face, 3 μm", "Erguss, Pneumothorax", "气胸"])
+def test_terse_english_and_lists_of_findings_are_read(listed, text):
+    assert len(listed(report=[text, text, ""]).paired(None)[1]) == 2
+
+
+def test_captions_are_kept_whole_in_any_language(listed):
+    captions = listed(caption=["Un chat dans le jardin.", "A dog walking past a shop", ""]).paired(None)[1]
+    assert [caption.text for caption in captions.values()] == ["un chat dans le jardin", "a dog walking past a shop"]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -84,7 +150,9 @@ def test_a_report_that_says_nothing_of_the_image_is_not_taken_for_a_normal_one()
     assert (Report.of("HISTORY: cough."), Report.of("No effusion.").text) == (None, "no findings")
 
 
-@pytest.mark.parametrize("piece", ["a", "a,", "no of ", "A ", "\n", " ", "no:\n- ", "read by\n", "small, "])
+@pytest.mark.parametrize(
+    "piece", ["a", "a,", "no of ", "A ", "\n", " ", "no:\n- ", "read by\n", "small, ", "prior ", "as ", "not ly "]
+)
 def test_the_longest_report_is_read_quickly(piece):
     start = time.process_time()
     Report.of(piece * (MAX_REPORT // len(piece)))
@@ -122,6 +190,8 @@ def test_the_real_notes_of_eye_readers_give_their_diagnoses(samples):
     concepts = common_concepts(reports, eyes.patient.astype(str).tolist())
     assert {"cataract", "glaucoma", "drusen"} <= set(concepts)
     assert not [one for one in concepts if "normal" in one]
+    assert are_clinical(eyes.notes.tolist())
+    assert not any(map(is_foreign, eyes.notes))
     assert mentioned(reports, ["glaucoma"])[eyes.diagnosis == "glaucoma"].all()
 
 

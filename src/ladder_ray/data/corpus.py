@@ -8,6 +8,7 @@ from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.settings import CorpusSettings
 from ladder_ray.data.cells import fold, is_missing
+from ladder_ray.data.clinical_text import are_clinical, foreign_reports
 from ladder_ray.data.delimited import parse_json, read_json_lines, read_text
 from ladder_ray.data.folders import Contents
 from ladder_ray.data.reading import Data
@@ -31,8 +32,9 @@ class Corpus:
 
 def read_corpus(place: Location, settings: CorpusSettings, encoding: str | None = None) -> Corpus:
     texts, are_reports = _texts(place, settings, encoding)
-    if are_reports if settings.reports is None else settings.reports:
-        return Corpus(_statements(filter(None, map(Report.of, set(texts))), str(place)), True)
+    if (are_reports or are_clinical(texts)) if settings.reports is None else settings.reports:
+        english = set(texts) - foreign_reports(texts, f"in {place}")
+        return Corpus(_statements(filter(None, map(Report.of, english)), str(place)), True)
     return Corpus(_distinct(texts, str(place)))
 
 
@@ -40,8 +42,10 @@ def corpus_of(data: Data, settings: CorpusSettings, test: Collection[int] = ()) 
     """Read the images' own reports. Those of the test split, or of the rows `test`, would give their labels away."""
     rows = data.rows_in("train", "val") if data.splits else sorted(set(range(len(data.sheet))) - set(test))
     column, where = str(settings.column), f'in the column "{settings.column}"'
-    if "caption" in fold(column) if settings.reports is None else not settings.reports:
-        return Corpus(_distinct(data.sheet.take(rows).column(column), where))
+    if not settings.reports and (settings.reports is False or "caption" in fold(column)):
+        captions = data.sheet.take(rows).column(column)
+        if settings.reports is False or not are_clinical(captions):
+            return Corpus(_distinct(captions, where))
     reports = data.reports(column, rows)
     concepts = common_concepts(list(reports.values()), data.patients(list(reports)))
     return Corpus(_statements(reports.values(), where), True, reports, concepts)
@@ -61,7 +65,7 @@ def _distinct(texts: Iterable[str], where: str) -> list[str]:
 
 
 def _texts(place: Location, settings: CorpusSettings, encoding: str | None) -> tuple[list[str], bool]:
-    """Return the corpus's texts, and whether they look like reports, which must be split into sentences."""
+    """Return the corpus's texts, and whether their source says that they are reports."""
     if place.is_folder():
         names = [name for name in Contents.of(place).files if format_of(name) == ".txt"]
         return concurrently(lambda name: read_text(place / name, encoding), names), True
@@ -72,7 +76,9 @@ def _texts(place: Location, settings: CorpusSettings, encoding: str | None) -> t
         return [cell for column in columns for cell in sheet.column(column)], _are_reports(columns[0])
     if suffix not in (".json", *_JSON_LINES):
         text = read_text(place, encoding)
-        return ([text] if settings.reports else text.splitlines()), False
+        lines = text.splitlines()
+        are_reports = are_clinical(lines) if settings.reports is None else settings.reports
+        return (_reports_in(lines) if are_reports else lines), are_reports
     texts, columns = [], [""]
     for number, record in enumerate(_records(place, encoding), start=1):
         where = f"{place.name}, record {number}"
@@ -83,6 +89,14 @@ def _texts(place: Location, settings: CorpusSettings, encoding: str | None) -> t
                 raise InputError(f"{where}: it is not text.")
             texts.append(value)
     return texts, _are_reports(columns[0])
+
+
+def _reports_in(lines: Sequence[str]) -> list[str]:
+    """A text file has a report on each line, unless headings or broken sentences show that its lines run on."""
+    filled = [line.strip() for line in lines if line.strip()]
+    ended = sum(line.endswith((".", "!", "?")) for line in filled)
+    runs_on = any(line.endswith(":") for line in filled) or 0 < ended < len(filled)
+    return ["\n".join(lines)] if runs_on else filled
 
 
 def _are_reports(column: str) -> bool:

@@ -1,12 +1,14 @@
 """The report of each image: a cell of DATA, or a text file that a cell names."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from functools import cache
 
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location, concurrently, refuse_unusable
 from ladder_ray.data.cells import fold, is_missing
+from ladder_ray.data.clinical_text import are_clinical, foreign_reports
 from ladder_ray.data.columns import clean_path, image_paths
 from ladder_ray.data.delimited import read_text
 from ladder_ray.data.reports import Report
@@ -15,7 +17,8 @@ from ladder_ray.data.sheet import Sheet
 MAX_REPORT = 100_000  # characters, which is some thirty pages
 # The usual names of the column. The sections of a report may each have one.
 _USUAL = (("report",), ("findings", "impression"), ("report_path",), ("report_file",), ("notes",), ("note",))
-_USUAL_CAPTIONS = (("caption",), ("text",), ("txt",))
+_USUAL_CAPTIONS = (("caption",), ("captions",), ("text",), ("txt",), ("sentence",), ("comment",))
+_NUMBERED_CAPTION = re.compile(r"caption[ _-]?\d+", re.IGNORECASE)
 
 
 def text_columns(sheet: Sheet, named: str | None) -> list[str]:
@@ -24,20 +27,29 @@ def text_columns(sheet: Sheet, named: str | None) -> list[str]:
     for names in (*_USUAL, *_USUAL_CAPTIONS):
         if found := [title for title in sheet.header if fold(title) in map(fold, names)]:
             return found
+    if found := [title for title in sheet.header if _NUMBERED_CAPTION.fullmatch(title)]:
+        return found
     raise InputError(
         f'{sheet.name} has no column "report". Name the one that holds the reports, or their paths, with '
         f"corpus.column. Its columns are: {some(sheet.header)}."
     )
 
 
-def read_reports(sheet: Sheet, columns: Sequence[str], root: Location, encoding: str | None) -> list[Report | None]:
-    """Return each row's report, or None where it has none."""
-    parsed = cache(Report.of)  # the images of a study share theirs
+def read_reports(
+    sheet: Sheet, columns: Sequence[str], root: Location, encoding: str | None, are_reports: bool | None = None
+) -> list[Report | None]:
+    """Return each row's report, or None where it has none. Captions are kept whole, in any language."""
     texts = zip(*(_texts(sheet, column, root, encoding) for column in columns), strict=True)
     reports = ["\n\n".join(part for part in parts if not is_missing(part.strip())) for parts in texts]
     if long := [row for row, report in enumerate(reports) if len(report) > MAX_REPORT]:
         raise InputError(f"{sheet.where(long[0])}: the report is over the limit of {MAX_REPORT:,} characters.")
-    return list(map(parsed, reports))
+    if are_reports is None:
+        are_reports = "caption" not in fold(columns[0]) or are_clinical(reports)
+    if not are_reports:
+        return list(map(Report.of_caption, reports))
+    foreign = foreign_reports(reports, f"of {sheet.name}")
+    parsed = cache(Report.of)  # the images of a study share theirs
+    return [None if report in foreign else parsed(report) for report in reports]
 
 
 def _texts(sheet: Sheet, column: str, root: Location, encoding: str | None) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools
 from ladder_ray.data.cells import is_missing
+from ladder_ray.data.clinical_text import IDENTIFIER
 from ladder_ray.data.negation import affirmed
 
 MIN_PATIENTS = 10  # whose reports must share a concept, so that it can single out none of them
@@ -26,7 +27,7 @@ _OF_THE_IMAGE = re.compile(r"^(?!\W*clinical).*(?:finding|impression|conclusion)
 _ASIDE = re.compile(
     r"\b(?:clinical|indications?|history|information|details|comparisons?|technique|reason|exam(?:ination)?|procedure"
     r"|recommendations?|notification|signed|by|patient|referring|name|mrn|dob|date|age|sex|accession|radiologist"
-    r"|physician|address)\b",
+    r"|physician|address|request|referral|background|purpose|symptoms|complaint|presentation)\b",
     re.IGNORECASE,
 )
 # In a structured report, the heading is the finding: "Effusion: small".
@@ -43,6 +44,7 @@ _DENIED_LIST = re.compile(
 )
 _SENTENCE_END = re.compile(
     rf"\n\s*\n|^{_BULLET}|(?<=[a-z]{{2}})\.(?=[A-Z][a-z])|(?<=[.!?])(?!(?<=\bDR\.) [A-Z]{{2}})"
+    r"(?<!^\?)(?<!\s\?)"  # as in "? pneumonia"
     r"(?<!\bDr\.)(?<!\bMr\.)(?<!\bMs\.)(?<!\bMrs\.)(?<!\bvs\.)(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bapprox\.)\s+",
     re.MULTILINE,
 )
@@ -52,7 +54,7 @@ _SIGNATURE = re.compile(  # to the end of its paragraph
     re.IGNORECASE,
 )
 _ABOUT_PEOPLE = re.compile(
-    r"\b(?:Dr|Mrs?|Ms|M\.?D)\b|\bDR\. [A-Z]{2}|(?i:\b(?:discussed|communicated|notified|dictated)\b)"
+    rf"\b(?:Dr|Mrs?|Ms|M\.?D)\b|\bDR\. [A-Z]{{2}}|(?i:\b(?:discussed|communicated|notified|dictated)\b|{IDENTIFIER})"
 )
 _ADVICE = re.compile(r"(?:^|[,;])[^,;]*\brecommend.*", re.IGNORECASE | re.DOTALL)
 _ALL_WELL = re.compile(r"\b(?:normal(?:ly)?|clear|unremarkable|intact)\b")
@@ -88,6 +90,13 @@ class Report:
         )
         normal = tuple(part for part in parts if _ALL_WELL.search(part))
         return cls(tuple(part for part in parts if part not in normal), normal)
+
+    @classmethod
+    def of_caption(cls, text: str) -> "Report | None":
+        """A caption says only what is there, so "a man walking past a shop" is no history."""
+        sentences = (" ".join(sentence.lower().split()).strip(" .") for sentence in _SENTENCE_END.split(text))
+        statements = tuple(filter(None, sentences))
+        return cls(statements, ()) if statements else None
 
     @property
     def statements(self) -> tuple[str, ...]:
@@ -138,12 +147,17 @@ def _sentences(report: str) -> Iterator[str]:
     aside_end = r"\n\s*\n" if any(map(_OF_THE_IMAGE.search, rest[::2])) else r"\n\s*\n|\n *(?=[A-Z])"
     for heading, section in [("", opening), *zip(rest[::2], rest[1::2], strict=True)]:
         if not _OF_THE_IMAGE.search(heading):
-            if _ASIDE.search(heading):
+            if _ASIDE.search(heading) or _denies_what_follows(heading):
                 section = "".join(re.split(aside_end, section.strip(), maxsplit=1)[1:])
             elif _FIELD_VALUE.match(section):
                 section = f"{heading}: {section.strip()}"
         sentences = _SENTENCE_END.split(_SIGNATURE.sub("", section))
         yield from filter(str.strip, (_ADVICE.sub("", one) for one in sentences if not _ABOUT_PEOPLE.search(one)))
+
+
+def _denies_what_follows(heading: str) -> bool:
+    """Such as "Rule out:" or "Hx:"."""
+    return not any("that" in part for part in affirmed(f"{heading} that"))
 
 
 def common_concepts(reports: Sequence[Report], patients: Sequence[str]) -> list[str]:

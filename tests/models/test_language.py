@@ -1,9 +1,11 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,9 +27,9 @@ from ladder_ray.core.protocols import Prompt
 from ladder_ray.core.settings import LanguageSettings
 from ladder_ray.discover.prompts import Guesses, captions, hypothesise
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.language import ActorBackend, CachedLanguageModel, choose_language_model
+from ladder_ray.engine.language import ActorBackend, CachedLanguageModel, DefaultLanguageModel, choose_language_model
 from ladder_ray.models.language import language_model
-from ladder_ray.models.language.vllm import has_vllm, is_built_for_cpus
+from ladder_ray.models.language.vllm import has_vllm, is_built_for_cpus, require_room
 
 LLM, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 
@@ -208,14 +210,64 @@ def test_a_refusal_is_not_retried_and_hides_the_key(scripted, monkeypatch):
 
 def test_replies_before_a_failure_are_kept(scripted, tmp_path):
     settings, script, _ = scripted
-    script += [(200, '{"colour": "red"}'), *[(200, '{"color": 1}')] * 3]
+    script += [(200, '{"colour": "red"}'), (401, "no key")]
     model = CachedLanguageModel(language_model(settings), Location.of(tmp_path))
-    with pytest.raises(LadderError, match="failed 3 times; last, its answer did not fit"):
+    with pytest.raises(LadderError, match="answered 401"):
         model.ask_all([Prompt("First?"), Prompt("Second?")], Colour)
     assert (
         CachedLanguageModel(language_model(settings), Location.of(tmp_path)).ask(Prompt("First?"), Colour).colour
         == "red"
     )
+
+
+@pytest.mark.parametrize(
+    ("refusal", "reason"),
+    [
+        ([(400, "ResponsibleAIPolicyViolation: content_filter")], "answered 400.*content_filter"),
+        ([(413, "")], "answered 413"),
+        ([(200, None)] * 3, "was empty"),
+        ([(200, "I cannot help with that.")] * 3, "did not fit.*cannot help"),
+    ],
+)
+def test_one_prompt_that_gets_no_answer_is_passed_over_and_counted(scripted, tmp_path, refusal, reason):
+    settings, script, _ = scripted
+    script += [*refusal, (200, '{"colour": "red"}'), (200, '{"colour": "blue"}')]
+    model = CachedLanguageModel(language_model(settings), Location.of(tmp_path))
+    assert model.ask_all([Prompt("First?"), Prompt("Second?")], Colour) == [None, Colour(colour="red")]
+    (said,) = model.unanswered()
+    assert re.search(reason, said)
+    assert (model.ask(Prompt("First?"), Colour), model.unanswered()) == (Colour(colour="blue"), [])
+
+
+def test_a_model_that_answers_nothing_stops_the_work_with_the_servers_reason(scripted, tmp_path):
+    settings, script, _ = scripted
+    script.append(lambda _: (400, "content_filter"))
+    model = CachedLanguageModel(language_model(settings), Location.of(tmp_path))
+    with pytest.raises(LadderError, match=r"no answer to 5 of 5 prompts.*content_filter"):
+        model.ask_all([Prompt(f"{at}?") for at in range(200)], Colour)
+
+
+@pytest.mark.parametrize(("free", "total", "fits"), [(8, 8, False), (10, 80, False), (23, 24, True)])
+def test_a_default_model_is_tried_only_on_a_card_with_room(monkeypatch, free, total, fits):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free * 10**9, total * 10**9))
+    with nullcontext() if fits else pytest.raises(InputError, match=f"of which {free} GB are free"):
+        require_room(LanguageSettings(model=LLM), 12 * 10**9)
+
+
+def test_the_work_goes_on_without_a_default_model_that_does_not_start(monkeypatch, tmp_path):
+    def engine(**_):
+        raise ValueError("No available memory for the cache blocks.")
+
+    monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=engine))
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    (tmp_path / "model.safetensors").touch()
+    arguments = (language_model(LanguageSettings(model=str(tmp_path), backend="vllm")), Location.of(tmp_path / "run"))
+    model = DefaultLanguageModel(*arguments)
+    assert hypothesise(model, [("cat", ["a white cat"])]) == [[]]
+    assert (model.name, "No available memory" in model.failure) == (None, True)
+    assert DefaultLanguageModel(*arguments).fingerprint != model.fingerprint
 
 
 def test_of_a_batch_only_the_prompts_that_failed_are_asked_again(scripted):
@@ -256,7 +308,9 @@ def test_vllm_is_the_default_where_it_can_run(monkeypatch, tmp_path, given, vllm
             choose_language_model(*arguments)
     else:
         backend = (model := choose_language_model(*arguments)) and model._backend
-        assert expected == (model and (model.name, backend.settings.backend, isinstance(backend, ActorBackend)))
+        assert expected == (
+            model and (model.name.partition("@")[0], backend.settings.backend, isinstance(backend, ActorBackend))
+        )
 
 
 @pytest.mark.skipif(not has_vllm(), reason="vLLM is not installed")

@@ -26,8 +26,12 @@ def load_settings(
     """Lay a YAML file and then dotted overrides, such as `{"repair.n": 50}`, over `base` or the defaults."""
     require_supported_system()  # every command starts here
     changes = {**(read_config(file) if file else {}), **check_keys(overrides or {})}
+    base = base or Settings()
+    for section, earlier in (("llm", base.llm), ("vlm", base.vlm)):
+        if changes.get(f"{section}.model", earlier.model) != earlier.model:  # the replies were another model's
+            changes.setdefault(f"{section}.replies", None)
     try:
-        return Settings.model_validate(_laid_over(base or Settings(), changes))
+        return Settings.model_validate(_laid_over(base, changes))
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from error
 

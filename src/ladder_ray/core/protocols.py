@@ -25,10 +25,10 @@ class Prompt:
 
 
 class LanguageModel(Protocol):
-    def ask_all(self, prompts: Sequence[Prompt], reply: type[Reply]) -> list[Reply]:
-        """Answer each with data that fits `reply`, or raise `LadderError`."""
+    def ask_all(self, prompts: Sequence[Prompt], reply: type[Reply]) -> Sequence[Reply | None]:
+        """Answer each with data that fits `reply`, or with None if the model will not, or raise `LadderError`."""
 
-    def ask(self, prompt: Prompt, reply: type[Reply]) -> Reply:
+    def ask(self, prompt: Prompt, reply: type[Reply]) -> Reply | None:
         return self.ask_all([prompt], reply)[0]
 
 

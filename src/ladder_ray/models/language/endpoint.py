@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from urllib.parse import parse_qsl
 from ladder_ray.core.errors import InputError, LadderError, first_line
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.models.language.backend import RESUMES, RETRY_TEMPERATURE, Backend, TransientError
+from ladder_ray.models.language.backend import RESUMES, RETRY_TEMPERATURE, Backend, TransientError, Unanswered
 
 _THINKING_TOKENS = 8192  # a reasoning model's limit covers its thinking as well as its answer
 _SENT_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length", "user-agent")
@@ -22,6 +23,12 @@ _REFUSALS = {
     "bounds": ("schema",),
     "response_format": ("response_format",),
 }
+# The words of a refusal that is about one prompt: a content filter's, or that of a limit on its size.
+_OF_ONE_PROMPT = re.compile(
+    r"content.?(?:filter|policy|management)|policy.?violation|moderation|safety|flagged|inappropriate|guardrail"
+    r"|invalid.?(?:image|prompt)|image.?parse|unsupported.?image|context.?(?:length|window)|too (?:long|large)",
+    re.IGNORECASE,
+)
 
 
 class EndpointBackend(Backend):
@@ -34,10 +41,10 @@ class EndpointBackend(Backend):
         if not self._key.isascii() or not self._key.isprintable():
             raise InputError(f"${self.settings.api_key_variable} holds characters that no API key has.")
 
-    def revision(self) -> tuple[object, ...]:
-        return self.settings.model, self.settings.endpoint
+    def key(self) -> str:
+        return self.settings.served_key
 
-    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str]:
+    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str | Unanswered]:
         return [self._generate(prompt, schema, attempt) for prompt in prompts]
 
     @property
@@ -66,23 +73,26 @@ class EndpointBackend(Backend):
             if "api-version" in self._query:  # Azure's deployments read a key from here
                 request.headers["api-key"] = self._key
 
-    def _generate(self, prompt: Prompt, schema: dict[str, Any], attempt: int) -> str:
+    def _generate(self, prompt: Prompt, schema: dict[str, Any], attempt: int) -> str | Unanswered:
         import openai
 
         try:
             completion = self._client.chat.completions.create(**self._request(prompt, schema, attempt))
             choice = completion.choices[0]
-            text = choice.message.content
+            if choice.finish_reason == "content_filter":
+                return Unanswered("the server's content filter withheld the answer")
+            text, refusal = choice.message.content, choice.message.refusal
         except openai.APIStatusError as error:
             body, status = " ".join(error.response.text.split()), error.status_code
+            if status == 413 or (status in (400, 403, 422, 451) and _OF_ONE_PROMPT.search(body)):
+                return Unanswered(f"the server answered {status}: {self._quoted(body)}")
             named = (part for part, words in _REFUSALS.items() if all(word in body.lower() for word in words))
             if status in (400, 422) and (part := next((one for one in named if one not in self._refused), None)):
                 self._refused.add(part)
                 return self._generate(prompt, schema, attempt)
             passing = status >= 500 or status in (408, 429)
             advice = RESUMES if passing else f"Check the endpoint, the model and ${self.settings.api_key_variable}."
-            body = body.replace(self._key, "[key]") if self._key else body
-            raise LadderError(f"{self._url} answered {status}: {body[:300]}. {advice}") from error
+            raise LadderError(f"{self._url} answered {status}: {self._quoted(body)}. {advice}") from error
         except openai.APIConnectionError as error:
             raise LadderError(
                 f"The language model {self.settings.model} failed {self.settings.attempts} times; last, "
@@ -90,9 +100,22 @@ class EndpointBackend(Backend):
             ) from error
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise TransientError(f"{self._url} sent no chat completion") from error
-        if not text and choice.finish_reason == "length":
-            raise TransientError("it used up its tokens before it answered, so raise its max_tokens setting")
-        return str(text)
+        if text:
+            return str(text)
+        if refusal:
+            return Unanswered(f"it refused: {self._quoted(str(refusal))}")
+        if choice.finish_reason == "length":
+            return Unanswered(
+                "it used up its tokens before it answered, so raise its max_tokens setting", is_final=False
+            )
+        return Unanswered("its answer was empty", is_final=False)
+
+    def _quoted(self, said: str) -> str:
+        """The start of what the server said, without any key that it repeats."""
+        keys = [value for name, value in self._query.items() if name != "api-version"]
+        for key in filter(None, (self._key, *keys)):
+            said = said.replace(key, "[key]")
+        return said[:300]
 
     def _request(self, prompt: Prompt, schema: dict[str, Any], attempt: int) -> dict[str, Any]:
         pictures = [

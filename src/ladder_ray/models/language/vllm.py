@@ -11,10 +11,12 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
+import torch
 from PIL import Image
 
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.protocols import Prompt
+from ladder_ray.core.settings import LanguageSettings
 from ladder_ray.models.hub import resolved
 from ladder_ray.models.language.backend import RETRY_TEMPERATURE, WeightsBackend
 from ladder_ray.models.running import best_device
@@ -37,6 +39,17 @@ def is_built_for_cpus() -> bool:
     from vllm.platforms import current_platform
 
     return bool(current_platform.is_cpu())
+
+
+def require_room(settings: LanguageSettings, needs: int) -> None:
+    """Stop before a download if vLLM's share of the GPU is under `needs` bytes, or is not free."""
+    if best_device().type == "cuda":
+        free, total = torch.cuda.mem_get_info()
+        if not needs <= settings.gpu_memory * total <= free:
+            raise InputError(
+                f"{settings.model} needs {needs / 1e9:.0f} GB. vLLM would take {settings.gpu_memory:.0%} of a GPU of "
+                f"{total / 1e9:.0f} GB, of which {free / 1e9:.0f} GB are free."
+            )
 
 
 class VllmBackend(WeightsBackend):

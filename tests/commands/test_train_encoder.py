@@ -22,9 +22,11 @@ from sklearn.metrics import roc_auc_score
 
 import ladder_ray
 from ladder_ray import InputError
+from ladder_ray.core.digest import digest
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.engine.encoder import LazyEncoder
+from ladder_ray.store.encoders import patient_hashes
 
 DRIVER = {"ray.fit_on": "driver", "ray.gpus": 0}
 QUICK = DRIVER | {"train_encoder.layers": 2, "train_encoder.learning_rate": 5e-3, "train_encoder.batch_size": 32}
@@ -65,6 +67,34 @@ def test_it_learns_the_findings_that_the_reports_affirm(trained, pairs):
     rows, images = images_of(pairs)
     assert roc_auc_score(rows[list(FINDINGS)], similarities(trained.path, images)) > 0.9
     assert "secret" not in Path(trained.path, "trained-on.json").read_text().lower()
+
+
+def test_the_patients_ids_cannot_be_tried_without_the_key(trained, monkeypatch, tmp_path):
+    stored, ids = json.loads(Path(trained.path, "trained-on.json").read_text()), [f"p{at}" for at in range(220)]
+    assert set(stored["patients"]) == set(patient_hashes(ids))
+    monkeypatch.delenv("LADDER_KEY")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    assert patient_hashes(ids) == patient_hashes(ids)
+    assert not set(stored["patients"]) & {*patient_hashes(ids), *(digest("patient", name) for name in ids)}
+    assert [(file.name, file.stat().st_mode & 0o777) for file in tmp_path.glob("ladder/*")] == [("key", 0o600)]
+    assert Path(trained.path).stat().st_mode & 0o777 == 0o700
+
+
+def test_an_image_may_have_a_row_for_each_caption_and_is_held_out_with_all_of_them(pairs, base, tmp_path):
+    rows = pd.read_csv(pairs / "metadata.csv").head(60)
+    captions = [
+        (f"{pairs}/{row['file_name']}", f"{start} {' '.join(name for name in FINDINGS if row[name])} picture")
+        for row in rows.to_dict("records")
+        for start in ("a", "the", "a small")
+    ]
+    table = pd.DataFrame(captions, columns=["image", "caption"])
+    table.to_csv(file := tmp_path / "captions.csv", index=False)
+    settings = QUICK | {"train_encoder.epochs": 1}
+    done = ladder_ray.train_encoder(file, model=base, out=tmp_path / "new", settings=settings, progress=False)
+    assert (done.pairs + done.held_out_pairs, done.held_out_pairs) == (180, 3 * done.held_out_patients)
+    table.assign(split=["test"] + ["train"] * 179).to_csv(file, index=False)
+    with pytest.raises(InputError, match="in another split"):
+        ladder_ray.train_encoder(file, model=base, out=tmp_path / "split", settings=settings, progress=False)
 
 
 @pytest.mark.parametrize("kind", ["Siglip", "CLIP"])

@@ -4,12 +4,22 @@ The data is checked against the run, whose stored features and findings are then
 computes anything is the repair, unless the data or a setting of an earlier stage has changed.
 """
 
+import shlex
+from collections.abc import Collection
+from dataclasses import replace
+
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.audit import run_audit
 from ladder_ray.commands.run import Run, audited_model, run_folder, settings_of
-from ladder_ray.core.config import load_settings
+from ladder_ray.core.config import check_keys, load_settings, read_config
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
+from ladder_ray.store.findings import Findings
+from ladder_ray.store.provenance import DATA, OtherInputError, named_places
+from ladder_ray.store.runs import RunFolder
+
+# The images and the classifier can be compared with those that were audited, and these cannot.
+_READ_AS_THEY_ARE = ("corpus.file", "corpus.column", "data.corrections", "slices.file")
 
 
 def repair(
@@ -29,10 +39,36 @@ def repair(
     chosen = load_settings(config, {**(settings or {}), **named}, earlier)
     if phrase is not None and chosen.repair.method != "slice":
         raise InputError(f'A phrase is for the method "slice", not "{chosen.repair.method}".')
+    unnamed = _unnamed_places(folder, before, {**(read_config(config) if config else {}), **check_keys(settings or {})})
+    if key := next((key for key in _READ_AS_THEY_ARE if key in unnamed), None):
+        raise InputError(
+            f"{folder.root} is not known to be your own run, and it would read {key} into itself. "
+            f"If you want that, add --set {shlex.quote(f'{key}={unnamed[key]}')}. If not, add --set {key}=null."
+        )
+    folder = replace(folder, unchanged=frozenset(unnamed))
     model = audited_model(run, folder, before, chosen)
     if not Location.of(data := folder.resolve(before.data)).exists():
         raise InputError(
             f"The data that was audited, {data}, is no longer there. Run `ladder audit` with its new place and "
             f"--out {folder.root}. No image is extracted again."
         )
-    return run_audit(data, model, folder, chosen, progress_for(progress), earlier)
+    cached = set(folder.stages.files()) if folder.unchanged else set()
+    try:
+        return run_audit(data, model, folder, chosen, progress_for(progress), earlier)
+    except OtherInputError:
+        for name in set(folder.stages.files()) - cached:  # such as images that were unpacked to be compared
+            (folder.stages / name).remove()
+        raise
+
+
+def _unnamed_places(folder: RunFolder, findings: Findings, given: Collection[str]) -> dict[str, str]:
+    """The places that the run names, and that this user has named neither before nor in the `given` settings."""
+    unnamed = {}
+    for key, recorded in named_places(findings).items():
+        if key in given or folder.was_named(key, recorded):
+            continue
+        place = folder.resolve(recorded)
+        # A table's cells may lead anywhere, wherever the table is.
+        if key in (DATA, "corpus.column") or not Location.of(place).is_within(folder.root):
+            unnamed[key] = place
+    return unnamed

@@ -32,7 +32,15 @@ from ladder_ray.models.joined_encoder import JoinedSource
 from ladder_ray.models.loading import anchored
 from ladder_ray.store.checkpoints import CheckpointFile
 from ladder_ray.store.command_results import TrainedEncoder
-from ladder_ray.store.encoders import RECORD, EncoderFolder, EncoderRecord, patient_hashes, record_of_encoder
+from ladder_ray.store.encoders import (
+    MISSING_KEY,
+    RECORD,
+    EncoderFolder,
+    EncoderRecord,
+    key_id,
+    patient_hashes,
+    record_of_encoder,
+)
 from ladder_ray.store.findings import counted_by_reason
 from ladder_ray.store.fingerprints import with_fingerprints
 from ladder_ray.store.stages import Stage
@@ -132,13 +140,19 @@ def _pairs(
     rarest = (mentioned(reports, concepts) * np.arange(1, len(concepts) + 1)).max(axis=1, initial=0)
     share = min(settings.train_encoder.held_out, _MOST_HELD_OUT / len(table))
     held_out = cut(rarest, patients, share, random_keys(table.fingerprints, settings.seed, "encoder"))
+    advice = "Give it more pairs."
     if base:
-        held_out &= ~np.isin(patients, patients[base.has_seen(table, names)])
+        seen = base.seen(table, names, other_patients=settings.encoder.other_patients)
+        if seen.unchecked.any():
+            raise InputError(MISSING_KEY)
+        held_out &= ~np.isin(patients, patients[seen.rows])
+        if seen.by_id.any():
+            advice += " If only their ids are those of the base's patients, set encoder.other_patients=true."
     pairs = Pairs(reports, concepts, np.flatnonzero(~held_out), np.flatnonzero(held_out))
     if (count := len(set(patients[held_out]))) < _FEWEST_HELD_OUT:
         raise InputError(
             f"Only {count} of the {len(set(patients)):,} patients could be held out{', new to the base' * bool(base)}, "
-            f"and it takes {_FEWEST_HELD_OUT} to measure an encoder. Give it more pairs."
+            f"and it takes {_FEWEST_HELD_OUT} to measure an encoder. {advice}"
         )
     if len(pairs.held_out_reports[0]) < 2:
         raise InputError("The held-out reports all say the same, so nothing tells images apart. Check corpus.column.")
@@ -174,12 +188,14 @@ def _record(
     encoder: Encoder, recipe: Recipe, done: TrainedEncoder, data: Data, table: Table, base: EncoderRecord | None
 ) -> EncoderRecord:
     names = filter(None, data.patients(table.rows.tolist()))
+    inherited = (base.own_patients() if base else None) or set()
     return EncoderRecord(
         library="open_clip" if isinstance(encoder, OpenClipEncoder) else "transformers",
         crop_to_breast=recipe.crop_to_breast or bool(base and base.crop_to_breast),
         concepts=done.concepts,
         images=sorted({*table.fingerprints, *(base.images if base else ())}),
-        patients=sorted({*patient_hashes(names), *(base.patients if base else ())}),
+        patients=sorted({*patient_hashes(names), *inherited}),
+        key_id=key_id(),
     )
 
 

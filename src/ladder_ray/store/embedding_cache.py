@@ -53,13 +53,18 @@ class EmbeddingCache:
         if len(rows) * fresh.read("vector", rows[:1]).nbytes > self.most_bytes / 2:  # it would push all else out
             return
         with suppress(OSError):
-            (root := Path(self._root.path)).mkdir(0o700, parents=True, exist_ok=True)
             for at in chunks(len(rows), _ROWS_IN_A_FILE):
                 _copy(fresh, rows[at], self._root / folder.name)
-            size = 0
-            for file in sorted(root.glob("*/*.parquet"), key=lambda file: -file.stat().st_mtime_ns):
-                if (size := size + file.stat().st_size) > self.most_bytes:
-                    file.unlink()
+            trim(self._root, self.most_bytes)
+
+
+def trim(cache: Location, most_bytes: float) -> None:
+    """Of a folder on a disk, with a folder for each encoder: delete the oldest files until it fits."""
+    size = 0
+    files = (file for ending in ("parquet", "safetensors") for file in Path(cache.path).glob(f"*/*.{ending}"))
+    for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns):
+        if (size := size + file.stat().st_size) > most_bytes:
+            file.unlink()
 
 
 def _copy(shards: Shards, rows: Ints, folder: Location) -> Shard:

@@ -1,9 +1,10 @@
 """A folder that Ladder writes into. Its manifest tells Ladder's files from the user's, which are never touched."""
 
 import fnmatch
+import os
 import posixpath
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from ladder_ray.store.formats import read_record
 from ladder_ray.store.leases import HeldError, Lease
 from ladder_ray.store.manifest import Manifest, checksum
 
-UNFINISHED = "unfinished"
+UNFINISHED, REVIEW = "unfinished", "review"
 _BEING_WRITTEN = b"Ladder is writing the results here, or was stopped while it did.\n"
 
 
@@ -27,6 +28,7 @@ _BEING_WRITTEN = b"Ladder is writing the results here, or was stopped while it d
 class OwnFolder:
     kind: ClassVar[str]
     results: ClassVar[tuple[str, ...]]  # the files that every finished command leaves
+    is_private: ClassVar[bool] = True  # if not, only its copies of the data are
     root: Location
     inputs: tuple[Location, ...] = ()  # what the command reads. They are safe even if Ladder wrote them
 
@@ -74,6 +76,28 @@ class OwnFolder:
         if not self.manifest():  # looked for last, since another command may have just begun here
             raise InputError(f"{self.root} is not a {self.kind} of Ladder's, and not empty. {advice}")
         self._refuse_to_replace(self.results)
+        self.refuse_links()
+
+    def refuse_links(self) -> None:
+        """A folder from someone else could lead Ladder, by a link, to read or write any of the user's files."""
+        if self.root.is_remote:
+            return
+        names = {self.stages.name, self.data.name, self.log.name, REVIEW, UNFINISHED, manifest.NAME}
+        listed = self._listed()
+        names |= {name.partition("/")[0] for name in (*self.results, *listed.files, *listed.pending)}
+        for link in _links(self.root.path, names):
+            if not Location(self.root.filesystem, link).is_within(self.root):
+                raise InputError(
+                    f"{link} is a link that leads out of the {self.kind}, and Ladder follows none. "
+                    "Remove it or, if it is your own, put what it leads to in its place."
+                )
+
+    def make_private(self) -> None:
+        """Close it to other users, as far as this one may."""
+        private = [self.root] if self.is_private else []
+        for folder in (*private, self.stages):
+            with suppress(OSError):  # it may be read-only, or another user's
+                folder.make_private_folder()
 
     @contextmanager
     def claimed(self, progress: Progress) -> Iterator[Callable[[], None]]:
@@ -89,6 +113,7 @@ class OwnFolder:
             try:
                 if not (self.root / manifest.NAME).is_file():
                     self._save(self._listed())
+                self.make_private()
                 self.stages.make_folder()
                 stack.enter_context(lease or filelock.FileLock(Path(self.stages.path, "lock"), timeout=0))
             except (filelock.Timeout, HeldError) as error:
@@ -117,7 +142,7 @@ class OwnFolder:
         earlier = before.files | {name: one for name, one in present.items() if one}
         others = {name: one for name, one in before.pending.items() if name not in present}
         listed = {name: one for name, one in earlier.items() if name not in stale} | new
-        after = Manifest(kind=self.kind, origin=str(self.root), files=listed, pending=others)
+        after = Manifest(kind=self.kind, origin=str(self.root), files=listed, pending=others, named=self._named(files))
         drafts = self.scratch / secrets.token_hex(4)
         for name, content in {UNFINISHED: _BEING_WRITTEN, **files, manifest.NAME: after.to_bytes()}.items():
             (drafts / name).write(content)
@@ -129,13 +154,17 @@ class OwnFolder:
         (drafts / manifest.NAME).move_to(self.root / manifest.NAME)
         (self.root / UNFINISHED).remove()
 
+    def _named(self, files: Mapping[str, bytes]) -> tuple[str, ...]:
+        """For the manifest that lists these results."""
+        return ()
+
     def add(self, files: Iterable[tuple[str, bytes]]) -> None:
         """Write files that are no results, one at a time, and list those that were written."""
         written, before = {}, self._listed()
         try:
             for name, content in files:
                 self._refuse_to_replace([name], before)
-                (self.root / name).write(content)
+                (self.root / name).write(content, private=not self.is_private)
                 written[name] = checksum(name, content)
         finally:
             self._save(before.model_copy(update={"files": before.files | written}))
@@ -194,3 +223,15 @@ class OwnFolder:
         (kept := self.root / f"{stem}.changed-{found[:8]}{ending}").write(content)
         progress.say(f"{file} has been changed since Ladder wrote it. It is kept as {kept.name}.")
         return None
+
+
+def _links(folder: str, names: Collection[str] | None = None) -> Iterator[str]:
+    """The symbolic links under a folder, or under these of its entries."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if names is not None and entry.name not in names:
+                continue
+            if entry.is_symlink():
+                yield entry.path
+            elif entry.is_dir():
+                yield from _links(entry.path)

@@ -21,6 +21,7 @@ class Manifest(Record):
     origin: str | None = None  # where the folder was when its results were written
     files: dict[_Inside, str] = Field(default_factory=dict)  # each one's checksum, by its path in the folder
     pending: dict[_Inside, str] = Field(default_factory=dict)  # those that a stopped command was putting in place
+    named: tuple[str, ...] = ()  # keyed hashes of the places outside it that its user named
 
     def matches(self, name: str, content: bytes) -> bool:
         """Whether this is a file as Ladder wrote it."""

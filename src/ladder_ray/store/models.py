@@ -9,6 +9,7 @@ from ladder_ray.store.folders import UNFINISHED, OwnFolder
 
 class ModelFolder(OwnFolder):
     kind = "model"
+    is_private = False
     results = ("model.safetensors", "config.json")
 
     @property

@@ -1,7 +1,9 @@
 """The run folder."""
 
 import posixpath
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -12,10 +14,12 @@ from pydantic import BaseModel, ValidationError
 from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
+from ladder_ray.core.user_key import keyed_hashes
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.folders import UNFINISHED, OwnFolder
 from ladder_ray.store.formats import BUNDLE_FORMAT, RUN_FORMAT, read_decoding, read_record, refuse_newer
 from ladder_ray.store.manifest import UNCHECKED, checksum
+from ladder_ray.store.provenance import claims, named_places, store_options
 
 COLUMN = "column."  # before a named column's own name, in images.parquet
 FINDINGS, REPORT, SHAREABLE = "findings.json", "report.html", "shareable.html"
@@ -34,9 +38,12 @@ class _BundleFiles(BaseModel):
     backbone: _BackboneFile | None
 
 
+@dataclass(frozen=True)
 class RunFolder(OwnFolder):
     kind = "run"
     results = (*_FIRST_RESULTS, "causes.parquet", "kept.parquet")
+    # Keys of `named_places` that this user did not name. They must lead to what the run has already read.
+    unchanged: frozenset[str] = frozenset()
 
     @property
     def bundle(self) -> Location:
@@ -87,12 +94,34 @@ class RunFolder(OwnFolder):
 
     def resolve(self, recorded: str) -> str:
         """Where a recorded place is now. One that has gone is looked for as if it had moved with the run."""
+        if (store := store_options(recorded)) and not self._knows_store(store):
+            raise InputError(
+                f"{self.root} is not known to be your own run, and it names {recorded}, which would be sent your "
+                "credentials. If you trust that server, set AWS_ENDPOINT_URL to it, or audit again with that URI."
+            )
         if recorded.startswith("./"):
             return str(self.root / recorded)
         if self._moved_from and posixpath.isabs(recorded) and not Path(recorded).exists():
             moved = self.root / posixpath.relpath(recorded, self._moved_from)
             return str(moved) if moved.exists() else recorded
         return recorded
+
+    def was_named(self, key: str, place: str) -> bool:
+        """Whether this user gave the run that place, under that key of `named_places`."""
+        return keyed_hashes([f"{key}={place}"])[0] in self._listed().named
+
+    def _knows_store(self, options: str) -> bool:
+        return options == store_options(str(self.root)) or options in self._named_stores
+
+    @cached_property
+    def _named_stores(self) -> set[str]:
+        stores = map(store_options, named_places(self.last_findings()).values())
+        return {options for options in stores if options and self.was_named("store", options)}
+
+    def _named(self, files: Mapping[str, bytes]) -> tuple[str, ...]:
+        if FINDINGS not in files:
+            return self._listed().named
+        return tuple(keyed_hashes(claims(Findings.model_validate_json(files[FINDINGS]))))
 
     @cached_property
     def _moved_from(self) -> str | None:
@@ -109,6 +138,7 @@ class RunFolder(OwnFolder):
         """Even if the other files have been replaced since: for a command that will write them all again."""
         if not (self.root / FINDINGS).is_file():
             raise InputError(f"{self.root} is not a finished run: it has no findings.json. Run `ladder audit` first.")
+        self.refuse_links()
         return read_record(self.root / FINDINGS, Findings, RUN_FORMAT)
 
     def read_table(self, name: str) -> pa.Table:

@@ -70,20 +70,21 @@ def test_a_report_mentions_only_what_it_affirms(text, there):
 
 NOT_THERE = """
     H/o X. | Hx of X. | Hx: X | PMH: X | PMHx X | Past X. | Previous X. | Prior episode of X. | Remote X. | S/p X.
-    | Status post X. | X in 2015. | X three years ago. | X as a child. | Had X. | Treated for X. | Recovered from X.
-    | Family history of X. | Recent X. | X by history. | Scarring from previous X. | Nil X. | X: nil | Scar. X: none seen
-    | X - no | X (-) | (-) X | X-free. | Free from X. | Nothing to suggest X. | Cannot see X. | Negative X. | X neg.
-    | There is no longer any X. | The X has disappeared. | The X is gone. | X has since cleared. | Disappearance of X.
-    | The X, which has now resolved. | X was suspected, but is not seen on this film. | X has not recurred.
-    | X cannot be identified. | X isn't seen. | X not suspected. | X was ruled out. | Ruled out effusion and X.
-    | No opacity which would suggest X. | The opacity is not consistent with X. | Not typical of effusion, X or edema.
-    | Scarring rather than X. | Scarring instead of X. | Scarring, not X. | Scarring mimicking X. | X is unlikely.
-    | X is less likely. | Scarring, less likely X. | Unlikely to be associated with X. | Doubt X. | X is doubtful.
-    | Low suspicion for X. | This argues against X. | Atypical for X. | Film taken to exclude X. | Exclude X. | ?X
-    | ? X | Cough, ? X. | X? | Query X. | Question of X. | R/O: X | Rule out: X | Rule-out X. | Eval for X.
-    | Looking for X. | Screening for X. | Please assess X. | Referred for X. | Follow-up of X.
-    | Clinical concern for X. | At risk of X. | Return if X develops. | Scar. Indication: X | Absent: X
-    | X was suspected clinically.
+    | Status post X. | X in 2015. | X three years ago. | X as a child. | Had X. | Treated for X.
+    | Recovered from X. | Family history of X. | Recent X. | X by history. | Scarring from previous X. | Nil X.
+    | X: nil | Scar. X: none seen | X - no | X (-) | (-) X | X-free. | Free from X. | Nothing to suggest X.
+    | Cannot see X. | Negative X. | X neg. | There is no longer any X. | The X has disappeared. | The X is gone.
+    | X has since cleared. | Disappearance of X. | The X, which has now resolved.
+    | X was suspected, but is not seen on this film. | X has not recurred. | X cannot be identified.
+    | X isn't seen. | X not suspected. | X was ruled out. | Ruled out effusion and X.
+    | No opacity which would suggest X. | The opacity is not consistent with X.
+    | Not typical of effusion, X or edema. | Scarring rather than X. | Scarring instead of X. | Scarring, not X.
+    | Scarring mimicking X. | X is unlikely. | X is less likely. | Scarring, less likely X.
+    | Unlikely to be associated with X. | Doubt X. | X is doubtful. | Low suspicion for X.
+    | This argues against X. | Atypical for X. | Film taken to exclude X. | Exclude X. | ?X | ? X | Cough, ? X.
+    | X? | Query X. | Question of X. | R/O: X | Rule out: X | Rule-out X. | Eval for X. | Looking for X.
+    | Screening for X. | Please assess X. | Referred for X. | Follow-up of X. | Clinical concern for X.
+    | At risk of X. | Return if X develops. | Scar. Indication: X | Absent: X | X was suspected clinically.
 """
 THERE = """
     X. | Possible X. | Probable X. | Opacity concerning for X. | X cannot be excluded. | Cannot exclude X.

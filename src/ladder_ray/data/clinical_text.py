@@ -32,9 +32,9 @@ _FOREIGN = re.compile(
     r"|bez|brak|nie|nen[íi]|nema|nije|nincs|nem|nélkül|f[ăa]r[ăa]|nu|și"
     r"|yok(?:tur)?|değil|izlenme\w+|saptanma\w+|ve|tidak|tanpa|không"
 )
-_BORROWED = re.compile(r"\b(?:de novo|en (?:face|bloc|plaque)|et al|-ve\b)")
+_BORROWED = re.compile(r"\b(?:de novo|en (?:face|bloc|plaque)|et al)")
 _ABBREVIATION = re.compile(r"\b[A-Z]{2}\b")  # such as ET, LA and LE
-_WORD = re.compile(r"[^\W\d_]+")
+_WORD = re.compile(r"[\w-]+")
 _OTHER_SCRIPT = re.compile(r"[^\W\d_\x00-\u024f\u1e00-\u1eff]{2}")
 # Without a denial or the end of a sentence, such a text is a list of findings, which needs no grammar.
 _PROSE = re.compile(

@@ -18,7 +18,7 @@ _SEEN = (
 _NOT = r"(?:not|never|no longer|cannot|\w+n\Wt)"
 _EARLIER = r"(?:prior|previous|earlier|past|recent|former|preceding)"
 _STUDY = r"(?:stud(?:y|ies)|exam\w*|films?|radiographs?|imag\w+|scans?|x-?rays?|cxr|ct|mri?|comparisons?|reports?|day)"
-_PROCEDURE = r"(?:\w+(?:tomy|plasty|stomy)|placement|insertion|replacement|repair|surgery|intubation|fusion|cabg)"
+_PROCEDURE = r"(?:\w+(?:tomy|plasty)|(?:re)?placement|insertion|repair|surgery|intubation|fusion|fixation|cabg)"
 _LONG_AGO = r"(?:ago|last (?:year|month|winter|spring|summer|autumn|fall)|in (?:\w+ )?(?:19|20)\d\d)"
 # These hold a cue's words, yet the thing is there: "no change in the nodule", "larger than on the prior film".
 _PSEUDO_CUE = _any_of(

@@ -188,6 +188,7 @@ def test_a_push_changes_nothing_that_a_run_or_a_kept_slice_names(hub):
     assert latest.at(None, light=False, identity=kept.identity).fingerprint == kept.fingerprint != latest.fingerprint
 
 
+@pytest.mark.slow
 def test_an_export_that_is_audited_by_its_hub_name_keeps_its_record(hub, tmp_path):
     data, _ = photo_folder(tmp_path / "data", classes="01")
     settings = IN_DRIVER | {"repair.method": "class-balanced", "repair.allow_worse": True, "data.test_share": 0}

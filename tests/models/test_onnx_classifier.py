@@ -8,6 +8,7 @@ import onnx
 import onnx.parser
 import pytest
 from classifiers import IN_DRIVER, load, photo_folder
+from machines import serving
 from onnx import numpy_helper
 from PIL import Image
 from torch import nn
@@ -124,6 +125,20 @@ def test_sigmoids_are_a_yes_or_a_no_each(tmp_path, photos, head, names):
     before, after = (outputs_of(model, inputs)[:, names.index("bee")] for model in (file, exported))
     np.testing.assert_allclose(rows.original_confidence, np.maximum(before, 1 - before), atol=1e-5)
     assert (after > 0.5).tolist() == (rows.repaired == "bee").tolist()
+
+
+@pytest.mark.slow
+def test_its_bundle_is_served(tmp_path, photos):
+    data, file = photos[0], graph(tmp_path / "best.onnx", *CASES["batch of one"][:2], metadata=ULTRALYTICS)
+    run = ladder_ray.audit(data, model=file, out=tmp_path / "run", settings=REPAIRED, progress=False)
+    file.unlink()
+    with serving(run.bundle, tmp_path / "log") as server:
+        for row in run.predictions().sample(5, random_state=0).itertuples():
+            answer = server.client.post("/predict", content=(data / row.id).read_bytes()).json()
+            assert (answer["label"], answer["confidence"]) == (
+                row.repaired,
+                pytest.approx(row.repaired_confidence, 1e-4),
+            )
 
 
 def test_ultralytics_metadata_gives_the_classes_and_the_preprocessing(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from classifiers import IN_DRIVER, photo_folder
+from classifiers import IN_DRIVER, load, photo_folder
 from torch import nn
 
 import ladder_ray
@@ -31,7 +31,7 @@ class Cooled(nn.Sigmoid):
         return super().forward(logits / 2)
 
 
-@pytest.mark.parametrize("last", [nn.Sigmoid, Cooled])
+@pytest.mark.parametrize("last", [nn.Sigmoid, pytest.param(Cooled, marks=pytest.mark.slow)])
 def test_a_module_that_ends_in_several_sigmoids_is_audited_and_served_as_one(tmp_path, last):
     data, images = photo_folder(tmp_path / "data", classes="abc")
     module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3), last()).eval()
@@ -46,6 +46,21 @@ def test_a_module_that_ends_in_several_sigmoids_is_audited_and_served_as_one(tmp
     np.testing.assert_allclose(rows.original_confidence, 1 - own, atol=1e-5)
     assert any("model.multi_label=false" in warning for warning in run.findings.warnings)
     assert set(ladder_ray.predict(run, data, progress=False).output) == {"a", "b", "c"}
+
+
+class WithOperatingPoints(nn.Linear):
+    """As torchxrayvision's have: NaN marks an output that was never trained."""
+
+    def __init__(self):
+        super().__init__(3, 3)
+        self.points = nn.Buffer(torch.tensor([0.1, torch.nan, 0.3]))
+
+    def forward(self, features):
+        return {"logits": (logits := super().forward(features)), "probabilities": logits.sigmoid()}
+
+
+def test_sigmoids_beside_the_logits_count_too_and_a_buffer_may_mark_an_untrained_output():
+    assert load(nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), WithOperatingPoints()), **PLAIN).says_multi_label
 
 
 def test_a_table_of_several_probabilities_stops_until_their_form_is_stated(audit):

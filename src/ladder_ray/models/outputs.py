@@ -39,14 +39,14 @@ class _Call:
 class Output(NamedTuple):
     head: str  # the name of the last layer
     readout: Readout | None  # unless that layer alone gives the output
-    form: Form
+    form: Form  # "sigmoid" also if it returns that of its logits beside them
 
 
 @torch.no_grad()
 def find_output(network: nn.Module, preprocessing: Preprocessing, classes: int = 0) -> Output:
     """`classes` is how many are expected, if known. It tells the scores from other tensors that are returned."""
-    for name, values in network.state_dict().items():
-        if isinstance(values, Tensor) and values.isnan().any():
+    for name, values in network.named_parameters():  # a buffer may hold NaN on purpose, for an untrained output
+        if values.isnan().any():
             raise ValueError(f'its weights "{name}" hold NaN')
     head = "".join(layers_in_use(network.eval(), preprocessing.input_size)[-1:])
     inputs = preprocessing.cpu_inputs(preprocessing.trial_images())
@@ -56,16 +56,19 @@ def find_output(network: nn.Module, preprocessing: Preprocessing, classes: int =
     scores = part_of(output, key).reshape(len(inputs), -1)
     if not scores.isfinite().all():
         raise ValueError("its output is NaN or infinite")
+    beside_sigmoid = any(close(scores.sigmoid(), part) for part in _rows_of(output, len(inputs)).values())
     # A weight that is computed, as under weight normalisation, is not in a file to be read or replaced.
     is_stored = f"{head}.weight" in network.state_dict()
     if len(last) == 1 and is_stored and (form := _linear_form(network, inputs, key, scores, last[0])):
-        return Output(head, None, form)
+        return Output(head, None, "sigmoid" if beside_sigmoid else form)
     count, form = scores.shape[1], _form(network, inputs, scores)
     taps, features = _features(network, inputs, calls, count)
     if 1 < classes < count and not _has_class_weights(network, calls, count):
         raise features_refusal(count, classes)
     scale = logit_scale(features, logits_of(scores, form))
-    return Output(head, Readout(taps, key, form, features.shape[1], count, scale), form)
+    return Output(
+        head, Readout(taps, key, form, features.shape[1], count, scale), "sigmoid" if beside_sigmoid else form
+    )
 
 
 def features_refusal(count: int, classes: int) -> ValueError:
@@ -101,18 +104,22 @@ def _traced(network: nn.Module, inputs: Tensor) -> tuple[Any, list[_Call]]:
         return network(inputs.clone()), calls
 
 
-def _key_of_scores(output: Any, images: int, classes: int, last: list[_Call]) -> str | int | None:
-    """Where the scores are in a dictionary or a tuple. A network often returns its features beside them."""
+def _rows_of(output: Any, images: int) -> dict[Any, Tensor]:
+    """The parts of an output that have a row for each image, by their key or index."""
     parts: dict[Any, Any] = {None: output}
     if isinstance(output, Mapping | tuple | list):
         parts = dict(output if isinstance(output, Mapping) else enumerate(output))
-    rows = {
+    return {
         key: one.reshape(images, -1)
         for key, one in parts.items()
         if isinstance(one, Tensor) and one.is_floating_point() and one.shape[:1] == (images,)
         if is_one_row(one)
     }
-    if not rows:
+
+
+def _key_of_scores(output: Any, images: int, classes: int, last: list[_Call]) -> str | int | None:
+    """Where the scores are in a dictionary or a tuple. A network often returns its features beside them."""
+    if not (rows := _rows_of(output, images)):
         raise ValueError("its output holds no row of scores for each image")
     fed = [call.input for call in last if call.input is not None]
     keys = [key for key, one in rows.items() if not any(close(one, layer_input) for layer_input in fed)] or list(rows)

@@ -29,7 +29,10 @@ class LazyEncoder:
         self.source, self.record = encoder_source(settings, light=light), record_of_encoder(str(settings.model))
         self.fingerprint, self.load = self.source.fingerprint(), cache(self._build)
         precision = "-bfloat16" * (has_bfloat16() and best_device().type == "cpu")
-        self.texts = CachedTexts(user_cache() / "texts" / f"{self.fingerprint}{precision}", self.load, progress)
+        most_bytes = 0 if self.record else settings.cache_gb * 1e9  # a trained encoder's concepts come from reports
+        self.texts = CachedTexts(
+            user_cache() / "texts" / f"{self.fingerprint}{precision}", self.load, progress, most_bytes
+        )
         self._progress = progress
         self._others = {(self.source.name, self.source.settings.resolution, self.source.light): self}
 

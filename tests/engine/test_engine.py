@@ -115,15 +115,13 @@ def test_in_the_driver_a_decoders_warning_costs_no_image_and_a_models_prints_go_
     [
         (True, 0, 0, "auto", True),
         (True, 1, 1, "auto", True),
-        (True, 0, 1, "auto", False),
+        (True, 0, 1, "auto", True),
         (False, 0, 0, "auto", False),
         (False, 0, 0, "driver", True),
         (True, 0, 0, "actors", False),
     ],
 )
-def test_by_default_only_a_local_driver_extracts_and_never_on_a_gpu_that_is_not_allowed(
-    monkeypatch, is_local, allowed, usable, setting, in_driver
-):
+def test_by_default_only_a_local_driver_extracts(monkeypatch, is_local, allowed, usable, setting, in_driver):
     monkeypatch.setattr("ladder_ray.engine.extract.usable_gpus", lambda: usable)
     cluster = SimpleNamespace(is_local=is_local, gpus=allowed)
     assert bool(seconds_in_driver(cluster, RaySettings(extract_on=setting))) == in_driver

@@ -20,7 +20,7 @@ from PIL import Image
 import ladder_ray
 
 SIDE = 96
-SPLITS = {"train": 1000, "val": 1000, "test": 1000}
+SPLITS = {"train": 600, "val": 600, "test": 600}
 Rng = np.random.Generator
 
 

@@ -45,6 +45,7 @@ def audit(
         corpus, slices = load.corpus(data, settings), kept.read(settings)
         load.check_auxiliary_models(settings)
         classifier = load.classifier(model, data, run, settings)
+        settings = load.with_own_decoding(settings, classifier)
         table, train = load.tables(data, classifier, settings)
     runtime = Runtime(run, settings, progress)
     with runtime.claimed() as confirm_claim:

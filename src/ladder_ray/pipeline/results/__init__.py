@@ -181,4 +181,4 @@ def _settled(settings: Settings, models: AuxiliaryModels) -> Settings:
         "vlm": settings.vlm.model_copy(update={"model": models.vlm and models.vlm.name}),
         "ray": settings.ray.model_copy(update={"gpus": None}),
     }
-    return settings.distrustful().model_copy(update=decided)
+    return settings.model_copy(update=decided).distrustful()

@@ -8,6 +8,7 @@ import pytest
 from pydicom import uid
 from pydicom.data import get_testdata_file
 
+from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.data.folders import Contents
@@ -39,8 +40,10 @@ def table(first, bits, entries, packing):
     return [item]
 
 
-def assert_shown(content, expected):
-    np.testing.assert_allclose(decode(content).convert("L"), 255 * np.clip(expected, 0, 1), atol=0.51)
+def assert_shown(content, expected, **stated):
+    np.testing.assert_allclose(
+        decode(content, decoding=Decoding(**stated)).convert("L"), 255 * np.clip(expected, 0, 1), atol=0.51
+    )
 
 
 def pydicoms(name):
@@ -67,7 +70,48 @@ def test_an_enhanced_scans_rescale_and_window_come_from_its_functional_groups(gr
     )
     tags = {"PerFrameFunctionalGroupsSequence": sequence() * 2, groups: first + other * groups.startswith("Per")}
     content = dicom(stored=np.stack([STORED, STORED // 2]), **tags)
-    assert_shown(content, (2.0 * STORED - 2048 - 39.5) / 399 + 0.5)
+    assert_shown(content, (2.0 * STORED - 2048 - 39.5) / 399 + 0.5, frame=0)
+    centre = 900 if groups.startswith("Per") else 40
+    assert_shown(content, (2.0 * (STORED // 2) - 2048 - centre + 0.5) / 399 + 0.5, frame=1)
+    with pytest.raises(UnreadableImageError, match=r"2 frames.*data\.frame"):
+        decode(content)
+
+
+def test_a_stated_window_replaces_the_files_own():
+    content = dicom(RescaleIntercept=-1024, WindowCenter=700, WindowWidth=3000, VOILUTFunction="SIGMOID")
+    assert_shown(content, (STORED - 1024.0 - 39.5) / 399 + 0.5, window=(40, 400))
+
+
+@pytest.mark.parametrize("kind", ["MONOCHROME1", "MONOCHROME2"])
+@pytest.mark.parametrize(
+    ("padding", "stated"),
+    [
+        (-2000, [("SS", -2000)]),
+        (-2000, [("US", 63536)]),
+        (2000, [("SS", 2000)]),
+        (-1990, [("SS", -1900), ("SS", -2000)]),
+    ],
+)
+def test_padding_is_black_and_is_left_out_of_the_range(kind, padding, stated):
+    """PS3.3 C.7.5.1.1.2"""
+    scan = pydicom.dcmread(
+        io.BytesIO(dicom(kind, stored=np.array([[padding, 100, 150, 300]], np.int16), RescaleSlope=2))
+    )
+    for name, (representation, value) in zip(("PixelPaddingValue", "PixelPaddingRangeLimit"), stated, strict=False):
+        scan.add_new(name, representation, value)
+    scan.save_as(buffer := io.BytesIO())
+    assert_shown(buffer.getvalue(), np.array([[0, 0, 0.25, 1] if kind[-1] == "2" else [0, 1, 0.75, 0]]))
+
+
+@pytest.mark.parametrize(("bits", "packing", "scale"), [(8, "u1", 1), (8, "<u2", 1), (16, "<u2", 257)])
+def test_a_palette_is_scaled_by_the_depth_in_its_descriptor(bits, packing, scale):
+    scan = pydicom.dcmread(io.BytesIO(dicom(stored=np.array([[0, 100, 255]], np.uint16))))
+    scan.PhotometricInterpretation = "PALETTE COLOR"
+    for colour in ("Red", "Green", "Blue"):
+        scan.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, bits])
+        scan.add_new(f"{colour}PaletteColorLookupTableData", "OW", (np.arange(256) * scale).astype(packing).tobytes())
+    scan.save_as(buffer := io.BytesIO())
+    assert_shown(buffer.getvalue(), np.array([[0, 100, 255]]) / 255)
 
 
 @pytest.mark.parametrize(("bits", "packing"), [(8, None), (8, "u1"), (8, "<u2"), (12, "<u2"), (16, None)])
@@ -142,7 +186,10 @@ def test_every_sample_decodes_to_a_picture(samples):
     files = sorted(samples.glob("formats/dicom/*.dcm"))
     assert len(files) == 10
     for file in files:
-        image, scan = decode(file.read_bytes()), pydicom.dcmread(file, stop_before_pixels=True)
+        image, scan = (
+            decode(file.read_bytes(), decoding=Decoding(frame=0)),
+            pydicom.dcmread(file, stop_before_pixels=True),
+        )
         assert image.size == (scan.Columns, scan.Rows), file.name
         assert np.ptp(image) > 100 < 2 * len(np.unique(image)), file.name
 

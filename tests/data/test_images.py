@@ -1,4 +1,6 @@
 import io
+import struct
+import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ladder_ray.core.decoding import Decoding
-from ladder_ray.data.images import UnreadableImageError, bits_in_use, decode
+from ladder_ray.data.images import UnreadableImageError, decode, traits
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,7 @@ def test_twelve_bits_in_a_sixteen_bit_file_give_every_grey_level(planes):
     values = np.random.default_rng(0).integers(0, 4096, (64, 64, planes), dtype=np.uint16)
     writer = png.Writer(64, 64, bitdepth=16, greyscale=planes == 1, alpha=planes == 4)
     writer.write(file := io.BytesIO(), values.reshape(64, -1))
-    assert bits_in_use(file.getvalue()) == 12
+    assert traits(file.getvalue()).bits == 12
     assert (np.asarray(decode(file.getvalue(), decoding=Decoding(bit_depth=12))) == values[..., :3] // 16).all()
     with pytest.raises(UnreadableImageError, match="past the data's 10 bits"):
         decode(file.getvalue(), decoding=Decoding(bit_depth=10))
@@ -43,7 +45,7 @@ def test_newer_formats_are_read(kind):
     image, file = Image.new("RGB", (64, 32), (200, 100, 50)), io.BytesIO()
     pillow_heif.from_pillow(image).save(file) if kind == "HEIF" else image.save(file, kind)
     np.testing.assert_allclose(decode(file.getvalue()), image, atol=4)
-    assert bits_in_use(file.getvalue()) == 0
+    assert traits(file.getvalue()).bits == 0
 
 
 def test_a_sixteen_bit_tiff_in_which_zero_is_white():
@@ -100,3 +102,54 @@ def test_an_unreadable_image_says_why():
 def test_an_image_past_the_limit_is_refused():
     with pytest.raises(UnreadableImageError, match="over the limit"):
         decode(saved(Image.new("1", (13_000, 13_000))))
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "PNG", "WEBP"])
+def test_a_file_of_several_frames_is_read_only_at_a_stated_frame(kind):
+    first, *others = (Image.new("L", (8, 8), level) for level in (0, 100, 200))
+    content = saved(first, kind, save_all=True, append_images=others, lossless=True)
+    assert decode(content, decoding=Decoding(frame=1)).getpixel((0, 0)) == (100, 100, 100)
+    assert decode(saved(others[1], kind, lossless=True), decoding=Decoding(frame=1)).getpixel((0, 0))[0] == 200
+    for frame, why in ((None, r"3 frames.*data\.frame"), (3, "none is number 3")):
+        with pytest.raises(UnreadableImageError, match=why):
+            decode(content, decoding=Decoding(frame=frame))
+
+
+@pytest.mark.parametrize(("kind", "side"), [("TIFF", 4), ("MPO", 8)])
+def test_a_thumbnail_or_a_depth_map_is_no_frame(kind, side):
+    content = saved(
+        Image.new("RGB", (8, 8), "white"), kind, save_all=True, append_images=[Image.new("RGB", (side, side))]
+    )
+    assert decode(content).getpixel((0, 0)) == (255, 255, 255)
+
+
+def four_band_tiff(bands, photometric, extra, planar, deflated):
+    """As GDAL may write it, and Pillow cannot. `bands` is (height, width, 4)."""
+    strips = [plane.tobytes() for plane in (np.moveaxis(bands, 2, 0) if planar else [bands])]
+    strips = [zlib.compress(strip) if deflated else strip for strip in strips]
+    sizes = [len(strip) for strip in strips]
+    tags = {256: [bands.shape[1]], 257: [len(bands)], 258: [8 * bands.itemsize] * 4, 259: [8 if deflated else 1]}
+    tags |= {262: [photometric], 273: np.cumsum([8, *sizes[:-1]]).tolist(), 277: [4], 278: [len(bands)], 279: sizes}
+    tags |= {284: [1 + planar], 338: extra}
+    body, entries = b"".join(strips), b""
+    for tag, values in tags.items():
+        packed = struct.pack(f"<{len(values)}H", *values)
+        entries += struct.pack(
+            "<HHI4s", tag, 3, len(values), packed if len(values) < 3 else struct.pack("<I", 8 + len(body))
+        )
+        body += packed
+    return b"II*\0" + struct.pack("<I", 8 + len(body)) + body + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize("deflated", [False, True])
+@pytest.mark.parametrize(("photometric", "extra"), [(2, [0]), (2, [1]), (2, [2]), (1, [0, 0, 0])])
+@pytest.mark.parametrize(("bits", "planar"), [(8, False), (8, True), (12, False)])
+def test_four_bands_of_a_tiff_come_as_they_are_stored(bits, planar, photometric, extra, deflated):
+    bands = np.random.default_rng(0).integers(0, 2**bits, (6, 8, 4)).astype("u1" if bits == 8 else "<u2")
+    content = four_band_tiff(bands, photometric, extra, planar, deflated)
+    assert (np.asarray(decode(content, decoding=Decoding(bits, channels=4))) == bands >> (bits - 8)).all()
+
+
+def test_sixteen_bit_bands_that_are_stored_apart_are_refused_and_not_misread():
+    with pytest.raises(UnreadableImageError, match="stored apart"):
+        decode(four_band_tiff(np.ones((6, 8, 4), "<u2"), 2, [0], True, True), decoding=Decoding(channels=4))

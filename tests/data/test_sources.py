@@ -85,7 +85,9 @@ def test_unpacked_images_keep_their_fingerprints_when_labels_change_and_come_bac
     def unpacked(labels):
         pd.DataFrame({"image": [b"a", b"b", b"a"], "label": labels}).to_parquet(tmp_path / "a.parquet")
         stages = Location.of(tmp_path / "stages")
-        return with_fingerprints(unpack(read(tmp_path / "a.parquet"), stages, Progress()), stages, serial_map, None)
+        return with_fingerprints(
+            unpack(read(tmp_path / "a.parquet"), stages, Progress()), stages, serial_map, DataSettings()
+        )
 
     first = unpacked([0, 1, 0])
     (first.root / first.paths[1]).remove()

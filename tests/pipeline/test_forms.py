@@ -163,5 +163,5 @@ def test_swapped_labels_stop_it_and_an_image_in_two_splits_is_left_out_of_test(r
         audit(webdataset(twice.assign(y=1 - twice.y), tmp_path), case, out)
     findings = audit(webdataset(twice, tmp_path), case, out).findings
     assert [(one.what, one.why) for one in findings.left_out] == [
-        ("copy.png", "They are test images that are copies of val images")
+        ("copy.png", "It is a test image that is a copy of a val image")
     ]

@@ -18,7 +18,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import serial_map
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.reading import Data
-from ladder_ray.pipeline.fingerprint import train_fingerprints
+from ladder_ray.store.copies import KnownImages
 from ladder_ray.store.fingerprints import with_fingerprints
 from ladder_ray.store.unpack import unpack
 
@@ -159,7 +159,9 @@ def test_a_baseline_that_does_worse_replaces_nothing(tmp_path):
 def test_a_file_replaced_by_one_of_the_same_size_and_time_gets_a_new_fingerprint(tmp_path):
     def fingerprints():
         table = Data(Location.of(tmp_path / "data"), DataSettings()).audited(Classes(("cat", "dog")))
-        return with_fingerprints(table, Location.of(tmp_path / "stages"), serial_map, None).fingerprints.tolist()
+        return with_fingerprints(
+            table, Location.of(tmp_path / "stages"), serial_map, DataSettings()
+        ).fingerprints.tolist()
 
     for name in ("cat/1.png", "dog/2.png"):
         Location.of(tmp_path / "data" / name).write(name.encode())
@@ -190,9 +192,10 @@ def test_train_images_are_looked_for_in_every_form(tmp_path, form):
             for at, image in enumerate(images):
                 Location.of(tmp_path / f"data/{split}/{at}/a.png").write(image)
     data = Data(Location.of(tmp_path / "data"), DataSettings())
-    table = with_fingerprints(unpack(data.audited(Classes.numbered(2)), stages, Progress()), stages, serial_map, None)
-    seen = train_fingerprints(data, table, stages, serial_map)
-    assert [one in seen for one in table.fingerprints] == [True, False]
+    table = with_fingerprints(
+        unpack(data.audited(Classes.numbered(2)), stages, Progress()), stages, serial_map, DataSettings()
+    )
+    assert KnownImages.of(table, serial_map, stages).found_in(data.train_batches)[:, 1].tolist() == [0]
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from PIL import Image
 
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Bools, Floats, Ints
 
 SIDE = 128  # larger images are compared at this size
 _CELLS = 8  # along a side of a sketch
@@ -20,6 +20,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 # What compression and resampling do to an image, in levels of 255. benchmarks/copies.py measures both kinds of error.
 _SKETCH_ERROR = 6.0  # as a root mean square
+_USUAL_SKETCH_ERROR = 1.0
 _DETAIL_SHARE = 0.1  # of the image's detail
 _ROUNDING = 0.01  # flat images have no detail to agree in
 _SHADING_ERROR, _SHADING_SHARE = 1.0, 0.2  # in a smooth image: at most so many levels, and this share of its contrast
@@ -44,9 +45,9 @@ class SketchIndex:
         self._axes = np.linalg.eigh(sample.T @ sample)[1][:, -_AXES:]
         self._tree = scipy.spatial.KDTree(self._projected(self._sketches))
 
-    def pairs(self, sketches: Ints, most_error: float = _SKETCH_ERROR) -> Ints:
+    def pairs(self, sketches: Ints) -> Ints:
         """Each of these sketches' places, with the places of those in the index that may be copies. -> (pairs, 2)"""
-        radius = most_error * np.sqrt(SKETCH_WIDTH)
+        radius = _SKETCH_ERROR * np.sqrt(SKETCH_WIDTH)
         found = self._tree.query(self._projected(sketches), 4 * _NEIGHBOURS, distance_upper_bound=radius)[1]
         places, ranks = np.nonzero(found < len(self._rows))
         near = found[places, ranks]
@@ -58,6 +59,11 @@ class SketchIndex:
 
     def _projected(self, sketches: Ints) -> Floats:
         return np.asarray(sketches @ self._axes)
+
+
+def nearly_equal(sketches: Ints, others: Ints) -> Bools:
+    """The best guess at copies where the pixels cannot be had. 2 x (n, SKETCH_WIDTH) -> (n,)"""
+    return np.asarray(np.mean((sketches - others.astype(np.float32)) ** 2, axis=1) <= _USUAL_SKETCH_ERROR**2)
 
 
 def same_picture(image: Image.Image, other: Image.Image) -> bool:

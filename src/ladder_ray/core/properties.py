@@ -32,7 +32,7 @@ MEASURES = len(PROPERTIES) + 6  # and the mean red, green and blue of the image'
 def measure(image: Image.Image, size: tuple[int, int] | None = None) -> Floats:
     """Measure an RGB image. `size` is its original size, if it has been reduced already. -> (MEASURES,)"""
     width, height = size or image.size
-    small = image.resize((min(image.width, SIDE), min(image.height, SIDE)), Image.Resampling.BOX)
+    small = image.resize((min(image.width, SIDE), min(image.height, SIDE)), Image.Resampling.BOX).convert("RGB")
     red, green, blue = np.moveaxis(np.asarray(small, dtype=np.float32) / 255, 2, 0)
     grey = 0.299 * red + 0.587 * green + 0.114 * blue
     edged = np.pad(grey, 1, mode="edge")

@@ -58,8 +58,12 @@ def firsts(values: Ints) -> Ints:
 def connected(one: Ints, other: Ints) -> Ints:
     """The finest grouping of the rows that parts no group of either of these."""
     rows = np.arange(len(one))
-    links = (np.tile(rows, 2), np.concatenate([firsts(one), firsts(other)]))
-    graph = scipy.sparse.coo_array((np.ones(2 * len(rows), bool), links), shape=(len(rows), len(rows)))
+    return components(np.column_stack([np.tile(rows, 2), np.concatenate([firsts(one), firsts(other)])]), len(rows))
+
+
+def components(pairs: Ints, count: int) -> Ints:
+    """A number for each of `count` rows, which those that a chain of (n, 2) pairs joins share."""
+    graph = scipy.sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
     return np.asarray(scipy.sparse.csgraph.connected_components(graph, directed=False)[1], int)
 
 

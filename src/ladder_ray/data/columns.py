@@ -32,9 +32,13 @@ _NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
 _FIELD = re.compile(r"\{([^{}]+)\}")
 # The names of columns that say which images belong together, and so are not independent evidence.
 _PEOPLE = "patient|subject|participant|person|donor|mrn"
-_THINGS = "lesion|study|case|exam|series|slide|specimen|video|group"
-_GROUP_NAME = re.compile(f"{_PEOPLE}|{_THINGS}")
-_GROUP_ID_NAME = re.compile(f".*(?:{_PEOPLE}|{_THINGS})(?:id|uid|instanceuid|no|nr|num|number|code|key)|patientname")
+_FOOTAGE = "video|clip"
+_THINGS = "lesion|study|case|exam|series|slide|specimen|group"
+_GROUP_NAME = re.compile(f"{_PEOPLE}|{_FOOTAGE}|{_THINGS}")
+_GROUP_ID_NAME = re.compile(
+    f".*(?:{_PEOPLE}|{_FOOTAGE}|{_THINGS})(?:id|uid|instanceuid|no|nr|num|number|code|key)|patientname"
+    f"|.*(?:{_FOOTAGE})(?:name|file|filename|path)|(?:source|src)video|(?:sequence|seq|recording|scan|volume)u?id"
+)
 _MIN_GROUPS = 10  # a column of fewer values may as well hold categories
 _ADVICE = "Name the column whose images belong together with data.group_column, or set it to null if none does."
 

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import io
+import itertools
+import math
 import posixpath
 import re
 import socket
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,19 +23,22 @@ from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.limits import MAX_ASPECT, MAX_PIXELS
 from ladder_ray.data.dicom import is_dicom, open_dicom
+from ladder_ray.data.tiff import FourBandTiff
 
 if TYPE_CHECKING:
     from ladder_ray.core.location import Location
 
-_PHOTOMETRIC, _ORIENTATION = 262, 274  # the numbers of these TIFF and EXIF tags
+_SUBFILE, _BITS, _PHOTOMETRIC, ORIENTATION, _PLANAR = 254, 258, 262, 274, 284  # the numbers of these TIFF and EXIF tags
+_STRAY = 0.002  # the share of an image's pixels that may lie past the data's depth, as hot pixels do
+_DICOM_SUFFIXES = (".dcm", ".dicom", ".dic", ".ima")
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".tif", ".tiff", ".bmp", ".dib", ".gif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpx", ".avif", ".heic", ".heif", ".hif"),
-    *(".dcm", ".dicom", ".dic", ".ima"),
+    *_DICOM_SUFFIXES,
     ".jxl",  # not decoded, but better counted as unreadable than as no image
 )
-_RGB_16_BIT = re.compile(r"(RGB[AX]?;16)([BLN])")  # how Pillow unpacks 16-bit colour, of which it keeps the high bytes
+_RGB_16_BIT = re.compile(r"((?:RGB[AX]?|CMYK);16)([BLN])")  # how Pillow unpacks 16-bit colour, keeping the high bytes
 
 
 class UnreadableImageError(Exception):
@@ -51,9 +58,13 @@ def is_image_name(path: str) -> bool:
 
 
 def may_be_image(path: str) -> bool:
+    return is_image_name(path) or may_be_dicom(path)
+
+
+def may_be_dicom(path: str) -> bool:
     """Scanners name a DICOM file with no extension, or by its UID, which is numbers with dots between."""
     suffix = posixpath.splitext(path)[1]
-    return is_image_name(path) or not suffix or suffix[1:].isdigit()
+    return not suffix or suffix[1:].isdigit() or suffix.lower() in _DICOM_SUFFIXES
 
 
 def suffix_of(content: bytes) -> str:
@@ -65,10 +76,16 @@ def suffix_of(content: bytes) -> str:
 
 def read_image(file: Location, content: bytes | None = None, decoding: Decoding = USUAL_DECODING) -> Image.Image:
     """Fetch and decode an image, unless its `content` is given. A missing decoder stops the command."""
-    try:
+    with decoder_required(str(file)):
         return decode(fetch(file) if content is None else content, decoding=decoding)
+
+
+@contextmanager
+def decoder_required(name: str) -> Iterator[None]:
+    try:
+        yield
     except MissingDecoderError as error:
-        raise InputError(f"The image {file} cannot be read on {socket.gethostname()}: {error}.") from error
+        raise InputError(f"The image {name} cannot be read on {socket.gethostname()}: {error}.") from error
 
 
 def fetch(file: Location) -> bytes:
@@ -81,24 +98,22 @@ def fetch(file: Location) -> bytes:
 
 
 def decode(content: bytes, max_pixels: int = MAX_PIXELS, decoding: Decoding = USUAL_DECODING) -> Image.Image:
-    """Decode to upright 8-bit RGB, dropping alpha as training does. 16-bit images are scaled from their depth."""
+    """Decode to 8-bit RGB, dropping alpha as training does. 16-bit images are scaled from their depth.
+
+    Four channels come as RGBX, which Pillow resizes band by band. It would weigh the colours of RGBA by the fourth.
+    """
     try:
         if is_dicom(content):
-            return open_dicom(content, partial(_check_size, max_pixels)).convert("RGB")
-        image = opened(content)
-        _check_size(max_pixels, *image.size)
-        deep, upright = _uint16_pixels(image, content), _upright(image)
+            return _with_channels(open_dicom(content, partial(_check_size, max_pixels), decoding), decoding.channels)
+        image = _at_frame(content, decoding, max_pixels)
+        deep, shown = _uint16_pixels(image, content, decoding), _loaded(image, decoding)
         if deep is not None:
-            bit_depth = decoding.bit_depth
-            if deep.max() >> bit_depth:
-                raise UnreadableImageError(f"its values reach {deep.max()}, past the data's {bit_depth} bits")
-            upright = Image.fromarray((deep >> (bit_depth - 8)).astype(np.uint8))
+            shown = _eight_bits(deep, decoding.bit_depth)
             if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:  # a TIFF in which 0 is white
-                upright = ImageOps.invert(upright)
-        elif upright.mode in ("I", "F"):
+                shown = ImageOps.invert(shown)
+        elif shown.mode in ("I", "F"):
             raise UnreadableImageError("its pixels are 32-bit and have no set range; save it with 8 or 16 bits")
-        upright = upright.convert("RGBA") if "transparency" in upright.info else upright
-        return upright if upright.mode == "RGB" else upright.convert("RGB")
+        return _with_channels(shown, decoding.channels)
     except UnidentifiedImageError as error:
         raise UnreadableImageError(f"not an image in a known format ({', '.join(_FORMATS)}, HEIF, DICOM)") from error
     except Image.DecompressionBombError as error:
@@ -111,13 +126,51 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS, decoding: Decoding = US
         raise UnreadableImageError(first_line(error)) from error
 
 
-def bits_in_use(content: bytes) -> int:
-    """Return how many bits the highest value of a 16-bit image takes, or 0 for any other image."""
+def _with_channels(image: Image.Image, channels: int) -> Image.Image:
+    image = image.convert("RGBA") if "transparency" in image.info or image.mode in ("LA", "PA") else image
+    if channels == 3:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    if (bands := len(image.getbands())) != 4:
+        raise UnreadableImageError(f"the model takes 4 channels, and it has {bands}")
+    return Image.frombytes("RGBX", image.size, image.tobytes())
+
+
+def _eight_bits(deep: NDArray[np.uint16], depth: int) -> Image.Image:
+    if deep.max() >> depth and _highest_but_strays(deep) >> depth:
+        raise UnreadableImageError(f"its values reach {deep.max()}, past the data's {depth} bits (data.bit_depth)")
+    return Image.fromarray(np.minimum(deep >> (depth - 8), 255).astype(np.uint8))
+
+
+def _highest_but_strays(deep: NDArray[np.uint16]) -> int:
+    pixels = (deep if deep.ndim == 2 else deep.max(axis=2)).ravel()
+    place = max(0, len(pixels) - 1 - math.ceil(_STRAY * len(pixels)))
+    return int(np.partition(pixels, place)[place])
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What makes a file's pixels depend on how it is decoded."""
+
+    bits: int = 0  # that a 16-bit image's highest value takes
+    usual_bits: int = 0  # the same, but for a few stray pixels
+    is_dicom: bool = False
+    has_frames: bool = False
+    is_turned: bool = False  # by its EXIF orientation, which Pillow does not apply by itself
+
+
+def traits(content: bytes, decoding: Decoding = USUAL_DECODING) -> Traits:
+    if is_dicom(content):
+        return Traits(is_dicom=True)
+    found = Traits()
     with suppress(Exception):  # `decode` will say what is wrong with it
-        _check_size(MAX_PIXELS, *(image := opened(content)).size)
-        if (deep := _uint16_pixels(image, content)) is not None:
-            return max(1, int(deep.max()).bit_length())
-    return 0
+        found = Traits(has_frames=len(_frames(_opened_for(content, decoding))) > 1)
+        image = _at_frame(content, decoding, MAX_PIXELS)
+        has_exif = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)  # or a PNG is decoded
+        found = replace(found, is_turned=has_exif and image.getexif().get(ORIENTATION, 1) in range(2, 9))
+        if (deep := _uint16_pixels(image, content, decoding)) is not None:
+            bits, usual_bits = (max(1, int(value).bit_length()) for value in (deep.max(), _highest_but_strays(deep)))
+            return replace(found, bits=bits, usual_bits=usual_bits)
+    return found
 
 
 def opened(content: bytes) -> Image.Image:
@@ -130,25 +183,67 @@ def opened(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=("HEIF", "AVIF"))
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _opened_for(content: bytes, decoding: Decoding) -> Image.Image:
+    is_tiff = content[:2] in (b"II", b"MM")
+    return FourBandTiff(io.BytesIO(content)) if is_tiff and decoding.channels == 4 else opened(content)
+
+
+def _at_frame(content: bytes, decoding: Decoding, max_pixels: int) -> Image.Image:
+    image = _opened_for(content, decoding)
+    _check_size(max_pixels, *image.size)
+    if getattr(image, "is_animated", False) and len(frames := _frames(_opened_for(content, decoding))) > 1:
+        image.seek(frames[decoding.frame_among(len(frames))])
+        _check_size(max_pixels, *image.size)
+    return image
+
+
+def _frames(image: Any) -> list[int]:
+    """The places of a file's frames. A phone's depth map is none, nor is a TIFF's thumbnail, mask or smaller level."""
+    if not getattr(image, "is_animated", False) or image.format in ("MPO", "HEIF"):
+        return [0]
+    if image.format != "TIFF":
+        return list(range(image.n_frames))
+    pages, size = [0], image.size
+    with suppress(EOFError, SyntaxError):  # the last page, or one of a kind that Pillow does not read
+        for page in itertools.count(1):
+            image.seek(page)
+            if image.size == size and not image.tag_v2.get(_SUBFILE, 0) & 0b101:
+                pages.append(page)
+    return pages
+
+
+def _loaded(image: Image.Image, decoding: Decoding) -> Image.Image:
     image.load()
-    return image if image.getexif().get(_ORIENTATION, 1) == 1 else ImageOps.exif_transpose(image)
+    is_turned = decoding.upright and image.getexif().get(ORIENTATION, 1) != 1
+    return ImageOps.exif_transpose(image) if is_turned else image
 
 
-def _uint16_pixels(image: Image.Image, content: bytes) -> NDArray[np.uint16] | None:
-    """Return a 16-bit image's (height, width) or (height, width, 3) pixels, else None. It must not be loaded yet."""
+def _uint16_pixels(image: Image.Image, content: bytes, decoding: Decoding) -> NDArray[np.uint16] | None:
+    """Return a 16-bit image's (height, width) or (height, width, bands) pixels, else None. It must not be loaded."""
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        return np.asarray(_upright(image), np.uint16)
-    tiles = getattr(image, "tile", ())
-    if not (tiles and (packing := _RGB_16_BIT.search(str(tiles[0].args)))):
+        return np.asarray(_loaded(image, decoding), np.uint16)
+    tiles, tags = getattr(image, "tile", ()), getattr(image, "tag_v2", {})
+    if tags.get(_PLANAR) == 2 and 16 in tags.get(_BITS, ()):
+        raise UnreadableImageError("its 16-bit bands are stored apart; save it with the pixels interleaved")
+    is_ink = image.mode == "CMYK" and decoding.channels == 3
+    if is_ink or not (tiles and (packing := _RGB_16_BIT.search(str(tiles[0].args)))):
         return None
     # Pillow has no mode for 16-bit colour. Told the other byte order, it keeps the low bytes.
     is_little = packing[2] == "L" or (packing[2] == "N" and sys.byteorder == "little")
-    low: Any = opened(content)
+    low: Any = _at_frame(content, decoding, MAX_PIXELS)
     other = packing[1] + "LB"[is_little]
     low.tile = [one._replace(args=other if isinstance(one.args, str) else (other, *one.args[1:])) for one in tiles]
-    halves = [np.asarray(_upright(one), np.uint16)[..., :3] for one in (image, low)]
+    halves = [np.asarray(_loaded(half, decoding), np.uint16)[..., : decoding.channels] for half in (image, low)]
     return np.asarray(halves[0] << 8 | halves[1], np.uint16)
+
+
+def reduced(content: bytes, side: int, decoding: Decoding) -> Image.Image:
+    """Decode to at most `side` pixels each way, which is quick for a JPEG."""
+    image, size = (decoding.channels == 3 and preview(content, 2 * side)) or (decode(content, decoding=decoding), None)
+    width, height = size or image.size
+    scale = 2 ** round(math.log2(width / image.width))  # a preview's last pixels reach past the image's edge
+    box = (0, 0, width / scale, height / scale)
+    return image.resize((min(width, side), min(height, side)), Image.Resampling.LANCZOS, box, reducing_gap=3)
 
 
 def preview(content: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
@@ -156,7 +251,7 @@ def preview(content: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | 
     with suppress(Exception):  # `decode` will say what is wrong with it
         image = Image.open(io.BytesIO(content), formats=["JPEG"])
         _check_size(MAX_PIXELS, *(size := image.size))
-        if image.mode in ("RGB", "L") and image.getexif().get(_ORIENTATION, 1) == 1:
+        if image.mode in ("RGB", "L") and image.getexif().get(ORIENTATION, 1) == 1:
             image.draft(None, (side, side))
             return image.convert("RGB"), size
     return None
@@ -171,7 +266,7 @@ def _check_size(max_pixels: int, width: int, height: int) -> None:
 
 def jpeg(image: Image.Image, side: int) -> bytes:
     """Encode an image as a JPEG whose longer side is at most `side`."""
-    small = image.copy()
+    small = image.convert("RGB") if image.mode == "RGBX" else image.copy()
     small.thumbnail((side, side))
     buffer = io.BytesIO()
     small.save(buffer, "JPEG", quality=85)

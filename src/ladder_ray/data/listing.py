@@ -22,6 +22,28 @@ class LeftOut(NamedTuple):
     expected: bool = False  # as hidden files are, which call for no warning
 
 
+# The words of the reasons that change when they are said of one file.
+_SINGULAR = {
+    "They are test images that are copies of val images": "It is a test image that is a copy of a val image",
+    "They are copies of train images": "It is a copy of a train image",
+    "They are hidden, or are the thumbnails and notes": "It is hidden, or is a thumbnail or a note",
+    "Their names are not those of images": "Its name is not that of an image",
+    "They are links": "It is a link",
+    "They are folders": "It is a folder",
+    "They are not shards": "It is not a shard",
+    "They are": "It is",
+    "They have": "It has",
+    "they have": "it has",
+    "They": "It",
+    " them": " it",
+}
+
+
+def said_of(count: int, why: str) -> str:
+    """A `LeftOut.why` in the number that fits."""
+    return re.sub("|".join(_SINGULAR), lambda words: _SINGULAR[words[0]], why) if count == 1 else why
+
+
 @dataclass(frozen=True)
 class Archive:
     """A Parquet or tar file that holds the images of the table's next `count` rows."""

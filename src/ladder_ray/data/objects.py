@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ladder_ray.core.arrays import chunks
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.data.cells import fold, text
 from ladder_ray.data.columns import IMAGE_COLUMNS
+from ladder_ray.data.images import ORIENTATION
 from ladder_ray.data.precomputed import FEATURES, LOGITS
 
 _ROWS = 1000
@@ -116,5 +117,8 @@ def _encoded(image: Any, row: int) -> bytes:
         pixels = np.moveaxis(pixels, 0, 2) if channels_first else pixels
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
     buffer, kind = io.BytesIO(), "PNG" if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF"
-    ImageOps.exif_transpose(image).save(buffer, kind, compress_level=1)
+    image.load()  # which turns a TIFF, and drops its orientation
+    exif = Image.Exif()  # only the orientation is kept, for data.upright to decide on
+    exif[ORIENTATION] = image.getexif().get(ORIENTATION, 1)
+    image.save(buffer, kind, compress_level=1, **({} if exif[ORIENTATION] == 1 else {"exif": exif}))
     return buffer.getvalue()

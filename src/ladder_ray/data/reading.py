@@ -7,19 +7,22 @@ from functools import cached_property
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints, Texts
+from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location, refuse_unusable
 from ladder_ray.core.settings import AUTO, DataSettings
 from ladder_ray.data import columns
+from ladder_ray.data.batches import ArchiveBatch, Batch, archive_batches, file_batches
 from ladder_ray.data.cells import fold, is_missing, spellings
 from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, clean_path
 from ladder_ray.data.corrections import LabelList
 from ladder_ray.data.folders import resolve_paths
-from ladder_ray.data.labels import UNLABELLED, LabelCells, has_several_labels, names_in, read_labels
+from ladder_ray.data.images import may_be_dicom
+from ladder_ray.data.labels import UNLABELLED, LabelCells, has_several_labels, names_in, read_labels, read_outputs
 from ladder_ray.data.listing import Archive, LeftOut
 from ladder_ray.data.pairs import read_reports, text_columns
+from ladder_ray.data.patients import patients_in, patients_in_archives
 from ladder_ray.data.precomputed import LANDMARKS
 from ladder_ray.data.reports import Report
 from ladder_ray.data.sheet import Sheet
@@ -83,7 +86,27 @@ class Data:
         """Each row's group, or "". Unlike `group_column`, this reads a table with one image for each patient too."""
         unnamed = self._settings.group_column == AUTO
         column = self.group_column or (columns.distinct_group_column(self.sheet) if unnamed else None)
-        return list(spellings(self.sheet.take(rows).column(column))) if column else [""] * len(rows)
+        return list(spellings(self.sheet.take(rows).column(column))) if column else self._from_headers(rows)
+
+    def _from_headers(self, rows: Sequence[int]) -> list[str]:
+        return [self._header_patients[row] for row in rows] if self._header_patients else [""] * len(rows)
+
+    @cached_property
+    def _header_patients(self) -> list[str]:
+        """Every row's patient by its DICOM header, if the table names none. Otherwise it is empty."""
+        if not self._images or self._settings.group_column != AUTO or self.group_column:
+            return []
+        if self._archives:
+            return patients_in_archives(archive_batches(self._archives, np.arange(len(self.sheet))))
+        if not any(map(may_be_dicom, self._paths[1])):
+            return []
+        return patients_in(self._root, [path or "" for path in self._located(self._paths[1])])
+
+    @cached_property
+    def groups_by_header(self) -> bool:
+        """Whether the groups are the patients in the DICOM headers."""
+        known = list(filter(None, self._header_patients))
+        return len(set(known)) < len(known)
 
     @cached_property
     def audited_files(self) -> Files:
@@ -120,14 +143,20 @@ class Data:
         stated = self.corrections.of(table.ids.tolist(), outputs)
         return np.where(stated == UNLABELLED, labels, stated)
 
+    def _as_spelt(self, classes: Classes, rows: Ints, labels: Ints) -> Classes:
+        """With the cells that these rows use for each class as its aliases, so that a correction may use them too."""
+        column = self.roles(classes).label
+        if self.corrections is None or not self.sheet.has(column):
+            return classes
+        cells = self.sheet.take(rows.tolist()).column(column)
+        used = {cell: label for cell, label in zip(cells, labels.tolist(), strict=True) if label != UNLABELLED}
+        return replace(classes, aliases={**classes.aliases, **used})
+
     def audited_outputs(self, outputs: Sequence[Classes]) -> Table:
         """The same for a multi-label model. An output that the table has no column for is unlabelled."""
         files, labelled = self.audited_files, self.labelled(outputs)
         table = self._unlabelled(files, "test", self.group_column, self._attributes(files, labelled[0], self._settings))
-        labels = np.column_stack(
-            [self._labels(table, one, self._settings) if one in labelled else table.labels for one in outputs]
-        )
-        labels = self._corrected(table, labels, outputs)
+        labels = self._corrected(table, self._output_labels(table, outputs), outputs)
         # A row's stratum is its rarest finding, so that a split or a sample gives each output its share.
         rarity = 1 + np.argsort(np.argsort(-(labels[~table.is_test] == 1).sum(axis=0), kind="stable"))
         table = replace(table, labels=((labels == 1) * rarity).max(axis=1), outputs=labels).take(files.order)
@@ -184,17 +213,25 @@ class Data:
         return {row: report for row, report in zip(rows, found, strict=True) if report}
 
     @cached_property
-    def train_images(self) -> tuple[Location, list[str], list[tuple[Archive, Ints | None]]]:
-        """Locate the train images, unchecked: paths under a root, and archives with their rows (None for all)."""
-        rows, archives = np.array(self.rows_in("train"), int), self._archives
-        found, start = list[tuple[Archive, Ints | None]](), 0
-        for archive in archives:
-            if len(places := rows[(start <= rows) & (rows < start + archive.count)] - start):
-                found.append((archive, places))
-            start += archive.count
-        paths = [] if archives else self._located([self._paths[1][row] for row in rows])
-        whole = [(archive, None) for archive in self._listing.train_archives]
-        return self._root, list(filter(None, paths)), [*found, *whole]
+    def _train_files(self) -> dict[int, str]:
+        """The paths of those train rows whose files exist."""
+        rows = [] if self._archives else self.rows_in("train")
+        paths = self._located([self._paths[1][row] for row in rows])
+        return {row: path for row, path in zip(rows, paths, strict=True) if path}
+
+    @property
+    def train_batches(self) -> list[Batch]:
+        """The train images, unchecked."""
+        paths, rows = np.array([*self._train_files.values()], object), np.array([*self._train_files], int)
+        listed = archive_batches(self._archives, np.array(self.rows_in("train"), int))
+        return [*file_batches(self._root, paths, rows), *listed, *map(ArchiveBatch, self._listing.train_archives)]
+
+    def labels_differ(self, rows: Ints, others: Ints) -> Bools:
+        """Whether the table gives each row another label than the other row. A row of -1 is not listed."""
+        if not len(rows) or (names := self.label_names(np.concatenate([rows.clip(0), others]))) is None:
+            return np.zeros(len(rows), bool)
+        first, second = np.split(names, 2)
+        return np.asarray((rows >= 0) & (first != "") & (second != "") & (first != second))
 
     def attribute_values(self, names: Sequence[str], rows: Ints, classes: Classes | None = None) -> Ints:
         """For each of these rows of DATA, a number from 0 for its values in `columns` taken together."""
@@ -231,25 +268,29 @@ class Data:
         """In the order of their indices, if the table's format records them."""
         return self._names(self._settings.label_column or self.sheet.first(LABEL_COLUMNS) or "")
 
+    @cached_property
     def overlap(self) -> str | None:
         """In words, if a group has images in two splits."""
         column, first = self.group_column, dict[str, int]()
-        if not (column and self.splits):
+        if not (self.splits and (column or self.groups_by_header)):
             return None
-        cells = self.sheet.column(column)
-        pairs = ((first.setdefault(group, row), row) for row, group in enumerate(spellings(cells)) if group)
+        groups = spellings(self.sheet.column(column)) if column else self._header_patients
+        pairs = ((first.setdefault(group, row), row) for row, group in enumerate(groups) if group)
         both = [(one, other) for one, other in pairs if self.splits[one] != self.splits[other]]
         if not both:
             return None
         (one, other), count = both[0], len({one for one, _ in both})
+        group = f'{column} "{self.sheet.column(column)[one]}"' if column else "the patient with this file's PatientID"
         return (
-            f'{self.sheet.where(other)}: {column} "{cells[one]}" is in {self.splits[other]} here, and in '
+            f"{self.sheet.where(other)}: {group} is in {self.splits[other]} here, and in "
             f"{self.splits[one]} at {self.sheet.where(one)}.{f' {count - 1:,} more are in two.' * (count > 1)}"
         )
 
     def _refuse_overlap(self) -> None:
-        if (overlap := self.overlap()) and not self._settings.allow_overlap:
-            unnamed = " If that column does not group images, set data.group_column=null."
+        if (overlap := self.overlap) and not self._settings.allow_overlap:
+            unnamed = (
+                f" If that {'column' if self.group_column else 'id'} does not group images, set data.group_column=null."
+            )
             unnamed *= self._settings.group_column == AUTO
             raise InputError(f"{overlap} Put each in one split, or set data.allow_overlap=true.{unnamed}")
 
@@ -278,7 +319,8 @@ class Data:
 
     def _table(self, files: Files, classes: Classes, held_out: str, settings: DataSettings, group: str | None) -> Table:
         table = self._unlabelled(files, held_out, group, self._attributes(files, classes, settings))
-        labels = self._corrected(table, self._labels(table, classes, settings)[:, None], [classes])
+        read = self._labels(table, classes, settings)
+        labels = self._corrected(table, read[:, None], [self._as_spelt(classes, table.rows, read)])
         table = replace(table, labels=labels[:, 0]).take(files.order)
         return table.without(table.labels == UNLABELLED, "They have no label")
 
@@ -289,6 +331,18 @@ class Data:
         )
         if (labels[~table.is_test] == UNLABELLED).all() and not classes.among_others:
             raise InputError(f'{sheet.name}: "{column}" holds no labels to work from.')
+        return labels
+
+    def _output_labels(self, table: Table, outputs: Sequence[Classes]) -> Ints:
+        """A column that several outputs share is read once. -> (n, outputs)"""
+        sheet, labelled = self.sheet.take(table.rows.tolist()), {classes.output for classes in self.labelled(outputs)}
+        labels, by_column = np.full((len(table), len(outputs)), UNLABELLED), dict[str, list[int]]()
+        for at, classes in enumerate(outputs):
+            if classes.output in labelled:
+                by_column.setdefault(self.roles(classes).label, []).append(at)
+        for column, places in by_column.items():
+            cells = LabelCells.of(sheet, column, None, self._names(column))
+            labels[:, places] = read_outputs(cells, [outputs[at] for at in places], self._settings, table.is_test)
         return labels
 
     def _attributes(self, files: Files, classes: Classes, settings: DataSettings) -> dict[str, Floats | Texts]:
@@ -308,6 +362,8 @@ class Data:
         ids = sheet.filled(id_column) if id_column else ids
         sheet.refuse_repeats(ids, "id")
         groups, group_names = _groups(sheet, group, ids) if group else (None, np.array([], object))
+        if not group and self.groups_by_header:
+            groups, group_names = _patient_groups(self._from_headers(rows), ids)
         return Table(
             root=self._root,
             ids=np.array(ids, dtype=object),
@@ -321,6 +377,7 @@ class Data:
             rows=files.rows,
             ranks=np.argsort(files.order),
             archives=files.archives,
+            label_names=self.own_class_names(),
         )
 
     @cached_property
@@ -366,7 +423,7 @@ class Data:
     def _unlisted(self) -> Iterator[LeftOut]:
         """The images in DATA's folder that its table does not name."""
         if self._listing.images and self._images and not self._archives:
-            paths = (*self._paths[1], *self.audited_files.paths, *self.train_images[1])
+            paths = (*self._paths[1], *self.audited_files.paths, *self._train_files.values())
             named = {posixpath.normpath(posixpath.join(self._root.path, path)) for path in paths}
             for name in self._listing.images:
                 if posixpath.join(self._listing.root.path, name) not in named:
@@ -379,3 +436,11 @@ def _groups(sheet: Sheet, column: str, ids: Sequence[str]) -> tuple[Ints, Texts]
     keys = [group or f"only {name}" for group, name in zip(spellings(written), ids, strict=True)]
     _, first, places = np.unique(np.array(keys, dtype=object), return_index=True, return_inverse=True)
     return places, np.array([keys[row] if is_missing(written[row]) else written[row] for row in first], object)
+
+
+def _patient_groups(patients: Sequence[str], ids: Sequence[str]) -> tuple[Ints, Texts]:
+    """The same from DICOM headers. A group is named for its first image, so that no patient's id is stored."""
+    first = dict[str, str]()
+    owners = [first.setdefault(patient, name) if patient else name for patient, name in zip(patients, ids, strict=True)]
+    names, places = np.unique(np.array([f"patient of {name}" for name in owners], object), return_inverse=True)
+    return places, names

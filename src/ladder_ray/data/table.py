@@ -20,6 +20,7 @@ _BY_ROW = ("ids", "paths", "fingerprints", "labels", "is_test", "groups", "rows"
 IN_TRAIN = "They are copies of train images"
 LEARNT = "The model's own record says that it learnt from them"
 IN_VAL = "They are test images that are copies of val images"
+CONFLICT = " with another label"  # ends either reason, where one of the two labels must be wrong
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,8 @@ class Table(LabelledRows):
     archives: Sequence[Archive] = ()  # if any, they hold the images, which have no path until unpacked
     left_out: tuple[LeftOut, ...] = ()
     decoding: Decoding = USUAL_DECODING
+    label_names: Sequence[str] = ()  # of the indices in the column of labels, if the table's format records them
+    notes: tuple[str, ...] = ()  # warnings of how its files were read
     copies: Ints | None = None  # once known: a number that the copies of one image share
     # For a multi-label model, each output's labels, (n, outputs). `labels` are then only strata to split and sample by.
     outputs: Ints | None = None
@@ -75,13 +78,29 @@ class Table(LabelledRows):
         listed = (LeftOut(one, why) for one in self.ids[dropped])
         return replace(self.take(np.flatnonzero(~dropped)), left_out=(*self.left_out, *listed))
 
-    def without_seen(self, seen: Collection[str], why: str) -> Self:
-        """Leave out the images with these fingerprints, which the classifier has learnt from."""
+    def without_seen(self, seen: Collection[str], why: str, conflicting: Collection[str] = ()) -> Self:
+        """Leave out the images with these fingerprints, which the classifier has learnt from, and their copies.
+
+        It learnt the images whose ids are `conflicting` under another label.
+        """
         dropped = np.array([one in seen for one in self.fingerprints], bool)
+        if self.copies is not None:
+            dropped = np.isin(self.copies, self.copies[dropped])
         if dropped[~self.is_test].all():
             others = " To audit it on the test images, set data.val=test." * bool((~dropped).any())
             raise InputError(f"None of the {(~self.is_test).sum():,} val images is held out. {why}.{others}")
-        return self.without(dropped, why)
+        conflicts = np.array([name in conflicting for name in self.ids], bool)
+        return self.without_copies(dropped, conflicts, why)
+
+    def without_copies(self, dropped: Bools, conflicts: Bools, why: str) -> Self:
+        conflicts = conflicts & dropped
+        return self.without(conflicts, why + CONFLICT).without(dropped[~conflicts], why)
+
+    def labels_differ(self, rows: Ints, others: Ints) -> Bools:
+        """Whether each row's label contradicts the other's, in any output that both have a label for."""
+        labels = self.labels[:, None] if self.outputs is None else self.outputs
+        first, second = labels[rows], labels[others]
+        return np.asarray(((first != second) & (first >= 0) & (second >= 0)).any(axis=1))
 
     @property
     def val_labels(self) -> list[Ints]:
@@ -90,6 +109,7 @@ class Table(LabelledRows):
         return [one[one >= 0] for one in labels[~self.is_test].T]
 
     def image(self, row: int) -> Image.Image:
+        """As the classifier gets it, which is RGBX if that takes four channels."""
         return read_image(self.root / self.paths[row], decoding=self.decoding)
 
     @property

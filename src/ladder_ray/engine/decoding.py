@@ -71,7 +71,7 @@ class Fetch:
         for at, path in enumerate(block["path"]):
             content = fetch(self.root / path)
             try:
-                small = preview(content, SIDE)
+                small = preview(content, SIDE) if self.decoding.channels == 3 else None
                 properties[at] = measure(*small or (read_image(self.root / path, content, self.decoding), None))
                 files[at], plain[at], headers[at] = content, small is not None, header_codes(content)
             except UnreadableImageError as error:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from itertools import count
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -29,6 +28,7 @@ from ladder_ray.repairs.baselines.objectives import Annotations
 from ladder_ray.store import training_record
 from ladder_ray.store.checkpoints import CheckpointFile
 from ladder_ray.store.command_results import Trained
+from ladder_ray.store.copies import copy_numbers
 from ladder_ray.store.findings import counted_by_reason
 from ladder_ray.store.fingerprints import with_fingerprints
 from ladder_ray.store.models import ModelFolder, timm_files
@@ -55,9 +55,11 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
             runtime.cluster.require(out, {}, progress)
         table = unpack(setup.table, out.stages, progress)
         with progress.stage("fingerprint", "Looking for images that are not held out"):
-            table = with_fingerprints(table, out.stages, serial_map, settings.data)
-        trained_on = set(table.fingerprints[~table.is_test])
-        copies = table.is_test & np.array([one in trained_on for one in table.fingerprints], bool)
+            table = with_fingerprints(
+                table, out.stages, serial_map, settings.data, backbone.preprocessing.decoded_channels
+            )
+            numbers = copy_numbers(table) if table.is_test.any() else np.arange(len(table))
+        copies = table.is_test & np.isin(numbers, numbers[~table.is_test])
         table, attributes = table.without(copies, IN_TRAIN), setup.attributes[~copies]
         arrays = (table.fingerprints, table.labels, table.is_test, attributes)
         key = (backbone.fingerprint, setup.classes, table.decoding.key, *arrays)
@@ -90,8 +92,8 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
         )
         confirm_claim()
         stage.commit(done)
-        inherited = training_record.learnt_by(Location.of(model)) if Path(model).is_dir() else set()
-        record = training_record.recorded([*trained_on, *inherited])
+        inherited = training_record.learnt_by_name(model)
+        record = training_record.recorded([*table.fingerprints[~table.is_test], *inherited])
         files = timm_files(replace(backbone, weights=weights), setup.classes)
         out.publish({training_record.NAME: record, **files}, progress)
         checkpoints.remove()

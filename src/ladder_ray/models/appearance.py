@@ -28,8 +28,8 @@ class AppearanceModel(PixelModel):
 
 
 def appearance_of(pixels: Tensor) -> Appearance:
-    """(n, channels, height, width), from 0 to 255"""
-    colour = pixels.float().expand(-1, 3, -1, -1)
+    """(n, channels, height, width), from 0 to 255. A fourth channel is not measured."""
+    colour = pixels[:, :3].float().expand(-1, 3, -1, -1)
     thumbnails = functional.interpolate(colour, (SIDE, SIDE), mode="bilinear", antialias=True).round().byte()
     texture = torch.cat([*_spectrum(colour.mean(1)), *map(_over_cells, _details(colour))], 1)
     return Appearance(thumbnails.cpu().numpy(), np.log(texture.cpu().numpy() + FLOOR))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
@@ -33,6 +33,11 @@ class Preprocessing:
     processor: str = ""  # or that of a transformers image processor, as JSON
 
     @property
+    def decoded_channels(self) -> int:
+        """For `Decoding.channels`. A grey model's images are decoded as RGB."""
+        return max(3, self.input_size[0])
+
+    @property
     def timm_config(self) -> dict[str, Any]:
         config = {name: value for name, value in vars(self).items() if name not in ("resize", "processor")}
         if self.resize:  # timm rounds the side down, so it is given half a pixel more
@@ -41,7 +46,13 @@ class Preprocessing:
         return config
 
     def crop(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
-        """An RGB image, as Pillow's or as bytes on any device -> its (channels, height, width) bytes"""
+        """A decoded image, as Pillow's or as RGB bytes on any device -> its (channels, height, width) bytes"""
+        if isinstance(image, Image.Image) and self.input_size[0] == 4:
+            fourth = image.getchannel(3) if image.mode == "RGBX" else image.convert("RGBA").getchannel(3)
+            colour, other = _of_bands(self, (0, 1, 2)), _of_bands(self, (3, 3, 3))
+            return torch.cat([colour.crop(image), other.crop(fourth.convert("RGB"))[:1]])
+        if isinstance(image, Image.Image) and image.mode == "RGBX":
+            image = image.convert("RGB")
         if isinstance(image, torch.Tensor) and not _crops_tensors(self):
             image = to_pil_image(image.cpu())
         return _transform(self)(rgb_to_grayscale(image) if self.input_size[0] == 1 else image)
@@ -84,7 +95,14 @@ class Preprocessing:
             how = f"resized to {sides}" if self.resize else f"{self.crop_mode} crop of {self.crop_pct:g}"
             how += f", {self.interpolation}"
         mean, std = (" ".join(f"{value:.4g}" for value in values) for values in (self.mean, self.std))
-        return f"{height} x {width} {'grey' if channels == 1 else 'RGB'}, {how}, mean {mean}, std {std}"
+        kind = {1: "grey", 3: "RGB"}.get(channels, f"in {channels} channels")
+        return f"{height} x {width} {kind}, {how}, mean {mean}, std {std}"
+
+
+def _of_bands(preprocessing: Preprocessing, bands: tuple[int, int, int]) -> Preprocessing:
+    """The same geometry for three of four bands, since the libraries' transforms take RGB."""
+    mean, std = (tuple(values[band] for band in bands) for values in (preprocessing.mean, preprocessing.std))
+    return replace(preprocessing, input_size=(3, *preprocessing.input_size[1:]), mean=mean, std=std)
 
 
 def _uploaded(pixels: Pixels, device: torch.device) -> torch.Tensor:

@@ -1,14 +1,15 @@
-"""Stage: hash every image's content, and leave out the images that the classifier was trained on."""
+"""Stage: hash every image's content, find the copies, and leave out what the classifier was trained on."""
 
-from ladder_ray.core.location import Location
-from ladder_ray.core.protocols import Executor
+from dataclasses import replace
+
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import IN_TRAIN, LEARNT, Table
 from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.pipeline.records import AuditedClassifier
-from ladder_ray.store.fingerprints import MANY_FILES, scan, scan_archives, with_fingerprints
+from ladder_ray.store.copies import KnownImages
+from ladder_ray.store.fingerprints import MANY_FILES, with_fingerprints
 from ladder_ray.store.unpack import unpack
 
 
@@ -30,16 +31,12 @@ def fingerprint(
         cluster.require(runtime.out, {} if table.archives else table.sample_file, progress)
     table, train = unpack(table, stages, progress), train and unpack(train, stages, progress)
     with progress.stage("fingerprint", "Looking for images that are not held out"):
-        table = with_fingerprints(table, stages, executor, settings)
+        table = with_fingerprints(table, stages, executor, settings, classifier.network.preprocessing.decoded_channels)
         train = train and with_fingerprints(train, stages, executor, table.decoding)
+        known = KnownImages.of(table, executor, stages)
+        table = replace(table, copies=known.copy_numbers())
         if settings.check_train or train:
-            table = table.without_seen(train_fingerprints(data, table, stages, executor), IN_TRAIN)
+            train_rows, rows = known.found_in(data.train_batches).T
+            conflicting = table.ids[rows[data.labels_differ(train_rows, table.rows[rows])]]
+            table = table.without_seen(set(table.fingerprints[rows]), IN_TRAIN, set(conflicting))
         return table.without_seen(classifier.learnt_from, LEARNT), train
-
-
-def train_fingerprints(data: Data, table: Table, stages: Location, executor: Executor) -> set[str]:
-    """The fingerprints of the train images that could be copies of the table's, which must be of the same size."""
-    root, paths, archives = data.train_images
-    sizes = {one.size for one in table.root.infos(table.paths.tolist())} if paths else set()
-    alike = [path for path, one in zip(paths, root.infos(paths), strict=True) if one.size in sizes]
-    return {one.fingerprint for one in scan(root, alike, stages, executor)} | scan_archives(archives, stages, executor)

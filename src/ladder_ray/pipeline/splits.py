@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ladder_ray.core.arrays import Ints, chunks
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import connected, cut, firsts, random_keys
 from ladder_ray.data.corpus import corpus_of
@@ -15,12 +14,9 @@ from ladder_ray.data.table import IN_VAL, Table
 from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, enriched_sample, uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.pipeline.records import AuxiliaryModels
-from ladder_ray.store.shards import Shards
 
 # Images for the encoder, which costs several times what the classifier does: minutes on a laptop, and on a GPU.
 _LIGHT_SAMPLE, _FULL_SAMPLE = 1_000, 20_000
-_ROUNDING = 1e-4  # the relative difference between one image's features in two batches
-_ROWS_AT_ONCE = 8192
 
 
 def split_val(features: ImageFeatures, models: AuxiliaryModels, settings: Settings) -> ValSplit:
@@ -43,17 +39,22 @@ def split_val(features: ImageFeatures, models: AuxiliaryModels, settings: Settin
     return ValSplit.of(val, in_second, in_sample)
 
 
-def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool, has_images: bool) -> ImageFeatures:
+def split_test(
+    features: ImageFeatures, settings: Settings, *, has_splits: bool, has_images: bool = True
+) -> ImageFeatures:
     """Put the copies of an image in one group and one split, and cut test from val if the data has no splits.
 
     The rows come back in an order that only their content decides. So every later draw is the same however the table
     was sorted, and whatever the files are called.
     """
     table = features.table
-    copies = _copies(table, features.shards, has_images=has_images)
-    in_val = np.isin(copies, copies[~table.is_test])
-    table, copies = replace(table, copies=copies), copies[~(table.is_test & in_val)]
-    table = table.without(table.is_test & in_val, IN_VAL)
+    copies = pd.factorize(table.fingerprints)[0] if table.copies is None or not has_images else table.copies
+    copies = np.where(features.shards.readable, copies, -1 - np.arange(len(table)))  # empty files are no one picture
+    val_first = np.argsort(table.is_test, kind="stable")
+    twins = val_first[firsts(copies[val_first])][np.argsort(val_first)]
+    in_val = table.is_test & ~table.is_test[twins]
+    conflicts = table.labels_differ(np.arange(len(table)), twins)
+    table, copies = replace(table, copies=copies).without_copies(in_val, conflicts, IN_VAL), copies[~in_val]
     if len(np.unique(copies)) < len(copies):
         groups = connected(copies, copies if table.groups is None else table.groups)
         first = np.unique(groups, return_index=True)[1]
@@ -74,19 +75,3 @@ def without_test_reports(models: AuxiliaryModels, data: Data, table: Table, sett
     if data.splits or settings.corpus.file or not settings.corpus.column:
         return models
     return replace(models, corpus=corpus_of(data, settings.corpus, table.rows[table.is_test].tolist()))
-
-
-def _copies(table: Table, shards: Shards, *, has_images: bool) -> Ints:
-    """A number for each distinct image. One that was saved again without loss has the same measures and features."""
-    rows, everything = np.flatnonzero(shards.readable), np.arange(len(table))
-    by_content, by_pixels = everything.copy(), everything.copy()
-    by_content[rows] = rows[firsts(pd.factorize(table.fingerprints[rows])[0])]
-    if has_images:
-        measures = shards.read("properties", rows)
-        twins = rows[firsts(measures.view(f"V{measures[:1].nbytes}").ravel())]
-        pairs = np.column_stack([rows, twins])[by_content[rows] != by_content[twins]]
-        for batch in (pairs[at] for at in chunks(len(pairs), _ROWS_AT_ONCE)):
-            own, other = (shards.read("vector", side) for side in batch.T)
-            same = batch[np.linalg.norm(own - other, axis=1) <= _ROUNDING * np.linalg.norm(own, axis=1)]
-            by_pixels[same[:, 0]] = same[:, 1]
-    return connected(by_content, by_pixels)

@@ -10,13 +10,14 @@ from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
-from ladder_ray.data.listing import LeftOut
+from ladder_ray.data.listing import LeftOut, said_of
 from ladder_ray.data.reports import MIN_PATIENTS
+from ladder_ray.data.table import CONFLICT
 from ladder_ray.discover.confounders.groups import FEWEST_TO_SEARCH, SAMPLE
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
 from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels, Discovery, Output, Reading
-from ladder_ray.store.findings import Skipped, counted_by_reason
+from ladder_ray.store.findings import Skipped
 
 _MOST_LISTED = 10_000  # files for each reason, so that findings.json stays a few MB
 
@@ -56,8 +57,12 @@ def skipped_by_all(
         why = "Val has no labels for them, or only positives or only negatives. They keep their original heads."
         yield Skipped(what=f"The outputs {some(others)}", why=why)
     if count := len(features.shards.unreadable):
-        yield Skipped(what=f"{count:,} of {len(features.table):,} images", why="They could not be read.")
-    yield from counted_by_reason(features.table.left_out)
+        yield Skipped(
+            what=f"{count:,} of {len(features.table):,} images", why=f"{said_of(count, 'They could not be read')}."
+        )
+    # Each of the other reasons has a warning.
+    for why, count in Counter(file.why for file in features.table.left_out if file.expected).items():
+        yield Skipped(what=f"{count:,} of the files or rows under the data", why=f"{said_of(count, why)}.")
     if not len(features.test):
         yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
 
@@ -72,6 +77,8 @@ def skipped(
     if seeks_marks and not features.appearance:
         why = f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
         yield Skipped(what=f"The search for marks and devices{f' for {output.name}' * bool(output.name)}", why=why)
+    if features.appearance and features.table.decoding.channels == 4:
+        yield Skipped(what="Marks that show only in the fourth channel", why="That search looks at the first three.")
     yield from discovery.untested
     parts = (features.val, StoredClasses(features, features.val, settings.seed).rows_of(None), discovery.halves.sampled)
     in_val, pooled, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
@@ -114,10 +121,11 @@ def skipped(
 def listed(left_out: Sequence[LeftOut]) -> list[Skipped]:
     """The files and rows that were left out, with those that a user would not expect first."""
     counts, found = Counter[str](), []
-    for one in sorted(left_out, key=lambda one: one.expected):
+    for one in sorted(left_out, key=lambda one: (one.expected, not one.why.endswith(CONFLICT))):
         counts[one.why] += 1
         if counts[one.why] <= _MOST_LISTED:  # a name that is not UTF-8 could not be stored as it is
-            found.append(Skipped(what=os.fsencode(one.what).decode(errors="backslashreplace"), why=one.why))
+            name = os.fsencode(one.what).decode(errors="backslashreplace")
+            found.append(Skipped(what=name, why=said_of(1, one.why)))
     return found
 
 

@@ -1,0 +1,59 @@
+import itertools
+
+import numpy as np
+import pytest
+from helpers import saved
+from PIL import Image, ImageDraw
+from sklearn.datasets import load_digits, load_sample_image
+
+from ladder_ray.core.copies import SKETCH_WIDTH, SketchIndex, same_picture
+from ladder_ray.data.images import decode
+
+PHOTO = Image.fromarray(load_sample_image("china.jpg"))
+
+
+@pytest.mark.parametrize("side", [40, 160, 400])
+@pytest.mark.parametrize(("factor", "quality"), [(1, 90), (1, 75), (0.7, 85), (1.5, 75)])
+def test_a_resized_or_recompressed_photo_is_the_same_picture(side, factor, quality):
+    image = PHOTO.resize((side, side))
+    copy = image.resize((round(factor * side),) * 2, Image.Resampling.BILINEAR)
+    assert same_picture(image, decode(saved(copy, "JPEG", quality=quality)))
+
+
+def with_subject(place, colour):
+    image = PHOTO.resize((224, 224))
+    ImageDraw.Draw(image).ellipse((place, 120, place + 6, 126), colour)
+    return decode(saved(image, "JPEG", quality=90))
+
+
+def noise(seed, bands=3):
+    return np.random.default_rng(seed).integers(120, 130, (32, 32, bands), np.uint8)
+
+
+ONES = load_digits().images[load_digits().target == 1][:16]
+LOOK_ALIKES = {
+    "one backdrop": [with_subject(place, colour) for place in (50, 54, 150) for colour in ("white", "red")],
+    "digits": [Image.fromarray((15 * digit).astype(np.uint8)).resize((28, 28)).convert("RGB") for digit in ONES],
+    "flat": [Image.new("RGB", (32, 32), (level, 100, 100)) for level in range(100, 104)],
+    "faint noise": [Image.fromarray(noise(seed)) for seed in range(4)],
+    "shifted": [PHOTO.crop((left, 150, left + 160, 310)) for left in (100, 102, 104)],
+    "fourth band": [
+        Image.frombytes(
+            "RGBX", (32, 32), np.dstack([np.asarray(PHOTO.resize((32, 32))), 2 * level + noise(0, 1)]).tobytes()
+        )
+        for level in (0, 10, 20)
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", LOOK_ALIKES)
+def test_different_images_that_look_alike_are_not_copies(kind):
+    assert not any(itertools.starmap(same_picture, itertools.combinations(LOOK_ALIKES[kind], 2)))
+
+
+def test_the_index_proposes_the_near_sketches_and_no_others():
+    rng = np.random.default_rng(0)
+    sketches = rng.integers(3, 250, (3000, SKETCH_WIDTH))
+    moved = sketches[::30] + rng.integers(-3, 4, (100, SKETCH_WIDTH))
+    asked = np.vstack([moved, rng.integers(3, 250, (100, SKETCH_WIDTH))]).astype(np.uint8)
+    assert SketchIndex(sketches.astype(np.uint8)).pairs(asked).tolist() == [[place, 30 * place] for place in range(100)]

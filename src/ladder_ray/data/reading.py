@@ -52,8 +52,10 @@ class Data:
         images: bool = True,
         train: bool = False,
         unzipped: Location | None = None,
+        repeats: bool = False,
     ) -> None:
-        """`unzipped` is read in place of a `place` that is a zip file."""
+        """`unzipped` is read in place of a zip file. With `repeats`, an image may have several rows."""
+        self._repeats = repeats
         self.place, self._settings, self._images, self._unzipped = place, settings, images, unzipped
         names = (*columns.header_names(settings), *(() if images else LANDMARKS))
         self._listing = open_listing(unzipped or place, names, settings.encoding, with_train=train)
@@ -67,7 +69,9 @@ class Data:
         """List it again if its train shards were passed over, as they are unless they are sure to be needed."""
         if not self._listing.train_archives:
             return self
-        return Data(self.place, self._settings, images=self._images, train=True, unzipped=self._unzipped)
+        return Data(
+            self.place, self._settings, images=self._images, train=True, unzipped=self._unzipped, repeats=self._repeats
+        )
 
     def roles(self, classes: Classes | None = None) -> Roles:
         return Roles.of(self.sheet, self._settings, images=self._images, classes=classes)
@@ -193,11 +197,11 @@ class Data:
         table = self._table(files, Classes(classes), "val", plain, None)
         return replace(table, left_out=(*self._listing.left_out, *table.left_out)), classes
 
-    def paired(self, column: str | None) -> tuple[Table, dict[int, Report]]:
+    def paired(self, column: str | None, are_reports: bool | None = None) -> tuple[Table, dict[int, Report]]:
         """For a new encoder: the train rows (with no splits, all) that have a report, and those by row."""
         if not (rows := self.rows_in("train") if self.splits else range(len(self.sheet))):
             raise InputError(f'{self.sheet.name} has no "train" rows. Mark as train the images to learn from.')
-        if not (reports := self.reports(column, rows)):
+        if not (reports := self.reports(column, rows, are_reports)):
             raise InputError(f"{self.sheet.name}: no train image has a report.")
         self._refuse_overlap()
         files = self._files(rows)
@@ -206,10 +210,10 @@ class Data:
         table = replace(table, labels=labels).take(files.order)
         return table.without(table.labels == UNLABELLED, "They have no report"), reports
 
-    def reports(self, column: str | None, rows: Sequence[int]) -> dict[int, Report]:
+    def reports(self, column: str | None, rows: Sequence[int], are_reports: bool | None = None) -> dict[int, Report]:
         """The reports of those of these rows that have one. With no `column`, it is found by its name."""
         columns = text_columns(self.sheet, column)
-        found = read_reports(self.sheet.take(rows), columns, self._root, self._settings.encoding)
+        found = read_reports(self.sheet.take(rows), columns, self._root, self._settings.encoding, are_reports)
         return {row: report for row, report in zip(rows, found, strict=True) if report}
 
     @cached_property
@@ -360,7 +364,8 @@ class Data:
         sheet, id_column = self.sheet.take(rows), Roles.id_of(self.sheet, self._settings)
         ids = [name or str(row) for name, row in zip(files.listed, rows, strict=True)]
         ids = sheet.filled(id_column) if id_column else ids
-        sheet.refuse_repeats(ids, "id")
+        if not self._repeats:
+            sheet.refuse_repeats(ids, "id")
         groups, group_names = _groups(sheet, group, ids) if group else (None, np.array([], object))
         if not group and self.groups_by_header:
             groups, group_names = _patient_groups(self._from_headers(rows), ids)
@@ -395,10 +400,21 @@ class Data:
             if not any(path.startswith(prefix) for path in paths):
                 raise InputError(f'data.path_prefix: no path starts with "{prefix}". The first is "{listed[0]}".')
             paths = [path.removeprefix(prefix) for path in paths]
-        self.sheet.refuse_repeats(paths, "image")
+        if self._repeats:
+            self._refuse_two_splits(paths)
+        else:
+            self.sheet.refuse_repeats(paths, "image")
         for path in paths:
             refuse_unusable(path)
         return listed, paths
+
+    def _refuse_two_splits(self, paths: Sequence[str]) -> None:
+        first, where = dict[str, int](), self.sheet.where
+        for row, path in enumerate(paths):
+            if self.splits and self.splits[earlier := first.setdefault(path, row)] != self.splits[row]:
+                raise InputError(
+                    f'{where(row)}: image "{path}" is in another split at {where(earlier)}. Put it in one.'
+                )
 
     def _located(self, paths: Sequence[str]) -> list[str | None]:
         """Each path as the disk spells it, or None if there is no such file."""

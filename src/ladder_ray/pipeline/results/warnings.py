@@ -35,10 +35,13 @@ def skipped_by_all(
         yield Skipped(what="Slices in words, measured properties and pictures", why="The data has only features.")
     elif settings.encoder.model is None:
         yield Skipped(what="Slices and names in words", why="encoder.model is null.")
-    elif models.seen_ids:
-        what = f"Names in words for {len(models.seen_ids):,} images" if models.encoder else "Slices and names in words"
-        why = "The encoder was trained on their reports, or their patients'. Train it on the train split alone."
-        yield Skipped(what=what, why=why)
+    yield from models.unnamed
+    for role, model in (("LLM", models.llm), ("VLM", models.vlm)):
+        if model and model.failure:
+            yield Skipped(what=f"The default {role}", why=model.failure)
+        elif model and (reasons := model.unanswered()):
+            why = f"It gave no answer. Most often, {Counter(reasons).most_common(1)[0][0]}."
+            yield Skipped(what=f"{len(reasons):,} of the prompts to the {role}", why=why)
     if models.encoder and reading.can_read and settings.discover.finder == "ladder":
         if models.llm is None and not reading.scores:
             corpus = " and of the corpus" * bool(models.corpus.sentences or (models.vlm and settings.corpus.captions))
@@ -51,8 +54,8 @@ def skipped_by_all(
             why = f"Too few patients' reports share a phrase. It takes {MIN_PATIENTS}, and most of them in val."
             yield Skipped(what="Names from the reports", why=why)
         if not models.may_quote:
-            why = "They could identify a patient. To send them to llm.endpoint, set corpus.send_reports=true."
-            yield Skipped(what="Showing the reports' sentences to the LLM", why=why)
+            why = "They could identify a person. To send them to llm.endpoint, set corpus.send_reports=true."
+            yield Skipped(what="Showing the corpus's sentences to the LLM", why=why)
     if others := classifier.outputs_besides(outputs):
         why = "Val has no labels for them, or only positives or only negatives. They keep their original heads."
         yield Skipped(what=f"The outputs {some(others)}", why=why)

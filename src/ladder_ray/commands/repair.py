@@ -5,7 +5,7 @@ computes anything is the repair, unless the data or a setting of an earlier stag
 """
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
@@ -14,6 +14,7 @@ from ladder_ray.commands.run import Run, audited_model, run_folder, settings_of
 from ladder_ray.core.config import check_keys, load_settings, read_config
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
+from ladder_ray.store.encoders import record_of_encoder
 from ladder_ray.store.findings import Findings
 from ladder_ray.store.provenance import DATA, OtherInputError, named_places
 from ladder_ray.store.runs import RunFolder
@@ -40,11 +41,7 @@ def repair(
     if phrase is not None and chosen.repair.method != "slice":
         raise InputError(f'A phrase is for the method "slice", not "{chosen.repair.method}".')
     unnamed = _unnamed_places(folder, before, {**(read_config(config) if config else {}), **check_keys(settings or {})})
-    if key := next((key for key in _READ_AS_THEY_ARE if key in unnamed), None):
-        raise InputError(
-            f"{folder.root} is not known to be your own run, and it would read {key} into itself. "
-            f"If you want that, add --set {shlex.quote(f'{key}={unnamed[key]}')}. If not, add --set {key}=null."
-        )
+    _require_leave(folder, unnamed)
     folder = replace(folder, unchanged=frozenset(unnamed))
     model = audited_model(run, folder, before, chosen)
     if not Location.of(data := folder.resolve(before.data)).exists():
@@ -72,3 +69,15 @@ def _unnamed_places(folder: RunFolder, findings: Findings, given: Collection[str
         if key in (DATA, "corpus.column") or not Location.of(place).is_within(folder.root):
             unnamed[key] = place
     return unnamed
+
+
+def _require_leave(folder: RunFolder, unnamed: Mapping[str, str]) -> None:
+    keys = [key for key in _READ_AS_THEY_ARE if key in unnamed]
+    if "encoder.model" in unnamed and record_of_encoder(unnamed["encoder.model"]):  # whose concepts come from reports
+        keys.append("encoder.model")
+    if keys:
+        options = " ".join(f"--set {shlex.quote(f'{key}={unnamed[key]}')}" for key in keys)
+        raise InputError(
+            f"{folder.root} is not known to be your own run, and it names files that would be read into it. "
+            f"If you want that, add {options}. Set any that you do not want to null."
+        )

@@ -30,6 +30,7 @@ def named_places(findings: Findings) -> dict[str, str]:
         "corpus.file": settings.corpus.file,
         "corpus.column": None if settings.corpus.file else settings.corpus.column,  # whose cells may be paths
         "slices.file": settings.slices.file,
+        "encoder.model": settings.encoder.model,
     }
     places |= {
         f"surrogates.{at}": name for at, name in enumerate(findings.models.surrogates or settings.surrogates or ())

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ladder_ray.report.commands import runnable
 from ladder_ray.report.formatting import capital, headline, percent
 from ladder_ray.report.page import Gallery, Picture, Pictures, render
 from ladder_ray.report.sharing import shareable
@@ -29,7 +30,7 @@ def test_the_report_tells_the_audit_in_order_with_its_pictures(browser, audited)
     assert [section.get_attribute("id") for section in page.locator("section").all()] == [
         *("verdict", "causes", "repair", "errors", "skipped")
     ]
-    assert page.locator("#verdict p").all_inner_texts() == as_shown(audited.findings.verdict)
+    assert page.locator("#verdict p").all_inner_texts() == as_shown(runnable(audited.findings, audited.path).verdict)
     assert page.locator("article h3").first.inner_text() == capital(audited.findings.causes[0].name)
     card = page.locator("#c1 #s1")
     assert card.locator("summary").inner_text() == headline(first)
@@ -38,6 +39,13 @@ def test_the_report_tells_the_audit_in_order_with_its_pictures(browser, audited)
     for row, inside in ((".inside", True), (".outside", False)):
         shown = card.locator(f"{row} img").evaluate_all("all => all.map(one => [one.alt, one.naturalWidth > 0])")
         assert [(name in members, loaded) for name, loaded in shown] == [(inside, True)] * 8
+
+
+def test_each_edit_is_pictured_beside_its_sham_under_the_answer(browser, audited_without_encoder):
+    card = opened(browser, audited_without_encoder.report).locator("#c1")
+    assert card.locator(".use").inner_text() == "Does the classifier use it? Yes."
+    captions = card.locator(".pair figcaption").all_inner_texts()
+    assert [caption.partition(":")[0] for caption in captions] == ["before", "after", "sham"] * 6
 
 
 def test_the_chart_draws_each_figure_where_it_belongs(browser, audited):
@@ -93,7 +101,7 @@ def test_the_shareable_report_has_no_words_from_a_corpus_or_a_language_model(aud
             "slices": tuple(
                 one.model_copy(update=beside | (told if at % 2 == 0 else {})) for at, one in enumerate(findings.slices)
             ),
-            "causes": (findings.causes[0].model_copy(update={"name": secret}),),
+            "causes": (findings.causes[0].model_copy(update={"name": secret, "auroc": None}),),
             "suggestions": (Suggestion(class_name=None, phrase=secret, sentences=(secret,)),),
             "repair": findings.repair.model_copy(update={"attributes": (secret,)}),
             "verdict": (secret,),

@@ -142,6 +142,13 @@ def test_a_phrase_sorts_and_only_a_probe_confirms_it(browser, server, case):
         page.get_by_label("Sort by a phrase").fill("a blue digit")
         page.keyboard.press("Enter")
         expect(page.locator(".confirmed")).to_have_count(0)
+        page.go_back()
+        expect(page.locator(".probe")).to_contain_text("phrase 1 ")
+        page.get_by_label("Sort by a phrase").press("Escape")
+        expect(page.get_by_label("Order")).to_be_enabled()
+        page.get_by_label("Sort by a phrase").fill("half typed")
+        page.get_by_label("Outcome").select_option("wrong")
+        expect(page.get_by_label("Sort by a phrase")).to_have_value("half typed")
 
 
 def test_two_tabs_correct_labels_and_undo_and_export(browser, server, rows):

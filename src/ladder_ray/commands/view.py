@@ -94,6 +94,7 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
     @contextmanager
     def working_on(output: str | None) -> Iterator[FinishedRun]:
         unchanged()
+        folder.make_private()  # an earlier release left it open, and embeddings may now be written there
         with finished_run(folder, chosen, Progress(), output) as finished:
             yield replace(finished, encoder=encoder()) if finished.encoder else finished
 

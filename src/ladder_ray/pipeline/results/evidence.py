@@ -76,7 +76,7 @@ def _edited(
 
 
 def _image(pixels: NDArray[np.generic]) -> Image.Image:
-    return Image.fromarray(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0).astype(np.uint8))
+    return Image.fromarray(np.broadcast_to(pixels[:3], (3, *pixels.shape[1:])).transpose(1, 2, 0).astype(np.uint8))
 
 
 def _enlarged(image: Image.Image) -> bytes:

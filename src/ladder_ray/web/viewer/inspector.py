@@ -132,7 +132,7 @@ class Inspector:
 
 
 def _enlarged(pixels: Pixels) -> Image.Image:
-    colour = np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0)
+    colour = np.broadcast_to(pixels[:3], (3, *pixels.shape[1:])).transpose(1, 2, 0)
     return ImageOps.contain(Image.fromarray(colour), (_SIDE, _SIDE))
 
 

@@ -1,6 +1,6 @@
 """Both kinds of error of the test for copies, on Parquet files with a column `image`.
 
-    python benchmarks/copies.py shoes.parquet fundus.parquet
+python benchmarks/copies.py shoes.parquet fundus.parquet
 """
 
 import argparse

@@ -38,7 +38,7 @@ def reopen(path: str) -> StoredAudit:
         table, _ = fingerprint.fingerprint(runtime, data, table, None, classifier, settings.data)
         auxiliary = models.choose_models(runtime, data, table, classifier, load.corpus(data, settings), settings)
         features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
-        features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=True)
+        features = splits.split_test(features, settings, has_splits=bool(data.splits))
         halves = splits.split_val(features, auxiliary, settings)
         sample = features.sample(halves.sampled, embed.embed_sample(runtime, features, halves, auxiliary.encoder))
     return StoredAudit(settings, runtime, data, classifier, auxiliary, features, halves, sample)

@@ -56,4 +56,5 @@ def audit(data, module, out, channels=3, **settings):
         "preprocess.std": halves,
         "data.check_order": False,
     }
+    fixed |= {"ray.extract_on": "driver"}
     return ladder_ray.audit(data, model=module, out=out, settings=NO_ENCODER | fixed | settings, progress=False)

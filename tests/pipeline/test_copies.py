@@ -8,7 +8,7 @@ from scans import audit, network, picture, write
 pytestmark = pytest.mark.slow
 
 
-def test_resaved_copies_are_not_held_out_and_conflicts_are_reported_once(cluster, tmp_path):
+def test_resaved_copies_are_not_held_out_and_conflicts_are_reported_once(tmp_path):
     exif = Image.Exif()
     exif[271] = "another header"
     files = {
@@ -43,7 +43,7 @@ def test_resaved_copies_are_not_held_out_and_conflicts_are_reported_once(cluster
     assert audit(data, network(), tmp_path / "run").findings.left_out == findings.left_out
 
 
-def test_with_no_splits_the_copies_of_an_image_stay_on_one_side(cluster, tmp_path):
+def test_with_no_splits_the_copies_of_an_image_stay_on_one_side(tmp_path):
     files = {
         f"{seed % 2}/{seed}-{side}.jpg": saved(picture(seed, (96, 96)).resize((side, side)), "JPEG", quality=85)
         for seed in range(30)

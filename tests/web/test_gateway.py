@@ -324,9 +324,10 @@ def test_a_body_that_never_ends_gets_a_408(monkeypatch):
 
 
 @pytest.mark.parametrize(("setting", "gpus_each"), [(None, 1), (0, 0)])
-def test_on_a_cluster_with_gpus_none_is_taken_if_they_are_denied(monkeypatch, pytestconfig, setting, gpus_each):
+def test_on_a_cluster_with_gpus_none_is_taken_if_they_are_denied(monkeypatch, tmp_path, setting, gpus_each):
     monkeypatch.setattr("ray.is_initialized", lambda: True)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 8, "GPU": 2})
-    bundle = pytestconfig.rootpath / "tests/released/0.2.0/bundle"
-    ingress = ladder_ray.serve_app({"bundle": bundle, "settings": {"ray.gpus": setting}})._bound_deployment
+    bundle = SimpleNamespace(outputs=(), others=(), heads=SimpleNamespace(bias=[0]), fingerprint="")
+    monkeypatch.setattr("ladder_ray.web.serving.app.checked_bundle", lambda *_: bundle)
+    ingress = ladder_ray.serve_app({"bundle": tmp_path, "settings": {"ray.gpus": setting}})._bound_deployment
     assert ingress.init_args[0]._bound_deployment.ray_actor_options["num_gpus"] == gpus_each

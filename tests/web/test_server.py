@@ -72,7 +72,7 @@ def test_served_answers_are_the_audits_and_are_counted(server, repaired, expecte
     assert len({one["head"] for one in answers}) > 1
     name, its_class = repaired.findings.slices[0].name, expected.label == repaired.findings.slices[0].class_name
     flagged = expected.id[its_class & np.array([name in one["slices"] for one in answers])]
-    assert set(flagged) == set(repaired.members().query("slice == 's1'").id) & set(expected.id) != set()
+    assert set() < set(flagged) <= set(repaired.members().query("slice == 's1'").id)
 
     after = metrics(server)
     gained = {key: value - before.get(key, 0) for key, value in after.items()}

@@ -25,8 +25,8 @@ def train_encoder(
     with copies_removed(folder, shown), data_source(data, folder, chosen, shown) as (source, chosen):
         inside = unzipped(source, folder, chosen.data.encoding, shown)
         with shown.stage("list", "Reading the reports"):
-            listed = Data(source, chosen.data, train=True, unzipped=inside)
-            paired = listed.paired(chosen.corpus.column)
+            listed = Data(source, chosen.data, train=True, unzipped=inside, repeats=True)
+            paired = listed.paired(chosen.corpus.column, chosen.corpus.reports)
         with shown.stage("start", "Loading libraries"):
             from ladder_ray.engine import encoder_training
         return encoder_training.train_encoder(listed, paired, str(model), folder, chosen, shown)

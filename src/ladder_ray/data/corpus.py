@@ -46,7 +46,7 @@ def corpus_of(data: Data, settings: CorpusSettings, test: Collection[int] = ()) 
         captions = data.sheet.take(rows).column(column)
         if settings.reports is False or not are_clinical(captions):
             return Corpus(_distinct(captions, where))
-    reports = data.reports(column, rows)
+    reports = data.reports(column, rows, are_reports=True)
     concepts = common_concepts(list(reports.values()), data.patients(list(reports)))
     return Corpus(_statements(reports.values(), where), True, reports, concepts)
 

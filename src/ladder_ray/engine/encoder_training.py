@@ -173,7 +173,7 @@ def _measured(
         held_out_pairs=len(pairs.held_out),
         held_out_patients=len(set(held)),
         held_out_reports=len(pairs.held_out_reports[0]),
-        group_column=data.group_column,
+        group_column="PatientID" if data.groups_by_header else data.group_column,
         epochs=recipe.epochs,
         best_epoch=result.epoch,
         before=vars(retrieval(result.before, own)),

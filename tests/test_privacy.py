@@ -24,7 +24,7 @@ from ladder_ray.core.location import user_cache
 QUICK = {"ray.fit_on": "driver", "ray.extract_on": "driver", "edits.images": 0, "confounders.enabled": False}
 QUICK |= {"data.check_order": False, "subgroups.enabled": False, "repair.minutes": 0, "encoder.check": False}
 GUESS = {"hypotheses": [{"attribute": "small tube", "sentences": ["a small tube", "there is a small tube"]}]}
-CAPTIONS = ["a small nodule of Roe", "the chest tube of Roe", "the clear lungs of Roe", "an effusion of Roe"]
+CAPTIONS = ["a small tube of Roe", "the chest of Roe", "the clear tube of Roe", "there is a chest of Roe"]
 
 
 @pytest.fixture(scope="module")
@@ -212,12 +212,14 @@ def test_a_cache_folder_that_has_other_uses_keeps_its_mode(tmp_path, monkeypatch
     assert [stat.S_IMODE(folder.stat().st_mode) for folder in (tmp_path, tmp_path / "texts")] == [0o755, 0o700]
 
 
+@pytest.mark.slow
 def test_a_cache_of_no_size_keeps_nothing(study, copy, tmp_path, monkeypatch):
     monkeypatch.setenv("LADDER_CACHE", str(cache := tmp_path / "cache"))
     audit(study, copy, **{"encoder.cache_gb": 0})
     assert not [file for file in cache.rglob("*") if file.is_file()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("record", "other_patients", "why"),
     [

@@ -117,5 +117,5 @@ def _says_anything(words: str) -> bool:
 
 def _is_only_a_verb(clause: str, cue: re.Match[str]) -> bool:
     """Whether the cue has neither a subject nor an object, so that it is about the clause before."""
-    rest = re.sub(r"^ (?:on|in|at|since|after|following|today|\w+ly)\b.*", "", clause[cue.end() :])
+    rest = re.sub(r"^ (?:on|in|at|since|after|following|today|\w+ly)\b.*", "", clause[cue.end() :].lower())
     return not _says_anything(clause[: cue.start()] + rest)

@@ -137,6 +137,15 @@ def test_a_kept_slice_that_cannot_be_compared_is_no_pass(good, tmp_path):
         assert why in found.undecided[0].why
 
 
+def test_an_output_that_only_one_run_has_is_no_pass(rows, tmp_path):
+    findings = with_logits(rows.head(300)).assign(cat=rows.label, dog=rows.label, fox=rows.label).drop(columns="label")
+    findings = findings.assign(logit_0=findings.logit_1, logit_2=findings.logit_1)
+    three = audit(findings, tmp_path / "a", **{"model.classes": ["cat", "dog", "fox"], "model.multi_label": True})
+    two = audit(findings.drop(columns="logit_2"), tmp_path / "b", **{"model.multi_label": True})
+    found = compare(three, two)
+    assert (found.outcome, [one.what for one in found.undecided]) == ("inconclusive", ["The output fox"])
+
+
 def test_what_does_not_fit_is_refused_and_nothing_is_replaced(good, bad, rows, tmp_path):
     other = audit(with_logits(rows), tmp_path / "other", **{"model.classes": ["day", "night"]})
     with pytest.raises(InputError, match="no class in common"):

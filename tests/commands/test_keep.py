@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from sklearn.metrics import jaccard_score
 
 import ladder_ray
 from ladder_ray import InputError
+from ladder_ray.report.monitoring import print_kept
 
 BY_HAND = """format: 1
 slices:
@@ -48,6 +50,37 @@ def test_an_audit_reports_a_kept_slice_and_a_check_holds_it_to_its_own_bar(south
     (tmp_path / "slices.yaml").write_text(BY_HAND.replace("0.95", "0.2"))
     with pytest.raises(InputError, match="as the audit had them"):
         ladder_ray.check(run, min_slice_accuracy=0.01, settings=settings)
+
+
+def test_a_kept_attribute_that_hurts_one_class_and_helps_the_other_is_weak_in_that_class(tmp_path):
+    rng, file = np.random.default_rng(0), tmp_path / "slices.yaml"
+    rows = simulated.drawn(1500, rng, 0)
+    rows["feature_0"] += 2.5 * (rows.site == "south") - 1.25
+    rows = simulated.with_logits(rows.assign(patient=rows.index // 5 * 2 + (rows.split == "test")))
+    file.write_text(BY_HAND.replace("min_accuracy: 0.95, classes: {Dog: with},", ""))
+    run = simulated.audit(rows, tmp_path / "run", **{"slices.file": str(file), "data.attribute_columns": "site"})
+    (kept,) = run.findings.kept
+    (cats,) = kept.weak_classes
+    southern_cats = rows.query("site == 'south' and label == 0 and split == 'test'")
+    assert (kept.weak, kept.test.gap < 0.05, cats.name) == (True, True, "cat")
+    assert cats.test.inside.accuracy == pytest.approx((southern_cats.feature_0 < 0).mean())
+    assert any("weak among cat images" in sentence for sentence in run.findings.verdict)
+
+
+@pytest.mark.slow
+def test_one_weak_kept_slice_among_many_is_found_with_patients(southern, tmp_path):
+    entry = "- {{id: k{0}, name: ward {0}, detector: {{kind: column, column: ward, equals: w{0}}}}}\n"
+    (tmp_path / "slices.yaml").write_text(BY_HAND + "".join(map(entry.format, range(40))))
+    wards = [f"w{at % 41}" for at in southern.index]
+    rows = southern.assign(ward=wards, patient=southern.index // 5 * 2 + (southern.split == "test"))
+    settings = {"slices.file": str(tmp_path / "slices.yaml"), "data.attribute_columns": ["site", "ward"]}
+    run = simulated.audit(rows, tmp_path / "run", **settings)
+    assert [kept.id for kept in run.findings.kept if kept.weak] == ["south"]
+
+
+def test_the_option_that_keep_prints_is_one_word_to_a_shell(capsys):
+    print_kept([], "my slices; v2.yaml")
+    assert shlex.split(capsys.readouterr().out)[-2:] == ["--set", "slices.file=my slices; v2.yaml"]
 
 
 def test_a_slice_that_cannot_be_tested_stops_the_audit(southern, tmp_path):

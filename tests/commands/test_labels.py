@@ -1,7 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import ladder
+from safetensors.numpy import save_file
 from simulated import audit, drawn, with_logits
 from sklearn.metrics import average_precision_score
 
@@ -54,12 +57,58 @@ def test_a_reviewers_corrections_reach_the_next_audit_and_never_the_table(run, r
     assert carried.to_dict() == rows[rows.flipped].set_index("id").true.to_dict()
 
 
-def test_the_only_images_of_their_class_are_not_doubted(rows, tmp_path):
+def test_a_class_that_nothing_knows_is_not_judged_and_is_named(rows, tmp_path, capsys):
     rare = rows.assign(label=np.where(rows.index < 2, 2, rows.label), logit_2=-9.0)
+    listed = ladder_ray.labels(audit(rare, tmp_path / "run", **{"model.classes": ["cat", "dog", "fox"]}))
+    assert listed.label[listed.score.isna()].tolist() == ["fox", "fox"]
+    assert "2 labels of fox could not be judged" in " ".join(capsys.readouterr().err.split())
+
+
+def well_apart(true, labels):
+    features = 6 * np.eye(8)[true] + np.random.default_rng(0).normal(size=(len(true), 8))
+    columns = {"id": np.arange(len(true)).astype(str), "label": labels, "split": "val"}
+    return pd.DataFrame(columns | {"features": list(features), "logits": list(2 * features[:, :3])})
+
+
+def test_plain_cats_among_a_few_foxes_come_first(tmp_path):
+    true = np.repeat([0, 1, 2], [100, 100, 3])
+    table = well_apart(true, np.where(np.arange(len(true)) < 2, 2, true))
     listed = ladder_ray.labels(
-        audit(rare, tmp_path / "run", **{"model.classes": ["cat", "dog", "fox"]}), progress=False
+        audit(table, tmp_path / "run", **{"model.classes": ["cat", "dog", "fox"]}), progress=False
     )
-    assert listed.score[listed.label == "fox"].tolist() == [0, 0]
+    doubted = listed[listed.score > 0.5]
+    assert (sorted(doubted.id), set(doubted.suggested)) == (["0", "1"], {"cat"})
+
+
+def test_of_two_labels_for_one_image_one_is_wrong_however_hard_the_image(rows, tmp_path, capsys):
+    hardest = rows[rows.split == "val"].sort_values("feature_0", key=abs).head(6)
+    twins = hardest.assign(id="twin " + hardest.id, label=1 - hardest.label)
+    listed = ladder_ray.labels(audit(pd.concat([rows, twins]), tmp_path / "run")).set_index("id")
+    assert (listed.score[hardest.id].to_numpy() + listed.score[twins.id].to_numpy() >= 1 - 1e-9).all()
+    assert listed.suggested[hardest.id].tolist() == listed.label[twins.id].tolist()
+    assert "12 images have a copy with another label" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.slow
+def test_thousands_of_classes_take_less_memory_than_a_logit_for_each_image(tmp_path):
+    rng, classes, count = np.random.default_rng(0), 2000, 20_000
+    means, true = rng.standard_normal((classes, 32), np.float32), np.arange(count) % classes
+    features = means[true] + rng.standard_normal((count, 32), np.float32) / 2
+    labels = np.where(np.arange(count) < 100, (true + 1) % classes, true)
+    pd.DataFrame({"label": labels, "features": list(features), "split": "val"}).to_parquet(
+        table := tmp_path / "t.parquet"
+    )
+    save_file({"weight": means, "bias": -np.square(means).sum(axis=1) / 2}, tmp_path / "head.safetensors")
+    run = audit(
+        table, tmp_path / "run", **{"model.classes": [], "model.checkpoint": str(tmp_path / "head.safetensors")}
+    )
+    tracemalloc.start()
+    listed, watched = ladder_ray.labels(run, progress=False), ladder_ray.watch(run, table, progress=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (listed.id.head(100).astype(int) < 100).mean() > 0.9
+    assert not watched.drifted
+    assert peak < count * classes * 8
 
 
 @pytest.mark.parametrize(

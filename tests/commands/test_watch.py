@@ -72,7 +72,7 @@ def test_traffic_or_labels_that_do_not_fit_are_refused(run, tmp_path):
     for change, message in ((rows.head(5), "has 5 images"), (rows.drop(columns="feature_11"), "11 features")):
         with pytest.raises(InputError, match=message):
             ladder_ray.watch(run, saved(change, tmp_path)[0], progress=False)
-    for line, message in (("r999,cat", "not in the traffic"), ("r1,cow", "not one of the classes")):
+    for line, message in (("r999,cat", "not in the traffic"), ("r1,cow", "not one of the model's classes")):
         (tmp_path / "some.csv").write_text(f"id,label\n{line}\n")
         with pytest.raises(InputError, match=message):
             ladder_ray.watch(run, saved(rows, tmp_path)[0], labels=tmp_path / "some.csv", progress=False)

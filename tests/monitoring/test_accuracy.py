@@ -34,9 +34,9 @@ def test_a_shift_towards_the_hard_classes_is_followed_however_many_there_are(cla
         labels = rng.choice(classes, count, p=shares / shares.sum())
         right = rng.random(count) < accuracy[labels]
         logits = 3 * (rng.normal(size=(count, classes)) + 3 * np.eye(classes)[labels])
-        return Judged(logits, np.where(right, labels, rng.integers(classes, size=count))), labels
+        return Judged(logits.__getitem__, np.where(right, labels, rng.integers(classes, size=count))), labels
 
     (known, labels), (new, true) = images(60 * classes, np.ones(classes)), images(1000, (1.01 - accuracy) ** 3)
     cells, none = (labels, np.arange(classes), np.zeros(classes, int)), np.zeros((len(labels), 0), bool)
-    found = estimate_shift(known, new, cells, known.answers == labels, none, None, rng).accuracy
+    found = estimate_shift(known, new, cells, known.answers == labels, none, rng).accuracy
     assert found.value == pytest.approx((new.answers == true).mean(), abs=0.05)

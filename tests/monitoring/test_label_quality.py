@@ -30,6 +30,30 @@ def test_it_finds_how_many_labels_are_wrong_and_spares_the_images_that_break_a_s
     assert doubted[breaks & ~flipped].mean() < 0.15
 
 
+def doubted_among(x, labels):
+    fold = np.arange(len(x)) // 2 % 5
+    return SecondOpinion.fit(x, labels, labels, fold, (5, 2)).doubts(x, labels, fold)[1] > 0
+
+
+@pytest.mark.parametrize("apart", [6, 40])
+@pytest.mark.parametrize("wrong", [1, 20, 150])
+def test_plainly_wrong_labels_are_all_doubted(wrong, apart):
+    for rng in map(np.random.default_rng, range(4)):
+        true, flipped = np.arange(1000) % 2, rng.permutation(1000) < wrong
+        assert (
+            doubted_among(apart * np.eye(2, 64)[true] + rng.normal(size=(1000, 64)), true ^ flipped) == flipped
+        ).all()
+
+
+def test_the_hard_positives_of_a_rare_class_are_not_doubted():
+    shares = []
+    for rng in map(np.random.default_rng, range(8)):
+        labels = 1 * (rng.random(3000) < 0.02)
+        x = rng.normal(size=(3000, 16)) + 2 * np.outer(labels, np.eye(16)[0])
+        shares.append(doubted_among(x, labels)[labels == 1].mean())
+    assert np.mean(shares) < 0.03
+
+
 @pytest.mark.parametrize(
     ("class_auroc", "shortcut", "drops"),
     [(0.95, True, True), (0.95, False, False), (0.6, True, False), (None, True, False)],

@@ -63,8 +63,8 @@ def differences(
         from ladder_ray.pipeline.comparison.pairing import Pairing
 
     seeing = chosen if chosen.encoder.model else earlier
-    runtime, encoder = Runtime(second, chosen, shown), encoder_of(seeing, shown)
-    earlier_runtime = Runtime(first, chosen, shown, runtime.cluster)
+    runtime, encoder = Runtime.beside(second, chosen, shown), encoder_of(seeing, shown)
+    earlier_runtime = Runtime.beside(first, chosen, shown, runtime.cluster)
     with runtime.cluster:
         pairings = [
             Pairing.of(

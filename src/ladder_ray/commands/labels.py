@@ -7,9 +7,11 @@ from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.review import ReviewFile
 from ladder_ray.commands.run import Run, chosen_outputs, finished_run, images_with_paths, open_run, rows_of
 from ladder_ray.core.arrays import Bools
+from ladder_ray.core.errors import some
 from ladder_ray.core.location import Location
 from ladder_ray.data.cells import class_key
 from ladder_ray.data.corrections import LabelList
+from ladder_ray.report.formatting import counted
 
 _FIELDS = ["id", "label", "suggested", "score", "corrected", "filepath", "split", "original"]
 
@@ -29,20 +31,29 @@ def labels(
     earlier = LabelList.read(Location.of(listed), chosen.data.encoding) if (listed := chosen.data.corrections) else None
     from ladder_ray.pipeline.label_noise import doubts
 
+    conflicting = dict[str, None]()
     for output in chosen_outputs(findings, chosen):
         with finished_run(folder, chosen, shown, output) as opened:
-            suggested, scores = doubts(opened, chosen.seed)
-        own = rows_of(images, output).assign(suggested=np.array(opened.classes)[suggested], score=scores)
+            found = doubts(opened, chosen.seed)
+        own = rows_of(images, output).assign(suggested=np.array(opened.classes)[found.suggested], score=found.scores)
+        conflicting.update(dict.fromkeys(own.id[found.conflicts]))
         parts.append(
             own.assign(corrected=own.label.where(_corrected(own, earlier)))[[*_FIELDS, *["output"] * bool(output)]]
         )
     listed = pd.concat(parts).sort_values("score", ascending=False, kind="stable", ignore_index=True)
-    likely = int((listed.score > 0.5).sum())
+    likely, judged = int((listed.score > 0.5).sum()), int(listed.score.notna().sum())
     shown.say(
-        f"The first {likely:,} of the {len(listed):,} labels are more likely wrong than right."
+        f"The first {likely:,} of the {judged:,} labels are more likely wrong than right."
         if likely
-        else f"None of the {len(listed):,} labels is likely to be wrong. The first are only the hardest images."
+        else f"None of the {judged:,} labels is likely to be wrong. The first are only the hardest images."
     )
+    if conflicting:
+        shown.say(f"{len(conflicting):,} images have a copy with another label, such as {some([*conflicting], 3)}.")
+    if unjudged := listed.label[listed.score.isna()].tolist():
+        shown.say(
+            f"{counted(len(unjudged), 'label')} of {some(sorted(set(unjudged)))} could not be judged: such a class has "
+            "too few images to learn from, and the classifier misses most of them. They come last, with no score."
+        )
     return file.written(listed)
 
 

@@ -113,17 +113,23 @@ def open_run(run: Place | Run, config: Place | None, settings: Overrides) -> tup
 
 @contextmanager
 def finished_run(
-    folder: RunFolder, settings: Settings, progress: Progress, output: str | None = None
+    folder: RunFolder, settings: Settings, progress: Progress, output: str | None = None, *, transient: bool = False
 ) -> Iterator[FinishedRun]:
-    """One output of a run: this one, or else the one that `model.output` names. Ray starts on first need."""
+    """One output of a run: this one, or else the one that `model.output` names. Ray starts on first need.
+
+    What `transient` work extracts is deleted with the block.
+    """
     from ladder_ray.engine.finished_run import FinishedRun, encoder_of
     from ladder_ray.engine.runtime import Runtime
 
-    findings, runtime = folder.read_findings(), Runtime(folder, settings, progress)
+    findings, runtime = folder.read_findings(), Runtime.beside(folder, settings, progress, transient=transient)
     parts = dict(zip([one.name for one in findings.outputs], findings.by_output(), strict=False))
     output, own = (output, parts[output]) if output else one_output(findings, settings)
-    with runtime.cluster:
-        yield FinishedRun.open(folder, output, own, runtime, encoder_of(settings, progress))
+    try:
+        with runtime.cluster:
+            yield FinishedRun.open(folder, output, own, runtime, encoder_of(settings, progress))
+    finally:
+        runtime.discard()
 
 
 def named_slices(config: Place | None, settings: Overrides) -> tuple[KeptSlice, ...] | None:

@@ -22,7 +22,9 @@ _ROUNDING = 0.03  # of probabilities that were saved with two decimals
 _SMALLEST = float(np.finfo(np.float32).eps)  # probability, since a rounded 0 has no logit
 _FIRST_ROWS = 4096  # from which widths and scales are taken
 _NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**19, 256  # in a batch of a text table
-Scores = Literal["logits", "softmax", "sigmoid"]
+_FEWEST_TO_TELL = 20  # rows. Fewer logits may all lie between 0 and 1 by chance
+# "before softmax" is for the logits of a later table, where the audited one had their softmax.
+Scores = Literal["logits", "softmax", "sigmoid", "before softmax"]
 
 
 @dataclass(frozen=True)
@@ -147,13 +149,34 @@ class Precomputed:
 
     @classmethod
     def of(cls, sheet: Sheet, *, logits: bool = True) -> Self:
-        first = parts_of(sheet.take(range(min(len(sheet), _FIRST_ROWS))), logits=logits)[0]
-        _, features, values = next(first.batches())
+        _, features, values = next(_first_part(sheet, logits=logits).batches())
         if not logits:
             return cls(features.shape[1], 0, 1.0)
         scores = _scale_of(values)
         scale = 2.0 ** round(np.log2(_spread(features) / _spread(_logits(values, scores))))  # exact in floating point
         return cls(features.shape[1], values.shape[1], scale, scores)
+
+    def for_table(self, sheet: Sheet) -> Self:
+        """To read a later table, which may hold probabilities where the audited one had logits, or the reverse."""
+        if not self.logits:
+            return self
+        first = _first_part(sheet, logits=True)
+        values, says_logits = next(first.batches())[2], fold(first.logits[0]).startswith("logit")
+        found = _scale_of(values)
+        if values.shape[1] != self.logits or (found != "logits" and self.scores != "logits"):
+            return self
+        if found == "logits":
+            if self.scores == "logits" or not says_logits:
+                return self
+            return replace(self, scores="before softmax" if self.scores == "softmax" else "logits")
+        if says_logits and len(values) < _FEWEST_TO_TELL:
+            return self
+        if found == "softmax":
+            raise InputError(
+                f'{sheet.name}: "{first.logits[0]}" holds probabilities, and the run was audited from logits, which '
+                "a softmax does not give back. Give the logits, or audit from probabilities."
+            )
+        return replace(self, scores=found)
 
     @property
     def layer(self) -> tuple[Floats, Floats]:
@@ -173,13 +196,19 @@ class Precomputed:
                     f"{where} has {widths[0]} features and {widths[1]} logits, "
                     f"and the model takes {self.features} and {self.logits}."
                 )
-            if self.scores != "logits" and _scale_of(logits) not in ("softmax", self.scores):
+            if self.scores in ("softmax", "sigmoid") and _scale_of(logits) not in ("softmax", self.scores):
                 raise InputError(f"{where} and the rows after it must hold probabilities, as others do.")
             scaled = _logits(logits, self.scores) * np.float32(self.scale)
             yield np.hstack([features, scaled]) if self.logits else features
 
 
+def _first_part(sheet: Sheet, *, logits: bool) -> Part:
+    return parts_of(sheet.take(range(min(len(sheet), _FIRST_ROWS))), logits=logits)[0]
+
+
 def _logits(values: Floats, scores: Scores) -> Floats:
+    if scores == "before softmax":
+        return _logits(scipy.special.softmax(values, axis=1), "softmax")
     if scores == "softmax":
         return np.asarray(np.log(np.maximum(values / values.sum(axis=1, keepdims=True), _SMALLEST**2)))
     if scores == "sigmoid":

@@ -1,7 +1,7 @@
 """What an audit keeps for the commands that work from a finished run, beyond its findings and its tables."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import InputError
@@ -17,6 +17,7 @@ class OutputState:
     classes: tuple[str, ...]
     head: Heads
     repaired_features: str  # the name of their folder
+    index: int | None = None  # among the model's outputs, if the classes stand for one logit
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class AuditState:
     outputs: tuple[OutputState, ...]
     detectors: dict[str, Detector]  # by the id of a cause or a slice whose rule is one
     kept: tuple[KeptSlice, ...]
+    copies: Ints | None = None  # a number that the copies of one image share
+    # By which the labels were read, as in `Classes` and `Table`:
+    aliases: dict[str, int] = field(default_factory=dict)
+    output_names: tuple[str, ...] = ()
+    label_names: tuple[str, ...] = ()
 
 
 def audit_stage(run: RunFolder) -> Stage[AuditState]:

@@ -7,13 +7,13 @@ import pandas as pd
 import pyarrow as pa
 
 from ladder_ray.core.answers import Answer, Refusal
-from ladder_ray.core.arrays import Floats, chunks
+from ladder_ray.core.arrays import chunks
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.settings import Settings
 from ladder_ray.data.folders import list_images
-from ladder_ray.data.precomputed import LANDMARKS, Precomputed
+from ladder_ray.data.later_tables import Conventions
+from ladder_ray.data.precomputed import LANDMARKS
 from ladder_ray.data.sources import open_listing
 from ladder_ray.engine.predictor import Predictor, Prepared, answers_for
 from ladder_ray.store.bundle import Bundle
@@ -34,19 +34,21 @@ _SCHEMA = pa.schema(
 
 
 def predict_all(
-    bundle: Bundle, images: Location, out: Location | None, settings: Settings, progress: Progress
+    bundle: Bundle,
+    images: Location,
+    out: Location | None,
+    conventions: Conventions,
+    batch_size: int,
+    progress: Progress,
 ) -> pd.DataFrame:
     """A row for each image, or for each of its outputs. An image that cannot be read has a `problem` and no label."""
     if out:
         check_out(out, [images])
     with progress.stage("predict", "Classifying"):
         parts = (
-            (
-                (ids, answers_for(bundle, vectors, {}))
-                for ids, vectors in feature_batches(bundle.precomputed, images, settings)
-            )
+            _of_table(bundle, images, conventions)
             if bundle.precomputed
-            else _of_images(bundle, images, settings, progress)
+            else _of_images(bundle, images, batch_size, progress)
         )
         schema = _SCHEMA.append(pa.field("output", pa.string())) if bundle.others else _SCHEMA
         table = pa.concat_tables(pa.Table.from_pylist([*chain(*map(_rows, *part))], schema) for part in parts)
@@ -58,24 +60,22 @@ def predict_all(
     return frame
 
 
-def _of_images(bundle: Bundle, images: Location, settings: Settings, progress: Progress) -> Iterator[_Part]:
+def _of_images(bundle: Bundle, images: Location, batch_size: int, progress: Progress) -> Iterator[_Part]:
     root, paths = list_images(images, progress)
     predictor = Predictor(bundle)
-    for at in chunks(len(paths), settings.ray.batch_size):
+    for at in chunks(len(paths), batch_size):
         progress.advance(at.start, len(paths), "images")
         yield paths[at], predictor.answer([_prepared(predictor, root / path) for path in paths[at]])
 
 
-def feature_batches(
-    precomputed: Precomputed, table: Location, settings: Settings
-) -> Iterator[tuple[list[str], Floats]]:
-    """The ids and the features of a table with no labels."""
-    sheet = open_listing(table, LANDMARKS, settings.data.encoding).sheet
-    column = settings.data.id_column or sheet.first(["id"])
-    ids = iter(sheet.filled(column) if column else map(str, sheet.rows))
+def _of_table(bundle: Bundle, table: Location, conventions: Conventions) -> Iterator[_Part]:
+    assert bundle.precomputed
+    sheet = open_listing(table, LANDMARKS, conventions.settings.encoding).sheet
+    precomputed, ids = bundle.precomputed.for_table(sheet), iter(conventions.ids(sheet))
     for part in precomputed.parts(sheet):
         for vectors in precomputed.read(part):
-            yield list(islice(ids, len(vectors))), vectors
+            for at in bundle.heads.batches(len(vectors)):
+                yield list(islice(ids, len(vectors[at]))), answers_for(bundle, vectors[at], {})
 
 
 def _prepared(predictor: Predictor, file: Location) -> Prepared | Refusal:

@@ -46,7 +46,7 @@ class Scorer:
         elif isinstance(detector, Mark):
             shards, work = self._appearance(rows, _preprocessing(detector)), partial(_of_appearance, detector)
         else:
-            shards, work = self.measures(rows, detector), partial(_of_measures, detector)
+            shards, work = self._measures(rows), partial(_of_measures, detector)
         readable, found = shards.in_stored_order(np.flatnonzero(shards.readable)), np.full(len(rows), np.nan)
         batches = [shards.places(readable[at]) for at in chunks(len(readable), _ROWS_AT_ONCE)]
         found[readable] = np.concatenate([found[:0], *self.runtime.executor(len(rows) * 1000)(work, batches)])
@@ -65,17 +65,14 @@ class Scorer:
         encoder = self.encoder
         assert encoder
         if isinstance(detector, LinearProbe):
-            encoder = encoder.at(detector.resolution, light=detector.light)
+            encoder = encoder.at(detector.resolution, light=detector.light, identity=detector.encoder)
         with self.runtime.progress.stage("embed", "Running the encoder"):
             return embedding_shards(self.runtime, encoder, self.table, rows, self.check)
 
-    def measures(self, rows: Ints, detector: Detector) -> Shards:
-        """Shards that hold the measures of these rows: those that the detector needs anyway, where it needs any."""
+    def _measures(self, rows: Ints) -> Shards:
         if self.measured:
             return Shards(self.measured.folder, self.table.fingerprints[rows], self.measured.shards)
-        if isinstance(detector, LinearProbe):
-            return self.embeddings(rows, detector)
-        return self._appearance(rows, _preprocessing(detector) if isinstance(detector, Mark) else _THUMBNAIL)
+        return self._appearance(rows, _THUMBNAIL)
 
     def _appearance(self, rows: Ints, preprocessing: Preprocessing) -> Shards:
         with self.runtime.progress.stage("measure", "Measuring the pixels"):
@@ -102,7 +99,7 @@ def why_not(detector: Detector, table: Table, encoder: LazyEncoder | None, *, ha
         return f'needs numbers in the column "{detector.column}"' if bounded and values.dtype == object else None
     if not has_images:
         return "needs images, and there are only features"
-    if isinstance(detector, LinearProbe) and (encoder is None or encoder.identity != detector.encoder):
+    if isinstance(detector, LinearProbe) and (encoder is None or not encoder.can_be(detector.encoder)):
         return f"was kept with the encoder {detector.encoder}. Set encoder.model to that, or keep the slice again"
     return None
 

@@ -11,6 +11,7 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.heads import Heads
+from ladder_ray.core.location import Location
 from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import WORTH_COMPILING, ExtractionOptions, Job, ModelSource
 from ladder_ray.engine.edited import Edited
@@ -142,6 +143,13 @@ def require_readable(model: str, paths: Texts, shards: Shards, excused: Containe
             raise LadderError(f"{model} could not take {paths[at]}, though the classifier did: {why}.")
 
 
+def _stored(folder: Location, lent: Location | None, images: Texts) -> Shards:
+    """The stages that are `lent` cannot be added to, so they serve only if they hold every image."""
+    if lent and not (held := Shards.found(lent / folder.name, images)).missing.any():
+        return held
+    return Shards.found(folder, images)
+
+
 def _extract_missing(
     runtime: Runtime,
     cache: str,
@@ -159,7 +167,7 @@ def _extract_missing(
     in_driver = seconds_in_driver(runtime.cluster, runtime.ray)
     options = ExtractionOptions(runtime.ray.batch_size, compile_from, speed.gpu_decoding, in_driver)
     folders = {one.key: stage_folder(stages, one.cache or cache, one.key) for one in requests}
-    found = {key: Shards.found(folder, images.fingerprints) for key, folder in folders.items()}
+    found = {key: _stored(folder, runtime.lent, images.fingerprints) for key, folder in folders.items()}
     found |= {one.key: runtime.embedding_cache.fill(found[one.key]) for one in requests if one.shared}
     missing = {one.key: found[one.key].missing & one.wanted for one in requests}
     if unfinished := list({one.key: one for one in requests if missing[one.key].any()}.values()):

@@ -6,8 +6,10 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
+from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
@@ -55,8 +57,8 @@ class FinishedRun:
         images = folder.read_table("images").to_pandas()
         state = read_audit_state(folder, len(images))
         (output,) = (one for one in state.outputs if one.name == name)
-        frame = folder.read_table("predictions").to_pandas()
-        frame = (frame if name is None else frame[frame.output == name]).reset_index(drop=True)
+        answers = folder.read_table("predictions")
+        frame = (answers if name is None else answers.filter(pc.field("output") == name)).to_pandas()
         images = images.iloc[rows := pd.Index(images.id).get_indexer(frame.id)]
         groups, names = pd.factorize(images.group) if "group" in images else (None, ())
         columns = {one.removeprefix(COLUMN): images[one] for one in images if one.startswith(COLUMN)}
@@ -75,6 +77,7 @@ class FinishedRun:
             },
             rows=rows,
             ranks=np.arange(len(rows)),
+            copies=(pd.factorize(np.array(state.fingerprints))[0] if state.copies is None else state.copies)[rows],
             decoding=folder.decoding(),
         )
         return cls(folder, findings, state, output, frame, table, runtime, encoder if state.backbone else None)
@@ -82,6 +85,19 @@ class FinishedRun:
     @property
     def classes(self) -> tuple[str, ...]:
         return self.output.classes
+
+    @property
+    def audited_classes(self) -> Classes:
+        """With all that the audit read labels by."""
+        is_finding = self.output.index is not None or self.findings.threshold is not None
+        return Classes(
+            self.classes,
+            self.state.aliases,
+            finding=self.classes[1] if is_finding else None,
+            outputs=self.state.output_names,
+            output=self.output.index,
+            among_others=self.output.name is not None,
+        )
 
     @property
     def has_images(self) -> bool:
@@ -123,10 +139,14 @@ class FinishedRun:
         return shards.read("vector", np.arange(len(rows)))
 
     @property
+    def encoder_reads(self) -> bool:
+        """Whether there is an encoder, and nothing has shown that it cannot read these images."""
+        return self.encoder is not None and (self.findings.reading is None or self.findings.reading.can_read)
+
+    @property
     def phrase_bank(self) -> PhraseBank | None:
         """The built-in vocabulary, if the encoder can be trusted to read it in these images."""
-        reading = self.findings.reading
-        if self.encoder is None or self.encoder.record or (reading and not reading.can_read):
+        if self.encoder is None or self.encoder.record or not self.encoder_reads:
             return None
         return PhraseBank(self.classes, self.encoder.texts, vocabulary(), names_subject=self.output.name is None)
 
@@ -135,6 +155,10 @@ class FinishedRun:
 
     def members(self, *slices: str) -> Bools:
         return self._listed("members", "slice", slices)
+
+    def kept_members(self, key: str) -> Bools:
+        frame = self.folder.read_table("kept").to_pandas()
+        return np.asarray(self.predictions.id.isin(frame.id[frame.kept == key]))
 
     def weak(self, cause: Cause) -> Bools:
         confirmed = self.findings.with_status("confirmed")
@@ -165,6 +189,6 @@ class FinishedRun:
                 f"{len(gone):,} images of {self.folder.root} are no longer under {root}, such as {some(gone, 2)}. "
                 "Put them back, or run the audit again with their new place."
             )
-        now = np.array([one.fingerprint for one in scan(root, paths, self.folder.stages, serial_map)], object)
+        now = np.array([one.fingerprint for one in scan(root, paths, self.runtime.out.stages, serial_map)], object)
         if changed := self.table.paths[rows[now != self.table.fingerprints[rows]]].tolist():
             raise InputError(f"{some(changed, 2)} changed after the audit in {self.folder.root}. Run it again.")

@@ -1,11 +1,17 @@
 """Where one command's work runs, where it is cached, and where its progress is shown."""
 
+import os
+import secrets
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TypeVar
+from pathlib import Path
+from typing import Self, TypeVar
 
 from ladder_ray.core.digest import digest
+from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.settings import Settings
@@ -28,6 +34,40 @@ class Runtime:
         self.out, self.progress, self.ray, self.speed = out, progress, settings.ray, settings.speed
         self.cluster = cluster or Cluster(out.log, settings.ray.gpus)
         self.embedding_cache = EmbeddingCache(settings.encoder.cache_gb * 1e9)
+        self.lent: Location | None = None  # the stages of a run that are read, and never added to
+
+    @classmethod
+    def beside(
+        cls,
+        run: OwnFolder,
+        settings: Settings,
+        progress: Progress,
+        cluster: Cluster | None = None,
+        *,
+        transient: bool = False,
+    ) -> Self:
+        """For a command that works from a finished run.
+
+        If the run is read-only, or the work is `transient`, what is extracted goes to a folder that is then discarded.
+        """
+        if not _is_writable(run.stages):
+            runtime = cls(type(run)(_temporary_folder()), settings, progress, cluster)
+        elif transient:
+            cluster = cluster or Cluster(run.log, settings.ray.gpus)
+            root = _temporary_folder() if cluster.is_local else run.scratch / secrets.token_hex(8)  # for the workers
+            runtime = cls(type(run)(root), settings, progress, cluster)
+        else:
+            return cls(run, settings, progress, cluster)
+        runtime.lent = run.stages
+        if transient:
+            runtime.embedding_cache = EmbeddingCache(0)
+        weakref.finalize(runtime, _remove, runtime.out.root)  # the viewer holds a runtime for as long as it runs
+        return runtime
+
+    def discard(self) -> None:
+        """Delete what was extracted, unless the run keeps it."""
+        if self.lent:
+            _remove(self.out.root)
 
     @contextmanager
     def claimed(self) -> Iterator[Callable[[], None]]:
@@ -63,3 +103,25 @@ class Runtime:
                 stage.commit(digest(weights))
                 checkpoints.remove()
         return replace(backbone, weights=file.read())
+
+
+def _is_writable(folder: Location) -> bool:
+    """The mode counts for root too, whom the system lets write anywhere. A store can only be tried."""
+    try:
+        if not folder.is_remote:
+            places = (Path(folder.path), Path(folder.path).parent)
+            return all(os.access(place, os.W_OK) and place.stat().st_mode & 0o222 for place in places)
+        (trial := folder / f"trial-{secrets.token_hex(8)}").write(b"")
+        trial.remove()
+    except OSError:
+        return False
+    return True
+
+
+def _temporary_folder() -> Location:
+    return Location.of(tempfile.mkdtemp(prefix="ladder-"))
+
+
+def _remove(folder: Location) -> None:
+    with suppress(OSError):
+        folder.remove()

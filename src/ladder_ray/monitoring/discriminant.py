@@ -16,6 +16,7 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by, unit
 FOLDS = 5
 _FEWEST_IN_A_CELL = 5
 _NOISE = 0.02  # the share of wrong labels that calibration allows for, so that a few cannot flatten all else
+_MOST_LOGITS = 2**22  # that the temperature is fitted to
 
 
 def cells_of(labels: Ints, weak: Bools) -> tuple[Ints, Ints, Ints]:
@@ -40,7 +41,8 @@ class Discriminants:
         points = unit(x)
         fits = [_fitted(points[fold != at], cells[fold != at], count) for at in range(FOLDS)]
         raw = cls(np.stack([weight for weight, _ in fits]), np.stack([bias for _, bias in fits]))
-        scale = _inverse_temperature(raw.logits(x[fold >= 0], fold[fold >= 0]), cells[fold >= 0])
+        rows = np.flatnonzero(fold >= 0)[:: -(-len(x) * count // _MOST_LOGITS)]
+        scale = _inverse_temperature(raw.logits(x[rows], fold[rows]), cells[rows])
         return replace(raw, weights=raw.weights * scale, biases=raw.biases * scale)
 
     def logits(self, x: Floats, fold: Ints) -> Floats:
@@ -49,6 +51,12 @@ class Discriminants:
         for rows in rows_by(fold):
             found[rows] = unit(x[rows]) @ self.weights[fold[rows[0]]] + self.biases[fold[rows[0]]]
         return found
+
+
+def log_chance(discriminants: Discriminants, wanted: Bools, x: Floats) -> Floats:
+    """That each new image is of one of the `wanted` cells, by the mean of the fits. (cells,), (n, width) -> (n,)"""
+    logits = unit(x) @ discriminants.weights.mean(axis=0) + discriminants.biases.mean(axis=0)
+    return np.asarray(scipy.special.logsumexp(scipy.special.log_softmax(logits, axis=1)[:, wanted], axis=1))
 
 
 def _fitted(points: Floats, cells: Ints, count: int) -> tuple[Floats, Floats]:

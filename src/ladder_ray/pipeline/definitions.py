@@ -24,8 +24,8 @@ class UndefinableError(InputError):
     """Nothing but the classifier's own features picks out these images."""
 
 
-def defined(run: FinishedRun, key: str, *, unlabelled: bool = False) -> KeptSlice:
-    """The cause or the slice of this id. For `unlabelled` images, a slice's detector must tell its class too."""
+def defined(run: FinishedRun, key: str) -> KeptSlice:
+    """The cause or the slice of this id."""
     findings = run.findings
     if cause := next((one for one in findings.causes if one.id == key), None):
         own, having, classes = own_slices(cause, findings), run.having(cause), _weak_sides(cause, run)
@@ -37,13 +37,13 @@ def defined(run: FinishedRun, key: str, *, unlabelled: bool = False) -> KeptSlic
     if not classes and run.output.name:
         classes = dict.fromkeys(run.classes, "with")
     kept = {"id": key, "name": name[:500], "kept_from": f"{key}, {name}", "classes": classes}
-    if key in run.state.detectors and not (unlabelled and by_class and run.encoder):
+    if key in run.state.detectors:
         return KeptSlice.model_validate({**kept, "detector": run.state.detectors[key]})
     if run.encoder is None:
         advice = " Set encoder.model, so that it can be found in the encoder's embeddings." * run.has_images
         raise UndefinableError(f"Only this classifier's features pick out the images of {key}.{advice}")
     in_class = np.isin(np.array(run.classes)[run.table.labels], list(classes))
-    scope = in_class if by_class and not unlabelled else np.ones(len(having), bool)
+    scope = in_class if by_class else np.ones(len(having), bool)
     return KeptSlice.model_validate(kept | _learnt(run, key, having, scope))
 
 

@@ -1,46 +1,33 @@
 """Unlabelled traffic against the audit: what has grown, what is new, and the accuracy to expect."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
+from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.properties import PROPERTIES, by_name
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import slice_name
-from ladder_ray.core.splits import folds, random_stream
+from ladder_ray.core.splits import connected, folds, random_stream
 from ladder_ray.core.statistics import Estimate, class_aurocs
-from ladder_ray.data.table import Table
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.engine.finished_run import FinishedRun
 from ladder_ray.monitoring.accuracy import Judged, estimate_shift, pooled, prediction_powered
 from ladder_ray.monitoring.discriminant import FOLDS, Discriminants, cells_of
-from ladder_ray.monitoring.drift import USUAL_NOVELTY, main_axes, novel, shift_p_values
+from ladder_ray.monitoring.drift import USUAL_NOVELTY, Columns, bursts, main_axes, novel, shift_p_values
+from ladder_ray.pipeline.traffic_sample import FEWEST_IMAGES, Traffic
 from ladder_ray.report.formatting import percent, weak_images
 from ladder_ray.store.command_results import Gated, Novelty, Watch, WatchedCause
 
-FEWEST_IMAGES = 20  # of traffic, and of the reference
 _MOST_REFERENCE, _MOST_CAUSES, _MOST_DESCRIBED, _EXAMPLES = 20_000, 8, 200, 8
 _SMALLEST_GROWTH, _MOST_NOVELTY, _WIDEST = 0.02, 0.1, 0.3  # shares of the traffic, and the width of an interval
 _APART = 0.85  # the AUROC from which a measure of the pixels describes the new images
-
-
-@dataclass(frozen=True)
-class Traffic:
-    ids: Texts
-    fingerprints: Texts
-    features: Floats
-    labels: Ints  # -1 where there is none
-    table: Table | None = None  # where they are images
-    measures: Floats | None = None
-    unreadable: int = 0
 
 
 class Monitor:
@@ -62,7 +49,7 @@ class Monitor:
         if len(np.unique(self._fold)) < 2:
             raise InputError("The run's images are all of one group, so they say nothing of other images.")
         self._discriminants = Discriminants.fit(self._features, cells, len(classes), self._fold)
-        self._known = self._judged(self._features, self._fold)
+        self._known = self._judged(self._features, self._fold, self._groups)
         self._right = self._known.answers == labels
 
     def watch(self, traffic: Traffic) -> Watch:
@@ -71,30 +58,39 @@ class Monitor:
         own = pd.Series(self._fold, self._run.table.fingerprints[self._rows]).groupby(level=0).first()
         drawn = pd.Series(rng.choice(np.unique(self._fold), len(traffic.ids)), traffic.fingerprints)
         fold = own.reindex(traffic.fingerprints).where(lambda found: found.notna(), drawn.to_numpy()).to_numpy(int)
-        judged = self._judged(traffic.features, fold)
-        shift = estimate_shift(self._known, judged, self._cells, self._right, self._weak, self._groups, rng)
+        groups = self._groups_of(traffic)
+        judged = self._judged(traffic.features, fold, groups)
+        shift = estimate_shift(self._known, judged, self._cells, self._right, self._weak, rng)
         usual, new = novel(self._features, self._fold, traffic.features, fold, self._looks(traffic))
         axes, common = main_axes(self._features, traffic.features, rng), self._commonest_answers
-        columns = (
+        known, columns = (
             np.column_stack([far, signature, answers[:, None] == common, along])
             for far, signature, answers, along in zip(
                 (usual, new), shift.signatures, (self._known.answers, judged.answers), axes, strict=True
             )
         )
-        p_values = shift_p_values(next(columns), next(columns), self._groups, rate / 2, rng)
-        # The audited images often share scenes or sessions, so any later ones are a little further from them.
-        p_values[0] = p_values[0] if new.mean() > _MOST_NOVELTY else 1
-        drifted, excess = bool(p_values.min() <= rate / 2), max(0.0, float(new.mean()) - USUAL_NOVELTY)
-        excess *= bool(p_values[0] <= rate / 2)
+        is_named = traffic.groups is not None
+        sides = Columns.of(known, self._groups if is_named else None, rng), Columns.of(columns, groups, rng)
+        p_values = shift_p_values(*sides, None if is_named else self._groups, rate / 2, rng)
+        p_new = p_values[0] if groups is None else self._p_of_share(usual, new, rate / 2, rng)
+        if not is_named:  # a camera that has failed sends frames that are all alike, and that is no burst
+            p_values[0] = p_new
+        if new.mean() <= _MOST_NOVELTY:  # audited images often share scenes, so later ones are a little further away
+            p_values[0] = p_new = 1
+        drifted = bool(p_values.min() <= rate / 2)
+        excess = float(new.mean()) - USUAL_NOVELTY if p_new <= rate / 2 else 0.0
         low, high = shift.accuracy.interval  # the new images may be all wrong, or all right
         estimate = Estimate(shift.accuracy.value, (low * (1 - excess), high * (1 - excess) + excess))
         doubt = _doubt(estimate, excess)
         if (labelled := traffic.labels >= 0).any():
             right = (judged.answers == traffic.labels)[labelled]
-            measured = prediction_powered(right, shift.chances[labelled], shift.chances)
-            estimate = (None if doubt else pooled(measured, estimate)) or measured
+            measured = prediction_powered(right, shift.chances[labelled], shift.chances, judged.units[labelled])
+            estimate = (None if doubt or labelled.all() else pooled(measured, estimate)) or measured
             doubt = _doubt(estimate, 0)
-        confidences = self._heads.answers(traffic.features)[1][np.arange(len(new)), judged.answers]
+        units, notes = int(judged.units.max()) + 1, traffic.notes
+        if units < FEWEST_IMAGES:
+            doubt = doubt or f"the images count as only {units}"
+            notes += (f"Images that belong together count as one, and {units} are too few to show most drifts.",)
         return Watch(
             model=self._model,
             images=len(new),
@@ -105,11 +101,26 @@ class Monitor:
             expected_accuracy=estimate.value,
             interval=estimate.interval,
             audited_accuracy=float(self._right.mean()),
-            mean_confidence=float(confidences.mean()),
+            mean_confidence=float(self._heads.predict(traffic.features).confidences.mean()),
             doubt=doubt,
             causes=tuple(self._grown(shift.shares, shift.draws, rate, drifted=drifted)),
             new=self._novelty(traffic, new, rng) if excess else None,
+            groups=None if groups is None else units,
+            notes=notes,
         )
+
+    def _groups_of(self, traffic: Traffic) -> Ints | None:
+        """The groups that it names, joined by its repeated and its nearly equal images. None if each image is alone."""
+        copies = None if traffic.table is None else traffic.table.copies
+        copies = pd.factorize(traffic.fingerprints)[0] if copies is None else copies
+        groups = connected(copies, bursts(self._features, self._fold, traffic.features))
+        groups = groups if traffic.groups is None else connected(groups, traffic.groups)
+        return groups if groups.max() + 1 < len(groups) else None
+
+    def _p_of_share(self, usual: Bools, new: Bools, level: float, rng: np.random.Generator) -> float:
+        """Image by image, since the accuracy on new images is unknown however few groups they are of."""
+        sides = Columns.of(1.0 * usual[:, None], None, rng), Columns.of(1.0 * new[:, None], None, rng)
+        return float(shift_p_values(*sides, self._groups, level, rng)[0])
 
     @property
     def _commonest_answers(self) -> Ints:
@@ -122,8 +133,11 @@ class Monitor:
         both = by_name(np.vstack([self._run.features().read("properties", self._rows), traffic.measures]))
         return np.column_stack([both[key] for key in PROPERTIES if key not in ("size", "shape")])
 
-    def _judged(self, features: Floats, fold: Ints) -> Judged:
-        return Judged(self._discriminants.logits(features, fold), self._heads.logits(features).argmax(axis=1))
+    def _judged(self, features: Floats, fold: Ints, groups: Ints | None) -> Judged:
+        def logits(rows: slice) -> Floats:
+            return self._discriminants.logits(features[rows], fold[rows])
+
+        return Judged(logits, self._heads.predict(features).labels, groups)
 
     def _grown(self, shares: Floats, draws: Floats, rate: float, *, drifted: bool) -> Iterator[WatchedCause]:
         for cause, was, now, growth in zip(self._causes, self._weak.mean(axis=0), shares, draws.T, strict=True):

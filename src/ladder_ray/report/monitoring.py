@@ -44,6 +44,8 @@ def print_comparison(found: Comparison) -> None:
 
 def print_watch(found: Watch) -> None:
     images, (low, high) = counted(found.images, "image"), map(percent, found.interval)
+    if found.groups:
+        images += f", which count as {found.groups:,}"
     lines = [f"The traffic has drifted ({images})." if found.drifted else f"No drift was found in {images}."]
     for one in (one for one in found.causes if one.grown):
         shares = f"from {percent(one.audited)} of the images to about {percent(one.share)}"
@@ -61,5 +63,5 @@ def print_watch(found: Watch) -> None:
         lines.append(f"Do not rely on that: {found.doubt}. Label {more} images at random, and give them with --labels.")
     if found.unreadable:
         lines.append(f"{capital(counted(found.unreadable, 'file'))} could not be read.")
-    for line in ("", *lines):
+    for line in ("", *lines, *found.notes):
         Console(highlight=False, soft_wrap=True).print(plain(line, "yellow" if line.startswith("Do not") else ""))

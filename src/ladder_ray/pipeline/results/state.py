@@ -46,6 +46,7 @@ def _probe_state(audited: AuditedOutput, models: AuxiliaryModels) -> ProbeState 
 def _audit_state(run: RunFolder, features: ImageFeatures, audited: Sequence[AuditedOutput]) -> AuditState:
     table, rows, backbone = features.table, listed_rows(features), audited[0].output.classifier.backbone
     sampled = np.concatenate([one.output.rows[one.output.halves.sampled] for one in audited])
+    classes = audited[0].output.classifier.classes
     seen = backbone.preprocessing if backbone else None
     detectors = {
         key: exact_detector(rule, [found.detector for found in one.discovery.survey.confounders], seen)
@@ -60,11 +61,21 @@ def _audit_state(run: RunFolder, features: ImageFeatures, audited: Sequence[Audi
         features=features.shards.folder.name,
         sampled=np.flatnonzero(np.isin(rows, sampled)),
         outputs=tuple(
-            OutputState(own.name, own.classifier.classes.names, own.features.head, repaired.shards.folder.name)
+            OutputState(
+                name=own.name,
+                classes=own.classifier.classes.names,
+                head=own.features.head,
+                repaired_features=repaired.shards.folder.name,
+                index=own.classifier.classes.output,
+            )
             for own, repaired in ((one.output, one.repaired) for one in audited)
         ),
         detectors={key: one for key, one in detectors.items() if one},
         kept=tuple({found.kept.id: found.kept for one in audited for found in one.kept}.values()),
+        copies=None if table.copies is None else table.copies[rows],
+        aliases=dict(classes.aliases),
+        output_names=classes.outputs,
+        label_names=tuple(table.label_names),
     )
 
 

@@ -12,7 +12,9 @@ import pytest
 import timm
 import torch
 import torchvision
-from classifiers import AS_STATED, STATED, load, own_logits
+import transformers
+from classifiers import AS_STATED, STATED, load, own_logits, tiny_vit
+from PIL import Image
 from torch import nn
 
 from ladder_ray.core.config import load_settings, parse_overrides
@@ -225,3 +227,25 @@ def test_a_recorded_sigmoid_makes_it_multi_label(restored):
     state = resnet().state_dict()
     assert restored({"state_dict": state, "args": {"activation": "Sigmoid"}}).says_multi_label
     assert not restored({"state_dict": state, "args": {"activation": "softmax"}}).says_multi_label
+
+
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_a_model_may_take_four_channels(restored, tmp_path, library):
+    mean, std = [0.1, 0.2, 0.3, 0.4], [0.5, 0.4, 0.3, 0.2]
+    if library == "timm":
+        module = resnet(in_chans=4)
+        with pytest.raises(InputError, match="takes four channels"):
+            restored(module.state_dict())
+        classifier = restored(
+            {"model": module.state_dict(), "mean": mean, "std": std}, settings={"preprocess.resize": [64, 64]}
+        )
+    else:
+        (module := tiny_vit(num_channels=4)).save_pretrained(tmp_path)
+        size = {"height": 64, "width": 64}
+        transformers.ViTImageProcessor(size=size, image_mean=mean, image_std=std).save_pretrained(tmp_path)
+        classifier = load(tmp_path)
+    bands = np.random.default_rng(0).integers(0, 256, (64, 64, 4), dtype=np.uint8)
+    output = module(torch.tensor((bands / 255 - mean) / std).float().permute(2, 0, 1)[None])
+    pixels = classifier.backbone.preprocessing.cropper()(Image.frombytes("RGBX", (64, 64), bands.tobytes()))
+    found = classifier.head.logits(classifier.backbone.build().embed_images(pixels[None]))
+    np.testing.assert_allclose(found, getattr(output, "logits", output).detach(), atol=1e-4)

@@ -134,7 +134,7 @@ def test_its_bundle_is_served(tmp_path, photos):
     file.unlink()
     with serving(run.bundle, tmp_path / "log") as server:
         for row in run.predictions().sample(5, random_state=0).itertuples():
-            answer = server.client.post("/predict", content=(data / row.id).read_bytes()).json()
+            answer = server.client.post("/predict", content=(data / row.id).read_bytes()).json()["predictions"][0]
             assert (answer["label"], answer["confidence"]) == (
                 row.repaired,
                 pytest.approx(row.repaired_confidence, 1e-4),

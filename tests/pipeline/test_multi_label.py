@@ -59,7 +59,7 @@ def test_each_output_has_its_own_causes_and_repair(whole):
     assert all(owners[name] == cause.output for cause in findings.causes for name in cause.slices)
     assert "The outputs Hernia" in [one.what for one in findings.skipped]
     assert findings.verdict[1].startswith("Cause c1, for Nodule:")
-    assert json.loads(Path(whole.bundle, "bundle.json").read_text())["format"] == 3
+    assert json.loads(Path(whole.bundle, "bundle.json").read_text())["format"] == 4
 
 
 def test_the_figures_are_those_of_the_table_at_each_threshold(whole, table):

@@ -120,10 +120,14 @@ class Checkpoint:
         prefix, scope = self._find(module, stated)
         keys = {key.removeprefix(prefix): key for key in scope if key.startswith(prefix)}
         first = first_convolution(module)
-        if f"{first}.weight" in keys and self.tensors[keys[f"{first}.weight"]].shape[1:2] == (1,):
+        channels = self.tensors[keys[f"{first}.weight"]].shape[1:2] if f"{first}.weight" in keys else ()
+        own_weight: Any = first and module.get_submodule(first).weight
+        if channels in ((1,), (4,)) and channels != own_weight.shape[1:2]:
             reshape(module, str(first), {own: self.tensors[key] for own, key in keys.items()})
-            if preprocessing.input_size[0] != 1:
-                raise InputError(f"{self.file} takes grey images. Give preprocess.mean and std one number each.")
+            if channels == (4,) and preprocessing.input_size[0] != 4:
+                raise InputError(f"{self.file} takes four channels. Give preprocess.mean and std four numbers each.")
+        if channels == (1,) and preprocessing.input_size[0] != 1:
+            raise InputError(f"{self.file} takes grey images. Give preprocess.mean and std one number each.")
         for head in layers_in_use(module.eval(), preprocessing.input_size)[-1:]:
             weight: Any = module.get_submodule(head).weight
             if f"{head}.weight" not in keys and f"{head}.weight" in module.state_dict():
@@ -299,7 +303,7 @@ def _is_torchscript(content: bytes) -> bool:
 
 def _normalises(key: str, values: Tensor) -> re.Match[str] | None:
     """Whether a tensor is the mean or the std of the images, and which."""
-    is_other = values.numel() not in (1, 3) or "running_" in key or _OF_TRAINING.search(key)
+    is_other = values.numel() not in (1, 3, 4) or "running_" in key or _OF_TRAINING.search(key)
     return None if is_other else _NORMALISATION.search(key)
 
 

@@ -74,7 +74,7 @@ class Metadata:
         starts = ("", "img_", "image_", "pixel_", "norm_")
         entries = (self.named(*(start + name for start in starts)).values() for name in ("mean", "std"))
         mean, std = (next(map(_numbers, values), ()) for values in entries)
-        if len(mean) not in (1, 3) or len(std) != len(mean) or min(std) <= 0:
+        if len(mean) not in (1, 3, 4) or len(std) != len(mean) or min(std) <= 0:
             return None
         full = 255 if max(*mean, *std) > 10 else 1
         return tuple(round(one / full, 6) for one in mean), tuple(round(one / full, 6) for one in std)

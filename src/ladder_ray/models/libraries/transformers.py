@@ -80,7 +80,8 @@ def own_preprocessing(name: str) -> Preprocessing:
         raise ValueError(
             "a NaFlex model sees each image at a size of its own. Audit a table of its features and logits"
         )
-    grey = np.size(getattr(processor, "image_mean", None) or (0, 0, 0)) == 1 and not processor.do_convert_rgb
+    channels = np.size(getattr(processor, "image_mean", None) or (0, 0, 0))
+    grey = channels == 1 and not processor.do_convert_rgb
     noise = np.random.default_rng(0).integers(0, 256, (2, 12, 16, 3), dtype=np.uint8)
     wide, tall = (
         Image.fromarray(one).resize(size).convert("L" if grey else "RGB")
@@ -89,8 +90,14 @@ def own_preprocessing(name: str) -> Preprocessing:
     pixels, other = (processor(one, do_rescale=False, do_normalize=False).pixel_values[0] for one in (wide, tall))
     if pixels.shape != other.shape:
         raise ValueError("its image processor gives images of different sizes")
+    bands = np.asarray(pixels)
+    if channels == 4:  # Pillow's images have three, so the first stands in for the fourth
+        bands, unchanged = bands[[0, 1, 2, 0]], {"do_resize": False, "do_center_crop": False, "do_convert_rgb": False}
+        normalised = processor(bands.astype(np.uint8), input_data_format="channels_first", **unchanged)
+    else:
+        normalised = processor(wide)
     mean, std = [], []
-    for plain, scaled in zip(np.asarray(pixels), np.asarray(processor(wide).pixel_values[0]), strict=True):
+    for plain, scaled in zip(bands, np.asarray(normalised.pixel_values[0]), strict=True):
         slope, level = np.polyfit(plain.ravel() / 255, scaled.ravel(), 1)
         if not np.allclose(slope * plain.astype(np.uint8) / 255 + level, scaled, atol=1e-4 * slope):
             raise ValueError("its image processor does more than crop and scale")
@@ -98,7 +105,7 @@ def own_preprocessing(name: str) -> Preprocessing:
         std.append(round(float(1 / slope), 6))
     interpolation = Image.Resampling(processor.resample).name.lower() if isinstance(processor.resample, int) else ""
     config = processor.to_json_string()
-    return Preprocessing(tuple(pixels.shape), interpolation, tuple(mean), tuple(std), processor=config)
+    return Preprocessing(bands.shape, interpolation, tuple(mean), tuple(std), processor=config)
 
 
 def _outputs(labels: dict[int, str]) -> Classes | None:

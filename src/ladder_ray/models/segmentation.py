@@ -45,7 +45,8 @@ class Segmenter:
     def _subject(self, image: Tensor) -> Tensor:
         """Keep the patches that are more like the most attended ones than like those at the edge. -> (side, side)"""
         side = _PATCHES * self._model.config.patch_size
-        resized = functional.interpolate(image.expand(3, -1, -1)[None], (side, side), mode="bilinear", antialias=True)
+        colour = image[:3].expand(3, -1, -1)
+        resized = functional.interpolate(colour[None], (side, side), mode="bilinear", antialias=True)
         inputs = normalize(resized / 255, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
         output = self._model(inputs, output_attentions=True)
         patches = functional.normalize(output.last_hidden_state[0, 1:], dim=1)

@@ -121,3 +121,18 @@ def test_a_perfect_auroc_of_few_images_is_not_sure():
     positive = np.arange(100) < 3
     assert auroc(positive, 1.0 * positive).interval == pytest.approx((0.025 ** (1 / 3), 1))
     assert auroc(positive[:3], np.zeros(3)) is None
+
+
+def test_with_groups_a_plain_association_reaches_a_level_that_no_count_of_draws_would():
+    rng, groups = np.random.default_rng(0), np.arange(600) // 2
+    labels = groups % 2 == 0
+    marked = labels ^ (rng.random(300) < 0.05)[groups]
+    assert association_p(marked, labels, 0 * groups, groups, 1e-9, rng) <= 1e-9
+
+
+@given(st.integers(0, 1000))
+def test_a_p_value_below_the_draws_is_never_under_the_exact_one(seed):
+    rng = np.random.default_rng(seed)
+    labels, members = rng.integers(0, 3, 900), rng.random(900) < rng.uniform(0.1, 0.9)
+    errors = rng.random(900) < np.where(members, rng.uniform(0.7, 1), rng.uniform(0, 0.2))
+    assert excess_errors_p(members, errors, labels) <= association_p(members, errors, labels, None, 0.01, rng) < 2e-4

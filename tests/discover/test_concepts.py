@@ -92,3 +92,16 @@ def test_a_concept_is_no_name_in_a_class_where_all_its_held_out_picks_were_false
     (attribute,) = concept_attributes([concept], examples, ("well", "ill"), {}, 0.05)
     assert concept.in_class("well").picked > 50
     assert {label for label, _ in attribute.names} == {1}
+
+
+def test_the_errors_have_no_say_in_which_concepts_are_tested_or_where():
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    true, concept = rng.random(400) < 0.3, Concept("nodule", 0.5, 0.95, 500, 50, 40, True)
+
+    def tested(margins):
+        examples = examples_of(labels, margins)
+        examples = replace(examples, observed=replace(examples.observed, concepts={"nodule": 1.0 * true}))
+        (attribute,) = concept_attributes([concept], examples, ("well", "ill"), {"nodule": 1.0 * true}, 0.05)
+        return attribute.held_out.tolist()
+
+    assert tested(np.ones(400)) == tested(1 - 2.0 * true * labels) == [True] * 400

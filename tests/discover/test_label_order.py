@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,3 +29,13 @@ def test_labels_that_are_off_by_one_are(sizes, seed):
 def test_a_threshold_that_calls_most_images_positive_is_not():
     labels = np.arange(2000) < 100
     assert not permutation(labels.astype(int), (labels | (np.arange(2000) % 10 < 7)).astype(int))
+
+
+def test_ten_thousand_classes_take_little_memory():
+    labels, predicted = answers(10_000, 50_000, 0.7, np.random.default_rng(0))
+    tracemalloc.start()
+    renamed = permutation((labels + 1) % 10_000, predicted)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(renamed) > 8000
+    assert peak < 50e6

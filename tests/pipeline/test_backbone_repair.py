@@ -71,7 +71,7 @@ def test_lora_lifts_the_worst_group_and_its_bundle_predicts_what_the_run_says(au
     first = adapted.findings.slices[0]
     right = answers[(expected.label == first.class_name).to_numpy()]
     members = ("images/" + right.id).isin(adapted.members().query("slice == @first.id").id)
-    assert (right.slices.map(lambda names: first.name in names) == members).mean() > 0.9
+    assert members[right.slices.map(lambda names: first.name in names)].mean() > 0.9
 
 
 def test_a_repair_that_fails_leaves_the_previous_bundle_whole(adapted, tmp_path):

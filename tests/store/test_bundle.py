@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.flags import KnownSlice
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
@@ -12,7 +13,7 @@ from ladder_ray.core.rules import Observed, Rule
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
-from ladder_ray.store.bundle import Bundle, KnownSlice, bundle_files, read_bundle, write_bundle
+from ladder_ray.store.bundle import Bundle, bundle_files, read_bundle, write_bundle
 from ladder_ray.store.runs import RunFolder
 
 
@@ -20,9 +21,9 @@ def bundle(seed):
     rng = np.random.default_rng(seed)
     heads = Heads(*(rng.normal(size=shape) for shape in ((3, 2, 4), (3, 2), (3, 4), 3)))
     slices = (
-        KnownSlice("s1", "white cats", 0, Rule("features", 0.5, np.eye(4)[0])),
-        KnownSlice("s2", "dark images", None, Rule("pixels", -0.2, key="brightness", sign=-1)),
-        KnownSlice("s3", "old dogs", 1, Rule("column", 9, key="age")),
+        KnownSlice("s1", "white cats", 0, Rule("features", 0.5, np.eye(4)[0]), (0.1, 0.9)),
+        KnownSlice("s2", "dark images", None, Rule("pixels", -0.2, key="brightness", sign=-1), (0, 0.9)),
+        KnownSlice("s3", "old dogs", 1, Rule("column", 9, key="age"), (0, 1)),
     )
     backbone = Backbone(
         Architecture("timm", "resnet18", {}), Preprocessing((3, 8, 8), "bicubic", (0.5,), (0.5,)), b"weights"
@@ -48,21 +49,12 @@ def test_a_new_bundle_replaces_the_old_one_whole(folder):
     assert len(list(folder.iterdir())) == 3
 
 
-def test_rules_apply_whatever_the_image_was_taken_for_and_need_no_column(folder):
-    observed = Observed(np.array([[1.0, 0, 0, 0]] * 2 + [[0.0] * 4]), {"brightness": np.array([0.1, 0.9, 0.9])})
-    predicted = np.array([0, 1, 0])
-    names = read_bundle(Location.of(folder)).slices_of(observed, predicted, np.eye(2)[predicted])
-    assert names == [["white cats", "dark images"], ["white cats"], []]
-
-
-def test_among_many_classes_a_slice_is_tried_only_where_the_image_could_be_of_its_class():
-    known = KnownSlice("s1", "white cats", 0, Rule("features", 0.5, np.ones(1)), taken_for=(7,))
-    probabilities = np.tile(np.linspace(0.1, 0.2, 30), (3, 1))
-    probabilities[0, 0] = 0.19
-    names = replace(bundle(0), slices=(known,)).slices_of(
-        Observed(np.ones((3, 1))), np.array([29, 7, 29]), probabilities
-    )
-    assert names == [["white cats"], ["white cats"], []]
+def test_a_slice_is_flagged_where_its_class_is_possible_and_the_answer_in_doubt_and_needs_no_column(folder):
+    opened = replace(read_bundle(Location.of(folder)), heads=Heads.single(np.outer([1, 0], np.eye(4)[1]), np.zeros(2)))
+    features = np.array([[1, 1, 0, 0], [1, -1, 0, 0], [1, 6, 0, 0], [1, -6, 0, 0], [0, 0, 0, 0]], float)
+    found = opened.slices_of(Observed(features, {"brightness": np.array([0.1, 0.9, 0.9, 0.9, 0.9])}))
+    cats = ("white cats", True)
+    assert found == [[cats, ("dark images", True)], [cats], [("white cats", False)], [], []]
 
 
 @pytest.mark.parametrize(

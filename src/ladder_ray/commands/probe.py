@@ -10,7 +10,7 @@ from ladder_ray.commands.run import Run, one_output, open_run
 from ladder_ray.core.arrays import Texts
 from ladder_ray.core.devices import keeping_to
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError
+from ladder_ray.core.errors import InputError, WriteError
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import SingleProcess
@@ -71,15 +71,17 @@ def probe_run(
         )
         ledger = ProbeLedger(folder, digest(state.features, *sorted(state.fingerprints)))
         asked = f"{output}: {phrase}" if output else phrase
-        hypothesis, number = as_hypothesis(phrase, bank.vocabulary, bank), ledger.number(asked)
+        hypothesis = as_hypothesis(phrase, bank.vocabulary, bank)
+        try:
+            folder.make_private()
+            number = ledger.record(asked)
+        except (OSError, WriteError):
+            number = ledger.number(asked)
+            shown.say(f"{folder.root} cannot be written to, so later probes will not count this one.")
         level, rng = probe_level(chosen.confirm.false_discovery_rate, number), np.random.default_rng(chosen.seed)
         sides = probe_phrase(
             hypothesis, StoredClasses(features, features.val, chosen.seed), fitter, bank, level, chosen, rng
         )
-        try:
-            ledger.record(asked, number)
-        except OSError:
-            shown.say(f"{folder.root} cannot be written to, so later probes will not count this one.")
     ids = np.array(state.ids, object)[halves.sampled]
     best = ids[np.argsort(-sample.embeddings @ directions([hypothesis], bank)[0], kind="stable")[:_EXAMPLES]]
     files = folder.read_table("images").to_pandas().set_index("id").filepath[best]

@@ -54,7 +54,7 @@ def audit(
         kept.check(slices, table, classifier, auxiliary.encoder, settings)
         embed.embed_corpus(runtime, classifier.classes, auxiliary)
         features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
-        features = splits.split_test(features, settings, has_splits=bool(data.splits), has_images=model is not None)
+        features = splits.split_test(features, settings, has_splits=bool(data.splits))
         features = outputs.with_predictions(features, progress)
         auxiliary = splits.without_test_reports(auxiliary, data, features.table, settings)
         validation = validate.validate(data, features, classifier, settings)

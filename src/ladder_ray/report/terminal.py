@@ -17,18 +17,17 @@ from rich.text import Text
 from ladder_ray.core.errors import printable, some
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.slices import slice_name
-from ladder_ray.report.formatting import capital, counted, percent
-from ladder_ray.store.command_results import Check, Evaluation, Probe, Trained, TrainedEncoder
+from ladder_ray.report.formatting import capital, counted, listed, percent
+from ladder_ray.store.command_results import Check, Evaluation, Probe, Probed, Trained, TrainedEncoder
 from ladder_ray.store.findings import Findings
 
 _WORST_GROUPS, _MOST_CHECKS, _MOST_CONCEPTS = 12, 30, 20  # rows to print: each list fits a screen
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _OUTCOMES = {"pass": "passes", "fail": "fails", "inconclusive": "too few to say"}
-_PROBED = {  # by status, and whether it is weak
-    ("confirmed", True): "Confirmed.",
-    ("rejected", True): "Not confirmed: they are weak, but the phrase is not shown to describe them.",
-    ("suspected", False): "Suspected: the classifier is less sure there, but it errs hardly more.",
-    ("rejected", False): "Not confirmed.",
+_PROBED = {
+    "confirmed": "Confirmed.",
+    "rejected": "Not confirmed: they are weak, but the phrase is not shown to describe them.",
+    "suspected": "Suspected: the classifier is less sure there, but it errs hardly more.",
 }
 
 
@@ -101,9 +100,11 @@ def print_findings(findings: Findings, report: str) -> None:
         for note in notes:
             console.print(plain(note, "yellow" if note in findings.warnings else "dim"))
     lists = {"Unreadable": findings.unreadable, "Left out": findings.left_out, "Repeated": findings.duplicates}
-    for title, listed in lists.items():
-        if listed:
-            console.print(plain(f"{title}: {some([f'{one.what}: {one.why}' for one in listed], 2)}.", "dim"))
+    for title, images in lists.items():
+        if images:
+            # A warning has said why images were left out.
+            named = [image.what if images is findings.left_out else f"{image.what}: {image.why}" for image in images]
+            console.print(plain(f"{title}: {some(named, 2)}.", "dim"))
     console.print()
     console.print(plain(f"Report: {report}"))
 
@@ -125,19 +126,27 @@ def print_probe(probe: Probe) -> None:
         console.print("The encoder takes these images to match the phrase best. Check that they do:")
         console.print(*(plain(f"  {one}", "dim") for one in probe.matching), sep="\n")
         console.print()
-    for one in probe.slices:
-        rates = f"{percent(one.accuracy)} of {one.size:,} right, against {percent(one.rest_accuracy)} for the rest"
-        # Unless the words hold, they only order the images, and the top of that order need not match them.
-        unverified = slice_name(one.class_name, f"{'most' if one.matches else 'least'} like it")
-        said = f"{capital(one.name if one.name_verified else unverified)}: {rates} (p = {one.q_value:.2g}). "
-        said += _PROBED[one.status, one.weak]
-        console.print(plain(said, "bold" if one.status == "confirmed" else ""))
+    console.print(*(plain(_probed(side), "bold" * (side.status == "confirmed")) for side in probe.slices), sep="\n")
     if not probe.slices:
         console.print("There are too few val images to test it on.")
     console.print()
-    outcome = "confirm" if any(one.status == "confirmed" for one in probe.slices) else "do not confirm"
-    console.print(plain(f'The val images {outcome} a weak slice for "{probe.phrase}".'))
     console.print(f"This is probe {probe.number} of the run, so it needs a p-value of {probe.level:.2g} or less.")
+    if confirmed := [side.name for side in probe.slices if side.status == "confirmed"]:
+        console.print(plain(f"The val images confirm that the classifier is weak on {listed(confirmed, 3)}."))
+    else:
+        console.print(plain(f'The val images do not confirm a weak slice for "{probe.phrase}".'))
+
+
+def _probed(side: Probed) -> str:
+    # Unless the words hold, they only order the images, and the top of that order need not match them.
+    unverified = slice_name(side.class_name, f"{'most' if side.matches else 'least'} like it")
+    name = capital(side.name if side.name_verified else unverified)
+    if side.accuracy is None or side.rest_accuracy is None:
+        return f"{name}: {'none of them' if side.accuracy is None else 'all of them'}, so nothing can be compared."
+    rates = f"{percent(side.accuracy)} of {side.size:,} right, against {percent(side.rest_accuracy)} for the rest"
+    if side.status == "rejected" and not side.weak:  # its p-value is of the phrase's order, and not of these rates
+        return f"{name}: {rates}. Not confirmed: the errors are not shown to follow the phrase."
+    return f"{name}: {rates} (p = {side.q_value:.2g}). {_PROBED[side.status]}"
 
 
 def print_check(check: Check) -> None:

@@ -12,7 +12,7 @@ from ladder_ray.core.diagnostics import Diagnostics
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Kind, Status
 from ladder_ray.core.statistics import Estimate, Proportion
-from ladder_ray.data.listing import LeftOut
+from ladder_ray.data.listing import LeftOut, said_of
 
 
 class Record(BaseModel):
@@ -293,7 +293,10 @@ class Skipped(Record):
 
 def counted_by_reason(left_out: Sequence[LeftOut]) -> list[Skipped]:
     counts = Counter(one.why for one in left_out)
-    return [Skipped(what=f"{n:,} of the files or rows under the data", why=f"{why}.") for why, n in counts.items()]
+    return [
+        Skipped(what=f"{n:,} of the files or rows under the data", why=f"{said_of(n, why)}.")
+        for why, n in counts.items()
+    ]
 
 
 class Reading(Record):

@@ -1,6 +1,7 @@
 """The phrases that a run has been probed with, since each one counts against the next."""
 
 from ladder_ray.core.digest import digest
+from ladder_ray.store.locks import locked
 from ladder_ray.store.runs import RunFolder
 
 
@@ -12,10 +13,13 @@ class ProbeLedger:
 
     def number(self, phrase: str) -> int:
         """The phrase's place among the probes, from 1. Asking again changes nothing, so a phrase keeps its place."""
-        names = (one.base_name.partition("-") for one in self._folder.entries())
+        names = (entry.base_name.partition("-") for entry in self._folder.entries())
         asked = {known: int(number) for number, _, known in names if number.isdigit()}
         return asked.get(digest(phrase.casefold()), len(asked) + 1)
 
-    def record(self, phrase: str, number: int) -> None:
-        """Each has an empty file of its own, so that two probes at once cannot lose one another's record."""
-        (self._folder / f"{number}-{digest(phrase.casefold())}").write(b"")
+    def record(self, phrase: str) -> int:
+        """Count the phrase, and return its place. Two probes at once get different places."""
+        with locked(self._folder / "count"):
+            number = self.number(phrase)
+            (self._folder / f"{number}-{digest(phrase.casefold())}").write(b"")
+        return number

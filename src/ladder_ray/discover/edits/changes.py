@@ -76,7 +76,8 @@ class Spots:
         return pixels.lerp(self.donors.draw(len(pixels), False, rng, like), mask)
 
     def _mask(self, pixels: Tensor) -> Tensor:
-        found = np.isin(palette_indices(pixels.expand(-1, 3, -1, -1).clamp(0, 255).byte().numpy()), self.colours)
+        colour = pixels[:, :3].expand(-1, 3, -1, -1)
+        found = np.isin(palette_indices(colour.clamp(0, 255).byte().numpy()), self.colours)
         reach = round(1.5 * max(pixels.shape[2:]) / SIDE)  # over the rim, where the mark blends with what is under it
         return functional.max_pool2d(torch.from_numpy(found)[:, None].float(), 2 * reach + 1, 1, reach)
 
@@ -126,15 +127,17 @@ class Tone(_WholeImage):
 
     def __call__(self, pixels: Tensor, add: bool, rng: Rng, like: int | None = None) -> Tensor:
         matrix, curves = (torch.tensor(one[int(add)]).float() for one in (self.matrices, self.curves))
-        mixed = functional.conv2d(pixels, matrix[:, :-1, None, None], matrix[:, -1]).round().clamp(0, 255)
-        return curves[torch.arange(len(curves))[:, None, None], mixed.long()]
+        mixed = functional.conv2d(pixels[:, :3], matrix[:, :-1, None, None], matrix[:, -1]).round().clamp(0, 255)
+        toned = curves[torch.arange(len(curves))[:, None, None], mixed.long()]
+        return torch.cat([toned, pixels[:, 3:]], 1)  # a fourth channel is no colour
 
     def _pattern(self, change: Tensor, rng: Rng) -> Tensor:
         """In colour, the sham is as even as the change: a shift at right angles to it."""
         if self.grey:
             return super()._pattern(change, rng)
         anywhere = torch.from_numpy(rng.standard_normal((len(change), 3), np.float32))
-        return (change.mean((2, 3)) + 1e-3).cross(anywhere, 1)[:, :, None, None]
+        shift = (change[:, :3].mean((2, 3)) + 1e-3).cross(anywhere, 1)
+        return functional.pad(shift, (0, change.shape[1] - 3))[:, :, None, None]
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def fit_edit(sides: Sides, donors: Donors, score: Callable[[Appearance], Floats]
         )
         return np.asarray(1 - np.abs(1 - np.array([np.median(move) for move in moves]) / [gap, -gap]))
 
-    options = [*_patch(sides, donors), *_spots(sides, donors), _tone(sides, pixels.shape[1]), *_texture(sides)]
+    options = [*_patch(sides, donors), *_spots(sides, donors), _tone(sides, min(pixels.shape[1], 3)), *_texture(sides)]
     chosen, best = list[Step](), 0.0
     while options:
         shares = [float(carried([*chosen, one]).mean()) for one in options]

@@ -36,6 +36,10 @@ LOOK_ALIKES = {
     "digits": [Image.fromarray((15 * digit).astype(np.uint8)).resize((28, 28)).convert("RGB") for digit in ONES],
     "flat": [Image.new("RGB", (32, 32), (level, 100, 100)) for level in range(100, 104)],
     "faint noise": [Image.fromarray(noise(seed)) for seed in range(4)],
+    "one shape": [
+        Image.fromarray(noise(seed) + np.pad(np.full((16, 16, 1), 99, "u1"), [(8, 8), (8, 8), (0, 0)]))
+        for seed in range(4)
+    ],
     "shifted": [PHOTO.crop((left, 150, left + 160, 310)) for left in (100, 102, 104)],
     "fourth band": [
         Image.frombytes(

@@ -25,6 +25,8 @@ _DETAIL_SHARE = 0.1  # of the image's detail
 _ROUNDING = 0.01  # flat images have no detail to agree in
 _SHADING_ERROR, _SHADING_SHARE = 1.0, 0.2  # in a smooth image: at most so many levels, and this share of its contrast
 _GREY_ERROR, _COLOUR_ERROR = (3.0, 0.07), (7.0, 0.18)  # at any one place: levels, and a share of the contrast there
+_GRAIN_APART = 0.4  # the most of their grain that copies do not share
+_FAINT_GRAIN = 0.3  # a variance, under which grain may be rounding
 _BLOCK = 13  # pixels, over which an edge's ringing spreads
 
 
@@ -77,6 +79,8 @@ def same_picture(image: Image.Image, other: Image.Image) -> bool:
     shading_error = min(_SHADING_SHARE * float(grey.std(axis=(0, 1)).max()), _SHADING_ERROR)
     if not (_detail(grey_change) < _DETAIL_SHARE * _detail(grey) - _ROUNDING or _rms(smoothed) < shading_error):
         return False
+    if _grain_apart(_planes(first)[0], _planes(second)[0]) > _GRAIN_APART:
+        return False
     return _is_noise(smoothed, grey, *_GREY_ERROR) and _is_noise(_blurred(colour_change, 2), colour, *_COLOUR_ERROR)
 
 
@@ -97,6 +101,23 @@ def _detail(planes: Floats) -> float:
 
 def _rms(values: Floats) -> float:
     return float(np.sqrt(np.mean(values**2)))
+
+
+def _grain_apart(first: Floats, second: Floats) -> float:
+    """The share of the weaker fine grain that the other image lacks, averaged over all places.
+
+    Compression takes grain away from a copy. Two shots of one scene, or two drawings of one shape, each have their own.
+    """
+    shares = []
+    for grain, other in zip(_grains(first), _grains(second), strict=True):
+        weaker, shared = np.minimum(_blurred(grain**2, 1), _blurred(other**2, 1)), _blurred(grain * other, 1)
+        shares.append(float(np.mean(np.maximum(weaker - shared, 0) / (weaker + _FAINT_GRAIN))))
+    return max(shares)
+
+
+def _grains(planes: Floats) -> tuple[Floats, Floats]:
+    """All the fine detail, and the diagonal detail alone, to which a drawn shape's straight edges add nothing."""
+    return planes - _blurred(planes, 1), np.diff(np.diff(planes, axis=0, prepend=0), axis=1, prepend=0) / 2
 
 
 def _is_noise(change: Floats, planes: Floats, levels: float, share: float) -> bool:

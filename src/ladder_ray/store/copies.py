@@ -25,7 +25,7 @@ from ladder_ray.store.fingerprints import load_or_compute
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.stages import Stage
 
-REVISION = 1
+REVISION = 2
 _SKETCHED_FROM = 32  # pixels a side
 _TASKS = 64  # whose results are held, and stored, together
 _DECODERS = threading.Semaphore(min(os.cpu_count() or 1, 8))  # a decoded scan may take a gigabyte

@@ -67,11 +67,11 @@ def test_a_kept_attribute_that_hurts_one_class_and_helps_the_other_is_weak_in_th
     assert any("weak among cat images" in sentence for sentence in run.findings.verdict)
 
 
-@pytest.mark.slow
 def test_one_weak_kept_slice_among_many_is_found_with_patients(southern, tmp_path):
     entry = "- {{id: k{0}, name: ward {0}, detector: {{kind: column, column: ward, equals: w{0}}}}}\n"
     (tmp_path / "slices.yaml").write_text(BY_HAND + "".join(map(entry.format, range(40))))
-    wards = [f"w{at % 41}" for at in southern.index]
+    by_outcome = southern.assign(side=southern.feature_0 > 0).sort_values(["split", "label", "side"]).index
+    wards = pd.Series([f"w{at % 41}" for at in range(len(southern))], by_outcome)  # each has its share of the errors
     rows = southern.assign(ward=wards, patient=southern.index // 5 * 2 + (southern.split == "test"))
     settings = {"slices.file": str(tmp_path / "slices.yaml"), "data.attribute_columns": ["site", "ward"]}
     run = simulated.audit(rows, tmp_path / "run", **settings)

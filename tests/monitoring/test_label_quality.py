@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ladder_ray.core.arrays import unit
 from ladder_ray.core.settings import RepairSettings
 from ladder_ray.monitoring.label_quality import SecondOpinion
 from ladder_ray.pipeline.repair.training_set import mislabelled
@@ -47,11 +48,11 @@ def test_plainly_wrong_labels_are_all_doubted(wrong, apart):
 
 def test_the_hard_positives_of_a_rare_class_are_not_doubted():
     shares = []
-    for rng in map(np.random.default_rng, range(8)):
+    for rng in map(np.random.default_rng, range(12)):
         labels = 1 * (rng.random(3000) < 0.02)
         x = rng.normal(size=(3000, 16)) + 2 * np.outer(labels, np.eye(16)[0])
-        shares.append(doubted_among(x, labels)[labels == 1].mean())
-    assert np.mean(shares) < 0.03
+        shares.append(doubted_among(unit(x), labels)[labels == 1].mean())
+    assert np.mean(shares) < 0.01
 
 
 @pytest.mark.parametrize(

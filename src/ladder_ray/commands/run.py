@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -198,7 +199,8 @@ def audited_model(
     model, code = findings.models.classifier and folder.resolve(findings.models.classifier), model_code(run, settings)
     if model and model.startswith("python:"):  # a run is data, and may not choose what is imported
         if not isinstance(code, str):
-            raise InputError(f"The classifier is your own code. To import it again: --set model.code={model[7:]}")
+            setting = shlex.quote(f"model.code={model.removeprefix('python:')}")
+            raise InputError(f"The classifier is your own code. To import it again: --set {setting}")
         model = f"python:{code}"
     return model if code is None or isinstance(code, str) else code
 

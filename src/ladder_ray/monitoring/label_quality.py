@@ -27,7 +27,8 @@ _MOST_WORK_FOR_SOFTMAX, _MOST_LOGITS_FOR_SOFTMAX = 2.5e9, 1e7
 _LOGITS_AT_ONCE = 2**21
 _FEWEST_IN_A_CELL = 10  # a smaller one weighs less than the others
 _FEWEST_WRONG, _MOST_NOISE = 0.1, 0.3  # labels in all, and a share of them, that are allowed for
-_EVIDENCE = 2  # the gain in log-likelihood that shows some labels to be wrong: a one-sided p-value of about 0.02
+# The gain in log-likelihood that shows some labels to be wrong. Clean labels of a rare class gained up to 3, by trial.
+_EVIDENCE = 4
 _SCALES = (0.05, 40)  # of logits that have a standard deviation of 1
 _SHARPNESS = 2  # the prior density of the scale's logarithm rises as this power of the scale
 _Fit = Callable[[Floats, Ints, Floats, Ints, tuple[int, int]], tuple[Floats, Floats]]

@@ -39,16 +39,14 @@ def split_val(features: ImageFeatures, models: AuxiliaryModels, settings: Settin
     return ValSplit.of(val, in_second, in_sample)
 
 
-def split_test(
-    features: ImageFeatures, settings: Settings, *, has_splits: bool, has_images: bool = True
-) -> ImageFeatures:
+def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool) -> ImageFeatures:
     """Put the copies of an image in one group and one split, and cut test from val if the data has no splits.
 
     The rows come back in an order that only their content decides. So every later draw is the same however the table
     was sorted, and whatever the files are called.
     """
     table = features.table
-    copies = pd.factorize(table.fingerprints)[0] if table.copies is None or not has_images else table.copies
+    copies = pd.factorize(table.fingerprints)[0] if table.copies is None else table.copies
     copies = np.where(features.shards.readable, copies, -1 - np.arange(len(table)))  # empty files are no one picture
     val_first = np.argsort(table.is_test, kind="stable")
     twins = val_first[firsts(copies[val_first])][np.argsort(val_first)]

@@ -90,7 +90,8 @@ class Sampler:
         if not file.is_file():
             raise InputError(f"The table of labels {file} does not exist.")
         usual = tuple(filter(None, ("id", self._conventions.roles.get("image"), *IMAGE_COLUMNS)))
-        listing = open_table(file, (self._settings.data.id_column or "id", *usual), self._settings.data.encoding)
+        titles = tuple(dict.fromkeys((self._settings.data.id_column or "id", *usual)))
+        listing = open_table(file, titles, self._settings.data.encoding)
         sheet, classes = listing.sheet, self._classes
         column = sheet.first(["corrected"]) or self._conventions.label_column(sheet, classes, LABEL_COLUMNS)
         labels = self._conventions.labels(listing, column or "label", classes)

@@ -67,8 +67,8 @@ def audit(
         typer.Option(
             "--model",
             metavar="MODEL",
-            help="A timm or transformers folder or hub name, torchvision:NAME, zero-shot:NAME or python:MODULE:NAME. "
-            "None, if DATA holds features and logits.",
+            help="A timm or transformers folder or hub name, an ONNX file, torchvision:NAME, zero-shot:NAME or "
+            "python:MODULE:NAME. None, if DATA holds features and logits.",
         ),
     ] = None,
     config: Config = None,

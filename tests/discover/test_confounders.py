@@ -153,7 +153,7 @@ def causes_of(margins, marked, properties=None):
 
 def test_a_confounder_is_a_cause_with_no_error_at_all():
     (cause,), findings = causes_of(np.ones(COUNT), skewed(1, 0))
-    assert (cause.name("ab"), cause.slices, cause.tells.share, cause.shortcut) == ("images with a tag", (), 1, False)
+    assert (cause.name("ab"), cause.slices, cause.tells.share, cause.opposed) == ("images with a tag", (), 1, False)
     assert {one.status for one in findings} == {"rejected"}
 
 
@@ -162,5 +162,5 @@ def test_it_takes_in_a_cause_that_is_the_same_in_other_words():
     margins = np.where(marked == LABELS, 3, -0.5) + rng.normal(size=COUNT)
     (cause,), findings = causes_of(margins, marked, {"brightness": marked + rng.normal(0, 0.3, COUNT)})
     own = {findings[at].candidate.name("ab") for at in cause.weak(findings)}
-    assert (own, cause.shortcut) == ({"a images with a tag", "b images without a tag"}, True)
+    assert (own, cause.opposed) == ({"a images with a tag", "b images without a tag"}, True)
     assert {findings[at].candidate.source for at in cause.slices} == {"confounder", "property"}

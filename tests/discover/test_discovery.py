@@ -56,7 +56,7 @@ def test_a_shortcut_is_one_cause_with_a_positive_name_for_each_class():
     found, gulls = audit(sample), sample.of(0).examples.observed.features
     (cause,), slices = found.causes, slices_of(found)
     assert (cause.name(CLASSES), cause.tells.label) in (("images in sea", 0), ("images in forest", 1))
-    assert cause.shortcut
+    assert cause.opposed
     assert cause.tells.share == pytest.approx(0.82, abs=0.06)  # 0.85, less what the encoder misreads
     assert {name: (one.kind, one.helps) for name, one in slices.items()} == {
         "gull images in forest": ("shortcut", (1,)),
@@ -77,12 +77,12 @@ def test_the_subgroups_that_repeat_a_cause_are_its_slices():
 
 def test_opposite_effects_are_no_shortcut_unless_the_attribute_tells_the_class():
     (cause,) = audit(world(np.random.default_rng(0), out_of_place, usual=0.5)).causes
-    assert (len(cause.slices) >= 2, cause.tells, cause.shortcut) == (True, None, False)
+    assert (len(cause.slices) >= 2, cause.tells, cause.opposed) == (True, None, False)
 
 
 def test_telling_the_class_is_no_shortcut_unless_it_helps_one_and_hurts_another():
     (cause,) = discover(lambda scene: 2.5 * (scene.labels == 0) * (scene.place == 1)).causes
-    assert (cause.tells is not None, cause.shortcut) == (True, False)
+    assert (cause.tells is not None, cause.opposed) == (True, False)
 
 
 def test_low_margins_without_errors_are_only_suspected():
@@ -132,7 +132,7 @@ def test_a_column_is_seen_to_be_a_shortcut_with_no_encoder():
     place = np.where(observed.features[:, WORDS.index("sea")] > 0.5, "coast", "inland").astype(object)
     examples = replace(sample.examples, observed=replace(observed, columns={"place": place}))
     found = audit(replace(sample, examples=examples), encoder=False)
-    assert [one.shortcut for one in found.causes] == [True]
+    assert [one.opposed for one in found.causes] == [True]
     assert set(slices_of(found)) == {'gull images where place is "inland"', 'wren images where place is "coast"'}
 
 

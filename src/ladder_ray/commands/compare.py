@@ -30,7 +30,7 @@ def compare(
     settings: Overrides = None,
     progress: bool = True,
 ) -> Comparison:
-    """Compare the classifiers of two runs. The result is true unless `b` is significantly worse somewhere.
+    """Compare the classifiers of two runs. The result is true if all was compared and `b` is nowhere worse.
 
     `out` is an .html page to write, with pictures, and `markdown` an .md file for a pull request.
     """

@@ -10,6 +10,9 @@ from ladder_ray.core.statistics import Proportion
 
 Status = Literal["confirmed", "suspected", "rejected"]
 Kind = Literal["shortcut", "hard", "weak"]
+# What shows that a class can be told without an attribute: the encoder by the classes' names, the classifier's
+# features among images that are alike in it, or edits of a mark that lies away from the subject.
+Evidence = Literal["encoder", "features", "mark"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ class Cause:
     q_value: float
     errors_p_value: float  # that the errors alone, without the margins, are chance
     tells: Telling | None = None
-    shortcut: bool = False
+    opposed: bool = False  # whether it helps the class that it gives away, and hurts another
     confounder: int | None = None  # the index of the confounder that it is, or that has much the same images
 
     @property

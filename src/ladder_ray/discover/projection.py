@@ -8,14 +8,12 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.mixture import fit_two_gaussians, refine
+from ladder_ray.core.mixture import DISTINCT, fit_two_gaussians, refine
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.ridge import ChunkedRidge, leave_one_out, ridge_by_gcv
 from ladder_ray.core.rules import Rule
 from ladder_ray.core.statistics import class_aurocs
 from ladder_ray.discover.thresholds import TELLS_CLASS, best_cut
-
-_DISTINCT = 5.5  # standard deviations between two kinds of image. Refining pulls even one Gaussian apart, to about 4.5
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class RuleFitter:
         options = [(projected, scores, one) for one in (aurocs[strata] >= TELLS_CLASS, true) if one.any()]
         if options and (threshold := best_cut(scores, 1.0 * options[0][2], everything)) is not None:
             refined = refine(fit_two_gaussians(scores, strata, 1.0 * (scores > threshold)), self._ridge, strata)
-            if refined and refined[0].separation >= _DISTINCT:
+            if refined and refined[0].separation >= DISTINCT:
                 options.insert(0, (refined[1], refined[0].scores, refined[0].given_score > 0.5))
         for weight, values, wanted in options:
             if (threshold := best_cut(values, 1.0 * wanted, everything)) is not None:

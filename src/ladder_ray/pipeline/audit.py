@@ -22,6 +22,7 @@ from ladder_ray.pipeline import (
     reading,
     repair,
     results,
+    shortcuts,
     splits,
     validate,
 )
@@ -70,14 +71,15 @@ def audit(
             with progress.about(part.name):
                 output, survey = confounders.find_confounders(runtime, reading.with_concepts(part, read), strict)
                 discovery = discover.discover(runtime, output, survey, read, auxiliary, strict)
-                found.append((output, edits.test_use(runtime, output, discovery, strict)))
+                discovery = edits.test_use(runtime, output, discovery, strict)
+                found.append((output, shortcuts.weigh_evidence(output, discovery, auxiliary, read, settings.seed)))
 
         audited, numbering = [], outputs.numbered([discovery for _, discovery in found])
         settings, mark_notes = with_marks_followed(run, found, numbering, settings)
         for (output, discovery), ids in zip(found, numbering, strict=True):
             with progress.about(output.name):
                 repaired = repair.repair(
-                    runtime, data, train, output, auxiliary, read, discovery, outputs.for_repair(settings, ids)
+                    runtime, data, train, output, auxiliary, discovery, outputs.for_repair(settings, ids)
                 )
                 members = kept.find(runtime, slices, output, auxiliary.encoder)
             audited.append(AuditedOutput(output, discovery, ids, repaired, members))

@@ -12,7 +12,7 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.location import Location
 from ladder_ray.core.rules import Rule
-from ladder_ray.core.slices import Cause, Finding, Ids, Suggestion
+from ladder_ray.core.slices import Cause, Evidence, Finding, Ids, Suggestion
 from ladder_ray.data.corpus import Corpus
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.table import Table
@@ -32,7 +32,7 @@ from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.repairs.backbone.fisher import Layer
-from ladder_ray.repairs.select import RepairOutcome
+from ladder_ray.repairs.select import Cost, RepairOutcome
 from ladder_ray.store.findings import Offer, Skipped
 from ladder_ray.store.kept import KeptSlice
 from ladder_ray.store.shards import Shards
@@ -163,6 +163,9 @@ class Discovery:
     survey: Survey = Survey()
     trials: Mapping[int, EditTrial] = field(default_factory=dict)  # by the cause's place
     untested: tuple[Skipped, ...] = ()  # edits that could not be made
+    # For the place of each cause that gives a class away and misleads, what shows it to be a shortcut, if anything.
+    evidence: Mapping[int, Evidence | None] = field(default_factory=dict)
+    by_name: Floats | None = None  # (sample, classes): the encoder's similarity to each class's name
 
     def used(self, place: int) -> bool | None:
         return self.trials[place].use.used if place in self.trials else None
@@ -177,6 +180,7 @@ class RepairedModel:
     layers: tuple[Layer, ...] = ()  # of a LoRA repair
     warnings: tuple[str, ...] = ()
     offer: Offer | None = None  # a repair of the backbone that `auto` did not try
+    withheld: tuple[tuple[int, ...], Cost] | None = None  # the places of causes that it left in, and their price
     rules: tuple[Rule, ...] = ()  # each finding's rule, for the repaired features
     cause_rules: tuple[Rule, ...] = ()  # the rule of each cause's attribute, for the repaired features
 

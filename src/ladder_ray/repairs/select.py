@@ -59,6 +59,25 @@ def repair(
     return RepairOutcome(chosen.method, chosen.heads, chosen.account, chosen.attributes, considered, ahead)
 
 
+@dataclass(frozen=True)
+class Cost:
+    """The accuracy of the original head and, out of fold, of the adjusted one."""
+
+    overall: tuple[float, float]
+    against_the_pattern: tuple[float, float]
+
+
+def cost_of_adjusting(training: TrainingSet, process_group: ProcessGroup) -> Cost | None:
+    """None where no image breaks the pattern, or no head can be judged."""
+    breaking = (training.surprise > 0).any(axis=0)
+    if not breaking.any() or len(np.unique(training.folds)) < 2:
+        return None
+    fitter = Fitter(training.features, training.labels, training.original, process_group)
+    before = training.original_margins > 0
+    after = at_the_same_operating_point(adjusted(training, fitter), training).held_out > 0
+    return Cost((before.mean(), after.mean()), (before[breaking].mean(), after[breaking].mean()))
+
+
 def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, other: FittedHead) -> FittedHead:
     """`auto`: take the adjusted head (`other`) or else the refitted one, but only on a gain out of fold.
 

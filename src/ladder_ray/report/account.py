@@ -16,18 +16,31 @@ from ladder_ray.store.findings import Auroc, Cause, Findings, Kept, WeakImages, 
 
 FAR = 0.05  # between two accuracies that are told apart, whose intervals must not overlap either
 _FEW = 20  # images of a class, under which an AUROC is rough
+_WITHOUT_IT = {
+    "encoder": "The encoder tells the class where that pattern breaks",
+    "features": "The class can be told among images that are alike in it",
+    "mark": "It lies away from the subject",
+}
 
 
 def account(cause: Cause, findings: Findings) -> str:
     """A confounder is told first by what it gives away, and any other cause by its errors."""
     unnamed = "" if cause.name_verified else "No words for them passed their test, so go by the pictures."
     errors, telling, use = _errors(cause, findings), _telling(cause, findings), _use(cause)
-    shortcut = "It helps that class and hurts another, so it is a shortcut." * cause.shortcut
+    shortcut = _shortcut(cause)
     if cause.auroc:
         return " ".join(
             filter(None, (unnamed, telling, shortcut, _within(cause.auroc), use, errors, _at_the_threshold(cause)))
         )
     return " ".join(filter(None, (unnamed, errors, _at_the_threshold(cause), _naming(cause), telling, shortcut, use)))
+
+
+def _shortcut(cause: Cause) -> str:
+    if cause.evidence:
+        return f"{_WITHOUT_IT[cause.evidence]}{', so it is a shortcut' * cause.shortcut}."
+    return (
+        "Nothing shows that the class can be told without it, so it may be what the class is." * cause.may_be_the_class
+    )
 
 
 def _errors(cause: Cause, findings: Findings) -> str:

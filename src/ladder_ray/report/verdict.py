@@ -47,6 +47,7 @@ def _of_outputs(findings: Findings) -> Iterator[str]:
     ]
     yield findings.repair.account
     yield from repaired[:_HEADLINES]
+    yield from [f"For {name}: {said}" for name, part in parts.items() if (said := _withheld(part))][:_HEADLINES]
     yield _next_step(parts[str(findings.causes[0].output)] if findings.causes else findings, choose=False)
 
 
@@ -99,7 +100,7 @@ def verdict(findings: Findings) -> Iterator[str]:
         yield f"No {other}cause of its errors was found. " + _COULD_EXIST
     if findings.format == 1:  # or the verdict of all the outputs says it
         yield from _unread(findings)
-    yield " ".join(filter(None, (_repair(findings), _offer(findings), _flags(findings))))
+    yield " ".join(filter(None, (_repair(findings), _offer(findings), _withheld(findings), _flags(findings))))
     yield _next_step(findings)
 
 
@@ -195,6 +196,19 @@ def _offer(findings: Findings) -> str:
     )
 
 
+def _withheld(findings: Findings) -> str:
+    if (withheld := findings.repair.withheld) is None:
+        return ""
+    overall, against = (
+        " to ".join(percent(rate, 1) for rate in pair) for pair in (withheld.overall, withheld.against_the_pattern)
+    )
+    command = _repair_with("forbid", *findings.settings.repair.forbid, *withheld.causes)
+    return (
+        f"A head that does without {listed(withheld.causes)} would take accuracy on val from {overall}, and on the "
+        f"images that break the pattern from {against}. To have that head, {command}."
+    )
+
+
 def _flags(findings: Findings) -> str:
     if not (flags := findings.repair.flags) or not flags.errors:
         return ""
@@ -209,7 +223,7 @@ def _next_step(findings: Findings, *, choose: bool = True) -> str:
     causes = [cause for cause in findings.causes if _matters(cause, findings)]
     first = causes[0].id if causes else ""
     chosen, method = findings.settings.repair, findings.repair.method
-    open_causes = (one for one in findings.causes if (one.shortcut and one.used is not False) or one.used)
+    open_causes = (one for one in findings.causes if one.evidence and one.used is not False)
     undecided = [one.id for one in open_causes if one.id not in (*chosen.fair, *chosen.forbid)]
     if not causes and (weak := [one.id for one in findings.kept if one.weak]):
         step = f"gather more images like {weak[0]}, which the command find can pick from a folder of unlabelled ones"
@@ -217,6 +231,13 @@ def _next_step(findings: Findings, *, choose: bool = True) -> str:
         reads = findings.models.encoder and (findings.reading is None or findings.reading.can_read)
         probe = ', or test a hunch as in `ladder probe RUN "a blurry photo"`' if reads and findings.format == 1 else ""
         step = f"look through its errors with `ladder errors RUN --out errors.csv`{probe}"
+    elif not undecided and causes[0].may_be_the_class and first not in (*chosen.fair, *chosen.forbid):
+        step = f"look at the pictures of {first}. If it is what the class means, they are borderline or mislabelled, "
+        step += (
+            f"and `ladder errors RUN --slice {first} --out errors.csv` lists them"
+            if causes[0].slices
+            else "and the model is right to use it"
+        )
     elif not undecided and causes[0].auroc:
         step = f"judge the classifier on images where {first} does not give the class away, and gather more of those"
     elif not undecided:

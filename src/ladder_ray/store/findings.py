@@ -10,7 +10,7 @@ from ladder_ray.core.concepts import Concept
 from ladder_ray.core.config import stored_settings
 from ladder_ray.core.diagnostics import Diagnostics
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.slices import Kind, Status
+from ladder_ray.core.slices import Evidence, Kind, Status
 from ladder_ray.core.statistics import Estimate, Proportion
 from ladder_ray.data.listing import LeftOut, said_of
 
@@ -199,6 +199,8 @@ class Cause(Record):
     auroc: Within | None = None
     tells: Telling | None
     shortcut: bool
+    evidence: Evidence | None = None  # that the class can be told without it
+    may_be_the_class: bool = False  # it gives a class away and misleads, and there is no such evidence
     q_value: float
     errors_p_value: float
     val: WeakImages  # `inside` are the members of its own confirmed slices
@@ -251,6 +253,14 @@ class Offer(Record):
     why: str
 
 
+class Withheld(Record):
+    """What forbidding these causes would do, on held-out folds of val. Each pair is the accuracy before and after."""
+
+    causes: tuple[str, ...]
+    overall: tuple[float, float]
+    against_the_pattern: tuple[float, float]
+
+
 class Flags(Record):
     """On `size` val images: how many the bundle flags, and how many of the classifier's errors are among those."""
 
@@ -267,6 +277,7 @@ class RepairResult(Record):
     considered: dict[str, float]
     layers: tuple[Layer, ...] = ()
     offer: Offer | None = None
+    withheld: Withheld | None = None
     flags: Flags | None = None
     test: TestResult | None
 

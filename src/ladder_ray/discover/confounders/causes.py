@@ -15,7 +15,7 @@ from ladder_ray.discover.confounders.confounder import Confounder
 from ladder_ray.discover.effects import same_fault, shared_errors
 
 _SAME_IMAGES = 0.5  # the correlation within classes from which two attributes are one
-_CLEAR_VALLEY, _SAME_MEMBERS = 0.25, 0.95  # a detector with so deep a valley is trusted over a rule that agrees less
+CLEAR_VALLEY, _SAME_MEMBERS = 0.25, 0.95  # a detector with so deep a valley is trusted over a rule that agrees less
 
 
 def as_cause(
@@ -72,11 +72,11 @@ def joined(
         return abs(correlation_within(having, members, pooled.strata)) >= _SAME_IMAGES
 
     def keeps_its_place(cause: Cause) -> bool:
-        if not (cause.shortcut and cause.attribute.name_verified and cause.attribute.source != "property"):
+        if not (cause.opposed and cause.attribute.name_verified and cause.attribute.source != "property"):
             return False
         agreement = float(np.mean(cause.attribute.rule.holds(pooled.observed) == members))
         is_mark = confounder.edit and confounder.edit.is_local and confounder.edit.names_it
-        return not is_mark and (confounder.valley > _CLEAR_VALLEY or max(agreement, 1 - agreement) >= _SAME_MEMBERS)
+        return not is_mark and (confounder.valley > CLEAR_VALLEY or max(agreement, 1 - agreement) >= _SAME_MEMBERS)
 
     same = [one for one in causes if one.confounder is None and is_the_same(one)]
     if kept := next(filter(keeps_its_place, same), None):

@@ -1,22 +1,25 @@
 """Stage: repair the classifier, by a new head or by training its backbone."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ladder_ray.core.settings import Settings
+from ladder_ray.core.settings import RepairSettings, Settings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Output, Reading, RepairedModel
+from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Output, RepairedModel
 from ladder_ray.pipeline.repair.backbone import repair_backbone
 from ladder_ray.pipeline.repair.edited import causes_to_train_out, train_out
 from ladder_ray.pipeline.repair.escalation import beyond_the_head
 from ladder_ray.pipeline.repair.head import repair_head
 from ladder_ray.pipeline.repair.rules import bundle_rules, cause_rules
 from ladder_ray.pipeline.repair.training_set import mislabelled, rows_to_learn, training_set, without_fair_slices
+from ladder_ray.pipeline.repair.withheld import with_what_was_withheld
+from ladder_ray.repairs.training_set import TrainingSet
 
 
 def repair(
@@ -25,7 +28,6 @@ def repair(
     train: Table | None,
     output: Output,
     models: AuxiliaryModels,
-    reading: Reading,
     discovery: Discovery,
     settings: Settings,
 ) -> RepairedModel:
@@ -37,9 +39,13 @@ def repair(
     if chosen.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
         chosen = chosen.model_copy(update={"method": "auto"})  # LoRA has nothing to work on
         settings = settings.model_copy(update={"repair": chosen})
-    doubted = mislabelled(discovery, reading.class_auroc, chosen, random_stream(settings.seed, "labels"))
+    doubted = mislabelled(discovery, chosen, random_stream(settings.seed, "labels"))
     rows = np.setdiff1d(rows, doubted)
-    build = partial(training_set, features, rows, discovery, classifier.classes.names, models.encoder, chosen, rng)
+
+    def training_for(wishes: RepairSettings) -> TrainingSet:
+        return training_set(features, rows, discovery, classifier.classes.names, models.encoder, wishes, deepcopy(rng))
+
+    build = partial(training_for, chosen)
     if chosen.method == "edited-lora":
         places = causes_to_train_out(discovery, chosen)
         repaired = train_out(runtime, train, features, classifier, discovery, places, settings)
@@ -51,6 +57,7 @@ def repair(
         repaired = repair_head(runtime, data, features, classifier, discovery, rows, build, settings)
     if chosen.method == "auto":
         repaired = beyond_the_head(runtime, data, features, classifier, discovery, repaired, settings)
+        repaired = with_what_was_withheld(runtime, discovery, repaired, training_for, chosen)
     left_out = (
         f"The new head was fitted and judged without {len(doubted):,} of the val images, whose labels are probably "
         "wrong. They also distort the figures of the causes, so check them with `ladder labels RUN --out labels.csv`."

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import joblib
 import numpy as np
 
 from ladder_ray.core.errors import InputError, LadderError
@@ -23,6 +22,7 @@ from ladder_ray.models.classifier import Classifier
 from ladder_ray.pipeline.records import Discovery, RepairedModel
 from ladder_ray.pipeline.repair.edited import editable, enough_of, train_out
 from ladder_ray.pipeline.repair.retraining import held_out_rows
+from ladder_ray.pipeline.repair.training_set import to_remove
 from ladder_ray.repairs.backbone.cost import minutes_to_train
 from ladder_ray.store.findings import Offer
 from ladder_ray.store.fingerprints import with_fingerprints
@@ -51,19 +51,13 @@ def beyond_the_head(
         held_out_rows(features, settings.seed)
     except InputError as error:
         return _warned(head, f"A new head is not enough, but the backbone cannot be trained. {error}")
-    # A spot, a haze or a hue may be the disease itself. That it is not, only real images that break its pattern show.
-    sure = [
-        at
-        for at in places
-        if discovery.trials[at].edit.is_at_the_edge
-        or discovery.causes[at].weak(discovery.findings)
-        or cause_id(at) in chosen.forbid
-    ]
-    names = {discovery.causes[at].name(classifier.classes.names) for at in sure}
+    # A spot, a haze or a hue may be the disease itself, and an edit of it would turn the answers just the same.
+    sure = [at for at in places if discovery.evidence.get(at) or cause_id(at) in chosen.forbid]
+    removed = to_remove(discovery, chosen) if head.outcome.method == "adjusted" else set()
     minutes = _minutes(runtime, features, backbone, settings)
     if not sure:
-        why = "no real image shows that it misleads"
-    elif set(head.outcome.attributes) - names:
+        why = "nothing shows that the class can be told without it"
+    elif removed - set(sure):
         why = "that would undo what the new head does about other causes"
     elif minutes > chosen.minutes:
         why = "it would take longer than repair.minutes allows"
@@ -95,8 +89,7 @@ def _is_enough(
 def _minutes(runtime: Runtime, features: ImageFeatures, backbone: Backbone, settings: Settings) -> float:
     trained, sides = settings.lora.edited_images, features.observed(features.val[:_SIZED]).properties["size"]
     images = (trained, len(features.table) + trained // 2, float(np.mean(sides**2)))
-    hardware = (joblib.cpu_count(), runtime.cluster.gpus)
-    return minutes_to_train(backbone.hooked(), backbone.preprocessing.input_size, *images, *hardware)
+    return minutes_to_train(backbone.hooked(), backbone.preprocessing.input_size, *images, runtime.cluster.gpus)
 
 
 def _attempted(

@@ -13,7 +13,6 @@ from ladder_ray.core.slices import Cause, cause_id
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS, folds
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.discover.thresholds import TELLS_CLASS
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.monitoring.label_quality import SecondOpinion
@@ -27,7 +26,7 @@ _SAME_MEANING = 0.5  # the cosine from which a hypothesis stands for the user's 
 
 def without_fair_slices(discovery: Discovery, settings: RepairSettings) -> Discovery:
     """Methods that work on the confirmed slices must pass over those of the causes that the user calls fair."""
-    fair = {at for place in _causes_named(settings.fair, discovery.causes) for at in discovery.causes[place].slices}
+    fair = {at for place in causes_named(settings.fair, discovery.causes) for at in discovery.causes[place].slices}
     findings = (replace(one, status="suspected") if at in fair else one for at, one in enumerate(discovery.findings))
     return replace(discovery, findings=tuple(findings))
 
@@ -39,24 +38,35 @@ def rows_to_learn(features: ImageFeatures, discovery: Discovery, most: int, rng:
     return np.union1d(features.val[chosen], discovery.halves.sampled)
 
 
-def mislabelled(
-    discovery: Discovery, class_auroc: float | None, settings: RepairSettings, rng: np.random.Generator
-) -> Ints:
+def to_remove(discovery: Discovery, settings: RepairSettings) -> set[int]:
+    """The places of the causes that the adjusted head is to gain nothing from.
+
+    `auto` removes only what is forbidden, or what the features or the encoder show that the class can be told without.
+    Edits alone show no such thing of a head, which has only these features. A user who names a method wants them all.
+    """
+    fair, forbidden = (causes_named(names, discovery.causes) for names in (settings.fair, settings.forbid))
+    proven = {place for place, evidence in discovery.evidence.items() if evidence in ("encoder", "features")}
+    return ((proven if settings.method == "auto" else set(discovery.evidence)) - fair) | forbidden
+
+
+def mislabelled(discovery: Discovery, settings: RepairSettings, rng: np.random.Generator) -> Ints:
     """The rows of the encoder's sample that the adjusted head must go without, since their labels are probably wrong.
 
-    That head learns from the few images that break a shortcut, and a wrong label makes any image look like one.
-    A judge that is blind to the class would doubt the true ones too, so only an encoder that knows it has a say.
+    That head learns from the few images that break a shortcut, and a wrong label makes any image look like one. A judge
+    that learnt from these labels would share the shortcut, and doubt the true ones too. So the encoder judges by the
+    classes' names alone, and only if it has told them apart where the pattern breaks.
     """
-    adjusts = settings.forbid or any(one.shortcut or discovery.used(at) for at, one in enumerate(discovery.causes))
-    rows, sample = discovery.halves.sampled, discovery.sample
-    if not (adjusts and settings.method in ("auto", "adjusted") and (class_auroc or 0) >= TELLS_CLASS):
+    rows, examples = discovery.halves.sampled, discovery.sample.examples
+    witnesses = {discovery.evidence.get(place) for place in to_remove(discovery, settings)}
+    if settings.method not in ("auto", "adjusted") or witnesses != {"encoder"} or discovery.by_name is None:
         return rows[:0]
-    classes, labels = np.unique(sample.examples.labels, return_inverse=True)
-    if len(np.unique(fold := folds(labels, sample.examples.groups, _FOLDS, rng))) < 2:
+    classes, labels = np.unique(examples.labels, return_inverse=True)
+    if len(np.unique(fold := folds(labels, examples.groups, _FOLDS, rng))) < 2:
         return rows[:0]
-    opinion = SecondOpinion.fit(sample.embeddings, labels, labels, fold, (_FOLDS, len(classes)))
+    scores = discovery.by_name - discovery.by_name.mean(axis=1, keepdims=True)
+    opinion = SecondOpinion.fit(scores, labels, labels, fold, (_FOLDS, len(classes)))
     is_known = np.bincount(labels)[labels] >= FEWEST_IN_A_CLASS
-    return rows[is_known & (opinion.doubts(sample.embeddings, labels, fold)[1] > 0)]
+    return rows[is_known & (opinion.doubts(scores, labels, fold)[1] > 0)]
 
 
 def training_set(
@@ -70,7 +80,8 @@ def training_set(
 ) -> TrainingSet:
     examples = features.examples(rows)
     x, head = examples.observed.features, features.head
-    fair, forbidden = (_causes_named(names, discovery.causes) for names in (settings.fair, settings.forbid))
+    fair, forbidden = (causes_named(names, discovery.causes) for names in (settings.fair, settings.forbid))
+    removed = to_remove(discovery, settings)
 
     def attribute_of(place: int, cause: Cause) -> Attribute:
         rule, banned = cause.attribute.rule, place in forbidden
@@ -80,8 +91,7 @@ def training_set(
             scores = np.any([one.holds(examples.observed) for one in rules], axis=0).astype(float)
         else:
             scores = rule.holds(examples.observed).astype(float) if exact else rule.score(examples.observed)
-        weight, adjusted = None if exact else rule.weight, banned or cause.shortcut or bool(discovery.used(place))
-        return Attribute(cause.name(classes), scores, weight, adjusted, exact, banned)
+        return Attribute(cause.name(classes), scores, None if exact else rule.weight, place in removed, exact, banned)
 
     def attribute_for(phrase: str, texts: TextEmbedder, projection: Projection) -> Attribute:
         """LADDER's equation 3: the hypothesis closest to the phrase. If none is close, the phrase itself."""
@@ -114,7 +124,7 @@ def training_set(
     return TrainingSet(x, examples.labels, examples.groups, dealt, head, (*attributes,), *wishes)
 
 
-def _causes_named(names: Sequence[str], causes: Sequence[Cause]) -> set[int]:
+def causes_named(names: Sequence[str], causes: Sequence[Cause]) -> set[int]:
     return {place for place in range(len(causes)) if cause_id(place) in names}
 
 

@@ -121,9 +121,7 @@ def _of_output(
         causes=tuple(causes.cause_results(audited, outcomes, having, reading, models.corpus, settings)),
         kept=tuple(kept_results(audited, outcomes, settings)),
         slices=tuple(figures.slice_results(audited, outcomes)),
-        repair=figures.repair_result(features, outcomes, found, repaired, settings.seed).model_copy(
-            update={"flags": flags.on_val}
-        ),
+        repair=figures.repair_result(audited, outcomes, flags.on_val, settings.seed),
         val=figures.tally(features.table, outcomes.original, features.val),
         classes=class_results,
         absent_classes=len(classes) - len(class_results),

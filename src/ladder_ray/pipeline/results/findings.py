@@ -8,13 +8,13 @@ import numpy as np
 from ladder_ray.core.arrays import Floats, Ints, chunks, rows_by
 from ladder_ray.core.diagnostics import Diagnostics, diagnostics
 from ladder_ray.core.heads import Heads, Predictions
-from ladder_ray.core.slices import Finding, slice_name
+from ladder_ray.core.slices import slice_name
 from ladder_ray.core.splits import random_stream
 from ladder_ray.core.statistics import mean_auroc, paired_interval, proportion
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
-from ladder_ray.pipeline.records import AuditedOutput, AuxiliaryModels, Reading, RepairedModel
+from ladder_ray.pipeline.records import AuditedOutput, AuxiliaryModels, Reading
 from ladder_ray.pipeline.results.predictions import Outcomes
 from ladder_ray.store import findings as record
 from ladder_ray.store.shards import Shards
@@ -74,8 +74,9 @@ def class_results(features: ImageFeatures, outcomes: Outcomes, classes: Sequence
 
 
 def repair_result(
-    features: ImageFeatures, outcomes: Outcomes, findings: Sequence[Finding], model: RepairedModel, seed: int
+    audited: AuditedOutput, outcomes: Outcomes, flags: record.Flags | None, seed: int
 ) -> record.RepairResult:
+    features, findings, model = audited.output.features, audited.discovery.findings, audited.repaired
     test, outcome, inside, measured = features.test, model.outcome, np.zeros(len(features.table), bool), None
     for finding, members in zip(findings, outcomes.members, strict=True):
         inside[members.rows] |= finding.is_distinct
@@ -86,6 +87,10 @@ def repair_result(
             original_auroc=_auroc(features, features.head, features.shards, seed),
             repaired_auroc=_auroc(features, outcome.heads, model.shards, seed),
         )
+    withheld = None
+    if model.withheld:
+        places, cost = model.withheld
+        withheld = record.Withheld(causes=[audited.ids.causes[place] for place in places], **vars(cost))
     return record.RepairResult(
         method=outcome.method,
         account=outcome.account,
@@ -93,6 +98,8 @@ def repair_result(
         considered=dict(outcome.considered),
         layers=tuple(record.Layer(**vars(layer)) for layer in model.layers),
         offer=model.offer,
+        withheld=withheld,
+        flags=flags,
         test=measured,
     )
 

@@ -44,7 +44,7 @@ def refit(training: TrainingSet, fitter: Fitter) -> FittedHead:
 
 def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
     if not training.adjusted_for:
-        return keep_original(training, "no cause is a shortcut or shown to be used, and repair.forbid names none")
+        return keep_original(training, "no cause both gives a class away and misleads, and repair.forbid names none")
     folds = _CrossValidation(training, fitter, class_priors(training))
     strength = _best_strength(training, cache(lambda strength: folds.held_out(training.offset(strength))))
     heads, held_out = folds.final(training.offset(strength), try_light=False)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ArrayClasses, examples_of
 from hypothesis import given
@@ -164,3 +165,11 @@ def test_it_takes_in_a_cause_that_is_the_same_in_other_words():
     own = {findings[at].candidate.name("ab") for at in cause.weak(findings)}
     assert (own, cause.opposed) == ({"a images with a tag", "b images without a tag"}, True)
     assert {findings[at].candidate.source for at in cause.slices} == {"confounder", "property"}
+
+
+def test_the_two_inks_of_the_demo_are_one_group(case):
+    rows = pd.read_csv(case / "truth.csv").query("split == 'val'")
+    images = [Image.open(case / name).resize((32, 32)).resize((SIDE, SIDE)) for name in rows.file_name]
+    pixels, labels = np.stack(images).transpose(0, 3, 1, 2).copy(), (rows.label == "odd digit").to_numpy(int)
+    (found,) = groups_in(appearance(pixels), labels)
+    assert max(jaccard(side, rows.ink.to_numpy() == "red") for side in (found.scores > 0, found.scores <= 0)) > 0.99

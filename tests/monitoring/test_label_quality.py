@@ -55,17 +55,19 @@ def test_the_hard_positives_of_a_rare_class_are_not_doubted():
     assert np.mean(shares) < 0.01
 
 
-@pytest.mark.parametrize(
-    ("class_auroc", "shortcut", "drops"),
-    [(0.95, True, True), (0.95, False, False), (0.6, True, False), (None, True, False)],
-)
-def test_a_repair_goes_without_wrong_labels_only_if_the_encoder_knows_the_classes(class_auroc, shortcut, drops):
-    x, labels, _, flipped = with_a_shortcut(0.05)
+@pytest.mark.parametrize(("evidence", "noise"), [("encoder", 0.05), ("encoder", 0), ("features", 0.05), (None, 0.05)])
+def test_a_repair_goes_without_wrong_labels_but_not_without_those_that_break_a_pattern(evidence, noise):
+    rng, truth = np.random.default_rng(0), np.arange(1000) % 2
+    marked, flipped = (truth == 1) & (rng.random(1000) < 0.9), rng.random(1000) < noise
+    by_name = 0.02 * np.eye(2)[truth] + 0.0025 * rng.normal(size=(1000, 2))
     discovery = SimpleNamespace(
-        causes=[SimpleNamespace(shortcut=shortcut)],
-        used=lambda _: None,
-        halves=SimpleNamespace(sampled=2 * np.arange(len(x))),
-        sample=SimpleNamespace(embeddings=x, examples=SimpleNamespace(labels=labels, groups=None)),
+        causes=[None],
+        evidence={0: evidence},
+        by_name=by_name,
+        halves=SimpleNamespace(sampled=2 * np.arange(1000)),
+        sample=SimpleNamespace(
+            embeddings=np.c_[by_name, marked], examples=SimpleNamespace(labels=truth ^ flipped, groups=None)
+        ),
     )
-    rows = mislabelled(discovery, class_auroc, RepairSettings(), np.random.default_rng(0))
-    assert len(set(rows) ^ set(2 * np.flatnonzero(flipped & drops))) <= 10 * drops
+    rows = mislabelled(discovery, RepairSettings(), rng)
+    assert len(set(rows) ^ set(2 * np.flatnonzero(flipped & (evidence == "encoder")))) <= 3

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import ladder_ray
 from ladder_ray.cli import app
+from ladder_ray.report.commands import runnable
 
 
 def table_of(features, logits, labels, **columns):
@@ -34,6 +35,19 @@ def audit(table, out, *columns):
     return ladder_ray.audit(table, out=out, settings=settings, progress=False)
 
 
+def commands_in(text):
+    return [shlex.split(command) for command in re.findall("`ladder (.*?)`", text)]
+
+
+def graded(count=3000):
+    """The class is a noisy reading of a width, which is all that the features hold. A column measures it too."""
+    rng = np.random.default_rng(0)
+    width = rng.choice([-1, 1], count) + 0.4 * rng.normal(size=count)
+    labels = 1 * (width + 0.6 * rng.normal(size=count) > 0)
+    features = np.outer(3 * width, np.eye(6)[0]) + 0.3 * rng.normal(size=(count, 6))
+    return table_of(features, features[:, :1] * [-0.5, 0.5], labels, width=width.round(2))
+
+
 def repaired(run, **settings):
     settings = {f"repair.{key}": value for key, value in settings.items()}
     return ladder_ray.repair(run, settings=settings, progress=False).findings.repair
@@ -50,8 +64,8 @@ def test_every_test_image_is_either_weak_or_outside_the_causes(tmp_path):
 def test_following_the_verdict_keeps_the_earlier_choice(tmp_path):
     run = audit(shortcuts("site", "camera", count=3000), tmp_path, "site", "camera")
     for expected in (("c1",), ("c1", "c2")):
-        (options,) = re.findall("`(--set .*?)`", ladder_ray.Run(run.path).findings.verdict[-1])
-        assert CliRunner().invoke(app, ["repair", str(run.path), *shlex.split(options)]).exit_code == 0
+        (command,) = commands_in(runnable(ladder_ray.Run(run.path).findings, run.path).verdict[-1])
+        assert CliRunner().invoke(app, command).exit_code == 0
         assert ladder_ray.Run(run.path).findings.settings.repair.fair == expected
 
 
@@ -96,3 +110,58 @@ def test_a_check_lists_a_cause_of_one_slice_once(tmp_path):
 def test_with_no_errors_the_verdict_does_not_send_the_user_to_look_at_them(tmp_path):
     table = features_table().query("(feature_0 > 0) == label")
     assert audit(table, tmp_path).findings.verdict[-1].startswith("With no errors")
+
+
+def test_what_the_class_is_stays_in_the_model_and_is_offered_at_its_true_cost(tmp_path):
+    run = audit(graded(), tmp_path, "width")
+    cause, repair = run.findings.causes[0], run.findings.repair
+    assert (cause.tells_class, cause.shortcut, cause.evidence, cause.may_be_the_class) == (True, False, None, True)
+    assert (repair.method, {found.kind for found in run.findings.slices} & {"shortcut"}) == ("none", set())
+    assert "shortcut" not in " ".join(run.findings.verdict)
+    (command,) = commands_in(runnable(run.findings, run.path).verdict[-2])
+    assert CliRunner().invoke(app, command).exit_code == 0
+    test = ladder_ray.Run(run.path).findings.repair.test.overall
+    assert (test.original.accuracy, test.repaired.accuracy) == pytest.approx(repair.withheld.overall, abs=0.05)
+    assert test.repaired.accuracy < test.original.accuracy - 0.05
+
+
+def test_an_artefact_that_hurts_only_the_other_class_is_repaired(tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(3000) % 2
+    marked = rng.random(3000) < np.where(np.arange(3000) < 2000, np.where(labels, 0.95, 0.05), 0.5)
+    features = rng.normal(size=(3000, 6)) + np.c_[4.5 * labels - 2.25, 8 * marked, np.zeros((3000, 4))]
+    logit = features[:, 0] + 0.22 * features[:, 1]
+    run = audit(table_of(features, np.c_[-logit, logit], labels, camera=np.where(marked, "B", "A")), tmp_path, "camera")
+    rows = run.predictions().query("split == 'test'").sort_values("id", key=lambda ids: ids.astype(int))
+    worst = rows[["original", "repaired"]].eq(rows.label, axis=0).groupby([labels[2000:], marked[2000:]]).mean().min()
+    assert (run.findings.causes[0].shortcut, run.findings.repair.method) == (True, "adjusted")
+    assert worst.original < 0.8 < 0.95 < worst.repaired
+
+
+@pytest.mark.parametrize("table", [features_table, graded])
+def test_every_command_that_an_audit_prints_runs_as_printed(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table().to_parquet("data.parquet")
+    printed = CliRunner().invoke(app, ["audit", "data.parquet", "--out", "my run", "--set", "ray.fit_on=driver"]).stdout
+    assert (commands := commands_in(printed))
+    assert [CliRunner().invoke(app, command).exit_code for command in commands] == [0] * len(commands)
+
+
+def test_a_rejected_repair_gives_way_to_one_that_keeps_this_commands_wishes(tmp_path):
+    run = audit(shortcuts("site"), tmp_path, "site")
+    wishes = {"repair.fair": "c1", "repair.priors": "equal", "repair.minutes": 3, "head.learning_rate": 1000}
+    findings = ladder_ray.repair(run, method="irm", settings=wishes, progress=False).findings
+    kept = findings.settings.repair
+    assert (kept.method, kept.fair, kept.priors, kept.minutes) == ("auto", ("c1",), "equal", 3)
+    assert findings.repair.attributes == ()
+
+
+def test_flags_mark_a_part_of_the_images_that_holds_most_errors(tmp_path):
+    table = shortcuts("site", count=3000).assign(id=[f"r{row}" for row in range(3000)])
+    run = audit(table, tmp_path / "run")
+    table[table.split == "test"].drop(columns=["label", "split"]).to_parquet(tmp_path / "new.parquet")
+    answers = ladder_ray.predict(run, tmp_path / "new.parquet", progress=False).merge(run.predictions(), on="id")
+    flagged, errors, on_val = answers.slices.map(bool), answers.original != answers.label_y, run.findings.repair.flags
+    assert flagged.mean() < 0.5 < 0.7 < flagged[errors].mean()
+    assert (flagged.mean(), flagged[errors].mean()) == pytest.approx(
+        (on_val.flagged / on_val.size, on_val.caught / on_val.errors), abs=0.1
+    )

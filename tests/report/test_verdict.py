@@ -54,7 +54,8 @@ def test_it_claims_no_more_than_the_evidence_allows(findings):
         True,
         False,
     )
-    assert "so it is a shortcut" in said(findings, tells=tells, shortcut=True)
+    assert "so it is a shortcut" in said(findings, tells=tells, shortcut=True, evidence="encoder")
+    assert "may be what the class is" in said(findings, tells=tells, may_be_the_class=True)
     assert "errors alone are too few" in said(findings, errors_p_value=0.2)
     one = Tally(size=1, right=1, accuracy=1, interval=(0.025, 1))
     assert "test leaves it open" in said(findings, test=test.model_copy(update={"gap": 0.0, "inside": one}))
@@ -117,3 +118,9 @@ def test_weak_images_of_an_easy_class_are_set_against_their_own_class(tmp_path):
     (cause,) = found.causes
     assert cause.val.outside.accuracy < cause.val.inside.accuracy
     assert f"wrong, {100 * cause.val.gap:.0f} points more than others of their class" in found.verdict[1]
+
+
+def test_a_cause_with_under_a_hundredth_of_the_errors_is_not_the_headline(findings):
+    many = findings.model_copy(update={"val": Tally.of(proportion(np.arange(20_000) < 10_000))})
+    assert "Cause c1" not in said(many)
+    assert "No cause was found that holds even 1% of its errors" in said(many)

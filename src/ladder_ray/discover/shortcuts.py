@@ -5,7 +5,6 @@ But only one of the two can be done without. The images that break the pattern t
 class itself, they are borderline or mislabelled, and nothing else in them shows their class.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -51,11 +50,10 @@ class Pattern:
     def has_two_kinds(self) -> bool:
         return fit_two_gaussians(self.amounts, self.in_class.astype(int), 1.0 * self.having).separation >= DISTINCT
 
-    def sides(self) -> Iterator[Bools]:
+    def sides(self) -> list[Bools]:
         """The images with the attribute and those without, where both the class and the others are among them."""
-        for side in (self.having, ~self.having):
-            if min((side & self.in_class).sum(), (side & ~self.in_class).sum()) >= MIN_MEMBERS:
-                yield side
+        sides = (self.having, ~self.having)
+        return [side for side in sides if np.bincount(self.in_class[side], minlength=2).min() >= MIN_MEMBERS]
 
     def beyond(self, values: Floats) -> Floats:
         """What the attribute's side and amount leave unexplained of (n,) or (n, k) values."""

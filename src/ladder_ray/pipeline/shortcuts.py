@@ -68,7 +68,7 @@ class _Witnesses:
             sampled, scores = Pattern.of(rule, label, self.discovery.sample.examples), _for(label, self.by_name)
             if told_against_the_pattern(sampled, scores) or (is_exact and told_within_sides(sampled, scores)):
                 return "encoder"
-        if is_exact and any(pattern.sides()):
+        if is_exact and pattern.sides():
             learnt = learnt_within_sides(pattern, self.examples.observed.features, self.rng)
             if any(told_within_sides(pattern, scores, barely=is_mark) for scores in (_for(label, self.logits), learnt)):
                 return "features"

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy
 from sklearn.metrics import mutual_info_score
 
 from ladder_ray.core.appearance import Appearance
@@ -29,7 +28,7 @@ _VALLEY = 0.7  # between two groups, the density must fall under this share of t
 _MIN_EXCESS, _MIN_ODDS = 0.2, 4  # by how much, and by what odds, a group is commoner in its class than in the others
 _NEWS = 0.005  # the p-value at which a group tells more of the class than the earlier ones do
 _A_PART, _AGREEING = 0.7, 0.85  # shares of what another view tells of the class, and of the images; by trial
-_TYPICAL = 0.2  # the mean rank, within a group, from which images are not merely those at its edge
+_TYPICAL = 0.8  # the median depth from which images are not merely those at a group's edge; by trial
 
 
 @dataclass(frozen=True)
@@ -194,14 +193,16 @@ def _distinct(one: Floats, other: Floats) -> bool:
     """Two views of one group disagree only at its edge. Two groups disagree on images that are typical of both."""
     differ = (one > 0) != (other > 0)
     differ = differ if differ.mean() < 0.5 else ~differ
-    return bool(differ.sum() >= MIN_MEMBERS and np.minimum(_depth(one), _depth(other))[differ].mean() > _TYPICAL)
+    if differ.sum() < MIN_MEMBERS:
+        return False
+    return all(np.median(_depth(scores)[differ]) > _TYPICAL for scores in (one, other))
 
 
 def _depth(scores: Floats) -> Floats:
-    """Each image's rank on its own side, from 0 at the threshold to 1."""
-    depth = np.empty(len(scores))
-    for side in (scores > 0, scores <= 0):
-        depth[side] = scipy.stats.rankdata(np.abs(scores[side]), "max") / max(side.sum(), 1)
+    """Each image's distance from the threshold, as a share of the median distance on its own side."""
+    depth = np.abs(scores)
+    for side in filter(np.any, (scores > 0, scores <= 0)):
+        depth[side] /= max(np.median(depth[side]), 1e-12)
     return depth
 
 

@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 
 import ladder_ray
+from ladder_ray.report.terminal import print_probe
 
 
-def test_a_true_hunch_is_confirmed_with_no_classifier_or_data(run, case, monkeypatch):
+def test_a_true_hunch_is_confirmed_with_no_classifier_or_data(run, case, monkeypatch, capsys):
     monkeypatch.delattr("ladder_ray.models.network.Network.vectors")
     shutil.rmtree(run / "model")
     probe, ink = (
@@ -21,6 +22,8 @@ def test_a_true_hunch_is_confirmed_with_no_classifier_or_data(run, case, monkeyp
     for name, matches, colour in (("odd digit", True, "red"), ("even digit", False, "blue")):
         assert (found[name].status, found[name].name_verified, found[name].matches) == ("confirmed", True, matches)
         assert set(ink[list(found[name].examples)]) == {colour}
+    print_probe(probe)
+    assert 'even digit images that do not match "a digit in red ink"' in capsys.readouterr().out.splitlines()[-1]
 
 
 @pytest.mark.parametrize("phrase", ["a photo taken at night", "a giraffe", "a blurry photo", "a photo with snow"])

@@ -22,7 +22,7 @@ def p_values(scores, examples, rate=0.05, seed=0):
 def test_it_agrees_with_counting_every_permutation():
     rng = np.random.default_rng(3)
     margins, scores = rng.normal(size=8), rng.normal(size=(8, 3))
-    scores[:, 0] -= 2 * margins
+    scores[:, 0] -= 0.8 * margins
     x, y = (values - values.mean(axis=0) for values in (scores, margins))
     x /= np.linalg.norm(x, axis=0)
     largest = np.abs(np.array(list(itertools.permutations(y))) @ x).max(axis=1)

@@ -1,9 +1,14 @@
+import zlib
+
 import numpy as np
 import pytest
 from helpers import ArrayClasses
-from planted import CLASSES, VOCABULARY, bank_of, out_of_place, projection_of, world
+from planted import CLASSES, PLACES, VOCABULARY, WORDS, Axes, bank_of, out_of_place, projection_of, world
 
+from ladder_ray.core.arrays import unit
+from ladder_ray.core.hypotheses import Hypothesis
 from ladder_ray.core.settings import Settings
+from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.probing import probe_level, probe_phrase
 from ladder_ray.discover.projection import RuleFitter
 
@@ -41,3 +46,29 @@ def test_ten_false_hunches_are_together_confirmed_in_few_runs():
     share = np.mean([any(confirmed(sample, [f"w0x{at}" for at in range(10)])) for sample in samples])
     print(f"{share:.1%} of 100 runs")
     assert share <= 0.08  # 5%, and what 100 runs may add to it
+
+
+class Careless(Axes):
+    """It takes a word that it does not know for some mixture of those that it does."""
+
+    def embed_texts(self, texts):
+        guesses = [np.random.default_rng(zlib.crc32(text.encode())).normal(size=len(WORDS)) for text in texts]
+        towards_a_place = np.array(guesses) * np.where(np.isin(WORDS, PLACES[:2]), 6, 1)
+        known = super().embed_texts(texts)
+        return np.where(known.any(axis=1, keepdims=True), known, unit(towards_a_place) / 2).astype(np.float32)
+
+
+def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true_word_is():
+    sample = world(np.random.default_rng(0), lambda scene: 2.0 * scene.place, usual=0.5)
+    val, fitter = ArrayClasses(sample.examples), RuleFitter(sample, projection_of(sample))
+    bank = PhraseBank(CLASSES, Careless(), VOCABULARY)
+
+    def weak_sides(phrase):
+        hypothesis = Hypothesis(phrase, "with it", "without it", (phrase,), ("photo kitchen",))
+        sides = probe_phrase(hypothesis, val, fitter, bank, 0.025, Settings(), np.random.default_rng(0))
+        return [side.name_verified for side in sides if side.finding.status == "confirmed"]
+
+    nonsense = [verified for number in range(20) for verified in weak_sides(f"zq{number} brop")]
+    assert len(nonsense) > 20
+    assert not any(nonsense)
+    assert any(weak_sides("forest"))

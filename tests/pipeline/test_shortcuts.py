@@ -148,7 +148,13 @@ def test_every_command_that_an_audit_prints_runs_as_printed(table, tmp_path, mon
 
 def test_a_rejected_repair_gives_way_to_one_that_keeps_this_commands_wishes(tmp_path):
     run = audit(shortcuts("site"), tmp_path, "site")
-    wishes = {"repair.fair": "c1", "repair.priors": "equal", "repair.minutes": 3, "head.learning_rate": 1000}
+    wishes = {
+        "repair.fair": "c1",
+        "repair.priors": "equal",
+        "repair.minutes": 3,
+        "head.learning_rate": 1e-9,
+        "head.weight_decay": 0,
+    }
     findings = ladder_ray.repair(run, method="irm", settings=wishes, progress=False).findings
     kept = findings.settings.repair
     assert (kept.method, kept.fair, kept.priors, kept.minutes) == ("auto", ("c1",), "equal", 3)

@@ -88,7 +88,7 @@ def test_the_worst_class_is_not_called_that_if_a_smaller_one_does_worse(findings
 
 def test_classes_that_are_weak_in_the_same_way_are_said_together(findings):
     names = {"cat": "at night", "dog": "at night", "owl": "by day"}
-    first = findings.with_status("confirmed")[0].model_copy(update={"subgroup": None})
+    first = findings.with_status("confirmed")[0].model_copy(update={"subgroup": None, "name_verified": True})
     slices = [first.model_copy(update={"class_name": one, "name": f"{one} images {names[one]}"}) for one in names]
     cause = findings.causes[0].model_copy(update={"name_verified": True})
     said = weak_images(cause, findings.model_copy(update={"slices": slices}))

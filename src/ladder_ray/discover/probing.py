@@ -14,6 +14,7 @@ from ladder_ray.core.statistics import association_p
 from ladder_ray.discover.confirm import Memberships
 from ladder_ray.discover.effects import as_scored, attribute_gap
 from ladder_ray.discover.max_t import residuals_within
+from ladder_ray.discover.naming.meaningless import meaningless_phrases, stands_out
 from ladder_ray.discover.naming.phrases import FEW_CLASSES, PhraseBank
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.discover.projection import RuleFitter
@@ -45,30 +46,36 @@ def probe_phrase(
     having, scores, true = readings.description(0), readings.scores[:, 0], readings.true[:, 0]
     # If the encoder sees it nowhere, the images that are most like it still show what was tested.
     seen = true if true.any() and not true.all() else scores > np.median(scores)
-    x, y, _ = residuals_within(scores[:, None], bank.class_similarity(sample)[:, None], examples)
+    texts = np.vstack([bank.embed_texts(hypothesis.sentences).mean(axis=0), bank.embed_texts(meaningless_phrases())])
+    columns = np.column_stack([scores, sample.embeddings @ texts.T])
+    residuals, y, _ = residuals_within(columns, bank.class_similarity(sample)[:, None], examples)
+    x, similarities = residuals[:, 0], residuals[:, 1:]
     if not (rules := list(fitter.hypothesis_slices(having.direction, seen))):
         return []
     rule, members = next((one for one in rules if readings.fits(one[1])[0]), rules[-1])
-    candidates, tests = list[Candidate](), list[tuple[float, bool, Floats]]()
+    candidates, tests = list[Candidate](), list[tuple[float, bool, bool, Floats]]()
     verified, shown = bool(readings.fits(members)[0]), as_scored(members, scores, examples.labels)
     scopes = list(_scopes(examples.labels, settings.discover.min_images))
     for label, rows in scopes:
-        sign = 1 if x[rows, 0] @ y[rows] > 0 else -1
+        sign = 1 if x[rows] @ y[rows] > 0 else -1
         # Half of the chance of a false finding goes to all classes together, and each test has two sides.
         tried = 2 * (1 if len(scopes) == 1 else 2 if label is None else 2 * (len(scopes) - 1))
         part, side = examples.take(np.flatnonzero(rows)), having if sign > 0 else having.opposite()
-        p = tried * association_p(sign * x[rows, 0], y[rows], part.strata, part.groups, level / tried, rng)
+        p = tried * association_p(sign * x[rows], y[rows], part.strata, part.groups, level / tried, rng)
         gap = attribute_gap(members[rows] == (sign > 0), shown[rows] == (sign > 0), part, sample.weights[rows])
         if p <= level or label is None or len(scopes) <= FEW_CLASSES:
             candidates.append(Candidate(label, "probe", side.clause, rule if sign > 0 else rule.opposite(), side))
             typical = np.where(rows & (shown == (sign > 0)), sign * scores, -np.inf)
-            tests.append((min(p, 1), gap >= settings.confirm.min_gap, typical))
+            covariances = sign * y[rows] @ similarities[rows]
+            describes = verified and (p > level or stands_out(covariances[0], covariances[1:]))
+            tests.append((min(p, 1), gap >= settings.confirm.min_gap, describes, typical))
     memberships, sides = Memberships.of(candidates, val), []
-    for at, (p, errs_more, typical) in enumerate(tests):
+    for at, (p, errs_more, describes, typical) in enumerate(tests):
         trial = memberships.trial([at])
-        weak = errs_more and trial.gap >= settings.confirm.min_gap
+        inside, outside = (trial.accuracy(side).value or 0 for side in (trial.members, ~trial.members))
+        weak = errs_more and trial.gap >= settings.confirm.min_gap and inside < outside
         status: Status = "rejected" if p > level else "confirmed" if weak else "suspected"
-        sides.append(ProbedSide(trial.finding(candidates[at], status, p), verified, typical))
+        sides.append(ProbedSide(trial.finding(candidates[at], status, p), describes, typical))
     return sorted(sides, key=lambda side: side.finding.q_value)
 
 

@@ -21,6 +21,7 @@ from ladder_ray.core.statistics import auroc, error_gap
 from ladder_ray.discover.thresholds import MIN_MEMBERS, TELLS_CLASS
 
 _FOLDS = 5
+_WITHIN_SIDES = 0.8  # a higher AUROC than `TELLS_CLASS`, since a finer measure of the attribute tells a little there
 _AT_LEAST = 0.6  # the AUROC that the interval must start above, so that a few lucky images are not enough
 
 
@@ -61,12 +62,12 @@ class Pattern:
         design = np.hstack([sides, sides * self.amounts[:, None]])
         return np.asarray(values - design @ np.linalg.lstsq(design, values)[0])
 
-    def tells(self, scores: Floats, among: Bools, *, barely: bool = False) -> bool:
-        """Whether (n,) scores tell the class among some images: clearly or, with `barely`, better than chance."""
+    def tells(self, scores: Floats, among: Bools, bar: float | None) -> bool:
+        """Whether (n,) scores tell the class among some images: at an AUROC of `bar`, or for None beyond chance."""
         found = auroc(self.in_class[among], scores[among], None if self.groups is None else self.groups[among])
         if found is None:
             return False
-        return found.interval[0] > 0.5 if barely else found.value >= TELLS_CLASS and found.interval[0] > _AT_LEAST
+        return found.interval[0] > 0.5 if bar is None else found.value >= bar and found.interval[0] > _AT_LEAST
 
 
 def told_against_the_pattern(pattern: Pattern, scores: Floats) -> bool:
@@ -75,7 +76,7 @@ def told_against_the_pattern(pattern: Pattern, scores: Floats) -> bool:
     Among the images that break it, the class lacks the attribute and the others have it. So a judge that goes by the
     attribute, however finely, gets them the wrong way round.
     """
-    return pattern.tells(scores, pattern.broken) and pattern.tells(scores, ~pattern.broken)
+    return all(pattern.tells(scores, among, TELLS_CLASS) for among in (pattern.broken, ~pattern.broken))
 
 
 def told_within_sides(pattern: Pattern, scores: Floats, *, barely: bool = False) -> bool:
@@ -83,7 +84,7 @@ def told_within_sides(pattern: Pattern, scores: Floats, *, barely: bool = False)
 
     This shows something only if the attribute is measured well. Otherwise a better measure of it would pass.
     """
-    told = [pattern.tells(pattern.beyond(scores), side, barely=barely) for side in pattern.sides()]
+    told = [pattern.tells(pattern.beyond(scores), side, None if barely else _WITHIN_SIDES) for side in pattern.sides()]
     return bool(told) and all(told)
 
 

@@ -31,7 +31,8 @@ def weigh_evidence(
     by_name = None
     if models.encoder and reading.class_auroc is not None:
         by_name = discovery.sample.embeddings @ models.phrase_bank(output.classifier.classes).class_embeddings.T
-    witnesses = _Witnesses(discovery, examples, features.head.logits(examples.observed.features), by_name, rng)
+    logits, sampled = features.head.logits(examples.observed.features), features.examples(discovery.halves.sampled)
+    witnesses = _Witnesses(discovery, examples, logits, sampled, by_name, rng)
     for place, tells in telling.items():
         cause = discovery.causes[place]
         misleads = cause.weak(discovery.findings) and Pattern.of(cause.attribute.rule, tells.label, examples).misleads(
@@ -55,6 +56,7 @@ class _Witnesses:
     discovery: Discovery
     examples: Examples
     logits: Floats  # (n, classes): the classifier's, on the examples
+    sampled: Examples  # those that the encoder has seen
     by_name: Floats | None  # (sample, classes): the encoder's similarity to each class's name
     rng: np.random.Generator
 
@@ -65,7 +67,7 @@ class _Witnesses:
         is_mark = bool(trial and trial.use.used and trial.edit.is_at_the_edge)
         is_exact = is_mark or rule.needs == "column" or self._is_clear(cause.confounder) or pattern.has_two_kinds()
         if self.by_name is not None:
-            sampled, scores = Pattern.of(rule, label, self.discovery.sample.examples), _for(label, self.by_name)
+            sampled, scores = Pattern.of(rule, label, self.sampled), _for(label, self.by_name)
             if told_against_the_pattern(sampled, scores) or (is_exact and told_within_sides(sampled, scores)):
                 return "encoder"
         if is_exact and pattern.sides():

@@ -51,6 +51,8 @@ def with_the_same_odds(fitted: FittedHead, training: TrainingSet) -> FittedHead:
         return fitted
     positive, signs = training.labels == 1, 2 * training.labels - 1
     odds = float(np.diff(training.log_prior)[0]) if training.equal_priors else _odds_at_the_boundary(training)
+    if fitted.attributes:  # a leaning that the classes' shares do not explain is the shortcut's doing, and goes with it
+        odds = float(np.clip(odds, *sorted((0, np.diff(training.log_prior)[0]))))
     slope, intercept = platt_scaling(signs * fitted.held_out, positive)
     shift = (intercept - odds) / slope
     heads = replace(fitted.heads, bias=fitted.heads.bias + np.array([0, shift], fitted.heads.bias.dtype))

@@ -24,7 +24,9 @@ REPAIRS: Mapping[str, Repair] = {
     "slice": one_slice,
 }
 
-_SURE = 1.645  # standard errors by which a gain must show: a one-sided test at 5%
+# Standard errors by which a refitted head must lead. A small gain in accuracy often hides a loss in some group.
+_SURE = 3
+_CHEAP = 0.05  # a loss of accuracy that a shortcut's removal may cause without a proven gain (a round number)
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,15 @@ def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, o
         gain = balanced.where_the_pattern_breaks().lead(other.held_out, moved)
         # Few images break a shortcut, and their errors have passed a test already, so less is asked of their gain.
         if gain > 1 and net > -1:
+            return other
+        # Their gain is too noisy to show in every true case, so a head that costs little need only not be behind.
+        cost = plain.accuracy(original.held_out) - plain.accuracy(other.held_out)
+        behind = min(balanced.lead(other.held_out, rival.held_out) for rival in (original, refitted))
+        if (
+            cost < _CHEAP
+            and behind > -2
+            and balanced.where_the_pattern_breaks().lead(other.held_out, original.held_out) > -1
+        ):
             return other
     # A head that learns a confounder of val gains on val for that very reason, and only the exceptions can show it.
     for exceptions in training.exceptions:

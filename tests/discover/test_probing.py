@@ -55,10 +55,10 @@ class Careless(Axes):
         guesses = [np.random.default_rng(zlib.crc32(text.encode())).normal(size=len(WORDS)) for text in texts]
         towards_a_place = np.array(guesses) * np.where(np.isin(WORDS, PLACES[:2]), 6, 1)
         known = super().embed_texts(texts)
-        return np.where(known.any(axis=1, keepdims=True), known, unit(towards_a_place) / 2).astype(np.float32)
+        return np.where(known.any(axis=1, keepdims=True), known, unit(towards_a_place) / 3).astype(np.float32)
 
 
-def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true_word_is():
+def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true_word_is(monkeypatch):
     sample = world(np.random.default_rng(0), lambda scene: 2.0 * scene.place, usual=0.5)
     val, fitter = ArrayClasses(sample.examples), RuleFitter(sample, projection_of(sample))
     bank = PhraseBank(CLASSES, Careless(), VOCABULARY)
@@ -72,3 +72,5 @@ def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true
     assert len(nonsense) > 20
     assert not any(nonsense)
     assert any(weak_sides("forest"))
+    monkeypatch.setattr("ladder_ray.discover.probing.stands_out", lambda *_: True)
+    assert any(verified for number in range(20) for verified in weak_sides(f"zq{number} brop"))

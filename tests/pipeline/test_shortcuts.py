@@ -155,7 +155,7 @@ def test_a_rejected_repair_gives_way_to_one_that_keeps_this_commands_wishes(tmp_
         "head.learning_rate": 1e-9,
         "head.weight_decay": 0,
     }
-    findings = ladder_ray.repair(run, method="irm", settings=wishes, progress=False).findings
+    findings = ladder_ray.repair(run, method="erm", settings=wishes, progress=False).findings
     kept = findings.settings.repair
     assert (kept.method, kept.fair, kept.priors, kept.minutes) == ("auto", ("c1",), "equal", 3)
     assert findings.repair.attributes == ()

@@ -28,7 +28,7 @@ from ladder_ray.web.server import Server, bind
 if TYPE_CHECKING:
     from ladder_ray.engine.encoder import LazyEncoder
     from ladder_ray.engine.finished_run import FinishedRun
-    from ladder_ray.models.network import Network
+    from ladder_ray.models.running import ImageModel
     from ladder_ray.pipeline.comparison import Differences
     from ladder_ray.web.viewer.inspector import Commands
     from ladder_ray.web.viewer.workspace import Compared
@@ -102,7 +102,7 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
         with working_on(output) as finished:
             return finished
 
-    def network(finished: FinishedRun) -> Network:
+    def network(finished: FinishedRun) -> ImageModel:
         from ladder_ray.store.bundle import read_bundle
 
         with keeping_to(chosen.ray.gpus):

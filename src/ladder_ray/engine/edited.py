@@ -9,12 +9,11 @@ from torch import Tensor
 from ladder_ray.core.digest import digest
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.models.backbone import Backbone
-from ladder_ray.models.network import Network
-from ladder_ray.models.running import PixelModel
+from ladder_ray.models.running import ImageModel, PixelModel
 from ladder_ray.store.runs import RunFolder
 from ladder_ray.store.stages import Stage
 
-_BUILT = WeakValueDictionary[str, Network]()  # an actor runs several edits, and needs only one copy of a network
+_BUILT = WeakValueDictionary[str, ImageModel]()  # an actor runs several edits, and needs only one copy of a network
 
 
 def edit_stage(run: RunFolder) -> Stage[dict[str, Edit]]:

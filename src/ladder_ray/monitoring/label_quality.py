@@ -189,7 +189,7 @@ def _calibration(outputs: Floats, labels: Ints, prior: Floats) -> tuple[float, f
 
     def best(noise: float, most: float) -> scipy.optimize.OptimizeResult:
         """The loss is flat at large scales, so the search starts from the best of a few."""
-        starts = (np.array([scale, 1, np.log(noise)]) for scale in np.linspace(*np.log(_SCALES), 9))
+        starts = (np.array([scale, 1, np.log(noise)]) for scale in np.log(np.geomspace(*_SCALES, 9)))
         bounds = [np.log(_SCALES), (-1, 2), np.log([least, most])]
         return scipy.optimize.minimize(loss, min(starts, key=lambda at: loss(at)[0]), jac=True, bounds=bounds)
 

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.heads import Heads, losses
 from ladder_ray.core.settings import Held
+from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 
 _LARGEST_LOGIT = 30.0  # beyond it a probability rounds to 1
@@ -45,15 +46,20 @@ def with_the_same_odds(fitted: FittedHead, training: TrainingSet) -> FittedHead:
     """With two classes and no threshold, set the bias so that the answer changes at the same true odds as before.
 
     A classifier that calls a rare class at odds of 1 to 9 goes on doing so. With `equal_priors` the odds are val's own.
-    Under an offset, a fit takes its bias from the few images that break the pattern, whereas this uses all of them.
+    For a head that is adjusted for attributes, the images weigh as if those said nothing of the class.
     """
     if fitted.heads.bias.shape[1] != 2 or training.original.threshold is not None:
         return fitted
     positive, signs = training.labels == 1, 2 * training.labels - 1
     odds = float(np.diff(training.log_prior)[0]) if training.equal_priors else _odds_at_the_boundary(training)
-    if fitted.attributes:  # a leaning that the classes' shares do not explain is the shortcut's doing, and goes with it
-        odds = float(np.clip(odds, *sorted((0, np.diff(training.log_prior)[0]))))
-    slope, intercept = platt_scaling(signs * fitted.held_out, positive)
+    weights = None
+    if fitted.attributes:
+        # A leaning that the classes' shares do not explain is the shortcut's doing, and goes with it.
+        shares = float(np.diff(training.log_prior)[0])
+        odds = float(np.clip(odds, min(shares, 0), max(shares, 0)))
+        weights = Judge.balanced(training).weights
+        weights = weights * (np.bincount(positive) / np.bincount(positive, weights))[training.labels]
+    slope, intercept = platt_scaling(signs * fitted.held_out, positive, weights)
     shift = (intercept - odds) / slope
     heads = replace(fitted.heads, bias=fitted.heads.bias + np.array([0, shift], fitted.heads.bias.dtype))
     return replace(fitted, heads=heads, held_out=fitted.held_out + signs * shift)
@@ -80,9 +86,9 @@ def at_the_same_operating_point(fitted: FittedHead, training: TrainingSet) -> Fi
     return replace(fitted, heads=heads, held_out=np.where(positive, scores - heads.cutoff, heads.cutoff - scores))
 
 
-def platt_scaling(scores: Floats, positive: Bools) -> tuple[float, float]:
+def platt_scaling(scores: Floats, positive: Bools, weights: Floats | None = None) -> tuple[float, float]:
     """Return the slope and intercept that turn (n,) scores into log-odds at val's prevalence, which balancing lost."""
-    model = LogisticRegression().fit(scores[:, None], positive)
+    model = LogisticRegression().fit(scores[:, None], positive, weights)
     slope, intercept = float(model.coef_[0, 0]), float(model.intercept_[0])
     return (slope, intercept) if slope > 0 else (1.0, 0.0)
 

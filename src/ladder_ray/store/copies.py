@@ -128,7 +128,7 @@ class KnownImages:
             places, near = self._index.pairs(images.sketches[readable]).T
             pairs = np.unique(np.vstack([pairs, np.column_stack([readable[places], self._readable[near]])]), axis=0)
         fingerprints = np.array(images.fingerprints, object)
-        return pairs[fingerprints[pairs[:, 0]] != self._table.fingerprints[pairs[:, 1]]]
+        return np.asarray(pairs[fingerprints[pairs[:, 0]] != self._table.fingerprints[pairs[:, 1]]])
 
     def _cached(
         self, name: str, kind: type[U], compute: Callable[[T], U], tasks: Sequence[T], keys: Sequence[object]
@@ -152,7 +152,7 @@ def _sketches(table: Table, executor: Executor, stages: Location | None, present
     """A run stores the sketches by fingerprint, in numbered parts, and each audit adds those that it lacks."""
 
     def stage(number: int) -> Stage[Sketched] | None:
-        return stages and Stage(stages / "copies", "known", Sketched, REVISION, table.decoding, number)
+        return Stage(stages / "copies", "known", Sketched, REVISION, table.decoding, number) if stages else None
 
     parts = list[Sketched]()
     while (stored := stage(len(parts))) and (part := stored.load()):

@@ -175,7 +175,7 @@ def _output(graph: Graph, session: Session, images: NDArray[Any], feed: Feed, cl
         feeds_another = name in graph.upstream(set(widths) - {name})
         return widths[name] == classes, has_activation(graph, name), name == "logits", not feeds_another
 
-    return max(widths, key=rank)
+    return str(max(widths, key=rank))
 
 
 def _takes_batches(session: Session, output: str, images: NDArray[Any], feed: Feed) -> bool:

@@ -68,7 +68,8 @@ class Graph:
         if len(inputs) != 1:
             names = ", ".join(value.name for value in inputs)
             raise ValueError(f"it has {len(inputs)} inputs ({names}), and Ladder gives only images. Export it with one")
-        return inputs[0]
+        only: ValueInfoProto = inputs[0]
+        return only
 
     def producers(self) -> dict[str, NodeProto]:
         return {name: node for node in self.model.graph.node for name in node.output}

@@ -19,7 +19,7 @@ from ladder_ray.repairs.operating_point import class_priors, with_the_same_odds
 from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet, keep_original
 
-_STRENGTHS = (0.5, 0.75, 1.0, 1.1, 1.2)  # past 1, since an attribute that is measured with noise is adjusted too little
+_STRENGTHS = (0.5, 0.75, 1.0, 1.1, 1.2, 1.5)  # past 1, since an attribute measured with noise is adjusted too little
 _MAX_RELIANCE = 0.08  # the strength rises while the margins correlate more than this with the attributes; by trial
 _LIGHT_L2 = 0.3  # a lighter penalty, which is not tried with an attribute since it relearns the shortcut; by trial
 

@@ -25,8 +25,8 @@ from ladder_ray.store.shards import Shards
 
 if TYPE_CHECKING:
     from ladder_ray.engine.finished_run import FinishedRun
-    from ladder_ray.models.network import Network
     from ladder_ray.models.preprocessing import Pixels
+    from ladder_ray.models.running import ImageModel
 
 _SIDE, _NEIGHBOURS, _BATCH = 512, 12, 16
 _CLEAR_FALL = 0.25  # in logits. The map is at its brightest only from there, so that a faint one looks faint
@@ -40,7 +40,7 @@ class Commands:
 
     unchanged: Callable[[], None]  # refuses to go on if the run has been rewritten
     opened: Callable[[str | None], FinishedRun]
-    network: Callable[[FinishedRun], Network]  # the classifier
+    network: Callable[[FinishedRun], ImageModel]  # the classifier
     checked_phrase: Callable[[str], str]  # refuses one that this run cannot look for
     probe: Callable[[str | None, str], Probe]
     defined: Callable[[str | None, str], KeptSlice]  # a cause, as `keep` saves it
@@ -111,7 +111,7 @@ class Inspector:
         return self._commands.opened(self._output)
 
     @cached_property
-    def _network(self) -> Network:
+    def _network(self) -> ImageModel:
         return self._commands.network(self._run)
 
     @cached_property

@@ -3,7 +3,7 @@ import zlib
 import numpy as np
 import pytest
 from helpers import ArrayClasses
-from planted import CLASSES, PLACES, VOCABULARY, WORDS, Axes, bank_of, out_of_place, projection_of, world
+from planted import CLASSES, VOCABULARY, WORDS, Axes, bank_of, out_of_place, projection_of, world
 
 from ladder_ray.core.arrays import unit
 from ladder_ray.core.hypotheses import Hypothesis
@@ -49,13 +49,13 @@ def test_ten_false_hunches_are_together_confirmed_in_few_runs():
 
 
 class Careless(Axes):
-    """It takes a word that it does not know for some mixture of those that it does."""
+    """It takes a word that it does not know for a mixture of those that it does, with a leaning."""
 
     def embed_texts(self, texts):
         guesses = [np.random.default_rng(zlib.crc32(text.encode())).normal(size=len(WORDS)) for text in texts]
-        towards_a_place = np.array(guesses) * np.where(np.isin(WORDS, PLACES[:2]), 6, 1)
+        towards_a_place = np.array(guesses) + 10 * np.isin(WORDS, "forest")
         known = super().embed_texts(texts)
-        return np.where(known.any(axis=1, keepdims=True), known, unit(towards_a_place) / 3).astype(np.float32)
+        return np.where(known.any(axis=1, keepdims=True), known, unit(towards_a_place)).astype(np.float32)
 
 
 def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true_word_is(monkeypatch):
@@ -64,7 +64,7 @@ def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true
     bank = PhraseBank(CLASSES, Careless(), VOCABULARY)
 
     def weak_sides(phrase):
-        hypothesis = Hypothesis(phrase, "with it", "without it", (phrase,), ("photo kitchen",))
+        hypothesis = Hypothesis(phrase, "with it", "without it", (phrase,), ("kitchen",))
         sides = probe_phrase(hypothesis, val, fitter, bank, 0.025, Settings(), np.random.default_rng(0))
         return [side.name_verified for side in sides if side.finding.status == "confirmed"]
 

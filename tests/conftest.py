@@ -132,9 +132,9 @@ def case(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def audited_without_encoder(cluster, case, tmp_path_factory):
-    """A real audit that needs no download. Do not change it."""
-    out = tmp_path_factory.mktemp("plain") / "run"
-    return ladder_ray.audit(case, model=case / "model", out=out, settings=NO_ENCODER, progress=False)
+    """A real audit on Ray's actors, which needs no download. Do not change it."""
+    out, settings = tmp_path_factory.mktemp("plain") / "run", NO_ENCODER | {"ray.extract_on": "auto"}
+    return ladder_ray.audit(case, model=case / "model", out=out, settings=settings, progress=False)
 
 
 @pytest.fixture(scope="session")

@@ -16,8 +16,10 @@ import pandas as pd
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.rules import Observed
 
-SMALL = {"encoder.sample": 160, "effort": "light", "ray.fit_on": "driver"}
-NO_ENCODER = {"encoder.model": None, "ray.fit_on": "driver"}
+# Once the tests' Ray is up, every pass would start actors, which takes far longer than the pass.
+_IN_THE_DRIVER = {"ray.fit_on": "driver", "ray.extract_on": "driver"}
+SMALL = _IN_THE_DRIVER | {"encoder.sample": 160, "effort": "light"}
+NO_ENCODER = _IN_THE_DRIVER | {"encoder.model": None}
 
 
 def rewrite(file, change, to=None):

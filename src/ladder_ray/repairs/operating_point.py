@@ -57,7 +57,7 @@ def with_the_same_odds(fitted: FittedHead, training: TrainingSet) -> FittedHead:
         # A leaning that the classes' shares do not explain is the shortcut's doing, and goes with it.
         shares = float(np.diff(training.log_prior)[0])
         odds = float(np.clip(odds, min(shares, 0), max(shares, 0)))
-        weights = Judge.balanced(training).weights
+        weights = Judge.one_at_a_time(training).weights
         weights = weights * (np.bincount(positive) / np.bincount(positive, weights))[training.labels]
     slope, intercept = platt_scaling(signs * fitted.held_out, positive, weights)
     shift = (intercept - odds) / slope

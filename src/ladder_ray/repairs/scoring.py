@@ -28,6 +28,11 @@ class Judge:
         return cls._of(training, np.exp(np.minimum(training.surprise.sum(axis=0), np.log(_MAX_WEIGHT))))
 
     @classmethod
+    def one_at_a_time(cls, training: TrainingSet) -> Self:
+        """The mean of each attribute's own weights, so that the handful of images that break them all do not decide."""
+        return cls._of(training, np.exp(np.minimum(training.surprise, np.log(_MAX_WEIGHT))).mean(axis=0))
+
+    @classmethod
     def _of(cls, training: TrainingSet, weights: Floats) -> Self:
         labels = training.class_indices
         shares = np.ones(labels.max() + 1) if training.equal_priors else np.bincount(labels)

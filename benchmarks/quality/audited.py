@@ -14,6 +14,7 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.data.truth import read_truth
 from ladder_ray.pipeline.discover import discover
 from ladder_ray.pipeline.records import Discovery, Output, Reading, Survey
+from ladder_ray.pipeline.shortcuts import weigh_evidence
 
 
 def output_of(stored: StoredAudit) -> Output:
@@ -23,7 +24,8 @@ def output_of(stored: StoredAudit) -> Output:
 
 def discovery_of(stored: StoredAudit, settings: Settings) -> Discovery:
     with stored.runtime.claimed():
-        return discover(stored.runtime, output_of(stored), Survey(), Reading(), stored.models, settings)
+        found = discover(stored.runtime, output_of(stored), Survey(), Reading(), stored.models, settings)
+    return weigh_evidence(output_of(stored), found, stored.models, settings.seed)
 
 
 @dataclass(frozen=True)

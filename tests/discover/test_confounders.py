@@ -30,10 +30,12 @@ from sklearn.datasets import load_digits
 from ladder_ray.core.appearance import SIDE, Appearance
 from ladder_ray.core.rules import Observed
 from ladder_ray.core.settings import Settings
+from ladder_ray.core.statistics import errors_p
 from ladder_ray.data.headers import FIELDS
 from ladder_ray.discover.causes import find_causes
 from ladder_ray.discover.confounders.confounder import Confounder
-from ladder_ray.discover.confounders.groups import Detector, can_search, class_told
+from ladder_ray.discover.confounders.groups import MOST_CONFOUNDERS, Detector, can_search, class_told, has_groups_enough
+from ladder_ray.discover.confounders.views import VIEWS
 
 
 @pytest.mark.parametrize(
@@ -173,3 +175,12 @@ def test_the_two_inks_of_the_demo_are_one_group(case):
     pixels, labels = np.stack(images).transpose(0, 3, 1, 2).copy(), (rows.label == "odd digit").to_numpy(int)
     (found,) = groups_in(appearance(pixels), labels)
     assert max(jaccard(side, rows.ink.to_numpy() == "red") for side in (found.scores > 0, found.scores <= 0)) > 0.99
+
+
+@pytest.mark.parametrize(("patients", "enough"), [(12, False), (36, True)])
+def test_a_perfect_mark_passes_among_many_outputs_or_there_are_said_to_be_too_few_patients(patients, enough):
+    groups, rate = np.arange(2 * patients) // 2, 0.001 / 14
+    labels = groups % 2
+    level = rate / 2 / MOST_CONFOUNDERS / len(VIEWS)
+    p = errors_p(labels == 1, labels == 1, 0 * labels, groups, level, np.random.default_rng(0))
+    assert has_groups_enough(labels, groups, rate) == (p <= level) == enough

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from helpers import NO_ENCODER, SMALL, rewrite
 
 import ladder_ray
@@ -121,3 +122,14 @@ def test_without_a_weak_slice_it_says_so_and_auto_runs(run):
     done = ladder_ray.repair(run, method="lora", settings=blind, progress=False)
     assert done.findings.repair.method != "lora"
     assert "The LoRA repair" in Path(done.report).read_text(encoding="utf-8")
+
+
+def test_a_fair_causes_slices_are_flagged_by_the_new_backbones_features(run):
+    def rule():
+        (file,) = run.glob("model/heads-*")
+        return safetensors.numpy.load_file(file)["slice.s1"]
+
+    before = rule()
+    settings = {"repair.fair": "c1", "repair.layers": "all", "repair.allow_worse": True, "train.epochs": 1}
+    assert ladder_ray.repair(run, method="erm", settings=settings, progress=False).findings.repair.method == "erm"
+    assert not np.allclose(rule(), before)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by
 
-_MOST_DRAWS = 200_000  # of a permutation test, which bounds its time
+_MOST_DRAWS, _MOST_SHUFFLED = 200_000, 200_000_000  # draws, and values over all draws, which bound a test's time
 _ENOUGH_EXCEEDANCES = 20  # stopping here leaves a relative error of about 1 / sqrt(20) in the p-value
 # With no exceedance in 4 / level draws, the p-value is under the level but for a chance of exp(-4).
 _CLEARLY, _PLENTY = 4, 8000  # fewer draws than the second are quick, and give a finer p-value
@@ -167,7 +167,9 @@ def association_p(
     bound = _tail_bound(x, y, strata, groups, float(observed[0]))
     if bound < min(level / _CLEARLY, 1 / _PLENTY):  # which is as low as the draws would go
         return bound
-    null = null_sample(permutations(y, strata, groups, rng, x), observed, level, len(x), _MOST_DRAWS)
+    units = len(x) if groups is None else len(np.unique(groups))
+    most = max(_MOST_DRAWS, _MOST_SHUFFLED // units)  # with few units the bound is loose, but draws are cheap
+    null = null_sample(permutations(y, strata, groups, rng, x), observed, level, len(x), most)
     return min(bound, float(tail_p(null[:, 0], observed)[0]))
 
 

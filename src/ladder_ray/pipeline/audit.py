@@ -72,7 +72,7 @@ def audit(
                 output, survey = confounders.find_confounders(runtime, reading.with_concepts(part, read), strict)
                 discovery = discover.discover(runtime, output, survey, read, auxiliary, strict)
                 discovery = edits.test_use(runtime, output, discovery, strict)
-                found.append((output, shortcuts.weigh_evidence(output, discovery, auxiliary, read, settings.seed)))
+                found.append((output, shortcuts.weigh_evidence(output, discovery, auxiliary, settings.seed)))
 
         audited, numbering = [], outputs.numbered([discovery for _, discovery in found])
         settings, mark_notes = with_marks_followed(run, found, numbering, settings)

@@ -13,7 +13,7 @@ from ladder_ray.data.headers import header_values
 from ladder_ray.data.images import fetch
 from ladder_ray.data.table import Table
 from ladder_ray.discover.confounders.confounder import Confounder, confounders_of
-from ladder_ray.discover.confounders.groups import SAMPLE, find_groups
+from ladder_ray.discover.confounders.groups import SAMPLE, find_groups, has_groups_enough
 from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.donors import read_donors
@@ -43,7 +43,8 @@ def find_confounders(runtime: Runtime, output: Output, settings: Settings) -> tu
     with runtime.progress.stage("confounders", "Looking for marks and devices"):
         found = Stage(runtime.out.stages, "confounders", tuple[Confounder, ...], key).load_or(search)
         scored = features.with_confounders([one.detector for one in found])
-    return replace(output, features=scored), Survey(key if found else "", found)
+    too_few = groups is not None and not found and not has_groups_enough(labels[held_out], groups[held_out], rate)
+    return replace(output, features=scored), Survey(key if found else "", found, too_few)
 
 
 @dataclass(frozen=True)

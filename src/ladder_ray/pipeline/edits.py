@@ -69,6 +69,8 @@ def test_use(runtime: Runtime, output: Output, discovery: Discovery, settings: S
         except LadderError as error:  # as where the segmenter cannot be downloaded; the audit is whole without it
             runtime.progress.say(str(error))
             untested = (Skipped(what="Edits of the background", why="The model edits.segmenter could not be run."),)
+    if len(trials) == _MOST_EDITED and sum(bool(cause.tells) for cause in discovery.causes) > len(trials):
+        untested += (Skipped(what="Edits of further causes", why=f"At most {_MOST_EDITED} are edited."),)
     first = {at for at, one in trials.items() if one.use.used and discovery.causes[at].is_confounder}
     order = sorted(range(len(discovery.causes)), key=lambda at: at not in first)
     return replace(

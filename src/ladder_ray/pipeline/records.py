@@ -138,6 +138,7 @@ class Survey:
 
     key: str = ""  # changes when they would
     confounders: tuple[Confounder, ...] = ()
+    too_few_groups: bool = False  # for even a perfect confounder to pass its test
 
 
 @dataclass(frozen=True)

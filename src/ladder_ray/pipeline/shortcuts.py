@@ -13,14 +13,12 @@ from ladder_ray.core.splits import random_stream
 from ladder_ray.discover.confounders.causes import CLEAR_VALLEY
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.discover.shortcuts import Pattern, learnt_within_sides, told_against_the_pattern, told_within_sides
-from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Output, Reading
+from ladder_ray.pipeline.records import AuxiliaryModels, Discovery, Output
 
 _MOST_IMAGES = 5000  # of val, in equal shares for the classes
 
 
-def weigh_evidence(
-    output: Output, discovery: Discovery, models: AuxiliaryModels, reading: Reading, seed: int
-) -> Discovery:
+def weigh_evidence(output: Output, discovery: Discovery, models: AuxiliaryModels, seed: int) -> Discovery:
     """For each cause that gives a class away and misleads, look for evidence that the class can be told without it."""
     features, evidence = output.features, dict[int, Evidence | None]()
     telling = {place: cause.tells for place, cause in enumerate(discovery.causes) if cause.tells}
@@ -29,7 +27,7 @@ def weigh_evidence(
     rng, val = random_stream(seed, "shortcuts"), features.val
     examples = features.examples(val[uniform_sample(features.table.labels[val], _MOST_IMAGES, rng)])
     by_name = None
-    if models.encoder and reading.class_auroc is not None:
+    if models.encoder and not models.knows_concepts:
         by_name = discovery.sample.embeddings @ models.phrase_bank(output.classifier.classes).class_embeddings.T
     logits, sampled = features.head.logits(examples.observed.features), features.examples(discovery.halves.sampled)
     witnesses = _Witnesses(discovery, examples, logits, sampled, by_name, rng)

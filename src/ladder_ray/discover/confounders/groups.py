@@ -4,6 +4,7 @@ Colour and texture tell the class in most data, a little and by degrees. What ma
 two kinds of image, with few in between. Everything is fitted on one half of the images, and tested on the other.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -12,7 +13,7 @@ import numpy as np
 from sklearn.metrics import mutual_info_score
 
 from ladder_ray.core.appearance import Appearance
-from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
+from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by
 from ladder_ray.core.mixture import fit_two_gaussians
 from ladder_ray.core.ridge import leave_one_out
 from ladder_ray.core.statistics import errors_p
@@ -68,6 +69,13 @@ def can_search(labels: Ints) -> bool:
     return bool(
         counts.max(initial=0) >= FEWEST_TO_SEARCH and 2 <= np.count_nonzero(counts) <= SAMPLE // FEWEST_TO_SEARCH
     )
+
+
+def has_groups_enough(labels: Ints, groups: Ints, rate: float) -> bool:
+    """Whether a mark that tells a class without fail could pass its test, on these held-out images."""
+    count = len(np.unique(groups))
+    ways = max((math.comb(count, len(np.unique(groups[rows]))) for rows in rows_by(labels)), default=1)
+    return ways >= 2 * MOST_CONFOUNDERS * len(VIEWS) / rate
 
 
 def find_groups(

@@ -77,9 +77,13 @@ def skipped(
     features, classifier = output.features, output.classifier
     classes, labels, fewest = classifier.classes.names, features.table.labels, settings.discover.min_images
     seeks_marks = bool(classifier.backbone) and settings.confounders.enabled and settings.discover.finder == "ladder"
+    search = f"The search for marks and devices{f' for {output.name}' * bool(output.name)}"
     if seeks_marks and not features.appearance:
         why = f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
-        yield Skipped(what=f"The search for marks and devices{f' for {output.name}' * bool(output.name)}", why=why)
+        yield Skipped(what=search, why=why)
+    if discovery.survey.too_few_groups:
+        why = "Val has too few groups, such as patients, for even a perfect one to pass its test."
+        yield Skipped(what=search, why=why)
     if features.appearance and features.table.decoding.channels == 4:
         yield Skipped(what="Marks that show only in the fourth channel", why="That search looks at the first three.")
     yield from discovery.untested

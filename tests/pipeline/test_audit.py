@@ -183,7 +183,8 @@ def test_a_changed_image_is_the_only_one_extracted_again(cluster, case, tmp_path
     (new,) = extractions(tmp_path / "run").items() - before.items()
     assert len(pd.read_parquet(new[0])) == 1
     assert second[changed] == pytest.approx(first[source], abs=1e-5) != first[changed]
-    assert set(tmp_path.glob("run/stages/*")) == stages  # it is a test image, so nothing that was found depends on it
+    # It is a test image, so nothing that was found depends on it. Only the record of the causes' images is new.
+    assert set(tmp_path.glob("run/stages/*")) - stages <= set(tmp_path.glob("run/stages/marks-*"))
 
 
 def test_after_labels_are_corrected_the_classifier_is_not_run_again(audited, case, run):

@@ -21,8 +21,8 @@ class Boaster(Backend):
     def check(self):
         pass
 
-    def revision(self):
-        return ()
+    def key(self):
+        return "boaster"
 
     def generate(self, prompts, schema, attempt):
         return [json.dumps({name: f"the words for {name}".ljust(20) for name in schema["properties"]})] * len(prompts)

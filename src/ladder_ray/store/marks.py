@@ -11,7 +11,7 @@ from ladder_ray.store.stages import Stage
 
 
 def causes_stage(run: RunFolder, stamp: str) -> Stage[AuditCauses]:
-    return Stage(run.stages, "causes", AuditCauses, stamp)
+    return Stage(run.stages, "marks", AuditCauses, stamp)
 
 
 def stamp_of_findings(findings: Findings) -> str:

@@ -214,6 +214,7 @@ def test_after_a_restart_an_open_page_asks_for_the_new_token(browser, run):
     with started(run) as first, tab(browser, first, f"image={CATS[0]}") as page:
         expect(page.locator("dialog h2")).to_have_text(CATS[0])
         assert first.token not in page.url
+        expect(page.locator(".waiting")).to_have_count(0, timeout=30_000)  # or a late request would be refused first
         first.stop()
         with started(run, port=int(first.url.rpartition(":")[2])) as second:
             save(page, "dog")

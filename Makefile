@@ -20,7 +20,7 @@ test: install
 	$(BIN)/pytest -m "not slow"
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow $(TESTS)
 
 test-all: install
 	$(BIN)/pytest

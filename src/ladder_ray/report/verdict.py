@@ -72,7 +72,7 @@ def _unread(findings: Findings) -> Iterator[str]:
         why = f"they look much alike to it, and it tells the classes by name at an AUROC of {reading.class_auroc:.2f}"
     yield (
         f"The encoder cannot read these images: {why}. So it named nothing. To name findings, train one on "
-        f"{'more of ' * reading.trained}your images and their reports with the command train-encoder, and audit again "
+        f"{'more of ' * reading.trained}your images and their reports with ladder train-encoder, and audit again "
         "with that as encoder.model."
     )
 
@@ -226,7 +226,7 @@ def _next_step(findings: Findings, *, choose: bool = True) -> str:
     open_causes = (one for one in findings.causes if one.evidence and one.used is not False)
     undecided = [one.id for one in open_causes if one.id not in (*chosen.fair, *chosen.forbid)]
     if not causes and (weak := [one.id for one in findings.kept if one.weak]):
-        step = f"gather more images like {weak[0]}, which the command find can pick from a folder of unlabelled ones"
+        step = f"gather more images like {weak[0]}, which ladder find can pick from a folder of unlabelled ones"
     elif not causes:
         reads = findings.models.encoder and (findings.reading is None or findings.reading.can_read)
         probe = ', or test a hunch as in `ladder probe RUN "a blurry photo"`' if reads and findings.format == 1 else ""

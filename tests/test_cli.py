@@ -141,7 +141,7 @@ def test_check_says_which_model_and_exits_3_unless_it_passes(audited):
 
 def test_probe_prints_its_answer_and_the_images_that_it_took_to_match(run):
     done = ladder("probe", run, "a red digit")
-    assert 'The val images confirm a weak slice for "a red digit".' in done.stdout, done.stderr
+    assert 'is weak on odd digit images that match "a red digit"' in done.stdout, done.stderr
     assert done.stdout.count(".png") == 8
 
 

@@ -167,7 +167,8 @@ def test_flags_mark_a_part_of_the_images_that_holds_most_errors(tmp_path):
     table[table.split == "test"].drop(columns=["label", "split"]).to_parquet(tmp_path / "new.parquet")
     answers = ladder_ray.predict(run, tmp_path / "new.parquet", progress=False).merge(run.predictions(), on="id")
     flagged, errors, on_val = answers.slices.map(bool), answers.original != answers.label_y, run.findings.repair.flags
-    assert flagged.mean() < 0.5 < 0.7 < flagged[errors].mean()
+    assert flagged.mean() < 0.5
+    assert flagged[errors].mean() > flagged.mean() + 0.4
     assert (flagged.mean(), flagged[errors].mean()) == pytest.approx(
         (on_val.flagged / on_val.size, on_val.caught / on_val.errors), abs=0.1
     )

@@ -24,8 +24,8 @@ REPAIRS: Mapping[str, Repair] = {
     "slice": one_slice,
 }
 
-# Standard errors by which a refitted head must lead. A small gain in accuracy often hides a loss in some group.
-_SURE = 3
+_SURE = 1.645  # standard errors by which a gain must show: a one-sided test at 5%
+_SURE_AT_A_BORDERLINE = 3  # where the errors are borderline cases, a small gain is often a lucky shift between classes
 _CHEAP = 0.05  # a loss of accuracy that a shortcut's removal may cause without a proven gain (a round number)
 
 
@@ -110,4 +110,5 @@ def _choose(training: TrainingSet, original: FittedHead, refitted: FittedHead, o
     rivals = [original.held_out]
     if not training.equal_priors:  # or else the user has asked for the threshold to move
         rivals.append(plain.moved_to(original.held_out, refitted.held_out))
-    return refitted if min(plain.lead(refitted.held_out, rival) for rival in rivals) > _SURE else original
+    needed = _SURE_AT_A_BORDERLINE if training.borderline else _SURE
+    return refitted if min(plain.lead(refitted.held_out, rival) for rival in rivals) > needed else original

@@ -43,6 +43,7 @@ class TrainingSet:
     hold: Held = "specificity"  # the rate that a new threshold preserves
     equal_priors: bool = False  # whether the user wants the classes treated as equally common
     exceptions: tuple[Bools, ...] = ()  # for each confounder, used or not, the images that break its pattern
+    borderline: bool = False  # whether a cause of the errors may be the class itself
 
     @property
     def rows(self) -> Ints:

@@ -120,8 +120,9 @@ def training_set(
         discovery.survey.confounders[one.confounder] for one in causes.values() if one.confounder is not None
     )
     exceptions = [one.attribute.rule.holds(examples.observed) != (examples.labels == one.label) for one in confounders]
+    borderline = None in discovery.evidence.values()
     wishes = (settings.n, settings.hold, equal, tuple(exceptions))
-    return TrainingSet(x, examples.labels, examples.groups, dealt, head, (*attributes,), *wishes)
+    return TrainingSet(x, examples.labels, examples.groups, dealt, head, (*attributes,), *wishes, borderline)
 
 
 def causes_named(names: Sequence[str], causes: Sequence[Cause]) -> set[int]:

@@ -114,9 +114,17 @@ def _clearest_first(groups: Sequence[Group], labels: Ints, held_out: Bools) -> l
 
     def is_a_part(at: int) -> bool:
         stronger = (other for other, amount in zip(groups, tells, strict=True) if amount * _A_PART > tells[at])
-        return any(not _distinct(groups[at].scores, other.scores) for other in stronger)
+        own = groups[at].scores
+        return any(_nested(own > 0, other.scores > 0) and not _distinct(own, other.scores) for other in stronger)
 
     return [groups[at] for at in sorted(range(len(groups)), key=lambda at: (is_a_part(at), groups[at].valley))]
+
+
+def _nested(one: Bools, other: Bools) -> bool:
+    """Whether two partitions differ mostly one way. A view that mixes in the class errs on both sides instead."""
+    other = other if np.mean(one == other) > 0.5 else ~other
+    fewer, more = sorted(((one & ~other).sum(), (other & ~one).sum()))
+    return bool(2 * fewer < more)
 
 
 def _refitted(group: Group, images: Appearance, labels: Ints) -> Group:

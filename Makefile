@@ -10,7 +10,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m compileall -q ladder_ray
 	touch $@
 
 demo: install

@@ -2,7 +2,7 @@
 
 It needs only torch, torchvision and timm. The rows that decode on the GPU need torchcodec too.
 
-    PYTHONPATH=src python benchmarks/gpu.py [--model resnet50] [--waves 8] [--photo FILE] [--ray]
+    PYTHONPATH=. python benchmarks/gpu.py [--model resnet50] [--waves 8] [--photo FILE] [--ray]
 
 It times Ladder's own decoder and network. DataLoader workers stand in for Ray's tasks, and no shard is written. With
 `--ray`, which needs Ladder's other packages, the whole of extraction is timed too. Ray decodes while the actor starts,

@@ -27,8 +27,8 @@ from sklearn.preprocessing import StandardScaler
 import ladder_ray
 from ladder_ray.commands.run import finished_run, open_run
 from ladder_ray.core.progress import Progress
-from ladder_ray.pipeline.traffic import Monitor
-from ladder_ray.pipeline.traffic_sample import Traffic
+from ladder_ray.lifecycle.traffic import Monitor
+from ladder_ray.lifecycle.traffic_sample import Traffic
 
 app = typer.Typer(help=inspect.cleandoc(__doc__), rich_markup_mode=None, pretty_exceptions_enable=False)
 

@@ -92,7 +92,7 @@ def audit(case: Path, checkout: Path | None = None) -> dict[str, object]:
     os.sync()
     command = [sys.executable, "-m", "ladder_ray", "audit", case / "data", "--out", case / "run"]
     command += ["--set", f"model.checkpoint={case / 'head.safetensors'}"]
-    variables = os.environ | ({"PYTHONPATH": os.fspath(checkout.resolve() / "src")} if checkout else {})
+    variables = os.environ | ({"PYTHONPATH": os.fspath(checkout.resolve())} if checkout else {})
     start, peak, spent, busy = time.monotonic(), 0.0, worker_seconds(), []
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=variables) as driver:
         while driver.poll() is None:  # getrusage would count its children too

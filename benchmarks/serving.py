@@ -29,8 +29,8 @@ from ladder_ray.data.folders import Contents
 from ladder_ray.data.images import decode
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT
 from ladder_ray.engine.embedded import environment
-from ladder_ray.engine.predictor import Predictor
-from ladder_ray.store.bundle import read_bundle
+from ladder_ray.lifecycle.predictor import Predictor
+from ladder_ray.run.bundle import read_bundle
 
 CORES = len(os.sched_getaffinity(0))
 REPLICA = "ServeReplica:ladder:Model"

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from ladder_ray.auditing import embed, extract, fingerprint, load, models, splits
+from ladder_ray.auditing.list_data import list_data
+from ladder_ray.auditing.records import AuditedClassifier, AuxiliaryModels
 from ladder_ray.commands.run import open_run
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.location import Location
@@ -11,9 +14,6 @@ from ladder_ray.data.reading import Data
 from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.pipeline import embed, extract, fingerprint, load, models, splits
-from ladder_ray.pipeline.list_data import list_data
-from ladder_ray.pipeline.records import AuditedClassifier, AuxiliaryModels
 
 
 @dataclass(frozen=True)

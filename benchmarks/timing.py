@@ -97,7 +97,7 @@ def main() -> None:
             return " and ".join(f"{one / seconds:.2f}" for one in own.values())
 
         if arguments.against:
-            with environment({"PYTHONPATH": os.fspath(arguments.against.resolve() / "src")}):
+            with environment({"PYTHONPATH": os.fspath(arguments.against.resolve())}):
                 other = audits(case, scratch, "The other checkout")
             print("It takes", " and ".join(f"{other[key] / own[key]:.2f}" for key in own), "times as long.")
             return

@@ -3,7 +3,7 @@
 FROM python:3.12
 WORKDIR /ladder
 COPY pyproject.toml README.md ./
-COPY src src
+COPY ladder_ray ladder_ray
 RUN pip install --no-cache-dir '.[gpu]'
 COPY jobs jobs
 # GKE mounts NVIDIA's driver here, and leaves it to the image to look there.

@@ -63,7 +63,7 @@ def test_every_setting_that_is_mentioned_exists():
 
 def test_links_from_outside_the_manual_lead_to_its_pages():
     """Those of the README, and the pages that messages, comments and config files send a reader to."""
-    files = [ROOT / "README.md", ROOT / "cluster.yaml", *ROOT.glob("jobs/*.yaml"), *ROOT.glob("src/**/*.py")]
+    files = [ROOT / "README.md", ROOT / "cluster.yaml", *ROOT.glob("jobs/*.yaml"), *ROOT.glob("ladder_ray/**/*.py")]
     text = "\n".join(file.read_text(encoding="utf-8") for file in files)
     links = set(re.findall(r"\b(docs/[\w/-]+\.(?:md|png))(?:#([\w-]+))?", text))
     assert ("docs/tutorial.md", "") in links

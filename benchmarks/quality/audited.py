@@ -9,12 +9,12 @@ import pandas as pd
 
 import ladder_ray
 from benchmarks.stored import StoredAudit, reopen
+from ladder_ray.auditing.discover import discover
+from ladder_ray.auditing.records import Discovery, Output, Reading, Survey
+from ladder_ray.auditing.shortcuts import weigh_evidence
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.truth import read_truth
-from ladder_ray.pipeline.discover import discover
-from ladder_ray.pipeline.records import Discovery, Output, Reading, Survey
-from ladder_ray.pipeline.shortcuts import weigh_evidence
 
 
 def output_of(stored: StoredAudit) -> Output:

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import get_args
 
 from benchmarks.quality.audited import Audited, discovery_of, output_of
+from ladder_ray.auditing.records import AuditedOutput, RepairedModel
+from ladder_ray.auditing.results.findings import slice_results
+from ladder_ray.auditing.results.predictions import members_table, predict_all
 from ladder_ray.commands.evaluate import scored
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.settings import FinderName
 from ladder_ray.core.slices import Ids
-from ladder_ray.pipeline.records import AuditedOutput, RepairedModel
-from ladder_ray.pipeline.results.findings import slice_results
-from ladder_ray.pipeline.results.predictions import members_table, predict_all
 from ladder_ray.repairs.select import RepairOutcome
-from ladder_ray.store.command_results import Evaluation
+from ladder_ray.run.command_results import Evaluation
 
 EVERY_SLICE = {"discover.candidates": 20}
 WEIGHTS = {"domino": (10, 40, 200), "facts": (5, 25)}

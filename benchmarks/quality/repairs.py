@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.quality.audited import Audited
+from ladder_ray.auditing.repair.groups import Source, group_attributes
+from ladder_ray.auditing.repair.training_set import rows_to_learn, training_set
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import BaselineSettings, GroupedName, HeadSettings
 from ladder_ray.core.splits import folds, random_stream
-from ladder_ray.pipeline.repair.groups import Source, group_attributes
-from ladder_ray.pipeline.repair.training_set import rows_to_learn, training_set
 from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.heads.adjusted import class_balanced

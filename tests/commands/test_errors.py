@@ -5,7 +5,7 @@ import pandas as pd
 from simulated import audit
 
 import ladder_ray
-from ladder_ray.store.runs import RunFolder
+from ladder_ray.run.runs import RunFolder
 
 
 def test_the_errors_of_every_output_are_listed_from_one_reading_of_each_table(tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from helpers import NO_ENCODER
 from PIL import Image
 
 import ladder_ray
-from ladder_ray.pipeline.repair import backbone
+from ladder_ray.auditing.repair import backbone
 
 pytestmark = pytest.mark.slow
 

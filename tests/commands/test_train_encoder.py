@@ -26,7 +26,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.engine.encoder import LazyEncoder
-from ladder_ray.store.encoders import patient_hashes
+from ladder_ray.run.encoders import patient_hashes
 
 DRIVER = {"ray.fit_on": "driver", "ray.gpus": 0}
 QUICK = DRIVER | {"train_encoder.layers": 2, "train_encoder.learning_rate": 5e-3, "train_encoder.batch_size": 32}

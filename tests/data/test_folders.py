@@ -12,8 +12,8 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.reading import Data
-from ladder_ray.store.runs import RunFolder
-from ladder_ray.store.unpack import unzipped
+from ladder_ray.run.runs import RunFolder
+from ladder_ray.run.unpack import unzipped
 
 PETS = Classes(("cat", "dog"))
 IMAGES = ["cat/1.png", "dog/2.png"]
@@ -103,7 +103,7 @@ def test_a_zip_file_reads_as_the_folder_that_it_holds(tmp_path, top, more):
 def test_a_zip_file_is_not_unpacked_outside_its_folder_or_past_the_limit(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="outside its folder"):
         read_zip(tmp_path, {"cat/../../../../../1.png": "a"})
-    monkeypatch.setattr("ladder_ray.store.unpack.MAX_MEMBER_BYTES", 100_000)
+    monkeypatch.setattr("ladder_ray.run.unpack.MAX_MEMBER_BYTES", 100_000)
     with pytest.raises(InputError, match="over the limits"):
         read_zip(tmp_path, {f"cat/{at}.png": bytes(90_000) for at in range(4)})
     assert not list(tmp_path.rglob("*.png"))

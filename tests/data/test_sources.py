@@ -21,8 +21,8 @@ from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.objects import tables_of
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
-from ladder_ray.store.fingerprints import with_fingerprints
-from ladder_ray.store.unpack import unpack
+from ladder_ray.run.fingerprints import with_fingerprints
+from ladder_ray.run.unpack import unpack
 
 PETS = Classes(("cat", "dog"))
 

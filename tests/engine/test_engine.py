@@ -29,8 +29,8 @@ from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers
 from ladder_ray.repairs.backbone.lora import Targets
 from ladder_ray.repairs.select import repair
 from ladder_ray.repairs.training_set import Attribute, TrainingSet
-from ladder_ray.store.checkpoints import CheckpointFile
-from ladder_ray.store.shards import Shards
+from ladder_ray.run.checkpoints import CheckpointFile
+from ladder_ray.run.shards import Shards
 
 
 def extracted(cluster, jobs, case, names, wanted=None, parts=None, in_driver_under=0):

@@ -5,8 +5,8 @@ import pytest
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
-from ladder_ray.engine.predictor import Predictor
-from ladder_ray.store.bundle import read_bundle
+from ladder_ray.lifecycle.predictor import Predictor
+from ladder_ray.run.bundle import read_bundle
 
 
 @pytest.mark.parametrize(

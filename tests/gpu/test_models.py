@@ -12,8 +12,6 @@ from marked import COUNT, LABELS, bars, blur, confounders_in, dot, grey, planted
 from PIL import Image
 from reported import FINDINGS, drawn, report, tiny_encoder
 
-from ladder_ray.contrastive.recipe import Recipe
-from ladder_ray.contrastive.trainer import Pairs, Trainer
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import EncoderSettings, EncoderTrainingSettings, LoraSettings
@@ -27,6 +25,8 @@ from ladder_ray.models.network import find_head
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers
 from ladder_ray.repairs.backbone.lora import Targets
+from ladder_ray.training.recipe import Recipe
+from ladder_ray.training.trainer import Pairs, Trainer
 
 PREPROCESSING = Preprocessing((3, 64, 64), "bilinear", (0.5,) * 3, (0.5,) * 3)
 MARKED = skewed()

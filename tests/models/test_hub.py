@@ -17,6 +17,7 @@ from huggingface_hub import constants
 from ray import cloudpickle
 
 import ladder_ray
+from ladder_ray.auditing.load import checked_settings
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
@@ -27,7 +28,6 @@ from ladder_ray.models.encoder import EncoderSource
 from ladder_ray.models.hub import _ask_hub
 from ladder_ray.models.language import language_model
 from ladder_ray.models.surrogate import load_surrogate
-from ladder_ray.pipeline.load import checked_settings
 
 OLD, NEW, TWIN = "a" * 40, "b" * 40, "c" * 40
 REFUSED = {"lab/gated": "GatedRepo", "lab/misspelt": "RepoNotFound"}

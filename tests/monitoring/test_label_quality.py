@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ladder_ray.auditing.repair.training_set import mislabelled
 from ladder_ray.core.arrays import unit
 from ladder_ray.core.settings import RepairSettings
 from ladder_ray.monitoring.label_quality import SecondOpinion
-from ladder_ray.pipeline.repair.training_set import mislabelled
 
 
 def with_a_shortcut(noise, classes=2, count=2000):

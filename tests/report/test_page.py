@@ -9,7 +9,7 @@ from ladder_ray.report.commands import runnable
 from ladder_ray.report.formatting import capital, headline, percent
 from ladder_ray.report.page import Gallery, Picture, Pictures, render
 from ladder_ray.report.sharing import shareable
-from ladder_ray.store.findings import Explanation, Suggestion
+from ladder_ray.run.findings import Explanation, Suggestion
 
 
 def opened(browser, file, width=1200):

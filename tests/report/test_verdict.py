@@ -10,7 +10,7 @@ from ladder_ray.core.statistics import proportion
 from ladder_ray.report.formatting import percent, weak_images
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
-from ladder_ray.store.findings import Tally, Telling
+from ladder_ray.run.findings import Tally, Telling
 
 
 @given(st.integers(2, 100_000).flatmap(lambda size: st.tuples(st.integers(1, size - 1), st.just(size))))

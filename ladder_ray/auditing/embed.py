@@ -1,0 +1,30 @@
+"""Stages: run the encoder over the phrases, and over a sample of val."""
+
+import numpy as np
+
+from ladder_ray.auditing.records import AuxiliaryModels
+from ladder_ray.core.arrays import Floats
+from ladder_ray.core.classes import Classes
+from ladder_ray.core.hypotheses import directions
+from ladder_ray.discover.sampling import ValSplit
+from ladder_ray.engine.encoder import LazyEncoder
+from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.features import extract_embeddings
+from ladder_ray.engine.runtime import Runtime
+
+
+def embed_corpus(runtime: Runtime, classes: Classes, models: AuxiliaryModels) -> None:
+    """Fill the user's cache of text embeddings. That is slow on a CPU, but happens once for each encoder."""
+    if models.encoder:
+        with runtime.progress.stage("corpus", "Embedding the corpus"):
+            bank = models.phrase_bank(classes)
+            if phrases := [*bank.vocabulary, *bank.corpus, *bank.quoted]:
+                directions(phrases, bank)
+
+
+def embed_sample(runtime: Runtime, features: ImageFeatures, halves: ValSplit, encoder: LazyEncoder | None) -> Floats:
+    """The embeddings of the rows `halves.sampled`. With no encoder there are none."""
+    if encoder is None:
+        return np.empty((0, 0))
+    with runtime.progress.stage("embed", "Running the encoder on a sample"):
+        return extract_embeddings(runtime, encoder, features.table, halves.sampled)

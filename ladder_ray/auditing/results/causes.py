@@ -1,0 +1,158 @@
+"""The figures of each cause in `findings.json`, and the images that have its attribute."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from ladder_ray.auditing.records import AuditedOutput, Discovery, EditTrial, Reading
+from ladder_ray.auditing.results.findings import change_on_test, sampled_probabilities, tally
+from ladder_ray.auditing.results.predictions import Members, Outcomes
+from ladder_ray.auditing.results.rates import cause_rates, positive_class
+from ladder_ray.core.arrays import Bools, Ints, rows_by
+from ladder_ray.core.rules import Rule
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Candidate
+from ladder_ray.core.statistics import error_gap
+from ladder_ray.data.corpus import Corpus
+from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.run import findings as record
+
+_MOST_TAKEN_FOR = 10  # classes that are listed for a cause's errors
+
+
+def rules(discovery: Discovery) -> list[Candidate]:
+    """The attributes that can be looked for in an image of any class. A subgroup's rule knows only its own class."""
+    return [replace(one.attribute, label=None) for one in discovery.causes if not one.attribute.subgroup]
+
+
+def images_having(discovery: Discovery, outcomes: Outcomes) -> list[Members]:
+    """`outcomes` has the members of each finding, and then those of each of `rules`."""
+    by_rule = iter(outcomes.members[len(discovery.findings) :])
+
+    def of_subgroups(places: Sequence[int]) -> Members:
+        rows, scores = (
+            np.concatenate([vars(outcomes.members[at])[name] for at in places]) for name in ("rows", "scores")
+        )
+        order = np.argsort(-scores, kind="stable")
+        return Members(rows[order], scores[order])
+
+    return [
+        of_subgroups(one.weak(discovery.findings)) if one.attribute.subgroup else next(by_rule)
+        for one in discovery.causes
+    ]
+
+
+def cause_results(
+    audited: AuditedOutput,
+    outcomes: Outcomes,
+    having: Sequence[Members],
+    reading: Reading,
+    corpus: Corpus,
+    settings: Settings,
+) -> Iterator[record.Cause]:
+    features, classes, discovery = audited.output.features, audited.output.classifier.classes.names, audited.discovery
+    positive = positive_class(features, classes, settings)
+    table, answers = features.table, outcomes.original.labels
+    val, test = (
+        {int(table.labels[rows[at[0]]]): rows[at] for at in rows_by(table.labels[rows])}
+        for rows in (features.val, features.test)
+    )
+
+    def contrast(split: dict[int, Ints], labels: Sequence[int], members: Bools) -> record.Contrast:
+        rows = np.concatenate([features.val[:0], *(split[label] for label in labels if label in split)])
+        inside = members[rows]
+        return record.Contrast(
+            inside=tally(table, outcomes.original, rows[inside]), outside=tally(table, outcomes.original, rows[~inside])
+        )
+
+    def weak_images(split: dict[int, Ints], labels: Sequence[int], members: Bools) -> record.WeakImages:
+        rows = np.concatenate([features.val[:0], *(split[label] for label in labels if label in split)])
+        gap = error_gap(members[rows], answers[rows] != table.labels[rows], table.labels[rows])
+        return record.WeakImages(**vars(contrast(split, labels, members)), gap=gap)
+
+    def naming(rule: Rule, labels: Sequence[int]) -> record.Naming:
+        (concept,), reported = (one for one in reading.concepts if one.phrase == rule.key), None
+        if (own := reading.reported(rule.key, table, features.val, corpus)) is not None and len(labels) == 1:
+            known, weak = features.val[~np.isnan(own)], np.zeros(len(table), bool)
+            weak[features.val] = own == (rule.sign > 0)
+            reported = weak_images({labels[0]: known[table.labels[known] == labels[0]]}, labels, weak)
+        if len(labels) == 1 and (seen := concept.in_class(name := classes[labels[0]])):
+            rates = {"precision": seen.hits / max(seen.picked, 1), "prevalence": seen.mentions / seen.size}
+            return record.Naming(**rates, among=name, reported=reported)
+        return record.Naming(precision=concept.precision, prevalence=concept.mentions / concept.size, reported=reported)
+
+    for place, (cause, attribute) in enumerate(zip(discovery.causes, having, strict=True)):
+        places = cause.weak(discovery.findings)
+        weak = np.unique(np.concatenate([features.val[:0], *(outcomes.members[at].rows for at in places)]))
+        own = [discovery.findings[at].candidate.label for at in places]
+        labels = list(val) if None in own else sorted({label for label in own if label is not None})
+        wrong = weak[~table.is_test[weak] & (answers[weak] != table.labels[weak])]
+        is_weak, has = (np.bincount(rows, minlength=len(table)) > 0 for rows in (weak, attribute.rows))
+        weak_with, by_class = set(table.labels[is_weak & has].tolist()), []
+        for label in labels:
+            sides = contrast(val, [label], has)
+            lacking = None not in own and label not in weak_with
+            with_it, without = sides.inside.accuracy, sides.outside.accuracy
+            if None not in own or (with_it is not None and with_it < (1 if without is None else without)):
+                by_class.append(
+                    record.CauseClass(**vars(sides), name=classes[label], weak="outside" if lacking else "inside")
+                )
+        yield record.Cause(
+            id=audited.ids.causes[place],
+            name=cause.name(classes),
+            name_verified=cause.attribute.name_verified,
+            slices=tuple(map(audited.ids.of_slice, cause.slices)),
+            classes=tuple(by_class),
+            taken_for=tuple(
+                record.TakenFor(name=classes[label], count=count)
+                for label, count in Counter(answers[wrong].tolist()).most_common(_MOST_TAKEN_FOR)
+            ),
+            tells_class=None if cause.attribute.subgroup or cause.attribute.rule.pair else cause.tells is not None,
+            tells=cause.tells and record.Telling(class_name=classes[cause.tells.label], share=cause.tells.share),
+            used=discovery.used(place),
+            edit=_edit_result(discovery.trials[place]) if place in discovery.trials else None,
+            source=cause.attribute.source,
+            size=int(has[features.val].sum()),
+            auroc=_within(features, cause.tells.label, has, classes) if cause.tells and cause.is_confounder else None,
+            shortcut=bool(places and discovery.evidence.get(place)),
+            evidence=discovery.evidence.get(place),
+            may_be_the_class=place in discovery.evidence and not discovery.evidence[place],
+            q_value=cause.q_value,
+            errors_p_value=cause.errors_p_value,
+            val=weak_images(val, labels, is_weak),
+            test=weak_images(test, labels, is_weak) if test else None,
+            change=change_on_test(features, outcomes, weak),
+            rates=None
+            if positive is None
+            else cause_rates(features, outcomes.original, has, cause.attribute.label, positive, classes),
+            naming=naming(cause.attribute.rule, labels) if cause.attribute.rule.needs == "concept" else None,
+            output=audited.output.name,
+        )
+
+
+def _edit_result(trial: EditTrial) -> record.EditResult:
+    adding, removing = (
+        record.Turned(size=len(way.rows), edit=way.turned[0].sum(), sham=way.turned[1].sum()) for way in trial.use.ways
+    )
+    changes = [type(step.change).__name__.lower() for step in trial.edit.steps]
+    figures = {name: getattr(trial.use, name) for name in ("effect", "interval", "doubt")}
+    return record.EditResult(changes=changes, adding=adding, removing=removing, **figures)
+
+
+def _within(features: ImageFeatures, label: int, has: Bools, classes: Sequence[str]) -> record.Within:
+    """With two classes the AUROC is the same for both, and is given for the rarer. `has` covers the table's rows."""
+    rows, probabilities = sampled_probabilities(features, features.val, features.head, features.shards, 0)
+    if len(classes) == 2:
+        label = int(np.argmin(np.bincount(features.table.labels[features.val], minlength=2)))
+    positive = features.table.labels[rows] == label
+
+    def auroc(some: Bools) -> record.Auroc:
+        count, size = int(positive[some].sum()), int(some.sum())
+        value = roc_auc_score(positive[some], probabilities[some, label]) if 0 < count < size else None
+        return record.Auroc(value=value, size=size, positives=count)
+
+    overall, inside, outside = map(auroc, (np.ones(len(rows), bool), has[rows], ~has[rows]))
+    return record.Within(class_name=classes[label], overall=overall, inside=inside, outside=outside)

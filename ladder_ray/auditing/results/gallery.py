@@ -1,0 +1,69 @@
+"""The pictures of the report: from val, evenly spread over each slice and not picked for effect."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ladder_ray.auditing.records import Discovery, KeptMembers
+from ladder_ray.auditing.results.predictions import Outcomes
+from ladder_ray.core.arrays import Bools, Ints
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.heads import logit_margin
+from ladder_ray.core.splits import random_stream
+from ladder_ray.data.images import UnreadableImageError, jpeg
+from ladder_ray.data.table import Table
+from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.report.page import MOST_SLICES, Gallery, Picture
+
+PER_ROW, SIDE = 8, 192  # pictures, and their pixels: a row fills the page's width, and the report stays a few MB
+
+
+def galleries(
+    features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes, discovery: Discovery, seed: int
+) -> Iterator[tuple[int, Gallery]]:
+    """From val, for the confirmed slices that are their causes' own, by the slice's id."""
+    table, val, findings = features.table, features.val, discovery.findings
+    pictures, rng = partial(pictures_of, table, classes, outcomes), random_stream(seed, "pictures")
+    for at in [at for cause in discovery.causes for at in cause.weak(findings)][:MOST_SLICES]:
+        label, members = findings[at].candidate.label, outcomes.members[at].rows
+        rest = np.setdiff1d(val if label is None else val[table.labels[val] == label], members)
+        inside = members[~table.is_test[members]]
+        shown = evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], PER_ROW)
+        yield at, Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:PER_ROW])))
+
+
+def kept_galleries(
+    features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes, kept: Sequence[KeptMembers]
+) -> Iterator[tuple[str, tuple[Picture, ...]]]:
+    table = features.table
+    for one in kept[:MOST_SLICES]:
+        inside = one.rows[~table.is_test[one.rows]]
+        shown = inside[evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], PER_ROW)]
+        yield one.kept.id, tuple(pictures_of(table, classes, outcomes, shown))
+
+
+def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:
+    """The val errors that the classifier is surest of, which is where a wrong label is most likely to be."""
+    val, original = features.val, outcomes.original
+    wrong = val[original.labels[val] != features.table.labels[val]]
+    sure = logit_margin(original.confidences[wrong], original.labels[wrong] == 1, features.head.threshold)
+    return tuple(pictures_of(features.table, classes, outcomes, wrong[np.argsort(-sure, kind="stable")][: 2 * PER_ROW]))
+
+
+def pictures_of(table: Table, classes: Sequence[str], outcomes: Outcomes, rows: Ints) -> Iterator[Picture]:
+    for row in (row for row in rows if table.paths[row]):  # precomputed features have no file
+        try:
+            content = jpeg(table.image(row), SIDE)
+        except (InputError, UnreadableImageError):  # it has gone or changed since it was extracted
+            continue
+        yield Picture(content, table.ids[row], classes[table.labels[row]], classes[outcomes.original.labels[row]])
+
+
+def evenly_spaced(wrong: Bools, count: int) -> Ints:
+    """`count` places, evenly spaced among the wrong and among the right. The wrong get their share, rounded up."""
+    count = min(count, len(wrong))
+    errors = math.ceil(count * wrong.sum() / max(len(wrong), 1))
+    kinds = ((np.flatnonzero(wrong), errors), (np.flatnonzero(~wrong), count - errors))
+    return np.sort(np.concatenate([at[np.linspace(0, len(at) - 1, n).round().astype(int)] for at, n in kinds]))

@@ -1,0 +1,85 @@
+"""The files under `stages/` from which `probe`, `keep`, `compare`, `find`, `watch`, `labels` and `view` work."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ladder_ray.auditing.records import AuditedOutput, AuxiliaryModels
+from ladder_ray.auditing.results.predictions import listed_rows
+from ladder_ray.core.rules import Rule
+from ladder_ray.engine.audit_state import AuditState, OutputState, audit_stage
+from ladder_ray.engine.detection import exact_detector
+from ladder_ray.engine.edited import edit_stage
+from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.probe_state import ProbeState, probe_stage
+from ladder_ray.run.runs import RunFolder
+from ladder_ray.run.stages import Stage
+
+T = TypeVar("T")
+
+
+def state_files(
+    run: RunFolder, features: ImageFeatures, audited: Sequence[AuditedOutput], models: AuxiliaryModels
+) -> dict[str, bytes]:
+    """A probe's file is empty if the audit had no encoder, so that it cannot use an earlier audit's."""
+
+    def file(stage: Stage[T], record: T | None) -> tuple[str, bytes]:
+        return posixpath.relpath(stage.manifest.path, run.root.path), stage.encoded(record) if record else b""
+
+    probes = (file(probe_stage(run, one.output.name), _probe_state(one, models)) for one in audited)
+    edits = {one.ids.causes[at]: trial.edit for one in audited for at, trial in one.discovery.trials.items()}
+    return dict([*probes, file(edit_stage(run), edits), file(audit_stage(run), _audit_state(run, features, audited))])
+
+
+def _probe_state(audited: AuditedOutput, models: AuxiliaryModels) -> ProbeState | None:
+    if models.encoder is None:
+        return None
+    output, features = audited.output, audited.output.features
+    table, val = features.table, features.val
+    about = (output.classifier.classes.names, features.head, models.encoder.fingerprint, features.shards.folder.name)
+    rows = (table.ids[val].tolist(), table.fingerprints[val].tolist(), table.labels[val], table.groups_of(val))
+    return ProbeState(*about, *rows, output.halves.codes(val), output.sample.embeddings, output.halves.weights)
+
+
+def _audit_state(run: RunFolder, features: ImageFeatures, audited: Sequence[AuditedOutput]) -> AuditState:
+    table, rows, backbone = features.table, listed_rows(features), audited[0].output.classifier.backbone
+    sampled = np.concatenate([one.output.rows[one.output.halves.sampled] for one in audited])
+    classes = audited[0].output.classifier.classes
+    seen = backbone.preprocessing if backbone else None
+    detectors = {
+        key: exact_detector(rule, [found.detector for found in one.discovery.survey.confounders], seen)
+        for one in audited
+        for key, rule in _rules(one)
+    }
+    return AuditState(
+        root=run.record(str(table.root)),
+        paths=table.paths[rows].tolist(),
+        fingerprints=table.fingerprints[rows].tolist(),
+        backbone=backbone.fingerprint if backbone else None,
+        features=features.shards.folder.name,
+        sampled=np.flatnonzero(np.isin(rows, sampled)),
+        outputs=tuple(
+            OutputState(
+                name=own.name,
+                classes=own.classifier.classes.names,
+                head=own.features.head,
+                repaired_features=repaired.shards.folder.name,
+                index=own.classifier.classes.output,
+            )
+            for own, repaired in ((one.output, one.repaired) for one in audited)
+        ),
+        detectors={key: one for key, one in detectors.items() if one},
+        kept=tuple({found.kept.id: found.kept for one in audited for found in one.kept}.values()),
+        copies=None if table.copies is None else table.copies[rows],
+        aliases=dict(classes.aliases),
+        output_names=classes.outputs,
+        label_names=tuple(table.label_names),
+    )
+
+
+def _rules(audited: AuditedOutput) -> Iterator[tuple[str, Rule]]:
+    discovery, ids = audited.discovery, audited.ids
+    yield from ((key, one.attribute.rule) for key, one in zip(ids.causes, discovery.causes, strict=True))
+    yield from ((ids.of_slice(at), one.candidate.rule) for at, one in enumerate(discovery.findings))

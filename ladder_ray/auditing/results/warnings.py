@@ -1,0 +1,153 @@
+"""What an audit left out and why, and what its reader should be wary of."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ladder_ray.auditing.records import AuditedClassifier, AuxiliaryModels, Discovery, Output, Reading
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.errors import some
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.splits import FEWEST_IN_A_CLASS
+from ladder_ray.data.listing import LeftOut, said_of
+from ladder_ray.data.reports import MIN_PATIENTS
+from ladder_ray.data.table import CONFLICT
+from ladder_ray.discover.confounders.groups import FEWEST_TO_SEARCH, SAMPLE
+from ladder_ray.discover.naming.phrases import FEW_CLASSES
+from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
+from ladder_ray.run.findings import Skipped
+
+_MOST_LISTED = 10_000  # files for each reason, so that findings.json stays a few MB
+
+
+def skipped_by_all(
+    features: ImageFeatures,
+    classifier: AuditedClassifier,
+    models: AuxiliaryModels,
+    reading: Reading,
+    outputs: Sequence[Output],
+    settings: Settings,
+) -> Iterator[Skipped]:
+    """The parts of a whole run that were left out, and why."""
+    if classifier.precomputed:
+        yield Skipped(what="Slices in words, measured properties and pictures", why="The data has only features.")
+    elif settings.encoder.model is None:
+        yield Skipped(what="Slices and names in words", why="encoder.model is null.")
+    yield from models.unnamed
+    for role, model in (("LLM", models.llm), ("VLM", models.vlm)):
+        if model and model.failure:
+            yield Skipped(what=f"The default {role}", why=model.failure)
+        elif model and (reasons := model.unanswered()):
+            why = f"It gave no answer. Most often, {Counter(reasons).most_common(1)[0][0]}."
+            yield Skipped(what=f"{len(reasons):,} of the prompts to the {role}", why=why)
+    if models.encoder and reading.can_read and settings.discover.finder == "ladder":
+        if models.llm is None and not reading.scores:
+            corpus = " and of the corpus" * bool(models.corpus.sentences or (models.vlm and settings.corpus.captions))
+            yield Skipped(
+                what="Hypotheses from a language model",
+                why=f"No LLM is configured, so the phrases of the built-in vocabulary{corpus} were the "
+                "hypotheses. Set llm.model to use one.",
+            )
+        if models.corpus.reports and not reading.concepts:
+            why = f"Too few patients' reports share a phrase. It takes {MIN_PATIENTS}, and most of them in val."
+            yield Skipped(what="Names from the reports", why=why)
+        if not models.may_quote:
+            why = "They could identify a person. To send them to llm.endpoint, set corpus.send_reports=true."
+            yield Skipped(what="Showing the corpus's sentences to the LLM", why=why)
+    if others := classifier.outputs_besides(outputs):
+        why = "Val has no labels for them, or only positives or only negatives. They keep their original heads."
+        yield Skipped(what=f"The outputs {some(others)}", why=why)
+    if count := len(features.shards.unreadable):
+        yield Skipped(
+            what=f"{count:,} of {len(features.table):,} images", why=f"{said_of(count, 'They could not be read')}."
+        )
+    # Each of the other reasons has a warning.
+    for why, count in Counter(file.why for file in features.table.left_out if file.expected).items():
+        yield Skipped(what=f"{count:,} of the files or rows under the data", why=f"{said_of(count, why)}.")
+    if not len(features.test):
+        yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
+
+
+def skipped(
+    output: Output, models: AuxiliaryModels, reading: Reading, discovery: Discovery, settings: Settings
+) -> Iterator[Skipped]:
+    """The parts of one output's audit that did not run, and why."""
+    features, classifier = output.features, output.classifier
+    classes, labels, fewest = classifier.classes.names, features.table.labels, settings.discover.min_images
+    seeks_marks = bool(classifier.backbone) and settings.confounders.enabled and settings.discover.finder == "ladder"
+    search = f"The search for marks and devices{f' for {output.name}' * bool(output.name)}"
+    if seeks_marks and not features.appearance:
+        why = f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
+        yield Skipped(what=search, why=why)
+    if discovery.survey.too_few_groups:
+        why = "Val has too few groups, such as patients, for even a perfect one to pass its test."
+        yield Skipped(what=search, why=why)
+    if features.appearance and features.table.decoding.channels == 4:
+        yield Skipped(what="Marks that show only in the fourth channel", why="That search looks at the first three.")
+    yield from discovery.untested
+    parts = (features.val, StoredClasses(features, features.val, settings.seed).rows_of(None), discovery.halves.sampled)
+    in_val, pooled, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
+    for what, where, why in (
+        (
+            "Classes",
+            in_val == 0,
+            "Val holds no images of them, so they were not searched, and no head was fitted to them.",
+        ),
+        (
+            "Slices within",
+            (in_val > 0) & (in_val < fewest),
+            f"Too few images: a class needs {fewest} in val to be searched by itself.",
+        ),
+        (
+            "Slices by a column or a measured property within",
+            (in_val >= fewest) & (pooled < fewest) & bool(features.table.columns or classifier.backbone),
+            "There are too many classes to search each, so these were tested only over all classes together.",
+        ),
+        (
+            "Marks and devices that give away",
+            (in_val > 0) & (in_val < FEWEST_TO_SEARCH) & bool(features.appearance),
+            f"Too few images: that search needs {FEWEST_TO_SEARCH} of a class in val.",
+        ),
+        (
+            "Slices in words within",
+            (in_val >= fewest) & (sampled < fewest) & bool(models.encoder and reading.can_read and not reading.scores),
+            "The encoder's sample holds too few of their images. Raise encoder.sample.",
+        ),
+    ):
+        if where.any():
+            yield Skipped(what=f"{what} {some([classes[label] for label in np.flatnonzero(where)])}", why=why)
+    for problem in dict.fromkeys(one.problem for one in discovery.decompositions if one.problem):
+        names = [classes[one.label] for one in discovery.decompositions if one.problem == problem]
+        yield Skipped(what=f"Subgroups of {some(names)}", why=problem)
+    if settings.repair.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
+        yield Skipped(what="The LoRA repair", why="No weak slice was confirmed for it to work on, so auto ran instead.")
+
+
+def listed(left_out: Sequence[LeftOut]) -> list[Skipped]:
+    """The files and rows that were left out, with those that a user would not expect first."""
+    counts, found = Counter[str](), []
+    for one in sorted(left_out, key=lambda one: (one.expected, not one.why.endswith(CONFLICT))):
+        counts[one.why] += 1
+        if counts[one.why] <= _MOST_LISTED:  # a name that is not UTF-8 could not be stored as it is
+            name = os.fsencode(one.what).decode(errors="backslashreplace")
+            found.append(Skipped(what=name, why=said_of(1, one.why)))
+    return found
+
+
+def class_warnings(features: ImageFeatures, names: Sequence[str], predicted: Ints) -> Iterator[str]:
+    """Warn of the classes whose val images are all wrong or all right. `predicted` covers the table's rows."""
+    val, labels = features.val, features.table.labels[features.val]
+    sizes, right = (np.bincount(one, minlength=len(names)) for one in (labels, labels[labels == predicted[val]]))
+    enough = sizes >= (FEWEST_IN_A_CLASS if len(names) > FEW_CLASSES else 1)
+    if all_wrong := [names[at] for at in np.flatnonzero(enough & (right == 0)).tolist()]:
+        yield (
+            f"Every val image of {some(all_wrong)} is classified wrongly, so no part of it can stand out. "
+            "Check that the labels and the model's class names agree."
+        )
+    if all_right := [names[at] for at in np.flatnonzero(enough & (right == sizes)).tolist()]:
+        yield (
+            f"No val image of {some(all_right)} is classified wrongly, so no slice of it can be confirmed. "
+            "Check that the classifier was not trained on val."
+        )

@@ -1,0 +1,91 @@
+"""`ladder audit`: find, name and confirm a classifier's weak slices, and repair it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ladder_ray.auditing.list_data import list_data
+from ladder_ray.commands.arguments import DataArgument, Overrides, Place, data_source, locations, progress_for
+from ladder_ray.commands.run import Run
+from ladder_ray.core.config import load_settings
+from ladder_ray.core.errors import WorseRepairError
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import Settings
+from ladder_ray.models.paths import refuse_wrong_path
+from ladder_ray.run.runs import RunFolder
+from ladder_ray.run.tracking import check_mlflow, log_to_mlflow
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_METHOD_SECTIONS = ("baseline", "head", "lora", "train")
+_METHOD_FIELDS = ("method", "phrase", "n", "layers", "allow_worse")  # of `repair`; its others are the user's wishes
+
+
+def audit(
+    data: DataArgument,
+    *,
+    model: Place | nn.Module | None = None,
+    out: Place,
+    config: Place | None = None,
+    settings: Overrides = None,
+    progress: bool = True,
+) -> Run:
+    """Find, name and confirm the slices of `data` where `model` fails, repair it, and write a run to `out`.
+
+    With no `model`, the data holds its features and logits.
+    """
+    return run_audit(data, model, RunFolder(Location.of(out)), load_settings(config, settings), progress_for(progress))
+
+
+def run_audit(
+    data: DataArgument,
+    model: Place | nn.Module | None,
+    run: RunFolder,
+    settings: Settings,
+    progress: Progress,
+    earlier: Settings | None = None,
+) -> Run:
+    """A repair that does worse than the classifier gives way to the `earlier` one, or else to the default."""
+    files = (settings.corpus.file, settings.slices.file, settings.data.corrections)
+    run = replace(run, inputs=locations(data, model, settings.model.checkpoint, *files))
+    check_mlflow(settings.mlflow)
+    run.check()
+    named = str(model) if isinstance(model, Path) else model
+    folder = named if isinstance(named, str) and ":" not in named else None  # a prefix or a scheme has its own checks
+    if folder and not Path(folder).expanduser().is_file():  # a file is refused once the data's classes can be offered
+        refuse_wrong_path(folder)
+    with data_source(data, run, settings, progress) as (source, settings):
+        notes: list[str] = []
+        for chosen in (settings, *_fallbacks(settings, earlier)):
+            listed = list_data(source, chosen, run, progress, images=model is not None, folder=folder)
+            with progress.stage("start", "Loading libraries"):
+                from ladder_ray.auditing import audit as pipeline
+            try:
+                pipeline.audit(listed, named, run, chosen, progress, notes)
+                break
+            except WorseRepairError as error:
+                notes = notes or [str(error)]
+    finished = Run(str(run.root))
+    if settings.mlflow.uri:
+        with progress.stage("mlflow", "Logging to MLflow"):
+            log_to_mlflow(run, finished.findings, settings.mlflow)
+    if named is not None and not isinstance(named, str):
+        from ladder_ray.models.libraries.python import plain_copy
+
+        finished._module = plain_copy(named)  # the caller may go on to train theirs
+    return finished
+
+
+def _fallbacks(settings: Settings, earlier: Settings | None) -> Iterator[Settings]:
+    """Another method, held to this command's wishes, such as what is fair and what is forbidden."""
+    for other in filter(None, (earlier, Settings())):
+        if other.repair.can_forbid or not settings.repair.forbid:
+            repair = settings.repair.model_copy(update={name: getattr(other.repair, name) for name in _METHOD_FIELDS})
+            yield settings.model_copy(
+                update={name: getattr(other, name) for name in _METHOD_SECTIONS} | {"repair": repair}
+            )

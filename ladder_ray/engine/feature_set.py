@@ -1,0 +1,218 @@
+"""Stored features with their labels, read as `Examples` a class, a sample or a batch at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Generic, Self, TypeVar, cast
+
+import numpy as np
+
+from ladder_ray.core.appearance import Appearance
+from ladder_ray.core.arrays import Floats, Ints, Texts, chunks, rows_by
+from ladder_ray.core.examples import Examples, Sample
+from ladder_ray.core.heads import Heads, Predictions
+from ladder_ray.core.properties import by_name
+from ladder_ray.core.protocols import Executor, serial_map
+from ladder_ray.core.rules import Observed
+from ladder_ray.core.splits import strata_of
+from ladder_ray.data.table import LabelledRows, Table
+from ladder_ray.discover.confounders.groups import Detector
+from ladder_ray.discover.sampling import sampling_weights, uniform_sample
+from ladder_ray.run.shards import Places, Shards
+
+_BATCH = 8192  # rows in one task: 64 MB of features at a width of 2,048
+_THUMBNAILS = 1024  # in one task
+_MOST_IN_A_SCOPE = 20_000  # images of one class, or of all pooled, that a method holds at once
+T = TypeVar("T")
+Rows = TypeVar("Rows", bound=LabelledRows, covariant=True)
+
+
+@dataclass(frozen=True)
+class FeatureBatch:
+    """Some rows of a `FeatureSet`. It is small enough to send to a worker, which reads the features itself."""
+
+    own: Places
+    surrogates: tuple[Places, ...]
+    columns: Mapping[str, Floats | Texts]
+    labels: Ints
+    groups: Ints | None
+    strata: Ints
+    has_test: bool
+    predicted: Predictions | None
+    confounders: Mapping[str, Floats]
+    concepts: Mapping[str, Floats]
+
+    def observed(self) -> Observed:
+        features, properties = self.own.read("vector", "properties")
+        others = tuple(places.read("vector")[0] for places in self.surrogates)
+        return Observed(features, by_name(properties), self.columns, others, self.confounders, self.concepts)
+
+    def examples(self, head: Heads) -> Examples:
+        """The one way by which labels reach a method."""
+        if self.has_test:
+            raise AssertionError("test labels are only for the report")
+        observed = self.observed()
+        answers, _, margins = self.predicted or head.predict(observed.features, self.labels)
+        return Examples(self.labels, margins, answers != self.labels, self.groups, observed, self.strata)
+
+
+@dataclass(frozen=True)
+class FeatureSet(Generic[Rows]):
+    """The features of each row of `table`, and the classifier's head over them."""
+
+    table: Rows
+    shards: Shards
+    head: Heads
+    surrogates: tuple[Shards, ...] = ()
+    executor: Executor = serial_map
+    appearance: Shards | None = None
+    confounders: Mapping[str, Floats] = field(default_factory=dict)  # each one's scores, over the rows of the table
+    concepts: Mapping[str, Floats] = field(default_factory=dict)  # likewise
+    predicted: Predictions | None = None  # by `head`, once `with_predictions` has made them
+
+    @cached_property
+    def key(self) -> tuple[str, ...]:
+        """Changes when any of val's vectors would."""
+        return tuple(shards.key(self.val) for shards in (self.shards, *self.surrogates))
+
+    @cached_property
+    def val(self) -> Ints:
+        return np.flatnonzero(self.shards.readable & ~self.table.is_test)
+
+    @cached_property
+    def test(self) -> Ints:
+        return np.flatnonzero(self.shards.readable & self.table.is_test)
+
+    @cached_property
+    def _strata(self) -> Ints:
+        return strata_of(self.table.labels[self.val], self.head.bias.shape[1])
+
+    def of(self, table: LabelledRows) -> Self:
+        """The same features for a table that has some of the same images, in any order."""
+        own, *others = (replace(one, images=table.fingerprints) for one in (self.shards, *self.surrogates))
+        appearance = self.appearance and replace(self.appearance, images=table.fingerprints)
+        stored = replace(self, shards=own, surrogates=tuple(others), appearance=appearance)
+        return replace(stored, table=cast(Rows, table), predicted=None)
+
+    def with_predictions(self) -> Self:
+        """Apply the head to every image once, since with many classes that is most of the cost of reading a batch."""
+        return replace(self, predicted=self.predictions)
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        """Over the rows of the table. An unreadable image has -1 and NaN, and a test image has no margin."""
+        if self.predicted:
+            return self.predicted
+        batches = self.all_batches()
+        found = self.executor(partial(_predictions, self.head), [*map(self.batch, batches)])
+        return Predictions.gathered(len(self.table), batches, found)
+
+    def appearance_of(self, rows: Ints) -> Appearance:
+        assert self.appearance
+        return appearance_at(self.appearance.places(rows))
+
+    def with_confounders(self, detectors: Sequence[Detector]) -> Self:
+        """Score every readable image by each detector, for the rules that read those scores."""
+        if not (detectors and self.appearance):
+            return self
+        rows = self.appearance.in_stored_order(np.flatnonzero(self.shards.readable))
+        batches = [self.appearance.places(rows[at]) for at in chunks(len(rows), _THUMBNAILS)]
+        scores = np.full((len(detectors), len(self.table)), np.nan)
+        scores[:, rows] = np.hstack(self.executor(partial(_detected, detectors), batches))
+        return replace(self, confounders={str(place): one for place, one in enumerate(scores)})
+
+    def batches(self, rows: Ints) -> Iterator[Ints]:
+        ordered = self.shards.in_stored_order(rows)
+        return (ordered[at] for at in chunks(len(ordered), _BATCH))
+
+    def all_batches(self) -> list[Ints]:
+        """Of every readable row. None mixes val with test."""
+        return [*self.batches(self.val), *self.batches(self.test)]
+
+    def batch(self, rows: Ints) -> FeatureBatch:
+        table, labels = self.table, self.table.labels[rows]
+        own, *others = (shards.places(rows) for shards in (self.shards, *self.surrogates))
+        columns, has_test = {name: values[rows] for name, values in table.columns.items()}, table.is_test[rows].any()
+        groups, strata = table.groups_of(rows), self._strata[labels]
+        detected = ({name: scores[rows] for name, scores in one.items()} for one in (self.confounders, self.concepts))
+        predicted = self.predicted and self.predicted.take(rows)
+        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), predicted, *detected)
+
+    def observed(self, rows: Ints) -> Observed:
+        return self.batch(rows).observed()
+
+    def examples(self, rows: Ints) -> Examples:
+        return self.batch(rows).examples(self.head)
+
+    def sample(self, rows: Ints, embeddings: Floats, weights: Floats | None = None) -> Sample:
+        """The encoder's sample of val, given the embeddings of its rows. With no `weights`, it favours low margins."""
+        if weights is not None:
+            return Sample(self.examples(rows), embeddings, weights)
+        val, weights = self.val, np.zeros(len(self.table))
+        if len(rows):
+            weights[val] = sampling_weights(self.table.labels[val], self.predictions.margins[val], np.isin(val, rows))
+        return Sample(self.examples(rows), embeddings, weights[rows])
+
+
+ImageFeatures = FeatureSet[Table]  # of rows that have ids and files, as all do but a probe's
+
+
+def appearance_at(places: Places) -> Appearance:
+    vectors, properties, headers = places.read("vector", "properties", "header")
+    measured = by_name(properties)
+    return Appearance.of_vectors(vectors, np.column_stack([measured["size"], measured["shape"]]), headers)
+
+
+def _detected(detectors: Sequence[Detector], places: Places) -> Floats:
+    images = appearance_at(places)
+    return np.stack([one.scores(images) for one in detectors])
+
+
+def _predictions(head: Heads, batch: FeatureBatch) -> Predictions:
+    return head.predict(batch.own.read("vector")[0], None if batch.has_test else batch.labels)
+
+
+@dataclass(frozen=True)
+class StoredClasses(Generic[Rows]):
+    """A `ByClass` that is read from the shards. Of a very large class it holds a random part."""
+
+    features: FeatureSet[Rows]
+    rows: Ints
+    seed: int
+
+    @property
+    def labels(self) -> list[int]:
+        return list(self._classes)
+
+    @cached_property
+    def _classes(self) -> dict[int, Ints]:
+        labels, rng = self.features.table.labels, np.random.default_rng(self.seed)
+        classes = (self.rows[at] for at in rows_by(labels[self.rows]))
+        return {int(labels[rows[0]]): np.sort(rng.permutation(rows)[:_MOST_IN_A_SCOPE]) for rows in classes}
+
+    def rows_of(self, label: int | None) -> Ints:
+        if label is not None:
+            return self._classes.get(label, self.rows[:0])
+        labels = self.features.table.labels[self.rows]
+        return self.rows[uniform_sample(labels, _MOST_IN_A_SCOPE, np.random.default_rng(self.seed))]
+
+    def of(self, label: int | None) -> Examples:
+        return self.features.examples(self.rows_of(label))
+
+    def each(self, jobs: Mapping[int, Callable[[Examples], T]]) -> dict[int, T]:
+        """Neighbouring classes are read together, since they are stored together."""
+        labels = sorted(jobs)
+        starts = np.cumsum([0, *(len(self.rows_of(label)) for label in labels)])[:-1]
+        batches = [[labels[at] for at in some] for some in rows_by(starts // _BATCH)]
+        items = [
+            (self.features.batch(np.concatenate([*map(self.rows_of, batch)])), {one: jobs[one] for one in batch})
+            for batch in batches
+        ]
+        found = self.features.executor(partial(_by_class, self.features.head), items)
+        return dict(zip(labels, (result for results in found for result in results), strict=True))
+
+
+def _by_class(head: Heads, item: tuple[FeatureBatch, Mapping[int, Callable[[Examples], T]]]) -> Sequence[T]:
+    batch, jobs = item
+    examples = batch.examples(head)
+    return [job(examples.take(np.flatnonzero(examples.labels == label))) for label, job in jobs.items()]

@@ -1,0 +1,92 @@
+"""A bundle's answers for a folder of images or a table of features, for `ladder predict`."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+import pandas as pd
+import pyarrow as pa
+
+from ladder_ray.core.answers import Answer, Refusal
+from ladder_ray.core.arrays import chunks
+from ladder_ray.core.errors import InputError, first_line
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.data.folders import list_images
+from ladder_ray.data.later_tables import Conventions
+from ladder_ray.data.precomputed import LANDMARKS
+from ladder_ray.data.sources import open_listing
+from ladder_ray.lifecycle.predictor import Predictor, Prepared, answers_for
+from ladder_ray.run.bundle import Bundle
+from ladder_ray.run.out_files import check_out
+from ladder_ray.run.sheets import write_sheet
+
+_Part = tuple[Sequence[str], Sequence[Answer | Refusal]]
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "label": pa.string(),
+        "confidence": pa.float64(),
+        "head": pa.int64(),
+        "slices": pa.list_(pa.string()),
+        "problem": pa.string(),
+    }
+)
+
+
+def predict_all(
+    bundle: Bundle,
+    images: Location,
+    out: Location | None,
+    conventions: Conventions,
+    batch_size: int,
+    progress: Progress,
+) -> pd.DataFrame:
+    """A row for each image, or for each of its outputs. An image that cannot be read has a `problem` and no label."""
+    if out:
+        check_out(out, [images])
+    with progress.stage("predict", "Classifying"):
+        parts = (
+            _of_table(bundle, images, conventions)
+            if bundle.precomputed
+            else _of_images(bundle, images, batch_size, progress)
+        )
+        schema = _SCHEMA.append(pa.field("output", pa.string())) if bundle.others else _SCHEMA
+        table = pa.concat_tables(pa.Table.from_pylist([*chain(*map(_rows, *part))], schema) for part in parts)
+    if table["label"].null_count == len(table):
+        raise InputError(f"No image could be read. {table['id'][0]}: {table['problem'][0]}.")
+    frame = table.to_pandas().astype({"head": "Int64"}).assign(slices=table["slices"].to_pylist())
+    if out:
+        write_sheet(frame, out, [images], schema)
+    return frame
+
+
+def _of_images(bundle: Bundle, images: Location, batch_size: int, progress: Progress) -> Iterator[_Part]:
+    root, paths = list_images(images, progress)
+    predictor = Predictor(bundle)
+    for at in chunks(len(paths), batch_size):
+        progress.advance(at.start, len(paths), "images")
+        yield paths[at], predictor.answer([_prepared(predictor, root / path) for path in paths[at]])
+
+
+def _of_table(bundle: Bundle, table: Location, conventions: Conventions) -> Iterator[_Part]:
+    assert bundle.precomputed
+    sheet = open_listing(table, LANDMARKS, conventions.settings.encoding).sheet
+    precomputed, ids = bundle.precomputed.for_table(sheet), iter(conventions.ids(sheet))
+    for part in precomputed.parts(sheet):
+        for vectors in precomputed.read(part):
+            for at in bundle.heads.batches(len(vectors)):
+                yield list(islice(ids, len(vectors[at]))), answers_for(bundle, vectors[at], {})
+
+
+def _prepared(predictor: Predictor, file: Location) -> Prepared | Refusal:
+    try:
+        return predictor.prepare(file.read())
+    except (FileNotFoundError, PermissionError) as error:
+        return Refusal(first_line(error))
+
+
+def _rows(path: str, answer: Answer | Refusal) -> list[dict[str, object]]:
+    if isinstance(answer, Refusal):
+        return [{"id": path, "slices": [], "problem": answer.reason}]
+    each = [{"id": path, **one.as_json(), "output": name} for name, one in answer.outputs.items()]
+    return each or [{"id": path, **answer.as_json()}]

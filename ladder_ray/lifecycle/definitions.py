@@ -1,0 +1,102 @@
+"""A run's causes, slices and phrases, defined anew by the images alone, so that they hold for any other model."""
+
+import numpy as np
+
+from ladder_ray.core.arrays import Bools, Floats
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.properties import by_name
+from ladder_ray.data.vocabulary import vocabulary
+from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe
+from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.naming.verification import Readings
+from ladder_ray.discover.propose.from_phrase import as_hypothesis
+from ladder_ray.discover.thresholds import best_cut
+from ladder_ray.lifecycle.finished_run import FinishedRun
+from ladder_ray.report.formatting import own_slices, weak_images
+from ladder_ray.run.findings import Cause
+from ladder_ray.run.kept import KeptSlice, LinearProbe, Side, packed
+
+_EACH_SIDE = 150  # images with the attribute, and without, that a probe learns from even if the sample has fewer
+
+
+class UndefinableError(InputError):
+    """Nothing but the classifier's own features picks out these images."""
+
+
+def defined(run: FinishedRun, key: str) -> KeptSlice:
+    """The cause or the slice of this id."""
+    findings = run.findings
+    if cause := next((one for one in findings.causes if one.id == key), None):
+        own, having, classes = own_slices(cause, findings), run.having(cause), _weak_sides(cause, run)
+        name, by_class = weak_images(cause, findings), bool(own and own[0].subgroup)
+    else:
+        (found,) = (one for one in findings.slices if one.id == key)
+        name, having, by_class = found.name, run.members(key), found.class_name is not None
+        classes = {found.class_name: "with"} if found.class_name else {}
+    if not classes and run.output.name:
+        classes = dict.fromkeys(run.classes, "with")
+    kept = {"id": key, "name": name[:500], "kept_from": f"{key}, {name}", "classes": classes}
+    if key in run.state.detectors:
+        return KeptSlice.model_validate({**kept, "detector": run.state.detectors[key]})
+    if run.encoder is None:
+        advice = " Set encoder.model, so that it can be found in the encoder's embeddings." * run.has_images
+        raise UndefinableError(f"Only this classifier's features pick out the images of {key}.{advice}")
+    in_class = np.isin(np.array(run.classes)[run.table.labels], list(classes))
+    scope = in_class if by_class else np.ones(len(having), bool)
+    return KeptSlice.model_validate(kept | _learnt(run, key, having, scope))
+
+
+def of_phrase(run: FinishedRun, phrase: str) -> tuple[KeptSlice, bool]:
+    """Also return whether the encoder sees it in val. If not, the threshold is over all of val's scores."""
+    readings = read_phrase(run, phrase)
+    scores, true = readings.scores[:, 0], readings.true[:, 0]
+    cut = best_cut(scores, 1.0 * true, np.zeros(len(true), int)) if true.any() and not true.all() else None
+    detector = _scaled(run, readings.directions[0], float(scores.max()) if cut is None else cut)
+    classes = dict.fromkeys(run.classes, "with") if run.output.name else {}
+    return KeptSlice(id="phrase", name=phrase, classes=classes, detector=detector), cut is not None
+
+
+def read_phrase(run: FinishedRun, phrase: str) -> Readings:
+    """On the rows `run.sampled`."""
+    assert run.encoder
+    rows, bank = run.sampled, PhraseBank(run.classes, run.encoder.texts, vocabulary(), (), (), not run.output.name)
+    measures, hypothesis = by_name(run.features().read("properties", rows)), as_hypothesis(phrase, vocabulary(), bank)
+    return Readings.of([hypothesis], Sample.of_images(run.embeddings(rows), measures, run.table.labels[rows]), bank)
+
+
+def _weak_sides(cause: Cause, run: FinishedRun) -> dict[str, Side]:
+    slices = own_slices(cause, run.findings)
+    if not slices and cause.tells:  # a confounder with no errors yet: the images that would mislead
+        return {name: "without" if name == cause.tells.class_name else "with" for name in run.classes}
+    if any(one.class_name is None for one in slices):
+        return {}
+    return {one.name: "with" if one.weak == "inside" else "without" for one in cause.classes}
+
+
+def _learnt(run: FinishedRun, key: str, having: Bools, scope: Bools) -> dict[str, object]:
+    val, rows = run.val[scope[run.val]], run.sampled[scope[run.sampled]]
+    for side in (having, ~having):
+        others = np.setdiff1d(val[side[val]], rows)
+        rows = np.union1d(rows, run.drawn(others, max(0, _EACH_SIDE - int(side[rows].sum()))))
+    shares = (np.bincount(having[some_rows], minlength=2) for some_rows in (val, rows))
+    weights = (next(shares) / np.maximum(next(shares), 1))[having[rows].astype(int)]
+    table = run.table
+    probe = fit_linear_probe(run.embeddings(rows), having[rows], table.labels[rows], table.groups_of(rows), weights)
+    if probe is None or probe.agreement < MIN_AGREEMENT:
+        how = f" (they agree at a Jaccard index of {probe.agreement:.2f})" if probe else ", or they are too few"
+        raise UndefinableError(f"The encoder cannot tell the images of {key} from the others{how}.")
+    return {"agreement": round(probe.agreement, 2), "detector": _probe(run, probe.weight, probe.bias)}
+
+
+def _scaled(run: FinishedRun, direction: Floats, threshold: float) -> LinearProbe:
+    """In units of half the spread of val's scores, which makes them about as large as a fitted probe's logits."""
+    scale = 2 / max(float((run.embeddings(run.sampled) @ direction).std()), 1e-6)
+    return _probe(run, direction * scale, -threshold * scale)
+
+
+def _probe(run: FinishedRun, weight: Floats, bias: float) -> LinearProbe:
+    assert run.encoder
+    source = run.encoder.source
+    seen = {"encoder": run.encoder.identity, "resolution": source.settings.resolution, "light": source.light}
+    return LinearProbe.model_validate({**seen, "bias": round(bias, 5), "weights": packed(weight)})

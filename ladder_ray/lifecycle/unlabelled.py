@@ -1,0 +1,34 @@
+"""Images with no labels, such as a pool or traffic, as a table that extraction can take."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ladder_ray.core.decoding import Decoding
+from ladder_ray.core.location import Location
+from ladder_ray.data.table import Table
+from ladder_ray.engine.executor import RayExecutor
+from ladder_ray.engine.runtime import Runtime
+from ladder_ray.run.fingerprints import MANY_FILES, with_fingerprints
+
+
+def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], decoding: Decoding) -> Table:
+    """Its ids are its paths, and every label is 0."""
+    names, rows, cluster = np.array(paths, object), np.arange(len(paths)), runtime.cluster
+    table = Table(
+        root=root,
+        ids=names,
+        paths=names,
+        fingerprints=names,
+        rows=rows,
+        ranks=rows,
+        labels=0 * rows,
+        is_test=rows < 0,
+        groups=None,
+        group_names=names[:0],
+        columns={},
+    )
+    cluster.require(runtime.out, table.sample_file, runtime.progress)
+    executor = RayExecutor(cluster if not cluster.is_local and len(paths) >= MANY_FILES else None, runtime.progress)
+    with runtime.progress.stage("fingerprint", "Reading the images"):
+        return with_fingerprints(table, runtime.out.stages, executor, decoding)

@@ -1,1 +1,0 @@
-"""What answers over HTTP, behind one listener and one token guard."""

@@ -24,7 +24,7 @@ from ladder_ray.core.arrays import Ints
 from ladder_ray.core.settings import SubgroupSettings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.truth import read_truth
-from ladder_ray.discover.subgroups.decomposition import decompose
+from ladder_ray.discover.sources.subgroups.decomposition import decompose
 from ladder_ray.engine.feature_set import FeatureSet
 
 _FEWEST = 15

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ladder_ray.core.examples import Examples
-from ladder_ray.core.rules import Observed
+from ladder_ray.core.scorers import Observed
 
 # Once the tests' Ray is up, every pass would start actors, which takes far longer than the pass.
 _IN_THE_DRIVER = {"ray.fit_on": "driver", "ray.extract_on": "driver"}

@@ -10,8 +10,8 @@ from scipy import ndimage
 from sklearn.datasets import load_sample_images
 
 from ladder_ray.core.appearance import Appearance
-from ladder_ray.discover.confounders.confounder import confounders_of
-from ladder_ray.discover.confounders.groups import find_groups
+from ladder_ray.discover.sources.confounders.confounder import confounders_of
+from ladder_ray.discover.sources.confounders.groups import find_groups
 from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.models.appearance import appearance_of
 

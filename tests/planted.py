@@ -15,8 +15,8 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.discover.causes import Words, find_causes
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.projection import fit_projection
-from ladder_ray.discover.propose.from_language import propose_from_language
-from ladder_ray.discover.subgroups.decomposition import find_subgroups
+from ladder_ray.discover.sources.language_model import propose_from_language
+from ladder_ray.discover.sources.subgroups.decomposition import find_subgroups
 
 CLASSES = ("gull", "wren")
 PLACES = ("sea", "forest", "snow", "street", "desert", "cave", "kitchen", "field")

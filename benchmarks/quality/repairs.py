@@ -24,7 +24,7 @@ from ladder_ray.repairs.heads.balanced_sets import ensemble
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
 from ladder_ray.repairs.operating_point import at_the_same_operating_point
-from ladder_ray.repairs.scoring import Judge
+from ladder_ray.repairs.judge import Judge
 from ladder_ray.repairs.select import repair
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 

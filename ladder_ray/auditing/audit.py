@@ -1,6 +1,7 @@
 """An audit, as the list of its stages."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import nn
 
@@ -13,17 +14,17 @@ from ladder_ray.auditing import (
     fingerprint,
     kept,
     load,
+    marks,
     models,
-    outputs,
     reading,
     repair,
     results,
     shortcuts,
     splits,
+    tasks,
     validate,
 )
-from ladder_ray.auditing.records import AuditedOutput, Discovery, Output
-from ladder_ray.auditing.results.marks import with_marks_followed
+from ladder_ray.auditing.records import AuditedTask
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.reading import Data
@@ -33,60 +34,63 @@ from ladder_ray.run.runs import RunFolder
 
 
 def audit(
-    data: Data,
-    model: str | nn.Module | None,
-    run: RunFolder,
-    settings: Settings,
-    progress: Progress,
-    notes: Sequence[str],
+    data: Data, named: str | nn.Module | None, run: RunFolder, attempts: Sequence[Settings], progress: Progress
 ) -> None:
-    """A stage that the run has finished with the same inputs is read back, not run. `notes` join the warnings."""
+    """Audit with the first settings. The others differ only in their repair, and are tried if that one is turned down.
+
+    A stage that the run has finished with the same inputs is read back, not run.
+    """
     with progress.stage("load", "Reading the labels and the model"):
-        settings = load.checked_settings(settings, has_images=model is not None)
+        settings = load.checked_settings(attempts[0], has_images=named is not None)
         corpus, slices = load.corpus(data, settings), kept.read(settings)
         load.check_auxiliary_models(settings)
-        classifier = load.classifier(model, data, run, settings)
-        settings = load.with_own_decoding(settings, classifier)
-        table, train = load.tables(data, classifier, settings)
+        model = load.model(named, data, run, settings)
+        settings = load.with_own_decoding(settings, model.classifier)
+        table = load.table(data, model, settings)
     runtime = Runtime(run, settings, progress)
     with runtime.claimed() as confirm_claim:
-        table, train = fingerprint.fingerprint(runtime, data, table, train, classifier, settings.data)
-        auxiliary = models.choose_models(runtime, data, table, classifier, corpus, settings)
-        kept.check(slices, table, classifier, auxiliary.encoder, settings)
-        embed.embed_corpus(runtime, classifier.classes, auxiliary)
-        features = extract.extract(runtime, data, table, classifier, auxiliary, settings)
+        may_train = any(attempt.repair.changes_backbone for attempt in attempts)
+        table = fingerprint.fingerprint(runtime, data, table, model, settings.data, may_train=may_train)
+        auxiliary = models.choose_models(runtime, data, table, model, corpus, settings)
+        kept.check(slices, table, model, auxiliary.encoder, settings)
+        embed.embed_corpus(runtime, model.tasks[0].classes, auxiliary)
+
+        features = extract.extract(runtime, data, table, model, auxiliary, settings)
         features = splits.split_test(features, settings, has_splits=bool(data.splits))
-        features = outputs.with_predictions(features, progress)
         auxiliary = splits.without_test_reports(auxiliary, data, features.table, settings)
-        validation = validate.validate(data, features, classifier, settings)
-        halves = splits.split_val(features, auxiliary, settings)
+        answered = tasks.with_answers(features, model, progress)
+        validation = validate.validate(data, features, answered, model, settings)
+        halves = splits.split_val(features, answered, auxiliary, settings)
         embeddings = embed.embed_sample(runtime, features, halves, auxiliary.encoder)
-        parts = outputs.outputs_of(features, halves, embeddings, classifier)
+        parts = tasks.with_samples(answered, halves, embeddings)
         read = reading.read(
             runtime, features, halves.sampled, embeddings, parts, auxiliary, check=settings.encoder.check
         )
 
-        found, strict = list[tuple[Output, Discovery]](), outputs.shared_rate(settings, len(parts))
-        for part in parts:
-            with progress.about(part.name):
-                output, survey = confounders.find_confounders(runtime, reading.with_concepts(part, read), strict)
-                discovery = discover.discover(runtime, output, survey, read, auxiliary, strict)
-                discovery = edits.test_use(runtime, output, discovery, strict)
-                found.append((output, shortcuts.weigh_evidence(output, discovery, auxiliary, settings.seed)))
+        strict = tasks.shared_rate(settings, len(parts))
+        surveys, scores = confounders.find_confounders(runtime, features, model, parts, strict)
+        features = replace(features, scored={**read.scores, **scores})
+        parts = [part.with_scores(features.scored) for part in parts]
+        discoveries = []
+        for part, survey in zip(parts, surveys, strict=True):
+            with progress.about(part.task.name):
+                discovery = discover.discover(runtime, part, survey, read, auxiliary, strict)
+                discovery = edits.test_use(runtime, part, model.classifier.backbone, discovery, strict)
+                discoveries.append(shortcuts.weigh_evidence(part, discovery, auxiliary, settings.seed))
+        discoveries, settings, notes = marks.with_marks(run, parts, tasks.numbered(discoveries), settings)
 
-        audited, numbering = [], outputs.numbered([discovery for _, discovery in found])
-        settings, mark_notes = with_marks_followed(run, found, numbering, settings)
-        for (output, discovery), ids in zip(found, numbering, strict=True):
-            with progress.about(output.name):
-                repaired = repair.repair(
-                    runtime, data, train, output, auxiliary, discovery, outputs.for_repair(settings, ids)
+        audited, used = [], []
+        for part, discovery in zip(parts, discoveries, strict=True):
+            with progress.about(part.task.name):
+                problem = repair.Problem(runtime, data, model.classifier, auxiliary, part, discovery, settings)
+                repaired, its_settings = repair.repair(problem, attempts[1:])
+                audited.append(
+                    AuditedTask(part, discovery, repaired, kept.find(runtime, slices, part, auxiliary.encoder))
                 )
-                members = kept.find(runtime, slices, output, auxiliary.encoder)
-            audited.append(AuditedOutput(output, discovery, ids, repaired, members))
-
+                used.append(its_settings)
+        settings = used[0] if all(other == used[0] for other in used) else settings
         with progress.stage("report", "Writing the report"):
-            findings, files = results.results(
-                run, features, classifier, auxiliary, validation, read, audited, settings, [*notes, *mark_notes]
-            )
+            whole = results.Audit(run, runtime, features, model, auxiliary, validation, read, audited, settings, notes)
+            findings, files = results.results(whole)
         confirm_claim()  # nothing is replaced until everything has been computed
         results.publish(run, findings, files | applied_file(run, data.corrections), progress)

@@ -1,50 +1,103 @@
 """Stage: find the marks, devices and sites that give a class away, from the pixels and the headers of val."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from ladder_ray.auditing.records import Output, Survey
-from ladder_ray.core.arrays import Bools, Ints
+from ladder_ray.auditing.records import Model, Survey, TaskData
+from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.digest import digest
+from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
+from ladder_ray.core.views import Viewed
 from ladder_ray.data.headers import header_values
 from ladder_ray.data.images import fetch
 from ladder_ray.data.table import Table
-from ladder_ray.discover.confounders.confounder import Confounder, confounders_of
-from ladder_ray.discover.confounders.groups import SAMPLE, find_groups, has_groups_enough
 from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.discover.sampling import uniform_sample
+from ladder_ray.discover.sources.confounders.confounder import Confounder, confounders_of
+from ladder_ray.discover.sources.confounders.groups import (
+    FEWEST_TO_SEARCH,
+    SAMPLE,
+    can_search,
+    find_groups,
+    has_groups_enough,
+)
 from ladder_ray.engine.donors import read_donors
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.runtime import Runtime
+from ladder_ray.engine.scoring import TableScorer, seeing_as
 from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.run.findings import Skipped
 from ladder_ray.run.stages import Stage
 
+REVISION = 1  # raise it when the same images would give other confounders
 _SHARE_OF_THE_RATE = 0.02  # a confounder is far beyond chance, so its test need take next to nothing from the others
 
 
-def find_confounders(runtime: Runtime, output: Output, settings: Settings) -> tuple[Output, Survey]:
-    """Give the features each confounder's scores too. The classifier's answers have no part in the search."""
-    features, halves, classifier = output.features, output.halves, output.classifier
-    if features.appearance is None:
-        return output, Survey()
-    table, val, rng = features.table, features.val, random_stream(settings.seed, "confounders")
-    rows = val[uniform_sample(table.labels[val], SAMPLE, rng)]
-    labels, groups, held_out = table.labels[rows], table.groups_of(rows), np.isin(rows, halves.second)
-    rate = settings.confirm.false_discovery_rate * _SHARE_OF_THE_RATE
+def find_confounders(
+    runtime: Runtime, features: ImageFeatures, model: Model, tasks: Sequence[TaskData], settings: Settings
+) -> tuple[list[Survey], dict[str, Floats]]:
+    """Each task's survey, and the confounders' scores for every image. The classifier's answers have no part in it."""
+    backbone, table = model.classifier.backbone, features.table
+    if not (backbone and settings.confounders.enabled and settings.discover.finder == "ladder"):
+        return [Survey()] * len(tasks), {}
+    rng = random_stream(settings.seed, "confounders")
+    searched = features.val[uniform_sample(table.labels[features.val], SAMPLE, rng)]
+    images = TableScorer(runtime, table, None)
+    viewed = cache(lambda: Viewed.of(images.appearance(searched, backbone.preprocessing)))
 
-    def search() -> tuple[Confounder, ...]:
-        images, files = features.appearance_of(rows), _Files(table, rows, classifier.network.preprocessing)
-        return confounders_of(find_groups(images, labels, groups, held_out, rate, rng), images, labels, files)
+    def survey(data: TaskData) -> Survey:
+        own, what = (
+            data.features.table,
+            f"The search for marks and devices{f' for {data.task.name}' * bool(data.task.name)}",
+        )
+        if not can_search(own.labels[data.features.val]):
+            why = (
+                f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
+            )
+            return Survey(untested=(Skipped(what=what, why=why),))
+        labelled = np.flatnonzero(np.isin(searched, data.rows))
+        rows = np.searchsorted(data.rows, searched[labelled])
+        labels, groups, held_out = own.labels[rows], own.groups_of(rows), np.isin(rows, data.halves.second)
+        rate = settings.confirm.false_discovery_rate * _SHARE_OF_THE_RATE
 
-    key = digest(features.appearance.key(rows), labels, groups, held_out, rate, settings.seed)
-    with runtime.progress.stage("confounders", "Looking for marks and devices"):
+        def search() -> tuple[Confounder, ...]:
+            its = viewed().take(labelled)
+            found = find_groups(its, labels, groups, held_out, rate, deepcopy(rng))
+            confounders = confounders_of(found, its.appearance, labels, _Files(own, rows, backbone.preprocessing))
+            return tuple(
+                replace(new, scorer=seeing_as(new.scorer, backbone.preprocessing), key=digest(key, place))
+                for place, new in enumerate(confounders)
+            )
+
+        seen = (repr(backbone.preprocessing), runtime.speed.gpu_decoding, own.decoding.key, own.fingerprints[rows])
+        key = digest(seen, labels, groups, held_out, rate, settings.seed, REVISION)
         found = Stage(runtime.out.stages, "confounders", tuple[Confounder, ...], key).load_or(search)
-        scored = features.with_confounders([one.detector for one in found])
-    too_few = groups is not None and not found and not has_groups_enough(labels[held_out], groups[held_out], rate)
-    return replace(output, features=scored), Survey(key if found else "", found, too_few)
+        untested = list(_unsearched(data))
+        if groups is not None and not found and not has_groups_enough(labels[held_out], groups[held_out], rate):
+            why = "Val has too few groups, such as patients, for even a perfect one to pass its test."
+            untested.append(Skipped(what=what, why=why))
+        return Survey(key if found else "", found, tuple(untested))
+
+    with runtime.progress.stage("confounders", "Looking for marks and devices"):
+        surveys = list(map(survey, tasks))
+        marks = [confounder.scorer for found in surveys for confounder in found.confounders]
+        return surveys, images.mark_scores(marks, np.flatnonzero(features.shards.readable))
+
+
+def _unsearched(data: TaskData) -> Iterator[Skipped]:
+    table = data.features.table
+    if table.decoding.channels == 4:
+        yield Skipped(what="Marks that show only in the fourth channel", why="That search looks at the first three.")
+    sizes = np.bincount(table.labels[data.features.val])
+    if small := [data.classes[label] for label in np.flatnonzero((sizes > 0) & (sizes < FEWEST_TO_SEARCH))]:
+        why = f"Too few images: that search needs {FEWEST_TO_SEARCH} of a class in val."
+        yield Skipped(what=f"Marks and devices that give away {some(small)}", why=why)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from ladder_ray.auditing.records import AuditedClassifier, AuxiliaryModels
+from ladder_ray.auditing.records import AuxiliaryModels, Model
 from ladder_ray.core.settings import DataSettings, Settings
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import IN_TRAIN, LEARNT, Table
-from ladder_ray.discover.confounders.groups import can_search
 from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
 from ladder_ray.engine.features import extract_features
 from ladder_ray.engine.precomputed import fingerprints_of, store_features
@@ -19,32 +18,29 @@ def extract(
     runtime: Runtime,
     data: Data,
     table: Table,
-    classifier: AuditedClassifier,
+    model: Model,
     models: AuxiliaryModels,
     settings: Settings,
 ) -> ImageFeatures:
-    if classifier.precomputed:
-        return _from_table(runtime, data, table, classifier, classifier.precomputed, settings.data)
+    if model.precomputed:
+        return _from_table(runtime, data, table, model, model.precomputed, settings.data)
     title = f"Running the classifier{' and its surrogates' * bool(models.surrogates)}"
     preflight, limit = models.encoder.load if models.encoder else None, settings.data.max_unreadable
-    searched = (
-        settings.confounders.enabled and settings.discover.finder == "ladder" and any(map(can_search, table.val_labels))
-    )
     with runtime.progress.stage("extract", title):
-        arguments = (table, classifier.network, classifier.head, models.surrogates, limit)
-        return extract_features(runtime, *arguments, preflight=preflight, appearance=searched)
+        backbone, head = model.classifier.network, model.tasks[0].head
+        return extract_features(runtime, table, backbone, head, models.surrogates, limit, preflight=preflight)
 
 
 def _from_table(
     runtime: Runtime,
     data: Data,
     table: Table,
-    classifier: AuditedClassifier,
+    model: Model,
     precomputed: Precomputed,
     settings: DataSettings,
 ) -> ImageFeatures:
     """Store the table's features, and leave out the rows whose numbers are those of a train row."""
-    width, progress = classifier.head.weight.shape[2], runtime.progress
+    width, progress = model.tasks[0].head.weight.shape[2], runtime.progress
     sheet, executor = data.sheet.take(table.rows.tolist()), runtime.executor(len(table) * width)
     if sheet.blocks and executor.cluster:
         runtime.cluster.require(runtime.out, {f"the data {data.place}": data.place}, progress)
@@ -54,5 +50,5 @@ def _from_table(
         if settings.check_train and (rows := data.rows_in("train")):
             seen = executor(partial(fingerprints_of, precomputed), precomputed.parts(data.sheet.take(rows)))
             table = table.without_seen({one for part in seen for one in part}, IN_TRAIN)
-        table = table.without_seen(classifier.learnt_from, LEARNT)
-    return FeatureSet(table, replace(shards, images=table.fingerprints), classifier.head, (), executor)
+        table = table.without_seen(model.learnt_from, LEARNT)
+    return FeatureSet(table, replace(shards, images=table.fingerprints), model.tasks[0].head, (), executor)

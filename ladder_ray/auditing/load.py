@@ -7,13 +7,14 @@ from typing import get_args
 import numpy as np
 from torch import nn
 
-from ladder_ray.auditing.records import AuditedClassifier
+from ladder_ray.auditing.records import Model
 from ladder_ray.core.classes import Classes, audited_classes, output_classes, threshold_of
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import GroupedName, LoraName, ModelSettings, Settings
+from ladder_ray.core.tasks import Task
 from ladder_ray.data.cells import class_key
 from ladder_ray.data.corpus import Corpus, corpus_of, read_corpus
 from ladder_ray.data.precomputed import Precomputed
@@ -50,28 +51,24 @@ def check_auxiliary_models(settings: Settings) -> None:
         encoder_source(settings.encoder).fingerprint()
 
 
-def classifier(model: str | nn.Module | None, data: Data, run: RunFolder, settings: Settings) -> AuditedClassifier:
-    """With no `model`, the data holds its features, and its logits unless a checkpoint has the last layer."""
+def model(named: str | nn.Module | None, data: Data, run: RunFolder, settings: Settings) -> Model:
+    """With none `named`, the data holds its features, and its logits unless a checkpoint has the last layer."""
     precomputed, in_memory = None, None
-    if model is None:
+    if named is None:
         rows = data.sheet.take(data.audited_files.rows.tolist())
         precomputed = Precomputed.of(rows, logits=not settings.model.checkpoint)
         loaded = _last_layer(precomputed, data.own_class_names(), settings.model)
     else:
-        source = model_source(model, run, settings)
-        in_memory = source if isinstance(source, Loaded) and not isinstance(model, str) else None
+        source = model_source(named, run, settings)
+        in_memory = source if isinstance(source, Loaded) and not isinstance(named, str) else None
         loaded = load_classifier(source, settings, data.class_names, labels_are_words=not data.own_class_names())
-    outputs = _outputs(loaded, data, settings.model)
-    if precomputed and precomputed.scores == "sigmoid" and loaded.output is None and not outputs:
+    tasks = _output_tasks(loaded, data, settings.model)
+    if precomputed and precomputed.scores == "sigmoid" and loaded.output is None and not tasks:
         _require_stated_form(settings.model)
-    loaded = outputs[0] if outputs else loaded
-    outputs = outputs if len(outputs) > 1 else ()  # the others were never trained
-    _check_positive(loaded, settings)
+    tasks = tasks or (Task(loaded.classes, loaded.head),)
+    _check_positive(tasks[0], settings)
     place = settings.model.checkpoint or loaded.source
-    learnt = learnt_by_name(place) if place else set()
-    return AuditedClassifier(
-        **vars(loaded), precomputed=precomputed, in_memory=in_memory, learnt_from=learnt, outputs=outputs
-    )
+    return Model(loaded, tasks, precomputed, in_memory, learnt_by_name(place) if place else set())
 
 
 def with_own_decoding(settings: Settings, classifier: Classifier) -> Settings:
@@ -84,8 +81,8 @@ def with_own_decoding(settings: Settings, classifier: Classifier) -> Settings:
     return settings.model_copy(update={"data": data.model_copy(update=update)})
 
 
-def _outputs(model: Classifier, data: Data, settings: ModelSettings) -> tuple[Classifier, ...]:
-    """Each output of a multi-label model as a classifier of two classes. For any other model there are none."""
+def _output_tasks(model: Classifier, data: Data, settings: ModelSettings) -> tuple[Task, ...]:
+    """Each output of a multi-label model as a task of two classes. For any other model there are none."""
     count, multi_label = len(model.classes.names), settings.multi_label
     if model.output is not None:
         return ()
@@ -100,7 +97,7 @@ def _outputs(model: Classifier, data: Data, settings: ModelSettings) -> tuple[Cl
     for classes in output_classes(model.classes):
         threshold = threshold_of(classes.output, count, settings) or recorded.get(classes.output)
         head = Heads.of_layer(weight, bias, classes.output, threshold)
-        outputs.append(replace(model, head=head, classes=classes, output=classes.output))
+        outputs.append(Task(classes, head))
     return tuple(outputs)
 
 
@@ -113,17 +110,17 @@ def _require_stated_form(settings: ModelSettings) -> None:
         )
 
 
-def tables(data: Data, classifier: AuditedClassifier, settings: Settings) -> tuple[Table, Table | None]:
-    """The val and test rows; and the train rows, if there are any and the repair changes the backbone."""
-    outputs = [one.classes for one in classifier.outputs]
-    table, train = data.audited_outputs(outputs) if outputs else data.audited(classifier.classes), None
+def table(data: Data, model: Model, settings: Settings) -> Table:
+    """The val and test rows. If the repair is to learn from the train rows too, those are checked now."""
+    classes = [task.classes for task in model.tasks]
+    table, train = data.audited_outputs(classes) if len(classes) > 1 else data.audited(classes[0]), None
     if settings.repair.changes_backbone:
-        check_adaptable(classifier, lora=settings.repair.method in get_args(LoraName))
-        train = data.train(classifier.classes)
+        check_adaptable(model.classifier.network, classes[0], lora=settings.repair.method in get_args(LoraName))
+        train = data.train(classes[0])
     if settings.baseline.attributes and settings.repair.method in get_args(GroupedName):
         rows = [one.rows[~one.is_test] for one in (table, train) if one]
-        data.attribute_values(settings.baseline.attributes, np.concatenate(rows), classifier.classes)
-    return table, train
+        data.attribute_values(settings.baseline.attributes, np.concatenate(rows), classes[0])
+    return table
 
 
 def model_source(model: str | nn.Module, run: RunFolder, settings: Settings) -> str | Loaded:
@@ -167,12 +164,12 @@ def _without_images(settings: Settings) -> Settings:
     return load_settings(None, {"encoder.model": None, "surrogates": []}, settings)
 
 
-def _check_positive(classifier: Classifier, settings: Settings) -> None:
-    threshold, (first, second, *_) = settings.model.threshold, classifier.classes.names
+def _check_positive(task: Task, settings: Settings) -> None:
+    threshold, (first, second, *_) = settings.model.threshold, task.classes.names
     if (
         threshold
-        and classifier.output is None
-        and classifier.classes.are_named
+        and task.classes.output is None
+        and task.classes.are_named
         and class_key(settings.data.positive or "") == class_key(first)
     ):
         raise InputError(

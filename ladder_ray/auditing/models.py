@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ladder_ray.auditing.foreign_run import require_audited_inputs
-from ladder_ray.auditing.records import AuxiliaryModels
+from ladder_ray.auditing.records import AuxiliaryModels, Model
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
@@ -14,7 +14,6 @@ from ladder_ray.data.table import Table
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.language import choose_language_model
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.surrogate import load_surrogate
 from ladder_ray.run.encoders import MISSING_KEY, Seen
 from ladder_ray.run.findings import Skipped
@@ -27,11 +26,11 @@ _FEWEST_UNSEEN = 40  # val images that are new to the encoder, without which it 
 
 
 def choose_models(
-    runtime: Runtime, data: Data, table: Table, classifier: Classifier, corpus: Corpus, settings: Settings
+    runtime: Runtime, data: Data, table: Table, model: Model, corpus: Corpus, settings: Settings
 ) -> AuxiliaryModels:
     """First checks that every worker can reach the images and the models that are local folders."""
     if isinstance(runtime.out, RunFolder):
-        require_audited_inputs(runtime.out, table, classifier)
+        require_audited_inputs(runtime.out, table, model.classifier)
     cluster, names = runtime.cluster, [settings.encoder.model, *(settings.surrogates or ())]
     names += [one.named for one in (settings.llm, settings.vlm) if not (one.endpoint or one.replies)]
     folders = {f"the model {name}": Location.of(name) for name in names if name and Path(name).is_dir()}
@@ -56,12 +55,12 @@ def choose_models(
     )
     surrogates = {}
     if settings.surrogates and settings.subgroups.enabled and settings.discover.finder == "ladder":
-        side = max(classifier.network.preprocessing.input_size[1:]) if light else None  # no more than it sees
+        side = max(model.classifier.network.preprocessing.input_size[1:]) if light else None  # no more than it sees
         surrogates = {name: load_surrogate(name, settings.subgroups.resolution, side) for name in settings.surrogates}
     may_quote = _may_quote(runtime, corpus, settings)
     models = AuxiliaryModels(encoder, corpus, llm, vlm, surrogates, light, may_quote, frozenset(seen), tuple(unnamed))
     if encoder and (corpus.is_clinical or encoder.record or not settings.encoder.cache_gb):
-        bank = models.phrase_bank(classifier.classes)
+        bank = models.phrase_bank(model.tasks[0].classes)
         if bank.vocabulary and settings.encoder.cache_gb:  # Ladder's own phrases are slow to embed, and are no secret
             with runtime.progress.stage("vocabulary", "Embedding the vocabulary"):
                 directions(bank.vocabulary, bank)

@@ -1,15 +1,15 @@
 """Stage: measure whether the encoder can read these images, and score them for the concepts that it can see."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from ladder_ray.auditing.records import AuxiliaryModels, Output, Reading
+from ladder_ray.auditing.records import AuxiliaryModels, Reading, TaskData
 from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.concepts import Concept, contrasts, measure_concepts
 from ladder_ray.data.reports import mentioned
 from ladder_ray.data.table import Table
+from ladder_ray.discover.linear_probe import logit_scale
 from ladder_ray.discover.naming.readability import can_read, class_auroc
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.feature_set import ImageFeatures
@@ -24,7 +24,7 @@ def read(
     features: ImageFeatures,
     sampled: Ints,
     embeddings: Floats,
-    outputs: Sequence[Output],
+    tasks: Sequence[TaskData],
     models: AuxiliaryModels,
     *,
     check: bool,
@@ -36,11 +36,11 @@ def read(
     phrases = list(dict.fromkeys((*models.corpus.concepts, *(one.phrase for one in recorded))))
     rivals = [one.phrase for one in recorded] or models.corpus.concepts  # as when its thresholds were set
     texts = encoder.texts.embed_texts(phrases).T @ contrasts(phrases, rivals) if phrases else embeddings.T[:, :0]
-    classes = outputs[0].classifier.classes.names if table.outputs is None else ()
+    classes = () if tasks[0].task.name else tasks[0].classes
     concepts = _measured(table, classes, sampled, embeddings @ texts, phrases, models) + list(recorded)
     if not concepts:
-        banks = [models.phrase_bank(one.classifier.classes) for one in outputs]
-        aurocs = [class_auroc(one.sample, bank) for one, bank in zip(outputs, banks, strict=True)]
+        banks = [models.phrase_bank(part.task.classes) for part in tasks]
+        aurocs = [class_auroc(part.sample, bank) for part, bank in zip(tasks, banks, strict=True)]
         return Reading(can_read(embeddings, banks[0], aurocs) or not check, float(np.mean(aurocs)))
     if not any(one.readable for one in concepts):
         return Reading(not check, None, tuple({one.phrase: one for one in reversed(concepts)}.values()))
@@ -48,17 +48,14 @@ def read(
         scores = _similarities(runtime, encoder, features, texts, models)
     on_val = _measured(table, classes, features.val, scores[features.val], phrases, models)
     concepts = list({one.phrase: one for one in (*recorded, *on_val)}.values())
-    columns = {one.phrase: scores[:, phrases.index(one.phrase)] for one in concepts if one.readable}
-    paired = frozenset(one.phrase for one in on_val)
-    return Reading(bool(columns) or not check, None, tuple(concepts), columns, paired)
-
-
-def with_concepts(output: Output, reading: Reading) -> Output:
-    scores = {phrase: values[output.rows] for phrase, values in reading.scores.items()}
-    features = replace(output.features, concepts=scores)
-    return replace(
-        output, features=features, sample=replace(output.sample, examples=features.examples(output.halves.sampled))
-    )
+    scorers, by_key = {}, {}
+    for concept in (concept for concept in concepts if concept.readable):
+        column = phrases.index(concept.phrase)
+        scale = logit_scale(embeddings @ texts[:, column])
+        scorers[concept.phrase] = scorer = encoder.probe(scale * texts[:, column], -scale * concept.threshold)
+        by_key[scorer.key] = scale * (scores[:, column] - concept.threshold)
+    paired = frozenset(concept.phrase for concept in on_val)
+    return Reading(bool(scorers) or not check, None, tuple(concepts), scorers, by_key, paired)
 
 
 def _measured(

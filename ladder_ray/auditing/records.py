@@ -1,29 +1,30 @@
 """What the stages of an audit hand on. The features themselves are a `FeatureSet`, from the engine."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from typing import get_args
 
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.concepts import Concept
+from ladder_ray.core.digest import digest
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.location import Location
-from ladder_ray.core.rules import Rule
-from ladder_ray.core.slices import Cause, Evidence, Finding, Ids, Suggestion
+from ladder_ray.core.scorers import EmbeddingProbe, Scorer
+from ladder_ray.core.slices import Finding, Status, Suggestion
+from ladder_ray.core.tasks import Task
 from ladder_ray.data.corpus import Corpus
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.table import Table
 from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.discover.confounders.confounder import Confounder
-from ladder_ray.discover.edits.edit import Edit
-from ladder_ray.discover.edits.use import Use
+from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import ValSplit
-from ladder_ray.discover.subgroups.decomposition import Decomposition
+from ladder_ray.discover.sources.confounders.confounder import Confounder
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.language import CachedLanguageModel
@@ -32,27 +33,25 @@ from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.repairs.backbone.fisher import Layer
-from ladder_ray.repairs.select import Cost, RepairOutcome
-from ladder_ray.run.findings import Offer, Skipped
+from ladder_ray.repairs.select import RepairOutcome
+from ladder_ray.run.findings import Offer, Skipped, Withheld
 from ladder_ray.run.kept import KeptSlice
 from ladder_ray.run.shards import Shards
 
 
-@dataclass(frozen=True, kw_only=True)
-class AuditedClassifier(Classifier):
-    """The classifier, and how it came to the audit."""
+@dataclass(frozen=True)
+class Model:
+    """What is audited: one network, and a task for each choice that it makes."""
 
+    classifier: Classifier
+    tasks: tuple[Task, ...]
     precomputed: Precomputed | None = None  # where the data holds its features and logits
     in_memory: Loaded | None = None  # where it was passed as a module in Python
     learnt_from: Set[str] = frozenset()  # the fingerprints of the images that its training record lists
-    outputs: tuple[Classifier, ...] = ()  # all those of a multi-label model, whose first it is itself
 
-    def only(self, output: Classifier) -> "AuditedClassifier":
-        return replace(self, **vars(output), outputs=())
-
-    def outputs_besides(self, audited: Sequence["Output"]) -> tuple[str, ...]:
-        names = {one.name for one in audited}
-        return tuple(str(one.classes.finding) for one in self.outputs if one.classes.finding not in names)
+    def tasks_besides(self, audited: Sequence["TaskData"]) -> tuple[str, ...]:
+        names = {data.task.name for data in audited}
+        return tuple(str(task.name) for task in self.tasks if task.name not in names)
 
 
 @dataclass(frozen=True)
@@ -90,18 +89,32 @@ class AuxiliaryModels:
 
 
 @dataclass(frozen=True)
-class Output:
-    """What is audited for one output of a multi-label model, or for the whole of any other."""
+class AnsweredTask:
+    """A task with the images that have a label for it, and the classifier's answers."""
 
-    classifier: AuditedClassifier
+    task: Task
     features: ImageFeatures
     rows: Ints  # those of the run's table that it has
+
+
+@dataclass(frozen=True)
+class TaskData(AnsweredTask):
     halves: ValSplit
     sample: Sample  # of the rows `halves.sampled`
 
     @property
-    def name(self) -> str | None:
-        return self.classifier.classes.finding if self.classifier.classes.among_others else None
+    def classes(self) -> tuple[str, ...]:
+        return self.task.classes.names
+
+    def with_scores(self, scores: Mapping[str, Floats]) -> "TaskData":
+        """`scores` are by their scorers' keys, and over the rows of the run's table."""
+        if not scores:
+            return self
+        own = {key: values[self.rows] for key, values in scores.items()}
+        features = replace(self.features, scored={**self.features.scored, **own})
+        return replace(
+            self, features=features, sample=replace(self.sample, examples=features.examples(self.halves.sampled))
+        )
 
 
 @dataclass(frozen=True)
@@ -111,7 +124,8 @@ class Reading:
     can_read: bool = True
     class_auroc: float | None = None  # by the classes' names, where no reports could measure it
     concepts: tuple[Concept, ...] = ()  # all that were measured
-    scores: Mapping[str, Floats] = field(default_factory=dict)  # for the readable ones, over the run's table
+    scorers: Mapping[str, EmbeddingProbe] = field(default_factory=dict)  # of the readable ones, by phrase
+    scores: Mapping[str, Floats] = field(default_factory=dict)  # by those scorers' keys, over the run's table
     on_val: Set[str] = frozenset()  # those that val's own reports measured
 
     def reported(self, phrase: str, table: Table, rows: Ints, corpus: Corpus) -> Floats | None:
@@ -138,38 +152,39 @@ class Survey:
 
     key: str = ""  # changes when they would
     confounders: tuple[Confounder, ...] = ()
-    too_few_groups: bool = False  # for even a perfect confounder to pass its test
-
-
-@dataclass(frozen=True)
-class EditTrial:
-    """An edit of a cause's attribute, and what it did to the classifier's answers."""
-
-    edit: Edit
-    key: str  # changes when the edit would
-    label: int  # the class that the attribute gives away
-    use: Use
+    untested: tuple[Skipped, ...] = ()
 
 
 @dataclass(frozen=True)
 class Discovery:
     key: str  # changes when any of the rest would
-    halves: ValSplit
-    sample: Sample  # of the rows `halves.sampled`
     causes: tuple[Cause, ...]  # the most important first
-    findings: tuple[Finding, ...]  # the most important first
-    suggestions: tuple[Suggestion, ...]
-    decompositions: tuple[Decomposition, ...]
-    projection: Projection | None
-    survey: Survey = Survey()
-    trials: Mapping[int, EditTrial] = field(default_factory=dict)  # by the cause's place
-    untested: tuple[Skipped, ...] = ()  # edits that could not be made
-    # For the place of each cause that gives a class away and misleads, what shows it to be a shortcut, if anything.
-    evidence: Mapping[int, Evidence | None] = field(default_factory=dict)
+    others: tuple[Finding, ...] = ()  # the slices that were tested and are no cause's
+    suggestions: tuple[Suggestion, ...] = ()
+    undivided: Mapping[int, str] = field(default_factory=dict)  # why each class that has no subgroups has none
+    projection: Projection | None = None
+    untested: tuple[Skipped, ...] = ()  # searches and edits that could not be made
     by_name: Floats | None = None  # (sample, classes): the encoder's similarity to each class's name
+    earlier_slices: int = 0  # of the run's earlier tasks
 
-    def used(self, place: int) -> bool | None:
-        return self.trials[place].use.used if place in self.trials else None
+    @property
+    def findings(self) -> list[Finding]:
+        """The confirmed ones first, cause by cause, and those that repeat another after those that do not."""
+        owned = [(place, finding) for place, cause in enumerate(self.causes) for finding in cause.findings]
+        owned += [(len(self.causes), finding) for finding in self.others]
+
+        def rank(place: int, finding: Finding) -> tuple[int, bool, int, float]:
+            return get_args(Status).index(finding.status), finding.overlaps is not None, place, -finding.excess_errors
+
+        return [finding for _, finding in sorted(owned, key=lambda pair: rank(*pair))]
+
+    def slice_ids(self) -> dict[str, str]:
+        """By the findings' keys."""
+        return {finding.key: f"s{number}" for number, finding in enumerate(self.findings, self.earlier_slices + 1)}
+
+    def with_causes(self, causes: Iterable[Cause], *news: object) -> "Discovery":
+        """`news` is all that the changed causes depend on, beyond what they did."""
+        return replace(self, causes=tuple(causes), key=digest(self.key, *news))
 
 
 @dataclass(frozen=True)
@@ -180,10 +195,10 @@ class RepairedModel:
     learnt_from: Sequence[str] = ()  # the fingerprints of the images that the repair used
     layers: tuple[Layer, ...] = ()  # of a LoRA repair
     warnings: tuple[str, ...] = ()
+    removed: frozenset[str] = frozenset()  # the ids of the causes that it gains nothing from
     offer: Offer | None = None  # a repair of the backbone that `auto` did not try
-    withheld: tuple[tuple[int, ...], Cost] | None = None  # the places of causes that it left in, and their price
-    rules: tuple[Rule, ...] = ()  # each finding's rule, for the repaired features
-    cause_rules: tuple[Rule, ...] = ()  # the rule of each cause's attribute, for the repaired features
+    withheld: Withheld | None = None  # the causes that `auto` left in, and the price of removing them
+    scorers: Mapping[str, Scorer] = field(default_factory=dict)  # for the repaired features, by the slices' keys
 
 
 @dataclass(frozen=True)
@@ -194,9 +209,8 @@ class KeptMembers:
 
 
 @dataclass(frozen=True)
-class AuditedOutput:
-    output: Output
+class AuditedTask:
+    data: TaskData
     discovery: Discovery
-    ids: Ids
     repaired: RepairedModel
     kept: tuple[KeptMembers, ...] = ()

@@ -4,68 +4,67 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ladder_ray.auditing.records import AuxiliaryModels, Discovery, Output
+from ladder_ray.auditing.records import AuxiliaryModels, Discovery, TaskData
 from ladder_ray.core.arrays import Floats
-from ladder_ray.core.digest import digest
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import margins
+from ladder_ray.core.scorers import Column
 from ladder_ray.core.slices import Evidence
 from ladder_ray.core.splits import random_stream
-from ladder_ray.discover.confounders.causes import CLEAR_VALLEY
+from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.discover.shortcuts import Pattern, learnt_within_sides, told_against_the_pattern, told_within_sides
 
 _MOST_IMAGES = 5000  # of val, in equal shares for the classes
 
 
-def weigh_evidence(output: Output, discovery: Discovery, models: AuxiliaryModels, seed: int) -> Discovery:
+def weigh_evidence(data: TaskData, discovery: Discovery, models: AuxiliaryModels, seed: int) -> Discovery:
     """For each cause that gives a class away and misleads, look for evidence that the class can be told without it."""
-    features, evidence = output.features, dict[int, Evidence | None]()
-    telling = {place: cause.tells for place, cause in enumerate(discovery.causes) if cause.tells}
-    if not telling:
+    if not any(cause.tells for cause in discovery.causes):
         return discovery
-    rng, val = random_stream(seed, "shortcuts"), features.val
-    examples = features.examples(val[uniform_sample(features.table.labels[val], _MOST_IMAGES, rng)])
-    by_name = None
+    features, rng, by_name = data.features, random_stream(seed, "shortcuts"), None
+    examples = features.examples(features.val[uniform_sample(features.table.labels[features.val], _MOST_IMAGES, rng)])
     if models.encoder and not models.knows_concepts:
-        by_name = discovery.sample.embeddings @ models.phrase_bank(output.classifier.classes).class_embeddings.T
-    logits, sampled = features.head.logits(examples.observed.features), features.examples(discovery.halves.sampled)
-    witnesses = _Witnesses(discovery, examples, logits, sampled, by_name, rng)
-    for place, tells in telling.items():
-        cause = discovery.causes[place]
-        misleads = cause.weak(discovery.findings) and Pattern.of(cause.attribute.rule, tells.label, examples).misleads(
-            examples
-        )
-        if cause.opposed or misleads or discovery.used(place):
-            evidence[place] = witnesses.evidence(place, tells.label)
-    unproven = {at for place, found in evidence.items() if found is None for at in discovery.causes[place].slices}
-    findings = (
-        replace(finding, kind="weak", helps=()) if at in unproven and finding.kind == "shortcut" else finding
-        for at, finding in enumerate(discovery.findings)
+        by_name = data.sample.embeddings @ models.phrase_bank(data.task.classes).class_embeddings.T
+    witnesses = _Witnesses(
+        examples, features.head.logits(examples.observed.features), data.sample.examples, by_name, rng
     )
-    key = digest(discovery.key, [*evidence.items()])
-    return replace(discovery, key=key, findings=tuple(findings), evidence=evidence, by_name=by_name)
+    causes = list(map(witnesses.weighed, discovery.causes))
+    return replace(
+        discovery.with_causes(causes, [(cause.misleads, cause.evidence) for cause in causes]), by_name=by_name
+    )
 
 
 @dataclass(frozen=True)
 class _Witnesses:
     """Those that may know the classes by something other than an attribute."""
 
-    discovery: Discovery
     examples: Examples
     logits: Floats  # (n, classes): the classifier's, on the examples
     sampled: Examples  # those that the encoder has seen
     by_name: Floats | None  # (sample, classes): the encoder's similarity to each class's name
     rng: np.random.Generator
 
-    def evidence(self, place: int, label: int) -> Evidence | None:
-        cause, trial = self.discovery.causes[place], self.discovery.trials.get(place)
-        rule = cause.attribute.rule
-        pattern = Pattern.of(rule, label, self.examples)
-        is_mark = bool(trial and trial.use.used and trial.edit.is_at_the_edge)
-        is_exact = is_mark or rule.needs == "column" or self._is_clear(cause.confounder) or pattern.has_two_kinds()
+    def weighed(self, cause: Cause) -> Cause:
+        if cause.tells is None:
+            return cause
+        pattern = Pattern.of(cause.attribute.scorer, cause.tells.label, self.examples)
+        if not (cause.opposed or cause.used or (cause.weak and pattern.misleads(self.examples))):
+            return cause
+        if evidence := self._evidence(cause, cause.tells.label, pattern):
+            return replace(cause, misleads=True, evidence=evidence)
+        findings = (
+            replace(part, kind="weak", helps=()) if part.kind == "shortcut" else part for part in cause.findings
+        )
+        return replace(cause, misleads=True, findings=tuple(findings))
+
+    def _evidence(self, cause: Cause, label: int, pattern: Pattern) -> Evidence | None:
+        scorer = cause.attribute.scorer
+        is_mark = bool(cause.trial and cause.used and cause.trial.edit.is_at_the_edge)
+        is_clear = bool(cause.confounder and cause.confounder.is_clear)
+        is_exact = is_mark or is_clear or isinstance(scorer, Column) or pattern.has_two_kinds()
         if self.by_name is not None:
-            sampled, scores = Pattern.of(rule, label, self.sampled), _for(label, self.by_name)
+            sampled, scores = Pattern.of(scorer, label, self.sampled), _for(label, self.by_name)
             if told_against_the_pattern(sampled, scores) or (is_exact and told_within_sides(sampled, scores)):
                 return "encoder"
         if is_exact and pattern.sides():
@@ -73,9 +72,6 @@ class _Witnesses:
             if any(told_within_sides(pattern, scores, barely=is_mark) for scores in (_for(label, self.logits), learnt)):
                 return "features"
         return "mark" if is_mark else None
-
-    def _is_clear(self, confounder: int | None) -> bool:
-        return confounder is not None and self.discovery.survey.confounders[confounder].valley <= CLEAR_VALLEY
 
 
 def _for(label: int, scores: Floats) -> Floats:

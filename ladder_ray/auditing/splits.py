@@ -1,12 +1,13 @@
 """Stages: keep test apart from val, and cut val into halves and a sample for the encoder."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ladder_ray.auditing.records import AuxiliaryModels
+from ladder_ray.auditing.records import AnsweredTask, AuxiliaryModels
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import connected, cut, firsts, random_keys
 from ladder_ray.data.corpus import corpus_of
@@ -19,21 +20,24 @@ from ladder_ray.engine.feature_set import ImageFeatures
 _LIGHT_SAMPLE, _FULL_SAMPLE = 1_000, 20_000
 
 
-def split_val(features: ImageFeatures, models: AuxiliaryModels, settings: Settings) -> ValSplit:
+def split_val(
+    features: ImageFeatures, tasks: Sequence[AnsweredTask], models: AuxiliaryModels, settings: Settings
+) -> ValSplit:
     """Each image has its own random numbers, so that a corrected label changes little of the split."""
     table, val = features.table, features.val
     size = (settings.encoder.sample or (_LIGHT_SAMPLE if models.light else _FULL_SAMPLE)) * bool(models.encoder)
     labels, keys = table.labels, partial(random_keys, table.fingerprints[val], settings.seed)
     in_second, in_sample = cut(labels[val], table.groups_of(val), 0.5, keys("halves")), np.zeros(len(val), bool)
     order, seen = np.argsort(keys("sample"), kind="stable"), models.seen(table)[val]
-    if size and (table.outputs is not None or seen.any()):  # margins are of one output, and rank all of val
+    # Favouring one task's low margins would bias the tests of the others, and margins rank all of val.
+    if size and (tasks[0].task.name or seen.any()):
         order = order[~seen[order]]
         in_sample[order[uniform_sample(labels[val[order]], size, None)]] = True
         halves = ValSplit.of(val, in_second, in_sample)
         own = labels[halves.sampled]
         return replace(halves, weights=np.bincount(labels[val])[own] / np.bincount(own)[own])
     if size:
-        own, margins = labels[val[order]], features.predictions.margins[val[order]]
+        own, margins = labels[val[order]], tasks[0].features.predictions.margins[val[order]]
         favoured = classes_with_most_errors(own, margins < 0, size, settings.discover.min_images)
         in_sample[order[enriched_sample(own, margins, size, favoured)]] = True
     return ValSplit.of(val, in_second, in_sample)

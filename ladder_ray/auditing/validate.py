@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ladder_ray.auditing.records import AuditedClassifier, Validation
+from ladder_ray.auditing.records import AnsweredTask, Model, Validation
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.settings import AUTO, DataSettings, Settings
@@ -24,11 +24,13 @@ _MOST_IMAGES = 20_000  # to look for a permutation in: 20 a class at 1,000 class
 _MOST_LISTED = 100  # classes, in the order that the message offers
 
 
-def validate(data: Data, features: ImageFeatures, classifier: AuditedClassifier, settings: Settings) -> Validation:
+def validate(
+    data: Data, features: ImageFeatures, tasks: Sequence[AnsweredTask], model: Model, settings: Settings
+) -> Validation:
     """No warning holds a path or an id, since the shareable report shows them too."""
-    classes, duplicates, warnings = classifier.classes, _duplicates(features.table), []
-    if settings.data.check_order and not classifier.outputs:
-        _refuse_permuted(features, classes)
+    classes, duplicates, warnings = model.tasks[0].classes, _duplicates(features.table), []
+    if settings.data.check_order and len(model.tasks) == 1:
+        _refuse_permuted(tasks[0].features, classes)
     if data.overlap:
         warnings.append(
             f"Some values of {data.group_column or 'PatientID'} have images in two splits, so the figures may "
@@ -36,8 +38,8 @@ def validate(data: Data, features: ImageFeatures, classifier: AuditedClassifier,
         )
     if settings.encoder.model and not classes.are_named:
         warnings.append("The classes have no names, so no phrase could mention them. Give them with model.classes.")
-    warnings += _assumptions(data, features.table, classifier.precomputed, settings.data, duplicates)
-    labelled = data.labelled([one.classes for one in classifier.outputs]) or [classes]
+    warnings += _assumptions(data, features.table, model.precomputed, settings.data, duplicates)
+    labelled = data.labelled([task.classes for task in model.tasks if task.name]) or [classes]
     label = some(list(dict.fromkeys(data.roles(one).label for one in labelled)))
     roles = {**vars(data.roles(labelled[0])), "label": label, "group": data.group_column}
     return Validation(data.place, {role: name for role, name in roles.items() if name}, (*duplicates,), (*warnings,))

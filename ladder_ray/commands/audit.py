@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +10,6 @@ from ladder_ray.auditing.list_data import list_data
 from ladder_ray.commands.arguments import DataArgument, Overrides, Place, data_source, locations, progress_for
 from ladder_ray.commands.run import Run
 from ladder_ray.core.config import load_settings
-from ladder_ray.core.errors import WorseRepairError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
@@ -21,9 +19,6 @@ from ladder_ray.run.tracking import check_mlflow, log_to_mlflow
 
 if TYPE_CHECKING:
     from torch import nn
-
-_METHOD_SECTIONS = ("baseline", "head", "lora", "train")
-_METHOD_FIELDS = ("method", "phrase", "n", "layers", "allow_worse")  # of `repair`; its others are the user's wishes
 
 
 def audit(
@@ -60,16 +55,10 @@ def run_audit(
     if folder and not Path(folder).expanduser().is_file():  # a file is refused once the data's classes can be offered
         refuse_wrong_path(folder)
     with data_source(data, run, settings, progress) as (source, settings):
-        notes: list[str] = []
-        for chosen in (settings, *_fallbacks(settings, earlier)):
-            listed = list_data(source, chosen, run, progress, images=model is not None, folder=folder)
-            with progress.stage("start", "Loading libraries"):
-                from ladder_ray.auditing import audit as pipeline
-            try:
-                pipeline.audit(listed, named, run, chosen, progress, notes)
-                break
-            except WorseRepairError as error:
-                notes = notes or [str(error)]
+        listed = list_data(source, settings, run, progress, images=model is not None, folder=folder)
+        with progress.stage("start", "Loading libraries"):
+            from ladder_ray.auditing import audit as pipeline
+        pipeline.audit(listed, named, run, [settings, *filter(None, [earlier]), Settings()], progress)
     finished = Run(str(run.root))
     if settings.mlflow.uri:
         with progress.stage("mlflow", "Logging to MLflow"):
@@ -79,13 +68,3 @@ def run_audit(
 
         finished._module = plain_copy(named)  # the caller may go on to train theirs
     return finished
-
-
-def _fallbacks(settings: Settings, earlier: Settings | None) -> Iterator[Settings]:
-    """Another method, held to this command's wishes, such as what is fair and what is forbidden."""
-    for other in filter(None, (earlier, Settings())):
-        if other.repair.can_forbid or not settings.repair.forbid:
-            repair = settings.repair.model_copy(update={name: getattr(other.repair, name) for name in _METHOD_FIELDS})
-            yield settings.model_copy(
-                update={name: getattr(other, name) for name in _METHOD_SECTIONS} | {"repair": repair}
-            )

@@ -18,9 +18,9 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.data.table import LabelledRows
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.naming.user_phrase import as_hypothesis
 from ladder_ray.discover.probing import ProbedSide, probe_level, probe_phrase
-from ladder_ray.discover.projection import RuleFitter, fit_projection
-from ladder_ray.discover.propose.from_phrase import as_hypothesis
+from ladder_ray.discover.projection import ScorerFitter, fit_projection
 from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
 from ladder_ray.engine.probe_state import ProbeState, probe_stage
@@ -63,7 +63,7 @@ def probe_run(
             features.sample(halves.sampled, state.embeddings, state.weights),
             PhraseBank(state.classes, encoder.texts, vocabulary(), names_subject=output is None),
         )
-        fitter = RuleFitter(
+        fitter = ScorerFitter(
             sample,
             fit_projection(
                 sample.examples.observed.features, sample.embeddings, sample.examples.strata, SingleProcess()
@@ -116,13 +116,13 @@ def _stored(run: RunFolder, output: str | None) -> tuple[ProbeState, FeatureSet[
 
 
 def _probed(side: ProbedSide, classes: Sequence[str], ids: Texts) -> Probed:
-    finding, candidate = side.finding, side.finding.candidate
+    finding = side.finding
     typical = np.argsort(-side.typical, kind="stable")[: min(_EXAMPLES, np.isfinite(side.typical).sum())]
     return Probed(
-        name=candidate.name(classes),
+        name=finding.name(classes),
         name_verified=side.name_verified,
-        class_name=None if candidate.label is None else classes[candidate.label],
-        matches=bool(candidate.description and candidate.description.sign > 0),
+        class_name=None if finding.label is None else classes[finding.label],
+        matches=not finding.attribute.is_a_lack,
         status=finding.status if side.name_verified else "rejected",
         weak=finding.status == "confirmed",
         q_value=finding.q_value,

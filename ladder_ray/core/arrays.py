@@ -9,27 +9,52 @@ import safetensors.numpy
 from numpy.typing import DTypeLike, NDArray
 
 
-class _AsText:
-    """Tells pydantic how to store an array, without importing it: the networks must run where it is absent."""
+class _Stored:
+    """Tells pydantic how to store an array, without importing it: the networks must run where it is absent.
+
+    An array becomes base64 text. Given `Tensors` as the context, it goes into those and leaves its name, so an array
+    that many records share is stored once.
+    """
 
     def __get_pydantic_core_schema__(self, *_: object) -> Any:
         from pydantic_core import core_schema
 
-        serialiser = core_schema.plain_serializer_function_ser_schema(_encode)
-        return core_schema.no_info_plain_validator_function(_decode, serialization=serialiser)
+        serialiser = core_schema.plain_serializer_function_ser_schema(_encode, info_arg=True)
+        return core_schema.with_info_plain_validator_function(_decode, serialization=serialiser)
 
 
-def _encode(array: NDArray[Any]) -> str:
+class Tensors:
+    """The arrays of one record, by their names."""
+
+    def __init__(self, arrays: dict[str, NDArray[Any]] | None = None) -> None:
+        self.arrays, self._names = arrays or {}, dict[int, str]()
+
+    def add(self, array: NDArray[Any]) -> str:
+        name = self._names.setdefault(id(array), str(len(self._names)))
+        self.arrays[name] = array
+        return name
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in self.arrays.items()})
+
+
+def _encode(array: NDArray[Any], info: Any) -> str:
+    if info.context:
+        return str(info.context.add(array))
     return base64.b64encode(safetensors.numpy.save({"array": np.ascontiguousarray(array)})).decode()
 
 
-def _decode(text: str) -> NDArray[Any]:
+def _decode(text: str | NDArray[Any], info: Any) -> NDArray[Any]:
+    if not isinstance(text, str):
+        return text
+    if info.context:
+        return np.asarray(info.context.arrays[text])
     return safetensors.numpy.load(base64.b64decode(text))["array"]
 
 
-Floats = Annotated[NDArray[np.floating[Any]], _AsText()]
-Ints = Annotated[NDArray[np.integer[Any]], _AsText()]
-Bools = NDArray[np.bool_]
+Floats = Annotated[NDArray[np.floating[Any]], _Stored()]
+Ints = Annotated[NDArray[np.integer[Any]], _Stored()]
+Bools = Annotated[NDArray[np.bool_], _Stored()]
 Texts = NDArray[np.object_]
 
 

@@ -10,7 +10,6 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
 from ladder_ray.core.hypotheses import MAX_RIVALS, MIN_RIVALS, stems
 from ladder_ray.core.statistics import auroc
 
-MIN_FIT = 1 / 3  # the share of a slice that its name is true of, minus that share of the other images; by trial
 _FEWEST_MENTIONS = 8  # patients, under which nothing can be said of a concept
 _MOST_CLASSES = 30  # within which a concept is measured
 _READABLE = 0.7  # the AUROC that a concept must be shown to pass

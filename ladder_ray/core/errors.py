@@ -12,16 +12,6 @@ class InputError(LadderError):
     """The data, the model or a setting is wrong. The command exits with status 2."""
 
 
-class WorseRepairError(LadderError):
-    """The repair that was asked for did worse than the classifier, so another takes its place."""
-
-    def __init__(self, method: str, new: float, old: float) -> None:
-        super().__init__(
-            f"The repair {method} was not used: on val images that it did not learn from, its balanced accuracy is "
-            f"{new:.1%}, against the classifier's {old:.1%}. To have it all the same, set repair.allow_worse=true."
-        )
-
-
 class WriteError(LadderError, OSError):
     """A file could not be written. The message names it."""
 

@@ -1,13 +1,13 @@
 """Labelled images as the methods receive them: arrays with a row for each image."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
-from ladder_ray.core.rules import Observed
+from ladder_ray.core.scorers import Observed
 
 T = TypeVar("T")
 
@@ -28,10 +28,6 @@ class Examples:
         groups = None if self.groups is None else self.groups[at]
         observed = self.observed.take(at)
         return Examples(self.labels[at], self.margins[at], self.errors[at], groups, observed, self.strata[at])
-
-    def without_vectors(self) -> "Examples":
-        """Drop the feature vectors. What is left is small enough to hold in memory for all images."""
-        return replace(self, observed=replace(self.observed, features=np.empty((len(self), 0)), surrogates=()))
 
 
 @dataclass(frozen=True)

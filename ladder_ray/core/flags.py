@@ -1,4 +1,4 @@
-"""Flags for review: an image is flagged for a weak slice if it fits the slice's rule and its answer is in doubt."""
+"""Flags for review: an image is flagged for a weak slice if it has the slice's attribute and its answer is in doubt."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats
-from ladder_ray.core.rules import Rule
+from ladder_ray.core.scorers import Scorer
 
 _WORTH_A_LOOK = 0.1  # the chance of an error from which an answer is in doubt (a round number)
 
@@ -16,7 +16,7 @@ class KnownSlice:
     id: str
     name: str
     label: int | None  # None where it spans the classes
-    rule: Rule
+    scorer: Scorer
     doubtful: tuple[float, float]  # the lowest and the highest of `chances` that is flagged
 
     def chances(self, probabilities: Floats) -> Floats:
@@ -27,7 +27,7 @@ class KnownSlice:
         return (self.doubtful[0] <= chances) & (chances <= self.doubtful[1])
 
     def calibrated(self, chances: Floats, errors: Bools) -> Self:
-        """Set the range from the (n,) val images that fit the rule, of which `errors` are the slice's errors.
+        """Set the range from the (n,) val images that have the attribute, of which `errors` are the slice's errors.
 
         A model is often too sure of itself on a weak slice. So the range grows on either side for as long as the
         images that it takes in are errors often enough.

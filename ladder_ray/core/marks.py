@@ -1,4 +1,4 @@
-"""The marks `repair.fair` and `repair.forbid`. They name causes by id, and an id holds for one audit only.
+"""The marks `repair.fair` and `repair.forbid`. They name causes by key or by id, which holds for one audit only.
 
 So a mark may carry the stamp of its audit, as in `c2@STAMP`, and it then follows its cause's images to a later audit.
 """
@@ -6,13 +6,14 @@ So a mark may carry the stamp of its audit, as in `c2@STAMP`, and it then follow
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.digest import digest
 
-MARKS = ("fair", "forbid")
+MARKS: tuple[Literal["fair", "forbid"], ...] = ("fair", "forbid")
 STAMP_COMMENT = "# These ids hold only for the audit whose causes have the hash "
 # Causes of two audits are one if having them correlates this much, over the images that the audits share.
 _SAME_CAUSE, _SAME_CAUSE_IF_NAMED_ALIKE = 0.9, 0.7
@@ -24,6 +25,7 @@ class CauseImages:
     name: str
     output: str | None
     images: Ints  # hashes of the ids of the images that have its attribute
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def _successors(stamp: str, earlier: AuditCauses | None, now: AuditCauses) -> di
         for column, new in enumerate(now.causes):
             if old.output == new.output:
                 needed = _SAME_CAUSE_IF_NAMED_ALIKE if old.name == new.name else _SAME_CAUSE
-                margins[row, column] = _correlation(before[row], after[column], len(shared)) - needed
+                overlap = _correlation(before[row], after[column], len(shared))
+                margins[row, column] = 1 if old.key and old.key == new.key else overlap - needed
     return {
         earlier.causes[row].id: now.causes[column].id
         for row, column in enumerate(margins.argmax(axis=1))

@@ -18,7 +18,6 @@ _ROUNDS, _EM_STEPS = 6, 100  # rounds of ridge regression and mixture, and EM st
 _SETTLED = 1e-6  # EM stops once no probability moves by more
 _START_SLOPE = 3  # EM starts from a sigmoid of the standardised score with this slope
 _MIN_CORRELATION = 0.3  # a refined score that correlates less with the first one has drifted to another attribute
-DISTINCT = 5.5  # standard deviations between two kinds of image. Refining pulls even one Gaussian apart, to about 4.5
 
 
 class TwoGaussians(NamedTuple):

@@ -1,11 +1,16 @@
-"""The records of discovery: a slice is a candidate until it is tested and a finding after, and slices have causes."""
+"""An attribute is something that images have or lack. A slice is the images of a class that have one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
+import numpy as np
+
+from ladder_ray.core.arrays import Bools
+from ladder_ray.core.digest import digest
+from ladder_ray.core.examples import Examples
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis
-from ladder_ray.core.rules import Rule
+from ladder_ray.core.scorers import Scorer
 from ladder_ray.core.statistics import Proportion
 
 Status = Literal["confirmed", "suspected", "rejected"]
@@ -22,33 +27,85 @@ class Explanation:
     common: str  # what its images share
     difference: str  # what sets them apart from the other subgroups of its class
     description: EmbeddedHypothesis | None = None  # the difference, embedded; None if it cannot be checked
+    verified: bool = False
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A slice before its test."""
-
-    label: int | None  # None where it spans the classes
+class Attribute:
     source: str
-    clause: str  # completes "cat images ..."; empty if no words passed their test
-    rule: Rule
-    description: EmbeddedHypothesis | None = None  # None for a property, a column, or a subgroup that no words fit
+    definition: str  # what it is to its source, such as a phrase or a column. No threshold or side is part of that
+    scorer: Scorer
+    clause: str = ""  # completes "cat images ..."; empty if no words passed their test
+    opposite_clause: str = ""  # the same for the images that lack it
+    description: EmbeddedHypothesis | None = None  # the phrase that was tested, if one was
     retrieved: tuple[str, ...] = ()  # the sentences that led to it
     also: tuple[str, ...] = ()  # the clauses of other attributes that hold much the same errors
-    subgroup: int | None = None  # its number in its class
+    subgroup: int | None = None  # its number in its class, if its scorer holds for that class alone
     explanation: Explanation | None = None
 
     @property
-    def name_verified(self) -> bool:
-        return bool(self.clause if self.subgroup is None else self.description)
+    def key(self) -> str:
+        return attribute_key(self.source, self.definition)
+
+    @property
+    def is_a_lack(self) -> bool:
+        """Whether its words only say what the images do not show."""
+        return bool(self.description and self.description.sign < 0)
+
+    def opposite(self) -> Self:
+        return replace(
+            self,
+            scorer=self.scorer.opposite(),
+            clause=self.opposite_clause,
+            opposite_clause=self.clause,
+            description=self.description and self.description.opposite(),
+        )
+
+
+@dataclass(frozen=True)
+class Slice:
+    attribute: Attribute
+    label: int | None  # None where it spans the classes
+
+    @property
+    def key(self) -> str:
+        """Tells it from the other slices of its task."""
+        return f"{self.attribute.scorer.key} {self.label}"
+
+    def scope(self, examples: Examples) -> Bools:
+        """The images of its class. -> (n,)"""
+        return np.full(len(examples), True) if self.label is None else np.asarray(examples.labels == self.label)
+
+    def holds(self, examples: Examples) -> Bools:
+        return self.scope(examples) & self.attribute.scorer.holds(examples.observed)
 
     def name(self, classes: Sequence[str]) -> str:
         class_name = None if self.label is None else classes[self.label]
-        if self.subgroup is None:
-            return slice_name(class_name, self.clause) if self.clause else unnamed_group(class_name)
-        if self.description:  # the words describe it, but its figures are not those of all that they describe
-            return slice_name(class_name, f"in subgroup {self.subgroup}, {self.clause}")
-        return slice_name(class_name, f"in unnamed subgroup {self.subgroup}")
+        clause, subgroup = self.attribute.clause, self.attribute.subgroup
+        if subgroup is None:
+            return slice_name(class_name, clause) if clause else unnamed_group(class_name)
+        if clause:  # the words describe it, but its figures are not those of all that they describe
+            return slice_name(class_name, f"in subgroup {subgroup}, {clause}")
+        return slice_name(class_name, f"in unnamed subgroup {subgroup}")
+
+
+@dataclass(frozen=True)
+class Finding(Slice):
+    """A slice with the result of its test."""
+
+    status: Status
+    q_value: float
+    inside: Proportion  # the accuracy on the slice
+    outside: Proportion  # the same for the rest of its class
+    excess_errors: float  # beyond those that its class's rate would give it
+    kind: Kind = "weak"
+    helps: tuple[int, ...] = ()  # for a shortcut, the classes that gain from the same attribute
+    overlaps: str | None = None  # the key of the finding that holds most of its errors
+
+    @property
+    def is_distinct(self) -> bool:
+        """Whether it is confirmed, and does not merely repeat another finding's errors."""
+        return self.status == "confirmed" and self.overlaps is None
 
 
 @dataclass(frozen=True)
@@ -59,80 +116,13 @@ class Suggestion:
     hypothesis: Hypothesis
 
 
-@dataclass(frozen=True)
-class Finding:
-    """A candidate with the result of its test."""
-
-    candidate: Candidate
-    status: Status
-    q_value: float
-    inside: Proportion  # the accuracy on the slice
-    outside: Proportion  # the same for the rest of its class
-    kind: Kind = "weak"
-    helps: tuple[int, ...] = ()  # for a shortcut, the classes that gain from the same attribute
-    overlaps: int | None = None  # for a subgroup, the index of the finding that holds most of its errors
-    explanation_verified: bool = False
-
-    @property
-    def is_distinct(self) -> bool:
-        """Whether it is confirmed, and does not merely repeat another finding's errors."""
-        return self.status == "confirmed" and self.overlaps is None
-
-
-@dataclass(frozen=True)
-class Telling:
-    """An attribute gives a class away: this `share` of the val images that have it are of the class."""
-
-    label: int
-    share: float
-
-
-@dataclass(frozen=True)
-class Cause:
-    """An attribute of images that goes with errors, or a confounder, which need not."""
-
-    attribute: Candidate  # its words and its rule, or its first subgroup. It has a label if it hurts one class alone
-    slices: tuple[int, ...]  # indices of findings
-    q_value: float
-    errors_p_value: float  # that the errors alone, without the margins, are chance
-    tells: Telling | None = None
-    opposed: bool = False  # whether it helps the class that it gives away, and hurts another
-    confounder: int | None = None  # the index of the confounder that it is, or that has much the same images
-
-    @property
-    def is_confounder(self) -> bool:
-        """Whether the confounder's own detector picks its images, and not a rule that was found by the errors."""
-        return self.attribute.rule.needs == "confounder"
-
-    def weak(self, findings: Sequence[Finding]) -> list[int]:
-        """Return the indices of the confirmed slices that are its own, and do not merely overlap one."""
-        return [at for at in self.slices if findings[at].is_distinct]
-
-    def name(self, classes: Sequence[str]) -> str:
-        one = self.attribute
-        class_name = None if one.label is None else classes[one.label]
-        if not one.name_verified:
-            return unnamed_group(class_name)
-        return f"{'a group of ' * bool(one.subgroup)}{slice_name(class_name, one.clause)}"
-
-
-@dataclass(frozen=True)
-class Ids:
-    """The ids of one output's causes and slices, which are numbered over the whole run."""
-
-    causes: tuple[str, ...]
-    earlier_slices: int
-
-    def of_slice(self, place: int) -> str:
-        return f"s{self.earlier_slices + place + 1}"
+def attribute_key(source: str, definition: str) -> str:
+    """A name that does not change with the attribute's rank, its threshold or its side."""
+    return f"a-{digest(source, definition)[:10]}"
 
 
 def unnamed_group(class_name: str | None) -> str:
     return f"an unnamed group of {slice_name(class_name, '').strip()}"
-
-
-def cause_id(place: int) -> str:
-    return f"c{place + 1}"
 
 
 def slice_name(class_name: str | None, clause: str) -> str:

@@ -73,12 +73,18 @@ def images_to_decide(share: Proportion, bar: float) -> int | None:
     return max(1, math.ceil(sizes[place] * share.size / worth) - share.size)
 
 
+def clustered_error(influence: Floats, groups: Ints | None) -> float:
+    """Return the standard error of a sum of (n,) centred terms, where the terms of one group count as one."""
+    sums = influence if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], influence)
+    return float(np.linalg.norm(sums))
+
+
 def _effective_size(hits: Bools, groups: Ints) -> float:
-    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    sizes = np.unique(groups, return_counts=True)[1]
     rate, count = hits.mean(), len(sizes)
     if count == 1 or rate in (0, 1):  # the correlation within groups cannot be estimated, so assume that it is 1
         return float(sizes.sum() ** 2 / (sizes**2).sum())
-    variance = count / (count - 1) * (np.bincount(group, hits - rate) ** 2).sum() / len(hits) ** 2
+    variance = count / (count - 1) * (clustered_error(hits - rate, groups) / len(hits)) ** 2
     few_groups = (scipy.stats.t.ppf(0.975, len(hits) - 1) / scipy.stats.t.ppf(0.975, count - 1)) ** 2
     return float(min(len(hits), rate * (1 - rate) / max(variance, 1e-12) * few_groups))
 
@@ -214,8 +220,7 @@ def paired_interval(gained: Floats, groups: Ints | None) -> tuple[float, float]:
     Half an image is added to each of the four paired outcomes (Agresti and Min, 2005), and groups count as one.
     """
     count, mean = len(gained) + 2, gained.sum() / (len(gained) + 2)
-    noise = gained - mean if groups is None else np.bincount(groups, gained - mean)
-    reach = scipy.special.ndtri(0.975) * np.sqrt(noise @ noise + 1) / count
+    reach = scipy.special.ndtri(0.975) * np.hypot(clustered_error(gained - mean, groups), 1) / count
     return float(max(mean - reach, -1)), float(min(mean + reach, 1))
 
 
@@ -275,7 +280,7 @@ def auroc(positive: Bools, scores: Floats, groups: Ints | None = None) -> Estima
     influence[~positive] = (1 - placed[1] - value) / (~positive).sum()
     group = np.arange(len(scores)) if groups is None else np.unique(groups, return_inverse=True)[1]
     counts = [len(np.unique(group[side])) for side in sides]
-    variance = (np.bincount(group, influence) ** 2).sum() * min(counts) / max(min(counts) - 1, 1)
+    variance = clustered_error(influence, groups) ** 2 * min(counts) / max(min(counts) - 1, 1)
     # No AUROC is less sure than one trial for each group of the rarer kind, and a few groups cannot show much more.
     size = value * (1 - value) / variance if variance > 1e-12 and min(counts) > 1 else min(counts)
     return Estimate(value, clopper_pearson(value, min(size, math.prod(counts), min(counts) ** 2)))

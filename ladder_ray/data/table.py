@@ -96,17 +96,20 @@ class Table(LabelledRows):
         conflicts = conflicts & dropped
         return self.without(conflicts, why + CONFLICT).without(dropped[~conflicts], why)
 
+    @property
+    def task_labels(self) -> Ints:
+        """(n, tasks), and negative where an image has no label for a task"""
+        return self.labels[:, None] if self.outputs is None else self.outputs
+
     def labels_differ(self, rows: Ints, others: Ints) -> Bools:
-        """Whether each row's label contradicts the other's, in any output that both have a label for."""
-        labels = self.labels[:, None] if self.outputs is None else self.outputs
-        first, second = labels[rows], labels[others]
+        """Whether each row's label contradicts the other's, in any task that both have a label for."""
+        first, second = self.task_labels[rows], self.task_labels[others]
         return np.asarray(((first != second) & (first >= 0) & (second >= 0)).any(axis=1))
 
     @property
     def val_labels(self) -> list[Ints]:
-        """For each output, the labels that val has."""
-        labels = self.labels[:, None] if self.outputs is None else self.outputs
-        return [one[one >= 0] for one in labels[~self.is_test].T]
+        """For each task, the labels that val has."""
+        return [labels[labels >= 0] for labels in self.task_labels[~self.is_test].T]
 
     def image(self, row: int) -> Image.Image:
         """As the classifier gets it, which is RGBX if that takes four channels."""

@@ -1,250 +1,142 @@
-"""From attributes and subgroups to causes: each is said once, and has the slices that it explains."""
+"""From proposals to causes: select, count the errors, name, and merge."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
-from ladder_ray.core.arrays import centre_within, unit
-from ladder_ray.core.examples import ByClass, Examples, Sample
-from ladder_ray.core.settings import ConfirmSettings, Settings
-from ladder_ray.core.slices import Candidate, Cause, Finding, Status
-from ladder_ray.core.statistics import class_aurocs
-from ladder_ray.discover.attributes import Attribute, Phrase, measured_attributes, visible
-from ladder_ray.discover.confirm import Memberships, confirm_error_slices
-from ladder_ray.discover.confounders.causes import as_cause, joined
-from ladder_ray.discover.confounders.confounder import Confounder
-from ladder_ray.discover.effects import Effect, Search, Selected, same_fault, shared_errors
-from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.naming.subgroups import name_subgroups
-from ladder_ray.discover.naming.verification import Readings
-from ladder_ray.discover.thresholds import TELLS_CLASS
-
-# The chance of a false cause is shared among three families, so that it holds for a whole audit too. The measured
-# attributes and the subgroups get this share each, and the phrases, which are far more, get the rest.
-_MINOR_SHARE = 0.2
-_SAME_DIRECTION = 0.7  # subgroups are one cause if their directions' scores correlate this much over all images
+from ladder_ray.core.slices import Finding, Slice, Status
+from ladder_ray.core.thresholds import THRESHOLDS
+from ladder_ray.discover.cause import Cause, ClassAssociation
+from ladder_ray.discover.merge import merged
+from ladder_ray.discover.naming.names import with_names
+from ladder_ray.discover.selection import Effect, Selection
+from ladder_ray.discover.slice_test import Memberships
+from ladder_ray.discover.sources import SOURCES
+from ladder_ray.discover.sources.confounders.confounder import Confounder
+from ladder_ray.discover.sources.proposal import Family, Measured, Proposal
+from ladder_ray.discover.val import Val
 
 
 class Found(NamedTuple):
     causes: tuple[Cause, ...]  # those that account for the most errors first
-    findings: tuple[Finding, ...]  # the slices of each cause in turn, and then the others
+    others: tuple[Finding, ...]  # the slices that were tested and are no cause's
 
 
 @dataclass(frozen=True)
-class Words:
-    """What an audit with an encoder has to test and to name with."""
+class Candidates:
+    """All that may be a cause."""
 
-    sample: Sample
-    bank: PhraseBank
-    phrases: Sequence[Phrase]
+    effects: Sequence[Effect] = ()
+    subgroups: Sequence[Slice] = ()
+    confounders: Sequence[Confounder] = ()
 
 
-def find_causes(
-    val: ByClass,
-    words: Words | None,
-    subgroups: Sequence[Candidate],
-    settings: Settings,
-    rng: np.random.Generator,
-    confounders: Sequence[Confounder] = (),
-    concepts: Sequence[Attribute] = (),
-) -> Found:
-    """Test the reports' concepts, then the phrases on the encoder's sample, what is measured, and the subgroups."""
-    rate, pooled, effects = settings.confirm.false_discovery_rate, val.of(None), list[Effect]()
-    worded = rate * (1 - 2 * _MINOR_SHARE) / (2 if words and concepts else 1)
-    if concepts:
-        effects = Search(concepts, pooled, np.ones(len(pooled)), settings, rng).effects(
-            worded, np.empty((len(pooled), 0))
-        )
-    if words:
-        examples = words.sample.examples
+def propose(val: Val) -> list[Proposal]:
+    return [proposal for source in SOURCES for proposal in source(val)]
+
+
+def select_effects(val: Val, proposals: Sequence[Proposal], rng: np.random.Generator) -> list[Effect]:
+    """Test each family in turn, given the effects so far. The families and the subgroups share the error rate."""
+    reported, worded, measured = (
+        [proposal for proposal in proposals if proposal.family == family] for family in get_args(Family)
+    )
+    rate, minor = val.settings.confirm.false_discovery_rate, THRESHOLDS.minor_share
+    major = (1 - 2 * minor) / (2 if reported and worded else 1)
+    weights, no_covariates = np.ones(len(val.pooled)), np.empty((len(val.pooled), 0))
+    effects = Selection(reported, val.pooled, weights, val.settings, rng).effects(rate * major, no_covariates)
+    if worded and val.words:
         # The measured attributes compete here too, so that a phrase that merely goes with one does not take its place.
-        attributes: list[Attribute] = [*measured_attributes(examples), *visible(words.phrases)]
-        search = Search(attributes, examples, words.sample.weights, settings, rng)
+        sample = val.words.sample
+        selection = Selection([*measured, *worded], sample.examples, sample.weights, val.settings, rng)
         # Any phrase that goes with the class itself would otherwise be found.
-        known = [Selected.of(effect, examples) for effect in effects]
-        effects = search.effects(worded, words.bank.class_similarity(words.sample)[:, None], known)
-    known = [Selected.of(effect, pooled) for effect in effects]
-    taken = {(one.having.rule.key, one.having.rule.value) for one in effects}
-    measured = [one for one in measured_attributes(pooled) if (one.rule.key, one.rule.value) not in taken]
-    search = Search(measured, pooled, np.ones(len(pooled)), settings, rng)
-    share = _MINOR_SHARE if words or concepts else 1 - _MINOR_SHARE
-    effects = search.effects(rate * share, np.empty((len(pooled), 0)), known)
-    return as_causes(effects, subgroups, rate * _MINOR_SHARE, val, pooled, words, settings, rng, confounders)
+        effects = selection.effects(rate * major, val.words.bank.class_similarity(sample)[:, None], effects)
+    taken = {effect.attribute.key for effect in effects}
+    measured = [proposal for proposal in measured if not (isinstance(proposal, Measured) and proposal.key in taken)]
+    share = minor if reported or worded else 1 - minor
+    return Selection(measured, val.pooled, weights, val.settings, rng).effects(rate * share, no_covariates, effects)
 
 
-def as_causes(
-    effects: Sequence[Effect],
-    subgroups: Sequence[Candidate],
-    subgroup_rate: float,
-    images: ByClass,
-    pooled: Examples,
-    words: Words | None,
-    settings: Settings,
-    rng: np.random.Generator,
-    confounders: Sequence[Confounder] = (),
-) -> Found:
-    """Count each effect's slices on `images`, test the subgroups there, and group them all. `pooled` samples them."""
-    confirm, name = settings.confirm, _PositiveNames(words, settings.confirm.false_discovery_rate)
-    sides = [name(effect.side(label), effect) for effect in effects for label in effect.signs]
-    breaking = [one.against_the_pattern(label) for one in confounders for label in images.labels]
-    memberships = Memberships.of([*sides, *subgroups, *breaking], images)
-    findings, causes = list[Finding](), list[Cause]()
-    for effect in effects:
-        places = range(len(findings), len(findings) + len(effect.signs))
-        own, cause = _of_effect(effect, places, memberships, name, confirm, rng)
-        findings += own
-        causes += filter(None, [cause])
-    rest = range(len(sides), len(sides) + len(subgroups))
-    tested = confirm_error_slices(memberships, rest, subgroup_rate, confirm.min_gap, rng)
-    findings += name_subgroups(tested, words.sample, words.bank, confirm.false_discovery_rate) if words else tested
-    loose = []
-    for at in (at for at in rest if findings[at].status == "confirmed"):
-        if (other := _explained_by(at, len(sides), causes, memberships, pooled)) is None:
-            loose.append(at)
-        else:
-            findings[at] = replace(findings[at], overlaps=other)
-            causes = [replace(one, slices=(*one.slices, at)) if other in one.slices else one for one in causes]
-    causes += (_of_subgroups(group, findings, memberships, confirm, rng) for group in _alike(loose, findings, pooled))
-    for confounder in confounders:
-        places = range(len(findings), len(findings) + len(images.labels))
-        own, cause = as_cause(confounder, places, memberships, pooled, confirm, rng)
-        causes, findings = joined(cause, confounder, causes, [*findings, *own], pooled)
-    return _in_order(causes, findings, memberships)
+def find_causes(val: Val, candidates: Candidates, rng: np.random.Generator) -> Found:
+    confirm = val.settings.confirm
+    slices = [effect.weak_slice(label) for effect in candidates.effects for label in effect.signs]
+    slices += [found.against_the_pattern(label) for found in candidates.confounders for label in val.images.labels]
+    test = _Test(val, Memberships.of([*slices, *candidates.subgroups], val.images), rng)
+    causes = [
+        *map(test.of_effect, candidates.effects),
+        *test.of_subgroups(candidates.subgroups),
+        *map(test.of_confounder, candidates.confounders),
+    ]
+    causes = with_names(causes, val.words, confirm.false_discovery_rate)
+    others = [finding for cause in causes if not (cause.weak or cause.confounder) for finding in cause.findings]
+    causes = merged([cause for cause in causes if cause.weak or cause.confounder], test.memberships, val.pooled)
+    others += [finding for cause in causes for finding in cause.findings if finding.status == "rejected"]
+    return Found(tuple(sorted(map(test.finished, causes), key=lambda cause: -cause.excess_errors)), tuple(others))
 
 
-def _of_effect(
-    effect: Effect,
-    places: range,
-    memberships: Memberships,
-    name: "_PositiveNames",
-    confirm: ConfirmSettings,
-    rng: np.random.Generator,
-) -> tuple[list[Finding], Cause | None]:
-    """Return the findings of the effect's slices, which are at `places`, and its cause if any has errors enough."""
-    trials, signs = {at: memberships.trial([at]) for at in places}, dict(zip(places, effect.signs.items(), strict=True))
-    weak, rate = [at for at in places if trials[at].gap >= confirm.min_gap], confirm.false_discovery_rate
-    p = memberships.trial(weak).p_value(rate, rng)
-    shortcut, findings = effect.opposed and effect.tells is not None and p <= rate, []
-    for at, (label, sign) in signs.items():
-        status: Status = "confirmed" if at in weak else "suspected"
-        finding = trials[at].finding(memberships.candidates[at], status, effect.q_values[label])
-        if shortcut:
-            helps = tuple(other for other, its in effect.signs.items() if its != sign and other is not None)
-            finding = replace(finding, kind="shortcut", helps=helps)
-        findings.append(replace(finding, kind="hard") if label is None else finding)
-    if not weak:
-        return findings, None
-    # Unless it gives a class away, the attribute is named for the slices that have errors enough.
-    told = places if effect.tells else weak
-    attribute = name(replace(effect, signs=dict(signs[at] for at in told)).attribute, effect)
-    attribute = memberships.candidates[told[0]] if len(told) == 1 else attribute
-    return findings, Cause(attribute, tuple(places), effect.p_value, p, effect.tells, shortcut)
+class _Test:
+    """Makes a cause of each kind of candidate, by the errors of its slices on all of val."""
+
+    def __init__(self, val: Val, memberships: Memberships, rng: np.random.Generator) -> None:
+        self._val, self.memberships, self._rng = val, memberships, rng
+        self._rate, self._min_gap = val.settings.confirm.false_discovery_rate, val.settings.confirm.min_gap
+
+    def of_effect(self, effect: Effect) -> Cause:
+        """Its margins have passed their test, so a slice needs only errors enough."""
+        findings = []
+        for part in map(effect.weak_slice, effect.signs):
+            status: Status = "confirmed" if self.memberships.contrast([part]).gap >= self._min_gap else "suspected"
+            finding = self.memberships.finding(part, status, effect.q_values[part.label])
+            findings.append(replace(finding, kind="hard") if part.label is None else finding)
+        weak = [finding for finding in findings if finding.is_distinct]
+        p_value = self._errors_p(weak)
+        if opposed := effect.opposed and effect.tells is not None and p_value <= self._rate:
+            findings = _as_shortcut(findings)
+        # Unless it gives a class away, the attribute is named for the slices that have errors enough.
+        told = findings if effect.tells or not weak else weak
+        attribute = replace(effect, signs={part.label: effect.signs[part.label] for part in told}).spoken_of
+        label = told[0].label if len(told) == 1 else None
+        return Cause(attribute, label, tuple(findings), effect.p_value, p_value, effect.tells, opposed)
+
+    def of_subgroups(self, subgroups: Sequence[Slice]) -> Iterator[Cause]:
+        """A baseline finder's are all that is tested, so they get the whole error rate."""
+        rate = self._rate * (THRESHOLDS.minor_share if self._val.settings.discover.finder == "ladder" else 1)
+        for finding in self.memberships.confirm(subgroups, rate, self._min_gap, self._rng):
+            yield Cause(finding.attribute, finding.label, (finding,), finding.q_value, finding.q_value)
+
+    def of_confounder(self, confounder: Confounder) -> Cause:
+        """It has passed its test against the labels, and is a cause even if no image that breaks its pattern errs."""
+        slices = [confounder.against_the_pattern(label) for label in self._val.images.labels]
+        findings = self.memberships.confirm(slices, self._rate, self._min_gap, self._rng)
+        weak = [finding for finding in findings if finding.is_distinct]
+        if opposed := len(weak) > 1 and any(finding.label == confounder.label for finding in weak):
+            findings = _as_shortcut(weak) + [finding for finding in findings if not finding.is_distinct]
+        having = {
+            part.label: part.outside.size if part.label == confounder.label else part.inside.size for part in findings
+        }
+        tells = ClassAssociation(confounder.label, having[confounder.label] / sum(having.values()))
+        attribute, p_value = confounder.attribute, self._errors_p(weak)
+        return Cause(attribute, None, tuple(findings), confounder.p_value, p_value, tells, opposed, confounder)
+
+    def finished(self, cause: Cause) -> Cause:
+        cause = replace(cause, findings=tuple(finding for finding in cause.findings if finding.status != "rejected"))
+        if cause.attribute.subgroup and len(cause.weak) > 1:
+            return replace(cause, errors_p_value=self._errors_p(cause.weak))
+        return cause
+
+    def _errors_p(self, slices: Sequence[Slice]) -> float:
+        return self.memberships.contrast(slices).p_value(self._rate, self._rng) if slices else 1.0
 
 
-def _of_subgroups(
-    places: tuple[int, ...],
-    findings: Sequence[Finding],
-    memberships: Memberships,
-    confirm: ConfirmSettings,
-    rng: np.random.Generator,
-) -> Cause:
-    """Subgroups that are alike take the name of the one with the most errors, if that is the name of most of them."""
-    first = findings[max(places, key=lambda at: _excess_errors([at], memberships))]
-    if len(places) == 1:
-        return Cause(first.candidate, places, first.q_value, first.q_value)
-    agreeing = sum(findings[at].candidate.clause == first.candidate.clause for at in places)
-    description = first.candidate.description if 2 * agreeing > len(places) else None
-    p = memberships.trial(places).p_value(confirm.false_discovery_rate, rng)
-    return Cause(replace(first.candidate, label=None, description=description), places, first.q_value, p)
-
-
-class _PositiveNames:
-    """Names the images that lack an attribute by what they have instead, where a phrase is true of them."""
-
-    def __init__(self, words: Words | None, rate: float) -> None:
-        self._words, self._rate = words, rate
-
-    @cached_property
-    def _readings(self) -> Readings:
-        assert self._words
-        bank = self._words.bank
-        return Readings.of(bank.beyond_classes(bank.vocabulary, None), self._words.sample, bank)
-
-    def __call__(self, side: Candidate, effect: Effect) -> Candidate:
-        if not (self._words and side.description and side.description.sign < 0):
-            return side
-        examples = self._words.sample.examples
-        rows = np.flatnonzero((side.label is None) | (examples.labels == side.label))
-        if found := self._readings.take(rows).describe(side.rule.holds(examples.observed)[rows], self._rate):
-            return replace(side, clause=found.clause)
-        # An encoder takes a class's own parts for everyday things, as it takes poles for wires. So the lack of one is
-        # no name, unless the pixels bear it out or the thing itself hurts another class.
-        sound = side.source != "vocabulary" or side.description.hypothesis.region or effect.opposed
-        return side if sound else replace(side, clause="")
-
-
-def _explained_by(
-    at: int, sides: int, causes: Sequence[Cause], memberships: Memberships, pooled: Examples
-) -> int | None:
-    """Return the cause's slice that holds most of a subgroup's errors, or towards which it leans, if there is one.
-
-    The slices of effects are the first `sides` candidates.
-    """
-    subgroup = memberships.candidates[at]
-    assert subgroup.label is not None
-    examples, members, _ = memberships.classes[subgroup.label]
-    weights, others = (
-        np.ones(len(examples)),
-        [one for cause in causes for one in cause.slices if one < sides and one in members],
-    )
-    if others and same_fault(members[at], np.any([members[one] for one in others], axis=0), examples, weights):
-        return max(others, key=lambda other: shared_errors(members[at], members[other], examples, weights))
-    observed = pooled.observed.take(np.flatnonzero(pooled.labels == subgroup.label))
-    inside = subgroup.rule.holds(observed).astype(int)
-    for other in others if inside.any() else ():
-        scores = memberships.candidates[other].rule.score(observed)[:, None]
-        if class_aurocs(scores, inside, np.ones(len(inside)))[-1, 0] >= TELLS_CLASS:
-            return other
-    return None
-
-
-def _alike(places: Sequence[int], findings: Sequence[Finding], pooled: Examples) -> Iterator[tuple[int, ...]]:
-    """Group the subgroups that lie in the same direction from the rest of their classes."""
-    if not places:
-        return
-    features, scores = centre_within(pooled.observed.features, pooled.labels, np.float32), []
-    for candidate in (findings[at].candidate for at in places):
-        rows = np.flatnonzero(pooled.labels == candidate.label)
-        scores.append(features @ features[rows[candidate.rule.holds(pooled.observed.take(rows))]].sum(axis=0))
-    towards = unit(np.stack(scores))
-    count, groups = connected_components(towards @ towards.T >= _SAME_DIRECTION, directed=False)
-    yield from (tuple(np.array(places)[groups == group].tolist()) for group in range(count))
-
-
-def _excess_errors(places: Sequence[int], memberships: Memberships) -> float:
-    trial = memberships.trial(places)
-    return trial.gap * int(trial.members.sum())
-
-
-def _in_order(causes: Sequence[Cause], findings: Sequence[Finding], memberships: Memberships) -> Found:
-    causes = sorted(causes, key=lambda cause: -_excess_errors(cause.weak(findings), memberships))
-    owners = {at: place for place, cause in enumerate(causes) for at in cause.slices}
-
-    def rank(at: int) -> tuple[int, bool, int, float]:
-        status = ("confirmed", "suspected", "rejected").index(findings[at].status)
-        return (
-            status,
-            findings[at].overlaps is not None,
-            owners.get(at, len(causes)),
-            -_excess_errors([at], memberships),
+def _as_shortcut(findings: Sequence[Finding]) -> list[Finding]:
+    """What hurts one class helps those whose weak side is the other."""
+    sides = [(finding.attribute.scorer.key, finding.label) for finding in findings]
+    return [
+        replace(
+            finding,
+            kind="shortcut",
+            helps=tuple(label for other, label in sides if other != side and label is not None),
         )
-
-    new = {at: place for place, at in enumerate(sorted(range(len(findings)), key=rank))}
-    return Found(
-        tuple(replace(cause, slices=tuple(sorted(new[at] for at in cause.slices))) for cause in causes),
-        tuple(replace(findings[at], overlaps=new.get(findings[at].overlaps)) for at in new),  # type: ignore[arg-type]
-    )
+        for finding, (side, _) in zip(findings, sides, strict=True)
+    ]

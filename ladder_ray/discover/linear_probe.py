@@ -8,7 +8,7 @@ from sklearn.metrics import jaccard_score
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.splits import folds
-from ladder_ray.discover.thresholds import MIN_MEMBERS
+from ladder_ray.core.thresholds import THRESHOLDS
 
 MIN_AGREEMENT = 1 / 3  # the Jaccard index of two sets of one size that share half of their images
 _FOLDS, _SPREAD = 5, 6  # the vectors are scaled to this root mean square length, which sets the penalty
@@ -31,11 +31,11 @@ def fit_linear_probe(
     """
     cells = np.unique(2 * labels + members, return_inverse=True)[1]
     fold = folds(cells, groups, _FOLDS, np.random.default_rng(0))
-    if min(members.sum(), (~members).sum()) < MIN_MEMBERS or any(
+    if min(members.sum(), (~members).sum()) < THRESHOLDS.min_members or any(
         len(np.unique(members[fold != at])) < 2 for at in range(_FOLDS)
     ):
         return None
-    balance = 1 / np.maximum(np.bincount(cells), MIN_MEMBERS)[cells]
+    balance = 1 / np.maximum(np.bincount(cells), THRESHOLDS.min_members)[cells]
     balance *= len(x) / 2 / np.bincount(members, balance)[members.astype(int)]
     mean = x.mean(axis=0)
     scale = _SPREAD / max(float(np.linalg.norm(x - mean)) / np.sqrt(len(x)), 1e-12)
@@ -52,3 +52,8 @@ def fit_linear_probe(
     bias = float(np.mean([one.intercept_[0] for one in fits]) - mean @ weight) - cut
     agreement = jaccard_score(rare, (scores > cut) == members[rare][0], sample_weight=weights)
     return FittedProbe(weight, bias, float(agreement), scores > cut)
+
+
+def logit_scale(scores: Floats) -> float:
+    """The factor that makes (n,) scores about as large as a fitted probe's logits."""
+    return 2 / max(float(scores.std()), 1e-6)

@@ -5,6 +5,7 @@ in one class. Within a scope, each statistic is compared with the largest that a
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,21 +27,18 @@ class MaxT:
     residuals: Floats  # (n, k): the same for the scores
 
 
-def max_t(
-    scores: Floats,
-    held_out: Bools,
-    patterns: Floats,
-    searched: Bools,
-    covariates: Floats,
-    examples: Examples,
-    rate: float,
-    rng: np.random.Generator,
-) -> MaxT:
-    """Test (n, k) scores, each on its `held_out` rows, with enough draws to decide at `rate`.
+class Hypotheses(NamedTuple):
+    scores: Floats  # (n, k)
+    held_out: Bools  # (n, k): the rows that each column is tested on
+    patterns: Floats  # (strata, k): how much each stratum counts, and with which sign, in the scope `PATTERN`
+    searched: Bools  # (strata,): those that count by themselves
 
-    `patterns` is (strata, k): how much each stratum counts, and with which sign, in the scope `PATTERN`. `searched` is
-    (strata,), and marks those that count by themselves. The (n, g) `covariates` are regressed out within strata.
-    """
+
+def max_t(
+    hypotheses: Hypotheses, covariates: Floats, examples: Examples, rate: float, rng: np.random.Generator
+) -> MaxT:
+    """Test with enough draws to decide at `rate`. The (n, g) `covariates` are regressed out within strata."""
+    scores, held_out, patterns, searched = hypotheses
     strata, blocks = np.unique(examples.strata, return_inverse=True)[1], rows_by(examples.strata)
     x, y, freedom = residuals_within(scores, covariates, examples)
     tested, opposed = x * held_out, np.flatnonzero(patterns.any(axis=0))

@@ -9,15 +9,16 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
 from ladder_ray.core.examples import ByClass
 from ladder_ray.core.hypotheses import Hypothesis
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.slices import Candidate, Finding, Status
+from ladder_ray.core.slices import Finding, Slice, Status
 from ladder_ray.core.statistics import association_p
-from ladder_ray.discover.confirm import Memberships
-from ladder_ray.discover.effects import as_scored, attribute_gap
 from ladder_ray.discover.max_t import residuals_within
 from ladder_ray.discover.naming.meaningless import meaningless_phrases, stands_out
 from ladder_ray.discover.naming.phrases import FEW_CLASSES, PhraseBank
 from ladder_ray.discover.naming.verification import Readings
-from ladder_ray.discover.projection import RuleFitter
+from ladder_ray.discover.projection import ScorerFitter
+from ladder_ray.discover.selection import as_scored, attribute_gap
+from ladder_ray.discover.slice_test import Memberships
+from ladder_ray.discover.sources.phrases import described
 
 
 class ProbedSide(NamedTuple):
@@ -34,7 +35,7 @@ def probe_level(rate: float, number: int) -> float:
 def probe_phrase(
     hypothesis: Hypothesis,
     val: ByClass,
-    fitter: RuleFitter,
+    fitter: ScorerFitter,
     bank: PhraseBank,
     level: float,
     settings: Settings,
@@ -50,32 +51,33 @@ def probe_phrase(
     columns = np.column_stack([scores, sample.embeddings @ texts.T])
     residuals, y, _ = residuals_within(columns, bank.class_similarity(sample)[:, None], examples)
     x, similarities = residuals[:, 0], residuals[:, 1:]
-    if not (rules := list(fitter.hypothesis_slices(having.direction, seen))):
+    if not (scorers := list(fitter.hypothesis_slices(having.direction, seen))):
         return []
-    rule, members = next((one for one in rules if readings.fits(one[1])[0]), rules[-1])
-    candidates, tests = list[Candidate](), list[tuple[float, bool, bool, Floats]]()
+    scorer, members = next((option for option in scorers if readings.fits(option[1])[0]), scorers[-1])
+    attribute = described("probe", scorer, having)
+    candidates, tests = list[Slice](), list[tuple[float, bool, bool, Floats]]()
     verified, shown = bool(readings.fits(members)[0]), as_scored(members, scores, examples.labels)
     scopes = list(_scopes(examples.labels, settings.discover.min_images))
     for label, rows in scopes:
         sign = 1 if x[rows] @ y[rows] > 0 else -1
         # Half of the chance of a false finding goes to all classes together, and each test has two sides.
         tried = 2 * (1 if len(scopes) == 1 else 2 if label is None else 2 * (len(scopes) - 1))
-        part, side = examples.take(np.flatnonzero(rows)), having if sign > 0 else having.opposite()
+        part = examples.take(np.flatnonzero(rows))
         p = tried * association_p(sign * x[rows], y[rows], part.strata, part.groups, level / tried, rng)
         gap = attribute_gap(members[rows] == (sign > 0), shown[rows] == (sign > 0), part, sample.weights[rows])
         if p <= level or label is None or len(scopes) <= FEW_CLASSES:
-            candidates.append(Candidate(label, "probe", side.clause, rule if sign > 0 else rule.opposite(), side))
+            candidates.append(Slice(attribute if sign > 0 else attribute.opposite(), label))
             typical = np.where(rows & (shown == (sign > 0)), sign * scores, -np.inf)
             covariances = sign * y[rows] @ similarities[rows]
             describes = verified and (p > level or stands_out(covariances[0], covariances[1:]))
             tests.append((min(p, 1), gap >= settings.confirm.min_gap, describes, typical))
     memberships, sides = Memberships.of(candidates, val), []
     for at, (p, errs_more, describes, typical) in enumerate(tests):
-        trial = memberships.trial([at])
-        inside, outside = (trial.accuracy(side).value or 0 for side in (trial.members, ~trial.members))
-        weak = errs_more and trial.gap >= settings.confirm.min_gap and inside < outside
+        contrast = memberships.contrast([candidates[at]])
+        inside, outside = (contrast.accuracy(side).value or 0 for side in (contrast.members, ~contrast.members))
+        weak = errs_more and contrast.gap >= settings.confirm.min_gap and inside < outside
         status: Status = "rejected" if p > level else "confirmed" if weak else "suspected"
-        sides.append(ProbedSide(trial.finding(candidates[at], status, p), describes, typical))
+        sides.append(ProbedSide(memberships.finding(candidates[at], status, p), describes, typical))
     return sorted(sides, key=lambda side: side.finding.q_value)
 
 

@@ -1,4 +1,4 @@
-"""The projection from the classifier's features to the encoder's embeddings, and the rules that it defines."""
+"""The projection from the classifier's features to the encoder's embeddings, and the scorers that it defines."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,12 +8,13 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.mixture import DISTINCT, fit_two_gaussians, refine
+from ladder_ray.core.mixture import fit_two_gaussians, refine
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.ridge import ChunkedRidge, leave_one_out, ridge_by_gcv
-from ladder_ray.core.rules import Rule
+from ladder_ray.core.scorers import Linear
 from ladder_ray.core.statistics import class_aurocs
-from ladder_ray.discover.thresholds import TELLS_CLASS, best_cut
+from ladder_ray.core.thresholds import THRESHOLDS
+from ladder_ray.discover.cuts import best_cut
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def fit_projection(features: Floats, embeddings: Floats, labels: Ints, process_g
 
 
 @dataclass(frozen=True)
-class RuleFitter:
-    """Makes the rule that finds an attribute in any image from its features, with no say for the errors."""
+class ScorerFitter:
+    """Makes the scorer that finds an attribute in any image from its features, with no say for the errors."""
 
     sample: Sample
     projection: Projection
@@ -52,8 +53,8 @@ class RuleFitter:
     def _ridge(self) -> ChunkedRidge:
         return ChunkedRidge(self.sample.examples.observed.features, self._strata)
 
-    def hypothesis_slices(self, direction: Floats, true: Bools) -> Iterator[tuple[Rule, Bools]]:
-        """Threshold s_H(X) (LADDER, section 2.2). Yield rules, the best first, with their members as new images.
+    def hypothesis_slices(self, direction: Floats, true: Bools) -> Iterator[tuple[Linear, Bools]]:
+        """Threshold s_H(X) (LADDER, section 2.2). Yield scorers, the best first, with their members as new images.
 
         If the features show two distinct kinds of image, the first parts those. If the attribute gives a class away,
         the next cuts where that class meets the others. The last agrees best with the (n,) images that the phrase is
@@ -62,11 +63,11 @@ class RuleFitter:
         sample, strata, everything = self.sample, self._strata, np.zeros(len(true), int)
         scores, projected = self.projection.left_out(direction, sample), self.projection.fold(direction)
         aurocs = class_aurocs((sample.embeddings @ direction)[:, None], strata, sample.weights)[:, 0]
-        options = [(projected, scores, one) for one in (aurocs[strata] >= TELLS_CLASS, true) if one.any()]
+        options = [(projected, scores, one) for one in (aurocs[strata] >= THRESHOLDS.tells_class, true) if one.any()]
         if options and (threshold := best_cut(scores, 1.0 * options[0][2], everything)) is not None:
             refined = refine(fit_two_gaussians(scores, strata, 1.0 * (scores > threshold)), self._ridge, strata)
-            if refined and refined[0].separation >= DISTINCT:
+            if refined and refined[0].separation >= THRESHOLDS.two_kinds:
                 options.insert(0, (refined[1], refined[0].scores, refined[0].given_score > 0.5))
         for weight, values, wanted in options:
             if (threshold := best_cut(values, 1.0 * wanted, everything)) is not None:
-                yield Rule("features", threshold, weight), values > threshold
+                yield Linear(weights=weight, bias=-threshold), values > threshold

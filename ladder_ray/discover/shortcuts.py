@@ -14,14 +14,16 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.examples import Examples
-from ladder_ray.core.mixture import DISTINCT, fit_two_gaussians
-from ladder_ray.core.rules import Rule
+from ladder_ray.core.mixture import fit_two_gaussians
+from ladder_ray.core.scorers import Scorer
 from ladder_ray.core.splits import folds
 from ladder_ray.core.statistics import auroc, error_gap
-from ladder_ray.discover.thresholds import MIN_MEMBERS, TELLS_CLASS
+from ladder_ray.core.thresholds import THRESHOLDS
 
 _FOLDS = 5
-_WITHIN_SIDES = 0.8  # a higher AUROC than `TELLS_CLASS`, since a finer measure of the attribute tells a little there
+_WITHIN_SIDES = (
+    0.8  # a higher AUROC than gives a class away, since a finer measure of the attribute tells a little there
+)
 _AT_LEAST = 0.6  # the AUROC that the interval must start above, so that a few lucky images are not enough
 
 
@@ -35,11 +37,11 @@ class Pattern:
     groups: Ints | None
 
     @classmethod
-    def of(cls, rule: Rule, label: int, examples: Examples) -> Self:
-        amounts = rule.score(examples.observed)
+    def of(cls, scorer: Scorer, label: int, examples: Examples) -> Self:
+        amounts = scorer(examples.observed)
         known = np.isfinite(amounts)
-        filled = np.where(known, amounts, amounts[known].min(initial=rule.threshold))
-        return cls(filled, amounts > rule.threshold, examples.labels == label, examples.groups)
+        filled = np.where(known, amounts, amounts[known].min(initial=0))
+        return cls(filled, amounts > 0, examples.labels == label, examples.groups)
 
     @property
     def broken(self) -> Bools:
@@ -49,12 +51,15 @@ class Pattern:
         return error_gap(self.broken, examples.errors, examples.strata) > 0
 
     def has_two_kinds(self) -> bool:
-        return fit_two_gaussians(self.amounts, self.in_class.astype(int), 1.0 * self.having).separation >= DISTINCT
+        return (
+            fit_two_gaussians(self.amounts, self.in_class.astype(int), 1.0 * self.having).separation
+            >= THRESHOLDS.two_kinds
+        )
 
     def sides(self) -> list[Bools]:
         """The images with the attribute and those without, where both the class and the others are among them."""
         sides = (self.having, ~self.having)
-        return [side for side in sides if np.bincount(self.in_class[side], minlength=2).min() >= MIN_MEMBERS]
+        return [side for side in sides if np.bincount(self.in_class[side], minlength=2).min() >= THRESHOLDS.min_members]
 
     def beyond(self, values: Floats) -> Floats:
         """What the attribute's side and amount leave unexplained of (n,) or (n, k) values."""
@@ -76,7 +81,7 @@ def told_against_the_pattern(pattern: Pattern, scores: Floats) -> bool:
     Among the images that break it, the class lacks the attribute and the others have it. So a judge that goes by the
     attribute, however finely, gets them the wrong way round.
     """
-    return all(pattern.tells(scores, among, TELLS_CLASS) for among in (pattern.broken, ~pattern.broken))
+    return all(pattern.tells(scores, among, THRESHOLDS.tells_class) for among in (pattern.broken, ~pattern.broken))
 
 
 def told_within_sides(pattern: Pattern, scores: Floats, *, barely: bool = False) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
-from ladder_ray.run.kept import Detector, KeptSlice
+from ladder_ray.core.scorers import Portable
+from ladder_ray.run.kept import KeptSlice
 from ladder_ray.run.runs import RunFolder
 from ladder_ray.run.stages import Stage
 
@@ -31,7 +32,7 @@ class AuditState:
     features: str  # the name of their folder
     sampled: Ints  # the rows that the encoder embedded
     outputs: tuple[OutputState, ...]
-    detectors: dict[str, Detector]  # by the id of a cause or a slice whose rule is one
+    detectors: dict[str, Portable]  # by the id of a cause or a slice whose scorer can be kept as it is
     kept: tuple[KeptSlice, ...]
     copies: Ints | None = None  # a number that the copies of one image share
     # By which the labels were read, as in `Classes` and `Table`:

@@ -3,10 +3,12 @@
 from functools import cache, cached_property
 from pathlib import Path
 
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import user_cache
 from ladder_ray.core.progress import Progress
+from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import Encoder, EncoderSource
 from ladder_ray.models.hub import content_hash, repository_of
@@ -48,6 +50,11 @@ class LazyEncoder:
             return self.source.name
         weights = sorted((*folder.glob("*.safetensors"), *folder.glob("*.bin")))
         return f"in a folder, whose weights have the hash {digest(*map(content_hash, weights))}"
+
+    def probe(self, weights: Floats, bias: float) -> EmbeddingProbe:
+        """A scorer of its embeddings, at the size at which it sees images."""
+        resolution, light = self.source.settings.resolution, self.source.light
+        return EmbeddingProbe(encoder=self.identity, resolution=resolution, light=light, weights=weights, bias=bias)
 
     def can_be(self, identity: str) -> bool:
         """Whether `at` can give the encoder of that identity: this one, or another commit of its repository."""

@@ -7,21 +7,18 @@ from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 
-from ladder_ray.core.appearance import Appearance
 from ladder_ray.core.arrays import Floats, Ints, Texts, chunks, rows_by
 from ladder_ray.core.examples import Examples, Sample
 from ladder_ray.core.heads import Heads, Predictions
 from ladder_ray.core.properties import by_name
 from ladder_ray.core.protocols import Executor, serial_map
-from ladder_ray.core.rules import Observed
+from ladder_ray.core.scorers import Observed
 from ladder_ray.core.splits import strata_of
 from ladder_ray.data.table import LabelledRows, Table
-from ladder_ray.discover.confounders.groups import Detector
 from ladder_ray.discover.sampling import sampling_weights, uniform_sample
 from ladder_ray.run.shards import Places, Shards
 
 _BATCH = 8192  # rows in one task: 64 MB of features at a width of 2,048
-_THUMBNAILS = 1024  # in one task
 _MOST_IN_A_SCOPE = 20_000  # images of one class, or of all pooled, that a method holds at once
 T = TypeVar("T")
 Rows = TypeVar("Rows", bound=LabelledRows, covariant=True)
@@ -39,13 +36,12 @@ class FeatureBatch:
     strata: Ints
     has_test: bool
     predicted: Predictions | None
-    confounders: Mapping[str, Floats]
-    concepts: Mapping[str, Floats]
+    scored: Mapping[str, Floats]
 
     def observed(self) -> Observed:
         features, properties = self.own.read("vector", "properties")
         others = tuple(places.read("vector")[0] for places in self.surrogates)
-        return Observed(features, by_name(properties), self.columns, others, self.confounders, self.concepts)
+        return Observed(features, by_name(properties), self.columns, others, self.scored)
 
     def examples(self, head: Heads) -> Examples:
         """The one way by which labels reach a method."""
@@ -65,10 +61,8 @@ class FeatureSet(Generic[Rows]):
     head: Heads
     surrogates: tuple[Shards, ...] = ()
     executor: Executor = serial_map
-    appearance: Shards | None = None
-    confounders: Mapping[str, Floats] = field(default_factory=dict)  # each one's scores, over the rows of the table
-    concepts: Mapping[str, Floats] = field(default_factory=dict)  # likewise
-    predicted: Predictions | None = None  # by `head`, once `with_predictions` has made them
+    scored: Mapping[str, Floats] = field(default_factory=dict)  # as in `Observed`, over the rows of the table
+    predicted: Predictions | None = None  # by `head`, if they have been made for every image
 
     @cached_property
     def key(self) -> tuple[str, ...]:
@@ -90,36 +84,19 @@ class FeatureSet(Generic[Rows]):
     def of(self, table: LabelledRows) -> Self:
         """The same features for a table that has some of the same images, in any order."""
         own, *others = (replace(one, images=table.fingerprints) for one in (self.shards, *self.surrogates))
-        appearance = self.appearance and replace(self.appearance, images=table.fingerprints)
-        stored = replace(self, shards=own, surrogates=tuple(others), appearance=appearance)
-        return replace(stored, table=cast(Rows, table), predicted=None)
-
-    def with_predictions(self) -> Self:
-        """Apply the head to every image once, since with many classes that is most of the cost of reading a batch."""
-        return replace(self, predicted=self.predictions)
+        return replace(self, table=cast(Rows, table), shards=own, surrogates=tuple(others), predicted=None)
 
     @cached_property
     def predictions(self) -> Predictions:
         """Over the rows of the table. An unreadable image has -1 and NaN, and a test image has no margin."""
-        if self.predicted:
-            return self.predicted
+        return self.predicted or self.answers([self.head], self.table.labels[:, None])[0]
+
+    def answers(self, heads: Sequence[Heads], labels: Ints) -> list[Predictions]:
+        """Apply each head to every image, in one pass. `labels` are (rows, heads)."""
         batches = self.all_batches()
-        found = self.executor(partial(_predictions, self.head), [*map(self.batch, batches)])
-        return Predictions.gathered(len(self.table), batches, found)
-
-    def appearance_of(self, rows: Ints) -> Appearance:
-        assert self.appearance
-        return appearance_at(self.appearance.places(rows))
-
-    def with_confounders(self, detectors: Sequence[Detector]) -> Self:
-        """Score every readable image by each detector, for the rules that read those scores."""
-        if not (detectors and self.appearance):
-            return self
-        rows = self.appearance.in_stored_order(np.flatnonzero(self.shards.readable))
-        batches = [self.appearance.places(rows[at]) for at in chunks(len(rows), _THUMBNAILS)]
-        scores = np.full((len(detectors), len(self.table)), np.nan)
-        scores[:, rows] = np.hstack(self.executor(partial(_detected, detectors), batches))
-        return replace(self, confounders={str(place): one for place, one in enumerate(scores)})
+        items = [(self.shards.places(rows), None if self.table.is_test[rows[0]] else labels[rows]) for rows in batches]
+        found = self.executor(partial(_answers, heads), items)
+        return [Predictions.gathered(len(self.table), batches, parts) for parts in zip(*found, strict=True)]
 
     def batches(self, rows: Ints) -> Iterator[Ints]:
         ordered = self.shards.in_stored_order(rows)
@@ -134,9 +111,9 @@ class FeatureSet(Generic[Rows]):
         own, *others = (shards.places(rows) for shards in (self.shards, *self.surrogates))
         columns, has_test = {name: values[rows] for name, values in table.columns.items()}, table.is_test[rows].any()
         groups, strata = table.groups_of(rows), self._strata[labels]
-        detected = ({name: scores[rows] for name, scores in one.items()} for one in (self.confounders, self.concepts))
+        scored = {key: scores[rows] for key, scores in self.scored.items()}
         predicted = self.predicted and self.predicted.take(rows)
-        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), predicted, *detected)
+        return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), predicted, scored)
 
     def observed(self, rows: Ints) -> Observed:
         return self.batch(rows).observed()
@@ -157,19 +134,10 @@ class FeatureSet(Generic[Rows]):
 ImageFeatures = FeatureSet[Table]  # of rows that have ids and files, as all do but a probe's
 
 
-def appearance_at(places: Places) -> Appearance:
-    vectors, properties, headers = places.read("vector", "properties", "header")
-    measured = by_name(properties)
-    return Appearance.of_vectors(vectors, np.column_stack([measured["size"], measured["shape"]]), headers)
-
-
-def _detected(detectors: Sequence[Detector], places: Places) -> Floats:
-    images = appearance_at(places)
-    return np.stack([one.scores(images) for one in detectors])
-
-
-def _predictions(head: Heads, batch: FeatureBatch) -> Predictions:
-    return head.predict(batch.own.read("vector")[0], None if batch.has_test else batch.labels)
+def _answers(heads: Sequence[Heads], item: tuple[Places, Ints | None]) -> list[Predictions]:
+    places, labels = item
+    (features,) = places.read("vector")
+    return [head.predict(features, None if labels is None else labels[:, task]) for task, head in enumerate(heads)]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from itertools import starmap
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts
+from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
@@ -20,7 +21,7 @@ from ladder_ray.engine.extract import Images, extract, seconds_in_driver
 from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models import positions
-from ladder_ray.models.appearance import AppearanceModel
+from ladder_ray.models.appearance import AppearanceModel, MarkModel
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.surrogate import Surrogate, TransformersBackbone
@@ -49,9 +50,8 @@ def extract_features(
     *,
     cache: str = "features",
     preflight: Callable[[], object] | None = None,
-    appearance: bool = False,
 ) -> ImageFeatures:
-    """The features of a backbone and of the surrogates, and perhaps the images' `appearance` as the backbone sees them.
+    """The features of a backbone and of the surrogates.
 
     `preflight` is called first, if the backbone must run. Val is stored class by class, which is how it is read.
     Labels order the shards but are no part of their key.
@@ -72,15 +72,12 @@ def extract_features(
 
     images = Images(table.root, table.paths, table.fingerprints, parts, table.decoding)
     check = partial(table.check_unreadable, limit=max_unreadable)
-    requests, seen = [*map(request, (backbone, *surrogates.values()))], backbone.preprocessing
-    if appearance:
-        requests.append(_appearance_request(runtime, seen, table))
+    requests = [*map(request, (backbone, *surrogates.values()))]
     own, *others = _extract_missing(runtime, cache, requests, images, check)
     check(own.unreadable)
-    measured = others.pop() if appearance else None
     for name, shards in zip(surrogates, others, strict=True):
         require_readable(f"The surrogate {name}", table.paths, shards, own.unreadable)
-    return FeatureSet(table, own, head, tuple(others), runtime.executor(len(table) * head.weight.shape[2]), measured)
+    return FeatureSet(table, own, head, tuple(others), runtime.executor(len(table) * head.weight.shape[2]))
 
 
 def extract_edited(runtime: Runtime, table: Table, wanted: Sequence[tuple[Edited, Ints]]) -> list[Floats]:
@@ -123,6 +120,20 @@ def appearance_shards(
     runtime: Runtime, seen: Preprocessing, table: Table, rows: Ints, before: Callable[[Ints], None] | None = None
 ) -> Shards:
     return _of_rows(runtime, _appearance_request(runtime, seen, table), table, rows, before)
+
+
+def stored_appearance(runtime: Runtime, seen: Preprocessing, table: Table, rows: Ints) -> Shards:
+    """Of those rows that have one already."""
+    folder = stage_folder(runtime.out.stages, "appearance", _appearance_request(runtime, seen, table).key)
+    return _stored(folder, runtime.lent, table.fingerprints[rows])
+
+
+def mark_shards(
+    runtime: Runtime, model: MarkModel, table: Table, rows: Ints, before: Callable[[Ints], None] | None = None
+) -> Shards:
+    key = ([mark.key for mark in model.marks], runtime.speed.gpu_decoding, table.decoding.key)
+    request = _Request(digest(key), model, lambda: model.preprocessing, False, cache="mark-scores")
+    return _of_rows(runtime, request, table, rows, before)
 
 
 def _appearance_request(runtime: Runtime, seen: Preprocessing, table: Table) -> _Request:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts, chunks
+from ladder_ray.core.classes import Classes
 from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
@@ -18,7 +19,6 @@ from ladder_ray.core.settings import LoraSettings
 from ladder_ray.data.images import UnreadableImageError, read_image
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.models.backbone import Backbone, weights_of
-from ladder_ray.models.classifier import Classifier
 from ladder_ray.models.descent import Checkpoints, Schedule
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device
@@ -159,11 +159,10 @@ class FineTune:
         return weights_of(hooked.network), int((errors == 0).sum())
 
 
-def check_adaptable(classifier: Classifier, *, lora: bool) -> None:
+def check_adaptable(backbone: Backbone, classes: Classes, *, lora: bool) -> None:
     """Refuse a classifier whose backbone cannot be trained."""
-    backbone = classifier.network
     hooked = backbone.hooked()
-    if classifier.output is not None and len(hooked.head.weight) > 1:
+    if classes.output is not None and len(hooked.head.weight) > 1:
         raise InputError(
             "A new backbone would change what a multi-label model says of its other labels. Repair the head instead."
         )

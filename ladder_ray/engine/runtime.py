@@ -23,6 +23,7 @@ from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.run.checkpoints import CheckpointFile
 from ladder_ray.run.embedding_cache import EmbeddingCache
+from ladder_ray.run.fingerprints import MANY_FILES
 from ladder_ray.run.folders import OwnFolder
 from ladder_ray.run.stages import Stage
 
@@ -78,6 +79,10 @@ class Runtime:
     def executor(self, numbers: int) -> RayExecutor:
         """For a pass over so many stored numbers."""
         return RayExecutor.for_numbers(numbers, self.cluster, self.progress)
+
+    def file_executor(self, files: int) -> RayExecutor:
+        """For a pass that only reads so many files. On one machine, workers would read them no faster."""
+        return RayExecutor(self.cluster if not self.cluster.is_local and files >= MANY_FILES else None, self.progress)
 
     def fit(self, job: Callable[[ProcessGroup], T], numbers: int) -> T:
         return fit(self.cluster, job, numbers, self.ray, self.out.scratch)

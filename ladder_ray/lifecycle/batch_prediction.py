@@ -50,7 +50,7 @@ def predict_all(
             if bundle.precomputed
             else _of_images(bundle, images, batch_size, progress)
         )
-        schema = _SCHEMA.append(pa.field("output", pa.string())) if bundle.others else _SCHEMA
+        schema = _SCHEMA.append(pa.field("output", pa.string())) if bundle.is_multi_label else _SCHEMA
         table = pa.concat_tables(pa.Table.from_pylist([*chain(*map(_rows, *part))], schema) for part in parts)
     if table["label"].null_count == len(table):
         raise InputError(f"No image could be read. {table['id'][0]}: {table['problem'][0]}.")
@@ -74,7 +74,7 @@ def _of_table(bundle: Bundle, table: Location, conventions: Conventions) -> Iter
     precomputed, ids = bundle.precomputed.for_table(sheet), iter(conventions.ids(sheet))
     for part in precomputed.parts(sheet):
         for vectors in precomputed.read(part):
-            for at in bundle.heads.batches(len(vectors)):
+            for at in bundle.tasks[0].heads.batches(len(vectors)):
                 yield list(islice(ids, len(vectors[at]))), answers_for(bundle, vectors[at], {})
 
 

@@ -6,16 +6,17 @@ from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import by_name
+from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe
+from ladder_ray.discover.cuts import best_cut
+from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe, logit_scale
 from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.naming.user_phrase import as_hypothesis
 from ladder_ray.discover.naming.verification import Readings
-from ladder_ray.discover.propose.from_phrase import as_hypothesis
-from ladder_ray.discover.thresholds import best_cut
 from ladder_ray.lifecycle.finished_run import FinishedRun
 from ladder_ray.report.formatting import own_slices, weak_images
 from ladder_ray.run.findings import Cause
-from ladder_ray.run.kept import KeptSlice, LinearProbe, Side, packed
+from ladder_ray.run.kept import KeptSlice, Side
 
 _EACH_SIDE = 150  # images with the attribute, and without, that a probe learns from even if the sample has fewer
 
@@ -89,14 +90,11 @@ def _learnt(run: FinishedRun, key: str, having: Bools, scope: Bools) -> dict[str
     return {"agreement": round(probe.agreement, 2), "detector": _probe(run, probe.weight, probe.bias)}
 
 
-def _scaled(run: FinishedRun, direction: Floats, threshold: float) -> LinearProbe:
-    """In units of half the spread of val's scores, which makes them about as large as a fitted probe's logits."""
-    scale = 2 / max(float((run.embeddings(run.sampled) @ direction).std()), 1e-6)
+def _scaled(run: FinishedRun, direction: Floats, threshold: float) -> EmbeddingProbe:
+    scale = logit_scale(run.embeddings(run.sampled) @ direction)
     return _probe(run, direction * scale, -threshold * scale)
 
 
-def _probe(run: FinishedRun, weight: Floats, bias: float) -> LinearProbe:
+def _probe(run: FinishedRun, weights: Floats, bias: float) -> EmbeddingProbe:
     assert run.encoder
-    source = run.encoder.source
-    seen = {"encoder": run.encoder.identity, "resolution": source.settings.resolution, "light": source.light}
-    return LinearProbe.model_validate({**seen, "bias": round(bias, 5), "weights": packed(weight)})
+    return run.encoder.probe(weights, round(bias, 5))

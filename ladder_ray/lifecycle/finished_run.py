@@ -20,10 +20,10 @@ from ladder_ray.data.table import Table
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.engine.audit_state import AuditState, OutputState, read_audit_state
-from ladder_ray.engine.detection import Scorer
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.features import require_readable
 from ladder_ray.engine.runtime import Runtime
+from ladder_ray.engine.scoring import TableScorer
 from ladder_ray.run.findings import Cause, Findings
 from ladder_ray.run.fingerprints import scan
 from ladder_ray.run.runs import COLUMN, RunFolder
@@ -130,8 +130,8 @@ class FinishedRun:
         return shards
 
     @cached_property
-    def scorer(self) -> Scorer:
-        return Scorer(self.runtime, self.table, self.encoder, self._features, self._require_unchanged)
+    def scorer(self) -> TableScorer:
+        return TableScorer(self.runtime, self.table, self.encoder, self._features, self._require_unchanged)
 
     def embeddings(self, rows: Ints) -> Floats:
         shards = self.scorer.embeddings(rows)
@@ -169,9 +169,9 @@ class FinishedRun:
         causes = [one for one in self.findings.causes if one.val.inside.size][:most]
         return causes, np.reshape([*map(self.weak, causes)], (len(causes), len(self.table))).T.astype(bool)
 
-    def on(self, table: Table) -> Scorer:
+    def on(self, table: Table) -> TableScorer:
         """For other images."""
-        return Scorer(self.runtime, table, self.encoder)
+        return TableScorer(self.runtime, table, self.encoder)
 
     @cached_property
     def _tables(self) -> dict[str, pd.DataFrame]:

@@ -12,11 +12,11 @@ from ladder_ray.core.arrays import Floats
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.limits import MAX_PIXELS
 from ladder_ray.core.properties import MEASURES, by_name, measure
-from ladder_ray.core.rules import Observed
+from ladder_ray.core.scorers import Observed
 from ladder_ray.data.images import OversizedImageError, UnreadableImageError, decode
 from ladder_ray.engine.blocks import NOT_FINITE
 from ladder_ray.models.preprocessing import Pixels
-from ladder_ray.run.bundle import Bundle
+from ladder_ray.run.bundle import Bundle, BundledTask
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Predictor:
         if backbone is None:
             raise InputError("This bundle was made from features alone, so it has no network to run on images.")
         self._bundle = bundle
-        rules = [one.rule for output in bundle.outputs for one in output.slices]
-        rules += [one.rule for output in bundle.outputs for one in output.causes if one.rule]
-        self._measured = any(rule.needs == "pixels" for rule in rules)
+        scorers = [known.scorer for task in bundle.tasks for known in task.slices]
+        scorers += [cause.scorer for task in bundle.tasks for cause in task.causes if cause.scorer]
+        self._measured = any("measures" in scorer.reads for scorer in scorers)
         try:
             self._network = backbone.build(device)
             self._crop = backbone.preprocessing.cropper()
@@ -67,24 +67,24 @@ class Predictor:
 def answers_for(bundle: Bundle, features: Floats, properties: Mapping[str, Floats]) -> list[Answer | Refusal]:
     finite = np.asarray(np.isfinite(features).all(axis=1))
     observed = Observed(np.where(finite[:, None], features, 0), properties)
-    by_image = zip(*(_of_output(output, observed) for output in bundle.outputs), strict=True)
-    answers = (_joined(bundle, each) if bundle.others else each[0] for each in by_image)
+    by_image = zip(*(_of_task(task, observed) for task in bundle.tasks), strict=True)
+    answers = (_joined(bundle, each) if bundle.is_multi_label else each[0] for each in by_image)
     return [answer if usable else Refusal(NOT_FINITE) for answer, usable in zip(answers, finite, strict=True)]
 
 
-def _of_output(bundle: Bundle, observed: Observed) -> list[Answer]:
-    (labels, probabilities), heads = bundle.heads.answers(observed.features), bundle.heads.route(observed.features)
-    slices = bundle.slices_of(observed)
-    causes = bundle.causes_of(observed, slices)
+def _of_task(task: BundledTask, observed: Observed) -> list[Answer]:
+    (labels, probabilities), heads = task.heads.answers(observed.features), task.heads.route(observed.features)
+    slices = task.slices_of(observed)
+    causes = task.causes_of(observed, slices)
     flags = [tuple(dict.fromkeys(name for name, flagged in own if flagged)) for own in slices]  # two may share a name
     return [
-        Answer(bundle.classes[label], float(probabilities[at, label]), int(heads[at]), flags[at], {}, causes[at])
+        Answer(task.classes[label], float(probabilities[at, label]), int(heads[at]), flags[at], {}, causes[at])
         for at, label in enumerate(labels)
     ]
 
 
 def _joined(bundle: Bundle, answers: Sequence[Answer]) -> Answer:
-    pairs = list(zip(bundle.outputs, answers, strict=True))
+    pairs = list(zip(bundle.tasks, answers, strict=True))
     outputs = {output.classes[1]: answer for output, answer in pairs}
     slices = tuple(name for output, answer in pairs for name in bundle.names_of(output, answer.slices))
     label = "|".join(name for name, answer in outputs.items() if answer.label == name)

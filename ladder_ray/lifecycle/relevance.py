@@ -10,14 +10,14 @@ import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, chunks
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.scorers import Column, EmbeddingProbe, Portable
 from ladder_ray.core.splits import folds, random_stream
-from ladder_ray.engine.detection import Scorer, class_signs, why_not
 from ladder_ray.engine.features import extract_features
+from ladder_ray.engine.scoring import TableScorer, class_signs, why_not
 from ladder_ray.lifecycle.definitions import UndefinableError, defined, of_phrase
 from ladder_ray.lifecycle.finished_run import FinishedRun
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.monitoring.discriminant import FOLDS, Discriminants, log_chance
-from ladder_ray.run.kept import Column, Detector, LinearProbe
 
 _EACH_SIDE = 150  # weak images, and others of their classes, that are learnt from even if the sample has fewer
 _ROWS_AT_ONCE = 2048
@@ -47,7 +47,7 @@ class Likeness:
         x = run.features().read("vector", rows) if backbone else run.embeddings(rows)
         return cls(run, Discriminants.fit(x, cells, len(first), fold), wanted[rows[first]], backbone)
 
-    def of(self, scorer: Scorer, rows: Ints) -> Floats:
+    def of(self, scorer: TableScorer, rows: Ints) -> Floats:
         if self.backbone:
             runtime, pool = self.run.runtime, scorer.table.take(rows)
             with runtime.progress.stage("extract", "Running the classifier"):
@@ -66,17 +66,17 @@ class Likeness:
 class Relevance:
     """The chance that an image has an attribute, times the chance that it is of the images that are wanted."""
 
-    detector: Detector | None = None
+    detector: Portable | None = None
     sign: int = 1  # -1 if the images without the attribute are wanted
     likeness: Likeness | None = None
 
-    def of(self, scorer: Scorer, rows: Ints) -> Floats:
+    def of(self, scorer: TableScorer, rows: Ints) -> Floats:
         """Its logarithm, or NaN for an image that cannot be read. (n,) -> (n,)"""
         found = self.likeness.of(scorer, rows) if self.likeness else np.zeros(len(rows))
         if self.detector is None:
             return found
         scores = self.sign * scorer.scores(self.detector, rows)
-        if not isinstance(self.detector, LinearProbe) and not np.isnan(scores).all():  # its units are its own
+        if not isinstance(self.detector, EmbeddingProbe) and not np.isnan(scores).all():  # its units are its own
             scores = 2 * scores / max(float(np.nanstd(scores)), 1e-9)
         return np.asarray(found + scipy.special.log_expit(scores))
 

@@ -7,9 +7,8 @@ import numpy as np
 from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.location import Location
 from ladder_ray.data.table import Table
-from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.run.fingerprints import MANY_FILES, with_fingerprints
+from ladder_ray.run.fingerprints import with_fingerprints
 
 
 def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], decoding: Decoding) -> Table:
@@ -29,6 +28,6 @@ def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], dec
         columns={},
     )
     cluster.require(runtime.out, table.sample_file, runtime.progress)
-    executor = RayExecutor(cluster if not cluster.is_local and len(paths) >= MANY_FILES else None, runtime.progress)
+    executor = runtime.file_executor(len(paths))
     with runtime.progress.stage("fingerprint", "Reading the images"):
         return with_fingerprints(table, runtime.out.stages, executor, decoding)

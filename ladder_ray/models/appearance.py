@@ -1,6 +1,7 @@
-"""Measuring the appearance of images. To extraction it is one more model, so it shares the classifier's pass."""
+"""Measuring the appearance of images. To extraction it is one more model."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -10,6 +11,9 @@ from torch.nn import functional
 from ladder_ray.core.appearance import BANDS, FLOOR, SIDE, Appearance
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import PixelModel, best_device
+
+if TYPE_CHECKING:
+    from ladder_ray.core.scorers import Mark
 
 _CELLS = 8  # a side; texture is measured cell by cell, since noise shows in the flattest and blur in the sharpest
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -25,6 +29,19 @@ class AppearanceModel(PixelModel):
 
     def of_pixels(self, pixels: Tensor) -> Tensor:
         return torch.from_numpy(appearance_of(pixels).vectors())
+
+
+class MarkModel(AppearanceModel):
+    """Gives the marks' scores, which take far less room than a thumbnail. One that reads no pixels gets 0."""
+
+    def __init__(self, preprocessing: Preprocessing, marks: "Sequence[Mark]") -> None:
+        super().__init__(preprocessing)
+        self.marks = marks
+
+    def of_pixels(self, pixels: Tensor) -> Tensor:
+        images = appearance_of(pixels)
+        scores = [mark.of_images(images) if mark.reads_pixels else np.zeros(len(images)) for mark in self.marks]
+        return torch.from_numpy(np.column_stack(scores))
 
 
 def appearance_of(pixels: Tensor) -> Appearance:

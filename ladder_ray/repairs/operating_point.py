@@ -11,7 +11,6 @@ from sklearn.metrics import log_loss
 from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.heads import Heads, losses
 from ladder_ray.core.settings import Held
-from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 
 _LARGEST_LOGIT = 30.0  # beyond it a probability rounds to 1
@@ -57,7 +56,7 @@ def with_the_same_odds(fitted: FittedHead, training: TrainingSet) -> FittedHead:
         # A leaning that the classes' shares do not explain is the shortcut's doing, and goes with it.
         shares = float(np.diff(training.log_prior)[0])
         odds = float(np.clip(odds, min(shares, 0), max(shares, 0)))
-        weights = Judge.one_at_a_time(training).weights
+        weights = training.weights(one_at_a_time=True)
         weights = weights * (np.bincount(positive) / np.bincount(positive, weights))[training.labels]
     slope, intercept = platt_scaling(signs * fitted.held_out, positive, weights)
     shift = (intercept - odds) / slope

@@ -17,10 +17,13 @@ from ladder_ray.core.settings import Held
 from ladder_ray.core.statistics import correlation_within
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset, Regression
+from ladder_ray.repairs.judge import Guard, Judge
+
+_MAX_WEIGHT = 50  # caps an image's weight, so that a few rare images cannot decide a comparison; chosen by trial
 
 
 @dataclass(frozen=True)
-class Attribute:
+class AttributeScores:
     """The attribute of a cause, or of the user's phrase."""
 
     name: str
@@ -38,19 +41,18 @@ class TrainingSet:
     groups: Ints | None
     folds: Ints
     original: Heads
-    attributes: tuple[Attribute, ...]  # the most important first
+    attributes: tuple[AttributeScores, ...]  # the most important first
     n: int | None = None  # LADDER's N: how many highest and lowest scorers a balanced set takes; None to choose it
     hold: Held = "specificity"  # the rate that a new threshold preserves
     equal_priors: bool = False  # whether the user wants the classes treated as equally common
     exceptions: tuple[Bools, ...] = ()  # for each confounder, used or not, the images that break its pattern
-    borderline: bool = False  # whether a cause of the errors may be the class itself
 
     @property
     def rows(self) -> Ints:
         return np.arange(len(self.labels))
 
     @property
-    def adjusted_for(self) -> list[Attribute]:
+    def adjusted_for(self) -> list[AttributeScores]:
         return [one for one in self.attributes if one.adjusted]
 
     @property
@@ -121,6 +123,24 @@ class TrainingSet:
             for at in self.original.batches(len(row)):
                 row[at] += losses(posterior.of(self.rows[at]), self.class_indices[at])
         return found
+
+    def weights(self, *, one_at_a_time: bool = False) -> Floats:
+        """Weigh each image by p(class) / p(class | s), as if no attribute s said anything of the class. -> (n,)
+
+        The classes weigh as they do in val or, with `equal_priors`, alike. Taken `one_at_a_time`, the attributes' own
+        weights are averaged, so that the handful of images that break them all do not decide.
+        """
+        surprise = self.surprise if one_at_a_time else self.surprise.sum(axis=0, keepdims=True)
+        weights, labels = np.exp(np.minimum(surprise, np.log(_MAX_WEIGHT))).mean(axis=0), self.class_indices
+        shares = np.ones(labels.max() + 1) if self.equal_priors else np.bincount(labels)
+        return np.asarray(weights * (shares / shares.sum() / np.bincount(labels, weights))[labels])
+
+    @cached_property
+    def judge(self) -> Judge:
+        """A head that learns a confounder of val gains on val for that very reason. Only its exceptions show that."""
+        guards = (Guard(images, 0, "gained nothing where a confounder misleads") for images in self.exceptions)
+        may_move = self.original.bias.shape[1] == 2 and not self.equal_priors  # or else the user has asked it to move
+        return Judge(self.labels, self.groups, self.weights(), tuple(guards), may_move)
 
     def held_out(self, fit: Callable[[Ints], Heads]) -> Floats:
         """Return each example's out-of-fold margin. `fit` trains heads on the rows that it is given. -> (n,)"""

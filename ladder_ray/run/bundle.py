@@ -5,8 +5,8 @@ Tensor files are named for their content and `bundle.json` is written last, so a
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Annotated, Literal
 
 import numpy as np
@@ -22,7 +22,7 @@ from ladder_ray.core.flags import KnownSlice
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.properties import MEASURES, by_name
-from ladder_ray.core.rules import Observed, Rule
+from ladder_ray.core.scorers import Cell, Linear, Measure, Observed, Partition, Scorer
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
@@ -38,42 +38,18 @@ _FileName = Annotated[str, Field(pattern=r"^[a-z]+-[0-9a-f]{16}\.safetensors$")]
 class KnownCause:
     id: str
     name: str
-    rule: Rule | None  # of its attribute. A cause that is made of subgroups has none
+    scorer: Scorer | None  # of its attribute. A cause that is made of subgroups has none
     slices: tuple[str, ...]  # the names of those subgroups
 
 
 @dataclass(frozen=True)
-class Bundle:
-    backbone: Backbone | None
+class BundledTask:
     classes: tuple[str, ...]
     heads: Heads
     method: str
-    slices: tuple[KnownSlice, ...]
     output: int | None = None  # where the classes stand for one of the backbone's logits, which
-    precomputed: Precomputed | None = None  # in place of a backbone
-    decoding: Decoding = USUAL_DECODING
-    others: tuple["Bundle", ...] = ()  # a multi-label model's further outputs, on the same backbone
+    slices: tuple[KnownSlice, ...] = ()
     causes: tuple[KnownCause, ...] = ()
-
-    @property
-    def outputs(self) -> tuple["Bundle", ...]:
-        return (self, *self.others)
-
-    def names_of(self, output: "Bundle", slices: Iterable[str]) -> list[str]:
-        """Slices of two outputs may have one name, so in a multi-label model each starts with its output's."""
-        return [f"{output.classes[1]}: {name}" if self.others else name for name in slices]
-
-    @property
-    def fingerprint(self) -> str:
-        parts = [
-            (
-                one.classes,
-                tuple(vars(one.heads).values()),
-                [(known.name, known.label, known.doubtful, *vars(known.rule).values()) for known in one.slices],
-            )
-            for one in self.outputs
-        ]
-        return digest(self.backbone and self.backbone.fingerprint, self.decoding.key, parts)
 
     def slices_of(self, observed: Observed) -> list[list[tuple[str, bool]]]:
         """For each image, the names of the weak slices that it may well be in, each with whether it is flagged."""
@@ -84,14 +60,14 @@ class Bundle:
         for known in self.slices:
             chances = known.chances(probabilities)
             rows, in_doubt = np.flatnonzero(chances >= known.doubtful[0]), known.in_doubt(chances)
-            for row in rows[known.rule.holds(observed.take(rows))] if len(rows) else ():
+            for row in rows[known.scorer.holds(observed.take(rows))] if len(rows) else ():
                 found[row].append((known.name, bool(in_doubt[row])))
         return found
 
     def causes_of(self, observed: Observed, slices: Sequence[Sequence[tuple[str, bool]]]) -> list[tuple[str, ...]]:
         """For each image, the ids of the causes whose attribute it has. `slices` is from `slices_of`."""
         having = [
-            one.rule.holds(observed) if one.rule else [any(name in one.slices for name, _ in own) for own in slices]
+            one.scorer.holds(observed) if one.scorer else [any(name in one.slices for name, _ in own) for own in slices]
             for one in self.causes
         ]
         return [
@@ -99,17 +75,70 @@ class Bundle:
         ]
 
 
-def can_store(rule: Rule) -> bool:
-    """A bundle has only its own features and the pixels to go by."""
-    return rule.needs in ("features", "pixels")
+@dataclass(frozen=True)
+class Bundle:
+    backbone: Backbone | None
+    tasks: tuple[BundledTask, ...]
+    precomputed: Precomputed | None = None  # in place of a backbone
+    decoding: Decoding = USUAL_DECODING
+
+    @property
+    def is_multi_label(self) -> bool:
+        return len(self.tasks) > 1
+
+    def names_of(self, task: BundledTask, slices: Iterable[str]) -> list[str]:
+        """Slices of two tasks may have one name, so in a multi-label model each starts with its output's."""
+        return [f"{task.classes[1]}: {name}" if self.is_multi_label else name for name in slices]
+
+    @property
+    def fingerprint(self) -> str:
+        parts = [
+            (
+                task.classes,
+                tuple(vars(task.heads).values()),
+                [(known.name, known.label, known.doubtful, known.scorer.key) for known in task.slices],
+            )
+            for task in self.tasks
+        ]
+        return digest(self.backbone and self.backbone.fingerprint, self.decoding.key, parts)
+
+
+def can_store(scorer: Scorer) -> bool:
+    """A bundle has only its own features and the measures to go by, and only linear functions of those."""
+    if isinstance(scorer, Cell):
+        return scorer.partition.weight is not None and not scorer.partition.with_surrogates
+    return isinstance(scorer, Linear | Measure)
 
 
 class _Rule(Record):
-    needs: Literal["features", "pixels"]
+    """A scorer as docs/formats.md describes it for other programs. Its arrays lie among the tensors."""
+
+    needs: Literal["features", "pixels", "measures"]
     threshold: float
-    key: str
-    sign: int
+    key: str = ""
+    sign: int = 1
     cell: int | None = None
+
+    @classmethod
+    def of(cls, scorer: Scorer, name: str, tensors: dict[str, Floats]) -> "_Rule":
+        if isinstance(scorer, Measure):
+            sign, bound = (-1, scorer.under) if scorer.over is None else (1, scorer.over)
+            return _Rule(needs="pixels", threshold=sign * (bound or 0), key=scorer.measure, sign=sign)
+        if isinstance(scorer, Linear):
+            tensors[name] = scorer.weights
+            return _Rule(needs=scorer.kind, threshold=-scorer.bias)
+        assert isinstance(scorer, Cell)
+        tensors.update({name: np.asarray(scorer.partition.weight), f"{name}.bias": scorer.partition.bias})
+        return _Rule(needs="features", threshold=scorer.threshold, sign=scorer.sign, cell=scorer.index)
+
+    def scorer(self, name: str, tensors: Mapping[str, Floats]) -> Scorer:
+        if self.needs == "pixels":
+            scorer = Measure(measure=self.key, over=self.sign * self.threshold)
+            return scorer if self.sign > 0 else scorer.opposite()
+        if self.cell is None:
+            return Linear(kind=self.needs, weights=tensors[name], bias=-self.threshold)
+        partition = Partition.linear(tensors[name], tensors[f"{name}.bias"])
+        return Cell(partition=partition, index=self.cell, sign=self.sign, threshold=self.threshold)
 
 
 class _Slice(_Rule):
@@ -162,7 +191,7 @@ def write_bundle(bundle: Bundle, folder: Location) -> None:
 
 def bundle_files(bundle: Bundle) -> dict[str, bytes]:
     """By name, in the order to write them."""
-    backbone, stored = bundle.backbone, list(map(_stored, bundle.outputs))
+    backbone, stored = bundle.backbone, list(map(_stored, bundle.tasks))
     network = backbone and _Backbone(architecture=backbone.architecture, weights=_name("backbone", backbone.weights))
     manifest = _Manifest(
         **dict(stored[0][0]),
@@ -179,28 +208,30 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
     return {**files, "bundle.json": manifest.model_dump_json(indent=2).encode() + b"\n"}
 
 
-def _stored(bundle: Bundle) -> tuple[_Output, bytes]:
-    """One output's record and its tensors. It keeps the slices that need only linear features or the pixels."""
-    tensors, slices = {name: getattr(bundle.heads, name) for name in _HEAD_TENSORS}, []
-
-    def stored(rule: Rule | None, name: str) -> _Rule | None:
-        if rule is None or not can_store(rule):
-            return None
-        arrays = {name: rule.weight, f"{name}.bias": rule.bias}
-        tensors.update({key: values for key, values in arrays.items() if values is not None})
-        return _Rule.model_validate(vars(rule))
-
-    for known in bundle.slices:
-        if rule := stored(known.rule, f"slice.{known.id}"):
-            class_name = None if known.label is None else bundle.classes[known.label]
-            slices.append(
-                _Slice(**dict(rule), id=known.id, name=known.name, class_name=class_name, doubtful=known.doubtful)
-            )
-    listed = (_Cause(**vars(one) | {"rule": stored(one.rule, f"cause.{one.id}")}) for one in bundle.causes)
-    causes = [one for one in listed if one.rule or set(one.slices) & {known.name for known in slices}]
+def _stored(task: BundledTask) -> tuple[_Output, bytes]:
+    """One task's record and its tensors."""
+    tensors, slices, causes = {name: getattr(task.heads, name) for name in _HEAD_TENSORS}, [], []
+    for known in task.slices:
+        rule = _Rule.of(known.scorer, f"slice.{known.id}", tensors)
+        class_name = None if known.label is None else task.classes[known.label]
+        slices.append(
+            _Slice(**dict(rule), id=known.id, name=known.name, class_name=class_name, doubtful=known.doubtful)
+        )
+    for cause in task.causes:
+        if cause.scorer or set(cause.slices) & {known.name for known in slices}:
+            its_rule = cause.scorer and _Rule.of(cause.scorer, f"cause.{cause.id}", tensors)
+            causes.append(_Cause(id=cause.id, name=cause.name, rule=its_rule, slices=cause.slices))
     heads = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in tensors.items()})
-    own = {"classes": bundle.classes, "method": bundle.method, "output": bundle.output, "causes": causes}
-    return _Output(**own, threshold=bundle.heads.threshold, heads=_name("heads", heads), slices=slices), heads
+    stored = _Output(
+        classes=task.classes,
+        method=task.method,
+        output=task.output,
+        threshold=task.heads.threshold,
+        heads=_name("heads", heads),
+        slices=slices,
+        causes=causes,
+    )
+    return stored, heads
 
 
 def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle:
@@ -211,47 +242,43 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
     manifest = read_record(place / "bundle.json", _Manifest, BUNDLE_FORMAT)
     if manifest.checksum not in (None, _checksum((place / "bundle.json").read())):
         raise InputError(f"The bundle is damaged: {place / 'bundle.json'} is not the file that was written.")
-    outputs, backbone = [_read_output(one, place) for one in (manifest, *manifest.others)], None
+    tasks, backbone = tuple(_read_task(stored, place) for stored in (manifest, *manifest.others)), None
     if (stored := manifest.backbone) and manifest.preprocessing:
         backbone = Backbone(stored.architecture, manifest.preprocessing, _read(place / stored.weights), code)
     if not (backbone or manifest.given):
         raise InputError(f"{place / 'bundle.json'} is damaged: it has no backbone, or no preprocessing.")
-    decoding = read_decoding(place / "bundle.json")
-    first, *others = (replace(one, backbone=backbone, precomputed=manifest.given, decoding=decoding) for one in outputs)
-    return replace(first, others=tuple(others))
+    return Bundle(backbone, tasks, manifest.given, read_decoding(place / "bundle.json"))
 
 
-def _read_output(stored: _Output, place: Location) -> Bundle:
-    """As yet with no backbone."""
+def _read_task(stored: _Output, place: Location) -> BundledTask:
     tensors = safetensors.numpy.load(_read(place / stored.heads))
     weight, bias, router_weight, router_bias = (tensors[name] for name in _HEAD_TENSORS)
     heads = Heads(weight, bias, router_weight, router_bias, stored.threshold)
     named = {one.class_name for one in stored.slices}
     if bias.shape[1] != len(stored.classes) or named - {None, *stored.classes}:
         raise InputError(f"{place / 'bundle.json'} is damaged: its classes do not match its heads and slices.")
-    slices = tuple(_known_slice(one, stored.classes, tensors) for one in stored.slices)
     blank = Observed(np.zeros((1, weight.shape[2])), by_name(np.zeros((1, MEASURES))))
-    causes = tuple(
-        KnownCause(one.id, one.name, _rule(one.rule, f"cause.{one.id}", tensors) if one.rule else None, one.slices)
-        for one in stored.causes
-    )
-    for key, rule in (*((f"slice {one.id}", one.rule) for one in slices), *((one.id, one.rule) for one in causes)):
+
+    def scorer_of(rule: _Rule, kind: str, key: str) -> Scorer:
         try:
-            _ = rule and rule.holds(blank)
-        except (AssertionError, LookupError, ValueError) as error:
-            raise InputError(f"The bundle is damaged: the rule of {key} cannot be applied.") from error
-    return Bundle(None, stored.classes, heads, stored.method, slices, stored.output, causes=causes)
+            scorer = rule.scorer(f"{kind}.{key}", tensors)
+            scorer(blank)
+        except (LookupError, ValueError) as error:
+            raise InputError(f"The bundle is damaged: the rule of {kind} {key} cannot be applied.") from error
+        return scorer
 
-
-def _rule(stored: _Rule, name: str, tensors: dict[str, Floats]) -> Rule:
-    weight, bias = tensors.get(name), tensors.get(f"{name}.bias")
-    return Rule(stored.needs, stored.threshold, weight, stored.key, stored.sign, bias=bias, cell=stored.cell)
-
-
-def _known_slice(stored: _Slice, classes: tuple[str, ...], tensors: dict[str, Floats]) -> KnownSlice:
-    rule = _rule(stored, f"slice.{stored.id}", tensors)
-    label = None if stored.class_name is None else classes.index(stored.class_name)
-    return KnownSlice(stored.id, stored.name, label, rule, stored.doubtful)
+    labels: dict[str | None, int] = {name: label for label, name in enumerate(stored.classes)}
+    slices = tuple(
+        KnownSlice(
+            known.id, known.name, labels.get(known.class_name), scorer_of(known, "slice", known.id), known.doubtful
+        )
+        for known in stored.slices
+    )
+    causes = tuple(
+        KnownCause(cause.id, cause.name, scorer_of(cause.rule, "cause", cause.id) if cause.rule else None, cause.slices)
+        for cause in stored.causes
+    )
+    return BundledTask(stored.classes, heads, stored.method, stored.output, slices, causes)
 
 
 def _checksum(manifest: str | bytes) -> str:

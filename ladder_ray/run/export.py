@@ -26,7 +26,7 @@ from ladder_ray.models.onnx import write_onnx
 from ladder_ray.models.onnx_classifier.files import write_with_head
 from ladder_ray.models.preprocessing import image_processor
 from ladder_ray.run import training_record
-from ladder_ray.run.bundle import Bundle, read_bundle
+from ladder_ray.run.bundle import Bundle, BundledTask, read_bundle
 from ladder_ray.run.command_results import Exported
 from ladder_ray.run.models import timm_config
 from ladder_ray.run.runs import RunFolder
@@ -58,7 +58,7 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
         raise InputError(
             f"The model's output is not that of one last linear layer, so no layer can take the repair. {_OR_ONNX}"
         )
-    if routed := [one for one in bundle.outputs if len(one.heads.bias) > 1]:
+    if routed := [one for one in bundle.tasks if len(one.heads.bias) > 1]:
         raise InputError(
             f"The repair ({routed[0].method}) has {len(routed[0].heads.bias)} heads, and a model has room for one. "
             f"First run: ladder repair {run.root} --method adjusted"
@@ -67,7 +67,7 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
     own = {one.name: one.threshold.original for one in findings.outputs if one.threshold}
     # An output that was not audited still has its original threshold.
     layers = [
-        _last_layer(one, own.get(one.classes[1], one.heads.threshold) if own else threshold) for one in bundle.outputs
+        _last_layer(one, own.get(one.classes[1], one.heads.threshold) if own else threshold) for one in bundle.tasks
     ]
     weight, bias = map(np.concatenate, zip(*layers, strict=True))
     backbone, source = bundle.backbone, run.resolve(findings.models.classifier or "")
@@ -104,19 +104,19 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
 
 def _rows(bundle: Bundle) -> list[int] | slice:
     """Which rows of the model's last layer the bundle's heads stand for."""
-    return [head.output for head in bundle.outputs if head.output is not None] or slice(None)
+    return [head.output for head in bundle.tasks if head.output is not None] or slice(None)
 
 
 def _output_names(bundle: Bundle) -> list[str]:
-    return [one.classes[1] for one in bundle.outputs] if bundle.others else []
+    return [one.classes[1] for one in bundle.tasks] if bundle.is_multi_label else []
 
 
 def _label_names(bundle: Bundle, count: int) -> Sequence[str]:
     """A name for each of the model's `count` outputs, which is blank for one that was never trained."""
-    if bundle.output is None:
-        return bundle.classes
-    names = {head.output: head.classes[1] for head in bundle.outputs}
-    return [names.get(at, "") for at in range(count)] if bundle.others else []
+    if bundle.tasks[0].output is None:
+        return bundle.tasks[0].classes
+    names = {head.output: head.classes[1] for head in bundle.tasks}
+    return [names.get(at, "") for at in range(count)] if bundle.is_multi_label else []
 
 
 def _require_vacant(place: Location) -> None:
@@ -127,7 +127,7 @@ def _require_vacant(place: Location) -> None:
 def _write_onnx(out: Location, bundle: Bundle) -> None:
     if bundle.backbone is None:
         raise InputError("This run was made from features alone, so it has no network to write as ONNX.")
-    heads, classes = [one.heads for one in bundle.outputs], _output_names(bundle) or bundle.classes
+    heads, classes = [one.heads for one in bundle.tasks], _output_names(bundle) or bundle.tasks[0].classes
     _write_with_data(out, partial(write_onnx, bundle.backbone, heads, classes, decoding=bundle.decoding))
 
 
@@ -147,12 +147,12 @@ def _copy(folder: Path, out: Location, last: str) -> None:
         (out / file.name).write(file.read_bytes())
 
 
-def _last_layer(bundle: Bundle, threshold: float | None) -> tuple[Floats, Floats]:
+def _last_layer(task: BundledTask, threshold: float | None) -> tuple[Floats, Floats]:
     """The user's code has its threshold written in, so the bias moves until that one gives the repair's answers."""
-    weight, bias = bundle.heads.weight[0].astype(np.float64), bundle.heads.bias[0].astype(np.float64)
+    weight, bias = task.heads.weight[0].astype(np.float64), task.heads.bias[0].astype(np.float64)
     if threshold:
-        bias[1] += logit(threshold) - bundle.heads.cutoff
-    if bundle.output is not None:
+        bias[1] += logit(threshold) - task.heads.cutoff
+    if task.output is not None:
         weight, bias = np.diff(weight, axis=0), np.diff(bias)
     return weight.astype(np.float32), bias.astype(np.float32)
 

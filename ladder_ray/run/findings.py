@@ -186,6 +186,7 @@ class Naming(Record):
 
 class Cause(Record):
     id: str
+    key: str  # of its attribute, which does not change with its rank
     name: str
     name_verified: bool
     slices: tuple[str, ...]
@@ -357,6 +358,7 @@ class Findings(Record):
     models: Models
     reading: Reading | None = None
     settings: Annotated[Settings, BeforeValidator(stored_settings)]
+    thresholds: dict[str, float] = {}
     seconds: dict[str, float]
 
     def with_status(self, *statuses: Status) -> list[Slice]:

@@ -1,6 +1,5 @@
 """The file of kept slices: YAML that a person reads, renames in and commits. docs/formats.md describes it."""
 
-import base64
 import re
 import textwrap
 from collections import Counter
@@ -8,15 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from ladder_ray.core.arrays import Floats
 from ladder_ray.core.config import parse_yaml
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
-from ladder_ray.core.properties import PROPERTIES
+from ladder_ray.core.scorers import Portable
 from ladder_ray.run.locks import locked
 
 FORMAT, MOST_SLICES, _MOST_BYTES = 1, 200, 2_000_000
@@ -33,81 +30,6 @@ class _Entry(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
 
-class _Bounded(_Entry):
-    over: float | None = None
-    under: float | None = None
-
-    def beyond(self, values: Floats) -> Floats:
-        """How far each value is inside the bounds. (n,) -> (n,)"""
-        low, high = -np.inf if self.over is None else self.over, np.inf if self.under is None else self.under
-        return np.asarray(np.minimum(values - low, high - values), float)
-
-
-class Measure(_Bounded):
-    """A property of the pixels."""
-
-    kind: Literal["measure"] = "measure"
-    measure: str
-
-    @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        if self.measure not in PROPERTIES or (self.over is None and self.under is None):
-            raise ValueError(f"it needs over or under, and one of the measures {', '.join(PROPERTIES)}")
-        return self
-
-
-class Column(_Bounded):
-    kind: Literal["column"] = "column"
-    column: str
-    equals: str | None = None
-    differs_from: str | None = None
-
-    @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        bounded = self.over is not None or self.under is not None
-        if bounded + (self.equals is not None) + (self.differs_from is not None) != 1:
-            raise ValueError("it needs equals, or differs_from, or else over or under")
-        return self
-
-
-class _Linear(_Entry):
-    bias: float
-    weights: str  # little-endian float32, in base64
-
-    @property
-    def vector(self) -> Floats:
-        return np.frombuffer(base64.b64decode(self.weights), "<f4")
-
-    @model_validator(mode="after")
-    def _weights_are_numbers(self) -> Self:
-        with suppress(ValueError):
-            if len(self.vector) and np.isfinite(self.vector).all():
-                return self
-        raise ValueError("its weights are damaged. Restore the line, or keep the slice again")
-
-
-class LinearProbe(_Linear):
-    """On the embeddings of one encoder, at one resolution."""
-
-    kind: Literal["embedding"] = "embedding"
-    encoder: str
-    resolution: int | None = Field(None, ge=32, le=2048)
-    light: bool = False
-
-
-class Mark(_Linear):
-    """A confounder's detector, and the view of the pixels that it reads."""
-
-    kind: Literal["mark"] = "mark"
-    view: Literal["places", "border", "tone", "palette", "texture", "dimensions", "header"]
-    columns: str = Field(pattern=r"^[0-9]{1,6}( [0-9]{1,6})*$")
-    code: float | None = None
-    preprocessing: str  # as JSON
-
-
-Detector = Annotated[Measure | Column | LinearProbe | Mark, Field(discriminator="kind")]
-
-
 class KeptSlice(_Entry):
     id: str = Field(pattern=r"^\w[\w.-]{0,63}$")
     name: str = Field(min_length=1, max_length=500)
@@ -115,7 +37,13 @@ class KeptSlice(_Entry):
     classes: dict[str, Side] = {}  # which images of each class are in it. If empty, those of any class that have it
     kept_from: str | None = None  # the id and the name that it had in its run
     agreement: float | None = None  # with the images that it was kept from, as a Jaccard index, out of fold
-    detector: Detector
+    detector: Portable
+
+    @model_validator(mode="after")
+    def _needs_no_classifier(self) -> Self:
+        if self.detector.needs_the_classifier:
+            raise ValueError("its detector reads one classifier's features, so it would not hold for another")
+        return self
 
     def is_same(self, other: "KeptSlice") -> bool:
         return (self.detector, self.classes) == (other.detector, other.classes)
@@ -124,10 +52,6 @@ class KeptSlice(_Entry):
 class _File(_Entry):
     format: int
     slices: Annotated[tuple[KeptSlice, ...], Field(max_length=MOST_SLICES)] | None
-
-
-def packed(weights: Floats) -> str:
-    return base64.b64encode(weights.astype("<f4").tobytes()).decode()
 
 
 def read_kept(file: Location) -> tuple[KeptSlice, ...]:

@@ -25,7 +25,7 @@ def read_causes(run: RunFolder, findings: Findings) -> AuditCauses:
     having = run.read_table("causes").to_pandas().groupby("cause").id
     images = {cause: hashed(ids.to_numpy(object)) for cause, ids in having}
     causes = tuple(
-        CauseImages(cause.id, cause.name, cause.output, images.get(cause.id, np.empty(0, int)))
+        CauseImages(cause.id, cause.name, cause.output, images.get(cause.id, np.empty(0, int)), cause.key)
         for cause in findings.causes
     )
     return AuditCauses(stamp_of_findings(findings), hashed(run.read_table("images")["id"].to_numpy()), causes)

@@ -4,8 +4,10 @@ import hashlib
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+import safetensors.numpy
 from pydantic import TypeAdapter
 
+from ladder_ray.core.arrays import Tensors
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location
 
@@ -29,7 +31,12 @@ class Stage(Generic[T]):
         """The record, or None if the stage is unfinished or damaged."""
         try:
             checksum, _, content = self.manifest.read().partition(b"\n")
-            return self._codec.validate_json(content) if checksum == _checksum(content) else None
+            if checksum != _checksum(content):
+                return None
+            record, _, arrays = content.partition(b"\n")
+            return self._codec.validate_json(
+                record, context=Tensors(safetensors.numpy.load(arrays)) if arrays else None
+            )
         except (OSError, ValueError):
             return None
 
@@ -38,7 +45,11 @@ class Stage(Generic[T]):
         return record
 
     def encoded(self, record: T) -> bytes:
-        content = self._codec.dump_json(record)
+        """A line with the checksum, a line of JSON, and then the record's arrays as safetensors."""
+        tensors = Tensors()
+        content = self._codec.dump_json(record, context=tensors)
+        if tensors.arrays:
+            content += b"\n" + tensors.to_bytes()
         return _checksum(content) + b"\n" + content
 
     def load_or(self, compute: Callable[[], T]) -> T:

@@ -47,10 +47,13 @@ def cluster_application(folder: Location, settings: Settings, access: Access) ->
 
 
 def bundle_info(bundle: Bundle) -> BundleInfo:
-    slices = (bundle.names_of(output, (known.name for known in output.slices)) for output in bundle.outputs)
-    causes = {one.id: one.name for output in bundle.outputs for one in output.causes}
+    slices = (bundle.names_of(task, (known.name for known in task.slices)) for task in bundle.tasks)
+    causes = {one.id: one.name for task in bundle.tasks for one in task.causes}
     return BundleInfo(
-        1 if bundle.others else len(bundle.heads.bias), tuple(chain(*slices)), bool(bundle.others), causes
+        1 if bundle.is_multi_label else len(bundle.tasks[0].heads.bias),
+        tuple(chain(*slices)),
+        bundle.is_multi_label,
+        causes,
     )
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ladder_ray.core.flags import KnownSlice
-from ladder_ray.core.rules import Rule
+from ladder_ray.core.scorers import Rule
 
 CATS = KnownSlice("s1", "white cats", 0, Rule("features", 0, np.ones(1)), (0, 1))
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ladder_ray.core.rules import Observed, Rule, memberships
+from ladder_ray.core.scorers import Observed, Rule, memberships
 
 
 @given(st.integers(0, 1000), st.sets(st.integers(0, 6)))

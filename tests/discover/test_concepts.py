@@ -9,7 +9,7 @@ from helpers import ArrayClasses, examples_of
 from ladder_ray.core.concepts import Concept, contrasts, measure_concepts
 from ladder_ray.core.settings import Settings
 from ladder_ray.discover.causes import find_causes
-from ladder_ray.discover.concepts import concept_attributes, possible_names
+from ladder_ray.discover.sources.concepts import concept_attributes, possible_names
 
 COUNT = 2000
 

@@ -28,14 +28,20 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from ladder_ray.core.appearance import SIDE, Appearance
-from ladder_ray.core.rules import Observed
+from ladder_ray.core.scorers import Observed
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import errors_p
 from ladder_ray.data.headers import FIELDS
 from ladder_ray.discover.causes import find_causes
-from ladder_ray.discover.confounders.confounder import Confounder
-from ladder_ray.discover.confounders.groups import MOST_CONFOUNDERS, Detector, can_search, class_told, has_groups_enough
-from ladder_ray.discover.confounders.views import VIEWS
+from ladder_ray.discover.sources.confounders.confounder import Confounder
+from ladder_ray.discover.sources.confounders.groups import (
+    MOST_CONFOUNDERS,
+    Detector,
+    can_search,
+    class_told,
+    has_groups_enough,
+)
+from ladder_ray.core.views import VIEWS
 
 
 @pytest.mark.parametrize(

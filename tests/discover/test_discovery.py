@@ -23,10 +23,10 @@ from planted import (
 from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.protocols import LanguageModel
-from ladder_ray.core.rules import Rule
+from ladder_ray.core.scorers import Rule
 from ladder_ray.core.settings import DiscoverSettings, Settings
 from ladder_ray.core.slices import Candidate, Explanation, Finding
-from ladder_ray.discover.baselines.keywords import bias_to_text
+from ladder_ray.discover.sources.baselines.keywords import bias_to_text
 from ladder_ray.discover.causes import find_causes
 from ladder_ray.discover.naming.subgroups import embed_explanations, name_subgroups
 

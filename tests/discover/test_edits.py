@@ -9,7 +9,7 @@ from marked import LABELS, appearance, bars, blur, confounders_in, dot, grey, pl
 from pydantic import TypeAdapter
 
 from ladder_ray.core.appearance import BANDS
-from ladder_ray.discover.confounders.confounder import Confounder
+from ladder_ray.discover.sources.confounders.confounder import Confounder
 from ladder_ray.discover.edits.changes import Background, Donors, Noise, Sharpness, erased
 from ladder_ray.discover.edits.use import EditedImages, use_of
 

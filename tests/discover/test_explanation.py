@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from ladder_ray.core.slices import Explanation
-from ladder_ray.discover.subgroups.explanation import explain
+from ladder_ray.discover.sources.subgroups.explanation import explain
 
 COLOURS = ("red", "lime", "blue")
 

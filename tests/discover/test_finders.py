@@ -14,14 +14,14 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.rules import Observed, memberships
+from ladder_ray.core.scorers import Observed, memberships
 from ladder_ray.core.settings import DiscoverSettings, FinderName
 from ladder_ray.core.slices import Candidate
 from ladder_ray.core.terms import Categoricals
-from ladder_ray.discover.baselines import FINDERS, find_slices
-from ladder_ray.discover.baselines.keywords import keyword_scores
-from ladder_ray.discover.baselines.mixtures import amplified_head, fit_gaussians, fit_mixture
-from ladder_ray.discover.confirm import Memberships, confirm_error_slices
+from ladder_ray.discover.sources.baselines import FINDERS, find_slices
+from ladder_ray.discover.sources.baselines.keywords import keyword_scores
+from ladder_ray.discover.sources.baselines.mixtures import amplified_head, fit_gaussians, fit_mixture
+from ladder_ray.discover.slice_test import Memberships, confirm_error_slices
 
 WEIGHT = np.pad([[-0.5, -0.25], [0.5, 0.25]], ((0, 0), (0, 18)))
 HEAD = Heads.single(WEIGHT, np.zeros(2))

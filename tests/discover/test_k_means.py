@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ladder_ray.core.arrays import unit
-from ladder_ray.discover.subgroups.decomposition import spherical_k_means
+from ladder_ray.discover.sources.subgroups.decomposition import spherical_k_means
 
 
 def test_each_centroid_is_the_mean_direction_of_all_of_its_images():
@@ -27,7 +27,7 @@ def test_more_centroids_than_distinct_images_still_have_length_one():
 
 
 def test_discovery_loads_no_second_openmp():
-    modules = "ladder_ray.discover.subgroups.decomposition, ladder_ray.discover.propose.from_language"
+    modules = "ladder_ray.discover.sources.subgroups.decomposition, ladder_ray.discover.sources.language_model"
     assert (
         subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('faiss' in sys.modules)"]).returncode
         == 0

@@ -10,7 +10,7 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.settings import Settings
 from ladder_ray.discover.causes import find_causes
-from ladder_ray.discover.subgroups.decomposition import find_subgroups
+from ladder_ray.discover.sources.subgroups.decomposition import find_subgroups
 
 
 def rate(run, runs):

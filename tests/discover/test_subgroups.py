@@ -10,9 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 from ladder_ray.core.heads import Heads, margins
 from ladder_ray.core.pca import axes_of, principal_axes, principal_components
 from ladder_ray.core.settings import SubgroupSettings
-from ladder_ray.discover.confirm import Memberships, confirm_error_slices
-from ladder_ray.discover.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd, find_subgroups
-from ladder_ray.discover.subgroups.separated_clusters import separated_clusters
+from ladder_ray.discover.slice_test import Memberships, confirm_error_slices
+from ladder_ray.discover.sources.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd, find_subgroups
+from ladder_ray.discover.sources.subgroups.separated_clusters import separated_clusters
 
 WIDTH = 128
 

@@ -8,7 +8,7 @@ from helpers import Kept, Tensors
 
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.protocols import SingleProcess
-from ladder_ray.core.rules import Observed
+from ladder_ray.core.scorers import Observed
 from ladder_ray.core.settings import LoraSettings
 from ladder_ray.models.descent import Schedule
 from ladder_ray.models.network import HookedNetwork

@@ -15,7 +15,7 @@ from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.heads.balanced_sets import balanced_set
 from ladder_ray.repairs.heads.fitter import Fitter
-from ladder_ray.repairs.scoring import Judge
+from ladder_ray.repairs.judge import Judge
 from ladder_ray.repairs.select import REPAIRS, repair
 from ladder_ray.repairs.training_set import Attribute, TrainingSet
 

@@ -9,7 +9,7 @@ from ladder_ray.core.flags import KnownSlice
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.rules import Observed, Rule
+from ladder_ray.core.scorers import Observed, Rule
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing

@@ -4,42 +4,34 @@ from itertools import chain
 
 import numpy as np
 
+from ladder_ray.auditing.records import TaskData
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.examples import Sample
-from ladder_ray.core.settings import Settings
-from ladder_ray.discover.baselines import find_slices
-from ladder_ray.discover.baselines.keywords import bias_to_text
-from ladder_ray.discover.causes import Found, Words, as_causes
-from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.projection import Projection
-from ladder_ray.discover.sampling import ValSplit
-from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
+from ladder_ray.discover.causes import Candidates, Found, find_causes
+from ladder_ray.discover.sources.baselines import find_slices
+from ladder_ray.discover.sources.baselines.keywords import bias_to_text
+from ladder_ray.discover.val import Val, Words
+from ladder_ray.engine.feature_set import StoredClasses
 from ladder_ray.engine.runtime import Runtime
 
 
-def by_baseline(
-    runtime: Runtime,
-    features: ImageFeatures,
-    halves: ValSplit,
-    sample: Sample,
-    projection: Projection | None,
-    bank: PhraseBank | None,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> Found:
+def by_baseline(runtime: Runtime, data: TaskData, val: Val, rng: np.random.Generator) -> Found:
+    features, halves, settings, words = data.features, data.halves, val.settings, val.words
     proposing, testing = (StoredClasses(features, rows, settings.seed) for rows in (halves.first, halves.second))
-    first, second = (sample.take(np.flatnonzero(halves.sampled_in_second == half)) for half in (False, True))
-    chosen, rate = settings.discover, settings.confirm.false_discovery_rate
+    first, second = (data.sample.take(np.flatnonzero(halves.sampled_in_second == half)) for half in (False, True))
     with runtime.progress.stage("propose", "Proposing slices"):
-        if chosen.finder == "b2t":
-            if not (bank and projection):
-                raise InputError(
-                    "discover.finder=b2t needs words, and this encoder cannot read these images, or reads only the "
-                    "concepts of its reports. Choose another finder or encoder, or set encoder.check=false."
-                )
-            found = [bias_to_text(label, first, projection, bank, chosen) for label in proposing.labels]
+        if settings.discover.finder != "b2t":
+            found = list(find_slices(proposing, features.head, settings.discover, settings.seed).values())
+        elif words and words.fitter:
+            projection = words.fitter.projection
+            found = [
+                bias_to_text(label, first, projection, words.bank, settings.discover) for label in proposing.labels
+            ]
         else:
-            found = list(find_slices(proposing, features.head, chosen, settings.seed).values())
+            raise InputError(
+                "discover.finder=b2t needs words, and this encoder cannot read these images, or reads only the "
+                "concepts of its reports. Choose another finder or encoder, or set encoder.check=false."
+            )
     with runtime.progress.stage("confirm", "Testing them on held-out images"):
-        words = Words(second, bank, ()) if bank else None
-        return as_causes((), list(chain.from_iterable(found)), rate, testing, testing.of(None), words, settings, rng)
+        words = words and Words(second, np.full(len(second.weights), True), words.bank)
+        held_out = Val(testing, val.classes, settings, words)
+        return find_causes(held_out, Candidates(subgroups=list(chain.from_iterable(found))), rng)

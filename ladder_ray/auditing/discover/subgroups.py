@@ -3,21 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.protocols import LanguageModel
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.slices import Candidate
+from ladder_ray.core.slices import Slice
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.table import Table
+from ladder_ray.discover.naming.names import embed_explanations
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.naming.subgroups import embed_explanations
 from ladder_ray.discover.projection import Projection
-from ladder_ray.discover.subgroups.decomposition import REVISION, ClassSubgroups, Decomposition, find_subgroups
-from ladder_ray.discover.subgroups.explanation import Rows, explain
+from ladder_ray.discover.sources.subgroups.decomposition import REVISION, ClassSubgroups, find_subgroups
+from ladder_ray.discover.sources.subgroups.explanation import Rows, explain
 from ladder_ray.engine.feature_set import StoredClasses
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.run.stages import Stage
@@ -33,29 +32,31 @@ def propose_subgroups(
     classes: Sequence[str],
     vlm: LanguageModel | None,
     settings: Settings,
-) -> tuple[list[Candidate], tuple[Decomposition, ...]]:
-    """Every subgroup as a candidate, and each class's decomposition."""
+) -> list[ClassSubgroups]:
     chosen, progress, similarity = settings.subgroups, runtime.progress, {}
     if not chosen.enabled or settings.discover.finder != "ladder":
-        return [], ()
+        return []
     with progress.stage("decompose", "Decomposing the classes"):
         if chosen.class_similarity and phrases and projection:
             similarity = {label: projection.fold(phrases.class_embeddings[label]) for label in val.labels}
-        found = {one.decomposition.label: one for one in _decompose(runtime, val, similarity, settings)}
-    by_class = {label: one.candidates for label, one in found.items()}
-    to_gain = {label: max(one.excess_errors, default=0) for label, one in found.items()}
-    weak = [label for label in sorted(found, key=lambda label: -to_gain[label]) if to_gain[label] > 0]
+        found = {divided.label: divided for divided in _decompose(runtime, val, similarity, settings)}
+    weak = sorted(
+        (divided for divided in found.values() if divided.excess_errors > 0), key=lambda divided: -divided.excess_errors
+    )
     if vlm and (explained := weak[: chosen.explained_classes]):
         with progress.stage("explain", "Explaining subgroups"):
-            for done, label in enumerate(explained):
+            for done, divided in enumerate(explained):
                 progress.advance(done, len(explained), "classes")
-                shown = by_class[label][:_MOST_EXPLAINED]
-                replies = explain(vlm, classes[label], _rounds_of_images(val, label, shown, settings))
+                label, slices = divided.label, list(divided.slices)
+                replies = explain(
+                    vlm, classes[label], _rounds_of_images(val, label, slices[:_MOST_EXPLAINED], settings)
+                )
                 if replies and phrases:
                     replies = embed_explanations(replies, label, phrases)
-                for at, explanation in enumerate(replies):
-                    by_class[label][at] = replace(shown[at], explanation=explanation)
-    return [*chain.from_iterable(by_class.values())], tuple(one.decomposition for one in found.values())
+                for place, explanation in enumerate(replies):
+                    slices[place] = Slice(replace(slices[place].attribute, explanation=explanation), label)
+                found[label] = replace(divided, slices=tuple(slices))
+    return list(found.values())
 
 
 def _decompose(
@@ -71,11 +72,11 @@ def _decompose(
 
 
 def _rounds_of_images(
-    val: StoredClasses[Table], label: int, subgroups: Sequence[Candidate], settings: Settings
+    val: StoredClasses[Table], label: int, subgroups: Sequence[Slice], settings: Settings
 ) -> Iterator[Rows]:
     """For each round of an explanation, a few fresh images of each subgroup."""
     rows, count, rng = val.rows_of(label), settings.subgroups.images, random_stream(settings.seed, f"explain {label}")
     observed = val.features.observed(rows)
-    queues = [rng.permutation(rows[one.rule.holds(observed)]) for one in subgroups]
+    queues = [rng.permutation(rows[part.attribute.scorer.holds(observed)]) for part in subgroups]
     for turn in range(settings.subgroups.rounds):
         yield [list(map(val.features.table.image, np.roll(queue, -turn * count)[:count])) for queue in queues]

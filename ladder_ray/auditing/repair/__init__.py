@@ -1,70 +1,55 @@
 """Stage: repair the classifier, by a new head or by training its backbone."""
 
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
-import numpy as np
-
-from ladder_ray.auditing.records import AuxiliaryModels, Discovery, Output, RepairedModel
+from ladder_ray.auditing.records import RepairedModel
 from ladder_ray.auditing.repair.backbone import repair_backbone
 from ladder_ray.auditing.repair.edited import causes_to_train_out, train_out
 from ladder_ray.auditing.repair.escalation import beyond_the_head
-from ladder_ray.auditing.repair.head import repair_head
-from ladder_ray.auditing.repair.rules import bundle_rules, cause_rules
-from ladder_ray.auditing.repair.training_set import mislabelled, rows_to_learn, training_set, without_fair_slices
-from ladder_ray.auditing.repair.withheld import with_what_was_withheld
-from ladder_ray.core.settings import RepairSettings, Settings
-from ladder_ray.core.splits import random_stream
-from ladder_ray.data.reading import Data
-from ladder_ray.data.table import Table
-from ladder_ray.engine.runtime import Runtime
-from ladder_ray.repairs.training_set import TrainingSet
+from ladder_ray.auditing.repair.head import repair_head, with_what_was_withheld
+from ladder_ray.auditing.repair.problem import Problem
+from ladder_ray.auditing.repair.retraining import train_images
+from ladder_ray.auditing.repair.scorers import bundle_scorers
+from ladder_ray.core.settings import Settings
+
+__all__ = ["Problem", "repair"]
+_METHOD_SECTIONS = ("baseline", "head", "lora", "train")
+_METHOD_FIELDS = ("method", "phrase", "n", "layers", "allow_worse")  # of `repair`; its others are the user's wishes
 
 
-def repair(
-    runtime: Runtime,
-    data: Data,
-    train: Table | None,
-    output: Output,
-    models: AuxiliaryModels,
-    discovery: Discovery,
-    settings: Settings,
-) -> RepairedModel:
-    """Raises `WorseRepairError` if a method that the user named does worse than the classifier on held-out val."""
-    features, classifier, chosen = output.features, output.classifier, settings.repair
-    findings = discovery.findings  # the bundle flags a fair cause's slices too
-    discovery, rng = without_fair_slices(discovery, chosen), random_stream(settings.seed, "repair")
-    rows = rows_to_learn(features, discovery, chosen.max_images, rng)
-    if chosen.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
-        chosen = chosen.model_copy(update={"method": "auto"})  # LoRA has nothing to work on
-        settings = settings.model_copy(update={"repair": chosen})
-    doubted = mislabelled(discovery, chosen, random_stream(settings.seed, "labels"))
-    rows = np.setdiff1d(rows, doubted)
-
-    def training_for(wishes: RepairSettings) -> TrainingSet:
-        return training_set(features, rows, discovery, classifier.classes.names, models.encoder, wishes, deepcopy(rng))
-
-    build = partial(training_for, chosen)
-    if chosen.method == "edited-lora":
-        places = causes_to_train_out(discovery, chosen)
-        repaired = train_out(runtime, train, features, classifier, discovery, places, settings)
-    elif chosen.changes_backbone:
-        repaired = repair_backbone(
-            runtime, data, train, features, classifier, models.surrogates, discovery, rows, build, settings
+def repair(problem: Problem, fallbacks: Sequence[Settings]) -> tuple[RepairedModel, Settings]:
+    """The repaired model, and the settings that made it. If the judge turns a method down, the next one is tried."""
+    repaired = _by_method(problem)
+    refusal = repaired.outcome.refusal
+    for other in fallbacks:
+        if repaired.outcome.refusal and (other.repair.can_forbid or not problem.settings.repair.forbid):
+            problem = replace(problem, settings=_with_method_of(other, problem.settings))
+            repaired = _by_method(problem)
+    warnings = [*filter(None, [refusal]), *repaired.warnings]
+    if doubted := len(problem.doubted):
+        warnings.append(
+            f"The new head was fitted and judged without {doubted:,} of the val images, whose labels are probably "
+            "wrong. They also distort the figures of the causes, so check them with "
+            "`ladder labels RUN --out labels.csv`."
         )
-    else:
-        repaired = repair_head(runtime, data, features, classifier, discovery, rows, build, settings)
-    if chosen.method == "auto":
-        repaired = beyond_the_head(runtime, data, features, classifier, discovery, repaired, settings)
-        repaired = with_what_was_withheld(runtime, discovery, repaired, training_for, chosen)
-    left_out = (
-        f"The new head was fitted and judged without {len(doubted):,} of the val images, whose labels are probably "
-        "wrong. They also distort the figures of the causes, so check them with `ladder labels RUN --out labels.csv`."
-    )
-    return replace(
-        repaired,
-        rules=tuple(bundle_rules(features, repaired.shards, findings, settings.seed)),
-        cause_rules=tuple(cause_rules(features, repaired.shards, discovery.causes, settings.seed)),
-        warnings=repaired.warnings + (left_out,) * bool(len(doubted)),
-    )
+    scorers = bundle_scorers(problem.features, repaired.shards, problem.discovery, problem.settings.seed)
+    return replace(repaired, scorers=scorers, warnings=tuple(warnings)), problem.settings
+
+
+def _by_method(problem: Problem) -> RepairedModel:
+    chosen = problem.settings.repair
+    if chosen.method == "lora" and not problem.weak_slices:  # LoRA has nothing to work on
+        return _by_method(replace(problem, settings=_with_method_of(Settings(), problem.settings)))
+    if chosen.method == "edited-lora":
+        return train_out(problem, causes_to_train_out(problem), train_images(problem))
+    if chosen.changes_backbone:
+        return repair_backbone(problem)
+    repaired = repair_head(problem)
+    return with_what_was_withheld(problem, beyond_the_head(problem, repaired)) if chosen.method == "auto" else repaired
+
+
+def _with_method_of(other: Settings, settings: Settings) -> Settings:
+    """Another method, held to this command's wishes, such as what is fair and what is forbidden."""
+    chosen = settings.repair.model_copy(update={name: getattr(other.repair, name) for name in _METHOD_FIELDS})
+    return settings.model_copy(update={name: getattr(other, name) for name in _METHOD_SECTIONS} | {"repair": chosen})

@@ -5,117 +5,78 @@ from dataclasses import replace
 
 import numpy as np
 
-from ladder_ray.auditing.records import Discovery, RepairedModel
-from ladder_ray.auditing.repair.edited import editable, enough_of, train_out
-from ladder_ray.auditing.repair.retraining import held_out_rows
-from ladder_ray.auditing.repair.training_set import to_remove
+from ladder_ray.auditing.records import RepairedModel
+from ladder_ray.auditing.repair.edited import editable, train_out
+from ladder_ray.auditing.repair.problem import Problem
+from ladder_ray.auditing.repair.retraining import held_out_rows, train_images
 from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.settings import Settings
-from ladder_ray.core.slices import cause_id
-from ladder_ray.data.reading import Data
-from ladder_ray.data.table import Table
+from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.edits.edit import BOTH_WAYS
 from ladder_ray.engine.edited import Edited
-from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.features import extract_edited
 from ladder_ray.engine.network_jobs import check_adaptable
-from ladder_ray.engine.runtime import Runtime
-from ladder_ray.models.backbone import Backbone
-from ladder_ray.models.classifier import Classifier
 from ladder_ray.repairs.backbone.cost import minutes_to_train
 from ladder_ray.run.findings import Offer
-from ladder_ray.run.fingerprints import with_fingerprints
-from ladder_ray.run.unpack import unpack
 
 _STILL_TURNED = 0.1  # the share of the edited images that a head may get wrong, and be enough
 _SIZED = 1000  # images whose size stands for that of all
 
 
-def beyond_the_head(
-    runtime: Runtime,
-    data: Data,
-    features: ImageFeatures,
-    classifier: Classifier,
-    discovery: Discovery,
-    head: RepairedModel,
-    settings: Settings,
-) -> RepairedModel:
+def beyond_the_head(problem: Problem, head: RepairedModel) -> RepairedModel:
     """Train the backbone if a confounder is used, `head` is not enough, and it is safe and quick. Else keep `head`."""
-    chosen, backbone = settings.repair, classifier.backbone
-    places = [at for at in editable(discovery, chosen) if discovery.used(at)]
-    if not (places and backbone) or _is_enough(runtime, features, backbone, head.outcome.heads, discovery, places):
+    backbone, causes = problem.classifier.backbone, [cause for cause in editable(problem) if cause.used]
+    if not (causes and backbone) or _is_enough(problem, head.outcome.heads, causes):
         return head
     try:
-        check_adaptable(classifier, lora=True)
-        held_out_rows(features, settings.seed)
+        check_adaptable(backbone, problem.task.task.classes, lora=True)
+        held_out_rows(problem.features, problem.settings.seed)
     except InputError as error:
         return _warned(head, f"A new head is not enough, but the backbone cannot be trained. {error}")
     # A spot, a haze or a hue may be the disease itself, and an edit of it would turn the answers just the same.
-    sure = [at for at in places if discovery.evidence.get(at) or cause_id(at) in chosen.forbid]
-    removed = to_remove(discovery, chosen) if head.outcome.method == "adjusted" else set()
-    minutes = _minutes(runtime, features, backbone, settings)
+    sure, minutes = [cause for cause in causes if cause.evidence or cause.mark == "forbid"], _minutes(problem)
     if not sure:
         why = "nothing shows that the class can be told without it"
-    elif removed - set(sure):
+    elif head.removed - {cause.id for cause in sure}:
         why = "that would undo what the new head does about other causes"
-    elif minutes > chosen.minutes:
+    elif minutes > problem.settings.repair.minutes:
         why = "it would take longer than repair.minutes allows"
     else:
-        return _attempted(runtime, data, features, classifier, discovery, sure, head, settings)
-    return replace(head, offer=Offer(causes=tuple(map(cause_id, places)), minutes=minutes, why=why))
+        return _attempted(problem, sure, head)
+    return replace(head, offer=Offer(causes=[cause.id for cause in causes], minutes=minutes, why=why))
 
 
-def _is_enough(
-    runtime: Runtime,
-    features: ImageFeatures,
-    backbone: Backbone,
-    heads: Heads,
-    discovery: Discovery,
-    places: Sequence[int],
-) -> bool:
+def _is_enough(problem: Problem, heads: Heads, causes: Sequence[Cause]) -> bool:
     """Whether a head is right on nearly all the edited images, as the classifier was on all before the edit."""
-    for trial in (discovery.trials[at] for at in places):
+    table = problem.features.table
+    for trial in (cause.trial for cause in causes if cause.trial):
         for add, way in zip(BOTH_WAYS, trial.use.ways, strict=True):
-            ((edited, _),) = extract_edited(
-                runtime, features.table, [(Edited(backbone, trial.edit, trial.key, add), way.rows)]
-            )
-            labels = features.table.labels[way.rows]
-            if heads.margins_and_errors(edited, labels)[1].mean() > _STILL_TURNED:
+            source = Edited(problem.classifier.network, trial.edit, trial.key, add)
+            ((edited, _),) = extract_edited(problem.runtime, table, [(source, way.rows)])
+            if heads.margins_and_errors(edited, table.labels[way.rows])[1].mean() > _STILL_TURNED:
                 return False
     return True
 
 
-def _minutes(runtime: Runtime, features: ImageFeatures, backbone: Backbone, settings: Settings) -> float:
-    trained, sides = settings.lora.edited_images, features.observed(features.val[:_SIZED]).properties["size"]
-    images = (trained, len(features.table) + trained // 2, float(np.mean(sides**2)))
-    return minutes_to_train(backbone.hooked(), backbone.preprocessing.input_size, *images, runtime.cluster.gpus)
+def _minutes(problem: Problem) -> float:
+    features, backbone, trained = problem.features, problem.classifier.network, problem.settings.lora.edited_images
+    pixels = float(np.mean(features.observed(features.val[:_SIZED]).properties["size"] ** 2))
+    run, gpus = len(features.table) + trained // 2, problem.runtime.cluster.gpus
+    return minutes_to_train(backbone.hooked(), backbone.preprocessing.input_size, trained, run, pixels, gpus)
 
 
-def _attempted(
-    runtime: Runtime,
-    data: Data,
-    features: ImageFeatures,
-    classifier: Classifier,
-    discovery: Discovery,
-    places: Sequence[int],
-    head: RepairedModel,
-    settings: Settings,
-) -> RepairedModel:
+def _attempted(problem: Problem, causes: Sequence[Cause], head: RepairedModel) -> RepairedModel:
     """The audit is whole without this, so no failure ends it. An error may hold a path, which a warning may not."""
-    train: Table | None = None
-    warnings = []
+    train, warnings, say = None, [], problem.runtime.progress.say
     try:
-        if listed := data.with_train().train(classifier.classes):
-            listed = unpack(enough_of(listed, settings), runtime.out.stages, runtime.progress)
-            train = with_fingerprints(listed, runtime.out.stages, runtime.executor(0), features.table.decoding)
+        train = train_images(problem)
     except InputError as error:
-        runtime.progress.say(str(error))
+        say(str(error))
         warnings.append("The train images could not be read, so the backbone had only val to learn from.")
     try:
-        return _warned(train_out(runtime, train, features, classifier, discovery, places, settings, head), *warnings)
+        return _warned(train_out(problem, causes, train, head), *warnings)
     except LadderError as error:
-        runtime.progress.say(str(error))
+        say(str(error))
         return _warned(head, "Training the backbone failed. To see why, run `ladder repair RUN --method edited-lora`.")
 
 

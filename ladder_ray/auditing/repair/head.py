@@ -1,55 +1,59 @@
 """A repair of the head alone, on the stored features."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import TypeVar, cast
 
-from ladder_ray.auditing.records import Discovery, RepairedModel
+from ladder_ray.auditing.records import RepairedModel
 from ladder_ray.auditing.repair.groups import Source, group_attributes
-from ladder_ray.core.arrays import Ints
-from ladder_ray.core.errors import WorseRepairError
-from ladder_ray.core.settings import BaselineName, Settings
-from ladder_ray.data.reading import Data
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.auditing.repair.problem import Problem
+from ladder_ray.core.protocols import ProcessGroup
+from ladder_ray.core.settings import BaselineName
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.models.classifier import Classifier
 from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
-from ladder_ray.repairs.select import RepairOutcome, repair
+from ladder_ray.repairs.select import Cost, RepairOutcome, cost_of_adjusting, repair
 from ladder_ray.repairs.training_set import TrainingSet
+from ladder_ray.run.findings import Withheld
 from ladder_ray.run.stages import Stage
 
-# Standard errors by which one of Ladder's heads may trail the classifier, since it trades a little for its slices.
-# A baseline has no such aim, so it may not trail at all.
-_MOST_BEHIND = 2
+T = TypeVar("T")
 
 
-def repair_head(
-    runtime: Runtime,
-    data: Data,
-    features: ImageFeatures,
-    classifier: Classifier,
-    discovery: Discovery,
-    rows: Ints,
-    training_set: Callable[[], TrainingSet],
-    settings: Settings,
-) -> RepairedModel:
-    """`training_set` builds the training set of the val `rows`. It is not called if the repair is cached."""
-    method, baseline = settings.repair.method, None
+def repair_head(problem: Problem) -> RepairedModel:
+    features, settings, baseline = problem.features, problem.settings, None
+    method = settings.repair.method
     if method in BASELINES:
-        groups = group_attributes(data, classifier.classes, [Source(features, rows)], discovery.findings, settings)
+        attributes, grouped = group_attributes(problem, [Source(features, problem.rows)])
         name = cast(BaselineName, method)
-        baseline = BaselineHead(name, settings.baseline, settings.head.descent, settings.seed, *groups)
-
-    def fit() -> RepairOutcome:
-        training = training_set()
-        _ = training.surprise, training.offset(1)  # here, or workers that rounded differently might disagree
-        return runtime.fit(partial(repair, method, training, baseline=baseline), training.features.size)
-
-    with runtime.progress.stage("repair", "Repairing"):
-        key = (discovery.key, rows, settings.repair, baseline and [*vars(baseline).values()])
-        outcome = Stage(runtime.out.stages, "repair", RepairOutcome, key).load_or(fit)
-    if method != "auto" and outcome.lead < (0 if baseline else -_MOST_BEHIND) and not settings.repair.allow_worse:
-        raise WorseRepairError(method, outcome.considered[outcome.method], outcome.considered["none"])
+        baseline = BaselineHead(name, settings.baseline, settings.head.descent, settings.seed, attributes, grouped)
+    job = partial(repair, method, baseline=baseline, allow_worse=settings.repair.allow_worse)
+    stage = _stage(problem, "repair", RepairOutcome, baseline and [*vars(baseline).values()])
+    with problem.runtime.progress.stage("repair", "Repairing"):
+        outcome = stage.load_or(lambda: _fit(problem.runtime, job, problem.training_set()))
     learnt_from = [] if outcome.method == "none" else features.table.fingerprints[features.val].tolist()
-    return RepairedModel(outcome, classifier.backbone, features.shards, learnt_from)
+    removed = frozenset(cause.id for cause in problem.to_remove if outcome.method == "adjusted")
+    return RepairedModel(outcome, problem.classifier.backbone, features.shards, learnt_from, removed=removed)
+
+
+def with_what_was_withheld(problem: Problem, repaired: RepairedModel) -> RepairedModel:
+    """Try the head that `repair.forbid` would give, so that the verdict can offer it at its price."""
+    causes = [cause for cause in problem.causes if cause.misleads and cause.id not in repaired.removed]
+    if not causes or repaired.outcome.method == "edited-lora":
+        return repaired
+    stage = _stage(problem, "cost", tuple[Cost | None], [cause.key for cause in causes])
+    with problem.runtime.progress.stage("repair", "Repairing"):
+        (cost,) = stage.load_or(lambda: (_fit(problem.runtime, cost_of_adjusting, problem.training_set(causes)),))
+    return replace(repaired, withheld=Withheld(causes=[cause.id for cause in causes], **vars(cost)) if cost else None)
+
+
+def _stage(problem: Problem, name: str, kind: type[T], *inputs: object) -> Stage[T]:
+    return Stage(
+        problem.runtime.out.stages, name, kind, problem.discovery.key, problem.rows, problem.settings.repair, inputs
+    )
+
+
+def _fit(runtime: Runtime, job: Callable[[TrainingSet, ProcessGroup], T], training: TrainingSet) -> T:
+    _ = training.surprise, training.offset(1)  # here, or workers that rounded differently might disagree
+    return runtime.fit(partial(job, training), training.features.size)

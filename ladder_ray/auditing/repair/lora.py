@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ladder_ray.auditing.repair.groups import Source, column_of, first_slice
+from ladder_ray.auditing.repair.problem import Problem
 from ladder_ray.core.arrays import Bools, Ints
-from ladder_ray.core.settings import LoraSettings, Settings
-from ladder_ray.core.slices import Finding
+from ladder_ray.core.settings import LoraSettings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.engine.network_jobs import Fisher, ImageFiles, Lora
-from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers, important_layers
 from ladder_ray.repairs.backbone.lora import Targets, loss_weights
@@ -19,37 +18,31 @@ from ladder_ray.run.stages import Stage
 
 
 def train_lora(
-    runtime: Runtime,
-    backbone: Backbone,
-    images: ImageFiles,
-    sources: Sequence[Source],
-    findings: Sequence[Finding],
-    settings: Settings,
+    problem: Problem, images: ImageFiles, sources: Sequence[Source]
 ) -> tuple[Backbone, tuple[Layer, ...], str]:
     """The merged backbone, its layers' importance, and a clause for the report that says which were adapted.
 
     An image's group is the first confirmed slice that holds it, or else its subgroup.
     """
-    grouping = {at: one for at, one in enumerate(findings) if one.status == "confirmed" or one.candidate.subgroup}
-    labels, places = column_of(sources, "labels"), first_slice(sources, grouping)
-    weak = np.isin(places, [at for at, one in grouping.items() if one.status == "confirmed"])
+    subgroups = [finding for finding in problem.discovery.findings if finding.attribute.subgroup]
+    labels, places = column_of(sources, "labels"), first_slice(sources, [*problem.weak_slices, *subgroups])
+    weak = (places >= 0) & (places < len(problem.weak_slices))
     groups = np.unique(np.column_stack([labels, places]), axis=0, return_inverse=True)[1]
     targets, key = Targets(labels, groups, loss_weights(labels, weak)), column_of(sources, "fingerprints")
-    layers, how = choose_layers(runtime, backbone, images, key, labels, weak[: len(sources[0].rows)], settings)
-    return adapted(runtime, backbone, images, key, layers, targets, settings.lora, settings.seed), layers, how
+    layers, how = choose_layers(problem, images, key, labels, weak[: len(sources[0].rows)])
+    return adapted(problem, images, key, layers, targets, problem.settings.lora), layers, how
 
 
 def adapted(
-    runtime: Runtime,
-    backbone: Backbone,
+    problem: Problem,
     images: ImageFiles,
     key: object,
     layers: Sequence[Layer],
     targets: Targets,
     settings: LoraSettings,
-    seed: int,
 ) -> Backbone:
     """Train the adapters, or resume, and merge them. `key` changes when the images would."""
+    runtime, backbone, seed = problem.runtime, problem.classifier.network, problem.settings.seed
 
     def train(checkpoints: CheckpointFile) -> bytes:
         job = Lora(backbone, layers, images, targets, settings, seed, checkpoints)
@@ -60,9 +53,10 @@ def adapted(
 
 
 def choose_layers(
-    runtime: Runtime, backbone: Backbone, images: ImageFiles, key: object, labels: Ints, weak: Bools, settings: Settings
+    problem: Problem, images: ImageFiles, key: object, labels: Ints, weak: Bools
 ) -> tuple[tuple[Layer, ...], str]:
     """`weak` covers the first images, which are val's: train's were learnt, so their gradients are small."""
+    runtime, backbone, settings = problem.runtime, problem.classifier.network, problem.settings
     names = adaptable_layers(backbone.module(), backbone.preprocessing.input_size)
     if not settings.lora.fisher or weak.all():
         why = "every val image is in a weak slice" if settings.lora.fisher else "lora.fisher is off"

@@ -5,22 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from ladder_ray.auditing.records import RepairedModel, Survey
+from ladder_ray.auditing.records import RepairedModel
 from ladder_ray.auditing.repair.groups import Source, column_of
-from ladder_ray.core.arrays import Ints
+from ladder_ray.auditing.repair.problem import Problem
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import InputError, some
-from ladder_ray.core.settings import Settings
-from ladder_ray.core.splits import cut, random_keys
+from ladder_ray.core.settings import RepairSettings
+from ladder_ray.core.splits import cut, random_keys, random_stream
 from ladder_ray.data.table import Table
+from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.engine.features import extract_features, require_readable
 from ladder_ray.engine.network_jobs import ImageFiles
-from ladder_ray.engine.runtime import Runtime
+from ladder_ray.engine.scoring import TableScorer
 from ladder_ray.models.backbone import Backbone
-from ladder_ray.models.classifier import Classifier, head_of
+from ladder_ray.models.classifier import head_of
 from ladder_ray.models.surrogate import Surrogate
+from ladder_ray.repairs.judge import Candidate
 from ladder_ray.repairs.operating_point import with_threshold
 from ladder_ray.repairs.select import RepairOutcome
+from ladder_ray.run.fingerprints import with_fingerprints
+from ladder_ray.run.unpack import unpack
 
 _HELD_OUT = 0.2  # the share of val that sets the new threshold and judges the repair: as much as one fold of a head's
 
@@ -34,28 +39,35 @@ def held_out_rows(features: ImageFeatures, seed: int) -> Ints:
     return rows
 
 
+def train_images(problem: Problem) -> Table | None:
+    """The train split, if there is one. A repair by edits needs only a sample of it."""
+    runtime, settings = problem.runtime, problem.settings
+    if not (train := problem.data.with_train().train(problem.task.task.classes)):
+        return None
+    if settings.repair.method in ("auto", "edited-lora"):
+        rng = random_stream(settings.seed, "train images")
+        train = train.take(uniform_sample(train.labels, settings.lora.edited_images // 2, rng))
+    train = unpack(train, runtime.out.stages, runtime.progress)
+    with runtime.progress.stage("fingerprint", "Reading the train images"):
+        executor = runtime.file_executor(len(train))
+        return with_fingerprints(train, runtime.out.stages, executor, problem.features.table.decoding)
+
+
 def sources_of(
-    runtime: Runtime,
-    train: Table | None,
-    features: ImageFeatures,
-    held_out: Ints,
-    backbone: Backbone,
-    surrogates: Mapping[str, Surrogate],
-    survey: Survey,
-    settings: Settings,
+    problem: Problem, train: Table | None, held_out: Ints, surrogates: Mapping[str, Surrogate]
 ) -> list[Source]:
-    """The rest of val, and any train images with all that the rules read of them."""
-    sources, detectors = (
-        [Source(features, np.setdiff1d(features.val, held_out))],
-        [one.detector for one in survey.confounders],
-    )
+    """The rest of val, and any train images with all that the scorers read of them."""
+    runtime, features = problem.runtime, problem.features
+    sources = [Source(features, np.setdiff1d(features.val, held_out))]
     if train:
         with runtime.progress.stage("extract-train", "Finding the slices in the train images"):
-            arguments = (train, backbone, features.head, surrogates, settings.data.max_unreadable)
-            more = extract_features(runtime, *arguments, cache="train-features", appearance=bool(detectors))
+            backbone, limit = problem.classifier.network, problem.settings.data.max_unreadable
+            more = extract_features(runtime, train, backbone, features.head, surrogates, limit, cache="train-features")
+            marks = [cause.confounder.scorer for cause in problem.discovery.causes if cause.confounder]
             # The encoder may have learnt from these images, so no concept is looked for in them.
-            unasked = {phrase: np.full(len(train), np.nan) for phrase in features.concepts}
-            sources.append(Source(replace(more.with_confounders(detectors), concepts=unasked), more.val))
+            scored: dict[str, Floats] = dict.fromkeys(features.scored, np.full(len(train), np.nan))
+            scored |= TableScorer(runtime, train, None).mark_scores(marks, more.val)
+            sources.append(Source(replace(more, scored=scored), more.val))
     return sources
 
 
@@ -74,16 +86,10 @@ def learnt(sources: Sequence[Source]) -> str:
     )
 
 
-def rerun(
-    runtime: Runtime,
-    backbone: Backbone,
-    sources: Sequence[Source],
-    held_out: Ints,
-    classifier: Classifier,
-    settings: Settings,
-) -> RepairedModel:
+def rerun(problem: Problem, backbone: Backbone, sources: Sequence[Source], held_out: Ints) -> RepairedModel:
     """Run the new backbone, and set its threshold on the `held_out` rows. Its outcome has yet to be judged."""
-    features, head = sources[0].features, head_of(backbone, classifier.output, None)
+    runtime, settings = problem.runtime, problem.settings
+    features, head = problem.features, head_of(backbone, problem.task.task.classes.output, None)
     table, labels = features.table, features.table.labels[held_out]
     with runtime.progress.stage("extract-repaired", "Running the repaired model"):
         shards = extract_features(runtime, table, backbone, head, {}, settings.data.max_unreadable).shards
@@ -94,7 +100,11 @@ def rerun(
         head = with_threshold(head, scores, labels == 1, before, settings.repair.hold)
     seen = [Source(features, features.val), *sources[1:]]
     taught = set(column_of(seen, "labels"))
-    absent = [name for at, name in enumerate(classifier.classes.names) if at not in taught]
+    absent = [name for at, name in enumerate(problem.task.classes) if at not in taught]
     warning = f"The repair changed the backbone with no image of {some(absent)}, and may do worse on them."
-    outcome, learnt_from = RepairOutcome(settings.repair.method, head, "", (), {}), column_of(seen, "fingerprints")
+    outcome, learnt_from = RepairOutcome(settings.repair.method, head, ""), column_of(seen, "fingerprints")
     return RepairedModel(outcome, backbone, shards, learnt_from.tolist(), (), (warning,) * bool(absent))
+
+
+def as_named(method: str, margins: Floats, settings: RepairSettings) -> Candidate:
+    return Candidate(method, margins, "nothing" if settings.allow_worse else "not worse")

@@ -1,25 +1,27 @@
 """Stage: predict with both models, and write the findings, the tables, the reports and the bundle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from ladder_ray.auditing.records import AuditedClassifier, AuditedOutput, AuxiliaryModels, Reading, Validation
-from ladder_ray.auditing.results import causes, merging, predictions, rates, warnings
+from ladder_ray.auditing.records import AuditedTask, AuxiliaryModels, Model, Reading, Validation
+from ladder_ray.auditing.results import causes, merging, predictions, warnings
 from ladder_ray.auditing.results import findings as figures
 from ladder_ray.auditing.results.bundling import model_files
 from ladder_ray.auditing.results.evidence import cause_pictures
 from ladder_ray.auditing.results.flags import Flagged, flagged
 from ladder_ray.auditing.results.gallery import galleries, kept_galleries, surest_errors
 from ladder_ray.auditing.results.kept import kept_results
-from ladder_ray.auditing.results.predictions import Members, Outcomes, members_table
+from ladder_ray.auditing.results.predictions import Outcomes, members_table
 from ladder_ray.auditing.results.state import state_files
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
-from ladder_ray.engine.allocator import release_memory
+from ladder_ray.core.thresholds import THRESHOLDS
+from ladder_ray.engine.application import Members
 from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.runtime import Runtime
 from ladder_ray.report.commands import runnable
 from ladder_ray.report.page import Pictures, render
 from ladder_ray.report.sharing import shareable
@@ -30,37 +32,63 @@ from ladder_ray.run.runs import BUNDLE, FINDINGS, REPORT, SHAREABLE, RunFolder, 
 
 
 @dataclass(frozen=True)
-class _OutputResults:
+class Audit:
+    """All that the earlier stages have made."""
+
+    run: RunFolder
+    runtime: Runtime
+    features: ImageFeatures
+    model: Model
+    models: AuxiliaryModels
+    validation: Validation
+    reading: Reading
+    tasks: Sequence[AuditedTask]
+    settings: Settings
+    notes: Sequence[str]  # they join the warnings
+
+
+@dataclass(frozen=True)
+class _TaskResults:
     findings: Findings
-    outcomes: Outcomes
     tables: dict[str, pa.Table]
     pictures: Pictures
     flags: Flagged
 
 
-def results(
-    run: RunFolder,
-    features: ImageFeatures,
-    classifier: AuditedClassifier,
-    models: AuxiliaryModels,
-    validation: Validation,
-    reading: Reading,
-    audited: Sequence[AuditedOutput],
-    settings: Settings,
-    notes: Sequence[str],
-) -> tuple[Findings, dict[str, bytes]]:
+def results(audit: Audit) -> tuple[Findings, dict[str, bytes]]:
     """The findings, and the content of every other result by its path in the run."""
-    table, settings, outputs = features.table, _settled(settings, models), [one.output for one in audited]
-    shared = {
-        "skipped": tuple(warnings.skipped_by_all(features, classifier, models, reading, outputs, settings)),
+    run, features, tasks = audit.run, audit.features, [audited.data for audited in audit.tasks]
+    shared, outcomes = _shared_fields(audit), predictions.outcomes_of(features, audit.tasks)
+    parts = [_of_task(audit, audited, own, shared) for audited, own in zip(audit.tasks, outcomes, strict=True)]
+    findings = with_verdicts(merging.merged(tasks, [part.findings for part in parts]))
+    files = {
+        name: parquet(merging.stacked([part.tables.pop(name) for part in parts], tasks)) for name in [*parts[0].tables]
+    }
+    files["images.parquet"] = parquet(predictions.images_table(features, run))
+    return findings, {
+        **files,
+        REPORT: render(runnable(findings, str(run.root)), [part.pictures for part in parts]).encode(),
+        SHAREABLE: render(shareable(findings), shared=True).encode(),
+        **state_files(run, features, audit.model, audit.tasks, audit.models),
+        **model_files(audit.model, audit.tasks, [part.flags for part in parts], features.table.decoding),
+    }
+
+
+def _shared_fields(audit: Audit) -> dict[str, Any]:
+    """Those of the findings that are the same for every task."""
+    run, features, models, validation = audit.run, audit.features, audit.models, audit.validation
+    table, classifier, settings = features.table, audit.model.classifier, _settled(audit.settings, models)
+    absent = audit.model.tasks_besides([audited.data for audited in audit.tasks])
+    return {
+        "skipped": tuple(warnings.skipped_by_all(features, audit.model, models, audit.reading, absent, settings)),
         "unreadable": tuple(
             record.Skipped(what=table.ids[row], why=why) for row, why in features.shards.unreadable.items()
         ),
         "left_out": tuple(warnings.listed(table.left_out)),
-        "absent_outputs": classifier.outputs_besides(outputs),
+        "absent_outputs": absent,
         "duplicates": validation.duplicates,
         "columns": dict(validation.columns),
-        "warnings": (*notes, *classifier.notes, *validation.warnings),
+        "warnings": (*audit.notes, *classifier.notes, *validation.warnings),
         "data": run.record(str(validation.place)),
         "models": record.Models(
             classifier=classifier.source and run.record(classifier.source),
@@ -70,55 +98,29 @@ def results(
             llm=settings.llm.model,
             vlm=settings.vlm.model,
         ),
-        "reading": figures.encoder_reading(reading, models),
+        "reading": figures.encoder_reading(audit.reading, models),
         "settings": settings,
+        "thresholds": asdict(THRESHOLDS),
         "seconds": {},
-    }
-    parts = [_of_output(one, models, reading, settings, shared) for one in audited]
-    findings, outcomes = parts[0].findings, [one.outcomes for one in parts]
-    if classifier.outputs:
-        own = [_output_record(one, part) for one, part in zip(audited, parts, strict=True)]
-        findings = merging.merged([one.findings for one in parts], own, merging.all_answers(outputs, outcomes))
-    findings = with_verdicts(findings)
-    files = {
-        name: parquet(merging.stacked([one.tables.pop(name) for one in parts], outputs)) for name in [*parts[0].tables]
-    }
-    files["images.parquet"] = parquet(predictions.images_table(features, run))
-    release_memory()  # the tables of a million rows took hundreds of megabytes
-    return findings, {
-        **files,
-        REPORT: render(runnable(findings, str(run.root)), [one.pictures for one in parts]).encode(),
-        SHAREABLE: render(shareable(findings), shared=True).encode(),
-        **state_files(run, features, audited, models),
-        **model_files(classifier, audited, [one.flags for one in parts], table.decoding),
     }
 
 
 def publish(run: RunFolder, findings: Findings, files: dict[str, bytes], progress: Progress) -> None:
     """Put all the results in place together, with the findings last."""
-    release_memory()
     timed = findings.model_copy(update={"seconds": dict(progress.seconds)})
     with progress.stage("save", "Saving the results"):
         content = timed.model_dump_json(indent=2).encode() + b"\n"
         run.publish({**files, FINDINGS: content}, progress, superseded=f"{BUNDLE}/")
 
 
-def _of_output(
-    audited: AuditedOutput, models: AuxiliaryModels, reading: Reading, settings: Settings, shared: dict[str, Any]
-) -> _OutputResults:
-    """`shared` has the fields that are the same for every output."""
-    output, discovery, repaired, ids = audited.output, audited.discovery, audited.repaired, audited.ids
-    features, classes, found = output.features, output.classifier.classes.names, discovery.findings
-    outcomes = predictions.predict_all(
-        features, repaired, [*(one.candidate for one in found), *causes.rules(discovery)]
-    )
-    having = causes.images_having(discovery, outcomes)
-    outcomes = replace(outcomes, members=outcomes.members[: len(found)])
+def _of_task(audit: Audit, audited: AuditedTask, outcomes: Outcomes, shared: dict[str, Any]) -> _TaskResults:
+    data, discovery, repaired = audited.data, audited.discovery, audited.repaired
+    features, classes, settings, models = data.features, data.classes, audit.settings, audit.models
     class_results = tuple(figures.class_results(features, outcomes, classes))
     flags = flagged(audited)
     accuracy_warnings = warnings.class_warnings(features, classes, outcomes.original.labels)
     findings = Findings(
-        causes=tuple(causes.cause_results(audited, outcomes, having, reading, models.corpus, settings)),
+        causes=tuple(causes.cause_results(audited, outcomes, audit.reading, models.corpus, settings)),
         kept=tuple(kept_results(audited, outcomes, settings)),
         slices=tuple(figures.slice_results(audited, outcomes)),
         repair=figures.repair_result(audited, outcomes, flags.on_val, settings.seed),
@@ -127,48 +129,39 @@ def _of_output(
         absent_classes=len(classes) - len(class_results),
         suggestions=tuple(
             record.Suggestion(
-                class_name=None if one.label is None else classes[one.label],
-                phrase=one.hypothesis.phrase,
-                sentences=one.hypothesis.sentences,
+                class_name=None if suggestion.label is None else classes[suggestion.label],
+                phrase=suggestion.hypothesis.phrase,
+                sentences=suggestion.hypothesis.sentences,
             )
-            for one in discovery.suggestions
+            for suggestion in discovery.suggestions
         ),
         confusions=figures.confusions(features, outcomes.original, classes),
         threshold=figures.thresholds(features.head, repaired.outcome.heads, classes),
         **shared
         | {
-            "skipped": (*shared["skipped"], *warnings.skipped(output, models, reading, discovery, settings)),
+            "skipped": (*shared["skipped"], *warnings.skipped(audited, audit.model, models, audit.reading, settings)),
             "warnings": (*accuracy_warnings, *repaired.warnings, *shared["warnings"]),
         },
     )
+    slice_ids = discovery.slice_ids()
+    members = {slice_id: outcomes.members[key] for key, slice_id in slice_ids.items()}
     tables = {
         "predictions.parquet": predictions.predictions_table(features, outcomes, classes),
-        "members.parquet": members_table(features, outcomes.members, "slice", [one.id for one in findings.slices]),
-        "causes.parquet": members_table(features, having, "cause", ids.causes),
+        "members.parquet": members_table(features, "slice", members),
+        "causes.parquet": members_table(
+            features, "cause", {cause.id: outcomes.having(cause) for cause in discovery.causes}
+        ),
         "kept.parquet": members_table(
-            features, [Members(one.rows, one.scores) for one in audited.kept], "kept", [one.id for one in findings.kept]
+            features, "kept", {found.kept.id: Members(found.rows, found.scores) for found in audited.kept}
         ),
     }
     pictures = Pictures(
-        {ids.of_slice(at): one for at, one in galleries(features, classes, outcomes, discovery, settings.seed)},
+        {slice_ids[key]: gallery for key, gallery in galleries(features, classes, outcomes, discovery, settings.seed)},
         surest_errors(features, classes, outcomes),
-        {ids.causes[at]: one for at, one in cause_pictures(features, output.classifier, outcomes, discovery, having)},
+        dict(cause_pictures(audit.runtime, audited, audit.model.classifier, outcomes)),
         dict(kept_galleries(features, classes, outcomes, audited.kept)),
     )
-    return _OutputResults(findings, outcomes, tables, pictures, flags)
-
-
-def _output_record(audited: AuditedOutput, part: _OutputResults) -> record.Output:
-    features, own = audited.output.features, part.findings
-    return record.Output(
-        name=audited.output.name,
-        index=audited.output.classifier.output,
-        classes=audited.output.classifier.classes.names,
-        val=own.val,
-        rates=rates.rates(features, part.outcomes.original, features.test if len(features.test) else features.val, 1),
-        threshold=own.threshold,
-        repair=own.repair,
-    )
+    return _TaskResults(findings, tables, pictures, flags)
 
 
 def _settled(settings: Settings, models: AuxiliaryModels) -> Settings:

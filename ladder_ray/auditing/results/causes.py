@@ -1,59 +1,35 @@
-"""The figures of each cause in `findings.json`, and the images that have its attribute."""
+"""The figures of each cause in `findings.json`."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
-from ladder_ray.auditing.records import AuditedOutput, Discovery, EditTrial, Reading
+from ladder_ray.auditing.records import AuditedTask, Reading
 from ladder_ray.auditing.results.findings import change_on_test, sampled_probabilities, tally
-from ladder_ray.auditing.results.predictions import Members, Outcomes
+from ladder_ray.auditing.results.predictions import Outcomes
 from ladder_ray.auditing.results.rates import cause_rates, positive_class
 from ladder_ray.core.arrays import Bools, Ints, rows_by
-from ladder_ray.core.rules import Rule
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.slices import Candidate
-from ladder_ray.core.statistics import error_gap
+from ladder_ray.core.slices import Attribute
+from ladder_ray.core.statistics import auroc, error_gap
 from ladder_ray.data.corpus import Corpus
+from ladder_ray.discover.cause import EditTrial
+from ladder_ray.engine.application import Members
 from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.run import findings as record
 
 _MOST_TAKEN_FOR = 10  # classes that are listed for a cause's errors
 
 
-def rules(discovery: Discovery) -> list[Candidate]:
-    """The attributes that can be looked for in an image of any class. A subgroup's rule knows only its own class."""
-    return [replace(one.attribute, label=None) for one in discovery.causes if not one.attribute.subgroup]
-
-
-def images_having(discovery: Discovery, outcomes: Outcomes) -> list[Members]:
-    """`outcomes` has the members of each finding, and then those of each of `rules`."""
-    by_rule = iter(outcomes.members[len(discovery.findings) :])
-
-    def of_subgroups(places: Sequence[int]) -> Members:
-        rows, scores = (
-            np.concatenate([vars(outcomes.members[at])[name] for at in places]) for name in ("rows", "scores")
-        )
-        order = np.argsort(-scores, kind="stable")
-        return Members(rows[order], scores[order])
-
-    return [
-        of_subgroups(one.weak(discovery.findings)) if one.attribute.subgroup else next(by_rule)
-        for one in discovery.causes
-    ]
-
-
 def cause_results(
-    audited: AuditedOutput,
+    audited: AuditedTask,
     outcomes: Outcomes,
-    having: Sequence[Members],
     reading: Reading,
     corpus: Corpus,
     settings: Settings,
 ) -> Iterator[record.Cause]:
-    features, classes, discovery = audited.output.features, audited.output.classifier.classes.names, audited.discovery
+    features, classes, discovery = audited.data.features, audited.data.classes, audited.discovery
     positive = positive_class(features, classes, settings)
     table, answers = features.table, outcomes.original.labels
     val, test = (
@@ -73,21 +49,22 @@ def cause_results(
         gap = error_gap(members[rows], answers[rows] != table.labels[rows], table.labels[rows])
         return record.WeakImages(**vars(contrast(split, labels, members)), gap=gap)
 
-    def naming(rule: Rule, labels: Sequence[int]) -> record.Naming:
-        (concept,), reported = (one for one in reading.concepts if one.phrase == rule.key), None
-        if (own := reading.reported(rule.key, table, features.val, corpus)) is not None and len(labels) == 1:
+    def naming(attribute: Attribute, labels: Sequence[int]) -> record.Naming:
+        (concept,), reported = (one for one in reading.concepts if one.phrase == attribute.definition), None
+        if (own := reading.reported(concept.phrase, table, features.val, corpus)) is not None and len(labels) == 1:
             known, weak = features.val[~np.isnan(own)], np.zeros(len(table), bool)
-            weak[features.val] = own == (rule.sign > 0)
+            weak[features.val] = own == (attribute.scorer == reading.scorers[concept.phrase])
             reported = weak_images({labels[0]: known[table.labels[known] == labels[0]]}, labels, weak)
         if len(labels) == 1 and (seen := concept.in_class(name := classes[labels[0]])):
             rates = {"precision": seen.hits / max(seen.picked, 1), "prevalence": seen.mentions / seen.size}
             return record.Naming(**rates, among=name, reported=reported)
         return record.Naming(precision=concept.precision, prevalence=concept.mentions / concept.size, reported=reported)
 
-    for place, (cause, attribute) in enumerate(zip(discovery.causes, having, strict=True)):
-        places = cause.weak(discovery.findings)
-        weak = np.unique(np.concatenate([features.val[:0], *(outcomes.members[at].rows for at in places)]))
-        own = [discovery.findings[at].candidate.label for at in places]
+    slice_ids = discovery.slice_ids()
+    for cause in discovery.causes:
+        attribute, own = outcomes.having(cause), [part.label for part in cause.weak]
+        weak = np.unique(Members.union([outcomes.members[part.key] for part in cause.weak]).rows)
+        keys = {part.key for part in cause.findings}
         labels = list(val) if None in own else sorted({label for label in own if label is not None})
         wrong = weak[~table.is_test[weak] & (answers[weak] != table.labels[weak])]
         is_weak, has = (np.bincount(rows, minlength=len(table)) > 0 for rows in (weak, attribute.rows))
@@ -101,25 +78,28 @@ def cause_results(
                     record.CauseClass(**vars(sides), name=classes[label], weak="outside" if lacking else "inside")
                 )
         yield record.Cause(
-            id=audited.ids.causes[place],
+            id=cause.id,
+            key=cause.attribute.key,
             name=cause.name(classes),
-            name_verified=cause.attribute.name_verified,
-            slices=tuple(map(audited.ids.of_slice, cause.slices)),
+            name_verified=bool(cause.attribute.clause),
+            slices=tuple(slice_id for key, slice_id in slice_ids.items() if key in keys),
             classes=tuple(by_class),
             taken_for=tuple(
                 record.TakenFor(name=classes[label], count=count)
                 for label, count in Counter(answers[wrong].tolist()).most_common(_MOST_TAKEN_FOR)
             ),
-            tells_class=None if cause.attribute.subgroup or cause.attribute.rule.pair else cause.tells is not None,
+            tells_class=None
+            if cause.attribute.subgroup or cause.attribute.source == "pair"
+            else cause.tells is not None,
             tells=cause.tells and record.Telling(class_name=classes[cause.tells.label], share=cause.tells.share),
-            used=discovery.used(place),
-            edit=_edit_result(discovery.trials[place]) if place in discovery.trials else None,
+            used=cause.used,
+            edit=cause.trial and _edit_result(cause.trial),
             source=cause.attribute.source,
             size=int(has[features.val].sum()),
             auroc=_within(features, cause.tells.label, has, classes) if cause.tells and cause.is_confounder else None,
-            shortcut=bool(places and discovery.evidence.get(place)),
-            evidence=discovery.evidence.get(place),
-            may_be_the_class=place in discovery.evidence and not discovery.evidence[place],
+            shortcut=bool(cause.weak and cause.evidence),
+            evidence=cause.evidence,
+            may_be_the_class=cause.misleads and not cause.evidence,
             q_value=cause.q_value,
             errors_p_value=cause.errors_p_value,
             val=weak_images(val, labels, is_weak),
@@ -127,9 +107,9 @@ def cause_results(
             change=change_on_test(features, outcomes, weak),
             rates=None
             if positive is None
-            else cause_rates(features, outcomes.original, has, cause.attribute.label, positive, classes),
-            naming=naming(cause.attribute.rule, labels) if cause.attribute.rule.needs == "concept" else None,
-            output=audited.output.name,
+            else cause_rates(features, outcomes.original, has, cause.label, positive, classes),
+            naming=naming(cause.attribute, labels) if cause.attribute.source == "reports" else None,
+            output=audited.data.task.name,
         )
 
 
@@ -149,10 +129,10 @@ def _within(features: ImageFeatures, label: int, has: Bools, classes: Sequence[s
         label = int(np.argmin(np.bincount(features.table.labels[features.val], minlength=2)))
     positive = features.table.labels[rows] == label
 
-    def auroc(some: Bools) -> record.Auroc:
+    def among(some: Bools) -> record.Auroc:
         count, size = int(positive[some].sum()), int(some.sum())
-        value = roc_auc_score(positive[some], probabilities[some, label]) if 0 < count < size else None
-        return record.Auroc(value=value, size=size, positives=count)
+        found = auroc(positive[some], probabilities[some, label])
+        return record.Auroc(value=found and found.value, size=size, positives=count)
 
-    overall, inside, outside = map(auroc, (np.ones(len(rows), bool), has[rows], ~has[rows]))
+    overall, inside, outside = map(among, (np.ones(len(rows), bool), has[rows], ~has[rows]))
     return record.Within(class_name=classes[label], overall=overall, inside=inside, outside=outside)

@@ -1,22 +1,25 @@
 """The pictures of a cause itself: images with it and without, where they differ, and what an edit did."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from ladder_ray.auditing.records import Discovery, EditTrial
+from ladder_ray.auditing.records import AuditedTask, TaskData
 from ladder_ray.auditing.results.gallery import PER_ROW, SIDE, evenly_spaced, pictures_of
-from ladder_ray.auditing.results.predictions import Members, Outcomes
-from ladder_ray.core.arrays import Ints
+from ladder_ray.auditing.results.predictions import Outcomes
+from ladder_ray.core.appearance import Appearance
+from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.errors import InputError
 from ladder_ray.data.images import UnreadableImageError, jpeg
+from ladder_ray.discover.cause import EditTrial
 from ladder_ray.discover.edits.edit import BOTH_WAYS
 from ladder_ray.discover.edits.fitting import effect_sizes
 from ladder_ray.discover.edits.use import Answers
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.runtime import Runtime
+from ladder_ray.engine.scoring import TableScorer
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.report.page import Averages, EditedPicture, Evidence, Gallery
 
@@ -26,21 +29,25 @@ _PAIRS = 3  # for adding, and for removing: a row of the page
 
 
 def cause_pictures(
-    features: ImageFeatures, classifier: Classifier, outcomes: Outcomes, discovery: Discovery, having: Sequence[Members]
-) -> Iterator[tuple[int, Evidence]]:
+    runtime: Runtime, audited: AuditedTask, classifier: Classifier, outcomes: Outcomes
+) -> Iterator[tuple[str, Evidence]]:
     """From val, whose rows are in random order, by the cause's id."""
-    table, classes = features.table, classifier.classes.names
-    for place, (cause, members) in enumerate(zip(discovery.causes, having, strict=True)):
+    features, classes = audited.data.features, audited.data.classes
+    table = features.table
+    for cause in audited.discovery.causes:
         sides, averages, edits = None, None, list[tuple[EditedPicture, ...]]()
         if cause.is_confounder:
+            members = outcomes.having(cause)
             inside, outside = (features.val[np.isin(features.val, members.rows) == side] for side in (True, False))
             shown = (_of_all_classes(rows, table.labels) for rows in (inside, outside))
             sides = Gallery(*(tuple(pictures_of(table, classes, outcomes, rows)) for rows in shown))
-            averages = _averages(features, inside[:_AVERAGED], outside[:_AVERAGED])
-        if trial := discovery.trials.get(place):
+            rows = np.concatenate([inside[:_AVERAGED], outside[:_AVERAGED]])
+            images = TableScorer(runtime, table, None).appearance(rows, classifier.network.preprocessing)
+            averages = _averages(images, np.isin(rows, inside))
+        if trial := cause.trial:
             ways = zip(trial.use.ways, BOTH_WAYS, strict=True)
-            edits = [tuple(_edited(features, classifier, trial, way, add)) for way, add in ways]
-        yield place, Evidence(sides, averages, tuple(edits))
+            edits = [tuple(_edited(audited.data, classifier, trial, way, add)) for way, add in ways]
+        yield cause.id, Evidence(sides, averages, tuple(edits))
 
 
 def _of_all_classes(rows: Ints, labels: Ints) -> Ints:
@@ -49,9 +56,7 @@ def _of_all_classes(rows: Ints, labels: Ints) -> Ints:
     return some[np.argsort(labels[some], kind="stable")]
 
 
-def _averages(features: ImageFeatures, inside: Ints, outside: Ints) -> Averages:
-    images = features.appearance_of(np.concatenate([inside, outside]))
-    members = np.arange(len(images)) < len(inside)
+def _averages(images: Appearance, members: Bools) -> Averages:
     sizes = effect_sizes(images, members)
     heat = Image.fromarray((255 * sizes / max(sizes.max(), _CLEAR)).astype(np.uint8))
     means = (_image(images.thumbnails[side].mean(axis=0)) for side in (members, ~members))
@@ -59,10 +64,10 @@ def _averages(features: ImageFeatures, inside: Ints, outside: Ints) -> Averages:
 
 
 def _edited(
-    features: ImageFeatures, classifier: Classifier, trial: EditTrial, way: Answers, add: bool
+    data: TaskData, classifier: Classifier, trial: EditTrial, way: Answers, add: bool
 ) -> Iterator[EditedPicture]:
     """The answers that were turned get their share of the pictures, and no more."""
-    table, classes = features.table, classifier.classes.names
+    table, classes = data.features.table, data.classes
     for at in evenly_spaced(way.turned[0], _PAIRS):
         row = way.rows[at]
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ladder_ray.auditing.records import AuditedOutput, AuxiliaryModels, Reading
+from ladder_ray.auditing.records import AuditedTask, AuxiliaryModels, Reading
 from ladder_ray.auditing.results.predictions import Outcomes
 from ladder_ray.core.arrays import Floats, Ints, chunks, rows_by
 from ladder_ray.core.diagnostics import Diagnostics, diagnostics
@@ -25,19 +25,19 @@ _ROWS_AT_ONCE = 1024
 _MOST_CONFUSIONS = 20  # rows of the report's table
 
 
-def slice_results(audited: AuditedOutput, outcomes: Outcomes) -> Iterator[record.Slice]:
-    features, classes = audited.output.features, audited.output.classifier.classes.names
-    findings, ids = audited.discovery.findings, audited.ids
-    for at, (finding, members) in enumerate(zip(findings, outcomes.members, strict=True)):
-        candidate, explained = finding.candidate, finding.candidate.explanation
-        class_name = None if candidate.label is None else classes[candidate.label]
-        words = candidate.clause or (candidate.description.clause if candidate.description else "")
+def slice_results(audited: AuditedTask, outcomes: Outcomes) -> Iterator[record.Slice]:
+    features, classes, ids = audited.data.features, audited.data.classes, audited.discovery.slice_ids()
+    for finding in audited.discovery.findings:
+        attribute, explained = finding.attribute, finding.attribute.explanation
+        class_name = None if finding.label is None else classes[finding.label]
+        words = attribute.clause or (attribute.description.clause if attribute.description else "")
+        words = words or (f"in subgroup {attribute.subgroup}" if attribute.subgroup else "")
         yield record.Slice(
-            id=ids.of_slice(at),
-            name=candidate.name(classes),
-            name_verified=candidate.name_verified,
+            id=ids[finding.key],
+            name=finding.name(classes),
+            name_verified=bool(attribute.clause),
             class_name=class_name,
-            source=candidate.source,
+            source=attribute.source,
             status=finding.status,
             q_value=finding.q_value,
             size=finding.inside.size,
@@ -50,18 +50,18 @@ def slice_results(audited: AuditedOutput, outcomes: Outcomes) -> Iterator[record
             rest_interval=finding.outside.interval,
             kind=finding.kind,
             helps=tuple(classes[label] for label in finding.helps),
-            overlaps=None if finding.overlaps is None else ids.of_slice(finding.overlaps),
+            overlaps=None if finding.overlaps is None else ids[finding.overlaps],
             hypothesis=slice_name(class_name, words),
-            sentences=candidate.description.hypothesis.sentences if candidate.description else (),
-            retrieved=candidate.retrieved,
-            also=tuple(slice_name(class_name, clause) for clause in candidate.also),
-            subgroup=candidate.subgroup,
+            sentences=attribute.description.hypothesis.sentences if attribute.description else (),
+            retrieved=attribute.retrieved,
+            also=tuple(slice_name(class_name, clause) for clause in attribute.also),
+            subgroup=attribute.subgroup,
             explanation=explained
             and record.Explanation(
-                common=explained.common, difference=explained.difference, verified=finding.explanation_verified
+                common=explained.common, difference=explained.difference, verified=explained.verified
             ),
-            test=change_on_test(features, outcomes, members.rows),
-            output=audited.output.name,
+            test=change_on_test(features, outcomes, outcomes.members[finding.key].rows),
+            output=audited.data.task.name,
         )
 
 
@@ -74,12 +74,12 @@ def class_results(features: ImageFeatures, outcomes: Outcomes, classes: Sequence
 
 
 def repair_result(
-    audited: AuditedOutput, outcomes: Outcomes, flags: record.Flags | None, seed: int
+    audited: AuditedTask, outcomes: Outcomes, flags: record.Flags | None, seed: int
 ) -> record.RepairResult:
-    features, findings, model = audited.output.features, audited.discovery.findings, audited.repaired
+    features, findings, model = audited.data.features, audited.discovery.findings, audited.repaired
     test, outcome, inside, measured = features.test, model.outcome, np.zeros(len(features.table), bool), None
-    for finding, members in zip(findings, outcomes.members, strict=True):
-        inside[members.rows] |= finding.is_distinct
+    for finding in findings:
+        inside[outcomes.members[finding.key].rows] |= finding.is_distinct
     if len(test):
         measured = record.TestResult(
             overall=_change(features, outcomes, test),
@@ -87,10 +87,6 @@ def repair_result(
             original_auroc=_auroc(features, features.head, features.shards, seed),
             repaired_auroc=_auroc(features, outcome.heads, model.shards, seed),
         )
-    withheld = None
-    if model.withheld:
-        places, cost = model.withheld
-        withheld = record.Withheld(causes=[audited.ids.causes[place] for place in places], **vars(cost))
     return record.RepairResult(
         method=outcome.method,
         account=outcome.account,
@@ -98,7 +94,7 @@ def repair_result(
         considered=dict(outcome.considered),
         layers=tuple(record.Layer(**vars(layer)) for layer in model.layers),
         offer=model.offer,
-        withheld=withheld,
+        withheld=model.withheld,
         flags=flags,
         test=measured,
     )

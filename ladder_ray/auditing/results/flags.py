@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ladder_ray.auditing.records import AuditedOutput
+from ladder_ray.auditing.records import AuditedTask
 from ladder_ray.core.arrays import Bools, Floats, Ints, chunks
 from ladder_ray.core.flags import KnownSlice
-from ladder_ray.core.rules import Observed, members_of
+from ladder_ray.core.scorers import Observed, score_all
 from ladder_ray.run import findings as record
-from ladder_ray.run.bundle import can_store
 
 _MOST_IMAGES, _ROWS_AT_ONCE = 20_000, 2048  # of val, whose order is random
 
@@ -19,12 +18,13 @@ class Flagged(NamedTuple):
     on_val: record.Flags | None
 
 
-def flagged(audited: AuditedOutput) -> Flagged:
-    features, classes = audited.output.features, audited.output.classifier.classes.names
+def flagged(audited: AuditedTask) -> Flagged:
+    features, classes, scorers = audited.data.features, audited.data.classes, audited.repaired.scorers
+    ids = audited.discovery.slice_ids()
     slices = [
-        KnownSlice(audited.ids.of_slice(place), finding.candidate.name(classes), finding.candidate.label, rule, (0, 1))
-        for place, (finding, rule) in enumerate(zip(audited.discovery.findings, audited.repaired.rules, strict=True))
-        if finding.status == "confirmed" and can_store(rule)
+        KnownSlice(ids[finding.key], finding.name(classes), finding.label, scorers[finding.key], (0, 1))
+        for finding in audited.discovery.findings
+        if finding.status == "confirmed" and finding.key in scorers
     ]
     if not slices:
         return Flagged((), None)
@@ -41,11 +41,10 @@ def flagged(audited: AuditedOutput) -> Flagged:
     return Flagged(tuple(slices), figures)
 
 
-def _scored(audited: AuditedOutput, slices: list[KnownSlice], rows: Ints) -> tuple[Bools, Floats]:
-    """Whether each image fits each slice's rule, and its chance for the slice, in the bundle. 2 x (slices, n)"""
+def _scored(audited: AuditedTask, slices: list[KnownSlice], rows: Ints) -> tuple[Bools, Floats]:
+    """Whether each image has each slice's attribute, and its chance for the slice, in the bundle. 2 x (slices, n)"""
     vectors = audited.repaired.shards.read("vector", rows)
-    observed = Observed(vectors, audited.output.features.observed(rows).properties)
+    observed = Observed(vectors, audited.data.features.observed(rows).properties)
     probabilities = audited.repaired.outcome.heads.leanings(vectors)
-    return members_of([known.rule for known in slices], observed), np.stack(
-        [known.chances(probabilities) for known in slices]
-    )
+    scores = np.stack(list(score_all([known.scorer for known in slices], observed)))
+    return scores > 0, np.stack([known.chances(probabilities) for known in slices])

@@ -22,16 +22,16 @@ PER_ROW, SIDE = 8, 192  # pictures, and their pixels: a row fills the page's wid
 
 def galleries(
     features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes, discovery: Discovery, seed: int
-) -> Iterator[tuple[int, Gallery]]:
-    """From val, for the confirmed slices that are their causes' own, by the slice's id."""
-    table, val, findings = features.table, features.val, discovery.findings
+) -> Iterator[tuple[str, Gallery]]:
+    """From val, for the confirmed slices that are their causes' own, by the slice's key."""
+    table, val = features.table, features.val
     pictures, rng = partial(pictures_of, table, classes, outcomes), random_stream(seed, "pictures")
-    for at in [at for cause in discovery.causes for at in cause.weak(findings)][:MOST_SLICES]:
-        label, members = findings[at].candidate.label, outcomes.members[at].rows
+    for part in [part for cause in discovery.causes for part in cause.weak][:MOST_SLICES]:
+        label, members = part.label, outcomes.members[part.key].rows
         rest = np.setdiff1d(val if label is None else val[table.labels[val] == label], members)
         inside = members[~table.is_test[members]]
         shown = evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], PER_ROW)
-        yield at, Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:PER_ROW])))
+        yield part.key, Gallery(tuple(pictures(inside[shown])), tuple(pictures(rng.permutation(rest)[:PER_ROW])))
 
 
 def kept_galleries(

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ladder_ray.auditing.records import AuditedOutput
+from ladder_ray.auditing.records import AuditedTask
 from ladder_ray.auditing.results.findings import change_on_test, tally
 from ladder_ray.auditing.results.predictions import Outcomes
 from ladder_ray.core.arrays import Bools, Ints, rows_by
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.core.statistics import error_gap, errors_p, q_values
-from ladder_ray.engine.detection import class_signs
+from ladder_ray.engine.scoring import class_signs
 from ladder_ray.run import findings as record
 from ladder_ray.run.kept import KeptSlice
 
@@ -30,13 +30,13 @@ class _Tested:
         return min([self.overall, *self.in_classes.values()])
 
 
-def kept_results(audited: AuditedOutput, outcomes: Outcomes, settings: Settings) -> Iterator[record.Kept]:
+def kept_results(audited: AuditedTask, outcomes: Outcomes, settings: Settings) -> Iterator[record.Kept]:
     """They are judged on test, since val may be where they were found. With no test images, val stands in.
 
     An attribute that hurts one class may help another, so a slice is tested in each of its classes as well. Half of
     its chance of a false finding goes to all classes together, and the classes share the other half (Bonferroni).
     """
-    features, classes = audited.output.features, audited.output.classifier.classes.names
+    features, classes = audited.data.features, audited.data.classes
     table, rate, rng = features.table, settings.confirm.false_discovery_rate, random_stream(settings.seed, "kept")
     wrong, judged = outcomes.original.labels != table.labels, features.test if len(features.test) else features.val
 
@@ -62,7 +62,7 @@ def kept_results(audited: AuditedOutput, outcomes: Outcomes, settings: Settings)
             val=val,
             test=test if len(features.test) else None,
             change=change_on_test(features, outcomes, np.flatnonzero(inside & scope)),
-            output=audited.output.name,
+            output=audited.data.task.name,
         )
 
     tested = []

@@ -1,19 +1,22 @@
-"""The results of a multi-label model's outputs, joined into those of one run."""
+"""The results of a model's tasks, joined into those of one run."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from ladder_ray.auditing.records import Output
-from ladder_ray.auditing.results.predictions import Outcomes
+from ladder_ray.auditing.records import TaskData
+from ladder_ray.auditing.results.rates import rates
 from ladder_ray.core.statistics import proportion
 from ladder_ray.report.formatting import listed
 from ladder_ray.run import findings as record
 
 
-def merged(parts: Sequence[record.Findings], own: Sequence[record.Output], val: record.Tally) -> record.Findings:
-    """`Findings.by_output` parts them again."""
+def merged(tasks: Sequence[TaskData], parts: Sequence[record.Findings]) -> record.Findings:
+    """`findings.json` holds a lone task at its top, and lists any others. `Findings.by_output` parts them again."""
+    if tasks[0].task.name is None:
+        return parts[0]
+    own = [_output(data, part) for data, part in zip(tasks, parts, strict=True)]
     causes = sorted((cause for part in parts for cause in part.causes), key=lambda cause: int(cause.id[1:]))
     repaired = [one.name for one in own if one.repair.method != "none"]
     account = f"A new head was trained for {listed(repaired)}." if repaired else "Every output keeps its original head."
@@ -29,26 +32,41 @@ def merged(parts: Sequence[record.Findings], own: Sequence[record.Output], val: 
             "format": 2,
             "outputs": tuple(own),
             "causes": tuple(causes),
-            "val": val,
+            "val": _all_answers(tasks),
             "threshold": None,
             "repair": record.RepairResult(method=methods, account=account, attributes=(), considered={}, test=None),
         }
     )
 
 
-def all_answers(outputs: Sequence[Output], outcomes: Sequence[Outcomes]) -> record.Tally:
+def _output(data: TaskData, findings: record.Findings) -> record.Output:
+    features = data.features
+    return record.Output(
+        name=data.task.name,
+        index=data.task.classes.output,
+        classes=data.classes,
+        val=findings.val,
+        rates=rates(features, features.predictions, features.test if len(features.test) else features.val, 1),
+        threshold=findings.threshold,
+        repair=findings.repair,
+    )
+
+
+def _all_answers(tasks: Sequence[TaskData]) -> record.Tally:
     """On val, over every pair of image and output. The answers about one image or patient count as one."""
     right, groups = [], []
-    for output, predicted in zip(outputs, outcomes, strict=True):
-        table, val = output.features.table, output.features.val
-        right.append(predicted.original.labels[val] == table.labels[val])
-        groups.append((output.rows if table.groups is None else table.groups)[val])
+    for data in tasks:
+        table, val = data.features.table, data.features.val
+        right.append(data.features.predictions.labels[val] == table.labels[val])
+        groups.append((data.rows if table.groups is None else table.groups)[val])
     return record.Tally.of(proportion(np.concatenate(right), np.concatenate(groups)))
 
 
-def stacked(tables: Sequence[pa.Table], outputs: Sequence[Output]) -> pa.Table:
+def stacked(tables: Sequence[pa.Table], tasks: Sequence[TaskData]) -> pa.Table:
     """A multi-label model's tables have a last column, `output`."""
-    if outputs[0].name is None:
+    if tasks[0].task.name is None:
         return tables[0]
-    named = zip(tables, outputs, strict=True)
-    return pa.concat_tables(one.append_column("output", pa.repeat(output.name, len(one))) for one, output in named)
+    named = zip(tables, tasks, strict=True)
+    return pa.concat_tables(
+        table.append_column("output", pa.repeat(data.task.name, len(table))) for table, data in named
+    )

@@ -2,83 +2,44 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from ladder_ray.auditing.records import RepairedModel
-from ladder_ray.core.arrays import Floats, Ints, rows_by
-from ladder_ray.core.heads import Heads, Predictions
-from ladder_ray.core.rules import Rule, memberships
-from ladder_ray.core.slices import Candidate
-from ladder_ray.engine.feature_set import FeatureBatch, ImageFeatures
+from ladder_ray.auditing.records import AuditedTask
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.heads import Predictions
+from ladder_ray.discover.cause import Cause
+from ladder_ray.engine.application import Application, Members, apply_all
+from ladder_ray.engine.feature_set import ImageFeatures
 from ladder_ray.run.runs import COLUMN, RunFolder
-from ladder_ray.run.shards import Places
-
-
-@dataclass(frozen=True)
-class Members:
-    """Rows of the table, the most typical first."""
-
-    rows: Ints
-    scores: Floats
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    original: Predictions  # over the rows of the table
+    original: Predictions  # over the rows of the task's table
     repaired: Predictions
-    members: list[Members]  # for each candidate
+    members: Mapping[str, Members]  # by the slices' keys
+
+    def having(self, cause: Cause) -> Members:
+        return Members.union([self.members[part.key] for part in cause.having])
 
 
-@dataclass(frozen=True)
-class _BatchOutcome:
-    repaired: Predictions | None
-    # For each membership: the slice's place, the image's in the batch, and its score.
-    slices: Ints
-    members: Ints
-    scores: Floats
+def outcomes_of(features: ImageFeatures, tasks: Sequence[AuditedTask]) -> list[Outcomes]:
+    applied = apply_all(features, list(map(_application, tasks)))
+    originals = (audited.data.features.predictions for audited in tasks)
+    return [
+        Outcomes(original, answers or original, members)
+        for original, (answers, members) in zip(originals, applied, strict=True)
+    ]
 
 
-@dataclass(frozen=True)
-class _BatchPredictor:
-    """What a worker computes for one batch: the repaired model's answers, and the members of every slice."""
-
-    repaired: Heads | None  # None if it is the original
-    rules: Mapping[int | None, Mapping[int, Rule]]  # by class, then by the slice's place
-
-    def __call__(self, item: tuple[FeatureBatch, Places | None]) -> _BatchOutcome:
-        """`Places` says where the repaired model's features are, if it has another backbone."""
-        batch, changed = item
-        observed, labels = batch.observed(), batch.labels
-        found = []
-        for label, rows in [(None, np.arange(len(labels))), *((int(labels[at[0]]), at) for at in rows_by(labels))]:
-            own = self.rules.get(label, {})
-            places, members, scores = memberships([*own.values()], observed if label is None else observed.take(rows))
-            found.append((np.array([*own], int)[places], rows[members], scores))
-        features = changed.read("vector")[0] if changed else observed.features
-        answers = self.repaired.predict(features) if self.repaired else None
-        return _BatchOutcome(answers, *map(np.concatenate, zip(*found, strict=True)))
-
-
-def predict_all(features: ImageFeatures, model: RepairedModel | None, candidates: Sequence[Candidate]) -> Outcomes:
-    batches = features.all_batches()
-    changed = model.shards if model and model.shards is not features.shards else None
-    heads = model.outcome.heads if model and (changed is not None or model.outcome.method != "none") else None
-    items = [(features.batch(rows), None if changed is None else changed.places(rows)) for rows in batches]
-    rules: dict[int | None, dict[int, Rule]] = {}
-    for place, candidate in enumerate(candidates):
-        rules.setdefault(candidate.label, {})[place] = candidate.rule
-    found = features.executor(_BatchPredictor(heads, rules), items)
-    answers = [one.repaired for one in found if one.repaired]
-    after = Predictions.gathered(len(features.table), batches, answers) if heads else features.predictions
-    slices, scores = np.concatenate([one.slices for one in found]), np.concatenate([one.scores for one in found])
-    rows = np.concatenate([batch[one.members] for batch, one in zip(batches, found, strict=True)])
-    order = np.lexsort((rows, -scores, slices))
-    ends = np.searchsorted(slices[order], np.arange(len(candidates) + 1))
-    members = [Members(rows[order[a:b]], scores[order[a:b]]) for a, b in pairwise(ends)]
-    return Outcomes(features.predictions, after, members)
+def _application(audited: AuditedTask) -> Application:
+    features, discovery, repaired = audited.data.features, audited.discovery, audited.repaired
+    slices = [*discovery.findings, *(part for cause in discovery.causes for part in cause.having)]
+    shards = None if repaired.shards is features.shards else repaired.shards
+    heads = None if repaired.outcome.method == "none" else repaired.outcome.heads
+    return Application(audited.data.rows, features.table.labels, slices, heads, shards)
 
 
 def predictions_table(features: ImageFeatures, outcomes: Outcomes, classes: Sequence[str]) -> pa.Table:
@@ -104,12 +65,13 @@ def images_table(features: ImageFeatures, run: RunFolder) -> pa.Table:
     return pa.table({"id": table.ids[rows].tolist(), "filepath": pa.array(files, pa.string()), **groups, **columns})
 
 
-def members_table(features: ImageFeatures, members: Sequence[Members], kind: str, ids: Sequence[str]) -> pa.Table:
-    """`kind` names the first column: "slice" or "cause"."""
-    rows = np.concatenate([np.empty(0, int), *(one.rows for one in members)])
-    owners = pa.array(ids, pa.string()).take(np.repeat(np.arange(len(members)), [len(one.rows) for one in members]))
-    scores = np.concatenate([np.empty(0), *(one.scores for one in members)])
-    return pa.table({kind: owners, "id": pa.array(features.table.ids[rows], pa.string()), "score": scores})
+def members_table(features: ImageFeatures, kind: str, members: Mapping[str, Members]) -> pa.Table:
+    """`kind` names the first column, which holds the keys of `members`."""
+    rows = np.concatenate([np.empty(0, int), *(part.rows for part in members.values())])
+    owners = np.repeat(np.arange(len(members)), [len(part.rows) for part in members.values()])
+    scores = np.concatenate([np.empty(0), *(part.scores for part in members.values())])
+    ids = pa.array(features.table.ids[rows], pa.string())
+    return pa.table({kind: pa.array([*members], pa.string()).take(owners), "id": ids, "score": scores})
 
 
 def listed_rows(features: ImageFeatures) -> Ints:

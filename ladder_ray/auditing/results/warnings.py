@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ladder_ray.auditing.records import AuditedClassifier, AuxiliaryModels, Discovery, Output, Reading
+from ladder_ray.auditing.records import AuditedTask, AuxiliaryModels, Model, Reading
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
@@ -14,7 +14,6 @@ from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.data.listing import LeftOut, said_of
 from ladder_ray.data.reports import MIN_PATIENTS
 from ladder_ray.data.table import CONFLICT
-from ladder_ray.discover.confounders.groups import FEWEST_TO_SEARCH, SAMPLE
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
 from ladder_ray.run.findings import Skipped
@@ -24,22 +23,22 @@ _MOST_LISTED = 10_000  # files for each reason, so that findings.json stays a fe
 
 def skipped_by_all(
     features: ImageFeatures,
-    classifier: AuditedClassifier,
+    model: Model,
     models: AuxiliaryModels,
     reading: Reading,
-    outputs: Sequence[Output],
+    absent_outputs: Sequence[str],
     settings: Settings,
 ) -> Iterator[Skipped]:
     """The parts of a whole run that were left out, and why."""
-    if classifier.precomputed:
+    if model.precomputed:
         yield Skipped(what="Slices in words, measured properties and pictures", why="The data has only features.")
     elif settings.encoder.model is None:
         yield Skipped(what="Slices and names in words", why="encoder.model is null.")
     yield from models.unnamed
-    for role, model in (("LLM", models.llm), ("VLM", models.vlm)):
-        if model and model.failure:
-            yield Skipped(what=f"The default {role}", why=model.failure)
-        elif model and (reasons := model.unanswered()):
+    for role, helper in (("LLM", models.llm), ("VLM", models.vlm)):
+        if helper and helper.failure:
+            yield Skipped(what=f"The default {role}", why=helper.failure)
+        elif helper and (reasons := helper.unanswered()):
             why = f"It gave no answer. Most often, {Counter(reasons).most_common(1)[0][0]}."
             yield Skipped(what=f"{len(reasons):,} of the prompts to the {role}", why=why)
     if models.encoder and reading.can_read and settings.discover.finder == "ladder":
@@ -56,9 +55,9 @@ def skipped_by_all(
         if not models.may_quote:
             why = "They could identify a person. To send them to llm.endpoint, set corpus.send_reports=true."
             yield Skipped(what="Showing the corpus's sentences to the LLM", why=why)
-    if others := classifier.outputs_besides(outputs):
+    if absent_outputs:
         why = "Val has no labels for them, or only positives or only negatives. They keep their original heads."
-        yield Skipped(what=f"The outputs {some(others)}", why=why)
+        yield Skipped(what=f"The outputs {some(absent_outputs)}", why=why)
     if count := len(features.shards.unreadable):
         yield Skipped(
             what=f"{count:,} of {len(features.table):,} images", why=f"{said_of(count, 'They could not be read')}."
@@ -71,23 +70,17 @@ def skipped_by_all(
 
 
 def skipped(
-    output: Output, models: AuxiliaryModels, reading: Reading, discovery: Discovery, settings: Settings
+    audited: AuditedTask, model: Model, models: AuxiliaryModels, reading: Reading, settings: Settings
 ) -> Iterator[Skipped]:
-    """The parts of one output's audit that did not run, and why."""
-    features, classifier = output.features, output.classifier
-    classes, labels, fewest = classifier.classes.names, features.table.labels, settings.discover.min_images
-    seeks_marks = bool(classifier.backbone) and settings.confounders.enabled and settings.discover.finder == "ladder"
-    search = f"The search for marks and devices{f' for {output.name}' * bool(output.name)}"
-    if seeks_marks and not features.appearance:
-        why = f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
-        yield Skipped(what=search, why=why)
-    if discovery.survey.too_few_groups:
-        why = "Val has too few groups, such as patients, for even a perfect one to pass its test."
-        yield Skipped(what=search, why=why)
-    if features.appearance and features.table.decoding.channels == 4:
-        yield Skipped(what="Marks that show only in the fourth channel", why="That search looks at the first three.")
+    """The parts of one task's audit that did not run, and why."""
+    features, discovery, classifier = audited.data.features, audited.discovery, model.classifier
+    classes, labels, fewest = audited.data.classes, features.table.labels, settings.discover.min_images
     yield from discovery.untested
-    parts = (features.val, StoredClasses(features, features.val, settings.seed).rows_of(None), discovery.halves.sampled)
+    parts = (
+        features.val,
+        StoredClasses(features, features.val, settings.seed).rows_of(None),
+        audited.data.halves.sampled,
+    )
     in_val, pooled, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
     for what, where, why in (
         (
@@ -106,11 +99,6 @@ def skipped(
             "There are too many classes to search each, so these were tested only over all classes together.",
         ),
         (
-            "Marks and devices that give away",
-            (in_val > 0) & (in_val < FEWEST_TO_SEARCH) & bool(features.appearance),
-            f"Too few images: that search needs {FEWEST_TO_SEARCH} of a class in val.",
-        ),
-        (
             "Slices in words within",
             (in_val >= fewest) & (sampled < fewest) & bool(models.encoder and reading.can_read and not reading.scores),
             "The encoder's sample holds too few of their images. Raise encoder.sample.",
@@ -118,8 +106,8 @@ def skipped(
     ):
         if where.any():
             yield Skipped(what=f"{what} {some([classes[label] for label in np.flatnonzero(where)])}", why=why)
-    for problem in dict.fromkeys(one.problem for one in discovery.decompositions if one.problem):
-        names = [classes[one.label] for one in discovery.decompositions if one.problem == problem]
+    for problem in dict.fromkeys(discovery.undivided.values()):
+        names = [classes[label] for label, why in discovery.undivided.items() if why == problem]
         yield Skipped(what=f"Subgroups of {some(names)}", why=problem)
     if settings.repair.method == "lora" and not any(one.status == "confirmed" for one in discovery.findings):
         yield Skipped(what="The LoRA repair", why="No weak slice was confirmed for it to work on, so auto ran instead.")

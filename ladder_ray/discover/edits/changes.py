@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from ladder_ray.core.appearance import BANDS, SIDE
 from ladder_ray.core.arrays import Bools, Floats, Ints
-from ladder_ray.discover.confounders.views import palette_indices
+from ladder_ray.core.views import palette_indices
 from ladder_ray.models.appearance import frequencies
 from ladder_ray.models.segmentation import segmenter
 

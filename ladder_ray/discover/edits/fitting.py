@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from ladder_ray.core.appearance import BANDS, FLOOR, SIDE, Appearance
 from ladder_ray.core.arrays import Bools, Floats, Ints
-from ladder_ray.discover.confounders.views import LEVELS, fine_detail, palette_indices
+from ladder_ray.core.views import LEVELS, fine_detail, palette_indices
 from ladder_ray.discover.edits import wording
 from ladder_ray.discover.edits.changes import Donors, Noise, Patch, Sharpness, Spots, Tone, in_the_middle
 from ladder_ray.discover.edits.edit import BOTH_WAYS, CARRIED, MOSTLY_CARRIED, Edit, Step

@@ -9,8 +9,8 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.statistics import class_aurocs
+from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.naming.verification import MIN_CONTRAST
 
 _ALIKE = 0.8  # the mean cosine between images from which the encoder takes them for much the same picture
 _TELLS_CLASSES = 0.65  # the AUROC from which it knows the classes by their names
@@ -30,5 +30,5 @@ def can_read(embeddings: Floats, bank: PhraseBank, aurocs: Sequence[float]) -> b
     return bool(
         np.square(embeddings.mean(axis=0)).sum() < _ALIKE
         or np.mean(aurocs) >= _TELLS_CLASSES
-        or (embeddings @ directions(bank.vocabulary, bank).T).std(axis=0).max() >= MIN_CONTRAST
+        or (embeddings @ directions(bank.vocabulary, bank).T).std(axis=0).max() >= THRESHOLDS.min_contrast
     )

@@ -11,14 +11,10 @@ import numpy as np
 import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, unit
-from ladder_ray.core.concepts import MIN_FIT
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import MIN_RIVALS, EmbeddedHypothesis, Hypothesis, directions
 from ladder_ray.core.protocols import TextEmbedder
-
-# The thresholds of naming, all chosen by trial.
-_MIN_FIT_OF_THE_BEST = 1 / 2  # `MIN_FIT` for a phrase that was picked for its fit, and passed no test of its own
-MIN_CONTRAST = 0.06  # in cosine, between the two sides. On images that an encoder cannot read, no phrase moves so far
+from ladder_ray.core.thresholds import THRESHOLDS
 
 
 @dataclass(frozen=True)
@@ -54,14 +50,16 @@ class Readings:
         inside, outside = self.weights * members, self.weights * ~members
         difference = (inside / inside.sum() - outside / outside.sum()).astype(np.float32)
         fit, is_colour = difference @ self.true, np.array([bool(one.region) for one in self.hypotheses], bool)
-        return np.asarray(fit * ((fit >= MIN_FIT) & (is_colour | (difference @ self.scores >= MIN_CONTRAST))))
+        return np.asarray(
+            fit * ((fit >= THRESHOLDS.min_fit) & (is_colour | (difference @ self.scores >= THRESHOLDS.min_contrast)))
+        )
 
     def describe(self, members: Bools, rate: float) -> EmbeddedHypothesis | None:
         """Return the phrase that names the members best, if it does better than the best of so many by chance."""
         hits = self.true[members].sum(axis=0)
         p = scipy.stats.hypergeom.sf(hits - 1, len(members), self.true.sum(axis=0), members.sum())
         fits = self.fits(members)
-        fits *= (p * len(p) <= rate) & (fits >= _MIN_FIT_OF_THE_BEST)
+        fits *= (p * len(p) <= rate) & (fits >= THRESHOLDS.min_fit_of_the_best)
         return self.description(int(np.argmax(fits))) if fits.any() else None
 
 

@@ -11,7 +11,7 @@ from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.statistics import paired_interval
 from ladder_ray.data.images import UnreadableImageError, jpeg
-from ladder_ray.engine.detection import has_classes
+from ladder_ray.engine.scoring import has_classes
 from ladder_ray.lifecycle.comparison.pairing import Pairing
 from ladder_ray.lifecycle.comparison.slices import Part, Slices
 from ladder_ray.monitoring.differences import (

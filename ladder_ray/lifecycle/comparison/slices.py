@@ -14,12 +14,13 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.errors import some
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import PROPERTIES, by_name
+from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.slices import slice_name, unnamed_group
 from ladder_ray.data.cells import class_key
 from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.naming.verification import Readings
-from ladder_ray.engine.detection import has_classes, why_not
+from ladder_ray.engine.scoring import has_classes, why_not
 from ladder_ray.lifecycle.comparison.pairing import Pairing
 from ladder_ray.lifecycle.definitions import UndefinableError, defined
 from ladder_ray.lifecycle.finished_run import FinishedRun
@@ -28,7 +29,7 @@ from ladder_ray.report.formatting import weak_images
 from ladder_ray.report.sharing import shareable
 from ladder_ray.run.command_results import ComparedKind
 from ladder_ray.run.findings import Cause, Skipped
-from ladder_ray.run.kept import KeptSlice, LinearProbe
+from ladder_ray.run.kept import KeptSlice
 
 _MOST_CAUSES, _MOST_VALUES = 20, 50  # of each run, and of each named column
 _MOST_FOR_A_PROBE = 5000
@@ -201,7 +202,7 @@ class Slices:
             tested = f" So it was tested only for a {('gain', 'loss')[side]}." * bool(len(members))
             self._skip(what, f"{error}{tested}")
             return Part("cause", "", members, only=1 - side) if len(members) else None
-        if isinstance(kept.detector, LinearProbe):
+        if isinstance(kept.detector, EmbeddingProbe):
             among = np.intersect1d(among, self._embedded)
         if why := self._why_not(kept) or (not len(among) and "None of its images was embedded."):
             self._skip(what, why)

@@ -18,7 +18,7 @@ from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BaselineHead:
     """A baseline as a `Repair`. It has the same starting head and standardised features as the other repairs."""
 

@@ -16,7 +16,6 @@ from ladder_ray.core.heads import Heads, losses, margins
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
 from ladder_ray.repairs.operating_point import class_priors, with_the_same_odds
-from ladder_ray.repairs.scoring import Judge
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet, keep_original
 
 _STRENGTHS = (0.5, 0.75, 1.0, 1.1, 1.2, 1.5)  # past 1, since an attribute measured with noise is adjusted too little
@@ -56,7 +55,7 @@ def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
 
 def _best_strength(training: TrainingSet, held_out: Callable[[float], _HeldOut]) -> float:
     """Choose the offset's strength by the out-of-fold loss, weighted as if the attributes were independent of class."""
-    weights, labels = Judge.balanced(training).weights, training.class_indices
+    weights, labels = training.judge.weights, training.class_indices
     weights = weights / np.bincount(labels, weights)[labels]
     strength = 1.0 if training.forbids else _STRENGTHS[0]
     for stronger in (one for one in _STRENGTHS if one > strength):

@@ -9,12 +9,11 @@ from ladder_ray.core.arrays import Floats, Ints, rows_by
 from ladder_ray.core.heads import Heads
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
-from ladder_ray.repairs.scoring import Judge
-from ladder_ray.repairs.training_set import Attribute, FittedHead, TrainingSet, keep_original
+from ladder_ray.repairs.training_set import AttributeScores, FittedHead, TrainingSet, keep_original
 
 _SIZES = (10, 25, 50, 100, 200, 400, 1600)  # results depend much on n, so it is chosen among these out of fold
 _MAX_HYPOTHESES = 8  # each costs a fit for every fold and size (a round number)
-_Fit = Callable[[Sequence[Attribute], int, Ints], Heads]  # from the hypotheses, n, and the rows to choose from
+_Fit = Callable[[Sequence[AttributeScores], int, Ints], Heads]  # from the hypotheses, n, and the rows to choose from
 
 
 def balanced_set(scores: Floats, labels: Ints, rows: Ints, n: int) -> Ints:
@@ -40,7 +39,7 @@ def sequential(training: TrainingSet, fitter: Fitter) -> FittedHead:
 def ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
     """DFR with an ensemble (LADDER, section 2.3, scenario 2.2): a head for each hypothesis, routed by z-scored s_H."""
 
-    def fit(attributes: Sequence[Attribute], n: int, rows: Ints) -> Heads:
+    def fit(attributes: Sequence[AttributeScores], n: int, rows: Ints) -> Heads:
         each = [_tune(training, fitter, [one], n, rows) for one in attributes]
         scores = np.stack([one.scores[rows] for one in attributes])
         spread = np.maximum(scores.std(axis=1), 1e-12)
@@ -51,7 +50,7 @@ def ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
     return _with_best_n("ensemble", "A head was trained for each hypothesis,", training, fit, _MAX_HYPOTHESES)
 
 
-def _tune(training: TrainingSet, fitter: Fitter, attributes: Sequence[Attribute], n: int, rows: Ints) -> Heads:
+def _tune(training: TrainingSet, fitter: Fitter, attributes: Sequence[AttributeScores], n: int, rows: Ints) -> Heads:
     """Fit a head to each attribute's balanced set in turn, anchored to the last fit. The most important comes last."""
     head = fitter.centre
     for attribute in reversed(attributes):
@@ -70,7 +69,6 @@ def _with_best_n(method: str, lead_in: str, training: TrainingSet, fit: _Fit, li
     largest = np.bincount(training.labels).max()
     sizes = [training.n] if training.n else [n for n in _SIZES if 2 * n < largest] or [_SIZES[0]]
     held_out = {n: training.held_out(partial(fit, used, n)) for n in sizes}
-    judge = Judge.balanced(training)
-    n = max(reversed(sizes), key=lambda size: judge.accuracy(held_out[size]))
+    n = max(reversed(sizes), key=lambda size: training.judge.accuracy(held_out[size]))
     account = f"{lead_in} on each class's {n} highest and {n} lowest scorers."
     return FittedHead(method, fit(used, n, training.rows), held_out[n], account, tuple(one.name for one in used))

@@ -1,0 +1,270 @@
+"""Forward selection of the attributes that go with errors. Each must explain what the earlier ones do not."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by, unit
+from ladder_ray.core.examples import Examples
+from ladder_ray.core.scorers import Both
+from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Attribute, Slice
+from ladder_ray.core.statistics import (
+    association_p,
+    class_aurocs,
+    correlation_within,
+    error_gap,
+    errors_p,
+    excess_errors_p,
+    q_values,
+)
+from ladder_ray.core.thresholds import THRESHOLDS
+from ladder_ray.discover.cause import ClassAssociation
+from ladder_ray.discover.max_t import ALL_CLASSES, PATTERN, Hypotheses, MaxT, max_t
+from ladder_ray.discover.sources.proposal import Cut, Proposal
+
+_INDEPENDENT = 0.3  # two attributes that correlate less than this are not two measures of one thing
+_ROUNDS, _SHORTLIST = 12, 12  # bounds on the time: attributes that are selected, and examined for each selection
+
+
+class _AffectedClass(NamedTuple):
+    label: int | None  # None for all classes
+    sign: int  # 1 if the images that have the attribute are the weak ones, and -1 if the others are
+    q_value: float
+
+
+@dataclass(frozen=True)
+class Effect:
+    """An attribute that goes with errors, and where."""
+
+    attribute: Attribute
+    signs: Mapping[int | None, int]  # by class, or None for all: 1 if those that have it are weak, -1 if the others are
+    q_values: Mapping[int | None, float]
+    p_value: float  # adjusted for all that was searched
+    tells: ClassAssociation | None = None  # of the side that is `spoken_of`
+    opposed: bool = False  # whether it helps a class in which it is common, and hurts another
+
+    @property
+    def spoken_of(self) -> Attribute:
+        """The weak side, if it is the same in every class."""
+        return self.attribute if 1 in self.signs.values() else self.attribute.opposite()
+
+    def weak_slice(self, label: int | None) -> Slice:
+        return Slice(self.attribute if self.signs[label] > 0 else self.attribute.opposite(), label)
+
+    def weak(self, members: Bools, labels: Ints) -> Bools:
+        """Return which images are on a weak side, given those that have the attribute. All (n,)"""
+        signs = np.full(labels.max(initial=0) + 1, self.signs.get(None, 0))
+        for label, sign in self.signs.items():
+            if label is not None and label < len(signs):
+                signs[label] = sign
+        return np.asarray(signs[labels] * (2 * members - 1) > 0)
+
+
+@dataclass(frozen=True)
+class Selected:
+    """An effect on the images that are being searched."""
+
+    effect: Effect
+    members: Bools
+    scores: Floats
+
+    @classmethod
+    def of(cls, effect: Effect, examples: Examples) -> "Selected":
+        """For images that the encoder has not seen, on which its scorer is all that is known of the attribute."""
+        members = effect.attribute.scorer.holds(examples.observed)
+        return cls(effect, members, members.astype(float))
+
+
+def as_scored(members: Bools, scores: Floats, labels: Ints) -> Bools:
+    """In each class, mark as many of the highest scorers as there are members. All (n,)
+
+    A scorer reads the classifier's features, so its members would be weak whatever the words were. These are not.
+    """
+    marked = np.zeros(len(members), bool)
+    for rows in rows_by(labels):
+        marked[rows[np.argsort(-scores[rows], kind="stable")[: members[rows].sum()]]] = True
+    return marked
+
+
+def attribute_gap(members: Bools, scored: Bools, examples: Examples, weights: Floats) -> float:
+    """Estimate how much more often the members err for having the attribute, and not for being picked by a scorer.
+
+    The gap of the images that are `as_scored` is too small, since the encoder is often wrong. So it is divided by how
+    far the two agree, as for an instrumental variable.
+    """
+    gap, agreement = (error_gap(scored, outcome, examples.strata, weights) for outcome in (examples.errors, members))
+    return gap / agreement if agreement > 0 else 0.0
+
+
+class _Option(NamedTuple):
+    scope: int
+    column: int
+    cut: Cut
+    by_members: float  # the z-score of its scorer's members
+    by_name: float  # the z-score of its own scores, times how well its words fit those members
+
+
+def _best_first(options: Sequence[_Option]) -> list[_Option]:
+    """An attribute that merely goes with the true one parts the images less well. Among equals, the words decide."""
+    bar = THRESHOLDS.as_good * max((one.by_members for one in options), default=0)
+    return sorted(options, key=lambda one: (one.by_members < bar, -one.by_name))
+
+
+class Selection:
+    """One family of attributes on one set of images."""
+
+    def __init__(
+        self,
+        proposals: Sequence[Proposal],
+        examples: Examples,
+        weights: Floats,
+        settings: Settings,
+        rng: np.random.Generator,
+    ) -> None:
+        self._proposals = [proposal for proposal in proposals if proposal.is_testable(examples)]
+        self._examples, self._weights = examples, weights
+        self._confirm, self._rng = settings.confirm, rng
+        self._scores = np.reshape([proposal.witness(examples) for proposal in self._proposals], (-1, len(examples))).T
+        self._held_out = np.reshape(
+            [proposal.held_out(examples) for proposal in self._proposals], self._scores.T.shape
+        ).T
+        self._labels, self._strata = np.unique(examples.strata, return_inverse=True)
+        own = np.bincount(self._strata, examples.labels == examples.strata)  # small classes share a stratum
+        self._searched = (own >= settings.discover.min_images) & (own == np.bincount(self._strata))
+        # Images break their class's pattern if they have what it lacks, or lack what it has.
+        self._excess = (class_aurocs(self._scores, examples.strata, weights) - 0.5) * self._searched[:, None]
+        self._patterns = -self._excess * (np.abs(self._excess).max(axis=0, initial=0) >= THRESHOLDS.tells_class - 0.5)
+
+    def effects(self, rate: float, covariates: Floats, known: Sequence[Effect] = ()) -> list[Effect]:
+        """Return the `known` effects and then the new ones. The chance of a new one, where there is none, is `rate`.
+
+        An attribute must go with the margins beyond what the earlier ones and the (n, g) `covariates` explain.
+        """
+        chosen = [Selected.of(effect, self._examples) for effect in known]
+        explained = [covariates, *(np.c_[earlier.members, earlier.scores] for earlier in chosen)]
+        for _ in range(_ROUNDS if self._proposals else 0):
+            tested = Hypotheses(self._scores, self._held_out, self._patterns, self._searched)
+            test = max_t(tested, np.nan_to_num(np.hstack(explained)), self._examples, rate, self._rng)
+            options = _best_first(list(islice(self._options(test, rate), _SHORTLIST)))
+            new = next(filter(None, (self._selected(test, option) for option in options)), None)
+            if new is None:
+                break
+            chosen = self._joined(chosen, new)
+            explained.append(np.c_[new.members, new.scores])
+        return [selected.effect for selected in chosen]
+
+    def _options(self, test: MaxT, rate: float) -> Iterator[_Option]:
+        """Yield each significant attribute that has a true name, in its strongest scope."""
+        # One that was tested on half of the images would otherwise lose to any other.
+        strength = np.where(test.p_values <= rate, test.z, 0) / np.sqrt(self._held_out.mean(axis=0))
+        for column in np.argsort(-strength.max(axis=0), kind="stable")[: np.count_nonzero(strength.any(axis=0))]:
+            scope = int(np.argmax(strength[:, column]))
+            signs = self._signs(test, scope, column)[self._strata]
+            if cut := self._proposals[column].cut(self._examples, signs * test.difficulty):
+                by_members = unit(signs * centre_within(cut.members, self._strata)) @ test.difficulty
+                yield _Option(scope, column, cut, float(by_members), float(strength[scope, column]) * cut.fit)
+
+    def _signs(self, test: MaxT, scope: int, column: int) -> Floats:
+        """Return, for each stratum, the direction in which the scope found the attribute to be harder."""
+        z = test.by_stratum[:, column]
+        if scope == ALL_CLASSES:
+            return np.full(len(z), np.sign(test.residuals[:, column] @ test.difficulty))
+        if scope == PATTERN:
+            return np.asarray(np.sign(self._patterns[:, column]))
+        return np.asarray(np.sign(z) * (np.arange(len(z)) == np.argmax(np.abs(z) * self._searched)))
+
+    def _selected(self, test: MaxT, option: _Option) -> Selected | None:
+        """Find the classes that the attribute hurts. Margins say less than errors, so the errors must follow too."""
+        scope, column, cut = option.scope, option.column, option.cut
+        examples, scores, p = self._examples, self._scores[:, column], float(test.p_values[scope, column])
+        if scope == ALL_CLASSES and cut.names is None:
+            affected = [_AffectedClass(None, int(self._signs(test, scope, column)[0]), p)]
+        else:
+            affected = self._affected_classes(test, column)
+        affected = [found for found in affected if self._is_a_slice(cut, found.label, found.sign)]
+        signs = {found.label: found.sign for found in affected}
+        effect = Effect(cut.attribute, signs, {found.label: found.q_value for found in affected}, p)
+        shown = as_scored(cut.members, scores, examples.labels)
+        weak = [effect.weak(one, examples.labels) for one in (cut.members, shown)]
+        if not signs or attribute_gap(weak[0], weak[1], examples, self._weights) < self._confirm.min_gap:
+            return None
+        common = self._labels[self._excess[:, column] >= THRESHOLDS.tells_class - 0.5].tolist()
+        opposed = any(signs.get(label) == -1 for label in common) and 1 in signs.values()
+        effect = replace(effect, tells=self._tells(effect, column, cut.members), opposed=opposed)
+        return Selected(effect, cut.members, scores)
+
+    def _tells(self, effect: Effect, column: int, members: Bools) -> ClassAssociation | None:
+        """Decide by the attribute's own scores, since a scorer on the classifier's features always knows the class."""
+        sign = 1 if 1 in effect.signs.values() else -1
+        excess = sign * self._excess[:, column]
+        shown = as_scored(members, self._scores[:, column], np.zeros(len(members), int)) == (sign > 0)
+        known = self._weights * ~np.isnan(self._scores[:, column])
+        having, sizes = (np.bincount(self._strata, weights) for weights in (known * shown, known))
+        best, rates = int(np.argmax(excess)), having / np.maximum(sizes, 1e-12)
+        # Among many classes, something may be common in one and yet leave the class in doubt.
+        if excess[best] < THRESHOLDS.tells_class - 0.5 or rates[best] <= rates.sum() / 2:
+            return None
+        return ClassAssociation(int(self._labels[best]), float(having[best] / having.sum()))
+
+    def _affected_classes(self, test: MaxT, column: int) -> list[_AffectedClass]:
+        """Test each class by itself, and return those that pass."""
+        groups, blocks, places = self._examples.groups, rows_by(self._strata), np.flatnonzero(self._searched)
+        signs, p_values = np.sign(test.by_stratum[places, column]).astype(int), []
+        rate = self._confirm.false_discovery_rate
+        for sign, rows in zip(signs, (blocks[at] for at in places), strict=True):
+            x, y, own = sign * test.residuals[rows, column], test.difficulty[rows], self._strata[rows]
+            p = association_p(x, y, own, None if groups is None else groups[rows], rate / len(places), self._rng)
+            p_values.append(min(1, 2 * p))
+        results = map(_AffectedClass, self._labels[places].tolist(), signs.tolist(), q_values(p_values))
+        return [result for result in results if result.q_value <= rate]
+
+    def _is_a_slice(self, cut: Cut, label: int | None, sign: int) -> bool:
+        """Return whether the weak side is a part of the class that stands out, and the name is true in that class."""
+        if cut.names is not None and (label, sign) not in cut.names:
+            return False
+        rows = np.flatnonzero((label is None) | (self._examples.labels == label))
+        members, strata = cut.members[rows], self._strata[rows]
+        if min(members.sum(), (~members).sum()) < THRESHOLDS.min_members / 2:
+            return False
+        share = np.average(members == (sign > 0), weights=self._weights[rows])
+        if share > THRESHOLDS.largest_slice and cut.attribute.source != "column":
+            return False
+        return (
+            cut.true is None or excess_errors_p(members, cut.true[rows], strata) <= self._confirm.false_discovery_rate
+        )
+
+    def _joined(self, chosen: Sequence[Selected], new: Selected) -> list[Selected]:
+        """Add an effect, or make a pair of it and an earlier one."""
+        for place, earlier in enumerate(chosen):
+            if pair := self._pair(earlier, new):
+                return [*chosen[:place], pair, *chosen[place + 1 :]]
+        return [*chosen, new]
+
+    def _pair(self, first: Selected, second: Selected) -> Selected | None:
+        """Join two distinct attributes if the images that have both are weak, and those that have only one are not."""
+        examples, scopes = self._examples, {*first.effect.signs, *second.effect.signs}
+        one, other = (selected.effect.weak(selected.members, examples.labels) for selected in (first, second))
+        if len(scopes) > 1 or abs(correlation_within(one, other, examples.strata)) > _INDEPENDENT:
+            return None
+        (label,) = scopes
+        scope = examples.labels == label if label is not None else np.ones(len(one), bool)
+        parts = [scope & part for part in (one & other, one & ~other, ~one & other, ~one & ~other)]
+        a, b = (selected.effect.weak_slice(label).attribute for selected in (first, second))
+        if a.is_a_lack or b.is_a_lack or min(part.sum() for part in parts) < THRESHOLDS.min_members:
+            return None
+        both, *alone, neither = (np.average(examples.errors[part], weights=self._weights[part]) for part in parts)
+        if max(alone) - neither > (both - neither) * _INDEPENDENT:
+            return None
+        level = self._confirm.false_discovery_rate / _ROUNDS
+        for rows in (np.flatnonzero(scope & side) for side in (one, other)):
+            part = examples.take(rows)
+            if errors_p(parts[0][rows], part.errors, part.strata, part.groups, level, self._rng) > level:
+                return None
+        definition = " ".join(sorted((a.key, b.key)))
+        joined = Attribute("pair", definition, Both(first=a.scorer, second=b.scorer), f"{a.clause} and {b.clause}")
+        p = max(first.effect.p_value, second.effect.p_value)
+        return Selected(Effect(joined, {label: 1}, {label: p}, p), one & other, 1.0 * (one & other))

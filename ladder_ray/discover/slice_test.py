@@ -1,0 +1,113 @@
+"""The errors of slices, counted over all of val, and the test of slices that no witness chose."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ladder_ray.core.arrays import Bools, Ints
+from ladder_ray.core.examples import ByClass, Examples
+from ladder_ray.core.scorers import score_all
+from ladder_ray.core.slices import Finding, Slice, Status
+from ladder_ray.core.statistics import Proportion, error_gap, errors_p, proportion, q_values
+from ladder_ray.discover.sources.subgroups.shape import cluster_p
+
+
+class Contrast(NamedTuple):
+    """Some images and those that they are compared with: (n,) arrays over their classes."""
+
+    members: Bools
+    errors: Bools
+    strata: Ints
+    groups: Ints | None
+
+    def accuracy(self, where: Bools) -> Proportion:
+        return proportion(~self.errors[where], None if self.groups is None else self.groups[where])
+
+    @property
+    def gap(self) -> float:
+        return error_gap(self.members, self.errors, self.strata)
+
+    def p_value(self, level: float, rng: np.random.Generator) -> float:
+        return errors_p(self.members, self.errors, self.strata, self.groups, level, rng)
+
+
+class _ClassMembers(NamedTuple):
+    errors: Bools
+    strata: Ints
+    groups: Ints | None
+    members: Mapping[str, Bools]  # by the slice's key
+    cluster_p_values: Mapping[str, float]  # for the subgroups that have more errors than the rest
+
+
+@dataclass(frozen=True)
+class Memberships:
+    """Which images are in each of some slices, class by class."""
+
+    classes: Mapping[int, _ClassMembers]
+
+    @classmethod
+    def of(cls, slices: Iterable[Slice], images: ByClass) -> Self:
+        by_class = defaultdict[int | None, list[Slice]](list)
+        for part in slices:
+            by_class[part.label].append(part)
+        labels = [label for label in images.labels if by_class[label] or by_class[None]]
+        return cls(images.each({label: partial(_in_class, by_class[label] + by_class[None]) for label in labels}))
+
+    def labels_of(self, slices: Iterable[Slice]) -> list[int]:
+        labels = {part.label for part in slices}
+        return sorted(self.classes if None in labels else self.classes.keys() & labels)
+
+    def contrast(self, slices: Sequence[Slice], labels: Sequence[int] | None = None) -> Contrast:
+        """The union of the slices, against the rest of these classes or else of their own."""
+        parts = [self.classes[label] for label in (self.labels_of(slices) if labels is None else labels)]
+        if not parts:
+            return Contrast(np.empty(0, bool), np.empty(0, bool), np.empty(0, int), None)
+        keys, members = {part.key for part in slices}, []
+        for part in parts:
+            masks = [part.members[key] for key in keys & part.members.keys()]
+            members.append(np.any([np.full(len(part.errors), False), *masks], axis=0))
+        groups = [part.groups for part in parts if part.groups is not None]
+        return Contrast(
+            np.concatenate(members),
+            np.concatenate([part.errors for part in parts]),
+            np.concatenate([part.strata for part in parts]),
+            np.concatenate(groups) if groups else None,
+        )
+
+    def finding(self, part: Slice, status: Status, q_value: float) -> Finding:
+        contrast = self.contrast([part])
+        inside, outside = contrast.accuracy(contrast.members), contrast.accuracy(~contrast.members)
+        return Finding(part.attribute, part.label, status, q_value, inside, outside, contrast.gap * inside.size)
+
+    def confirm(self, slices: Sequence[Slice], rate: float, min_gap: float, rng: np.random.Generator) -> list[Finding]:
+        """Decide LADDER's equation 2, e(slice) >> e(class), by a test at the false-discovery `rate`.
+
+        A subgroup must pass the test of its shape too.
+        """
+        shapes = {key: p for part in self.classes.values() for key, p in part.cluster_p_values.items()}
+        level, gaps, p_values = rate / max(len(slices), 1), [], []
+        for part in slices:
+            contrast, shape = self.contrast([part]), shapes.get(part.key, 0)
+            gaps.append(contrast.gap)
+            p_values.append(max(contrast.p_value(level, rng), shape) if gaps[-1] > 0 and shape <= rate else 1.0)
+        return [
+            self.finding(part, "confirmed" if q_value <= rate and gap >= min_gap else "rejected", q_value)
+            for part, gap, q_value in zip(slices, gaps, q_values(p_values), strict=True)
+        ]
+
+
+def _in_class(slices: Sequence[Slice], examples: Examples) -> _ClassMembers:
+    scores = score_all([part.attribute.scorer for part in slices], examples.observed)
+    members = {part.key: values > 0 for part, values in zip(slices, scores, strict=True)}
+    features = np.hstack([examples.observed.features, *examples.observed.surrogates])
+    features -= features.mean(axis=0)
+    shapes = {
+        key: cluster_p(members[key], features, examples.margins, examples.groups)
+        for key in (part.key for part in slices if part.attribute.source == "subgroups")
+        if error_gap(members[key], examples.errors, examples.strata) > 0
+    }
+    return _ClassMembers(examples.errors, examples.strata, examples.groups, members, shapes)

@@ -1,0 +1,22 @@
+"""Properties of the pixels, such as brightness."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ladder_ray.core.properties import PROPERTIES
+from ladder_ray.core.scorers import Measure
+from ladder_ray.discover.sources.proposal import Measured, Proposal
+from ladder_ray.discover.val import Val
+
+
+def propose(val: Val) -> Iterator[Proposal]:
+    for name in PROPERTIES:
+        if name in val.pooled.observed.properties:
+            yield Measured("property", name, Measure(measure=name, over=0), partial(_clauses, name))
+
+
+def _clauses(name: str, threshold: float) -> tuple[str, str]:
+    amount = np.format_float_positional(threshold, precision=2 if threshold < 10 else 3, fractional=False, trim="-")
+    return f"{PROPERTIES[name].high} ({name} over {amount})", f"{PROPERTIES[name].low} ({name} under {amount})"

@@ -1,0 +1,44 @@
+"""A subgroup must be a separate cluster, and not just the least confident end of its class."""
+
+import numpy as np
+import scipy
+
+from ladder_ray.core.arrays import Bools, Floats, Ints
+from ladder_ray.core.statistics import clustered_error, correlation_within
+from ladder_ray.core.thresholds import THRESHOLDS
+from ladder_ray.discover.sources.subgroups.separated_clusters import MIN_GAP
+
+
+def cluster_p(members: Bools, features: Floats, margins: Floats, groups: Ints | None) -> float:
+    """Return the p-value that the members are still a group once the margin is taken out.
+
+    The low-margin end of any class has more errors, and so has any part of one Gaussian cloud that leans that way.
+    Along the members' direction, with the margin regressed out, such a cloud is still Gaussian. A group of its own
+    makes a tail on its side, or a second mode. (n,), centred (n, features), (n,), (n,)
+    """
+    if min(members.sum(), (~members).sum()) < THRESHOLDS.min_members:
+        return 1.0
+    # An image's own part in the members' sum is left out, or any few images in many dimensions would be a cluster.
+    # So is that of its group, since a patient's images are always alike.
+    group = np.arange(len(members)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    kin = np.flatnonzero(np.isin(group, group[members]))
+    family = np.unique(group[kin], return_inverse=True)[1]
+    own = scipy.sparse.csr_array((members[kin].astype(features.dtype), (family, np.arange(len(kin))))) @ features[kin]
+    likeness = features @ own.sum(axis=0)
+    likeness[kin] -= np.einsum("nf,nf->n", features[kin], own[family])
+    rest = margins[~members] - margins[~members].mean()  # its slope, so that a group keeps its own low margins
+    likeness = likeness - margins * (likeness[~members] @ rest) / max(rest @ rest, 1e-12)
+    inside, outside = likeness[members], likeness[~members]
+    apart = inside.mean() - outside.mean() >= MIN_GAP * max(inside.std(), outside.std())
+    if not apart and correlation_within(inside, margins[members], np.zeros(len(inside), int)) ** 2 > 1 / 2:
+        return 1.0  # it is still mostly the margin, along a class that bends
+    z = (likeness - likeness.mean()) / max(likeness.std(), 1e-12)
+    tail = scipy.stats.skewtest(z).statistic / _design_factor(z**3 - 3 * z, group)
+    modes = (3 - np.mean(z**4)) / np.sqrt(24 / len(z))  # kurtosistest fails at -2
+    return float(np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / _design_factor(z**4 - 6 * z**2, group)))))
+
+
+def _design_factor(terms: Floats, group: Ints) -> float:
+    """Return how many times wider the standard error of a mean of (n,) terms is for their coming in groups."""
+    terms = terms - terms.mean()
+    return max(1.0, clustered_error(terms, group) / max(clustered_error(terms, None), 1e-12))

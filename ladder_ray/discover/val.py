@@ -1,0 +1,54 @@
+"""Val, as the search for causes sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ladder_ray.core.arrays import Bools, Floats
+from ladder_ray.core.concepts import Concept
+from ladder_ray.core.examples import ByClass, Examples, Sample
+from ladder_ray.core.protocols import LanguageModel
+from ladder_ray.core.scorers import EmbeddingProbe
+from ladder_ray.core.settings import Settings
+from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.naming.verification import Readings
+from ladder_ray.discover.projection import ScorerFitter
+
+
+@dataclass(frozen=True)
+class Words:
+    """What an audit with an encoder has, to test phrases and to name with."""
+
+    sample: Sample  # the images that the encoder has embedded
+    in_second_half: Bools  # (n,) of the sample
+    bank: PhraseBank
+    fitter: ScorerFitter | None = None  # absent where phrases are only to name with
+    llm: LanguageModel | None = None
+
+    @cached_property
+    def readings(self) -> Readings:
+        """What the encoder says of the vocabulary and the corpus."""
+        return Readings.of(self.bank.fixed(self.sample), self.sample, self.bank)
+
+
+@dataclass(frozen=True)
+class ReportedConcept:
+    """A concept of the reports that the encoder can see."""
+
+    concept: Concept
+    scorer: EmbeddingProbe
+    reported: Floats | None  # for `Val.pooled`: 1 where an image's own report affirms it, 0 where not, NaN with none
+
+
+@dataclass(frozen=True)
+class Val:
+    images: ByClass
+    classes: Sequence[str]
+    settings: Settings
+    words: Words | None = None
+    concepts: Sequence[ReportedConcept] = ()
+
+    @cached_property
+    def pooled(self) -> Examples:
+        """A uniform sample of each class."""
+        return self.images.of(None)

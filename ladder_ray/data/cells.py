@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.errors import InputError
+from ladder_ray.data.strings import Column, iterate, matches, rewritten
 
 SEPARATOR = "|"  # between the items of a cell that is a list
 # How R, pandas, SQL, Stata, spreadsheets and people write that there is no value.
@@ -20,7 +21,9 @@ MISSING = frozenset(
     | {"#n/a", "#na", "#value!", "#ref!", "#div/0!", "#name?", "#null!", "#num!"}
 )
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
-_WHOLE_WITH_COMMA = re.compile(r"([+-]?[0-9]+),(?!000$)0+")
+# Lower-case cells that `spelling` may change: all that are not ASCII, and numbers that are not plain integers.
+_MAY_BE_RESPELT = r"[[:^ascii:]]|^[+\-.0]|^[0-9]+[.e]"
+_WHOLE_WITH_COMMA = re.compile(r"[+-]?[0-9]+,(?!000$)0+")
 _BETWEEN_ITEMS = re.compile(f"[{SEPARATOR};,]")
 _BETWEEN_THOUSANDS = "[ '\u00a0\u202f\u2019]"
 
@@ -49,6 +52,10 @@ def is_missing(cell: str) -> bool:
     return cell.casefold() in MISSING
 
 
+def are_missing(cells: pa.Array) -> Bools:
+    return np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type)))
+
+
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(_caseless(cell)))
 
@@ -59,20 +66,19 @@ def spelling(cell: str) -> str:
     return f"{Decimal(plain).normalize() + 0:f}" if len(plain) < 28 and _NUMBER.fullmatch(plain) else plain
 
 
-def spellings(cells: Sequence[str]) -> list[str]:
+def spellings(cells: Column) -> Column:
     """Return the canonical spelling of each cell of a column, and "" for a missing one."""
-    distinct = set(cells)
-    plain = dict(zip(distinct, without_decimal_commas(list(distinct)), strict=True))
-    spelt = {cell: "" if is_missing(cell) else spelling(plain[cell]) for cell in distinct}
-    return [spelt[cell] for cell in cells]
+    cells = without_decimal_commas(cells)
+    lower = pc.if_else(are_missing(cells.values), "", pc.ascii_lower(cells.values))
+    return cells.with_values(rewritten(lower, spelling, _MAY_BE_RESPELT))
 
 
-def without_decimal_commas(cells: Sequence[str]) -> Sequence[str]:
+def without_decimal_commas(cells: Column) -> Column:
     """Rewrite `1,0` as `1`, unless the column has other commas, which show that its cells are lists."""
-    whole = {cell: _WHOLE_WITH_COMMA.fullmatch(cell) for cell in set(cells) if "," in cell}
-    if not whole or not all(whole.values()):
+    with_commas = cells.values.filter(matches(cells.values, ","))
+    if not all(map(_WHOLE_WITH_COMMA.fullmatch, iterate(with_commas))):
         return cells
-    return [match[1] if (match := whole.get(cell)) else cell for cell in cells]
+    return cells.rewritten(lambda cell: cell.partition(",")[0], where=",")
 
 
 def items(cell: str) -> list[str] | None:
@@ -96,7 +102,7 @@ def read_numbers(cells: pa.Array, where: Callable[[int], str], *, semicolons: bo
     The decimal mark is a point or a comma, whichever fits every cell. Where both do, `1.200` is 1.2, except in a file
     with semicolons, which spreadsheets write where the mark is a comma.
     """
-    missing = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type)).to_numpy(zero_copy_only=False)
+    missing = are_missing(cells)
     commas = pc.any(pc.match_substring(cells, ",")).as_py()
     readings = [_with_mark(cells, ".", ","), *([_with_mark(cells, ",", ".")] if commas or semicolons else [])]
     unread = [np.flatnonzero(np.isnan(values) & ~missing) for values in readings]

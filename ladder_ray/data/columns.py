@@ -3,22 +3,22 @@
 import posixpath
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from ladder_ray.core.arrays import Floats, Texts
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.settings import AUTO, DataSettings
-from ladder_ray.data.cells import fold, is_missing, numeric, spelling, spellings
+from ladder_ray.data.cells import are_missing, fold, numeric, spelling, spellings
 from ladder_ray.data.labels import class_columns
 from ladder_ray.data.listing import SPLITS
 from ladder_ray.data.sheet import Sheet
+from ladder_ray.data.strings import BATCH, Column, iterate, rewritten
 
 # The usual names of each role's column. If a table has two of them, the earlier one is taken.
 IMAGE_COLUMNS = (
@@ -29,6 +29,7 @@ LABEL_COLUMNS = ("label", "labels", "y", "target", "class", "class_name", "cls",
 SPLIT_COLUMNS = ("split", "partition", "subset", "set")
 MAX_CATEGORIES = 100  # an attribute with more values is more likely an id than a category
 _NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
+_UNCLEAN_PATH = r"^$|\\|//|/$|(^|/)\.\.?(/|$)"  # all that `clean_path` changes
 _FIELD = re.compile(r"\{([^{}]+)\}")
 # The names of columns that say which images belong together, and so are not independent evidence.
 _PEOPLE = "patient|subject|participant|person|donor|mrn"
@@ -78,7 +79,7 @@ class Roles:
         """Find the split column. One not called `split` counts only if it holds a split's name or number."""
         present = (sheet.header[sheet.find(name)] for name in SPLIT_COLUMNS if sheet.has(name))
         values = {*SPLITS, *_NUMBERED_SPLITS}
-        likely = (name for name in present if fold(name) == "split" or values & set(spellings(sheet.column(name))))
+        likely = (name for name in present if fold(name) == "split" or spellings(sheet.column(name)).isin(values).any())
         return settings.split_column or next(likely, None)
 
 
@@ -98,13 +99,13 @@ def header_names(settings: DataSettings) -> tuple[str, ...]:
     return (*filter(None, named), IMAGE_COLUMNS[0], *LABEL_COLUMNS, *IMAGE_COLUMNS[1:])
 
 
-def image_paths(sheet: Sheet, column: str) -> list[str]:
+def image_paths(sheet: Sheet, column: str) -> Column:
     """Return each row's image path. `column` may be a pattern over several columns: `{patient}/{scan}.dcm`."""
     parts = _FIELD.split(column)
     if sheet.has(column) or len(parts) == 1:
         return sheet.filled(column)
-    cells = [sheet.filled(part) if at % 2 else [part] * len(sheet) for at, part in enumerate(parts)]
-    return list(map("".join, zip(*cells, strict=True)))
+    cells = [sheet.filled(part) if at % 2 else Column.repeat(part, len(sheet)) for at, part in enumerate(parts)]
+    return Column.joined(cells, "")
 
 
 def id_key(name: str) -> str:
@@ -112,12 +113,20 @@ def id_key(name: str) -> str:
     return unicodedata.normalize("NFC", clean_path(name))
 
 
+def id_keys(names: pa.Array) -> pa.Array:
+    return rewritten(names, id_key, where=f"{_UNCLEAN_PATH}|[[:^ascii:]]")
+
+
 def clean_path(path: str) -> str:
     """Normalise a path, so that `./a/b.jpg` and `a\\b.jpg` are equal."""
     return posixpath.normpath(path.replace("\\", "/"))
 
 
-def read_splits(sheet: Sheet, column: str | None, settings: DataSettings) -> list[str] | None:
+def clean_paths(paths: Column) -> Column:
+    return paths.rewritten(clean_path, where=_UNCLEAN_PATH)
+
+
+def read_splits(sheet: Sheet, column: str | None, settings: DataSettings) -> Column | None:
     """Return "train", "val" or "test" for each row, or None if the table has no split column."""
     stated = [(spelling(value), split) for split in _NUMBERED_SPLITS.values() for value in getattr(settings, split)]
     if len(dict(stated)) < len(stated):
@@ -127,43 +136,44 @@ def read_splits(sheet: Sheet, column: str | None, settings: DataSettings) -> lis
             raise InputError(f"{sheet.name} has no split column for data.{stated[0][1]}. Name it: data.split_column.")
         return None
     cells = spellings(sheet.column(column))
-    known, counts = SPLITS | (dict(stated) or _NUMBERED_SPLITS), Counter(cells)
+    known = SPLITS | (dict(stated) or _NUMBERED_SPLITS)
     advice = "Say which values mean what with data.train, data.val and data.test."
-    for row, cell in enumerate(cells):
-        if cell not in known:
-            raise InputError(f'{sheet.where(row)}: split "{cell}" is not one of train, val and test. {advice}')
-    if not stated and 0 < counts["0"] < counts["1"]:
+    if (unknown := ~cells.isin(known)).any():
+        row = int(unknown.argmax())
+        raise InputError(f'{sheet.where(row)}: split "{cells[row]}" is not one of train, val and test. {advice}')
+    if not stated and 0 < cells.count("0") < cells.count("1"):
         raise InputError(f"{sheet.name}: split 0 usually means train and 1 val, but here 1 is the larger. {advice}")
-    return [known[cell] for cell in cells]
+    return cells.rewritten(known.__getitem__)
 
 
-def read_attribute(sheet: Sheet, column: str, roles: Roles, *, coded: bool = False) -> Floats | Texts:
+def read_attribute(sheet: Sheet, column: str, roles: Roles, *, coded: bool = False) -> Floats | Column:
     """Read (n,) numbers with NaN for missing, or categories with "". `coded` numbers are read as categories."""
     if fold(column) == fold(roles.label):
         raise InputError(f'The column "{column}" is the label, so it cannot be an attribute that splits a class.')
-    cells = sheet.column(column)
-    values = sorted({cell for cell in cells if not is_missing(cell)})
-    numbers = int(numeric(pa.array(values, pa.string())).sum())
+    values = sheet.column(column).values
+    values = values.filter(~are_missing(values))
+    numbers = int(numeric(values).sum())
+    spelt = set(map(spelling, iterate(values[:BATCH])))  # enough of them to tell whether there are more than two
     # A word among many numbers is a typo, which `read_numbers` will report. Two numbers are two categories.
-    if not coded and numbers > max(2, len(values) - numbers) and len({*map(spelling, values)}) > 2:
+    if not coded and numbers > max(2, len(values) - numbers) and len(spelt) > 2:
         return sheet.numbers(column)
     categories = sheet.categories(column, required=False)
-    if (count := len(set(categories) - {""})) > MAX_CATEGORIES:
+    if (count := _count_values(categories)) > MAX_CATEGORIES:
         raise InputError(
             f'{sheet.name}: "{column}" has {count:,} categories, over the limit of {MAX_CATEGORIES}. '
             "Merge the rare ones. If it says which images belong together, name it in data.group_column."
         )
-    return np.array(categories, dtype=object)
+    return categories
 
 
 def group_column(sheet: Sheet, setting: str | None, taken: Collection[str | None]) -> str | None:
     """Return the group column: the one set or, for `auto`, one named like a group and not `taken` by another role."""
     if setting != AUTO:
         return setting
-    found = dict[str, Sequence[str]]()
+    found = dict[str, Column]()
     for title, name in _named_like_groups(sheet, taken).items():
         cells = spellings(sheet.column(title))
-        count = len(set(cells) - {""})
+        count = _count_values(cells)
         if count == len(cells) - cells.count(""):
             continue
         if count >= _MIN_GROUPS:
@@ -181,7 +191,8 @@ def distinct_group_column(sheet: Sheet) -> str | None:
     """Return a column named like a group, a patient's by preference, that has another value in every row."""
     names = _named_like_groups(sheet, ())
     for title in sorted(names, key=lambda title: not re.search(_PEOPLE, names[title])):
-        if (cells := list(filter(None, spellings(sheet.column(title))))) and len(set(cells)) == len(cells):
+        cells = spellings(sheet.column(title))
+        if 0 < _count_values(cells) == len(cells) - cells.count(""):
             return title
     return None
 
@@ -193,7 +204,14 @@ def _named_like_groups(sheet: Sheet, taken: Collection[str | None]) -> dict[str,
     return {title: one for title, one in names.items() if _GROUP_NAME.fullmatch(one) or _GROUP_ID_NAME.fullmatch(one)}
 
 
-def _is_nested(outer: Sequence[str], inner: Sequence[str]) -> bool:
+def _count_values(cells: Column) -> int:
+    """How many distinct cells it has, apart from the empty one."""
+    return len(cells.values) - ("" in cells)
+
+
+def _is_nested(outer: Column, inner: Column) -> bool:
     """Tell whether each inner group lies within one outer group, as a lesion belongs to one patient."""
-    pairs = {(small, large or row) for row, (small, large) in enumerate(zip(inner, outer, strict=True)) if small}
-    return len(pairs) == len({small for small, _ in pairs})
+    first = inner.first_equal()
+    alone_or_first = inner.isin([""]) | (first == np.arange(len(inner)))
+    with_first = (outer.codes == outer.codes[first]) & ~outer.isin([""])
+    return bool((alone_or_first | with_first).all())

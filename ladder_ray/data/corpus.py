@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.settings import CorpusSettings
@@ -40,13 +42,13 @@ def read_corpus(place: Location, settings: CorpusSettings, encoding: str | None 
 
 def corpus_of(data: Data, settings: CorpusSettings, test: Collection[int] = ()) -> Corpus:
     """Read the images' own reports. Those of the test split, or of the rows `test`, would give their labels away."""
-    rows = data.rows_in("train", "val") if data.splits else sorted(set(range(len(data.sheet))) - set(test))
+    sheet = data.in_splits("train", "val") if data.splits else data.sheet.take(np.setdiff1d(data.sheet.rows, [*test]))
     column, where = str(settings.column), f'in the column "{settings.column}"'
     if not settings.reports and (settings.reports is False or "caption" in fold(column)):
-        captions = data.sheet.take(rows).column(column)
+        captions = list(sheet.column(column))
         if settings.reports is False or not are_clinical(captions):
             return Corpus(_distinct(captions, where))
-    reports = data.reports(column, rows, are_reports=True)
+    reports = data.reports(column, sheet.rows, are_reports=True)
     concepts = common_concepts(list(reports.values()), data.patients(list(reports)))
     return Corpus(_statements(reports.values(), where), True, reports, concepts)
 

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
-from ladder_ray.data.columns import IMAGE_COLUMNS, id_key
+from ladder_ray.data.columns import IMAGE_COLUMNS, id_key, id_keys
 from ladder_ray.data.delimited import NoRowsError
 from ladder_ray.data.labels import UNLABELLED, ClassLookup
 from ladder_ray.data.sheet import Sheet
 from ladder_ray.data.sources import open_table
+from ladder_ray.data.strings import as_strings
 
 _IDS = ("id", *IMAGE_COLUMNS)
 
@@ -36,10 +39,10 @@ class LabelList:
                 f'{sheet.name} lists doubts. Put each label that you have checked in a column "corrected".'
             )
         column = sheet.first(["corrected"]) or "label"
-        sheet = sheet.take([row for row, cell in enumerate(sheet.column(column)) if cell])
+        sheet = sheet.take(np.flatnonzero(~sheet.column(column).isin([""])))
         return cls(sheet, sheet.filled(sheet.first(_IDS) or "id"), sheet.column(column))
 
-    def of(self, ids: Sequence[str], outputs: Sequence[Classes]) -> Ints:
+    def of(self, ids: Sequence[str] | pa.Array, outputs: Sequence[Classes]) -> Ints:
         """The label of each of these ids for each output, or `UNLABELLED`. -> (ids, outputs)"""
         found, lookups = np.full((len(ids), len(outputs)), UNLABELLED), list(map(ClassLookup, outputs))
         for row, (place, label) in enumerate(zip(self.places(ids), self.labels, strict=True)):
@@ -54,16 +57,19 @@ class LabelList:
                 found[place, output] = index
         return found
 
-    def places(self, ids: Sequence[str]) -> list[int]:
+    def places(self, ids: Sequence[str] | pa.Array) -> list[int]:
         """Where each of its rows is among these ids, or -1."""
-        known = {id_key(one): at for at, one in enumerate(ids)}
-        return [known.get(id_key(one), known.get(id_key(one.removeprefix("'")), -1)) for one in self.ids]
+        wanted = [(id_key(name), id_key(name.removeprefix("'"))) for name in self.ids]
+        keys = id_keys(as_strings(ids))
+        rows = np.flatnonzero(pc.is_in(keys, as_strings(key for pair in wanted for key in pair)))
+        known = dict(zip(keys.take(rows).to_pylist(), rows.tolist(), strict=True))
+        return [known.get(written, known.get(unescaped, -1)) for written, unescaped in wanted]
 
-    def require_among(self, ids: Sequence[str], what: str) -> None:
+    def require_among(self, ids: Sequence[str] | pa.Array, what: str) -> None:
         if unknown := [row for row, place in enumerate(self.places(ids)) if place < 0]:
             raise InputError(
                 f'{self.sheet.where(unknown[0])}: "{self.ids[unknown[0]]}" is not {what}, whose ids are such as '
-                f"{some(ids[:2])}.{f' Nor are {len(unknown) - 1:,} more.' * (len(unknown) > 1)}"
+                f"{some(as_strings(ids[:2]).to_pylist())}.{f' Nor are {len(unknown) - 1:,} more.' * (len(unknown) > 1)}"
             )
 
 

@@ -5,7 +5,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -14,16 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ladder_ray.core.arrays import Bools
+from ladder_ray.core.arrays import Bools, Ints, chunks
 from ladder_ray.core.errors import InputError, first_line, some
 from ladder_ray.core.location import Location
 from ladder_ray.data.sheet import HEADER_WITHIN, Sheet, is_header
+from ladder_ray.data.strings import BATCH, Column, as_strings, rewritten
 
 MAX_BYTES = 2_000_000_000
 _DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 2**20  # pyarrow parses one block at a time, so no row may be longer
 _NOT_UTF8 = 'not UTF-8 text. Save it as "CSV UTF-8", or name its encoding, such as data.encoding=cp1252 for Windows.'
-_QUOTED_AFTER_A_SPACE = re.compile(r' +"(.*)" *', re.DOTALL)  # pyarrow leaves the quotes on such a cell
+_QUOTED_AFTER_A_SPACE = r'(?s)^ +".*" *$'  # pyarrow leaves the quotes on such a cell
 _records = partial(csv.reader, skipinitialspace=True)
 csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
 
@@ -85,24 +86,61 @@ def read_delimited(file: Location, header_names: Sequence[str], encoding: str | 
     rows = top + np.flatnonzero(_non_empty_rows(table.slice(top)))
     if not len(rows):
         raise NoRowsError(file.name, header)
-    # Rows that follow one another are a slice, which needs no copy.
-    table = table.slice(rows[0], len(rows)) if rows[-1] - rows[0] + 1 == len(rows) else table.take(rows)
+    numbers: range | Ints = rows
+    if rows[-1] - rows[0] + 1 == len(rows):  # rows that follow one another are a slice, which needs no copy
+        numbers = range(rows[0], rows[-1] + 1)
+        table = table.slice(rows[0], len(rows))
+    else:
+        table = table.take(rows)
 
     def place(row: int) -> str:
-        return f"{file.name}, row {rows[row] + 1}"
+        return f"{file.name}, row {numbers[row] + 1}"
 
-    def cells(at: int) -> list[str]:
-        found = []
-        for row, content in enumerate(table[at].cast(pa.binary()).to_pylist()):
-            try:
-                cell = content.decode()
-            except UnicodeDecodeError as error:  # refused only here, since a column that is never read does no harm
-                raise InputError(f'{place(row)}: "{header[at]}" is {_NOT_UTF8}') from error
-            quoted = cell[:1] == " " and _QUOTED_AFTER_A_SPACE.fullmatch(cell)
-            found.append((quoted[1].replace('""', '"') if quoted else cell).strip())
-        return found
+    columns = _TextColumns(table, header, place)
+    return Sheet(
+        file.name, header, np.arange(len(table)), columns.encoded, place, (), columns.plain, semicolons=delimiter == ";"
+    )
 
-    return Sheet(file.name, header, range(len(table)), cells, place, table=table, semicolons=delimiter == ";")
+
+class _TextColumns:
+    """A parsed file's columns. Each is kept as it was parsed until it is encoded, and then only in that form."""
+
+    def __init__(self, table: pa.Table, header: Sequence[str], place: Callable[[int], str]) -> None:
+        self._header = header
+        self._place = place
+        self._parsed = dict(enumerate(table.columns))
+        self._encoded: dict[int, Column] = {}
+
+    def encoded(self, at: int) -> Column:
+        if at not in self._encoded:
+            self._encoded[at] = Column.of_batches(self._drained(at))
+        return self._encoded[at]
+
+    def plain(self, at: int, rows: Ints) -> pa.Array:
+        if at in self._encoded:
+            return self._encoded[at].strings(rows)
+        span = self._parsed[at][rows.min() : rows.max() + 1]  # `take` copies all the chunks that it is given
+        cells = span.take(rows - rows.min()).combine_chunks()
+        self._require_utf8(cells, at, rows)
+        return pc.utf8_trim_whitespace(rewritten(as_strings(cells), _unquoted, _QUOTED_AFTER_A_SPACE))
+
+    def _drained(self, at: int) -> Iterator[pa.Array]:
+        for part in chunks(len(self._parsed[at]), BATCH):
+            yield self.plain(at, np.arange(part.start, part.stop))
+        del self._parsed[at]
+
+    def _require_utf8(self, cells: pa.Array, at: int, rows: Ints) -> None:
+        """Checked only as cells are read, since a column that is never read does no harm."""
+        try:
+            cells.validate(full=True)
+        except pa.ArrowInvalid as error:
+            contents = cells.cast(pa.binary()).to_pylist()
+            invalid = [content.decode(errors="ignore").encode() != content for content in contents]
+            raise InputError(f'{self._place(rows[invalid][0])}: "{self._header[at]}" is {_NOT_UTF8}') from error
+
+
+def _unquoted(cell: str) -> str:
+    return cell.strip(" ")[1:-1].replace('""', '"')
 
 
 def _parsed(file: Location, encoding: str | None, delimiter: str, top: int, width: int) -> pa.Table:
@@ -183,16 +221,21 @@ def read_json_lines(file: Location, encoding: str | None = None) -> dict[int, ob
 def read_json_table(file: Location, encoding: str | None, *, lines: bool) -> Sheet:
     """Read JSON Lines, or else one JSON list, with an object for each row."""
     if lines:
-        found = {f"line {number}": one for number, one in read_json_lines(file, encoding).items()}
+        found = read_json_lines(file, encoding)
     else:
         whole = parse_json(read_text(file, encoding), file.name)
-        found = {f"record {at}": one for at, one in enumerate(whole if isinstance(whole, list) else [None], start=1)}
-    places, records = list(found), [one for one in found.values() if isinstance(one, dict)]
-    if odd := [place for place, one in found.items() if not isinstance(one, dict)]:
-        raise InputError(f'{file.name}, {odd[0]}: not an object, such as {{"file_name": ..., "label": ...}}.')
+        found = dict(enumerate(whole if isinstance(whole, list) else [None], start=1))
+    numbers = np.fromiter(found, int)
+
+    def place(row: int) -> str:
+        return f"{file.name}, {'line' if lines else 'record'} {numbers[row]}"
+
+    records = [record for record in found.values() if isinstance(record, dict)]
+    if odd := [row for row, record in enumerate(found.values()) if not isinstance(record, dict)]:
+        raise InputError(f'{place(odd[0])}: not an object, such as {{"file_name": ..., "label": ...}}.')
     if not records:
         raise InputError(f"{file.name} has no rows.")
-    return Sheet.of_records(file.name, records, lambda row: f"{file.name}, {places[row]}")
+    return Sheet.of_records(file.name, records, place)
 
 
 def parse_json(text: str | bytes, name: str, first_line: int = 1) -> object:

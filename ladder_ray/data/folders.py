@@ -16,6 +16,7 @@ from ladder_ray.data.cells import fold
 from ladder_ray.data.images import is_image_name, may_be_image
 from ladder_ray.data.listing import SPLITS, LeftOut
 from ladder_ray.data.sheet import Sheet
+from ladder_ray.data.strings import as_strings
 
 HIDDEN = "They are hidden, or are the thumbnails and notes of a file system"
 NOT_AN_IMAGE = "Their names are not those of images"
@@ -126,7 +127,8 @@ def labelled_by_folders(root: str, files: Sequence[str]) -> tuple[Sheet, list[Le
             f"{posixpath.join(root, files[0])} is in no class's folder. Move it into one, or give a table as DATA."
         )
     header = ("file_name", "label", "split")[: depth + 1]
-    return Sheet.of(root, header, rows, lambda row: posixpath.join(root, rows[row][0])), left_out
+    listed = as_strings(row[0] for row in rows)
+    return Sheet.of(root, header, rows, lambda row: posixpath.join(root, listed[row].as_py())), left_out
 
 
 def resolve_paths(root: Location, paths: Sequence[str]) -> list[str | None]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from typing import Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from ladder_ray.data.cells import (
     without_decimal_commas,
 )
 from ladder_ray.data.sheet import Sheet
+from ladder_ray.data.strings import Column
 
 UNLABELLED = -1
 _WITHHELD = "-1"  # Hugging Face and Kaggle write this in place of the labels of a test split
@@ -34,7 +35,7 @@ _YES_OR_NO = {"false": "0", "no": "0", "negative": "0", "true": "1", "yes": "1",
 class LabelCells:
     sheet: Sheet
     column: str  # for messages
-    cells: Sequence[str]
+    cells: Column
     names: Sequence[str] = ()  # the class names that the table's format records for its indices, if any
 
     @classmethod
@@ -42,9 +43,13 @@ class LabelCells:
         """Read the label column. If the table has one column per class instead, each row becomes a 0/1 list."""
         if sheet.has(column) or not (classes and (found := class_columns(sheet, classes))):
             return cls(sheet, column, without_decimal_commas(sheet.column(column)), names)
-        columns = [without_decimal_commas(sheet.column(one)) if one else ["0"] * len(sheet) for one in found]
-        rows = (SEPARATOR.join(cell or "0" for cell in row) for row in zip(*columns, strict=True))
-        return cls(sheet, column, list(rows))
+        zeros = Column.repeat("0", len(sheet))
+        columns = [without_decimal_commas(sheet.column(title)) if title else zeros for title in found]
+        filled = [cells.rewritten(lambda cell: cell or "0") for cells in columns]
+        return cls(sheet, column, Column.joined(filled, SEPARATOR))
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, sheet=self.sheet.take(rows), cells=self.cells[rows])
 
     def refusal(self, row: int, why: str) -> InputError:
         return InputError(f"{self.sheet.where(row)}: {why}")
@@ -73,12 +78,12 @@ def read_labels(labels: LabelCells, classes: Classes, settings: DataSettings, he
     uncertain = _uncertain(labels, known, settings) & ~missing
     if uncertain.any():
         indices[uncertain] = _class_of_uncertain(classes, settings, positive)
-    if rows := np.flatnonzero(~missing & ~uncertain).tolist():
-        present = replace(labels, sheet=labels.sheet.take(rows), cells=[labels.cells[row] for row in rows])
+    if (stated := ~missing & ~uncertain).any():
+        present = labels if stated.all() else labels.take(np.flatnonzero(stated))
         finding = classes.finding if _lists_of_outputs(present.cells, classes, known) else None
         wanted = positive or finding
         read = _binary_labels(present, wanted, classes) if wanted else _named_or_numbered(present, classes, known)
-        indices[rows] = read
+        indices[stated] = read
     if settings.missing_label == "negative":
         indices[lacking] = _is_first_class(positive, classes)
     return indices
@@ -102,7 +107,7 @@ def read_outputs(labels: LabelCells, outputs: Sequence[Classes], settings: DataS
     settings = settings.model_copy(update={"positive": settings.positive and "1"})
     for at, classes in enumerate(outputs):
         found[:, at] = read_labels(_of_output(labels, answers, classes), classes, settings, held_out)
-    if not any(compress(labels.cells, held_out)):  # a blank may be an empty list, but not throughout a split
+    if labels.cells.isin([""])[held_out].all():  # a blank may be an empty list, but not throughout a split
         found[held_out] = UNLABELLED
     return found
 
@@ -110,7 +115,8 @@ def read_outputs(labels: LabelCells, outputs: Sequence[Classes], settings: DataS
 def has_several_labels(labels: LabelCells, classes: Classes) -> bool:
     """Tell whether any cell gives its image two or more of the classes, as multi-hot or as a list."""
     known, outputs = ClassLookup(classes), set(map(class_key, classes.names))
-    lists = [_entries(cell, outputs) for cell in set(labels.cells) if known.find(cell) is None and not _is_blank(cell)]
+    unknown = [cell for cell in labels.cells.counts if known.find(cell) is None and not _is_blank(cell)]
+    lists = [_entries(cell, outputs) for cell in unknown]
     answers = [[_answer(one) for one in entries] for entries in lists]
     if answers and all(len(one) == len(classes.names) and {*one} <= {"0", "1", "-1", ""} for one in answers):
         return any(one.count("1") > 1 for one in answers)
@@ -120,7 +126,7 @@ def has_several_labels(labels: LabelCells, classes: Classes) -> bool:
 
 def names_in(labels: LabelCells) -> tuple[str, ...]:
     """Return the class names in the cells, sorted, each in its commonest spelling."""
-    counts = Counter(cell for cell in labels.cells if not _is_blank(cell))
+    counts = Counter({cell: count for cell, count in labels.cells.counts.items() if not _is_blank(cell)})
     if len(counts) > 2 and all(map(is_number, counts)) and min(map(spelling, counts)) == _WITHHELD:
         counts = Counter({cell: count for cell, count in counts.items() if spelling(cell) != _WITHHELD})
     return tuple(sorted({class_key(name): name for name, _ in reversed(counts.most_common())}.values()))
@@ -147,14 +153,15 @@ class ClassLookup:
 
 def _missing(labels: LabelCells, known: ClassLookup, positive: str | None, held_out: Bools, *, lists: bool) -> Bools:
     """Mark the rows with no label. `NA` is a label if a class is so named, and among `lists` a blank means []."""
-    distinct = set(labels.cells)
+    distinct = labels.cells.counts
     absent = {cell for cell in distinct if _is_blank(cell) and known.find(cell) is None and cell != positive}
     if positive and is_number(positive) and not labels.names:  # a word is no number, so it says neither yes nor no
         absent |= {cell for cell in distinct if not (is_number(_answer(cell)) or items(cell) is not None)}
     if lists and "[]" not in distinct and any(items(cell) for cell in distinct):
         absent.discard("")
     minus = {cell for cell in distinct if spelling(cell) == _WITHHELD and known.find(cell) is None}
-    is_absent, is_minus = (np.array([cell in kind for cell in labels.cells], bool) for kind in (absent, minus))
+    is_absent = labels.cells.isin(absent)
+    is_minus = labels.cells.isin(minus)
     # Where -1 is also among the labels that are not held out, it is a label: the negative one, or "uncertain".
     withheld = (is_absent | is_minus)[held_out].all() and not is_minus[~held_out].any()
     return is_absent | is_minus if labels.names or withheld else is_absent
@@ -164,8 +171,7 @@ def _uncertain(labels: LabelCells, known: ClassLookup, settings: DataSettings) -
     """Mark the rows whose label is uncertain, if the user has said what to do with those."""
     if settings.uncertain_label == "stop" or spelling(settings.positive or "") == _UNCERTAIN:
         return np.zeros(len(labels.cells), bool)
-    cells = {cell for cell in set(labels.cells) if spelling(cell) == _UNCERTAIN and known.find(cell) is None}
-    return np.array([cell in cells for cell in labels.cells], bool)
+    return labels.cells.map(lambda cell: spelling(cell) == _UNCERTAIN and known.find(cell) is None, bool)
 
 
 def _class_of_uncertain(classes: Classes, settings: DataSettings, positive: str | None) -> int:
@@ -184,7 +190,7 @@ def _check_missing(labels: LabelCells, rows: Ints, classes: Classes, settings: D
     if settings.missing_label == "negative" and not binary:
         raise InputError("data.missing_label=negative needs a positive class. Name it with data.positive.")
     if settings.missing_label == "stop":
-        cell, others = labels.cells[rows[0]], f" So are {len(rows) - 1:,} more." * (len(rows) > 1)
+        cell, others = labels.cells[int(rows[0])], f" So are {len(rows) - 1:,} more." * (len(rows) > 1)
         what = f'"{labels.column}" is empty' if not cell else f'the label "{cell}" is read as missing'
         negative = ", or data.missing_label=negative to count them as negative" * binary
         raise labels.refusal(rows[0], f"{what}.{others} Set data.missing_label=skip to leave such rows out{negative}.")
@@ -196,16 +202,16 @@ def _from_indicators(labels: LabelCells, classes: Classes) -> LabelCells | None:
         return None
     if classes.output is not None:
         return _of_output(labels, vectors, classes)
-    for row, cell in enumerate(labels.cells):
-        if vectors.get(cell, []).count("1") > 1:
-            raise labels.refusal(row, "it is of several classes. For a multi-label model, set model.multi_label=true.")
+    if several := [cell for cell, vector in vectors.items() if vector.count("1") > 1]:
+        why = "it is of several classes. For a multi-label model, set model.multi_label=true."
+        raise labels.refusal(labels.cells.index(several[0]), why)
     chosen = {cell: classes.names[vector.index("1")] for cell, vector in vectors.items() if "1" in vector}
-    return replace(labels, cells=[chosen.get(cell, "") for cell in labels.cells], names=())
+    return replace(labels, cells=labels.cells.rewritten(lambda cell: chosen.get(cell, "")), names=())
 
 
 def _indicators(labels: LabelCells, outputs: int) -> dict[str, list[str]]:
     """Each cell's answer for each output, if all that are not blank are lists of zeros and ones. Else it is empty."""
-    lists = {cell: items(cell) or [] for cell in dict.fromkeys(labels.cells) if not _is_blank(cell)}
+    lists = {cell: items(cell) or [] for cell in labels.cells.counts if not _is_blank(cell)}
     lengths = set(map(len, lists.values()))
     if len(lengths) != 1 or (length := lengths.pop()) < 2:
         return {}
@@ -222,7 +228,7 @@ def _lists_as_indicators(labels: LabelCells, outputs: Sequence[str], held_out: B
     """The same from cells that name or number the outputs that an image has. One name is a list of one."""
     known, keys = ClassLookup(Classes(tuple(outputs))), set(map(class_key, outputs))
     missing = _missing(labels, known, None, held_out, lists=True)
-    lists = {cell: _entries(cell, keys) for cell in set(compress(labels.cells, ~missing))}
+    lists = {cell: _entries(cell, keys) for cell in labels.cells[~missing].counts}
     places = {}
     for entry in set(lists).union(*lists.values()):
         place = known.find(entry)
@@ -238,8 +244,9 @@ def _lists_as_indicators(labels: LabelCells, outputs: Sequence[str], held_out: B
 
 
 def _of_output(labels: LabelCells, answers: Mapping[str, Sequence[str]], classes: Classes) -> LabelCells:
-    assert classes.output is not None
-    cells = [answers[cell][classes.output] if cell in answers else "" for cell in labels.cells]
+    output = classes.output
+    assert output is not None
+    cells = labels.cells.rewritten(lambda cell: answers[cell][output] if cell in answers else "")
     return replace(labels, cells=cells, names=())
 
 
@@ -248,9 +255,9 @@ def _answer(cell: str) -> str:
     return _YES_OR_NO.get(key := class_key(cell), key) if not is_missing(cell) else cell
 
 
-def _lists_of_outputs(cells: Sequence[str], classes: Classes, known: ClassLookup) -> bool:
+def _lists_of_outputs(cells: Column, classes: Classes, known: ClassLookup) -> bool:
     """Tell whether the cells list which of a multi-label model's outputs each image has, not just yes or no."""
-    unknown = {cell for cell in set(cells) if known.find(cell) is None}
+    unknown = {cell for cell in cells.counts if known.find(cell) is None}
     return len(classes.outputs) > 1 and any(items(cell) is not None for cell in unknown)
 
 
@@ -258,19 +265,19 @@ def _named_or_numbered(labels: LabelCells, classes: Classes, known: ClassLookup)
     """Return each row's class, where the cells are either all class names or all indices of outputs."""
     cells, names = labels.cells, labels.names
     repeated = {name for name, count in Counter(names).items() if count > 1}  # only the index tells those apart
-    named = {cell: _named(cell, names) for cell in set(cells)}
+    named = {cell: _named(cell, names) for cell in cells.counts}
     by_name = {cell: None if name in repeated else known.find(name) for cell, name in named.items()}
     if None not in by_name.values():
-        return np.array([by_name[cell] for cell in cells])
+        return cells.map(by_name.get, int)
     by_index = {cell: _index(cell, len(classes.names)) for cell in named}
     # Where some cells are names too, as when the classes are called 1, 2 and 3, the two readings must agree.
     agree = all(by_name[cell] in (None, by_index[cell]) for cell in named)
     if names and classes.are_named:  # two lists of names with nothing in common say nothing of each other's order
         agree &= any(known.find(name) is not None for name in names) or all(map(str.isdigit, names))
     if None not in by_index.values() and agree and len(names) in (0, len(classes.names)):
-        return np.array([by_index[cell] for cell in cells])
-    unknown = [row for row, cell in enumerate(cells) if by_name[cell] is None]
-    row = next((row for row in unknown if by_index[cells[row]] is None), unknown[0])
+        return cells.map(by_index.get, int)
+    unknown = [cell for cell in named if by_name[cell] is None]
+    row = cells.index(next((cell for cell in unknown if by_index[cell] is None), unknown[0]))
     advice = "" if classes.are_named and not names else " Name them, in the order of its outputs, with model.classes."
     if items(cells[row]) is not None and classes.are_named:
         advice = " If it is a list of labels, set model.multi_label=true."
@@ -304,7 +311,7 @@ def _binary_labels(labels: LabelCells, positive: str, classes: Classes) -> Ints:
     if len(classes.names) != 2:
         raise InputError("data.positive is for two classes. For a multi-label model, set model.multi_label=true.")
     outputs, wanted = set(map(class_key, classes.outputs)), _answer(positive)
-    lists = {cell: _entries(cell, outputs) for cell in set(labels.cells)}
+    lists = {cell: _entries(cell, outputs) for cell in labels.cells.counts}
     # In a list, a number is an index: of the table's own names or, if a name is sought, of the model's outputs.
     names = labels.names or (classes.outputs if wanted in outputs and not is_number(wanted) else ())
     holds = {
@@ -319,7 +326,7 @@ def _binary_labels(labels: LabelCells, positive: str, classes: Classes) -> Ints:
         raise InputError(
             f'{labels.sheet.name}: no "{labels.column}" is "{positive}" (data.positive). It holds: {values}.'
         )
-    return np.array([holds[cell] != _is_first_class(positive, classes) for cell in labels.cells], dtype=int)
+    return labels.cells.map(lambda cell: holds[cell] != _is_first_class(positive, classes), int)
 
 
 def _entries(cell: str, outputs: set[str]) -> list[str]:

@@ -13,6 +13,7 @@ from ladder_ray.data.cells import class_key, is_number, spellings
 from ladder_ray.data.labels import UNLABELLED, LabelCells, class_columns, read_labels
 from ladder_ray.data.listing import Listing
 from ladder_ray.data.sheet import Sheet
+from ladder_ray.data.strings import Column
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Conventions:
     def ids(self, sheet: Sheet) -> Texts:
         """With no column for them, they are the rows' numbers."""
         column = self.id_column(sheet)
-        return np.array(sheet.filled(column) if column else list(map(str, sheet.rows)), object)
+        return np.fromiter(sheet.filled(column) if column else map(str, sheet.rows), object)
 
     def label_column(self, sheet: Sheet, classes: Classes, usual: Sequence[str] = ()) -> str | None:
         """The audited table's, or else one of the `usual`. Where each class has a column, the name is theirs joined."""
@@ -47,17 +48,17 @@ class Conventions:
         read = LabelCells.of(sheet, column, classes, names)
         places = {class_key(name): at for at, name in enumerate(classes.names) if not is_number(name)}
         # Ladder's own CSV files put an apostrophe before a text that a spreadsheet would run.
-        named = {cell: places.get(class_key(cell.removeprefix("'")), UNLABELLED) for cell in set(read.cells)}
-        found = np.array([named[cell] for cell in read.cells], int)
-        if any(read.cells) and (rest := np.flatnonzero(found == UNLABELLED).tolist()):
-            others = replace(read, sheet=sheet.take(rest), cells=[read.cells[row] for row in rest])
+        found = read.cells.map(lambda cell: places.get(class_key(cell.removeprefix("'")), UNLABELLED), int)
+        rest = np.flatnonzero(found == UNLABELLED)
+        if any(read.cells.counts) and len(rest):
+            others = read.take(rest)
             missing = "skip" if self.settings.missing_label == "stop" else self.settings.missing_label
             lenient = self.settings.model_copy(update={"missing_label": missing})
             # As one output among others may, a few rows may well have no positive.
             found[rest] = read_labels(others, replace(classes, among_others=True), lenient, np.zeros(len(rest), bool))
         return found
 
-    def groups(self, sheet: Sheet) -> list[str] | None:
+    def groups(self, sheet: Sheet) -> Column | None:
         """Each row's group or "", by the audit's column or else by one that is named like a group."""
         column = self.settings.group_column
         if column and column == self.audited.group_column:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.data.sheet import Sheet
@@ -66,7 +68,8 @@ class Listing:
     archives: Mapping[str, Sequence[Archive]] = field(default_factory=dict)  # by the column whose images they hold
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the column whose indices they name
     left_out: Sequence[LeftOut] = ()  # the files under DATA that give no row
-    images: Sequence[str] = ()  # those under DATA, where it is a folder with a table that may not list them all
+    # Those under DATA, where it is a folder with a table that may not list them all. As bytes, for any encoding.
+    images: pa.Array | None = None
     train_archives: Sequence[Archive] = ()  # of train images alone, whose rows were not listed
 
 

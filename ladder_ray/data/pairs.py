@@ -52,9 +52,9 @@ def read_reports(
     return [None if report in foreign else parsed(report) for report in reports]
 
 
-def _texts(sheet: Sheet, column: str, root: Location, encoding: str | None) -> list[str]:
+def _texts(sheet: Sheet, column: str, root: Location, encoding: str | None) -> Sequence[str]:
     cells = sheet.column(column) if sheet.has(column) or "{" not in column else image_paths(sheet, column)
-    given = dict.fromkeys(cell for cell in cells if not is_missing(cell.strip()))
+    given = [cell for cell in cells.counts if not is_missing(cell.strip())]
     endings = {posixpath.splitext(cell)[1].lower() for cell in given}
     if len(endings) == 1 and endings <= {".pdf", ".doc", ".docx", ".rtf", ".xml", ".html", ".json", ".dcm"}:
         raise InputError(f'{sheet.name}: "{column}" names {endings.pop()} files. Save the reports as plain .txt files.')
@@ -67,5 +67,5 @@ def _texts(sheet: Sheet, column: str, root: Location, encoding: str | None) -> l
             raise InputError(f"{sheet.where(cells.index(cell))}: the report {file} does not exist.")
         return read_text(file, encoding)
 
-    texts = dict(zip(given, concurrently(read, list(given)), strict=True))
+    texts = dict(zip(given, concurrently(read, given), strict=True))
     return [texts.get(cell, "") for cell in cells]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from ladder_ray.core.location import Location, concurrently
 from ladder_ray.data.cells import fold, text
 from ladder_ray.data.listing import Archive, Listing, splits_of_files
 from ladder_ray.data.sheet import Sheet
+from ladder_ray.data.strings import BATCH, STRING, Column, as_strings
 
 _BATCH = 64
 _BLOCK_ROWS = 16_384  # rows
@@ -40,10 +42,10 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
         blocks += _blocks(root, name, sizes, end - sum(sizes))
 
     @cache
-    def cells(at: int) -> list[str]:
+    def cells(at: int) -> Column:
         if at == len(schema):
-            return [split for split, count in zip(splits or (), counts, strict=True) for _ in range(count)]
-        return [cell for part in concurrently(partial(_cells, schema.field(at)), files) for cell in part]
+            return Column.of(splits or ())[np.repeat(np.arange(len(files)), counts)]
+        return Column.of_batches(chain.from_iterable(concurrently(partial(_cells, schema.field(at)), files)))
 
     def place(row: int) -> str:
         return next(one for one in blocks if row in one.rows).place(row)
@@ -54,7 +56,8 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
         one.name: [Archive(file, n, partial(_images, one, file), one.name) for file, n in counted] for one in images
     }
     name = names[0] if len(names) == 1 else str(root)
-    return Listing(Sheet(name, header, range(ends[-1]), cells, place, blocks), root, archives, _class_names(schema))
+    sheet = Sheet(name, header, np.arange(ends[-1]), cells, place, blocks)
+    return Listing(sheet, root, archives, _class_names(schema))
 
 
 @contextmanager
@@ -134,13 +137,27 @@ def _holds_images(column: pa.Field, file: Location) -> bool:
         return any(batch[0].flatten()[0].null_count < len(batch) for batch in batches)
 
 
-def _cells(column: pa.Field, file: Location) -> list[str]:
+def _cells(column: pa.Field, file: Location) -> list[pa.Array]:
     with _opened(file) as table:
         if _has(column, "path"):
-            return list(map(text, table.read([f"{column.name}.path"]).flatten()[0].to_pylist()))
+            batches = table.iter_batches(BATCH, columns=[f"{column.name}.path"], use_threads=False)
+            return [_as_text(batch[0].flatten()[0]) for batch in batches]
         if _is_binary(column.type) or _has(column, "bytes"):
-            return [""] * int(table.metadata.num_rows)
-        return list(map(text, table.read([column.name])[column.name].to_pylist()))
+            return [pa.repeat("", table.metadata.num_rows)]
+        batches = table.iter_batches(BATCH, columns=[column.name], use_threads=False)
+        return [_as_text(batch[column.name]) for batch in batches]
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    """What `text` gives for each value."""
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_integer(values.type) or values.type in (pa.string(), STRING):
+        return pc.utf8_trim_whitespace(as_strings(values)).fill_null("")
+    if values.type in (pa.bool_(), pa.float32(), pa.float64()):
+        encoded = values.dictionary_encode(null_encoding="encode")
+        return as_strings(map(text, encoded.dictionary.to_pylist())).take(encoded.indices)
+    return as_strings(map(text, values.to_pylist()))
 
 
 def _images(column: pa.Field, file: Location) -> Iterator[bytes]:

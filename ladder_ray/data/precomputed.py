@@ -50,7 +50,8 @@ class Part:
 
 def parts_of(sheet: Sheet, *, logits: bool) -> list[Part]:
     """They cover the sheet's rows, which must be in rising order."""
-    columns, rows = (_columns(sheet, FEATURES), _columns(sheet, LOGITS) if logits else []), np.asarray(sheet.rows)
+    columns = (_columns(sheet, FEATURES), _columns(sheet, LOGITS) if logits else [])
+    rows = sheet.rows
     blocks = sheet.blocks or [_Text(sheet, [own[0] for own in columns if len(own) == 1])]
     within = (rows[slice(*np.searchsorted(rows, (one.rows.start, one.rows.stop)))] for one in blocks)
     return [Part(one, wanted, *columns) for one, wanted in zip(blocks, within, strict=True) if len(wanted)]
@@ -88,7 +89,7 @@ class _Text:
         return self.sheet.place(row)
 
     def numbers(self, columns: Sequence[str], rows: Ints) -> Iterator[list[Floats]]:
-        sheet = replace(self.sheet, rows=rows.tolist())
+        sheet = replace(self.sheet, rows=rows)
         parsed = [self._column(sheet, column) for column in columns]
         for at in chunks(len(rows), max(_FEWEST_ROWS, _NUMBERS_AT_ONCE // sum(one.shape[1] for one in parsed))):
             yield [values[at] for values in parsed]
@@ -101,17 +102,15 @@ class _Text:
         return _floats(sheet.numbers(column))
 
     def _cells(self, sheet: Sheet, column: str) -> Iterator[str]:
-        """One at a time, since such a column is most of its file."""
-        if sheet.table is None:
-            return iter(sheet.column(column))
-        cells = sheet.table[sheet.find(column)]
-        return (cells[row].as_buffer().to_pybytes().decode(errors="replace").strip(' "') for row in sheet.rows)
+        """A few at a time, since such a column is most of its file."""
+        for part in chunks(len(sheet), _FEWEST_ROWS):
+            yield from replace(sheet, rows=sheet.rows[part]).strings(column).to_pylist()
 
     def _lists(self, sheet: Sheet, column: str) -> Floats:
         found = np.empty((0, 0), np.float32)
         for row, cell in enumerate(self._cells(sheet, column)):
             try:
-                values = _floats(np.array(_BETWEEN.split(cell.strip("[]() \r\n")), float))
+                values = _floats(np.array(_BETWEEN.split(cell.strip('[]() "\r\n')), float))
             except ValueError as error:
                 cut = " It was cut short when it was printed, so save it with tolist()." * ("..." in cell)
                 raise InputError(

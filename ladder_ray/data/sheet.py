@@ -1,16 +1,17 @@
 """A table of any format as cells of text that know where they came from."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
+import numpy as np
 import pyarrow as pa
 
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.data.cells import fold, is_missing, is_number, read_numbers, spelling, text, without_decimal_commas
+from ladder_ray.data.strings import Column
 
 HEADER_WITHIN = 30  # rows
 
@@ -27,25 +28,28 @@ class RowBlock(Protocol):
     def place(self, row: int) -> str: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sheet:
     name: str
     header: Sequence[str]
-    rows: Sequence[int]  # of the source, which `cells`, `place` and `blocks` cover whole
-    cells: Callable[[int], Sequence[str]]  # of the column at a place in the header
+    rows: Ints  # of the source, which `cells`, `place` and `blocks` cover whole
+    cells: Callable[[int], Column]  # of the column at a place in the header
     place: Callable[[int], str]  # of a row, for a message
     blocks: Sequence[RowBlock] = ()  # where the format has numbers, and not only text
-    table: pa.Table | None = None  # where it was read as text: the cells as they were, which take less room
+    # Where it was read as text: some rows of a column, without the cost of encoding it, which features do not repay.
+    plain_cells: Callable[[int, Ints], pa.Array] | None = None
     semicolons: bool = False  # between its cells, which hints at a decimal comma
 
     @classmethod
     def of(cls, name: str, header: Sequence[str], rows: Sequence[Sequence[str]], place: Callable[[int], str]) -> Self:
-        return cls(name, header, range(len(rows)), lambda at: [row[at] for row in rows], place)
+        columns = [Column.of(row[at] for row in rows) for at in range(len(header))]
+        return cls(name, header, np.arange(len(rows)), columns.__getitem__, place)
 
     @classmethod
     def of_records(cls, name: str, records: Sequence[dict[str, object]], place: Callable[[int], str]) -> Self:
         header = list(dict.fromkeys(key for record in records for key in record))
-        return cls(name, header, range(len(records)), lambda at: [text(one.get(header[at])) for one in records], place)
+        columns = [Column.of(text(record.get(title)) for record in records) for title in header]
+        return cls(name, header, np.arange(len(records)), columns.__getitem__, place)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -65,11 +69,14 @@ class Sheet:
             raise InputError(f'{self.name} has {len(found)} columns called "{column}". Rename all but one.')
         return found[0]
 
-    def column(self, column: str) -> list[str]:
-        cells = self.cells(self.find(column))
-        return [cells[row] for row in self.rows]
+    def column(self, column: str) -> Column:
+        return self.cells(self.find(column))[self.rows]
 
-    def filled(self, column: str) -> list[str]:
+    def strings(self, column: str) -> pa.Array:
+        at = self.find(column)
+        return self.plain_cells(at, self.rows) if self.plain_cells else self.cells(at).strings(self.rows)
+
+    def filled(self, column: str) -> Column:
         cells = self.column(column)
         if "" in cells:
             raise InputError(f'{self.where(cells.index(""))}: "{column}" is empty.')
@@ -77,17 +84,17 @@ class Sheet:
 
     def numbers(self, column: str) -> Floats:
         """With NaN where one is missing."""
-        cells = self.column(column)
+        cells = self.strings(column)
 
         def where(row: int) -> str:
-            return f'{self.where(row)}: "{cells[row][:40]}" in "{column}"'
+            return f'{self.where(row)}: "{cells[row].as_py()[:40]}" in "{column}"'
 
-        return read_numbers(pa.array(cells, pa.string()), where, semicolons=self.semicolons)
+        return read_numbers(cells, where, semicolons=self.semicolons)
 
-    def categories(self, column: str, *, required: bool = True) -> list[str]:
+    def categories(self, column: str, *, required: bool = True) -> Column:
         """Each in its commonest spelling, or "" where it is missing. Beside words, `NA` may be one of them."""
         cells = without_decimal_commas(self.filled(column) if required else self.column(column))
-        counts = Counter(cells)
+        counts = cells.counts
         worded = any(not is_missing(cell) and not is_number(cell) for cell in counts)
         shown = {
             spelling(cell): spelling(cell) if is_number(cell) else unicodedata.normalize("NFC", cell)
@@ -97,24 +104,24 @@ class Sheet:
             cell: "" if is_missing(cell) and not (worded and cell.casefold() == "na") else shown[spelling(cell)]
             for cell in counts
         }
-        found = [meant[cell] for cell in cells]
+        found = cells.rewritten(meant.__getitem__)
         if required and "" in found:
             raise InputError(f'{self.where(row := found.index(""))}: "{column}" is missing ("{cells[row]}").')
         return found
 
     def where(self, row: int) -> str:
-        return self.place(self.rows[row])
+        return self.place(int(self.rows[row]))
 
-    def take(self, rows: Sequence[int]) -> Self:
-        return replace(self, rows=[self.rows[at] for at in rows])
+    def take(self, rows: Sequence[int] | Ints) -> Self:
+        return replace(self, rows=self.rows[np.asarray(rows, int)])
 
-    def refuse_repeats(self, values: Sequence[str], what: str) -> None:
-        seen: dict[str, int] = {}
-        for row, value in enumerate(values):
-            if (first := seen.setdefault(value, row)) != row:
-                raise InputError(
-                    f'{self.where(row)}: {what} "{value}" is already in {self.where(first)}. List it once.'
-                )
+    def refuse_repeats(self, cells: Column, what: str) -> None:
+        if len(cells.values) < len(cells):
+            first = cells.first_equal()
+            row = int(np.argmax(first != np.arange(len(cells))))
+            raise InputError(
+                f'{self.where(row)}: {what} "{cells[row]}" is already in {self.where(first[row])}. List it once.'
+            )
 
 
 def is_header(cells: Iterable[str], header_names: Sequence[str]) -> bool:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.data import webdataset, workbooks
@@ -33,7 +35,9 @@ def open_listing(
     if len(named := [name for name in tables if name.lower().startswith("metadata.") and "/" not in name]) > 1:
         raise InputError(f"{data} holds {' and '.join(named)}. Give the one to read as DATA.")
     if named:
-        return replace(open_table(data / named[0], header_names, encoding), images=list(filter(is_image_name, files)))
+        names = (name.encode(errors="surrogateescape") for name in files if is_image_name(name))
+        encoded = pa.array(names, pa.large_binary())
+        return replace(open_table(data / named[0], header_names, encoding), images=encoded)
     nested = [name for name in files if "/" in name and may_be_image(name)]
     parquets = [name for name in files if name.lower().endswith(".parquet")]
     shards = parquets or [name for name in files if name.lower().endswith(webdataset.SUFFIXES)]

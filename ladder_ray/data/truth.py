@@ -21,7 +21,7 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
     sheet = open_table(file, naming, settings.encoding).sheet
     known = {id_key(one): one for one in ids}
     candidates = (sheet.column(name) for name in naming if sheet.has(name))
-    keys = max(candidates, key=lambda cells: sum(id_key(cell) in known for cell in cells), default=[])
+    keys = max(candidates, key=lambda cells: cells.map(lambda cell: id_key(cell) in known, bool).sum(), default=())
     rows: dict[str, int] = {}
     for row, key in enumerate(map(id_key, keys)):
         if key in known and (first := rows.setdefault(known[key], row)) != row:

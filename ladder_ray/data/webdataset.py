@@ -13,6 +13,7 @@ from ladder_ray.data.folders import is_hidden
 from ladder_ray.data.images import is_image_name
 from ladder_ray.data.listing import Archive, Listing, splits_of_files
 from ladder_ray.data.sheet import Sheet
+from ladder_ray.data.strings import Column
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 MAX_MEMBER_BYTES = 1_000_000_000
@@ -31,7 +32,8 @@ def read_tars(root: Location, names: Sequence[str], *, with_train: bool) -> List
     if all(len(record) == 1 for _, record in rows):
         raise InputError(f"{root / names[0]} holds images and no labels. If it holds class folders, unpack it.")
     records = [({"split": split_of[name]} if split_of else {}) | record for name, record in rows]
-    sheet = Sheet.of_records(str(root), records, lambda row: f"{rows[row][0]}, {rows[row][1]['file_name']}")
+    places = Column.of(f"{name}, {record['file_name']}" for name, record in rows)
+    sheet = Sheet.of_records(str(root), records, lambda row: places[row])
     counts = dict(zip(names, map(len, shards), strict=True)) | dict.fromkeys(unlisted, 0)
     archives = [Archive(root / name, count, partial(_images, root / name)) for name, count in counts.items()]
     return Listing(sheet, root, {"file_name": archives[: len(names)]}, train_archives=archives[len(names) :])

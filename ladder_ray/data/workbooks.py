@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 
+import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ladder_ray.core.errors import InputError, first_line, some
@@ -37,5 +38,5 @@ def read_workbook(file: Location, header_names: Sequence[str]) -> Sheet:
     rows = {number: cells for number, cells in enumerate(below, start=top + 2) if any(cells)}
     if not rows:
         raise InputError(f"{file.name} has a header but no rows.")
-    numbers = list(rows)
+    numbers = np.fromiter(rows, int)
     return Sheet.of(file.name, header, list(rows.values()), lambda row: f"{file.name}, row {numbers[row]}")

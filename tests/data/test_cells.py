@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ladder_ray.core.errors import InputError, printable
-from ladder_ray.data.cells import items, read_numbers, spellings
+from ladder_ray.data.cells import is_missing, items, read_numbers, spelling, spellings
+from ladder_ray.data.strings import Column
 
 AMOUNTS = st.lists(st.integers(-(10**9), 10**9).map(lambda cents: cents / 100), min_size=1, max_size=8)
 LOCALES = {
@@ -57,7 +58,12 @@ def test_marks_that_contradict_each_other_are_refused_and_missing_cells_are_not(
 
 @given(st.integers(-(10**18), 10**18), st.sampled_from(["{}", "{:021}", "{}.0", "{}.00", "{:+}", "{}e0", "{},0"]))
 def test_a_whole_number_has_one_spelling_and_loses_no_digit(number, form):
-    assert spellings([form.format(number)]) == [str(number)]
+    assert list(spellings(Column.of([form.format(number)]))) == [str(number)]
+
+
+@given(st.lists(st.text("019+-.eENaA/ é\u2212\uff11ß", max_size=4)))
+def test_a_column_is_spelt_as_each_of_its_cells(cells):
+    assert list(spellings(Column.of(cells))) == ["" if is_missing(cell) else spelling(cell) for cell in cells]
 
 
 @pytest.mark.parametrize("cell", ["a b|c", "a b, c", "a b;c", "['a b', 'c']", '["a b","c"]', "['a b' 'c']", "{a b,c}"])

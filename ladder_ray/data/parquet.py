@@ -45,7 +45,10 @@ def read_parquet(root: Location, names: Sequence[str]) -> Listing:
     def cells(at: int) -> Column:
         if at == len(schema):
             return Column.of(splits or ())[np.repeat(np.arange(len(files)), counts)]
-        return Column.of_batches(chain.from_iterable(concurrently(partial(_cells, schema.field(at)), files)))
+        read = partial(_cells, schema.field(at))
+        # Threads help only while a store is waited for, and each keeps buffers of its own.
+        parts = concurrently(read, files) if root.is_remote else map(read, files)
+        return Column.of_batches(chain.from_iterable(parts))
 
     def place(row: int) -> str:
         return next(one for one in blocks if row in one.rows).place(row)

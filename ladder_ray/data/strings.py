@@ -67,7 +67,12 @@ class Column(Sequence[str]):
 
     @classmethod
     def of_batches(cls, batches: Iterable[pa.Array]) -> Self:
-        return cls._sorted(*_encoded(batches))
+        values, codes = _encoded(batches)
+        _release_freed(len(codes))
+        column = cls._sorted(values, codes)
+        del values, codes
+        _release_freed(len(column))
+        return column
 
     @classmethod
     def repeat(cls, cell: str, count: int) -> Self:
@@ -87,6 +92,7 @@ class Column(Sequence[str]):
         ranks -= 1
         examples = np.empty(ranks.max(initial=-1) + 1, np.int32)
         examples[ranks] = np.arange(len(ranks), dtype=np.int32)
+        _release_freed(len(ranks))
         return cls(values.take(examples), ranks[codes])
 
     def __len__(self) -> int:
@@ -116,8 +122,8 @@ class Column(Sequence[str]):
     def __contains__(self, cell: object) -> bool:
         return bool(pc.index(self.values, pa.scalar(cell, STRING)).as_py() >= 0)
 
-    def count(self, cell: str) -> int:
-        return int(self.isin([cell]).sum())
+    def count(self, value: str) -> int:
+        return int(self.isin([value]).sum())
 
     def strings(self, rows: slice | Ints) -> pa.Array:
         return self.values.take(self.codes[rows])
@@ -169,7 +175,8 @@ class Column(Sequence[str]):
 
 def _encoded(batches: Iterable[pa.Array]) -> tuple[pa.Array, Ints]:
     """Values and codes. Each batch is hashed by itself, since a hash table of a million paths outweighs them."""
-    values, codes = [], [np.empty(0, np.int32)]
+    values: list[pa.Array] = []
+    codes = [np.empty(0, np.int32)]
     count = 0
     for strings in batches:
         for part in chunks(len(strings), BATCH):
@@ -177,4 +184,11 @@ def _encoded(batches: Iterable[pa.Array]) -> tuple[pa.Array, Ints]:
             values.append(encoded.dictionary)
             codes.append(encoded.indices.to_numpy() + count)
             count += len(encoded.dictionary)
+    _release_freed(count)
     return pa.chunked_array(values, STRING).combine_chunks(), np.concatenate(codes)
+
+
+def _release_freed(cells: int) -> None:
+    """Arrow's allocator is slow to hand memory back, so each step's copy of a large column would add to the peak."""
+    if cells > BATCH:
+        pa.default_memory_pool().release_unused()

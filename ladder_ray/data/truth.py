@@ -10,6 +10,7 @@ from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.cells import fold
 from ladder_ray.data.columns import IMAGE_COLUMNS, LABEL_COLUMNS, MAX_CATEGORIES, Roles, id_key
 from ladder_ray.data.sources import open_table
+from ladder_ray.data.strings import Column
 
 
 def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], settings: DataSettings) -> pd.DataFrame:
@@ -21,7 +22,7 @@ def read_truth(file: Location, ids: Sequence[str], attributes: Sequence[str], se
     sheet = open_table(file, naming, settings.encoding).sheet
     known = {id_key(one): one for one in ids}
     candidates = (sheet.column(name) for name in naming if sheet.has(name))
-    keys = max(candidates, key=lambda cells: cells.map(lambda cell: id_key(cell) in known, bool).sum(), default=())
+    keys = max(candidates, key=lambda cells: sum(id_key(cell) in known for cell in cells), default=Column.of([]))
     rows: dict[str, int] = {}
     for row, key in enumerate(map(id_key, keys)):
         if key in known and (first := rows.setdefault(known[key], row)) != row:

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
+import scipy
 from sklearn.model_selection import PredefinedSplit
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
@@ -32,6 +33,7 @@ class AttributeScores:
     adjusted: bool = False  # whether the adjusted head is to gain nothing from it
     exact: bool = False  # a column or a confounder, which needs no estimating
     forbidden: bool = False
+    witness: Floats | None = None  # (n,): a second, noisy score of it, which owes nothing to the classifier
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,16 @@ class TrainingSet:
         """s: the (n,) values of each attribute that is adjusted for."""
         labels, ridge = self.class_indices, cache(lambda: ChunkedRidge(self.features, self.class_indices))
 
-        def inferred(scores: Floats) -> Floats:
-            first = fit_two_gaussians(scores, labels)
-            return (refine(first, ridge(), labels) or (first,))[0].given_score
+        def inferred(attribute: AttributeScores) -> Floats:
+            first = fit_two_gaussians(attribute.scores, labels)
+            chances = (refine(first, ridge(), labels) or (first,))[0].given_score
+            if attribute.witness is None:
+                return chances
+            # The features of a tuned network follow the class, and so miss many of the images that break the pattern.
+            both = np.stack([chances, fit_two_gaussians(attribute.witness, labels).given_score])
+            return np.asarray(scipy.special.expit(scipy.special.logit(both.clip(1e-6, 1 - 1e-6)).sum(axis=0)))
 
-        return [one.scores if one.exact else inferred(one.scores) for one in self.adjusted_for]
+        return [attribute.scores if attribute.exact else inferred(attribute) for attribute in self.adjusted_for]
 
     @cached_property
     def _posterior(self) -> Offset:

@@ -133,12 +133,20 @@ class Problem:
         )
 
     def _scores(self, cause: Cause, examples: Examples) -> AttributeScores:
-        """A score on the features or of a measure is only a sign of the attribute, and any other is taken as exact."""
+        """A score on the features or of a measure is only a sign of the attribute, and any other is taken as exact.
+
+        A confounder that has much the same images is a second sign of it, and is exact if its groups are clear.
+        """
         scorer, name = cause.attribute.scorer, cause.name(self.task.classes)
         if isinstance(scorer, Linear | Measure) and not cause.attribute.subgroup:
             weight = scorer.weights if isinstance(scorer, Linear) and scorer.needs_the_classifier else None
             scores = scorer(examples.observed) if weight is None else examples.observed.features @ weight
-            return AttributeScores(name, scores, weight)
+            if not (cause.confounder and self.settings.repair.method in ("auto", "adjusted")):
+                return AttributeScores(name, scores, weight)
+            witness = cause.confounder.scorer(examples.observed)
+            if cause.confounder.is_clear:
+                return AttributeScores(name, 1.0 * (witness > 0), None, exact=True)
+            return AttributeScores(name, scores, weight, witness=witness * np.sign(np.corrcoef(scores, witness)[0, 1]))
         having = np.any([part.attribute.scorer.holds(examples.observed) for part in cause.having], axis=0)
         return AttributeScores(name, having.astype(float), None, exact=True)
 

@@ -12,7 +12,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.reading import Data
 from ladder_ray.discover.sampling import ValSplit
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
 
 
@@ -23,7 +23,7 @@ class StoredAudit:
     data: Data
     classifier: AuditedClassifier
     models: AuxiliaryModels
-    features: ImageFeatures
+    features: FeatureSet
     halves: ValSplit
     sample: Sample
 

@@ -16,7 +16,7 @@ from ladder_ray.core.config import load_settings
 from ladder_ray.core.location import Location
 from ladder_ray.models.classifier import load_classifier
 from ladder_ray.models.loading import from_module
-from ladder_ray.run.bundle import Bundle, read_bundle, write_bundle
+from ladder_ray.run.bundle import Bundle, BundledTask, read_bundle, write_bundle
 
 PHOTOS = [Image.fromarray(load_sample_image("flower.jpg")), Image.fromarray(load_sample_image("china.jpg")[:, 99:400])]
 STATED = {"preprocess.resize": 73, "preprocess.crop": 64, "preprocess.mean": [0.4] * 3, "preprocess.std": [0.2] * 3}
@@ -58,7 +58,7 @@ def own_logits(module, prepare=None):
 def bundled_features(classifier, folder):
     """The network is built again from what is stored, and sent as it would be to a worker."""
     place = Location.of(folder / "bundle")
-    write_bundle(Bundle(classifier.backbone, classifier.classes.names, classifier.head, "none", ()), place)
+    write_bundle(Bundle(classifier.backbone, (BundledTask(classifier.classes.names, classifier.head, "none"),)), place)
     backbone = cloudpickle.loads(cloudpickle.dumps(read_bundle(place, classifier.backbone.code).backbone))
     return backbone.build().embed_images(np.stack(list(map(backbone.preprocessing.cropper(), PHOTOS))))
 

@@ -56,6 +56,7 @@ def audit(
         embed.embed_corpus(runtime, model.tasks[0].classes, auxiliary)
 
         features = extract.extract(runtime, data, table, model, auxiliary, settings)
+        del table  # the features hold its successor
         features = splits.split_test(features, settings, has_splits=bool(data.splits))
         auxiliary = splits.without_test_reports(auxiliary, data, features.table, settings)
         answered = tasks.with_answers(features, model, progress)

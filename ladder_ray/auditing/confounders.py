@@ -28,7 +28,7 @@ from ladder_ray.discover.sources.confounders.groups import (
     has_groups_enough,
 )
 from ladder_ray.engine.donors import read_donors
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.engine.scoring import TableScorer, seeing_as
 from ladder_ray.models.preprocessing import Preprocessing
@@ -40,7 +40,7 @@ _SHARE_OF_THE_RATE = 0.02  # a confounder is far beyond chance, so its test need
 
 
 def find_confounders(
-    runtime: Runtime, features: ImageFeatures, model: Model, tasks: Sequence[TaskData], settings: Settings
+    runtime: Runtime, features: FeatureSet, model: Model, tasks: Sequence[TaskData], settings: Settings
 ) -> tuple[list[Survey], dict[str, Floats]]:
     """Each task's survey, and the confounders' scores for every image. The classifier's answers have no part in it."""
     backbone, table = model.classifier.backbone, features.table

@@ -8,7 +8,7 @@ from ladder_ray.core.classes import Classes
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.encoder import LazyEncoder
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.features import extract_embeddings
 from ladder_ray.engine.runtime import Runtime
 
@@ -22,7 +22,7 @@ def embed_corpus(runtime: Runtime, classes: Classes, models: AuxiliaryModels) ->
                 directions(phrases, bank)
 
 
-def embed_sample(runtime: Runtime, features: ImageFeatures, halves: ValSplit, encoder: LazyEncoder | None) -> Floats:
+def embed_sample(runtime: Runtime, features: FeatureSet, halves: ValSplit, encoder: LazyEncoder | None) -> Floats:
     """The embeddings of the rows `halves.sampled`. With no encoder there are none."""
     if encoder is None:
         return np.empty((0, 0))

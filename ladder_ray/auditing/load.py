@@ -55,8 +55,7 @@ def model(named: str | nn.Module | None, data: Data, run: RunFolder, settings: S
     """With none `named`, the data holds its features, and its logits unless a checkpoint has the last layer."""
     precomputed, in_memory = None, None
     if named is None:
-        rows = data.sheet.take(data.audited_files.rows.tolist())
-        precomputed = Precomputed.of(rows, logits=not settings.model.checkpoint)
+        precomputed = Precomputed.of(data.audited_files.sheet, logits=not settings.model.checkpoint)
         loaded = _last_layer(precomputed, data.own_class_names(), settings.model)
     else:
         source = model_source(named, run, settings)

@@ -12,7 +12,7 @@ from ladder_ray.data.table import Table
 from ladder_ray.discover.linear_probe import logit_scale
 from ladder_ray.discover.naming.readability import can_read, class_auroc
 from ladder_ray.engine.encoder import LazyEncoder
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.features import extract_embeddings
 from ladder_ray.engine.runtime import Runtime
 
@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 100_000  # whose embeddings are held together
 
 def read(
     runtime: Runtime,
-    features: ImageFeatures,
+    features: FeatureSet,
     sampled: Ints,
     embeddings: Floats,
     tasks: Sequence[TaskData],
@@ -70,7 +70,7 @@ def _measured(
 
 
 def _similarities(
-    runtime: Runtime, encoder: LazyEncoder, features: ImageFeatures, texts: Floats, models: AuxiliaryModels
+    runtime: Runtime, encoder: LazyEncoder, features: FeatureSet, texts: Floats, models: AuxiliaryModels
 ) -> Floats:
     """Of every row to each text. NaN where the encoder has seen the report, since it could answer from memory."""
     table, scores = features.table, np.full((len(features.table), texts.shape[1]), np.nan, np.float32)

@@ -26,7 +26,7 @@ from ladder_ray.discover.projection import Projection
 from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.discover.sources.confounders.confounder import Confounder
 from ladder_ray.engine.encoder import LazyEncoder
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.language import CachedLanguageModel
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.backbone import Backbone
@@ -74,7 +74,7 @@ class AuxiliaryModels:
         return bool(self.encoder and self.encoder.record and self.encoder.record.concepts)
 
     def seen(self, table: Table) -> Bools:
-        return np.array([one in self.seen_ids for one in table.ids], bool)
+        return table.ids.isin(self.seen_ids)
 
     def phrase_bank(self, classes: Classes, captions: Sequence[str] = ()) -> PhraseBank:
         """Where reports can check a name, their sentences are no hypotheses: their concepts are."""
@@ -93,7 +93,7 @@ class AnsweredTask:
     """A task with the images that have a label for it, and the classifier's answers."""
 
     task: Task
-    features: ImageFeatures
+    features: FeatureSet
     rows: Ints  # those of the run's table that it has
 
 

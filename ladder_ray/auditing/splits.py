@@ -14,19 +14,19 @@ from ladder_ray.data.corpus import corpus_of
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import IN_VAL, Table
 from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, enriched_sample, uniform_sample
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 
 # Images for the encoder, which costs several times what the classifier does: minutes on a laptop, and on a GPU.
 _LIGHT_SAMPLE, _FULL_SAMPLE = 1_000, 20_000
 
 
 def split_val(
-    features: ImageFeatures, tasks: Sequence[AnsweredTask], models: AuxiliaryModels, settings: Settings
+    features: FeatureSet, tasks: Sequence[AnsweredTask], models: AuxiliaryModels, settings: Settings
 ) -> ValSplit:
     """Each image has its own random numbers, so that a corrected label changes little of the split."""
     table, val = features.table, features.val
     size = (settings.encoder.sample or (_LIGHT_SAMPLE if models.light else _FULL_SAMPLE)) * bool(models.encoder)
-    labels, keys = table.labels, partial(random_keys, table.fingerprints[val], settings.seed)
+    labels, keys = table.labels, partial(random_keys, table.fingerprints.take(val), settings.seed)
     in_second, in_sample = cut(labels[val], table.groups_of(val), 0.5, keys("halves")), np.zeros(len(val), bool)
     order, seen = np.argsort(keys("sample"), kind="stable"), models.seen(table)[val]
     # Favouring one task's low margins would bias the tests of the others, and margins rank all of val.
@@ -43,14 +43,14 @@ def split_val(
     return ValSplit.of(val, in_second, in_sample)
 
 
-def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool) -> ImageFeatures:
+def split_test(features: FeatureSet, settings: Settings, *, has_splits: bool) -> FeatureSet:
     """Put the copies of an image in one group and one split, and cut test from val if the data has no splits.
 
     The rows come back in an order that only their content decides. So every later draw is the same however the table
     was sorted, and whatever the files are called.
     """
     table = features.table
-    copies = pd.factorize(table.fingerprints)[0] if table.copies is None else table.copies
+    copies = table.fingerprints.codes() if table.copies is None else table.copies
     copies = np.where(features.shards.readable, copies, -1 - np.arange(len(table)))  # empty files are no one picture
     val_first = np.argsort(table.is_test, kind="stable")
     twins = val_first[firsts(copies[val_first])][np.argsort(val_first)]
@@ -60,7 +60,7 @@ def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool)
     if len(np.unique(copies)) < len(copies):
         groups = connected(copies, copies if table.groups is None else table.groups)
         first = np.unique(groups, return_index=True)[1]
-        names = table.ids[first] if table.groups is None else table.group_names[table.groups[first]]
+        names = table.ids.take(first) if table.groups is None else table.group_names.take(table.groups[first])
         table = replace(table, groups=groups, group_names=names)
     if not has_splits:
         keys = random_keys(table.fingerprints, settings.seed, "test")
@@ -68,7 +68,7 @@ def split_test(features: ImageFeatures, settings: Settings, *, has_splits: bool)
     table = table.take(np.lexsort((table.labels, random_keys(table.fingerprints, 0, "order"), table.is_test)))
     if table.groups is not None:
         groups, former = pd.factorize(table.groups)
-        table = replace(table, groups=groups, group_names=table.group_names[former])
+        table = replace(table, groups=groups, group_names=table.group_names.take(former))
     return features.of(table)
 
 

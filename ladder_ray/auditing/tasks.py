@@ -12,10 +12,10 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.labels import UNLABELLED
 from ladder_ray.discover.sampling import ValSplit
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 
 
-def with_answers(features: ImageFeatures, model: Model, progress: Progress) -> list[AnsweredTask]:
+def with_answers(features: FeatureSet, model: Model, progress: Progress) -> list[AnsweredTask]:
     """Answer every task in one pass over the features. Each leaves out the rows that lack its label."""
     table, answered = features.table, []
     with progress.stage("predict", "Classifying from the features"):

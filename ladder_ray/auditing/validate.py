@@ -17,7 +17,7 @@ from ladder_ray.data.reading import Data
 from ladder_ray.data.table import CONFLICT, Table
 from ladder_ray.discover.label_order import permutation
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run.findings import Skipped
 
 _MOST_IMAGES = 20_000  # to look for a permutation in: 20 a class at 1,000 classes
@@ -25,7 +25,7 @@ _MOST_LISTED = 100  # classes, in the order that the message offers
 
 
 def validate(
-    data: Data, features: ImageFeatures, tasks: Sequence[AnsweredTask], model: Model, settings: Settings
+    data: Data, features: FeatureSet, tasks: Sequence[AnsweredTask], model: Model, settings: Settings
 ) -> Validation:
     """No warning holds a path or an id, since the shareable report shows them too."""
     classes, duplicates, warnings = model.tasks[0].classes, _duplicates(features.table), []
@@ -69,7 +69,7 @@ def _assumptions(
     group = data.group_column
     for why, count in Counter(one.why for one in table.left_out if not one.expected).items():
         yield f"{count:,} of the images {'was' if count == 1 else 'were'} left out. {said_of(count, why)}."
-    if data.corrections and (count := sum(at >= 0 for at in data.corrections.places(table.ids.tolist()))):
+    if data.corrections and (count := sum(at >= 0 for at in data.corrections.places(table.ids.arrow))):
         yield f"{count:,} of the labels {'is' if count == 1 else 'are'} from data.corrections."
     if repeats := len(duplicates):
         yield f"{repeats:,} of the images {'repeats' if repeats == 1 else 'repeat'} another. Copies count as one group."
@@ -90,14 +90,14 @@ def _assumptions(
             f'Images with one value of "{group}" were kept together, and count as one group. '
             "To choose another column, or null for none, set data.group_column."
         )
-    if group and (alone := spellings(data.sheet.take(table.rows.tolist()).column(group)).count("")):
+    if group and (alone := spellings(data.sheet.take(table.rows).column(group)).count("")):
         yield f'"{group}" is missing for {alone:,} of the images, so each of those counts as a group by itself.'
     yield from table.notes
     if precomputed and precomputed.scores != "logits":
         yield f"The table's scores are probabilities, as a {precomputed.scores} gives, and were turned into logits."
 
 
-def _refuse_permuted(features: ImageFeatures, classes: Classes) -> None:
+def _refuse_permuted(features: FeatureSet, classes: Classes) -> None:
     """Stop if the labels look like the model's classes in another order, since every finding would then be false."""
     labels, names = features.table.labels, classes.names
     rows = features.val[uniform_sample(labels[features.val], _MOST_IMAGES, None)]

@@ -10,6 +10,7 @@ from ladder_ray.auditing.list_data import list_data
 from ladder_ray.commands.arguments import DataArgument, Overrides, Place, data_source, locations, progress_for
 from ladder_ray.commands.run import Run
 from ladder_ray.core.config import load_settings
+from ladder_ray.core.errors import DamagedShardError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
@@ -58,7 +59,15 @@ def run_audit(
         listed = list_data(source, settings, run, progress, images=model is not None, folder=folder)
         with progress.stage("start", "Loading libraries"):
             from ladder_ray.auditing import audit as pipeline
-        pipeline.audit(listed, named, run, [settings, *filter(None, [earlier]), Settings()], progress)
+        discarded = set[str]()
+        while True:
+            try:
+                pipeline.audit(listed, named, run, [settings, *filter(None, [earlier]), Settings()], progress)
+                break
+            except DamagedShardError as error:  # all else is read back, and only that shard is made anew
+                if str(error) in discarded:
+                    raise
+                discarded.add(str(error))
     finished = Run(str(run.root))
     if settings.mlflow.uri:
         with progress.stage("mlflow", "Logging to MLflow"):

@@ -12,11 +12,11 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import Proportion, images_to_decide, proportion
 from ladder_ray.data.cells import text
-from ladder_ray.engine.audit_state import audit_stage
 from ladder_ray.report.formatting import own_slices, weak_images
 from ladder_ray.run.command_results import Check, Checked, CheckedKind, Gated, Outcome
 from ladder_ray.run.findings import Change, Findings, Tally
 from ladder_ray.run.runs import COLUMN
+from ladder_ray.run.state import stored_state
 
 _ORDER: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
 _BANDS = 4  # a numeric column is gated by its quartiles
@@ -45,7 +45,7 @@ def check(
     ):
         raise InputError("A check reads the columns that the audit was given. Audit again with these: that is quick.")
     if (named := named_slices(config, settings)) is not None:
-        state = audit_stage(folder).load()
+        state = stored_state(folder)
         if sorted(named, key=lambda one: one.id) != sorted(state.kept if state else (), key=lambda one: one.id):
             raise InputError("A check gates the kept slices as the audit had them. Audit again with this slices.file.")
     parts, checks = chosen_outputs(findings, chosen), list[Checked]()

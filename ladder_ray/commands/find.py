@@ -6,7 +6,7 @@ import pandas as pd
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.probe import checked_phrase, require_reading
-from ladder_ray.commands.run import Run, audited_backbone, finished_run, model_code, open_run, output_with
+from ladder_ray.commands.run import Run, audited_backbone, cause_ids, finished_run, model_code, open_run, output_with
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.data.folders import list_images
@@ -31,6 +31,7 @@ def find(
     """Rank the images under a folder by a cause, a slice or a phrase. `out` is a .csv or .parquet file to write."""
     folder, chosen = open_run(run, config, settings)
     findings, shown = folder.read_findings(), progress_for(progress)
+    like = like and cause_ids(like, findings)[0]
     if (like is None) == (phrase is None):
         raise InputError("Give either --like, with an id such as c1, or --phrase.")
     if findings.models.classifier is None:

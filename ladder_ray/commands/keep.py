@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.probe import checked_phrase, probe
-from ladder_ray.commands.run import Run, finished_run, open_run, output_with
+from ladder_ray.commands.run import Run, cause_ids, finished_run, open_run, output_with
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.run.kept import KeptSlice, add_kept, read_kept
@@ -23,7 +23,8 @@ def keep(
     """Add these causes and slices, and a phrase, to the file `out`. Return them under the ids that they have there."""
     folder, chosen = open_run(run, config, settings)
     findings, file, shown = folder.read_findings(), Location.of(out), progress_for(progress)
-    wanted = {key: output_with(key, folder, findings) for key in ([ids] if isinstance(ids, str) else ids)}
+    named = (found for key in ([ids] if isinstance(ids, str) else ids) for found in cause_ids(key, findings))
+    wanted = {key: output_with(key, folder, findings) for key in named}
     if not wanted and phrase is None:
         raise InputError('Say what to keep: the id of a cause or a slice, such as c1, or --phrase "taken at night".')
     if file.is_file() and file.info().size:

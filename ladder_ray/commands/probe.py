@@ -15,20 +15,17 @@ from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import Settings
-from ladder_ray.data.table import LabelledRows
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.user_phrase import as_hypothesis
 from ladder_ray.discover.probing import ProbedSide, probe_level, probe_phrase
 from ladder_ray.discover.projection import ScorerFitter, fit_projection
-from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
-from ladder_ray.engine.probe_state import ProbeState, probe_stage
 from ladder_ray.run.command_results import Probe, Probed
 from ladder_ray.run.findings import Findings
 from ladder_ray.run.probe_ledger import ProbeLedger
 from ladder_ray.run.runs import RunFolder
-from ladder_ray.run.shards import Shards
+from ladder_ray.run.state import read_sample
 
 if TYPE_CHECKING:
     from ladder_ray.engine.encoder import LazyEncoder
@@ -54,22 +51,21 @@ def probe_run(
     output, _ = one_output(findings, chosen)
     with shown.stage("probe", "Testing the phrase"), keeping_to(chosen.ray.gpus):
         from ladder_ray.engine.encoder import LazyEncoder
+        from ladder_ray.engine.runtime import Runtime
+        from ladder_ray.lifecycle.finished_run import FinishedRun
 
-        (state, features), encoder = _stored(folder, output), encoder or LazyEncoder(chosen.encoder, shown)
-        if not encoder.source.has_fingerprint(state.encoder):
+        stored, encoder = read_sample(folder, output), encoder or LazyEncoder(chosen.encoder, shown)
+        if not encoder.source.has_fingerprint(stored.encoder):
             raise InputError(f"The encoder {chosen.encoder.model} is not the one that saw the images. Audit again.")
-        halves = ValSplit.from_codes(features.val, state.split_codes)
-        sample, bank = (
-            features.sample(halves.sampled, state.embeddings, state.weights),
-            PhraseBank(state.classes, encoder.texts, vocabulary(), names_subject=output is None),
-        )
-        fitter = ScorerFitter(
-            sample,
-            fit_projection(
-                sample.examples.observed.features, sample.embeddings, sample.examples.strata, SingleProcess()
-            ),
-        )
-        ledger = ProbeLedger(folder, digest(state.features, *sorted(state.fingerprints)))
+        opened = FinishedRun.open(folder, output, findings, Runtime(folder, chosen, shown), encoder)
+        table, features = opened.table, FeatureSet(opened.table, opened.features(), opened.head)
+        sampled = np.searchsorted(table.rows, stored.rows)
+        sample = features.sample(sampled, stored.embeddings, stored.weights)
+        bank = PhraseBank(opened.classes, encoder.texts, vocabulary(), names_subject=output is None)
+        examples = sample.examples
+        projection = fit_projection(examples.observed.features, sample.embeddings, examples.strata, SingleProcess())
+        fitter = ScorerFitter(sample, projection)
+        ledger = ProbeLedger(folder, digest(opened.state.features, *sorted(table.fingerprints[opened.val])))
         asked = f"{output}: {phrase}" if output else phrase
         hypothesis = as_hypothesis(phrase, bank.vocabulary, bank)
         try:
@@ -82,10 +78,10 @@ def probe_run(
         sides = probe_phrase(
             hypothesis, StoredClasses(features, features.val, chosen.seed), fitter, bank, level, chosen, rng
         )
-    ids = np.array(state.ids, object)[halves.sampled]
+    ids = table.ids[sampled]
     best = ids[np.argsort(-sample.embeddings @ directions([hypothesis], bank)[0], kind="stable")[:_EXAMPLES]]
     files = folder.read_table("images").to_pandas().set_index("id").filepath[best]
-    slices = tuple(_probed(side, state.classes, ids) for side in sides)
+    slices = tuple(_probed(side, opened.classes, ids) for side in sides)
     return Probe(phrase=phrase, slices=slices, number=number, level=level, matching=tuple(map(folder.resolve, files)))
 
 
@@ -103,16 +99,6 @@ def require_reading(run: RunFolder, findings: Findings, settings: Settings) -> N
             "The encoder cannot read these images, so it cannot look for a phrase. Train one with `ladder "
             "train-encoder`, or set encoder.check=false to try all the same."
         )
-
-
-def _stored(run: RunFolder, output: str | None) -> tuple[ProbeState, FeatureSet[LabelledRows]]:
-    """What the audit kept, and the features of its val images."""
-    if state := probe_stage(run, output).load():
-        images, is_test = np.array(state.fingerprints, object), np.zeros(len(state.ids), bool)
-        val = LabelledRows(fingerprints=images, labels=state.labels, is_test=is_test, groups=state.groups, columns={})
-        if (shards := Shards.found(run.stages / state.features, images)).readable.all():
-            return state, FeatureSet(val, shards, state.head)
-    raise InputError(f"{run.stages} has lost what a probe needs. Run the audit again.")
 
 
 def _probed(side: ProbedSide, classes: Sequence[str], ids: Texts) -> Probed:

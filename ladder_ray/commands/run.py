@@ -60,18 +60,10 @@ class Run:
 
     def causes(self) -> pd.DataFrame:
         """The images that have each cause's attribute, the most typical first."""
-        import pandas as pd
-
-        if not self.findings.causes:  # a run of release 0.2.0 or earlier has no such table
-            return pd.DataFrame(columns=["cause", "id", "score"])
         return self._folder.read_table("causes").to_pandas()
 
     def kept(self) -> pd.DataFrame:
         """The images of each kept slice, the most typical first."""
-        import pandas as pd
-
-        if not self.findings.kept:
-            return pd.DataFrame(columns=["kept", "id", "score"])
         return self._folder.read_table("kept").to_pandas()
 
     def images(self) -> pd.DataFrame:
@@ -137,6 +129,11 @@ def named_slices(config: Place | None, settings: Overrides) -> tuple[KeptSlice, 
     """Those of a `slices.file` that this command was given, and not one that the run remembers."""
     file = {**(read_config(config) if config else {}), **check_keys(settings or {})}.get("slices.file")
     return read_kept(Location.of(str(file))) if file else None
+
+
+def cause_ids(key: str, findings: Findings) -> list[str]:
+    """The ids of the causes that have this key. Any other text is an id itself."""
+    return [cause.id for cause in findings.causes if cause.key == key] or [key]
 
 
 def output_with(key: str, run: RunFolder, findings: Findings, *, kept: bool = False) -> str | None:
@@ -208,7 +205,7 @@ def audited_model(
 def audited_backbone(run: Place | Run, opened: FinishedRun, bundle: Bundle, settings: Settings) -> Backbone:
     """The bundle has the classifier's own, unless the repair changed it."""
     assert bundle.backbone
-    if bundle.backbone.fingerprint == opened.state.backbone:
+    if opened.task.repaired_features == opened.state.features:
         return bundle.backbone
     from ladder_ray.auditing.load import model_source
     from ladder_ray.models.classifier import load_classifier

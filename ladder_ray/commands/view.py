@@ -147,5 +147,5 @@ def _compared(found: Differences) -> Compared:
             for at, (record, one) in enumerate(zip(records, found.changed, strict=True))
             if one.pairing is pairing
         }
-        by_output[second.output.name] = Earlier(answers, sets)
+        by_output[second.task.name] = Earlier(answers, sets)
     return Compared(found.comparison, by_output)

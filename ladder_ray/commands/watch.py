@@ -36,7 +36,7 @@ def watch(
     with finished_run(folder, chosen, shown, output, transient=True) as opened:
         bundle = read_bundle(folder.root, model_code(run, chosen))
         repaired = next(one.heads for one in bundle.tasks if one.classes == opened.classes)
-        heads = {"original": opened.output.head, "repaired": repaired}
+        heads = {"original": opened.head, "repaired": repaired}
         sampler = Sampler(opened, chosen, None if labels is None else Location.of(labels), [*heads.values()])
         if files:
             backbone = bundle.backbone if model == "repaired" else audited_backbone(run, opened, bundle, chosen)

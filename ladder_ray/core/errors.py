@@ -12,6 +12,10 @@ class InputError(LadderError):
     """The data, the model or a setting is wrong. The command exits with status 2."""
 
 
+class DamagedShardError(LadderError):
+    """Stored vectors failed their checksum, and have been discarded."""
+
+
 class WriteError(LadderError, OSError):
     """A file could not be written. The message names it."""
 

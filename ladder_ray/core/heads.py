@@ -21,7 +21,7 @@ class Predictions(NamedTuple):
 
     @classmethod
     def empty(cls, count: int) -> "Predictions":
-        return cls(np.full(count, -1), np.full(count, np.nan), np.full(count, np.nan))
+        return cls(np.full(count, -1, np.int32), np.full(count, np.nan), np.full(count, np.nan))
 
     @classmethod
     def gathered(cls, count: int, batches: Sequence[Ints], parts: Sequence["Predictions"]) -> "Predictions":

@@ -5,24 +5,29 @@ an image's side follows from a hash of its content. A split is also stratified, 
 of one image, whereas `StratifiedShuffleSplit` ignores groups and `GroupShuffleSplit` ignores classes.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from ladder_ray.core.arrays import Bools, Ints, Texts
+from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
 from ladder_ray.core.digest import digest
 
 FEWEST_IN_A_CLASS = 10  # val images; a smaller class is too small to compare within or to retrain on (a round number)
+_TEXTS_AT_ONCE = 65_536
 _SHARED_STRATA = 8  # smaller classes are pooled into this many strata (a round number)
 
 
-def random_keys(fingerprints: Texts, seed: int, purpose: str) -> NDArray[np.uint64]:
+def random_keys(fingerprints: Sequence[str] | Texts, seed: int, purpose: str) -> NDArray[np.uint64]:
     """Hash each fingerprint to a random number that depends on no other image and on no label. (n,) -> (n,)"""
     from pandas.util import hash_array  # slow to import, and every command reads this module
 
-    return np.asarray(hash_array(fingerprints, hash_key=digest(seed, purpose)[:16], categorize=False))
+    keys, salt = np.empty(len(fingerprints), np.uint64), digest(seed, purpose)[:16]
+    for part in chunks(len(keys), _TEXTS_AT_ONCE):
+        keys[part] = hash_array(np.asarray(fingerprints[part], object), hash_key=salt, categorize=False)
+    return keys
 
 
 def random_stream(seed: int, purpose: str) -> np.random.Generator:

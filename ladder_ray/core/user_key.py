@@ -34,3 +34,8 @@ def _key() -> bytes:
                 os.link(draft.name, file)  # of two commands that start together, one wins
         return file.read_bytes().strip() or _FOR_THIS_PROCESS
     return _FOR_THIS_PROCESS
+
+
+def key_id() -> str:
+    """Tells whether a key is the one that made some hashes."""
+    return keyed_hashes(["key"])[0]

@@ -29,7 +29,7 @@ from ladder_ray.data.precomputed import LANDMARKS
 from ladder_ray.data.reports import Report
 from ladder_ray.data.sheet import Sheet
 from ladder_ray.data.sources import open_listing
-from ladder_ray.data.strings import BATCH, Column, as_strings, iterate, matches, prefixed, rewritten
+from ladder_ray.data.strings import BATCH, Column, Strings, as_strings, iterate, matches, prefixed, rewritten
 from ladder_ray.data.table import Table
 
 _NEVER_DICOM = r"(?i)[^./]\.(jpe?g|png)$"  # the commonest names, which need not be looked at one by one
@@ -169,7 +169,7 @@ class Data:
         # A row's stratum is its rarest finding, so that a split or a sample gives each output its share.
         rarity = 1 + np.argsort(np.argsort(-(labels[~table.is_test] == 1).sum(axis=0), kind="stable"))
         table = replace(table, labels=((labels == 1) * rarity).max(axis=1), outputs=labels)
-        return self._with_left_out(_without(table, (labels == UNLABELLED).all(axis=1), "They have no label"))
+        return self._with_left_out(table.without((labels == UNLABELLED).all(axis=1), "They have no label"))
 
     def labelled(self, outputs: Sequence[Classes]) -> Sequence[Classes]:
         """The outputs that have a column of their own or, if none has or a label column is named, all of them."""
@@ -210,7 +210,7 @@ class Data:
         self._refuse_overlap()
         table = self._unlabelled(self._files(sheet), "", self.group_column, {})
         table = replace(table, labels=np.where(np.isin(table.rows, list(reports)), 0, UNLABELLED))
-        return _without(table, table.labels == UNLABELLED, "They have no report"), reports
+        return table.without(table.labels == UNLABELLED, "They have no report"), reports
 
     def reports(self, column: str | None, rows: Ints, are_reports: bool | None = None) -> dict[int, Report]:
         """The reports of those of these rows that have one. With no `column`, it is found by its name."""
@@ -313,9 +313,6 @@ class Data:
         """The rows of these splits. There are none if DATA has no splits."""
         return self.sheet.take(np.flatnonzero(self._is_in(*splits)))
 
-    def rows_in(self, *splits: str) -> list[int]:
-        return [int(row) for row in self.in_splits(*splits).rows]
-
     def _is_in(self, *splits: str) -> Bools:
         return self.splits.isin(splits) if self.splits else np.zeros(len(self.sheet), bool)
 
@@ -344,7 +341,7 @@ class Data:
         read = self._labels(files.sheet, classes, settings, held_out)
         labels = self._corrected(files.rows, read[:, None], [self._as_spelt(classes, files.rows, read)])
         table = replace(table, labels=labels[files.order, 0])
-        return _without(table, table.labels == UNLABELLED, "They have no label")
+        return table.without(table.labels == UNLABELLED, "They have no label")
 
     def _labels(self, sheet: Sheet, classes: Classes, settings: DataSettings, held_out: str) -> Ints:
         column = self.roles(classes).label
@@ -387,13 +384,13 @@ class Data:
         rows = files.rows[order]
         return Table(
             root=self._root,
-            ids=_texts(self._ids(rows)),
-            paths=_texts(files.paths[order].arrow()),
-            fingerprints=_texts(Column.repeat("", len(rows)).arrow()),
+            ids=Strings.of(self._ids(rows)),
+            paths=Strings(files.paths.strings(order)),
+            fingerprints=Strings.of(pa.repeat("", len(rows))),
             labels=np.broadcast_to(UNLABELLED, len(rows)),
             is_test=self._is_in(held_out)[rows],
             groups=None if groups is None else groups[order].astype(int),
-            group_names=_texts(group_names),
+            group_names=Strings.of(group_names),
             columns={
                 name: _texts(values[order].arrow()) if isinstance(values, Column) else values[order]
                 for name, values in attributes.items()
@@ -519,10 +516,5 @@ class Data:
 
 
 def _texts(strings: pa.Array) -> Texts:
-    """Every text of a `Table` leaves Arrow here. Rows of a dictionary array share one object for each value."""
+    """Rows of a dictionary array share one object for each value."""
     return np.asarray(strings.to_numpy(zero_copy_only=False), object)
-
-
-def _without(table: Table, dropped: Bools, why: str) -> Table:
-    """`Table.without` copies every array, even if it drops no row."""
-    return table.without(dropped, why) if dropped.any() else table

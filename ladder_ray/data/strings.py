@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from ladder_ray.core.arrays import Bools, Ints, chunks
+from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
+from ladder_ray.core.digest import digest
 
 STRING = pa.large_string()  # a column may hold more than 2 GB
 BATCH = 16_384  # cells that are hashed, or are Python objects, at one time
@@ -49,6 +50,53 @@ def rewritten(strings: pa.Array, rewrite: Callable[[str], str], where: str = "")
 
 def prefixed(prefix: str, strings: pa.Array) -> pa.Array:
     return pc.binary_replace_slice(as_strings(strings), 0, 0, prefix)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Strings(Sequence[str]):
+    """A text for each row, such as its id. Only the rows that are asked for become Python objects."""
+
+    arrow: pa.Array
+
+    @classmethod
+    def of(cls, cells: "Iterable[str] | pa.Array") -> "Strings":
+        return cells if isinstance(cells, Strings) else cls(as_strings(cells))
+
+    def __len__(self) -> int:
+        return len(self.arrow)
+
+    def __iter__(self) -> Iterator[str]:
+        return iterate(self.arrow)
+
+    @overload  # type: ignore[override]
+    def __getitem__(self, rows: int | np.integer[Any]) -> str: ...
+
+    @overload
+    def __getitem__(self, rows: slice | Ints | Bools) -> Texts: ...
+
+    def __getitem__(self, rows: int | np.integer[Any] | slice | Ints | Bools) -> str | Texts:
+        if isinstance(rows, int | np.integer):
+            return str(self.arrow[int(rows)].as_py())
+        part = self.arrow[rows] if isinstance(rows, slice) else self.take(rows).arrow
+        return np.asarray(part.to_numpy(zero_copy_only=False), object)
+
+    def take(self, rows: Ints | Bools) -> "Strings":
+        return Strings(self.arrow.filter(rows) if rows.dtype == bool else self.arrow.take(rows))
+
+    def isin(self, cells: Iterable[str] | pa.Array) -> Bools:
+        return np.asarray(pc.is_in(self.arrow, Strings.of(cells).arrow))
+
+    def codes(self) -> Ints:
+        """A number that equal texts share, in the order in which they first occur."""
+        return np.asarray(self.arrow.dictionary_encode().indices)
+
+    def __repr__(self) -> str:
+        """It stands for the whole content in the key of a stage."""
+        return f"Strings({self.key})"
+
+    @property
+    def key(self) -> str:
+        return digest(*(digest(self[part]) for part in chunks(len(self), BATCH)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,10 @@ from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.data.images import read_image
 from ladder_ray.data.listing import Archive, LeftOut
+from ladder_ray.data.strings import Strings
 
-_BY_ROW = ("ids", "paths", "fingerprints", "labels", "is_test", "groups", "rows", "ranks", "copies", "outputs")
+_TEXTS = ("ids", "paths", "fingerprints")
+_BY_ROW = ("labels", "is_test", "groups", "rows", "ranks", "copies", "outputs")
 # Why rows were left out as not held out:
 IN_TRAIN = "They are copies of train images"
 LEARNT = "The model's own record says that it learnt from them"
@@ -24,14 +26,28 @@ CONFLICT = " with another label"  # ends either reason, where one of the two lab
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelledRows:
-    """Rows to learn from, and some, `is_test`, only to measure on."""
+class Table:
+    """Rows to learn from, and some, `is_test`, only to measure on. A row's place in it is its key."""
 
-    fingerprints: Texts  # hashes of the images' content, which are empty until that has been read
+    root: Location
+    fingerprints: Strings  # hashes of the images' content, which are empty until that has been read
     labels: Ints
     is_test: Bools
     groups: Ints | None  # a number that the images of one patient, say, share
     columns: Mapping[str, Floats | Texts]
+    ids: Strings
+    paths: Strings  # relative to root
+    group_names: Strings  # by the numbers in `groups`
+    rows: Ints  # each one's place in DATA
+    ranks: Ints  # each one's place in the run's tables, which are in the order of the paths
+    archives: Sequence[Archive] = ()  # if any, they hold the images, which have no path until unpacked
+    left_out: tuple[LeftOut, ...] = ()
+    decoding: Decoding = USUAL_DECODING
+    label_names: Sequence[str] = ()  # of the indices in the column of labels, if the table's format records them
+    notes: tuple[str, ...] = ()  # warnings of how its files were read
+    copies: Ints | None = None  # once known: a number that the copies of one image share
+    # For a multi-label model, each output's labels, (n, outputs). `labels` are then only strata to split and sample by.
+    outputs: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,32 +65,15 @@ class LabelledRows:
         sides = {side: self.groups[self.is_test == side] for side in (False, True)}
         return [side for side, groups in sides.items() if len(np.unique(groups)) < len(groups)]
 
-
-@dataclass(frozen=True, kw_only=True)
-class Table(LabelledRows):
-    """Labelled rows, with their ids and the files of their images."""
-
-    root: Location
-    ids: Texts
-    paths: Texts  # relative to root
-    group_names: Texts  # by the numbers in `groups`
-    rows: Ints  # each one's place in DATA
-    ranks: Ints  # each one's place in the run's tables, which are in the order of the paths
-    archives: Sequence[Archive] = ()  # if any, they hold the images, which have no path until unpacked
-    left_out: tuple[LeftOut, ...] = ()
-    decoding: Decoding = USUAL_DECODING
-    label_names: Sequence[str] = ()  # of the indices in the column of labels, if the table's format records them
-    notes: tuple[str, ...] = ()  # warnings of how its files were read
-    copies: Ints | None = None  # once known: a number that the copies of one image share
-    # For a multi-label model, each output's labels, (n, outputs). `labels` are then only strata to split and sample by.
-    outputs: Ints | None = None
-
     def take(self, rows: Ints) -> Self:
         changes = {name: values[rows] for name, values in vars(self).items() if name in _BY_ROW and values is not None}
+        changes |= {name: getattr(self, name).take(rows) for name in _TEXTS}
         return replace(self, **changes, columns={name: values[rows] for name, values in self.columns.items()})
 
     def without(self, dropped: Bools, why: str) -> Self:
         """With these rows left out, and listed."""
+        if not dropped.any():
+            return self
         listed = (LeftOut(one, why) for one in self.ids[dropped])
         return replace(self.take(np.flatnonzero(~dropped)), left_out=(*self.left_out, *listed))
 
@@ -83,13 +82,13 @@ class Table(LabelledRows):
 
         It learnt the images whose ids are `conflicting` under another label.
         """
-        dropped = np.array([one in seen for one in self.fingerprints], bool)
+        dropped = self.fingerprints.isin(seen)
         if self.copies is not None:
             dropped = np.isin(self.copies, self.copies[dropped])
         if dropped[~self.is_test].all():
             others = " To audit it on the test images, set data.val=test." * bool((~dropped).any())
             raise InputError(f"None of the {(~self.is_test).sum():,} val images is held out. {why}.{others}")
-        conflicts = np.array([name in conflicting for name in self.ids], bool)
+        conflicts = self.ids.isin(conflicting)
         return self.without_copies(dropped, conflicts, why)
 
     def without_copies(self, dropped: Bools, conflicts: Bools, why: str) -> Self:

@@ -45,14 +45,6 @@ class ValSplit:
         weights = None if self.weights is None else self.weights[np.isin(self.sampled, rows)]
         return ValSplit(first, second, first_sample, second_sample, weights)
 
-    def codes(self, val: Ints) -> Ints:
-        """Encode the split for each row of val: 1 if it is in the second half, plus 2 if it is in the sample."""
-        return np.asarray(np.isin(val, self.second) + 2 * np.isin(val, self.sampled), np.int8)
-
-    @classmethod
-    def from_codes(cls, val: Ints, codes: Ints) -> Self:
-        return cls.of(val, codes % 2 == 1, codes >= 2)
-
 
 def enriched_sample(labels: Ints, margins: Floats, size: int, favoured: Ints = _EMPTY) -> Ints:
     """Fill half of each class's quota with its lowest margins, where the errors are, and the rest at random.

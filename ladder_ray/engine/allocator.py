@@ -1,4 +1,4 @@
-"""Keeping freed memory for reuse, and handing it back.
+"""Keeping freed memory for reuse while a network runs.
 
 Left to itself, glibc hands each large array back to the kernel, and faulting the next one in can take a third of a
 network's time.
@@ -8,8 +8,6 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import pyarrow as pa
 
 RETAINING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_ARENA_MAX": "1"}
 
@@ -21,7 +19,7 @@ _AFTER = {_MMAP_MAX: 65536, _MMAP_THRESHOLD: 32 * 2**20, _TRIM_THRESHOLD: 64 * 2
 
 @contextmanager
 def memory_retained() -> Iterator[None]:
-    """For this process, what the variables `RETAINING` do for a new one. The memory is handed back afterwards."""
+    """For this process, what the variables `RETAINING` do for a new one."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return
@@ -33,11 +31,3 @@ def memory_retained() -> Iterator[None]:
     finally:
         for parameter in _AFTER.items():
             libc.mallopt(*parameter)
-        release_memory()
-
-
-def release_memory() -> None:
-    """Hand back what has been freed. After a large table is read, PyArrow and glibc each keep hundreds of megabytes."""
-    pa.default_memory_pool().release_unused()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

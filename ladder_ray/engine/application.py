@@ -12,7 +12,7 @@ from ladder_ray.core.arrays import Floats, Ints, rows_by
 from ladder_ray.core.heads import Heads, Predictions
 from ladder_ray.core.scorers import Observed, Scorer, score_all
 from ladder_ray.core.slices import Slice
-from ladder_ray.engine.feature_set import FeatureBatch, ImageFeatures
+from ladder_ray.engine.feature_set import FeatureBatch, FeatureSet
 from ladder_ray.run.shards import Places, Shards
 
 
@@ -69,7 +69,7 @@ class _Part(NamedTuple):
     scores: Floats
 
 
-def apply_all(features: ImageFeatures, applications: Sequence[Application]) -> list[Applied]:
+def apply_all(features: FeatureSet, applications: Sequence[Application]) -> list[Applied]:
     slices = [{part.key: part for part in application.slices} for application in applications]
     jobs = [_Job(_by_class(own.values()), task.heads) for own, task in zip(slices, applications, strict=True)]
     items = [(features.batch(rows), [_rows_of(task, rows) for task in applications]) for rows in features.all_batches()]

@@ -16,6 +16,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import ProcessGroup, serial_map
 from ladder_ray.core.settings import EncoderSettings, Settings
 from ladder_ray.core.splits import connected, cut, random_keys
+from ladder_ray.core.user_key import key_id
 from ladder_ray.data.reading import Data
 from ladder_ray.data.reports import Report, common_concepts, mentioned
 from ladder_ray.data.table import Table
@@ -29,15 +30,7 @@ from ladder_ray.models.joined_encoder import JoinedSource
 from ladder_ray.models.loading import anchored
 from ladder_ray.run.checkpoints import CheckpointFile
 from ladder_ray.run.command_results import TrainedEncoder
-from ladder_ray.run.encoders import (
-    MISSING_KEY,
-    RECORD,
-    EncoderFolder,
-    EncoderRecord,
-    key_id,
-    patient_hashes,
-    record_of_encoder,
-)
+from ladder_ray.run.encoders import MISSING_KEY, RECORD, EncoderFolder, EncoderRecord, patient_hashes, record_of_encoder
 from ladder_ray.run.findings import counted_by_reason
 from ladder_ray.run.fingerprints import with_fingerprints
 from ladder_ray.run.stages import Stage
@@ -96,14 +89,14 @@ def train_encoder(
             f"the model {one}": Location.of(one) for one in (model, recipe.text_model) if one and Path(one).is_dir()
         }
         runtime.cluster.require(out, {**table.sample_file, **folders}, progress)
-        images = ImageFiles(table.root, table.paths, encoder.preprocessing, table.decoding)
+        images = ImageFiles(table.root, table.paths[:], encoder.preprocessing, table.decoding)
         with progress.stage("check", "Checking the images"):
             unreadable = runtime.unreadable(images, table, settings.data.max_unreadable)
         seen, table = table, table.without(np.isin(np.arange(len(table)), list(unreadable)), "They could not be read")
         inherited = record_of_encoder(model)
         pairs, patients = _pairs(data, table, reports, inherited, settings)
         checkpoints = CheckpointFile(stage.folder)
-        job = _Job(source, pairs, replace(images, paths=table.paths), recipe, settings.seed, checkpoints)
+        job = _Job(source, pairs, replace(images, paths=table.paths[:]), recipe, settings.seed, checkpoints)
         with progress.stage("train", "Training"), checkpoints.watched(progress):
             result = runtime.fit_network(job, recipe.batch_size)
         done = _measured(result, pairs, patients, recipe, table, data, out)
@@ -133,7 +126,7 @@ def _pairs(
 ) -> tuple[Pairs, Ints]:
     """Hold out whole patients, with any copies of their images. Return each row's patient too."""
     reports, names = [by_row[row] for row in table.rows.tolist()], data.patients(table.rows.tolist())
-    copies = np.unique(table.fingerprints, return_inverse=True)[1]
+    copies = np.unique(table.fingerprints[:], return_inverse=True)[1]
     patients = connected(copies, copies if table.groups is None else table.groups)
     concepts = common_concepts(reports, names)
     # Each row counts for its rarest concept, so that those are held out evenly.

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ladder_ray.core.progress import Progress
-from ladder_ray.engine.allocator import release_memory
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
 from ladder_ray.engine.failures import explained
 from ladder_ray.engine.worker_check import WorkerCheck
@@ -28,7 +27,6 @@ class RayExecutor:
 
     def __call__(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
         if self.cluster and len(items) > 1:
-            release_memory()  # for the workers that share this machine
             with self.cluster.working(), explained("A pass over the features", self.cluster.log):
                 return self._on(self.cluster, work, items)
         found = []

@@ -20,11 +20,12 @@ import pyarrow as pa
 import torch
 from pydantic import TypeAdapter
 
-from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
+from ladder_ray.core.arrays import Bools, Ints, chunks
 from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import RaySettings
+from ladder_ray.data.strings import Strings
 from ladder_ray.engine.allocator import memory_retained
 from ladder_ray.engine.blocks import Embed, ExtractionOptions, Job
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
@@ -46,8 +47,8 @@ Row = dict[str, Any]  # the number of a block, in "block", and a list or an arra
 @dataclass(frozen=True)
 class Images:
     root: Location
-    paths: Texts
-    fingerprints: Texts
+    paths: Strings
+    fingerprints: Strings
     # Positions, in the order to store them. No block mixes two parts, so not even the rounding of one part's vectors
     # depends on another's images.
     parts: Sequence[Ints]

@@ -5,12 +5,12 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ladder_ray.core.errors import InputError, LadderError, first_line
+from ladder_ray.core.errors import DamagedShardError, InputError, LadderError, first_line
 from ladder_ray.core.location import Location
 
 # PyTorch raises a DataLoader process's error again, with this for its message and the real trace below it.
 _NOT_A_WRAPPER = r"(?!Caught \w+ in )"
-_OURS = re.compile(rf"^ladder_ray\.core\.errors\.(Input|Ladder)Error: {_NOT_A_WRAPPER}(.+)", re.MULTILINE)
+_OURS = re.compile(rf"^ladder_ray\.core\.errors\.(Input|Ladder|DamagedShard)Error: {_NOT_A_WRAPPER}(.+)", re.MULTILINE)
 _CAUSE = re.compile(rf"^(?!ray\.)(?:\w+\.)*(\w*(?:Error|Exception): {_NOT_A_WRAPPER}.+)", re.MULTILINE)
 
 
@@ -40,7 +40,7 @@ def loader_errors_unwrapped() -> Iterator[None]:
 
 def _raise_ours(trace: str, error: Exception) -> None:
     if ours := _OURS.search(trace):
-        raise (InputError if ours[1] == "Input" else LadderError)(ours[2]) from error
+        raise {"Input": InputError, "DamagedShard": DamagedShardError}.get(ours[1], LadderError)(ours[2]) from error
 
 
 def is_a_death(error: Exception) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Generic, Self, TypeVar, cast
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from ladder_ray.core.properties import by_name
 from ladder_ray.core.protocols import Executor, serial_map
 from ladder_ray.core.scorers import Observed
 from ladder_ray.core.splits import strata_of
-from ladder_ray.data.table import LabelledRows, Table
+from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import sampling_weights, uniform_sample
 from ladder_ray.run.shards import Places, Shards
 
 _BATCH = 8192  # rows in one task: 64 MB of features at a width of 2,048
+_OWN = ("vector", "properties")
 _MOST_IN_A_SCOPE = 20_000  # images of one class, or of all pooled, that a method holds at once
 T = TypeVar("T")
-Rows = TypeVar("Rows", bound=LabelledRows, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -38,25 +38,27 @@ class FeatureBatch:
     predicted: Predictions | None
     scored: Mapping[str, Floats]
 
-    def observed(self) -> Observed:
-        features, properties = self.own.read("vector", "properties")
-        others = tuple(places.read("vector")[0] for places in self.surrogates)
-        return Observed(features, by_name(properties), self.columns, others, self.scored)
+    def observed(self, vectors: Sequence[Sequence[Floats]] = ()) -> Observed:
+        """`vectors` are those of `own` and of each surrogate, if they have been read already."""
+        (features, properties), *others = vectors or [
+            self.own.read(*_OWN),
+            *(places.read("vector") for places in self.surrogates),
+        ]
+        return Observed(features, by_name(properties), self.columns, tuple(other for (other,) in others), self.scored)
 
-    def examples(self, head: Heads) -> Examples:
+    def examples(self, head: Heads, observed: Observed) -> Examples:
         """The one way by which labels reach a method."""
         if self.has_test:
             raise AssertionError("test labels are only for the report")
-        observed = self.observed()
         answers, _, margins = self.predicted or head.predict(observed.features, self.labels)
         return Examples(self.labels, margins, answers != self.labels, self.groups, observed, self.strata)
 
 
 @dataclass(frozen=True)
-class FeatureSet(Generic[Rows]):
+class FeatureSet:
     """The features of each row of `table`, and the classifier's head over them."""
 
-    table: Rows
+    table: Table
     shards: Shards
     head: Heads
     surrogates: tuple[Shards, ...] = ()
@@ -81,10 +83,10 @@ class FeatureSet(Generic[Rows]):
     def _strata(self) -> Ints:
         return strata_of(self.table.labels[self.val], self.head.bias.shape[1])
 
-    def of(self, table: LabelledRows) -> Self:
+    def of(self, table: Table) -> Self:
         """The same features for a table that has some of the same images, in any order."""
         own, *others = (replace(one, images=table.fingerprints) for one in (self.shards, *self.surrogates))
-        return replace(self, table=cast(Rows, table), shards=own, surrogates=tuple(others), predicted=None)
+        return replace(self, table=table, shards=own, surrogates=tuple(others), predicted=None)
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -116,10 +118,12 @@ class FeatureSet(Generic[Rows]):
         return FeatureBatch(own, tuple(others), columns, labels, groups, strata, bool(has_test), predicted, scored)
 
     def observed(self, rows: Ints) -> Observed:
-        return self.batch(rows).observed()
+        return self.batch(rows).observed(
+            [self.shards.gather(rows, *_OWN), *(other.gather(rows, "vector") for other in self.surrogates)]
+        )
 
     def examples(self, rows: Ints) -> Examples:
-        return self.batch(rows).examples(self.head)
+        return self.batch(rows).examples(self.head, self.observed(rows))
 
     def sample(self, rows: Ints, embeddings: Floats, weights: Floats | None = None) -> Sample:
         """The encoder's sample of val, given the embeddings of its rows. With no `weights`, it favours low margins."""
@@ -131,9 +135,6 @@ class FeatureSet(Generic[Rows]):
         return Sample(self.examples(rows), embeddings, weights[rows])
 
 
-ImageFeatures = FeatureSet[Table]  # of rows that have ids and files, as all do but a probe's
-
-
 def _answers(heads: Sequence[Heads], item: tuple[Places, Ints | None]) -> list[Predictions]:
     places, labels = item
     (features,) = places.read("vector")
@@ -141,10 +142,10 @@ def _answers(heads: Sequence[Heads], item: tuple[Places, Ints | None]) -> list[P
 
 
 @dataclass(frozen=True)
-class StoredClasses(Generic[Rows]):
+class StoredClasses:
     """A `ByClass` that is read from the shards. Of a very large class it holds a random part."""
 
-    features: FeatureSet[Rows]
+    features: FeatureSet
     rows: Ints
     seed: int
 
@@ -182,5 +183,5 @@ class StoredClasses(Generic[Rows]):
 
 def _by_class(head: Heads, item: tuple[FeatureBatch, Mapping[int, Callable[[Examples], T]]]) -> Sequence[T]:
     batch, jobs = item
-    examples = batch.examples(head)
+    examples = batch.examples(head, batch.observed())
     return [job(examples.take(np.flatnonzero(examples.labels == label))) for label, job in jobs.items()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
 
@@ -13,12 +13,14 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
+from ladder_ray.data.strings import Strings
 from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import WORTH_COMPILING, ExtractionOptions, Job, ModelSource
 from ladder_ray.engine.edited import Edited
 from ladder_ray.engine.encoder import LazyEncoder
+from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.extract import Images, extract, seconds_in_driver
-from ladder_ray.engine.feature_set import FeatureSet, ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models import positions
 from ladder_ray.models.appearance import AppearanceModel, MarkModel
@@ -50,7 +52,7 @@ def extract_features(
     *,
     cache: str = "features",
     preflight: Callable[[], object] | None = None,
-) -> ImageFeatures:
+) -> FeatureSet:
     """The features of a backbone and of the surrogates.
 
     `preflight` is called first, if the backbone must run. Val is stored class by class, which is how it is read.
@@ -77,13 +79,21 @@ def extract_features(
     check(own.unreadable)
     for name, shards in zip(surrogates, others, strict=True):
         require_readable(f"The surrogate {name}", table.paths, shards, own.unreadable)
-    return FeatureSet(table, own, head, tuple(others), runtime.executor(len(table) * head.weight.shape[2]))
+    return feature_set(table, [own, *others], head, runtime.executor(len(table) * head.weight.shape[2]))
+
+
+def feature_set(table: Table, shards: Sequence[Shards], head: Heads, executor: RayExecutor) -> FeatureSet:
+    """`shards` are the classifier's, and then each surrogate's."""
+    own, *others = (replace(model, workers=executor if executor.cluster else None) for model in shards)
+    return FeatureSet(table, own, head, tuple(others), executor)
 
 
 def extract_edited(runtime: Runtime, table: Table, wanted: Sequence[tuple[Edited, Ints]]) -> list[Floats]:
     """For each edit, its rows' features after it and after its sham. (n,) -> (2, n, features)"""
     rows, speed = np.unique(np.concatenate([some for _, some in wanted])), runtime.speed
-    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [np.arange(len(rows))], table.decoding)
+    images = Images(
+        table.root, table.paths.take(rows), table.fingerprints.take(rows), [np.arange(len(rows))], table.decoding
+    )
 
     def request(source: Edited, some: Ints) -> _Request:
         key = (source.fingerprint, speed.gpu_decoding, table.decoding.key)
@@ -125,7 +135,7 @@ def appearance_shards(
 def stored_appearance(runtime: Runtime, seen: Preprocessing, table: Table, rows: Ints) -> Shards:
     """Of those rows that have one already."""
     folder = stage_folder(runtime.out.stages, "appearance", _appearance_request(runtime, seen, table).key)
-    return _stored(folder, runtime.lent, table.fingerprints[rows])
+    return _stored(folder, runtime.lent, table.fingerprints.take(rows))
 
 
 def mark_shards(
@@ -144,17 +154,19 @@ def _appearance_request(runtime: Runtime, seen: Preprocessing, table: Table) -> 
 def _of_rows(
     runtime: Runtime, request: _Request, table: Table, rows: Ints, before: Callable[[Ints], None] | None
 ) -> Shards:
-    images = Images(table.root, table.paths[rows], table.fingerprints[rows], [np.arange(len(rows))], table.decoding)
+    images = Images(
+        table.root, table.paths.take(rows), table.fingerprints.take(rows), [np.arange(len(rows))], table.decoding
+    )
     return _extract_missing(runtime, "", [request], images, before=lambda at: before(rows[at]) if before else None)[0]
 
 
-def require_readable(model: str, paths: Texts, shards: Shards, excused: Container[int]) -> None:
+def require_readable(model: str, paths: Strings | Texts, shards: Shards, excused: Container[int]) -> None:
     for at, why in shards.unreadable.items():
         if at not in excused:
             raise LadderError(f"{model} could not take {paths[at]}, though the classifier did: {why}.")
 
 
-def _stored(folder: Location, lent: Location | None, images: Texts) -> Shards:
+def _stored(folder: Location, lent: Location | None, images: Strings) -> Shards:
     """The stages that are `lent` cannot be added to, so they serve only if they hold every image."""
     if lent and not (held := Shards.found(lent / folder.name, images)).missing.any():
         return held
@@ -187,13 +199,13 @@ def _extract_missing(
         lacking, written = [missing[one.key] for one in unfinished], [list[Shard]() for _ in jobs]
         done = int((~np.any(lacking, axis=0)).sum())
         runtime.progress.advance(done, len(images.paths), "images")
-        rows, unreadable = {image: row for row, image in enumerate(images.fingerprints)}, dict[int, str]()
+        unreadable = dict[int, str]()
         with closing(extract(runtime.cluster, jobs, images, lacking, options)) as blocks:
             for block in blocks:
                 for number, shard in block.shards.items():
                     written[number].append(shard)
                     if shard.problems:
-                        unreadable |= {rows[shard.images[at]]: why for at, why in shard.problems.items()}
+                        unreadable |= Shards(jobs[number].folder, images.fingerprints, (shard,)).unreadable
                         check(unreadable)
                 done += block.images
                 runtime.progress.advance(done, len(images.paths), "images")

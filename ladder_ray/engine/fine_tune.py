@@ -71,7 +71,7 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
                 )
             return done.model_copy(update={"path": str(out.root)})
         runtime.cluster.require(out, table.sample_file, progress)
-        images = ImageFiles(table.root, table.paths, backbone.preprocessing, table.decoding)
+        images = ImageFiles(table.root, table.paths[:], backbone.preprocessing, table.decoding)
         checkpoints = CheckpointFile(stage.folder)
         with progress.stage("check", "Checking the images"):
             unreadable = runtime.unreadable(images, table, settings.data.max_unreadable)
@@ -87,7 +87,7 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
             images=len(rows),
             val_images=len(val),
             val_accuracy=right / len(val) if len(val) else None,
-            unreadable=tuple(table.ids[list(unreadable)]),
+            unreadable=tuple(table.ids[np.array(list(unreadable), int)]),
             skipped=tuple(counted_by_reason(table.left_out)),
         )
         confirm_claim()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.digest import digest
@@ -14,6 +15,7 @@ from ladder_ray.core.location import Location
 from ladder_ray.core.properties import MEASURES
 from ladder_ray.core.protocols import Executor
 from ladder_ray.data.precomputed import Part, Precomputed
+from ladder_ray.data.strings import Strings, as_strings
 from ladder_ray.data.table import Table
 from ladder_ray.run.shards import Shard, Shards, open_shard, shard_name, write_shard
 from ladder_ray.run.stages import stage_folder
@@ -33,7 +35,7 @@ def store_features(
     ranks = np.split(table.labels + table.is_test * (table.labels.max() + 1), ends[:-1])
     stored = executor(partial(_store, precomputed, folder), [*zip(parts, ranks, strict=True)])
     found = [one for some in stored for one in some]
-    fingerprints = np.concatenate([np.array(one.shard.images, object)[one.places] for one in found])
+    fingerprints = Strings(pa.concat_arrays([as_strings(one.shard.images).take(one.places) for one in found]))
     return replace(table, fingerprints=fingerprints), Shards(folder, fingerprints, tuple(one.shard for one in found))
 
 

@@ -93,7 +93,7 @@ class TableScorer:
 
     def _measures(self, rows: Ints) -> Shards:
         if self.measured:
-            return replace(self.measured, images=self.table.fingerprints[rows])
+            return replace(self.measured, images=self.table.fingerprints.take(rows))
         with self.runtime.progress.stage("measure", "Measuring the pixels"):
             return appearance_shards(self.runtime, _THUMBNAIL, self.table, rows, self.check)
 

@@ -12,7 +12,6 @@ from ladder_ray.core.arrays import Floats
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import ProcessGroup, SingleProcess
 from ladder_ray.core.settings import RaySettings
-from ladder_ray.engine.allocator import release_memory
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.failures import explained, loader_errors_unwrapped
 from ladder_ray.engine.hardware import THREADS_VARIABLE, share_cores
@@ -65,7 +64,6 @@ def fit_network(
 
 def _on_workers(cluster: Cluster, job: Callable[[ProcessGroup], T], workers: int, gpus: bool, scratch: Location) -> T:
     pool, name = cluster.pool(), f"fit-{uuid.uuid4().hex}"
-    release_memory()
     with cluster.working(), explained("Fitting", cluster.log):
         import ray.train
         from ray.train.torch import TorchConfig, TorchTrainer

@@ -35,11 +35,11 @@ def defined(run: FinishedRun, key: str) -> KeptSlice:
         (found,) = (one for one in findings.slices if one.id == key)
         name, having, by_class = found.name, run.members(key), found.class_name is not None
         classes = {found.class_name: "with"} if found.class_name else {}
-    if not classes and run.output.name:
+    if not classes and run.task.name:
         classes = dict.fromkeys(run.classes, "with")
     kept = {"id": key, "name": name[:500], "kept_from": f"{key}, {name}", "classes": classes}
-    if key in run.state.detectors:
-        return KeptSlice.model_validate({**kept, "detector": run.state.detectors[key]})
+    if key in run.state.scorers:
+        return KeptSlice.model_validate({**kept, "detector": run.state.scorers[key]})
     if run.encoder is None:
         advice = " Set encoder.model, so that it can be found in the encoder's embeddings." * run.has_images
         raise UndefinableError(f"Only this classifier's features pick out the images of {key}.{advice}")
@@ -54,14 +54,14 @@ def of_phrase(run: FinishedRun, phrase: str) -> tuple[KeptSlice, bool]:
     scores, true = readings.scores[:, 0], readings.true[:, 0]
     cut = best_cut(scores, 1.0 * true, np.zeros(len(true), int)) if true.any() and not true.all() else None
     detector = _scaled(run, readings.directions[0], float(scores.max()) if cut is None else cut)
-    classes = dict.fromkeys(run.classes, "with") if run.output.name else {}
+    classes = dict.fromkeys(run.classes, "with") if run.task.name else {}
     return KeptSlice(id="phrase", name=phrase, classes=classes, detector=detector), cut is not None
 
 
 def read_phrase(run: FinishedRun, phrase: str) -> Readings:
     """On the rows `run.sampled`."""
     assert run.encoder
-    rows, bank = run.sampled, PhraseBank(run.classes, run.encoder.texts, vocabulary(), (), (), not run.output.name)
+    rows, bank = run.sampled, PhraseBank(run.classes, run.encoder.texts, vocabulary(), (), (), not run.task.name)
     measures, hypothesis = by_name(run.features().read("properties", rows)), as_hypothesis(phrase, vocabulary(), bank)
     return Readings.of([hypothesis], Sample.of_images(run.embeddings(rows), measures, run.table.labels[rows]), bank)
 

@@ -1,5 +1,6 @@
 """A finished run, opened with its stored features and its images, for the commands that work from one."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -11,15 +12,16 @@ import pyarrow.compute as pc
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.classes import Classes
 from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import serial_map
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_keys
+from ladder_ray.data.strings import Strings
 from ladder_ray.data.table import Table
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.engine.audit_state import AuditState, OutputState, read_audit_state
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.features import require_readable
 from ladder_ray.engine.runtime import Runtime
@@ -28,6 +30,7 @@ from ladder_ray.run.findings import Cause, Findings
 from ladder_ray.run.fingerprints import scan
 from ladder_ray.run.runs import COLUMN, RunFolder
 from ladder_ray.run.shards import Shards
+from ladder_ray.run.state import RunState, TaskState, lost, read_state
 
 _SAMPLE = 1000  # val images to embed, where the audit embedded none
 
@@ -39,14 +42,14 @@ def encoder_of(settings: Settings, progress: Progress) -> LazyEncoder | None:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """One output of it, if it has several."""
+    """One task of it, if it has several."""
 
     folder: RunFolder
     findings: Findings
-    state: AuditState
-    output: OutputState
+    state: RunState
+    task: TaskState
     predictions: pd.DataFrame
-    table: Table  # with the same rows. Its `rows` are their places in `state`
+    table: Table  # with the same rows. Its `rows` are their places in images.parquet
     runtime: Runtime
     encoder: LazyEncoder | None
 
@@ -55,8 +58,8 @@ class FinishedRun:
         cls, folder: RunFolder, name: str | None, findings: Findings, runtime: Runtime, encoder: LazyEncoder | None
     ) -> Self:
         images = folder.read_table("images").to_pandas()
-        state = read_audit_state(folder, len(images))
-        (output,) = (one for one in state.outputs if one.name == name)
+        state, stored = read_state(folder)
+        (output,) = (task for task in state.tasks if task.name == name)
         answers = folder.read_table("predictions")
         frame = (answers if name is None else answers.filter(pc.field("output") == name)).to_pandas()
         images = images.iloc[rows := pd.Index(images.id).get_indexer(frame.id)]
@@ -64,39 +67,45 @@ class FinishedRun:
         columns = {one.removeprefix(COLUMN): images[one] for one in images if one.startswith(COLUMN)}
         table = Table(
             root=Location.of(folder.resolve(state.root)),
-            ids=frame.id.to_numpy(object),
-            paths=np.array(state.paths, object)[rows],
-            fingerprints=np.array(state.fingerprints, object)[rows],
+            ids=Strings.of(frame.id),
+            paths=Strings.of(stored["path"].combine_chunks()).take(rows),
+            fingerprints=Strings.of(stored["fingerprint"].combine_chunks()).take(rows),
             labels=pd.Index(output.classes).get_indexer(frame.label),
             is_test=(frame.split == "test").to_numpy(),
             groups=groups,
-            group_names=np.array(names, object),
+            group_names=Strings.of(names),
             columns={
                 key: one.to_numpy(float if pd.api.types.is_numeric_dtype(one) else object)
                 for key, one in columns.items()
             },
             rows=rows,
             ranks=np.arange(len(rows)),
-            copies=(pd.factorize(np.array(state.fingerprints))[0] if state.copies is None else state.copies)[rows],
+            copies=stored["copies"].to_numpy()[rows],
             decoding=folder.decoding(),
         )
         return cls(folder, findings, state, output, frame, table, runtime, encoder if state.backbone else None)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.output.classes
+        return self.task.classes
+
+    @property
+    def head(self) -> Heads:
+        if self.task.head is None:
+            raise lost(self.folder, "the classifier's head")
+        return self.task.head
 
     @property
     def audited_classes(self) -> Classes:
         """With all that the audit read labels by."""
-        is_finding = self.output.index is not None or self.findings.threshold is not None
+        is_finding = self.task.index is not None or self.findings.threshold is not None
         return Classes(
             self.classes,
             self.state.aliases,
             finding=self.classes[1] if is_finding else None,
             outputs=self.state.output_names,
-            output=self.output.index,
-            among_others=self.output.name is not None,
+            output=self.task.index,
+            among_others=self.task.name is not None,
         )
 
     @property
@@ -118,7 +127,7 @@ class FinishedRun:
         return np.sort(rows[np.argsort(random_keys(self.table.fingerprints[rows], 0, "drawn"))[:count]])
 
     def features(self, *, repaired: bool = False) -> Shards:
-        return self._shards(self.output.repaired_features) if repaired else self._features
+        return self._shards(self.task.repaired_features) if repaired else self._features
 
     @cached_property
     def _features(self) -> Shards:
@@ -131,7 +140,10 @@ class FinishedRun:
 
     @cached_property
     def scorer(self) -> TableScorer:
-        return TableScorer(self.runtime, self.table, self.encoder, self._features, self._require_unchanged)
+        measured = None
+        with suppress(InputError):  # the measures can be taken again
+            measured = self._features
+        return TableScorer(self.runtime, self.table, self.encoder, measured, self._require_unchanged)
 
     def embeddings(self, rows: Ints) -> Floats:
         shards = self.scorer.embeddings(rows)
@@ -148,7 +160,7 @@ class FinishedRun:
         """The built-in vocabulary, if the encoder can be trusted to read it in these images."""
         if self.encoder is None or self.encoder.record or not self.encoder_reads:
             return None
-        return PhraseBank(self.classes, self.encoder.texts, vocabulary(), names_subject=self.output.name is None)
+        return PhraseBank(self.classes, self.encoder.texts, vocabulary(), names_subject=self.task.name is None)
 
     def having(self, cause: Cause) -> Bools:
         return self._listed("causes", "cause", [cause.id])

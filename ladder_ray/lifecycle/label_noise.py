@@ -62,7 +62,7 @@ class _Judge:
 
     def _by_classifier(self, judged: Ints, taught: Ints) -> None:
         """For classes that are too small to learn. The classifier has learnt them from other images."""
-        head, one_fold = self._run.output.head, np.zeros_like(self._fold)
+        head, one_fold = self._run.head, np.zeros_like(self._fold)
 
         def read(rows: Ints) -> Floats:
             return self._run.features().read("vector", rows)

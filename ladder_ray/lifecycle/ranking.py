@@ -10,13 +10,14 @@ from ladder_ray.lifecycle.relevance import Relevance
 from ladder_ray.monitoring.diversity import varied
 from ladder_ray.report.formatting import counted
 from ladder_ray.run.copies import copies_of
+from ladder_ray.run.state import read_state
 
 
 def rank(run: FinishedRun, pool: Table, wanted: Relevance, most: int) -> pd.DataFrame:
     """Return the `id`, `filepath` and `score` of the best images, without copies of each other or of audited ones."""
     say, scorer = run.runtime.progress.say, run.on(pool)
-    audited = pd.Series(pool.fingerprints).isin(run.state.fingerprints).to_numpy()
-    if not len(rows := np.flatnonzero(~audited & ~pd.Series(pool.fingerprints).duplicated())):
+    audited = pool.fingerprints.isin(read_state(run.folder)[1]["fingerprint"].combine_chunks())
+    if not len(rows := np.flatnonzero(~audited & ~pd.Series(pool.fingerprints[:]).duplicated())):
         raise InputError(f"All of the {len(pool):,} images under {pool.root} were audited. Give a pool of new images.")
     scores = wanted.of(scorer, rows)
     if (unread := np.isnan(scores)).all():

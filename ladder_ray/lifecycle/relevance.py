@@ -51,9 +51,7 @@ class Likeness:
         if self.backbone:
             runtime, pool = self.run.runtime, scorer.table.take(rows)
             with runtime.progress.stage("extract", "Running the classifier"):
-                shards = extract_features(
-                    runtime, pool, self.backbone, self.run.output.head, {}, 1, cache="pool"
-                ).shards
+                shards = extract_features(runtime, pool, self.backbone, self.run.head, {}, 1, cache="pool").shards
         else:
             shards = scorer.embeddings(rows)
         readable, found = shards.in_stored_order(np.flatnonzero(shards.readable)), np.full(len(rows), np.nan)

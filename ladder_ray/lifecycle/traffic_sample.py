@@ -69,13 +69,15 @@ class Sampler:
         table = unlabelled_table(run.runtime, root, ids[rows].tolist(), run.table.decoding)
         with run.runtime.progress.stage("extract", "Running the classifier"):
             limit = self._settings.data.max_unreadable
-            shards = extract_features(run.runtime, table, backbone, run.output.head, {}, limit, cache="traffic").shards
+            shards = extract_features(run.runtime, table, backbone, run.head, {}, limit, cache="traffic").shards
         table = table.take(good := np.flatnonzero(shards.readable))
         with run.runtime.progress.stage("copies", "Looking for copies"):
             table = replace(table, copies=copy_numbers(table))
         features, measures = shards.places(good).read("vector", "properties")
-        traffic = Traffic(table.ids, table.fingerprints, features, labels[good], table, measures, len(rows) - len(good))
-        if self._settings.data.group_column and any(patients := patients_in(root, table.paths.tolist())):
+        traffic = Traffic(
+            table.ids[:], table.fingerprints[:], features, labels[good], table, measures, len(rows) - len(good)
+        )
+        if self._settings.data.group_column and any(patients := patients_in(root, list(table.paths))):
             traffic = replace(traffic, groups=_numbered(patients))
         folders, known = {posixpath.dirname(path) for path in paths}, ClassLookup(self._classes)
         if not self._listed and all(known.find(posixpath.basename(folder)) is not None for folder in folders):

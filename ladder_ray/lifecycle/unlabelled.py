@@ -6,6 +6,7 @@ import numpy as np
 
 from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.location import Location
+from ladder_ray.data.strings import Strings
 from ladder_ray.data.table import Table
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.run.fingerprints import with_fingerprints
@@ -13,7 +14,7 @@ from ladder_ray.run.fingerprints import with_fingerprints
 
 def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], decoding: Decoding) -> Table:
     """Its ids are its paths, and every label is 0."""
-    names, rows, cluster = np.array(paths, object), np.arange(len(paths)), runtime.cluster
+    names, rows, cluster = Strings.of(paths), np.arange(len(paths)), runtime.cluster
     table = Table(
         root=root,
         ids=names,
@@ -24,7 +25,7 @@ def unlabelled_table(runtime: Runtime, root: Location, paths: Sequence[str], dec
         labels=0 * rows,
         is_test=rows < 0,
         groups=None,
-        group_names=names[:0],
+        group_names=Strings.of([]),
         columns={},
     )
     cluster.require(runtime.out, table.sample_file, runtime.progress)

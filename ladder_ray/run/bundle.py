@@ -27,6 +27,7 @@ from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.run import migrate
 from ladder_ray.run.findings import Record
 from ladder_ray.run.formats import BUNDLE_FORMAT, read_decoding, read_record
 
@@ -145,7 +146,7 @@ class _Slice(_Rule):
     id: str
     name: str
     class_name: str | None = Field(alias="class")
-    doubtful: tuple[float, float] = (0.02, 1)  # formats before 4 have none, so only a remote class is passed over
+    doubtful: tuple[float, float]
 
 
 class _Cause(Record):
@@ -239,7 +240,7 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
     place = next((place for place in (folder, folder / "model") if (place / "bundle.json").is_file()), None)
     if place is None:
         raise InputError(f"{folder} is not a bundle: it has no bundle.json. A run keeps its bundle in model/.")
-    manifest = read_record(place / "bundle.json", _Manifest, BUNDLE_FORMAT)
+    manifest = read_record(place / "bundle.json", _Manifest, BUNDLE_FORMAT, migrate.bundle)
     if manifest.checksum not in (None, _checksum((place / "bundle.json").read())):
         raise InputError(f"The bundle is damaged: {place / 'bundle.json'} is not the file that was written.")
     tasks, backbone = tuple(_read_task(stored, place) for stored in (manifest, *manifest.others)), None

@@ -59,9 +59,9 @@ def copies_of(table: Table, known: Table, run: RunFolder, executor: Executor = s
 
     An image that is gone is known by its bytes, and by its sketch if the run kept that.
     """
-    present = np.array([entry.is_file for entry in known.root.infos(known.paths.tolist())], bool)
+    present = np.array([entry.is_file for entry in known.root.infos(list(known.paths))], bool)
     sketched = _sketches(known, executor, run.stages, present, keep=False)
-    batches = file_batches(table.root, table.paths, np.arange(len(table)))
+    batches = file_batches(table.root, table.paths[:], np.arange(len(table)))
     pairs = KnownImages(known, sketched, present, executor, None).found_in(batches)
     return np.isin(np.arange(len(table)), pairs[:, 0]), int((~present).sum())
 
@@ -157,7 +157,7 @@ def _sketches(table: Table, executor: Executor, stages: Location | None, present
     parts = list[Sketched]()
     while (stored := stage(len(parts))) and (part := stored.load()):
         parts.append(part)
-    fingerprints = pd.Series(table.fingerprints)
+    fingerprints = pd.Series(table.fingerprints[:])
     lacking = ~fingerprints.isin({name for part in parts for name in part.fingerprints}) & ~fingerprints.duplicated()
     rows = np.flatnonzero(lacking & present)
     batches = file_batches(table.root, table.paths[rows], rows)
@@ -169,7 +169,7 @@ def _sketches(table: Table, executor: Executor, stages: Location | None, present
     known = _joined([*parts, Sketched([""], [""], np.zeros((1, SKETCH_WIDTH), np.uint8))])  # the last, for any other
     places = _first_rows(known.fingerprints)
     found = known.take(np.array([places.get(name, -1) for name in table.fingerprints], int))
-    return Sketched(table.fingerprints.tolist(), found.pixels, found.sketches)
+    return Sketched(list(table.fingerprints), found.pixels, found.sketches)
 
 
 def _joined(parts: Sequence[Sketched]) -> Sketched:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ladder_ray.core.arrays import Ints, chunks
+from ladder_ray.core.errors import DamagedShardError
 from ladder_ray.core.location import Location, user_cache
+from ladder_ray.data.strings import Strings
 from ladder_ray.run.shards import Shard, Shards, open_shard, write_shard
 
 _ROWS_IN_A_FILE = 10_000
@@ -35,10 +35,9 @@ class EmbeddingCache:
             return wanted
         folder, lacking, copied = self._root / wanted.folder.name, set(wanted.images[wanted.missing]), []
         for file in Path(folder.path).glob("*.parquet") if lacking else ():
-            with suppress(OSError, pa.ArrowException):
-                held = pq.read_table(file, columns=["image"])["image"].to_pylist()
-                if (images := sorted(lacking.intersection(held))) and (shard := open_shard(folder, file.name)):
-                    cached = Shards(folder, np.array(images, object), (shard,))
+            with suppress(OSError, DamagedShardError):
+                if (shard := open_shard(folder, file.name)) and (images := sorted(lacking.intersection(shard.images))):
+                    cached = Shards(folder, Strings.of(images), (shard,))
                     copied.append(_copy(cached, np.arange(len(images)), wanted.folder))
                     lacking.difference_update(images)
                     file.touch()
@@ -46,7 +45,7 @@ class EmbeddingCache:
 
     def add(self, folder: Location, written: Sequence[Shard]) -> None:
         """Copy these shards in, and delete the files that were used longest ago until the cache fits."""
-        images = np.array(list(dict.fromkeys(image for shard in written for image in shard.images)), object)
+        images = Strings.of(dict.fromkeys(image for shard in written for image in shard.images))
         fresh = Shards(folder, images, tuple(written))
         if not self.most_bytes or self._root.is_remote or not len(rows := np.flatnonzero(fresh.readable)):
             return

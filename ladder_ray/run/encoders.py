@@ -10,8 +10,9 @@ from ladder_ray.core.arrays import Bools
 from ladder_ray.core.concepts import Concept
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location
-from ladder_ray.core.user_key import VARIABLE, keyed_hashes
+from ladder_ray.core.user_key import VARIABLE, key_id, keyed_hashes
 from ladder_ray.data.table import Table
+from ladder_ray.run import migrate
 from ladder_ray.run.findings import Record
 from ladder_ray.run.folders import UNFINISHED, OwnFolder
 from ladder_ray.run.formats import read_record
@@ -43,7 +44,7 @@ class EncoderRecord(Record):
     crop_to_breast: bool
     concepts: tuple[Concept, ...]  # as measured on the patients that were held out
     images: tuple[str, ...]  # the fingerprints of the images whose reports it has seen, held out or not
-    patients: tuple[str, ...]  # a keyed hash of each of their groups' names. In format 1 it had no key
+    patients: tuple[str, ...]  # a keyed hash of each of their groups' names
     key_id: str | None = None  # tells whether a key is the one that made them
 
     def seen(self, table: Table, patients: Sequence[str], *, other_patients: bool) -> Seen:
@@ -63,8 +64,6 @@ class EncoderRecord(Record):
 
     def own_patients(self) -> set[str] | None:
         """The patients as `patient_hashes` gives them here. None if they were hashed with another key."""
-        if self.format == 1:
-            return set(keyed_hashes(self.patients))
         return set(self.patients) if self.key_id == key_id() else None
 
 
@@ -73,13 +72,9 @@ def patient_hashes(names: Iterable[str]) -> list[str]:
     return keyed_hashes(digest("patient", name) for name in names)
 
 
-def key_id() -> str:
-    return keyed_hashes(["key"])[0]
-
-
 def record_of_encoder(model: str) -> EncoderRecord | None:
     file = Location.of(model.removeprefix("local-dir:")) / RECORD if "://" not in model else None
-    return read_record(file, EncoderRecord, FORMAT) if file and file.is_file() else None
+    return read_record(file, EncoderRecord, FORMAT, migrate.encoder_record) if file and file.is_file() else None
 
 
 class EncoderFolder(OwnFolder):
@@ -89,6 +84,3 @@ class EncoderFolder(OwnFolder):
     @property
     def finished(self) -> bool:
         return (self.root / RECORD).is_file() and not (self.root / UNFINISHED).is_file()
-
-    def _first_release_files(self, *, marked: bool) -> list[str] | None:
-        return None

@@ -92,7 +92,7 @@ class Slice(Record):
     sentences: tuple[str, ...]
     retrieved: tuple[str, ...]
     also: tuple[str, ...]
-    tested: bool = True  # false only in runs of release 0.2.0 and earlier
+    tested: bool = True
     subgroup: int | None = None
     explanation: Explanation | None = None
     test: Change | None

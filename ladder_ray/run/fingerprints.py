@@ -15,6 +15,7 @@ from ladder_ray.core.settings import DataSettings
 from ladder_ray.data.batches import Batch, file_batches, in_threads
 from ladder_ray.data.depth import depth_of
 from ladder_ray.data.images import Traits, traits
+from ladder_ray.data.strings import Strings
 from ladder_ray.data.table import Table
 from ladder_ray.run.stages import Stage
 
@@ -37,8 +38,8 @@ def with_fingerprints(
         decoding = stated
     else:
         decoding = Decoding(window=stated.window, frame=stated.frame, upright=stated.upright, channels=channels)
-    found = scan(table.root, table.paths.tolist(), stages, executor, decoding)
-    table = replace(table, fingerprints=np.array([file.fingerprint for file in found], object), decoding=decoding)
+    found = scan(table.root, table.paths, stages, executor, decoding)
+    table = replace(table, fingerprints=Strings.of(file.fingerprint for file in found), decoding=decoding)
     return table if isinstance(stated, Decoding) else _decided(table, [file.traits for file in found], stated)
 
 
@@ -53,7 +54,7 @@ def scan(
 
 def _decided(table: Table, files: Sequence[Traits], stated: DataSettings) -> Table:
     """Settle what the settings leave to the images, and note what a user may not expect."""
-    depth, notes = stated.bit_depth or depth_of(files, table.ids), []
+    depth, notes = stated.bit_depth or depth_of(files, table.ids[:]), []
     if depth != FULL_DEPTH and not stated.bit_depth:
         notes.append(
             f"The 16-bit images use {depth} bits, so {2**depth - 1:,} was read as white. "

@@ -15,7 +15,7 @@ import filelock
 from ladder_ray.core.errors import InputError, LadderError, WriteError, first_line
 from ladder_ray.core.location import DRAFT, Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.run import manifest
+from ladder_ray.run import manifest, migrate
 from ladder_ray.run.formats import read_record
 from ladder_ray.run.leases import HeldError, Lease
 from ladder_ray.run.manifest import Manifest, checksum
@@ -55,12 +55,8 @@ class OwnFolder:
         file = self.root / manifest.NAME
         if file.is_file():
             return found if (found := read_record(file, Manifest, manifest.FORMAT)).kind == self.kind else None
-        names = self._first_release_files(marked=(self.root / f".ladder-{self.kind}").is_file())
+        names = migrate.unlisted_files(self.root, self.kind)
         return None if names is None else Manifest(kind=self.kind, files=dict.fromkeys(names, manifest.UNCHECKED))
-
-    def _first_release_files(self, *, marked: bool) -> list[str] | None:
-        """Ladder's files in a folder of release 0.1.0, which left a hidden marker and no manifest."""
-        return [] if marked else None
 
     def check(self) -> None:
         """Refuse a place where the results would replace anything but earlier results."""

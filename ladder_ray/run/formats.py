@@ -1,7 +1,9 @@
 """Reading a JSON file that carries a format number."""
 
+import json
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -17,10 +19,13 @@ class _Numbered(BaseModel):
     format: int
 
 
-def read_record(file: Location, model: type[M], newest: int) -> M:
+def read_record(file: Location, model: type[M], newest: int, migrated: Callable[[Any], Any] | None = None) -> M:
     content = file.read()
     try:
         _check_number(file, content, newest)
+        if migrated:
+            with suppress(LookupError, TypeError, AttributeError):  # what is damaged is named below
+                content = json.dumps(migrated(json.loads(content))).encode()
         return TypeAdapter(model).validate_json(content, extra="ignore")  # a later release may add fields
     except ValidationError as error:
         problem = error.errors()[0]

@@ -16,9 +16,6 @@ class ModelFolder(OwnFolder):
     def finished(self) -> bool:
         return (self.root / "config.json").is_file() and not (self.root / UNFINISHED).is_file()
 
-    def _first_release_files(self, *, marked: bool) -> list[str] | None:
-        return list(self.results) if marked else None
-
 
 def timm_files(backbone: Backbone, classes: Sequence[str]) -> dict[str, bytes]:
     """The config comes last, so that timm never loads half a model."""

@@ -23,6 +23,7 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.data.columns import id_key
 from ladder_ray.data.corrections import LabelList, label_sheet
 from ladder_ray.data.labels import ClassLookup
+from ladder_ray.data.strings import Column
 from ladder_ray.run.findings import Findings
 from ladder_ray.run.kept import KeptSlice, add_kept, read_kept, rename_kept
 from ladder_ray.run.locks import locked
@@ -169,7 +170,7 @@ class ReviewFolder:
             columns = {names.get(title, title): sheet.column(title) for title in sheet.header}
         else:  # the run's own corrections are carried over, since this file will take their place
             earlier = LabelList.read(file, encoding)
-            sheet, columns = earlier.sheet, {"id": [*earlier.ids], "corrected": [*earlier.labels]}
+            sheet, columns = earlier.sheet, {"id": Column.of(earlier.ids), "corrected": Column.of(earlier.labels)}
         rows = pd.DataFrame({title: [*map(unescaped, cells)] for title, cells in columns.items()}, dtype=object)
         return rows, [sheet.where(row) for row in range(len(sheet))]
 

@@ -1,20 +1,20 @@
 """The run folder."""
 
 import posixpath
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, ValidationError
 
 from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.user_key import keyed_hashes
+from ladder_ray.run import migrate
 from ladder_ray.run.findings import Findings
 from ladder_ray.run.folders import UNFINISHED, OwnFolder
 from ladder_ray.run.formats import BUNDLE_FORMAT, RUN_FORMAT, read_decoding, read_record, refuse_newer
@@ -24,24 +24,14 @@ from ladder_ray.run.provenance import claims, named_places, store_options
 COLUMN = "column."  # before a named column's own name, in images.parquet
 FINDINGS, REPORT, SHAREABLE = "findings.json", "report.html", "shareable.html"
 BUNDLE, CLASSIFIER = "model", "classifier"  # folders
-_TABLES = ("predictions.parquet", "members.parquet", "images.parquet")
-_FIRST_RESULTS = (FINDINGS, REPORT, SHAREABLE, *_TABLES, f"{BUNDLE}/bundle.json")  # those of release 0.1.0
+_TABLES = tuple(f"{name}.parquet" for name in ("predictions", "members", "images", "causes", "kept"))
 _REWRITE = "Run the audit again to rewrite it."
-
-
-class _BackboneFile(BaseModel):
-    weights: str
-
-
-class _BundleFiles(BaseModel):
-    heads: str
-    backbone: _BackboneFile | None
 
 
 @dataclass(frozen=True)
 class RunFolder(OwnFolder):
     kind = "run"
-    results = (*_FIRST_RESULTS, "causes.parquet", "kept.parquet")
+    results = (FINDINGS, REPORT, SHAREABLE, *_TABLES, f"{BUNDLE}/bundle.json")
     # Keys of `named_places` that this user did not name. They must lead to what the run has already read.
     unchanged: frozenset[str] = frozenset()
 
@@ -69,23 +59,6 @@ class RunFolder(OwnFolder):
         refuse_newer(self.root / FINDINGS, RUN_FORMAT)
         refuse_newer(self.bundle / "bundle.json", BUNDLE_FORMAT)
         super().check()
-
-    def _first_release_files(self, *, marked: bool) -> list[str] | None:
-        """The results, and the files that they name. A copy that has lost the marker must hold every result."""
-        present = [name for name in _FIRST_RESULTS if (self.root / name).is_file()]
-        if not marked and len(present) < len(_FIRST_RESULTS):
-            return None
-        if FINDINGS not in present and not (self.root / UNFINISHED).is_file():
-            return []
-        with suppress(OSError, ValidationError):
-            named = _BundleFiles.model_validate_json((self.bundle / "bundle.json").read())
-            tensors = (named.heads, named.backbone and named.backbone.weights)
-            present += [f"{BUNDLE}/{posixpath.basename(name)}" for name in tensors if name]
-        with suppress(OSError, InputError):
-            findings = read_record(self.root / FINDINGS, Findings, RUN_FORMAT)
-            if findings.models.classifier == f"./{CLASSIFIER}":
-                present += [f"{CLASSIFIER}/classifier.json", f"{CLASSIFIER}/classifier.safetensors"]
-        return present
 
     def record(self, place: str) -> str:
         """A place inside a run on a disk is recorded relative to it, so that the run can be moved."""
@@ -139,13 +112,15 @@ class RunFolder(OwnFolder):
         if not (self.root / FINDINGS).is_file():
             raise InputError(f"{self.root} is not a finished run: it has no findings.json. Run `ladder audit` first.")
         self.refuse_links()
-        return read_record(self.root / FINDINGS, Findings, RUN_FORMAT)
+        return read_record(self.root / FINDINGS, Findings, RUN_FORMAT, migrate.findings)
 
     def read_table(self, name: str) -> pa.Table:
         self._require_whole()
         try:
             return pq.read_table(pa.BufferReader(self._verified(f"{name}.parquet")))
         except (OSError, pa.ArrowException) as error:
+            if (absent := migrate.absent_table(name, self.root / FINDINGS)) is not None:
+                return absent
             file = self.root / f"{name}.parquet"
             raise InputError(f"{file} is missing or damaged. {_REWRITE}") from error
 
@@ -163,7 +138,11 @@ class RunFolder(OwnFolder):
         return content
 
 
-def parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
+def parquet(parts: Iterable[pa.Table]) -> bytes:
+    """One file of one or more parts, which are never all in memory together."""
+    sink, parts = pa.BufferOutputStream(), iter(parts)
+    first = next(parts)
+    with pq.ParquetWriter(sink, first.schema, write_page_checksum=True) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
     return bytes(sink.getvalue())

@@ -1,31 +1,32 @@
 """Extracted vectors as Parquet shards, in a folder for each model.
 
-A shard names its own images and carries checksums, so whatever a killed command finished can be used by the next, and
-a changed image costs that image alone. A vector is one value of float32 bytes, and each column of a row group is one
-uncompressed page, which ends with its values. So a reader can fetch any row by its offset, whereas PyArrow would read
-the whole group, and a sample of 2% of the rows would cost nearly as much as all of them.
+A shard names its own images in its footer, so whatever a killed command finished can be used by the next, and a changed
+image costs that image alone. Its row groups are small, so that a sample reads little. Each page has a checksum, which
+whoever reads it checks.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, Texts, rows_by
 from ladder_ray.core.digest import digest
+from ladder_ray.core.errors import DamagedShardError
 from ladder_ray.core.location import Location, concurrently
+from ladder_ray.core.protocols import Executor
+from ladder_ray.data.strings import STRING, Strings, as_strings
+from ladder_ray.run import migrate
 
-_TEXTS = ["image", "problem"]  # the other columns hold numbers
-_GROUP_ROWS = 1024  # PyArrow writes this many at once, and so never ends a page among them
-_PAGE_OVERHEAD = 56  # bytes. One page's header and levels take fewer, and two pages' take more
-_NEAR_ON_DISK, _NEAR_IN_A_STORE = 2**16, 2**21  # wanted rows that are closer than so many bytes are fetched together
-_FETCHED_WHOLE = 2**25  # bytes. A smaller shard is checked in memory, and not fetched a second time
+_GROUP_BYTES = 2**18
+_CONTENTS = b"ladder"  # the key in the footer
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,15 @@ class Shard:
     """What one block of images became."""
 
     name: str
-    images: Sequence[str]  # their fingerprints
+    listing: str  # their fingerprints, a line each, since a million strings would take four times the room
     problems: Mapping[int, str]  # the places of those that could not be read, and why
+
+    @property
+    def images(self) -> list[str]:
+        return self.listing.split("\n")
+
+
+_SHARD = TypeAdapter(Shard)
 
 
 def shard_name(images: Texts) -> str:
@@ -44,12 +52,14 @@ def shard_name(images: Texts) -> str:
 
 def write_shard(folder: Location, images: Texts, problems: Texts, columns: Mapping[str, Floats]) -> Shard:
     """The same block always gives the same file, so a retried task does no harm."""
-    packed = {title: _to_arrow(values) for title, values in columns.items()}
-    table, sink = pa.table({"image": images.tolist(), "problem": problems.tolist(), **packed}), pa.BufferOutputStream()
-    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    pq.write_table(table, sink, _GROUP_ROWS, write_batch_size=_GROUP_ROWS, **plain)
-    (folder / shard_name(images)).write(sink.getvalue())
-    return _described(shard_name(images), table)
+    shard = Shard(shard_name(images), "\n".join(images), {place: why for place, why in enumerate(problems) if why})
+    table, sink = pa.table({title: _to_arrow(values) for title, values in columns.items()}), pa.BufferOutputStream()
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "store_schema": False}
+    with pq.ParquetWriter(sink, table.schema, write_page_checksum=True, **plain) as writer:
+        writer.write_table(table, max(1, _GROUP_BYTES * len(table) // table["vector"].nbytes))
+        writer.add_key_value_metadata({_CONTENTS: _SHARD.dump_json(shard)})
+    (folder / shard.name).write(sink.getvalue())
+    return shard
 
 
 def _to_arrow(values: Floats) -> pa.Array:
@@ -57,44 +67,16 @@ def _to_arrow(values: Floats) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(4 * values.shape[1]), len(values), [None, content])
 
 
-def _values(file: pq.ParquetFile, group: int, column: str) -> range:
-    """Where in the file each of a row group's values starts."""
-    place = file.schema.names.index(column)
-    chunk, width = file.metadata.row_group(group).column(place), file.schema.column(place).length
-    overhead = chunk.total_compressed_size - chunk.num_values * width
-    if chunk.compression != "UNCOMPRESSED" or chunk.has_dictionary_page or not 0 < overhead < _PAGE_OVERHEAD:
-        raise ValueError(f"{column} is not stored as one plain page")
-    return range(chunk.data_page_offset + overhead, chunk.data_page_offset + chunk.total_compressed_size, width)
-
-
 def open_shard(folder: Location, name: str) -> Shard | None:
-    """None if it is absent, or not as it was written."""
+    """From its footer alone. None if it is absent, or that is not as it was written."""
     try:
-        with folder.filesystem.open_input_file((folder / name).path) as opened:
-            stream = pa.BufferReader(opened.read_buffer()) if opened.size() < _FETCHED_WHOLE else opened
+        with folder.filesystem.open_input_file((folder / name).path) as stream:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
-            if set(file.schema_arrow.names) - {"header"} != {*_TEXTS, "vector", "properties"}:
-                return None
-            shard = _described(name, pa.concat_tables(_checked(file, stream, at) for at in range(file.num_row_groups)))
+            contents = (file.metadata.metadata or {}).get(_CONTENTS) or migrate.shard_contents(file, name)
+            shard = _SHARD.validate_json(contents)
     except (OSError, KeyError, ValueError, pa.ArrowException):
         return None
-    return shard if shard_name(np.array(shard.images, dtype=object)) == name else None
-
-
-def _checked(file: pq.ParquetFile, stream: pa.NativeFile, at: int) -> pa.Table:
-    """A row group's texts. The footer has no checksum, so its offsets must lead to the values that pass theirs."""
-    group = file.read_row_group(at, use_threads=False)  # first, since `_values` aborts on a footer that this refuses
-    for column in set(group.column_names) - set(_TEXTS):
-        values, checked = _values(file, at, column), group[column].combine_chunks().buffers()[1]
-        size = values.stop - values.start
-        if len(values) != len(group) or not checked[:size].equals(pa.py_buffer(stream.read_at(size, values.start))):
-            raise ValueError(f"{column} is not where the footer says")
-    return group.select(_TEXTS)
-
-
-def _described(name: str, table: pa.Table) -> Shard:
-    problems = {place: why for place, why in enumerate(table["problem"].to_pylist()) if why}
-    return Shard(name, table["image"].to_pylist(), problems)
+    return shard if shard.name == name == shard_name(np.array(shard.images, object)) else None
 
 
 @dataclass(frozen=True)
@@ -108,31 +90,43 @@ class Places:
 
     def read(self, *columns: str) -> list[Floats]:
         """For each column, (n, width)"""
-        with self._open(next(iter(self.names))) as stream:
-            schema = pq.ParquetFile(stream).schema_arrow
-        widths = [schema.field(column).type.byte_width for column in columns]
-        found = [np.empty((len(self.places), width // 4), np.float32) for width in widths]
-        near = _NEAR_IN_A_STORE if self.folder.is_remote else _NEAR_ON_DISK
+        blocks = rows_by(self.numbers) or [self.numbers]
+        return _gathered(blocks, concurrently(lambda rows: self.take(rows).of_one_shard(columns), blocks))
 
-        def fill(rows: Ints) -> None:
-            rows = rows[np.argsort(self.places[rows])]
-            with self._open(self.numbers[rows[0]]) as stream:
-                file = pq.ParquetFile(stream)
-                groups, places = np.divmod(self.places[rows], file.metadata.row_group(0).num_rows)
-                for values, column, width in zip(found, columns, widths, strict=True):
-                    firsts = np.array([_values(file, at, column).start for at in range(file.num_row_groups)])
-                    starts = firsts[groups] + width * places
-                    breaks = np.flatnonzero((np.diff(starts) > width + near) | (np.diff(groups) > 0)) + 1
-                    for first, end in pairwise([0, *breaks, len(rows)]):
-                        own = starts[first:end] - starts[first]
-                        span = np.frombuffer(stream.read_at(own[-1] + width, starts[first]), "<f4")
-                        values[rows[first:end]] = span.reshape(-1, width // 4)[own // width]
+    def take(self, rows: Ints) -> "Places":
+        numbers = self.numbers[rows]
+        names = {number: self.names[number] for number in np.unique(numbers).tolist()} or self.names
+        return Places(self.folder, names, numbers, self.places[rows])
 
-        concurrently(fill, rows_by(self.numbers))
-        return list(found)
+    def of_one_shard(self, columns: Sequence[str]) -> list[Floats]:
+        location = self.folder / next(iter(self.names.values()))
+        with location.filesystem.open_input_file(location.path) as stream:
+            try:
+                file = pq.ParquetFile(stream, pre_buffer=location.is_remote, page_checksum_verification=True)
+                size = file.metadata.row_group(0).num_rows
+                groups, which = np.unique(self.places // size, return_inverse=True)
+                table = file.read_row_groups(groups.tolist(), list(columns), use_threads=False)
+                return [_from_arrow(table[column].take(which * size + self.places % size)) for column in columns]
+            except (OSError, LookupError, ValueError, pa.ArrowException) as error:
+                if location.is_remote and "CRC" not in str(error) and isinstance(error, OSError):
+                    raise  # a store may fail for a moment
+                with suppress(OSError):
+                    location.remove()
+                raise DamagedShardError(f"{location} was damaged, and has been discarded. Try again.") from error
 
-    def _open(self, number: int) -> pa.NativeFile:
-        return self.folder.filesystem.open_input_file((self.folder / self.names[number]).path)
+
+def _from_arrow(values: pa.ChunkedArray) -> Floats:
+    array, width = values.combine_chunks(), values.type.byte_width // 4
+    return np.frombuffer(array.buffers()[1] or b"", "<f4", len(array) * width).reshape(len(array), width)
+
+
+def _gathered(blocks: Sequence[Ints], parts: Sequence[Sequence[Floats]]) -> list[Floats]:
+    """Put each part's columns at its block's rows."""
+    found = [np.empty((sum(map(len, blocks)), values.shape[1]), np.float32) for values in parts[0]]
+    for rows, columns in zip(blocks, parts, strict=True):
+        for whole, values in zip(found, columns, strict=True):
+            whole[rows] = values
+    return found
 
 
 @dataclass(frozen=True)
@@ -140,29 +134,32 @@ class Shards:
     """One model's vectors for `images`. A row is a position in `images`."""
 
     folder: Location
-    images: Texts
+    images: Strings
     shards: tuple[Shard, ...]
+    workers: Executor | None = None  # who gather a sample, if it is spread over too much for one process to read
 
     @classmethod
-    def found(cls, folder: Location, images: Texts) -> Self:
+    def found(cls, folder: Location, images: Iterable[str]) -> Self:
         names = [entry.base_name for entry in folder.entries() if entry.base_name.endswith(".parquet")]
-        return cls(folder, images, ()).including(list(filter(None, concurrently(partial(open_shard, folder), names))))
+        return cls(folder, Strings.of(images), ()).including(
+            list(filter(None, concurrently(partial(open_shard, folder), names)))
+        )
 
     def including(self, more: Sequence[Shard]) -> Self:
-        return type(self)(self.folder, self.images, tuple(sorted((*self.shards, *more), key=lambda one: one.name)))
+        return replace(self, shards=tuple(sorted((*self.shards, *more), key=lambda shard: shard.name)))
 
     def key(self, rows: Ints) -> str:
         """Changes when the vectors of these rows would."""
-        return digest(self.folder.name, self.images[rows])
+        return digest(self.folder.name, self.images.take(rows).key)
 
     @cached_property
     def _index(self) -> Ints:
         """(rows, 2): each row's shard and its place there, or -1"""
-        held = pa.chunked_array([shard.images for shard in self.shards], pa.string())
-        found = pc.index_in(pa.array(self.images, pa.string()), held).fill_null(-1).to_numpy()
-        starts = np.cumsum([0, *(len(shard.images) for shard in self.shards)])
+        held = [as_strings(shard.images) for shard in self.shards]
+        found = pc.index_in(self.images.arrow, pa.chunked_array(held, STRING)).fill_null(-1).to_numpy()
+        starts = np.cumsum([0, *map(len, held)])
         numbers = np.searchsorted(starts, found, side="right") - 1
-        return np.column_stack([numbers, np.where(found < 0, -1, found - starts[numbers])])
+        return np.column_stack([numbers, np.where(found < 0, -1, found - starts[numbers])]).astype(np.int32)
 
     @property
     def missing(self) -> Bools:
@@ -195,4 +192,13 @@ class Shards:
 
     def read(self, column: str, rows: Ints) -> Floats:
         """(n,) -> (n, width)"""
-        return self.places(rows).read(column)[0]
+        return self.gather(rows, column)[0]
+
+    def gather(self, rows: Ints, *columns: str) -> list[Floats]:
+        places = self.places(rows)
+        if self.workers is None or len(places.names) == 1:
+            return places.read(*columns)
+        blocks = rows_by(places.numbers)
+        return _gathered(
+            blocks, self.workers(partial(Places.of_one_shard, columns=columns), [*map(places.take, blocks)])
+        )

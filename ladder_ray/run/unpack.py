@@ -23,6 +23,7 @@ from ladder_ray.data.columns import clean_path
 from ladder_ray.data.folders import is_hidden
 from ladder_ray.data.images import is_image_name, suffix_of
 from ladder_ray.data.listing import Archive
+from ladder_ray.data.strings import Strings
 from ladder_ray.data.table import Table
 from ladder_ray.data.webdataset import MAX_MEMBER_BYTES
 from ladder_ray.run.folders import OwnFolder
@@ -49,7 +50,7 @@ def unpack(table: Table, stages: Location, progress: Progress) -> Table:
             if known is None or not present.issuperset(known):
                 known = stage.commit(_unpack(archive, wanted, folder, present))
             names[mine] = known
-    return replace(table, root=folder, paths=names, archives=())
+    return replace(table, root=folder, paths=Strings.of(names), archives=())
 
 
 def _unpack(archive: Archive, wanted: Ints, folder: Location, present: set[str]) -> list[str]:

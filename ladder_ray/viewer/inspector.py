@@ -15,13 +15,13 @@ from PIL import Image, ImageOps
 from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.errors import InputError
 from ladder_ray.data.images import jpeg
-from ladder_ray.engine.audit_state import read_audit_state
 from ladder_ray.lifecycle.similarity import FeatureIndex
 from ladder_ray.run.command_results import Probe
 from ladder_ray.run.findings import Findings, Record
 from ladder_ray.run.kept import KeptSlice
 from ladder_ray.run.runs import RunFolder
 from ladder_ray.run.shards import Shards
+from ladder_ray.run.state import read_state
 
 if TYPE_CHECKING:
     from ladder_ray.lifecycle.finished_run import FinishedRun
@@ -90,7 +90,7 @@ class Inspector:
                 both = (edits[key].repeatably(pixels, key not in causes, sham=sham) for sham in (False, True))
                 edited, sham = (self._seen(one.byte().numpy()) for one in both)
                 pairs.append(EditPair(cause=key, added=key not in causes, edited=edited, sham=sham))
-            falls = occlusion_map(pixels.numpy(), lambda batch: self._run.output.head.logits(self._features(batch)))
+            falls = occlusion_map(pixels.numpy(), lambda batch: self._run.head.logits(self._features(batch)))
             heat_map = _uri(_lit(_enlarged(pixels.numpy()), falls))
             return Inspection(seen=self._seen(pixels.numpy()), heat_map=heat_map, edits=tuple(pairs))
 
@@ -117,8 +117,10 @@ class Inspector:
     @cached_property
     def _index(self) -> FeatureIndex:
         self._commands.unchanged()
-        state = read_audit_state(self._folder, len(self._folder.read_table("images")))
-        shards = Shards.found(self._folder.stages / state.features, np.array(state.fingerprints, object)[self._places])
+        state, rows = read_state(self._folder)
+        shards = Shards.found(
+            self._folder.stages / state.features, rows["fingerprint"].take(self._places).combine_chunks()
+        )
         if not shards.readable.all():
             raise InputError(f"{self._folder.stages} has lost the classifier's features. Run the audit again.")
         return FeatureIndex(shards)
@@ -127,7 +129,7 @@ class Inspector:
         return self._network.embed_images(batch, _BATCH)
 
     def _seen(self, pixels: Pixels) -> Seen:
-        (answer,), (chances,) = self._run.output.head.answers(self._features(pixels[None]))
+        (answer,), (chances,) = self._run.head.answers(self._features(pixels[None]))
         return Seen(picture=_uri(_enlarged(pixels)), answer=self._run.classes[answer], confidence=chances[answer])
 
 

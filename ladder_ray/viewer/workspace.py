@@ -22,7 +22,6 @@ from ladder_ray.data.cells import class_key
 from ladder_ray.data.columns import id_key
 from ladder_ray.data.images import UnreadableImageError, fetch, read_image
 from ladder_ray.data.labels import ClassLookup
-from ladder_ray.engine.audit_state import audit_stage
 from ladder_ray.run.applied import applied_stage
 from ladder_ray.run.command_results import Comparison
 from ladder_ray.run.findings import Findings
@@ -30,6 +29,7 @@ from ladder_ray.run.marks import causes_stage, read_causes
 from ladder_ray.run.review import ListedCorrection, ReviewFolder
 from ladder_ray.run.runs import COLUMN, RunFolder
 from ladder_ray.run.sheets import unescaped
+from ladder_ray.run.state import stored_rows, stored_state
 from ladder_ray.viewer.catalogue import Catalogue, Earlier
 from ladder_ray.viewer.inspector import Commands, Inspector
 from ladder_ray.viewer.selection import Selection
@@ -86,11 +86,12 @@ class Workspace:
 
     @cached_property
     def audited(self) -> _Audited | None:
-        """None for a run of release 0.2.0 or earlier."""
+        """None if the run holds no state."""
         self.commands.unchanged()
-        if (state := audit_stage(self.run).load()) is None:
+        state, rows = stored_state(self.run), stored_rows(self.run)
+        if state is None or rows is None:
             return None
-        return _Audited(np.array(state.fingerprints, bytes), tuple(output.classes for output in state.outputs))
+        return _Audited(rows["fingerprint"].to_numpy().astype(bytes), tuple(task.classes for task in state.tasks))
 
     @cached_property
     def output_classes(self) -> list[Classes]:

@@ -28,7 +28,7 @@ from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers
 from ladder_ray.repairs.backbone.lora import Targets
 from ladder_ray.repairs.select import repair
-from ladder_ray.repairs.training_set import Attribute, TrainingSet
+from ladder_ray.repairs.training_set import AttributeScores, TrainingSet
 from ladder_ray.run.checkpoints import CheckpointFile
 from ladder_ray.run.shards import Shards
 
@@ -160,7 +160,7 @@ def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
     rng = np.random.default_rng(0)
     labels = np.arange(301) % 3
     features = rng.normal(size=(301, 12)) + 2 * np.eye(12)[labels]
-    attribute = Attribute("first", features[:, 0], np.eye(12)[0], adjusted=True)
+    attribute = AttributeScores("first", features[:, 0], np.eye(12)[0], adjusted=True)
     training = TrainingSet(
         features, labels, None, np.arange(301) % 2, Heads.single(np.eye(12)[:3], np.zeros(3)), (attribute,)
     )

@@ -21,7 +21,7 @@ from ladder_ray.discover.sources.concepts import possible_names
 from ladder_ray.discover.sources.language_model import SuggestedPhrase
 from ladder_ray.discover.sources.subgroups.decomposition import REVISION as SUBGROUPS_REVISION
 from ladder_ray.discover.val import ReportedConcept, Val, Words
-from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
+from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
 from ladder_ray.engine.language import CachedLanguageModel
 from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
@@ -95,7 +95,7 @@ def _inputs(data: TaskData, concepts: Sequence[ReportedConcept], models: Auxilia
 
 
 def _captions(
-    runtime: Runtime, vlm: CachedLanguageModel | None, features: ImageFeatures, rows: Ints, settings: Settings
+    runtime: Runtime, vlm: CachedLanguageModel | None, features: FeatureSet, rows: Ints, settings: Settings
 ) -> list[str]:
     """A VLM's captions of some of these rows. The errors have no say in which, so the captions need no split."""
     if vlm is None or not settings.corpus.captions:

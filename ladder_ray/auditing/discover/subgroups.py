@@ -11,7 +11,6 @@ from ladder_ray.core.protocols import LanguageModel
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Slice
 from ladder_ray.core.splits import random_stream
-from ladder_ray.data.table import Table
 from ladder_ray.discover.naming.names import embed_explanations
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.projection import Projection
@@ -26,7 +25,7 @@ _MOST_EXPLAINED = 8  # subgroups of a class: each is a row of the one picture th
 
 def propose_subgroups(
     runtime: Runtime,
-    val: StoredClasses[Table],
+    val: StoredClasses,
     projection: Projection | None,
     phrases: PhraseBank | None,
     classes: Sequence[str],
@@ -60,7 +59,7 @@ def propose_subgroups(
 
 
 def _decompose(
-    runtime: Runtime, val: StoredClasses[Table], similarity: Mapping[int, Floats], settings: Settings
+    runtime: Runtime, val: StoredClasses, similarity: Mapping[int, Floats], settings: Settings
 ) -> tuple[ClassSubgroups, ...]:
     """A class's `similarity`, dotted with an image's features, says how like the class's name the image is."""
     features, head, chosen, seed = val.features, val.features.head, settings.subgroups, settings.seed
@@ -71,9 +70,7 @@ def _decompose(
     return stage.load_or(lambda: tuple(val.each(jobs).values()))
 
 
-def _rounds_of_images(
-    val: StoredClasses[Table], label: int, subgroups: Sequence[Slice], settings: Settings
-) -> Iterator[Rows]:
+def _rounds_of_images(val: StoredClasses, label: int, subgroups: Sequence[Slice], settings: Settings) -> Iterator[Rows]:
     """For each round of an explanation, a few fresh images of each subgroup."""
     rows, count, rng = val.rows_of(label), settings.subgroups.images, random_stream(settings.seed, f"explain {label}")
     observed = val.features.observed(rows)

@@ -58,8 +58,7 @@ def train_out(
     features, settings = problem.features, problem.settings
     table, held_out = features.table, held_out_rows(features, settings.seed)
     if train:
-        audited = set(table.fingerprints)
-        train = train.take(np.flatnonzero([image not in audited for image in train.fingerprints]))
+        train = train.take(np.flatnonzero(~train.fingerprints.isin(table.fingerprints)))
     val, *others = sources_of(problem, train, held_out, {})
     room = max(settings.lora.edited_images - sum(len(source.rows) for source in others), 2)
     sources = [Source(features, val.rows[uniform_sample(table.labels[val.rows], room, None)]), *others]

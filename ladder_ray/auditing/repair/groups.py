@@ -10,13 +10,13 @@ from ladder_ray.core.arrays import Ints
 from ladder_ray.core.scorers import Column
 from ladder_ray.core.settings import GroupedName
 from ladder_ray.core.slices import Finding
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 
 
 class Source(NamedTuple):
     """Rows for a repair to learn from. In a list of these, val's come first, and train's second."""
 
-    features: ImageFeatures
+    features: FeatureSet
     rows: Ints
 
 

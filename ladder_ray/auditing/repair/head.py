@@ -32,7 +32,7 @@ def repair_head(problem: Problem) -> RepairedModel:
     stage = _stage(problem, "repair", RepairOutcome, baseline and [*vars(baseline).values()])
     with problem.runtime.progress.stage("repair", "Repairing"):
         outcome = stage.load_or(lambda: _fit(problem.runtime, job, problem.training_set()))
-    learnt_from = [] if outcome.method == "none" else features.table.fingerprints[features.val].tolist()
+    learnt_from = () if outcome.method == "none" else features.table.fingerprints.take(features.val)
     removed = frozenset(cause.id for cause in problem.to_remove if outcome.method == "adjusted")
     return RepairedModel(outcome, problem.classifier.backbone, features.shards, learnt_from, removed=removed)
 

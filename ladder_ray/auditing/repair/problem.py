@@ -19,7 +19,7 @@ from ladder_ray.core.splits import FEWEST_IN_A_CLASS, folds, random_stream
 from ladder_ray.data.reading import Data
 from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.monitoring.label_quality import SecondOpinion
@@ -41,7 +41,7 @@ class Problem:
     settings: Settings
 
     @property
-    def features(self) -> ImageFeatures:
+    def features(self) -> FeatureSet:
         return self.task.features
 
     @property

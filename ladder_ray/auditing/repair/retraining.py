@@ -14,7 +14,7 @@ from ladder_ray.core.settings import RepairSettings
 from ladder_ray.core.splits import cut, random_keys, random_stream
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.features import extract_features, require_readable
 from ladder_ray.engine.network_jobs import ImageFiles
 from ladder_ray.engine.scoring import TableScorer
@@ -30,7 +30,7 @@ from ladder_ray.run.unpack import unpack
 _HELD_OUT = 0.2  # the share of val that sets the new threshold and judges the repair: as much as one fold of a head's
 
 
-def held_out_rows(features: ImageFeatures, seed: int) -> Ints:
+def held_out_rows(features: FeatureSet, seed: int) -> Ints:
     table, val = features.table, features.val
     keys = random_keys(table.fingerprints[val], seed, "judged")
     rows = val[cut(table.labels[val], table.groups_of(val), _HELD_OUT, keys)]

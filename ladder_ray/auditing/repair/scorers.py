@@ -11,7 +11,7 @@ from ladder_ray.core.scorers import EmbeddingProbe, Linear, Mark, Observed, Scor
 from ladder_ray.core.slices import Slice
 from ladder_ray.core.splits import random_stream
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run.bundle import can_store
 from ladder_ray.run.shards import Shards
 
@@ -19,7 +19,7 @@ _MOST_TO_FIT = 20_000  # images to fit a scorer to again, which bounds the memor
 _FOLDS, _SAME_MEMBERS = 3, 0.6  # the Jaccard index at which three in four of the flags are right
 
 
-def bundle_scorers(features: ImageFeatures, new: Shards, discovery: Discovery, seed: int) -> dict[str, Scorer]:
+def bundle_scorers(features: FeatureSet, new: Shards, discovery: Discovery, seed: int) -> dict[str, Scorer]:
     """By the key of each confirmed slice and of each cause's attribute, a scorer for the `new` features, if any."""
     slices: list[Slice] = [finding for finding in discovery.findings if finding.status == "confirmed"]
     slices += [part for cause in discovery.causes for part in cause.having]
@@ -27,7 +27,7 @@ def bundle_scorers(features: ImageFeatures, new: Shards, discovery: Discovery, s
     return {key: scorer for key, scorer in scorers.items() if scorer and can_store(scorer)}
 
 
-def _carried(features: ImageFeatures, new: Shards, part: Slice, seed: int) -> Scorer | None:
+def _carried(features: FeatureSet, new: Shards, part: Slice, seed: int) -> Scorer | None:
     """Fit it again, for the same members, if it read other features or what a bundle cannot read."""
     scorer, labels, val = part.attribute.scorer, features.table.labels, features.val
     is_stale = new is not features.shards and scorer.needs_the_classifier

@@ -1,6 +1,6 @@
 """Stage: predict with both models, and write the findings, the tables, the reports and the bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.engine.application import Members
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.report.commands import runnable
 from ladder_ray.report.page import Pictures, render
@@ -37,7 +37,7 @@ class Audit:
 
     run: RunFolder
     runtime: Runtime
-    features: ImageFeatures
+    features: FeatureSet
     model: Model
     models: AuxiliaryModels
     validation: Validation
@@ -50,7 +50,7 @@ class Audit:
 @dataclass(frozen=True)
 class _TaskResults:
     findings: Findings
-    tables: dict[str, pa.Table]
+    tables: dict[str, Iterator[pa.Table]]
     pictures: Pictures
     flags: Flagged
 
@@ -61,9 +61,7 @@ def results(audit: Audit) -> tuple[Findings, dict[str, bytes]]:
     shared, outcomes = _shared_fields(audit), predictions.outcomes_of(features, audit.tasks)
     parts = [_of_task(audit, audited, own, shared) for audited, own in zip(audit.tasks, outcomes, strict=True)]
     findings = with_verdicts(merging.merged(tasks, [part.findings for part in parts]))
-    files = {
-        name: parquet(merging.stacked([part.tables.pop(name) for part in parts], tasks)) for name in [*parts[0].tables]
-    }
+    files = {name: parquet(merging.stacked([part.tables[name] for part in parts], tasks)) for name in parts[0].tables}
     files["images.parquet"] = parquet(predictions.images_table(features, run))
     return findings, {
         **files,

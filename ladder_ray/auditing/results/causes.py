@@ -16,7 +16,7 @@ from ladder_ray.core.statistics import auroc, error_gap
 from ladder_ray.data.corpus import Corpus
 from ladder_ray.discover.cause import EditTrial
 from ladder_ray.engine.application import Members
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run import findings as record
 
 _MOST_TAKEN_FOR = 10  # classes that are listed for a cause's errors
@@ -122,7 +122,7 @@ def _edit_result(trial: EditTrial) -> record.EditResult:
     return record.EditResult(changes=changes, adding=adding, removing=removing, **figures)
 
 
-def _within(features: ImageFeatures, label: int, has: Bools, classes: Sequence[str]) -> record.Within:
+def _within(features: FeatureSet, label: int, has: Bools, classes: Sequence[str]) -> record.Within:
     """With two classes the AUROC is the same for both, and is given for the rarer. `has` covers the table's rows."""
     rows, probabilities = sampled_probabilities(features, features.val, features.head, features.shards, 0)
     if len(classes) == 2:

@@ -15,7 +15,7 @@ from ladder_ray.core.splits import random_stream
 from ladder_ray.core.statistics import mean_auroc, paired_interval, proportion
 from ladder_ray.data.table import Table
 from ladder_ray.discover.sampling import uniform_sample
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run import findings as record
 from ladder_ray.run.shards import Shards
 
@@ -65,7 +65,7 @@ def slice_results(audited: AuditedTask, outcomes: Outcomes) -> Iterator[record.S
         )
 
 
-def class_results(features: ImageFeatures, outcomes: Outcomes, classes: Sequence[str]) -> Iterator[record.ClassResult]:
+def class_results(features: FeatureSet, outcomes: Outcomes, classes: Sequence[str]) -> Iterator[record.ClassResult]:
     table = features.table
     for rows in rows_by(table.labels):
         name, rows = classes[table.labels[rows[0]]], rows[features.shards.readable[rows]]
@@ -118,9 +118,12 @@ def thresholds(original: Heads, repaired: Heads, classes: Sequence[str]) -> reco
     return record.Threshold(positive=classes[1], original=original.threshold, repaired=repaired.threshold)
 
 
-def confusions(features: ImageFeatures, predicted: Predictions, classes: Sequence[str]) -> tuple[record.Confusion, ...]:
-    pairs = zip(features.table.labels[features.val].tolist(), predicted.labels[features.val].tolist(), strict=True)
-    counts = Counter((label, answer) for label, answer in pairs if label != answer).most_common(_MOST_CONFUSIONS)
+def confusions(features: FeatureSet, predicted: Predictions, classes: Sequence[str]) -> tuple[record.Confusion, ...]:
+    labels = features.table.labels
+    wrong = features.val[labels[features.val] != predicted.labels[features.val]]
+    counts = Counter(zip(labels[wrong].tolist(), predicted.labels[wrong].tolist(), strict=True)).most_common(
+        _MOST_CONFUSIONS
+    )
     return tuple(record.Confusion(label=classes[one], original=classes[other], count=n) for (one, other), n in counts)
 
 
@@ -128,11 +131,11 @@ def tally(table: Table, predicted: Predictions, rows: Ints) -> record.Tally:
     return record.Tally.of(proportion(predicted.labels[rows] == table.labels[rows], table.groups_of(rows)))
 
 
-def change_on_test(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.Change | None:
+def change_on_test(features: FeatureSet, outcomes: Outcomes, rows: Ints) -> record.Change | None:
     return _change(features, outcomes, rows[features.table.is_test[rows]]) if len(features.test) else None
 
 
-def _change(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.Change:
+def _change(features: FeatureSet, outcomes: Outcomes, rows: Ints) -> record.Change:
     table, original, repaired = features.table, outcomes.original, outcomes.repaired
     before, after = original.labels[rows] == table.labels[rows], repaired.labels[rows] == table.labels[rows]
     return record.Change(
@@ -146,7 +149,7 @@ def _change(features: ImageFeatures, outcomes: Outcomes, rows: Ints) -> record.C
     )
 
 
-def _diagnostics(features: ImageFeatures, predicted: Predictions, rows: Ints) -> Diagnostics | None:
+def _diagnostics(features: FeatureSet, predicted: Predictions, rows: Ints) -> Diagnostics | None:
     """Test rows of one class are joined by all of the other class, since sensitivity and specificity need both."""
     labels, test = features.table.labels, features.test
     if features.head.threshold is None or not len(rows):
@@ -156,7 +159,7 @@ def _diagnostics(features: ImageFeatures, predicted: Predictions, rows: Ints) ->
     return diagnostics(labels[rows] == 1, called, np.where(called, confidences, 1 - confidences), labels[test].mean())
 
 
-def _auroc(features: ImageFeatures, heads: Heads, shards: Shards, seed: int) -> float | None:
+def _auroc(features: FeatureSet, heads: Heads, shards: Shards, seed: int) -> float | None:
     """On test: each class against the rest, then the mean over the classes that test holds."""
     rows, probabilities = sampled_probabilities(features, features.test, heads, shards, seed)
     labels = features.table.labels[rows]
@@ -164,7 +167,7 @@ def _auroc(features: ImageFeatures, heads: Heads, shards: Shards, seed: int) -> 
 
 
 def sampled_probabilities(
-    features: ImageFeatures, rows: Ints, heads: Heads, shards: Shards, seed: int
+    features: FeatureSet, rows: Ints, heads: Heads, shards: Shards, seed: int
 ) -> tuple[Ints, Floats]:
     """Enough of the rows for an AUROC, and their (n, classes) probabilities."""
     classes = heads.bias.shape[1]

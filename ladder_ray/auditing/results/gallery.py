@@ -14,14 +14,14 @@ from ladder_ray.core.heads import logit_margin
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.data.table import Table
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.report.page import MOST_SLICES, Gallery, Picture
 
 PER_ROW, SIDE = 8, 192  # pictures, and their pixels: a row fills the page's width, and the report stays a few MB
 
 
 def galleries(
-    features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes, discovery: Discovery, seed: int
+    features: FeatureSet, classes: Sequence[str], outcomes: Outcomes, discovery: Discovery, seed: int
 ) -> Iterator[tuple[str, Gallery]]:
     """From val, for the confirmed slices that are their causes' own, by the slice's key."""
     table, val = features.table, features.val
@@ -35,7 +35,7 @@ def galleries(
 
 
 def kept_galleries(
-    features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes, kept: Sequence[KeptMembers]
+    features: FeatureSet, classes: Sequence[str], outcomes: Outcomes, kept: Sequence[KeptMembers]
 ) -> Iterator[tuple[str, tuple[Picture, ...]]]:
     table = features.table
     for one in kept[:MOST_SLICES]:
@@ -44,7 +44,7 @@ def kept_galleries(
         yield one.kept.id, tuple(pictures_of(table, classes, outcomes, shown))
 
 
-def surest_errors(features: ImageFeatures, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:
+def surest_errors(features: FeatureSet, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:
     """The val errors that the classifier is surest of, which is where a wrong label is most likely to be."""
     val, original = features.val, outcomes.original
     wrong = val[original.labels[val] != features.table.labels[val]]

@@ -1,6 +1,6 @@
 """The results of a model's tasks, joined into those of one run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -62,11 +62,8 @@ def _all_answers(tasks: Sequence[TaskData]) -> record.Tally:
     return record.Tally.of(proportion(np.concatenate(right), np.concatenate(groups)))
 
 
-def stacked(tables: Sequence[pa.Table], tasks: Sequence[TaskData]) -> pa.Table:
+def stacked(tables: Sequence[Iterator[pa.Table]], tasks: Sequence[TaskData]) -> Iterator[pa.Table]:
     """A multi-label model's tables have a last column, `output`."""
-    if tasks[0].task.name is None:
-        return tables[0]
-    named = zip(tables, tasks, strict=True)
-    return pa.concat_tables(
-        table.append_column("output", pa.repeat(data.task.name, len(table))) for table, data in named
-    )
+    for parts, data in zip(tables, tasks, strict=True):
+        for part in parts:
+            yield part.append_column("output", pa.repeat(data.task.name, len(part))) if data.task.name else part

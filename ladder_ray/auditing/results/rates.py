@@ -11,13 +11,13 @@ from ladder_ray.core.heads import Predictions
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import auroc
 from ladder_ray.data.cells import class_key
-from ladder_ray.engine.feature_set import ImageFeatures
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run import findings as record
 
 _NEGATIVE = re.compile(r"(?:normal|healthy|benign|negative|control|absent|no|non|not)(?![a-z])", re.IGNORECASE)
 
 
-def positive_class(features: ImageFeatures, classes: Sequence[str], settings: Settings) -> int | None:
+def positive_class(features: FeatureSet, classes: Sequence[str], settings: Settings) -> int | None:
     """The class whose recall is the sensitivity. It is None where nothing makes one of two classes the finding."""
     if len(classes) != 2:
         return None
@@ -30,7 +30,7 @@ def positive_class(features: ImageFeatures, classes: Sequence[str], settings: Se
 
 
 def cause_rates(
-    features: ImageFeatures,
+    features: FeatureSet,
     predicted: Predictions,
     has: Bools,
     label: int | None,
@@ -50,7 +50,7 @@ def cause_rates(
     )
 
 
-def rates(features: ImageFeatures, predicted: Predictions, rows: Ints, positive: int) -> record.Rates:
+def rates(features: FeatureSet, predicted: Predictions, rows: Ints, positive: int) -> record.Rates:
     table, confidences = features.table, predicted.confidences[rows]
     is_positive = table.labels[rows] == positive
     scores = np.where(predicted.labels[rows] == positive, confidences, 1 - confidences)

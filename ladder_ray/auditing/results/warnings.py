@@ -15,14 +15,14 @@ from ladder_ray.data.listing import LeftOut, said_of
 from ladder_ray.data.reports import MIN_PATIENTS
 from ladder_ray.data.table import CONFLICT
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
-from ladder_ray.engine.feature_set import ImageFeatures, StoredClasses
+from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
 from ladder_ray.run.findings import Skipped
 
 _MOST_LISTED = 10_000  # files for each reason, so that findings.json stays a few MB
 
 
 def skipped_by_all(
-    features: ImageFeatures,
+    features: FeatureSet,
     model: Model,
     models: AuxiliaryModels,
     reading: Reading,
@@ -124,7 +124,7 @@ def listed(left_out: Sequence[LeftOut]) -> list[Skipped]:
     return found
 
 
-def class_warnings(features: ImageFeatures, names: Sequence[str], predicted: Ints) -> Iterator[str]:
+def class_warnings(features: FeatureSet, names: Sequence[str], predicted: Ints) -> Iterator[str]:
     """Warn of the classes whose val images are all wrong or all right. `predicted` covers the table's rows."""
     val, labels = features.val, features.table.labels[features.val]
     sizes, right = (np.bincount(one, minlength=len(names)) for one in (labels, labels[labels == predicted[val]]))

@@ -42,7 +42,7 @@ class Pairing:
                 f"and {b.folder.root} has {some(b.classes)}."
             )
         by_content = a.has_images and b.has_images
-        keys = [pd.Index(run.table.fingerprints if by_content else run.table.ids) for run in (a, b)]
+        keys = [pd.Index(run.table.fingerprints[:] if by_content else run.table.ids[:]) for run in (a, b)]
         distinct = [np.flatnonzero(~key.duplicated()) for key in keys]
         twins = keys[0][distinct[0]].get_indexer(keys[1][distinct[1]])
         shared = np.stack([distinct[0][twins[twins >= 0]], distinct[1][twins >= 0]])

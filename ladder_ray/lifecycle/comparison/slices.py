@@ -4,6 +4,7 @@ None is drawn from one classifier's features alone: that model would look worse 
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
-from ladder_ray.core.errors import some
+from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import PROPERTIES, by_name
 from ladder_ray.core.scorers import EmbeddingProbe
@@ -55,7 +56,7 @@ class Slices:
         self.undecided = list[Skipped]()  # what had to be compared, and could not be
 
     def named(self) -> Iterator[Part]:
-        labels, classes, output = self._pairing.labels, self._b.classes, self._b.output.name
+        labels, classes, output = self._pairing.labels, self._b.classes, self._b.task.name
         yield Part("overall", f"all images{f', for {output}' * bool(output)}", self._all)
         yield from (Part("class", f"{classes[at]} images", np.flatnonzero(labels == at)) for at in np.unique(labels))
         for side, run in enumerate(self._pairing.runs):
@@ -198,7 +199,9 @@ class Slices:
         try:
             kept = defined(run, cause.id)
         except UndefinableError as error:
-            members = self._as_the_other_sees_it(side, cause, among) if pairing.paired else among[:0]
+            members: Ints = among[:0]
+            with suppress(InputError):  # the other run has lost its features
+                members = self._as_the_other_sees_it(side, cause, among) if pairing.paired else members
             tested = f" So it was tested only for a {('gain', 'loss')[side]}." * bool(len(members))
             self._skip(what, f"{error}{tested}")
             return Part("cause", "", members, only=1 - side) if len(members) else None

@@ -46,6 +46,7 @@ nav:
       - recipes.md
   - Method:
       - method.md
+      - glossary.md
       - monitoring.md
       - papers.md
   - Reference:

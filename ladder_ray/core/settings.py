@@ -271,8 +271,9 @@ class RepairSettings(Section):
     phrase: str | None = None  #: The method `slice` repairs the slice that these words describe.
     #: A balanced set takes this many highest and lowest scorers of each class. If unset, it is cross-validated.
     n: int | None = Field(None, ge=1)
-    fair: Names = ()  #: These causes, such as `c2`, are fair signs of the class, so the model may go on using them.
-    forbid: Names = ()  #: The model must not use these causes, even if that costs accuracy.
+    #: These causes are fair signs of the class, so the model may go on using them. Give ids, such as `c2`, or keys.
+    fair: Names = ()
+    forbid: Names = ()  #: The model must not use these causes, even if that costs accuracy. Give ids or keys.
     #: `keep` keeps the classifier's leaning towards each class, and `equal` treats the classes as equally common.
     #: A classifier's threshold decides its operating point either way.
     priors: Literal["keep", "equal"] = "keep"
@@ -281,7 +282,7 @@ class RepairSettings(Section):
     max_images: int = Field(50_000, ge=100)
     layers: Literal["all", "head"] = "head"  #: A baseline method trains these layers.
     minutes: float = Field(15, ge=0)  #: `auto` trains the backbone only if that is likely to take no longer than this.
-    allow_worse: bool = False  #: If true, a method that you name is used even if it does worse on val.
+    allow_worse: bool = False  #: If true, a method that you name is used even if it is clearly worse on val.
 
     @property
     def can_forbid(self) -> bool:

@@ -163,7 +163,7 @@ class Column(_Bounded):
 
 
 class _Linear(_Scorer):
-    bias: float = 0
+    bias: float = 0.0  # as JSON gives it back, or the key would change
     weights: _Vector
 
     def opposite(self) -> Self:
@@ -274,7 +274,7 @@ class Cell(_Scorer):
     partition: Partition
     index: int
     sign: int = 1
-    threshold: float = 0
+    threshold: float = 0.0
 
     @property
     def reads(self) -> frozenset[Input]:

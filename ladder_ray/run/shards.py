@@ -1,8 +1,8 @@
 """Extracted vectors as Parquet shards, in a folder for each model.
 
 A shard names its own images in its footer, so whatever a killed command finished can be used by the next, and a changed
-image costs that image alone. Its row groups are small, so that a sample reads little. Each page has a checksum, which
-whoever reads it checks.
+image costs that image alone. Its row groups are small, so that a sample reads little. Each page has a checksum, and so
+has the footer. Whoever reads one checks it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,8 @@ from ladder_ray.data.strings import STRING, Strings, as_strings
 from ladder_ray.run import migrate
 
 _GROUP_BYTES = 2**18
-_CONTENTS = b"ladder"  # the key in the footer
+_CONTENTS, _CHECKSUM = b"ladder", b"checksum"  # keys in the footer
+_BLANK = b"-" * len(digest())  # holds the checksum's place while that is computed
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,22 @@ def write_shard(folder: Location, images: Texts, problems: Texts, columns: Mappi
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "store_schema": False}
     with pq.ParquetWriter(sink, table.schema, write_page_checksum=True, **plain) as writer:
         writer.write_table(table, max(1, _GROUP_BYTES * len(table) // table["vector"].nbytes))
-        writer.add_key_value_metadata({_CONTENTS: _SHARD.dump_json(shard)})
-    (folder / shard.name).write(sink.getvalue())
+        writer.add_key_value_metadata({_CONTENTS: _SHARD.dump_json(shard), _CHECKSUM: _BLANK})
+    (folder / shard.name).write(_with_footer_checksum(sink.getvalue()))
     return shard
+
+
+def _with_footer_checksum(content: pa.Buffer) -> bytes:
+    """Parquet has none, though the footer says where each row lies and which images could not be read."""
+    checksum = digest(_footer(pa.BufferReader(content))).encode()
+    before, _, after = content.to_pybytes().rpartition(_BLANK)
+    return b"".join((before, checksum, after))
+
+
+def _footer(stream: pa.NativeFile) -> bytes:
+    end = stream.size() - 8  # its length and "PAR1" follow
+    length = int.from_bytes(stream.read_at(4, end), "little")
+    return bytes(stream.read_at(length, end - length))
 
 
 def _to_arrow(values: Floats) -> pa.Array:
@@ -72,8 +86,11 @@ def open_shard(folder: Location, name: str) -> Shard | None:
     try:
         with folder.filesystem.open_input_file((folder / name).path) as stream:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
-            contents = (file.metadata.metadata or {}).get(_CONTENTS) or migrate.shard_contents(file, name)
-            shard = _SHARD.validate_json(contents)
+            metadata = file.metadata.metadata or {}
+            checksum = metadata.get(_CHECKSUM)
+            if checksum and checksum != digest(_footer(stream).replace(checksum, _BLANK)).encode():
+                return None
+            shard = _SHARD.validate_json(metadata.get(_CONTENTS) or migrate.shard_contents(file, name))
     except (OSError, KeyError, ValueError, pa.ArrowException):
         return None
     return shard if shard.name == name == shard_name(np.array(shard.images, object)) else None

@@ -1,9 +1,13 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ladder_ray.core.errors import DamagedShardError
 from ladder_ray.core.location import Location
 from ladder_ray.run.shards import Shards, write_shard
 
@@ -31,19 +35,50 @@ def test_a_table_in_any_order_finds_its_images_and_reads_them_in_the_order_asked
     assert (shards.unreadable, np.flatnonzero(shards.missing).tolist()) == ({row_of[30]: "torn"}, [row_of[31]])
 
 
-def test_a_damaged_shard_is_never_read_wrongly(tmp_path):
-    file, rows = tmp_path / write(tmp_path, np.arange(4)).name, np.arange(4)
-    whole, noticed = file.read_bytes(), 0
-    for at in range(len(whole)):
-        file.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
-        shards = Shards.found(Location.of(tmp_path), IMAGES[rows])
-        noticed += shards.missing.all()
-        assert shards.missing.all() or shards.read("vector", rows).tolist() == np.outer(rows, [1, 2]).tolist(), at
-    assert noticed
+def outcome_of_reading(folder, rows, asked):
+    """Whether the shard of these rows is passed over, discarded or read. Whatever it does give must be right."""
+    shards = Shards.found(Location.of(folder), IMAGES[rows])
+    if shards.missing.all():
+        return "passed over"
+    assert shards.unreadable == {rows.tolist().index(30): "torn"}
+    try:
+        vectors, properties = shards.gather(asked, "vector", "properties")
+    except DamagedShardError:
+        assert not any(folder.iterdir())
+        return "discarded"
+    assert vectors.tolist() == np.outer(rows[asked], [1, 2]).tolist()
+    assert properties.tolist() == [[0]] * len(asked)
+    return "read"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bit", range(8))
+def test_a_damaged_shard_is_never_read_wrongly(tmp_path, monkeypatch, bit):
+    monkeypatch.setattr("ladder_ray.run.shards._GROUP_BYTES", 24)  # three rows
+    rows, outcomes = np.arange(25, 32), set()
+    file = tmp_path / write(tmp_path, rows).name
+    whole = file.read_bytes()
+    for place in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << bit
+        file.write_bytes(damaged)
+        # No row group's last row is asked for, since a shift of the rows would put that one out of range.
+        outcomes.add(outcome_of_reading(tmp_path, rows, np.array([3, 0, 1])))
+    assert outcomes == {"passed over", "discarded", "read"}
+
+
+def test_a_shard_of_an_earlier_release_is_read_as_pyarrow_reads_it(tmp_path):
+    (released,) = Path(__file__).parents[1].glob("released/0.3.0/run/stages/features-*/*.parquet")
+    table = pq.read_table(shutil.copy(released, tmp_path))
+    shards = Shards.found(Location.of(tmp_path), table["image"].to_pylist())
+    rows = np.arange(len(table))[::-1]
+    assert shards.readable.all()
+    for column in ("vector", "properties"):
+        assert [vector.tobytes() for vector in shards.read(column, rows)] == table[column].take(rows).to_pylist()
 
 
 @pytest.mark.parametrize(("count", "width"), [(1, 1), (30_000, 2), (2500, 9), (1500, 2048), (3, 400_000)])
-def test_rows_fetched_by_their_offsets_are_those_that_pyarrow_reads(tmp_path, count, width):
+def test_rows_fetched_by_their_row_groups_are_those_that_pyarrow_reads(tmp_path, count, width):
     rng, images = np.random.default_rng(0), np.arange(count).astype(str).astype(object)
     columns = {"vector": rng.random((count, width), np.float32), "properties": rng.random((count, 300), np.float32)}
     name = write_shard(Location.of(tmp_path), images, np.full(count, "", object), columns).name

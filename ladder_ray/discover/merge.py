@@ -85,7 +85,8 @@ class _Overlaps:
         values, sizes = [], []
         for part in slices:
             rows = np.flatnonzero(part.scope(self._pooled))
-            members = self._members(part)[rows]
+            # A cell may hold many ordinary images beside those that give it its direction, so two meet on those alone.
+            members = (self._in_any_class(part) > 0 if host.attribute.subgroup else self._members(part))[rows]
             found = auroc(members, self._weak_side(host)[rows])
             values.append(2 * found.value - 1 if found else 0)
             sizes.append(max(members.sum(), 1))

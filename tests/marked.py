@@ -10,9 +10,10 @@ from scipy import ndimage
 from sklearn.datasets import load_sample_images
 
 from ladder_ray.core.appearance import Appearance
+from ladder_ray.core.views import Viewed
+from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.discover.sources.confounders.confounder import confounders_of
 from ladder_ray.discover.sources.confounders.groups import find_groups
-from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.models.appearance import appearance_of
 
 SIDE, COUNT = 64, 480
@@ -74,7 +75,8 @@ def appearance(pixels, dimensions=None, headers=None):
 
 
 def groups_in(images, labels=LABELS, groups=None):
-    return find_groups(images, labels, groups, np.arange(len(labels)) % 4 < 2, 0.001, np.random.default_rng(0))
+    held_out = np.arange(len(labels)) % 4 < 2
+    return find_groups(Viewed.of(images), labels, groups, held_out, 0.001, np.random.default_rng(0))
 
 
 @dataclass

@@ -12,11 +12,11 @@ from ladder_ray.core.hypotheses import Hypothesis
 from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import Settings
-from ladder_ray.discover.causes import Words, find_causes
+from ladder_ray.discover.causes import Candidates, find_causes, propose, select_effects
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.projection import fit_projection
-from ladder_ray.discover.sources.language_model import propose_from_language
+from ladder_ray.discover.projection import ScorerFitter, fit_projection
 from ladder_ray.discover.sources.subgroups.decomposition import find_subgroups
+from ladder_ray.discover.val import Val, Words
 
 CLASSES = ("gull", "wren")
 PLACES = ("sea", "forest", "snow", "street", "desert", "cave", "kitchen", "field")
@@ -87,16 +87,28 @@ def projection_of(sample):
     return fit_projection(sample.examples.observed.features, sample.embeddings, sample.examples.labels, SingleProcess())
 
 
+def words_of(sample, bank, llm=None, *, swapped=False):
+    in_second_half = (np.arange(len(sample.weights)) >= len(sample.weights) // 2) != swapped
+    return Words(sample, in_second_half, bank, ScorerFitter(sample, projection_of(sample)), llm)
+
+
+def subgroups_of(val, head):
+    classes = (val.images.of(label) for label in val.images.labels)
+    divided = (find_subgroups(head, None, val.settings.subgroups, 0, examples) for examples in classes)
+    return [subgroup for subgroups in divided for subgroup in subgroups.slices]
+
+
+def search(val, rng, subgroups=(), confounders=()):
+    """From the proposals of every source to the causes, as an audit goes."""
+    effects = select_effects(val, propose(val), rng)
+    return find_causes(val, Candidates(effects, subgroups, confounders), rng)
+
+
 def audit(sample, *, llm=None, corpus=(), vocabulary=VOCABULARY, encoder=True, swapped=False, **changed):
     """Every step of discovery, as an audit runs them."""
-    settings, val, bank = Settings(**changed), ArrayClasses(sample.examples), bank_of(vocabulary, corpus)
-    parts = (find_subgroups(HEAD, None, settings.subgroups, 0, val.of(label)) for label in val.labels)
-    subgroups, words = [one for part in parts for one in part.candidates], None
-    if encoder:
-        second = (np.arange(len(sample.weights)) >= len(sample.weights) // 2) != swapped
-        phrases, _ = propose_from_language(sample, second, projection_of(sample), bank, llm, settings.discover)
-        words = Words(sample, bank, phrases)
-    return find_causes(val, words, subgroups, settings, np.random.default_rng(0))
+    words = words_of(sample, bank_of(vocabulary, corpus), llm, swapped=swapped) if encoder else None
+    val = Val(ArrayClasses(sample.examples), CLASSES, Settings(**changed), words)
+    return search(val, np.random.default_rng(0), subgroups_of(val, HEAD))
 
 
 def discover(harm, *, seed=0, blind=False, **options):
@@ -105,6 +117,10 @@ def discover(harm, *, seed=0, blind=False, **options):
 
 def names(found):
     return [cause.name(CLASSES) for cause in found.causes]
+
+
+def all_findings(found):
+    return [*(finding for cause in found.causes for finding in cause.findings), *found.others]
 
 
 def out_of_place(scene):

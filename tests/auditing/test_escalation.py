@@ -2,13 +2,25 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
-from ladder_ray.auditing.records import RepairedModel
-from ladder_ray.auditing.repair import escalation
+from ladder_ray.auditing.records import Discovery, RepairedModel
+from ladder_ray.auditing.repair import Problem, escalation
+from ladder_ray.core.scorers import Mark
 from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Attribute
+from ladder_ray.discover.cause import Cause
 from ladder_ray.repairs.backbone.cost import minutes_to_train
+
+
+def unnamed_confounder(place, evidence):
+    """Only the first has an edit, which shows that it is used."""
+    scorer = Mark(view="places", columns=str(place), weights=np.ones(1))
+    trial = SimpleNamespace(use=SimpleNamespace(used=True)) if place == 0 else None
+    attribute = Attribute("confounder", scorer.key, scorer)
+    return Cause(attribute, None, (), 0, 0, trial=trial, evidence=evidence, id=f"c{place + 1}")
 
 
 @pytest.mark.parametrize(
@@ -24,10 +36,12 @@ def test_it_needs_evidence_and_tells_two_unnamed_causes_apart(evidence, why, mon
     steps = {"_is_enough": False, "check_adaptable": None, "held_out_rows": None, "_minutes": 5, "_attempted": None}
     for name, result in steps.items():
         monkeypatch.setattr(escalation, name, lambda *_, result=result, **__: result)
-    unnamed = SimpleNamespace(is_confounder=True, name=lambda _: "an unnamed group of images")
-    discovery = SimpleNamespace(causes=[unnamed] * 2, trials={0: None}, used=lambda at: at == 0, evidence=evidence)
-    head = RepairedModel(SimpleNamespace(method="adjusted", heads=None), None, None)
-    model = escalation.beyond_the_head(None, None, None, SimpleNamespace(backbone=True), discovery, head, Settings())
+    causes = tuple(unnamed_confounder(place, evidence.get(place)) for place in range(2))
+    task = SimpleNamespace(task=SimpleNamespace(classes=None), features=None)
+    problem = Problem(None, None, SimpleNamespace(backbone=True), None, task, Discovery("", causes), Settings())
+    removed = frozenset(cause.id for cause in problem.to_remove)
+    head = RepairedModel(SimpleNamespace(method="adjusted", heads=None), None, None, removed=removed)
+    model = escalation.beyond_the_head(problem, head)
     assert (model and model.offer.why) == why
 
 

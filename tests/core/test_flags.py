@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ladder_ray.core.flags import KnownSlice
-from ladder_ray.core.scorers import Rule
+from ladder_ray.core.scorers import Linear
 
-CATS = KnownSlice("s1", "white cats", 0, Rule("features", 0, np.ones(1)), (0, 1))
+CATS = KnownSlice("s1", "white cats", 0, Linear(weights=np.ones(1)), (0, 1))
 
 
 @given(st.integers(0, 1000))

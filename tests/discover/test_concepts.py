@@ -5,13 +5,26 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import ArrayClasses, examples_of
+from planted import search
 
 from ladder_ray.core.concepts import Concept, contrasts, measure_concepts
+from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.settings import Settings
-from ladder_ray.discover.causes import find_causes
-from ladder_ray.discover.sources.concepts import concept_attributes, possible_names
+from ladder_ray.discover.sources.concepts import possible_names, propose
+from ladder_ray.discover.val import ReportedConcept, Val
 
 COUNT = 2000
+
+
+def val_of(examples, concepts, similarities, reported=None):
+    """`similarities` are the encoder's to each of the concepts, and `reported` is what the images' own reports say."""
+    scored, readable = {}, []
+    for concept in concepts:
+        scorer = EmbeddingProbe(encoder="some/encoder", weights=np.ones(1), bias=-concept.threshold)
+        scored[scorer.key] = scorer.of_vectors(similarities[:, None])
+        readable.append(ReportedConcept(concept, scorer, reported))
+    examples = replace(examples, observed=replace(examples.observed, scored=scored))
+    return Val(ArrayClasses(examples), ("well", "ill"), Settings(), concepts=readable)
 
 
 def audit(seed, *, missed=0.0, by_looks=0.0, separation=2.5, paired=False):
@@ -27,9 +40,7 @@ def audit(seed, *, missed=0.0, by_looks=0.0, separation=2.5, paired=False):
     concepts = [one for one in measure_concepts(["nodule"], scores[:, None], true[:, None], None) if one.readable]
     labels, true, scores = draw(COUNT)
     examples = examples_of(labels, 1 + rng.normal(size=COUNT) - missed * true - by_looks * scores * (labels == 0))
-    examples = replace(examples, observed=replace(examples.observed, concepts={"nodule": scores}))
-    named = concept_attributes(concepts, examples, ("well", "ill"), {"nodule": 1.0 * true} if paired else {}, 0.05)
-    found = find_causes(ArrayClasses(examples), None, [], Settings(), rng, (), named)
+    found = search(val_of(examples, concepts, scores, 1.0 * true if paired else None), rng)
     return [one.name(("healthy", "ill")) for one in found.causes]
 
 
@@ -47,8 +58,7 @@ def test_a_class_is_not_said_to_lack_what_all_of_it_has():
     concept, labels = Concept("air in the pleura", 0.5, 0.95, 500, 50, 40, True), (np.arange(1000) < 100).astype(int)
     picked = 1.0 * np.isin(np.arange(1000), [*range(70), *range(100, 120)])
     examples = examples_of(labels, 2 * picked - 1)
-    examples = replace(examples, observed=replace(examples.observed, concepts={concept.phrase: picked}))
-    assert all((1, -1) not in one.names for one in concept_attributes([concept], examples, ("well", "ill"), {}, 0.05))
+    assert all((1, -1) not in proposal.names for proposal in propose(val_of(examples, [concept], picked)))
     concepts = [replace(concept, phrase=phrase) for phrase in ("effusions", "small effusion")]
     assert possible_names(concepts, ("non-Effusion", "Effusion")) == concepts[1:]
 
@@ -88,10 +98,9 @@ def test_a_concept_is_no_name_in_a_class_where_all_its_held_out_picks_were_false
     names = np.array(["Well", "Ill"], object)[labels]
     (concept,) = measure_concepts(["nodule"], scores[:, None], true[:, None], None, names)
     examples = examples_of(labels, rng.normal(size=2000))
-    examples = replace(examples, observed=replace(examples.observed, concepts={"nodule": scores}))
-    (attribute,) = concept_attributes([concept], examples, ("well", "ill"), {}, 0.05)
+    (proposal,) = propose(val_of(examples, [concept], scores))
     assert concept.in_class("well").picked > 50
-    assert {label for label, _ in attribute.names} == {1}
+    assert {label for label, _ in proposal.names} == {1}
 
 
 def test_the_errors_have_no_say_in_which_concepts_are_tested_or_where():
@@ -99,9 +108,8 @@ def test_the_errors_have_no_say_in_which_concepts_are_tested_or_where():
     true, concept = rng.random(400) < 0.3, Concept("nodule", 0.5, 0.95, 500, 50, 40, True)
 
     def tested(margins):
-        examples = examples_of(labels, margins)
-        examples = replace(examples, observed=replace(examples.observed, concepts={"nodule": 1.0 * true}))
-        (attribute,) = concept_attributes([concept], examples, ("well", "ill"), {"nodule": 1.0 * true}, 0.05)
-        return attribute.held_out.tolist()
+        val = val_of(examples_of(labels, margins), [concept], 1.0 * true, 1.0 * true)
+        (proposal,) = propose(val)
+        return proposal.held_out(val.pooled).tolist()
 
     assert tested(np.ones(400)) == tested(1 - 2.0 * true * labels) == [True] * 400

@@ -25,23 +25,23 @@ from marked import (
     square,
 )
 from PIL import Image
+from planted import all_findings, search
 from sklearn.datasets import load_digits
 
 from ladder_ray.core.appearance import SIDE, Appearance
-from ladder_ray.core.scorers import Observed
+from ladder_ray.core.scorers import Mark, Observed
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.statistics import errors_p
+from ladder_ray.core.views import VIEWS
 from ladder_ray.data.headers import FIELDS
-from ladder_ray.discover.causes import find_causes
 from ladder_ray.discover.sources.confounders.confounder import Confounder
 from ladder_ray.discover.sources.confounders.groups import (
     MOST_CONFOUNDERS,
-    Detector,
     can_search,
     class_told,
     has_groups_enough,
 )
-from ladder_ray.core.views import VIEWS
+from ladder_ray.discover.val import Val
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ from ladder_ray.core.views import VIEWS
 def test_a_mark_is_found_once_and_named_for_what_it_is(mark, clause):
     pixels = planted((mark, skewed()))
     (found,) = confounders_in(pixels)
-    assert jaccard(found.detector.scores(appearance(pixels)) > 0, skewed()) > 0.9
+    assert jaccard(found.scorer.of_images(appearance(pixels)) > 0, skewed()) > 0.9
     assert (found.label, found.attribute.clause) == (1, clause)
 
 
@@ -65,7 +65,7 @@ def test_a_mark_is_found_once_and_named_for_what_it_is(mark, clause):
 def test_it_needs_no_exception_to_the_pattern_and_no_whole_class(own, others):
     marked = skewed(own, others)
     (found,) = confounders_in(pixels := planted((square, marked)))
-    assert jaccard(found.detector.scores(appearance(pixels)) > 0, marked) > 0.9
+    assert jaccard(found.scorer.of_images(appearance(pixels)) > 0, marked) > 0.9
 
 
 def test_a_mark_that_says_nothing_of_the_class_is_no_confounder():
@@ -123,7 +123,7 @@ def test_a_header_names_a_group_but_a_site_is_never_quoted(field, clause):
     images = appearance(pixels, headers=headers)
     (found,) = confounders_in(pixels, images, [{field: "Acme"} if one else {} for one in skewed()])
     assert (found.attribute.source, found.attribute.clause, found.label) == ("header", clause, 1)
-    assert ((found.detector.scores(images) > 0) == skewed()).all()
+    assert ((found.scorer.of_images(images) > 0) == skewed()).all()
     assert found.edit  # since the pixels show the same group
 
 
@@ -131,7 +131,7 @@ def test_sizes_that_vary_are_grouped_too():
     sizes = np.where(skewed(), 2000, 800) * np.random.default_rng(0).uniform(0.9, 1.1, COUNT)
     images = appearance(pixels := planted(), np.column_stack([sizes, np.ones(COUNT)]))
     (found,) = confounders_in(pixels, images)
-    members = found.detector.scores(images) > 0
+    members = found.scorer.of_images(images) > 0
     assert (members == (skewed() == (found.attribute.clause == "with more pixels"))).all()
     assert found.edit is None
 
@@ -152,27 +152,27 @@ def test_a_thumbnail_is_stored_exactly(colour, seed):
 
 
 def causes_of(margins, marked, properties=None):
-    confounder = Confounder(
-        0, Detector("places", *np.empty((2, 0)), 0), 1, ("without a tag", "with a tag"), 1e-9, 0.0, None
-    )
-    observed = Observed(np.zeros((COUNT, 1)), properties or {}, confounders={"0": marked - 0.5})
-    val = ArrayClasses(replace(examples_of(LABELS, margins), observed=observed))
-    return find_causes(val, None, [], Settings(), np.random.default_rng(0), [confounder])
+    scorer = Mark(view="places", columns="0", weights=np.ones(1))
+    confounder = Confounder(scorer, 1, ("without a tag", "with a tag"), 1e-9, 0.0, None)
+    observed = Observed(np.zeros((COUNT, 1)), properties or {}, scored={scorer.key: marked - 0.5})
+    images = ArrayClasses(replace(examples_of(LABELS, margins), observed=observed))
+    return search(Val(images, "ab", Settings()), np.random.default_rng(0), confounders=[confounder])
 
 
 def test_a_confounder_is_a_cause_with_no_error_at_all():
-    (cause,), findings = causes_of(np.ones(COUNT), skewed(1, 0))
-    assert (cause.name("ab"), cause.slices, cause.tells.share, cause.opposed) == ("images with a tag", (), 1, False)
-    assert {one.status for one in findings} == {"rejected"}
+    found = causes_of(np.ones(COUNT), skewed(1, 0))
+    (cause,) = found.causes
+    assert (cause.name("ab"), cause.findings, cause.tells.share, cause.opposed) == ("images with a tag", (), 1, False)
+    assert {finding.status for finding in all_findings(found)} == {"rejected"}
 
 
 def test_it_takes_in_a_cause_that_is_the_same_in_other_words():
     marked, rng = skewed(0.85, 0.15), np.random.default_rng(0)
     margins = np.where(marked == LABELS, 3, -0.5) + rng.normal(size=COUNT)
-    (cause,), findings = causes_of(margins, marked, {"brightness": marked + rng.normal(0, 0.3, COUNT)})
-    own = {findings[at].candidate.name("ab") for at in cause.weak(findings)}
-    assert (own, cause.opposed) == ({"a images with a tag", "b images without a tag"}, True)
-    assert {findings[at].candidate.source for at in cause.slices} == {"confounder", "property"}
+    (cause,) = causes_of(margins, marked, {"brightness": marked + rng.normal(0, 0.3, COUNT)}).causes
+    weak = {finding.name("ab") for finding in cause.weak}
+    assert (weak, cause.opposed) == ({"a images with a tag", "b images without a tag"}, True)
+    assert {finding.attribute.source for finding in cause.findings} == {"confounder", "property"}
 
 
 def test_the_two_inks_of_the_demo_are_one_group(case):

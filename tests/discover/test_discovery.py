@@ -11,33 +11,34 @@ from planted import (
     SENTENCES,
     VOCABULARY,
     WORDS,
+    all_findings,
     audit,
     bank_of,
     discover,
     names,
     out_of_place,
     projection_of,
+    search,
+    words_of,
     world,
 )
 
 from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.properties import MEASURES, by_name
 from ladder_ray.core.protocols import LanguageModel
-from ladder_ray.core.scorers import Rule
+from ladder_ray.core.scorers import Linear
 from ladder_ray.core.settings import DiscoverSettings, Settings
-from ladder_ray.core.slices import Candidate, Explanation, Finding
+from ladder_ray.core.slices import Attribute, Explanation, Finding
+from ladder_ray.discover.cause import Cause
+from ladder_ray.discover.naming.names import embed_explanations, with_names
 from ladder_ray.discover.sources.baselines.keywords import bias_to_text
-from ladder_ray.discover.causes import find_causes
-from ladder_ray.discover.naming.subgroups import embed_explanations, name_subgroups
+from ladder_ray.discover.val import Val
 
 OTHER_PLACES = VOCABULARY[2 : len(PLACES)]
 
 
-def slices_of(found, cause=0):
-    return {
-        found.findings[at].candidate.name(CLASSES): found.findings[at]
-        for at in found.causes[cause].weak(found.findings)
-    }
+def slices_of(found):
+    return {finding.name(CLASSES): finding for finding in found.causes[0].weak}
 
 
 @pytest.mark.parametrize(
@@ -47,8 +48,8 @@ def test_b2t_names_the_errors_by_a_keyword_of_their_captions(corpus):
     sample = world(np.random.default_rng(0), out_of_place)
     bank, gulls = bank_of(VOCABULARY[: len(PLACES)], corpus), sample.of(0).examples
     first, *_ = bias_to_text(0, sample, projection_of(sample), bank, DiscoverSettings())
-    assert "forest" in first.clause
-    assert (first.rule.holds(gulls.observed) == (gulls.observed.features[:, WORDS.index("forest")] > 0.5)).mean() > 0.97
+    assert "forest" in first.attribute.description.clause
+    assert (first.holds(gulls) == (gulls.observed.features[:, WORDS.index("forest")] > 0.5)).mean() > 0.97
 
 
 def test_a_shortcut_is_one_cause_with_a_positive_name_for_each_class():
@@ -69,15 +70,17 @@ def test_a_shortcut_is_one_cause_with_a_positive_name_for_each_class():
 
 def test_the_subgroups_that_repeat_a_cause_are_its_slices():
     found = discover(out_of_place)
-    repeats = [at for at, one in enumerate(found.findings) if one.candidate.subgroup and one.status == "confirmed"]
+    confirmed = [finding for finding in all_findings(found) if finding.status == "confirmed"]
+    repeats = [finding for finding in confirmed if finding.attribute.subgroup]
+    kinds = {finding.key: finding.kind for finding in found.causes[0].findings}
     assert repeats
-    assert set(repeats) < set(found.causes[0].slices)
-    assert all(found.findings[found.findings[at].overlaps].kind == "shortcut" for at in repeats)
+    assert {finding.key for finding in repeats} < set(kinds)
+    assert all(kinds[finding.overlaps] == "shortcut" for finding in repeats)
 
 
 def test_opposite_effects_are_no_shortcut_unless_the_attribute_tells_the_class():
     (cause,) = audit(world(np.random.default_rng(0), out_of_place, usual=0.5)).causes
-    assert (len(cause.slices) >= 2, cause.tells, cause.opposed) == (True, None, False)
+    assert (len(cause.findings) >= 2, cause.tells, cause.opposed) == (True, None, False)
 
 
 def test_telling_the_class_is_no_shortcut_unless_it_helps_one_and_hurts_another():
@@ -88,14 +91,14 @@ def test_telling_the_class_is_no_shortcut_unless_it_helps_one_and_hurts_another(
 def test_low_margins_without_errors_are_only_suspected():
     found = discover(lambda scene: 1.5 * (scene.labels != scene.place) - 3)
     assert not found.causes
-    assert "confirmed" not in {one.status for one in found.findings}
+    assert "confirmed" not in {finding.status for finding in all_findings(found)}
 
 
 def test_what_hurts_every_class_is_one_slice_of_all():
     found = discover(lambda scene: 2.5 * (scene.properties["sharpness"] < 0.2))
     (finding,) = slices_of(found).values()
     assert names(found) == ["images with less fine detail (sharpness under 0.2)"]
-    assert (finding.candidate.label, finding.kind, finding.candidate.source) == (None, "hard", "property")
+    assert (finding.label, finding.kind, finding.attribute.source) == (None, "hard", "property")
 
 
 def test_causes_are_ranked_by_the_errors_that_they_account_for():
@@ -117,7 +120,7 @@ def test_a_property_is_named_against_the_rest_of_its_class():
     brightness = np.linspace(0.01, 0.05, 400)  # all but black
     properties = {**by_name(np.zeros((400, MEASURES))), "brightness": brightness}
     examples = examples_of(np.zeros(400, int), np.where(brightness > 0.04, -1.0, 3.0), properties=properties)
-    found = find_causes(ArrayClasses(examples), None, [], Settings(), np.random.default_rng(0))
+    found = search(Val(ArrayClasses(examples), CLASSES, Settings()), np.random.default_rng(0))
     assert names(found) == ["images that are brighter (brightness over 0.04)"]
 
 
@@ -147,27 +150,42 @@ def test_subgroups_of_two_classes_that_lie_the_same_way_are_one_cause():
     sample.examples.observed.features[:, WORDS.index("w0x0")] *= 10  # so that it makes a cluster
     found = audit(sample, encoder=False)
     assert names(found) == ["an unnamed group of images"]
-    assert {one.candidate.label for one in slices_of(found).values()} == {0, 1}
+    assert {finding.label for finding in slices_of(found).values()} == {0, 1}
 
 
-def gulls_high_in(word, threshold):
-    candidate = Candidate(0, "subgroups", "", Rule("features", threshold, np.eye(32)[WORDS.index(word)]), subgroup=1)
-    return Finding(candidate, "confirmed", 0, None, None)
+def test_subgroups_of_two_classes_that_lie_different_ways_are_two_causes():
+    def harm(scene):
+        return 2.5 * np.where(scene.labels, scene.shows["w0x0"], scene.shows["w0x1"])
+
+    sample = world(np.random.default_rng(0), harm)
+    sample.examples.observed.features[:, [WORDS.index("w0x0"), WORDS.index("w0x1")]] *= 10
+    found = audit(sample, encoder=False)
+    assert sorted(names(found)) == ["an unnamed group of gull images", "an unnamed group of wren images"]
+
+
+def gulls_high_in(word, threshold, explanation=None):
+    scorer = Linear(weights=np.eye(32)[WORDS.index(word)], bias=-threshold)
+    attribute = Attribute("subgroups", word, scorer, subgroup=1, explanation=explanation)
+    return Finding(attribute, 0, "confirmed", 0, None, None, 0)
+
+
+def named(subgroup, sample, bank):
+    cause = Cause(subgroup.attribute, subgroup.label, (subgroup,), 0, 0)
+    (cause,) = with_names([cause], words_of(sample, bank), 0.05)
+    return cause.findings[0]
 
 
 def test_a_named_subgroup_does_not_pass_for_all_that_its_words_describe():
     sample = world(np.random.default_rng(0), out_of_place)
-    (named,) = name_subgroups(
-        [gulls_high_in("forest", 1.0)], sample, bank_of(), 0.05
-    )  # half of the gulls in the forest
-    assert named.candidate.name(CLASSES) == "gull images in subgroup 1, in forest"
+    half_of_those_in_the_forest = named(gulls_high_in("forest", 1.0), sample, bank_of())
+    assert half_of_those_in_the_forest.name(CLASSES) == "gull images in subgroup 1, in forest"
 
 
 def test_a_subgroup_is_never_named_for_looking_like_another_class():
     sample, subgroup = world(np.random.default_rng(0), out_of_place), gulls_high_in("wren", 0.15)
-    sample.embeddings[subgroup.candidate.rule.holds(sample.examples.observed), WORDS.index("wren")] += 0.5
+    sample.embeddings[subgroup.attribute.scorer.holds(sample.examples.observed), WORDS.index("wren")] += 0.5
     bank = bank_of(corpus=from_sentences(["a wren in the snow", *SENTENCES]))
-    assert not name_subgroups([subgroup], sample, bank, 0.05)[0].candidate.name_verified
+    assert named(subgroup, sample, bank).name(CLASSES) == "gull images in unnamed subgroup 1"
 
 
 def test_an_explanation_that_names_a_class_or_fits_two_subgroups_cannot_be_verified():
@@ -177,10 +195,10 @@ def test_an_explanation_that_names_a_class_or_fits_two_subgroups_cannot_be_verif
 
 
 def test_an_explanation_holds_only_if_the_encoder_sees_it_in_the_members():
-    sample, subgroup = world(np.random.default_rng(0), out_of_place), gulls_high_in("forest", 0.5)
+    sample = world(np.random.default_rng(0), out_of_place)
     said = embed_explanations([Explanation("", one) for one in ("photo forest", "photo cave", "a gull")], 0, bank_of())
-    told = [replace(subgroup, candidate=replace(subgroup.candidate, explanation=one)) for one in said]
-    assert [one.explanation_verified for one in name_subgroups(told, sample, bank_of(), 0.05)] == [True, False, False]
+    subgroups = [named(gulls_high_in("forest", 0.5, explanation), sample, bank_of()) for explanation in said]
+    assert [subgroup.attribute.explanation.verified for subgroup in subgroups] == [True, False, False]
 
 
 def test_a_corpus_gives_hypotheses_that_the_vocabulary_lacks():
@@ -215,7 +233,7 @@ def test_the_llm_is_asked_about_the_classes_with_most_errors_and_its_answers_are
     sample = world(rng, lambda scene: (2 + 3 * scene.labels) * (scene.labels != scene.place))
     found = audit(sample, llm=llm, vocabulary=OTHER_PLACES, discover=DiscoverSettings(asked_classes=1))
     assert {prompt.split('"')[1] for prompt in llm.prompts} == {"wren"}
-    assert {one.candidate.label for one in found.findings if one.candidate.source == "llm"} == {0, 1}
+    assert {finding.label for finding in all_findings(found) if finding.attribute.source == "llm"} == {0, 1}
 
 
 @pytest.mark.parametrize("seed", range(6))

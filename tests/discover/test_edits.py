@@ -9,9 +9,9 @@ from marked import LABELS, appearance, bars, blur, confounders_in, dot, grey, pl
 from pydantic import TypeAdapter
 
 from ladder_ray.core.appearance import BANDS
-from ladder_ray.discover.sources.confounders.confounder import Confounder
 from ladder_ray.discover.edits.changes import Background, Donors, Noise, Sharpness, erased
 from ladder_ray.discover.edits.use import EditedImages, use_of
+from ladder_ray.discover.sources.confounders.confounder import Confounder
 
 MARKED = skewed()
 
@@ -23,7 +23,7 @@ def found(request):
 
 
 def share_marked(confounder, pixels):
-    return (confounder.detector.scores(appearance(pixels.byte().numpy())) > 0).mean()
+    return (confounder.scorer.of_images(appearance(pixels.byte().numpy())) > 0).mean()
 
 
 def test_an_edit_puts_the_attribute_in_and_its_sham_does_not(found):

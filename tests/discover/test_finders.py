@@ -14,14 +14,14 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.scorers import Observed, memberships
+from ladder_ray.core.scorers import Observed, score_all
 from ladder_ray.core.settings import DiscoverSettings, FinderName
-from ladder_ray.core.slices import Candidate
+from ladder_ray.core.slices import Slice
 from ladder_ray.core.terms import Categoricals
+from ladder_ray.discover.slice_test import Memberships
 from ladder_ray.discover.sources.baselines import FINDERS, find_slices
 from ladder_ray.discover.sources.baselines.keywords import keyword_scores
 from ladder_ray.discover.sources.baselines.mixtures import amplified_head, fit_gaussians, fit_mixture
-from ladder_ray.discover.slice_test import Memberships, confirm_error_slices
 
 WEIGHT = np.pad([[-0.5, -0.25], [0.5, 0.25]], ((0, 0), (0, 18)))
 HEAD = Heads.single(WEIGHT, np.zeros(2))
@@ -48,30 +48,31 @@ def test_every_finder_in_the_settings_exists():
 def test_each_finds_the_slice_again_in_new_images_and_has_it_confirmed(finder):
     (examples, odd), candidates = world(1), proposed(finder, world(0)[0])
     val, rng = ArrayClasses(examples), np.random.default_rng(0)
-    findings = confirm_error_slices(Memberships.of(candidates, val), range(len(candidates)), 0.05, 0.05, rng)
+    findings = Memberships.of(candidates, val).confirm(candidates, 0.05, 0.05, rng)
     findings.sort(key=lambda one: one.q_value)
     for label in (0, 1):
-        first = next(one for one in findings if one.candidate.label == label and one.status == "confirmed")
-        scores = np.where(examples.labels == label, first.candidate.rule.score(examples.observed), -np.inf)
+        first = next(one for one in findings if one.label == label and one.status == "confirmed")
+        scores = np.where(examples.labels == label, first.attribute.scorer(examples.observed), -np.inf)
         assert odd[np.argsort(-scores)[:10]].mean() >= 0.8
-        members = first.candidate.rule.holds(examples.observed) & (examples.labels == label)
+        members = first.holds(examples)
         if finder == "dim":  # its slice is the whole of a coarse cell
             assert members[odd & (examples.labels == label)].all()
         else:
             assert odd[members].mean() >= 0.75
         assert members[odd & (examples.labels == label)].mean() >= 1 / 3
-        assert (first.candidate.source, first.candidate.name_verified) == (finder, False)
+        assert (first.attribute.source, first.attribute.clause) == (finder, "")
 
 
 @pytest.mark.parametrize("finder", FINDERS)
-def test_its_rules_are_seeded_and_come_back_from_the_cache_the_same(finder):
-    examples, codec = world(0)[0], TypeAdapter(tuple[Candidate, ...])
-    rules = [one.rule for one in proposed(finder, examples)]
-    again = [one.rule for one in codec.validate_json(codec.dump_json(proposed(finder, examples)))]
-    places, rows, _ = memberships(again, examples.observed)
-    assert rules
-    for place, rule in enumerate(rules):
-        assert rows[places == place].tolist() == np.flatnonzero(rule.holds(examples.observed)).tolist()
+def test_its_scorers_are_seeded_and_come_back_from_the_cache_the_same(finder):
+    examples, codec = world(0)[0], TypeAdapter(tuple[Slice, ...])
+    slices = proposed(finder, examples)
+    again = codec.validate_json(codec.dump_json(proposed(finder, examples)))
+    scores_again = score_all([part.attribute.scorer for part in again], examples.observed)
+    assert slices
+    assert [part.key for part in again] == [part.key for part in slices]
+    for part, scores in zip(slices, scores_again, strict=True):
+        np.testing.assert_array_equal(scores > 0, part.attribute.scorer.holds(examples.observed))
 
 
 @pytest.mark.parametrize("finder", FINDERS)
@@ -92,15 +93,15 @@ def test_degenerate_classes_give_proper_slices_wherever_there_is_something_to_di
     assert bool(candidates) == (kind != "constant" and (finder, kind) not in NOTHING_TO_FIT)
     for one in candidates:
         own = examples.take(np.flatnonzero(examples.labels == one.label)).observed
-        assert np.isfinite(one.rule.score(own)).all()
-        assert 0 < one.rule.holds(own).sum() < len(own.features)
+        assert np.isfinite(one.attribute.scorer(own)).all()
+        assert 0 < one.attribute.scorer.holds(own).sum() < len(own.features)
 
 
 def test_facts_is_not_thrown_by_many_classes_that_val_lacks():
     head = Heads.single(np.pad(WEIGHT, ((0, 18), (0, 0))), np.pad(np.zeros(2), (0, 18), constant_values=-50))
     examples, odd = world(0, head=head)
     first, *_ = proposed("facts", examples, head)
-    assert odd[first.rule.holds(examples.observed) & (examples.labels == 0)].mean() > 0.9
+    assert odd[first.attribute.scorer.holds(examples.observed) & (examples.labels == 0)].mean() > 0.9
 
 
 @pytest.mark.parametrize("full", [False, True])
@@ -108,10 +109,10 @@ def test_a_view_is_a_gaussian_density_and_em_ends_where_scikit_learns_does(full)
     rng, axes = np.random.default_rng(0), np.eye(2)
     points = np.vstack([rng.normal(size=(900, 2)) @ [[1, 0.5], [0, 1]], rng.normal(5, 0.7, (600, 2))])
     start = rng.random((1500, 2)) + np.eye(2)[(points[:, 0] > 0) * 1]
-    rule = fit_mixture([(points, partial(fit_gaussians, points, axes, full=full))], start)
+    partition = fit_mixture([(points, partial(fit_gaussians, points, axes, full=full))], start)
     theirs = GaussianMixture(2, covariance_type="full" if full else "diag", random_state=0).fit_predict(points)
-    assert adjusted_rand_score(rule.cells(Observed(points)).argmax(axis=1), theirs) > 0.99
-    (term,) = rule.terms
+    assert adjusted_rand_score(partition(Observed(points)).argmax(axis=1), theirs) > 0.99
+    (term,) = partition.terms
     root = term.roots[0] if full else np.diag(term.roots[0])
     density = multivariate_normal(term.means[0], np.linalg.inv(root @ root.T)).logpdf(points)
     np.testing.assert_allclose(replace(term, power=3).scores(points)[:, 0], 3 * (density + np.log(2 * np.pi)))

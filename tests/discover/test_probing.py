@@ -10,20 +10,20 @@ from ladder_ray.core.hypotheses import Hypothesis
 from ladder_ray.core.settings import Settings
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.probing import probe_level, probe_phrase
-from ladder_ray.discover.projection import RuleFitter
+from ladder_ray.discover.projection import ScorerFitter
 
 
 def confirmed(sample, words):
     """The names that each probe of one run confirms, in turn."""
     val, fitter, rng = (
         ArrayClasses(sample.examples),
-        RuleFitter(sample, projection_of(sample)),
+        ScorerFitter(sample, projection_of(sample)),
         np.random.default_rng(0),
     )
     for number, word in enumerate(words, 1):
         hypothesis = next(one for one in VOCABULARY if one.phrase == word)
         sides = probe_phrase(hypothesis, val, fitter, bank_of(), probe_level(0.05, number), Settings(), rng)
-        yield {one.finding.candidate.name(CLASSES) for one in sides if one.finding.status == "confirmed"}
+        yield {one.finding.name(CLASSES) for one in sides if one.finding.status == "confirmed"}
 
 
 def test_a_phrase_is_tested_within_each_class():
@@ -60,7 +60,7 @@ class Careless(Axes):
 
 def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true_word_is(monkeypatch):
     sample = world(np.random.default_rng(0), lambda scene: 2.0 * scene.place, usual=0.5)
-    val, fitter = ArrayClasses(sample.examples), RuleFitter(sample, projection_of(sample))
+    val, fitter = ArrayClasses(sample.examples), ScorerFitter(sample, projection_of(sample))
     bank = PhraseBank(CLASSES, Careless(), VOCABULARY)
 
     def weak_sides(phrase):

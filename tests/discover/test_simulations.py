@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 from helpers import ArrayClasses, examples_of
-from planted import audit, names, world
+from planted import CLASSES, audit, names, search, subgroups_of, world
 from threadpoolctl import threadpool_limits
 
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.settings import Settings
-from ladder_ray.discover.causes import find_causes
-from ladder_ray.discover.sources.subgroups.decomposition import find_subgroups
+from ladder_ray.discover.val import Val
 
 
 def rate(run, runs):
@@ -47,10 +46,11 @@ def test_the_low_margin_end_of_one_gaussian_is_no_cause():
         white = rng.normal(size=(1000, 16)) + np.outer(labels - 0.5, 2.5 * np.eye(16)[0])
         weight, features = np.linalg.inv(mixing)[:, 0], white @ mixing  # the best head there is
         head = Heads.single(np.stack([-weight, weight]), np.zeros(2))
-        val = ArrayClasses(examples_of(labels, head.margins_and_errors(features, labels)[0], features=features))
-        parts = [find_subgroups(head, None, Settings().subgroups, 0, val.of(label)).candidates for label in (0, 1)]
-        assert parts[0]
-        return find_causes(val, None, [*parts[0], *parts[1]], Settings(), rng).causes
+        examples = examples_of(labels, head.margins_and_errors(features, labels)[0], features=features)
+        val = Val(ArrayClasses(examples), CLASSES, Settings())
+        subgroups = subgroups_of(val, head)
+        assert any(subgroup.label == 0 for subgroup in subgroups)
+        return search(val, rng, subgroups).causes
 
     assert rate(run, 200) <= 0.05
 

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from ladder_ray.core.heads import Heads, margins
 from ladder_ray.core.pca import axes_of, principal_axes, principal_components
 from ladder_ray.core.settings import SubgroupSettings
-from ladder_ray.discover.slice_test import Memberships, confirm_error_slices
+from ladder_ray.discover.slice_test import Memberships
 from ladder_ray.discover.sources.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd, find_subgroups
 from ladder_ray.discover.sources.subgroups.separated_clusters import separated_clusters
 
@@ -30,8 +30,8 @@ def subgroups(features, logits, surrogates=(), **settings):
     labels = np.zeros(len(logits), int)
     examples = examples_of(labels, margins(logits, labels), features=features, surrogates=surrogates)
     decomposition = decompose(examples, logits, None, SubgroupSettings(**settings), 0)
-    candidates = ClassSubgroups.of(decomposition, examples).candidates
-    return np.array([one.rule.holds(examples.observed) for one in candidates]), decomposition.problem
+    slices = ClassSubgroups.of(decomposition, examples).slices
+    return np.array([part.holds(examples) for part in slices]), decomposition.problem
 
 
 @pytest.mark.parametrize("noise", [0.5, 1])
@@ -65,7 +65,7 @@ def test_a_small_group_far_off_is_a_subgroup_whatever_else_varies_more(factors):
     examples = examples_of(np.zeros(1200, int), np.where(inside, -1.0, 2.0), features=features)
     first, second = examples.take(np.arange(600)), examples.take(np.arange(600, 1200))
     parts = decompose(first, features[:600] @ rng.normal(size=(WIDTH, 20)), None, SubgroupSettings(), 0)
-    assert ClassSubgroups.of(parts, first).candidates[0].rule.holds(second.observed).tolist() == inside[600:].tolist()
+    assert ClassSubgroups.of(parts, first).slices[0].holds(second).tolist() == inside[600:].tolist()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -120,8 +120,8 @@ def test_among_many_classes_the_clusters_are_found_wherever_the_features_lie(off
     head = Heads.single(np.random.default_rng(1).normal(size=(300, WIDTH)), np.zeros(300))
     features, labels = (features + offset).astype(np.float32), np.full(600, 250)
     examples = examples_of(labels, head.predict(features, labels).margins, features=features)
-    found = find_subgroups(head, None, SubgroupSettings(), 0, examples).candidates
-    assert adjusted_rand_score(truth, np.argmax([one.rule.holds(examples.observed) for one in found], axis=0)) > 0.95
+    found = find_subgroups(head, None, SubgroupSettings(), 0, examples).slices
+    assert adjusted_rand_score(truth, np.argmax([part.holds(examples) for part in found], axis=0)) > 0.95
 
 
 @pytest.mark.parametrize("wider", [1, 50, 95, 300, 1000, 2500, 5000])
@@ -143,9 +143,9 @@ def test_a_small_class_and_constant_features_are_stated():
 
 
 def findings_of(examples, logits):
-    candidates = ClassSubgroups.of(decompose(examples, logits, None, SubgroupSettings(), 0), examples).candidates
+    candidates = ClassSubgroups.of(decompose(examples, logits, None, SubgroupSettings(), 0), examples).slices
     memberships = Memberships.of(candidates, ArrayClasses(examples))
-    return confirm_error_slices(memberships, range(len(candidates)), 0.01, 0.05, np.random.default_rng(0))
+    return memberships.confirm(candidates, 0.01, 0.05, np.random.default_rng(0))
 
 
 def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
@@ -153,8 +153,8 @@ def test_only_the_weak_cluster_is_confirmed_and_the_others_are_listed():
     noise = np.random.default_rng(0).normal(size=600)
     examples = examples_of(np.zeros(600, int), 2 + noise - 2 * (truth == 3), features=features)
     weak, *rest = findings_of(examples, logits)
-    assert (weak.status, weak.candidate.name(["cat"])) == ("confirmed", "cat images in unnamed subgroup 1")
-    np.testing.assert_array_equal(weak.candidate.rule.holds(examples.observed), truth == 3)
+    assert (weak.status, weak.name(["cat"])) == ("confirmed", "cat images in unnamed subgroup 1")
+    np.testing.assert_array_equal(weak.holds(examples), truth == 3)
     assert [one.status for one in rest] == ["rejected"] * 4
 
 
@@ -166,7 +166,7 @@ def test_a_cluster_that_nearly_always_fails_is_confirmed(share):
     examples = examples_of(np.zeros(600, int), features[:, 0], features=features)
     weak = findings_of(examples, features[:, :1] * [1, -1])[0]
     assert weak.status == "confirmed"
-    assert (weak.candidate.rule.holds(examples.observed) == inside).mean() > 0.99
+    assert (weak.holds(examples) == inside).mean() > 0.99
 
 
 def test_the_low_margin_end_of_a_curved_class_is_not():

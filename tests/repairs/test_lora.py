@@ -6,6 +6,7 @@ import timm
 import torch
 from helpers import Kept, Tensors
 
+from ladder_ray.auditing.repair.scorers import refit_scorer
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.scorers import Observed
@@ -15,7 +16,6 @@ from ladder_ray.models.network import HookedNetwork
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers, fisher_sums, important_layers
 from ladder_ray.repairs.backbone.lora import Adapted, Targets, loss_weights
 from ladder_ray.repairs.backbone.training_loop import train_network
-from ladder_ray.repairs.slice_rules import refit_rule
 
 FAMILIES = pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
 LABELS = np.arange(24) % 3
@@ -125,6 +125,6 @@ def test_a_refitted_rule_picks_the_same_members_from_other_features():
     rng = np.random.default_rng(0)
     old = rng.normal(size=(500, 6))
     members, new = old[:, 0] > 1, old @ np.linalg.qr(rng.normal(size=(6, 6)))[0] * 50 + 7
-    found = refit_rule(new, members).holds(Observed(new))
+    found = refit_scorer(new, members).holds(Observed(new))
     assert found.sum() == members.sum()
     assert found[members].mean() > 0.9

@@ -15,9 +15,8 @@ from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.heads.balanced_sets import balanced_set
 from ladder_ray.repairs.heads.fitter import Fitter
-from ladder_ray.repairs.judge import Judge
 from ladder_ray.repairs.select import REPAIRS, repair
-from ladder_ray.repairs.training_set import Attribute, TrainingSet
+from ladder_ray.repairs.training_set import AttributeScores, FittedHead, TrainingSet
 
 
 def world(classes, agreement, seed, count=600):
@@ -36,8 +35,8 @@ def training_for(classes, agreement=0.9):
     if classes == 2:
         weight, bias = np.vstack([-weight, weight]) / 2, np.append(-bias, bias) / 2
     features, labels, _ = world(classes, agreement, 1)
-    place = Attribute("place", features[:, -1], np.eye(16)[-1], adjusted=True)
-    attributes = (place, Attribute("its opposite", -place.scores, -place.weight))
+    place = AttributeScores("place", features[:, -1], np.eye(16)[-1], adjusted=True)
+    attributes = (place, AttributeScores("its opposite", -place.scores, -place.weight))
     return TrainingSet(
         features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), attributes
     )
@@ -47,6 +46,13 @@ def worst_group(heads, classes):
     features, labels, attribute = world(classes, 0.5, 2)
     groups = 2 * labels + attribute
     return (np.bincount(groups, heads.logits(features).argmax(axis=1) == labels) / np.bincount(groups)).min()
+
+
+def heads_by(method, training, baseline=None):
+    """Whatever the judge says of them, since the original in their place would pass many a test."""
+    repaired = repair(method, training, SingleProcess(), baseline, allow_worse=True)
+    assert repaired.method == method
+    return repaired.heads
 
 
 def test_every_head_repair_in_the_settings_exists():
@@ -61,9 +67,7 @@ def test_a_repair_undoes_the_shortcut(method, classes):
     assert repaired.method == ("adjusted" if method == "auto" else method)
     assert len(repaired.heads.bias) == (2 if method == "ensemble" else 1)
     assert worst_group(repaired.heads, classes) > worst_group(training.original, classes) + 0.25
-    assert worst_group(repaired.heads, classes) > worst_group(
-        repair("class-balanced", training, SingleProcess()).heads, classes
-    )
+    assert worst_group(repaired.heads, classes) > worst_group(heads_by("class-balanced", training), classes)
 
 
 def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
@@ -76,6 +80,19 @@ def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
     assert noisy > exact - 0.03 > 0.75
 
 
+def test_a_witness_shows_the_exceptions_that_a_score_which_follows_the_class_misses():
+    training, rng = training_for(2), np.random.default_rng(0)
+    _, labels, attribute = world(2, 0.9, 1)
+    scores = 3 * labels + 0.5 * attribute + rng.normal(size=1200)
+    alone = AttributeScores("place", scores, None, adjusted=True)
+    witnessed = replace(alone, witness=4 * attribute + rng.normal(size=1200))
+    before, after = (replace(training, attributes=(place,)) for place in (alone, witnessed))
+    exceptions = attribute != labels
+    assert (before.surprise[0, exceptions] > 0).mean() < 0.3
+    assert (after.surprise[0, exceptions] > 0).mean() > 0.6
+    assert worst_group(heads_by("adjusted", after), 2) > worst_group(heads_by("adjusted", before), 2) + 0.05
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
     def drawn(agreement):
@@ -85,7 +102,7 @@ def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
 
     rng, original = np.random.default_rng(seed), Heads.single(np.array([[0.0, 0, 0], [1, 1, 1]]), np.array([0, -9.0]))
     features, labels, _ = drawn(0.95)
-    found = tuple(Attribute(f"attribute {at}", features[:, at], None, adjusted=True) for at in (1, 2))
+    found = tuple(AttributeScores(f"attribute {at}", features[:, at], None, adjusted=True) for at in (1, 2))
     training = TrainingSet(features, labels, None, np.arange(2000) % 5, original, found)
     fitter = Fitter(features, labels, original, SingleProcess())
     features, labels, attributes = drawn(0.5)
@@ -104,7 +121,7 @@ def test_with_equal_priors_a_rare_class_does_as_well_as_a_common_one():
     skewed = TrainingSet(
         whole.features[rows], whole.labels[rows], None, rows % 5, whole.original, (), equal_priors=True
     )
-    right = repair("refit", skewed, SingleProcess()).heads.answers(whole.features)[0] == whole.labels
+    right = heads_by("refit", skewed).answers(whole.features)[0] == whole.labels
     assert abs(right[:600].mean() - right[600:].mean()) < 0.04
 
 
@@ -114,7 +131,7 @@ def test_a_refit_of_two_classes_keeps_the_sensitivity_to_a_rare_one(class_weight
     (features, labels), (val, val_labels) = ((one[rows] for one in world(2, 0.5, seed, 3000)[:2]) for seed in (0, 1))
     fitted = LogisticRegression(class_weight=class_weight).fit(features, labels)
     original = Heads.single(np.vstack([0 * fitted.coef_, fitted.coef_]), np.append(0, fitted.intercept_))
-    heads = repair("refit", TrainingSet(val, val_labels, None, rows % 5, original, ()), SingleProcess()).heads
+    heads = heads_by("refit", TrainingSet(val, val_labels, None, rows % 5, original, ()))
     before, after = (one.answers(val)[0][val_labels == 1].mean() for one in (original, heads))
     assert after == pytest.approx(before, abs=0.05)
     assert (before > 0.9) == bool(class_weight)
@@ -126,17 +143,19 @@ def test_a_refit_of_many_classes_keeps_the_priors_that_the_classifier_was_traine
     (features, labels), (val, val_labels) = ((one[rows] for one in world(3, 0.5, seed, 3000)[:2]) for seed in (0, 1))
     fitted = LogisticRegression(class_weight=class_weight).fit(features, labels)
     training = TrainingSet(val, val_labels, None, rows % 5, Heads.single(fitted.coef_, fitted.intercept_), ())
-    answers = repair("refit", training, SingleProcess()).heads.answers(val)[0]
+    answers = heads_by("refit", training).answers(val)[0]
     np.testing.assert_allclose(np.bincount(answers), np.bincount(fitted.predict(val)), rtol=0.2)
 
 
 def test_with_two_shortcuts_the_judge_does_not_hang_on_the_few_images_that_break_both():
     training, rng = training_for(2), np.random.default_rng(0)
     breaks = rng.random((2, 1200)) < 0.1
-    attributes = tuple(Attribute("", 1.0 * (training.labels ^ one), None, adjusted=True, exact=True) for one in breaks)
-    judge = Judge.balanced(replace(training, attributes=attributes))
-    assert np.bincount([2, 1] @ breaks, judge.weights) == pytest.approx([0.25] * 4, abs=0.06)
-    assert ((judge.where_the_pattern_breaks().weights > 0) == breaks.any(axis=0)).all()
+    attributes = tuple(
+        AttributeScores("", 1.0 * (training.labels ^ one), None, adjusted=True, exact=True) for one in breaks
+    )
+    training = replace(training, attributes=attributes)
+    assert np.bincount([2, 1] @ breaks, training.judge.weights) == pytest.approx([0.25] * 4, abs=0.06)
+    assert ((training.surprise > 0).any(axis=0) == breaks.any(axis=0)).all()
 
 
 def test_auto_does_not_call_a_moved_threshold_a_gain():
@@ -148,7 +167,7 @@ def test_auto_does_not_call_a_moved_threshold_a_gain():
 
 def test_auto_keeps_a_real_sign_of_the_class_unless_it_is_forbidden():
     training = training_for(2, agreement=0.5)
-    sign = Attribute("sign", training.features[:, 1] - training.features[:, 0], None, adjusted=True)
+    sign = AttributeScores("sign", training.features[:, 1] - training.features[:, 0], None, adjusted=True)
     assert repair("auto", replace(training, attributes=(sign,)), SingleProcess()).method == "none"
     obeyed = repair("auto", replace(training, attributes=(replace(sign, forbidden=True),)), SingleProcess())
     assert obeyed.method == "adjusted"
@@ -173,17 +192,14 @@ def test_class_balanced_retraining_serves_a_rare_class():
     training = training_for(2, agreement=0.5)
     rows = np.arange(630)
     skewed = TrainingSet(training.features[rows], training.labels[rows], None, rows % 5, training.original, ())
-    assert worst_group(repair("class-balanced", skewed, SingleProcess()).heads, 2) > 0.8
+    assert worst_group(heads_by("class-balanced", skewed), 2) > 0.8
 
 
 def test_a_class_that_val_lacks_is_still_predicted():
     training = training_for(4, agreement=0.5)
     rows = np.flatnonzero(training.labels != 1)
     partial = TrainingSet(training.features[rows], training.labels[rows], None, rows % 5, training.original, ())
-    assert (
-        worst_group(repair("class-balanced", partial, SingleProcess()).heads, 4)
-        > worst_group(training.original, 4) - 0.08
-    )
+    assert worst_group(heads_by("class-balanced", partial), 4) > worst_group(training.original, 4) - 0.08
 
 
 def test_weight_decay_draws_a_baselines_head_to_the_original_where_val_lacks_a_class():
@@ -191,7 +207,7 @@ def test_weight_decay_draws_a_baselines_head_to_the_original_where_val_lacks_a_c
     rows = np.flatnonzero(training.labels != 1)
     partial = TrainingSet(training.features[rows], training.labels[rows], None, rows % 2, training.original, ())
     baseline = BaselineHead("erm", BaselineSettings(), HeadSettings(weight_decay=100).descent, 0, 0 * rows)
-    heads = repair("erm", partial, SingleProcess(), baseline).heads
+    heads = heads_by("erm", partial, baseline)
     np.testing.assert_allclose(heads.weight, training.original.weight, atol=0.02)
 
 
@@ -224,3 +240,16 @@ def test_auto_does_not_teach_a_fair_classifier_the_confounder_of_val(agreement):
     unwarned = repair("auto", fair, SingleProcess())
     assert worst_group(unwarned.heads, 2) < worst_group(fair.original, 2) - 0.1
     assert repair("auto", replace(fair, exceptions=(attribute != labels,)), SingleProcess()).method == "none"
+
+
+def test_a_named_method_that_does_clearly_worse_is_refused_unless_the_user_insists():
+    training = training_for(2, agreement=0.5)
+
+    def backwards(training, fitter):
+        heads = replace(training.original, weight=-training.original.weight, bias=-training.original.bias)
+        return FittedHead("erm", heads, -training.original_margins, "")
+
+    refused = repair("erm", training, SingleProcess(), backwards)
+    assert refused.heads is training.original
+    assert "repair.allow_worse" in refused.refusal
+    assert worst_group(heads_by("erm", training, backwards), 2) < 0.5

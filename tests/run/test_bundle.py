@@ -9,11 +9,11 @@ from ladder_ray.core.flags import KnownSlice
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.scorers import Observed, Rule
+from ladder_ray.core.scorers import Column, Linear, Measure, Observed
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
-from ladder_ray.run.bundle import Bundle, bundle_files, read_bundle, write_bundle
+from ladder_ray.run.bundle import Bundle, BundledTask, bundle_files, can_store, read_bundle, write_bundle
 from ladder_ray.run.runs import RunFolder
 
 
@@ -21,14 +21,15 @@ def bundle(seed):
     rng = np.random.default_rng(seed)
     heads = Heads(*(rng.normal(size=shape) for shape in ((3, 2, 4), (3, 2), (3, 4), 3)))
     slices = (
-        KnownSlice("s1", "white cats", 0, Rule("features", 0.5, np.eye(4)[0]), (0.1, 0.9)),
-        KnownSlice("s2", "dark images", None, Rule("pixels", -0.2, key="brightness", sign=-1), (0, 0.9)),
-        KnownSlice("s3", "old dogs", 1, Rule("column", 9, key="age"), (0, 1)),
+        KnownSlice("s1", "white cats", 0, Linear(weights=np.eye(4)[0], bias=-0.5), (0.1, 0.9)),
+        KnownSlice("s2", "dark images", None, Measure(measure="brightness", under=0.2), (0, 0.9)),
+        KnownSlice("s3", "old dogs", 1, Column(column="age", over=9), (0, 1)),
     )
     backbone = Backbone(
         Architecture("timm", "resnet18", {}), Preprocessing((3, 8, 8), "bicubic", (0.5,), (0.5,)), b"weights"
     )
-    return Bundle(backbone, ("cat", "dog"), heads, "ensemble", slices)
+    storable = tuple(known for known in slices if can_store(known.scorer))
+    return Bundle(backbone, (BundledTask(("cat", "dog"), heads, "ensemble", slices=storable),))
 
 
 @pytest.fixture
@@ -44,13 +45,14 @@ def test_a_new_bundle_replaces_the_old_one_whole(folder):
             files = {f"model/{name}": content for name, content in bundle_files(bundle(seed)).items()}
             run.publish(files, Progress(), superseded="model/")
     opened, features = read_bundle(Location.of(folder)), np.random.default_rng(0).normal(size=(20, 4))
-    np.testing.assert_array_equal(opened.heads.logits(features), bundle(1).heads.logits(features))
+    np.testing.assert_array_equal(opened.tasks[0].heads.logits(features), bundle(1).tasks[0].heads.logits(features))
     assert opened.backbone == bundle(1).backbone
     assert len(list(folder.iterdir())) == 3
 
 
 def test_a_slice_is_flagged_where_its_class_is_possible_and_the_answer_in_doubt_and_needs_no_column(folder):
-    opened = replace(read_bundle(Location.of(folder)), heads=Heads.single(np.outer([1, 0], np.eye(4)[1]), np.zeros(2)))
+    (task,) = read_bundle(Location.of(folder)).tasks
+    opened = replace(task, heads=Heads.single(np.outer([1, 0], np.eye(4)[1]), np.zeros(2)))
     features = np.array([[1, 1, 0, 0], [1, -1, 0, 0], [1, 6, 0, 0], [1, -6, 0, 0], [0, 0, 0, 0]], float)
     found = opened.slices_of(Observed(features, {"brightness": np.array([0.1, 0.9, 0.9, 0.9, 0.9])}))
     cats = ("white cats", True)

@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 
 from ladder_ray import InputError
 from ladder_ray.core.location import Location
-from ladder_ray.run.kept import Column, KeptSlice, LinearProbe, Measure, add_kept, packed, read_kept, rename_kept
+from ladder_ray.core.scorers import Column, EmbeddingProbe, Measure
+from ladder_ray.run.kept import KeptSlice, add_kept, read_kept, rename_kept
 
 DARK = KeptSlice(id="c1", name="dark", detector=Measure(measure="brightness", under=0.2))
 PROBED = KeptSlice(
     id="c1",
     name="cats outdoors",
     classes={"no": "with", "010": "without"},
-    detector=LinearProbe(encoder="some/encoder", bias=-1e-7, weights=packed(np.arange(768) / 7)),
+    detector=EmbeddingProbe(encoder="some/encoder", bias=-1e-7, weights=np.arange(768) / 7),
 )
 
 
@@ -29,7 +30,7 @@ def test_a_slice_is_added_once_under_a_new_id(file):
     assert [one.id for one in add_kept(Location.of(file), [PROBED])] == ["outdoors"]
     _, probed = read_kept(Location.of(file))
     assert probed.classes == PROBED.classes
-    assert probed.detector.vector == pytest.approx(np.arange(768) / 7)
+    assert probed.detector.weights == pytest.approx(np.arange(768) / 7)
 
 
 def test_slices_that_are_added_or_renamed_at_once_are_all_in_the_file(file):

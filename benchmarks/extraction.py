@@ -30,6 +30,7 @@ from sklearn.datasets import load_sample_image
 from torch.fx.experimental.optimization import fuse
 
 from ladder_ray.core.location import Location
+from ladder_ray.data.strings import Strings
 from ladder_ray.engine.blocks import ExtractionOptions, Job
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
 from ladder_ray.engine.embedded import environment
@@ -111,7 +112,7 @@ def ray_recipe(cluster: Cluster, name: str, paths: list[Path], transform: object
 
 
 def ladder(cluster: Cluster, name: str, folder: Path, names: list[str], compile_over: float) -> float:
-    backbone, paths, count = load_classifier(name).network, np.array(names, object), len(names)
+    backbone, paths, count = load_classifier(name).network, Strings.of(names), len(names)
     images = Images(Location.of(folder), paths, paths, np.array_split(np.arange(count), -(-CORES // 2)))
     with tempfile.TemporaryDirectory() as shards:
         job = Job(backbone, backbone.preprocessing, Location.of(shards))

@@ -66,6 +66,7 @@ def _first_stage(stage: Callable[[Block], Block], paths: np.ndarray) -> Block:
 
 def under_ray(model: str, preprocessing: Preprocessing, folder: Path, paths: np.ndarray, batch: int) -> None:
     from ladder_ray.core.location import Location
+    from ladder_ray.data.strings import Strings
     from ladder_ray.engine.blocks import ExtractionOptions, Job
     from ladder_ray.engine.cluster import Cluster
     from ladder_ray.engine.extract import Images, extract
@@ -76,7 +77,7 @@ def under_ray(model: str, preprocessing: Preprocessing, folder: Path, paths: np.
         Location.of(folder),
         np.arange(len(paths)),
     )
-    images = Images(root, paths, rows.astype(str).astype(object), [rows])
+    images = Images(root, Strings.of(paths), Strings.of(map(str, rows)), [rows])
     print("\n| Precision | Decoding | Under Ray |\n|---|---|---|")
     with Cluster(root / "ray.log") as cluster:
         for half, on_device in product((False, True), repeat=2):

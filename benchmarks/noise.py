@@ -17,11 +17,11 @@ from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.discover.causes import Words, find_causes
+from ladder_ray.discover.causes import Candidates, find_causes, propose, select_effects
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.projection import fit_projection
-from ladder_ray.discover.sources.language_model import propose_from_language
+from ladder_ray.discover.projection import ScorerFitter, fit_projection
 from ladder_ray.discover.sources.subgroups.decomposition import find_subgroups
+from ladder_ray.discover.val import Val, Words
 from ladder_ray.engine.feature_set import StoredClasses
 
 
@@ -39,19 +39,18 @@ class Noise:
 
 
 def names_a_phrase(audit: StoredAudit, seed: int) -> bool:
-    settings, features, rng = audit.settings, audit.features, random_stream(seed, "noise")
-    noise = Noise(audit.sample.embeddings.shape[1], rng)
-    sample = replace(audit.sample, embeddings=noise.vectors(len(audit.sample.weights)))
-    examples, bank = sample.examples, PhraseBank(audit.classifier.classes.names, noise, vocabulary())
+    settings, task, rng = audit.settings, audit.task, random_stream(seed, "noise")
+    noise = Noise(task.sample.embeddings.shape[1], rng)
+    sample = replace(task.sample, embeddings=noise.vectors(len(task.sample.weights)))
+    examples, bank = sample.examples, PhraseBank(task.classes, noise, vocabulary())
     projection = fit_projection(examples.observed.features, sample.embeddings, examples.labels, SingleProcess())
-    phrases, _ = propose_from_language(
-        sample, audit.halves.sampled_in_second, projection, bank, None, settings.discover
-    )
-    val = StoredClasses(features, features.val, seed)
-    parts = (find_subgroups(features.head, None, settings.subgroups, seed, val.of(label)) for label in val.labels)
-    subgroups = [one for part in parts for one in part.candidates]
-    found = find_causes(val, Words(sample, bank, phrases), subgroups, settings, rng)
-    return any(one.attribute.description and one.attribute.name_verified for one in found.causes)
+    words = Words(sample, task.halves.sampled_in_second, bank, ScorerFitter(sample, projection))
+    images, head = StoredClasses(task.features, task.features.val, seed), task.features.head
+    val = Val(images, task.classes, settings, words)
+    divided = (find_subgroups(head, None, settings.subgroups, seed, images.of(label)) for label in images.labels)
+    subgroups = [subgroup for of_a_class in divided for subgroup in of_a_class.slices]
+    found = find_causes(val, Candidates(select_effects(val, propose(val), rng), subgroups), rng)
+    return any(cause.attribute.description and cause.attribute.clause for cause in found.causes)
 
 
 def main() -> None:

@@ -47,7 +47,7 @@ def timed(fit: Callable[[], Floats]) -> tuple[float, Floats]:
 
 
 def rows(run: str) -> None:
-    sample = reopen(run).sample
+    sample = reopen(run).task.sample
     examples, embeddings = sample.examples, sample.embeddings
     arrays, out = (examples.observed.features, embeddings, examples.strata), np.arange(len(examples)) % 5 == 0
     features, embeddings, strata = (one[~out] for one in arrays)

@@ -20,9 +20,8 @@ from ladder_ray.core.progress import Progress
 def zero_shot(run: str, model: str, ids: pd.Index, names: list[str]) -> np.ndarray:
     """Each image's similarity to each bare name, at the encoder's full resolution. -> (ids, names)"""
     with finished_run(*open_run(run, None, {"encoder.model": model, "effort": "full"}), Progress()) as opened:
-        return (
-            opened.embeddings(pd.Index(opened.table.ids).get_indexer(ids)) @ opened.encoder.texts.embed_texts(names).T
-        )
+        rows = pd.Index(opened.table.ids[:]).get_indexer(ids)
+        return opened.embeddings(rows) @ opened.encoder.texts.embed_texts(names).T
 
 
 def main() -> None:

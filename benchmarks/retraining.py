@@ -70,8 +70,8 @@ def watch(case: Path, run: str, weak: str, images: int = 200, draws: int = 10) -
     folder, settings = open_run(run, None, None)
     with finished_run(folder, settings, Progress()) as opened:
         table, rng, rows = opened.table, np.random.default_rng(0), []
-        frame = opened.predictions.assign(weak=truth_of(case, weak).weak[table.ids].to_numpy())
-        monitor, test = Monitor(opened, opened.output.head, "original", settings), frame[table.is_test]
+        frame = opened.predictions.assign(weak=truth_of(case, weak).weak[table.ids[:]].to_numpy())
+        monitor, test = Monitor(opened, opened.head, "original", settings), frame[table.is_test]
         features, measures = opened.features().places(np.arange(len(table))).read("vector", "properties")
 
         def watched(drawn: pd.DataFrame) -> dict[str, float]:

@@ -49,9 +49,9 @@ def assign(features: FeatureSet, val: Ints, rows: Ints, settings: SubgroupSettin
 
 def scores(run: str, column: str) -> Iterator[tuple[Variant, tuple[float, float, float]]]:
     audit = reopen(run)
-    features = audit.features
+    features = audit.task.features
     table, seed, usual = features.table, audit.settings.seed, SubgroupSettings()
-    truth = read_truth(table.root / "truth.csv", table.ids.tolist(), [column], audit.settings.data).iloc[:, 0]
+    truth = read_truth(table.root / "truth.csv", list(table.ids), [column], audit.settings.data).iloc[:, 0]
     shards = dict(zip((name.rpartition("/")[2] for name in audit.models.surrogates), features.surrogates, strict=True))
     names, val = tuple(shards), features.val
     sets = dict.fromkeys([(), names[:1], names[1:], names])

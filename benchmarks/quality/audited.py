@@ -10,22 +10,18 @@ import pandas as pd
 import ladder_ray
 from benchmarks.stored import StoredAudit, reopen
 from ladder_ray.auditing.discover import discover
-from ladder_ray.auditing.records import Discovery, Output, Reading, Survey
+from ladder_ray.auditing.records import Discovery, Reading, Survey
 from ladder_ray.auditing.shortcuts import weigh_evidence
+from ladder_ray.auditing.tasks import numbered
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.truth import read_truth
 
 
-def output_of(stored: StoredAudit) -> Output:
-    rows = np.arange(len(stored.features.table))
-    return Output(stored.classifier, stored.features, rows, stored.halves, stored.sample)
-
-
 def discovery_of(stored: StoredAudit, settings: Settings) -> Discovery:
     with stored.runtime.claimed():
-        found = discover(stored.runtime, output_of(stored), Survey(), Reading(), stored.models, settings)
-    return weigh_evidence(output_of(stored), found, stored.models, settings.seed)
+        found = discover(stored.runtime, stored.task, Survey(), Reading(), stored.models, settings)
+    return numbered([weigh_evidence(stored.task, found, stored.models, settings.seed)])[0]
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class Audited:
     def of(cls, case: Path, out: Path, config: Path | None, seed: int) -> Self:
         run = ladder_ray.audit(case, model=case / "model", out=out, config=config, settings={"seed": seed})
         stored = reopen(run.path)
-        ids, discovery = list(stored.features.table.ids), discovery_of(stored, stored.settings)
+        ids, discovery = list(stored.task.features.table.ids), discovery_of(stored, stored.settings)
         truth = read_truth(Location.of(case / "truth.csv"), ids, (), stored.settings.data)
         if len(truth) < len(ids):
             raise SystemExit(f"{case / 'truth.csv'} must hold every val and test image.")

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from benchmarks.quality.audited import Audited, discovery_of, output_of
-from ladder_ray.auditing.records import AuditedOutput, RepairedModel
+import pyarrow as pa
+
+from benchmarks.quality.audited import Audited, discovery_of
+from ladder_ray.auditing.records import AuditedTask, RepairedModel
 from ladder_ray.auditing.results.findings import slice_results
-from ladder_ray.auditing.results.predictions import members_table, predict_all
+from ladder_ray.auditing.results.predictions import members_table, outcomes_of
 from ladder_ray.commands.evaluate import scored
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.settings import FinderName
-from ladder_ray.core.slices import Ids
 from ladder_ray.repairs.select import RepairOutcome
 from ladder_ray.run.command_results import Evaluation
 
@@ -37,13 +38,13 @@ def finder_rows(audited: Audited) -> Iterator[dict[str, object]]:
 def evaluated(audited: Audited, chosen: dict[str, object], *, rejected: bool) -> tuple[Evaluation, int]:
     """And how many slices were not rejected."""
     stored, predictions = audited.stored, audited.run.predictions().set_index("id")
-    features, settings = stored.features, load_settings(None, chosen, stored.settings)
+    features, settings = stored.task.features, load_settings(None, chosen, stored.settings)
     unchanged = RepairedModel(RepairOutcome("none", features.head, "", (), {}), None, features.shards)
-    found = discovery_of(stored, settings)
-    outcomes = predict_all(features, unchanged, [one.candidate for one in found.findings])
-    slices = tuple(slice_results(AuditedOutput(output_of(stored), found, Ids((), 0), unchanged), outcomes))
-    findings = audited.run.findings.model_copy(update={"slices": slices})
-    members = members_table(features, outcomes.members, "slice", [one.id for one in slices]).to_pandas()
+    task = AuditedTask(stored.task, discovery_of(stored, settings), unchanged)
+    (outcomes,) = outcomes_of(features, [task])
+    findings = audited.run.findings.model_copy(update={"slices": tuple(slice_results(task, outcomes))})
+    by_id = {slice_id: outcomes.members[key] for key, slice_id in task.discovery.slice_ids().items()}
+    members = pa.concat_tables(members_table(features, "slice", by_id)).to_pandas()
     count = len(findings.with_status("confirmed", "suspected"))
     if rejected:
         tested = [one.model_copy(update={"status": "suspected"}) for one in findings.slices]

@@ -29,14 +29,15 @@ def predicted(inputs: np.ndarray, losses: np.ndarray, labels: np.ndarray) -> np.
 
 
 def language_rows(audited: Audited) -> Iterator[dict[str, object]]:
-    sample, encoder = audited.discovery.sample, audited.stored.models.encoder
+    task, encoder = audited.stored.task, audited.stored.models.encoder
+    sample = task.sample
     if encoder is None:
         raise SystemExit("The part language needs an encoder.")
-    labels, logits = sample.examples.labels, audited.stored.features.head.logits(sample.examples.observed.features)
+    labels, logits = sample.examples.labels, task.features.head.logits(sample.examples.observed.features)
     losses = heads.losses(logits, labels)
-    phrases = directions(vocabulary(None), encoder.texts)
+    phrases = directions(vocabulary(), encoder.texts)
     captions = phrases[np.argsort(-centre_within(sample.embeddings, 0 * labels) @ phrases.T)[:, :PHRASES]].mean(axis=1)
-    attributes = np.eye(audited.attributes.max() + 1)[audited.attributes[audited.discovery.halves.sampled]]
+    attributes = np.eye(audited.attributes.max() + 1)[audited.attributes[task.halves.sampled]]
     guesses = {
         name: predicted(inputs, losses, labels)
         for name, inputs in (("class", np.zeros((len(labels), 1))), ("attributes", attributes), ("words", captions))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.quality.audited import Audited
 from ladder_ray.auditing.repair.groups import Source, group_attributes
-from ladder_ray.auditing.repair.training_set import rows_to_learn, training_set
+from ladder_ray.auditing.repair.problem import Problem
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import SingleProcess
@@ -24,7 +24,6 @@ from ladder_ray.repairs.heads.balanced_sets import ensemble
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
 from ladder_ray.repairs.operating_point import at_the_same_operating_point
-from ladder_ray.repairs.judge import Judge
 from ladder_ray.repairs.select import repair
 from ladder_ray.repairs.training_set import FittedHead, TrainingSet
 
@@ -92,18 +91,21 @@ def adjusted_by(attributes: np.ndarray, halves: TrainingSet, fitter: Fitter) -> 
 
 def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
     """Without true groups, settings are chosen by the measure that `auto` goes by; with them, by the worst groups."""
-    stored, discovery, settings = audited.stored, audited.discovery, audited.stored.settings
-    extracted, classes, seed, test = stored.features, stored.classifier.classes, settings.seed, stored.features.test
-    rows = rows_to_learn(extracted, discovery, settings.repair.max_images, rng := random_stream(seed, "repair"))
-    default = training_set(extracted, rows, discovery, classes.names, stored.models.encoder, settings.repair, rng)
-    by_ensemble = settings.repair.model_copy(
-        update={"method": "ensemble"}
-    )  # like the baselines, it balances the classes
-    training = training_set(extracted, rows, discovery, classes.names, stored.models.encoder, by_ensemble, rng)
-    halves = replace(training, folds=folds(training.labels, training.groups, 2, rng))
+    stored, settings = audited.stored, audited.stored.settings
+    extracted, seed, test = stored.task.features, settings.seed, stored.task.features.test
+
+    def problem_for(method: str) -> Problem:
+        chosen = load_settings(None, {"repair.method": method, "baseline.attributes": []}, settings)
+        return Problem(
+            stored.runtime, stored.data, stored.classifier, stored.models, stored.task, audited.discovery, chosen
+        )
+
+    default = problem_for("auto").training_set()
+    by_ensemble = problem_for("ensemble")  # like the baselines, it balances the classes
+    rows, training = by_ensemble.rows, by_ensemble.training_set()
+    halves = replace(training, folds=folds(training.labels, training.groups, 2, random_stream(seed, "benchmark")))
     fitter = Fitter(training.features, training.labels, training.original, SingleProcess())
-    by_slices = load_settings(None, {"repair.method": "dfr", "baseline.attributes": []}, settings)
-    slices = group_attributes(stored.data, classes, [Source(extracted, rows)], discovery.findings, by_slices)[0]
+    slices = group_attributes(problem_for("dfr"), [Source(extracted, rows)])[0]
     true, features, labels = audited.attributes[rows], extracted.observed(test).features, extracted.table.labels[test]
 
     def row(method: str, groups: str, made: Heads | FittedHead) -> dict[str, object]:
@@ -120,7 +122,7 @@ def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
     yield row("LADDER's ensemble", "found slices", ensemble(training, fitter))
     for method, baseline in BASELINES.items():
         grouped = method in get_args(GroupedName)
-        blind = searched(method, slices, Judge.balanced(training).accuracy, halves, fitter, seed)
+        blind = searched(method, slices, training.judge.accuracy, halves, fitter, seed)
         yield row(baseline.title, "found slices" if grouped else "no groups", blind)
         if grouped:
             yield row(baseline.title, "true groups", searched(method, true, by_truth, halves, fitter, seed))

@@ -30,14 +30,14 @@ SITES = np.array(["a", "b", "c"], object)
 SETTINGS = Settings()
 
 
-def images_of(rng, labels, patients=None):
+def images_of(rng, labels, patients=None, *, between_classes=0.5):
     """Each class has its own usual attributes, and a patient's images share theirs. There are no margins yet."""
     units = np.arange(len(labels)) if patients is None else patients
 
     def drawn(width):
         of_classes = rng.normal(size=(labels.max() + 1, width))
         of_units = rng.normal(size=(units.max() + 1, width))
-        return 0.5 * of_classes[labels] + of_units[units]
+        return between_classes * of_classes[labels] + of_units[units]
 
     def noisy(values):
         return values + 0.15 * rng.normal(size=values.shape)
@@ -57,13 +57,13 @@ def images_of(rng, labels, patients=None):
     return Sample(examples, unit(embeddings), np.ones(len(labels)))
 
 
-def classified(rng, images, labels):
+def classified(rng, images, labels, *, mean_margins=(0.3, 1.7)):
     """Give them margins, which the last features hold. Classes differ in difficulty, and so do any patients."""
     patients, classes = images.examples.groups, labels.max() + 1
     noise = rng.normal(size=len(labels))
     if patients is not None:
         noise = 0.6 * noise + 0.8 * rng.normal(size=patients.max() + 1)[patients]
-    margins = rng.uniform(0.3, 1.7, classes)[labels] + noise
+    margins = rng.uniform(*mean_margins, classes)[labels] + noise
     features = np.hstack([images.examples.observed.features, np.eye(classes)[labels] * margins[:, None]])
     observed = replace(images.examples.observed, features=features)
     examples = replace(examples_of(labels, margins, groups=patients), observed=observed)
@@ -92,9 +92,9 @@ def enriched(rng, *, with_subgroups=False):
 
 
 def many_classes(rng):
-    """Ten are large enough to be searched alone, and twenty are not."""
+    """Ten are large enough to be searched alone, and twenty are not. They differ enough to mislead a pooled test."""
     labels = np.repeat(np.arange(30), [40] * 2 + [22] * 8 + [10] * 20)
-    images = classified(rng, images_of(rng, labels), labels)
+    images = classified(rng, images_of(rng, labels, between_classes=1.5), labels, mean_margins=(-0.5, 2.5))
     return has_a_cause(rng, images.examples, images)
 
 

@@ -104,6 +104,16 @@ def test_a_stored_run_predicts_as_it_did_and_can_be_repaired_again(stored):
     assert again.predictions().original.tolist() == then.original.tolist()
 
 
+def test_a_stored_run_can_be_compared_and_its_slices_kept_with_no_new_audit(stored, tmp_path):
+    run = ladder_ray.Run(stored)
+    of_a_site = next(found for found in run.findings.slices if found.source == "column")
+    (kept,) = ladder_ray.keep(run, [of_a_site.id], out=tmp_path / "slices.yaml", progress=False)
+    compared = ladder_ray.compare(run, run, settings={"slices.file": str(tmp_path / "slices.yaml")}, progress=False)
+    (part,) = (part for part in compared.unchanged if part.kind == "kept")
+    assert kept.detector.column == "site"
+    assert part.size == (run.members().slice == of_a_site.id).sum()
+
+
 def releases_with(part):
     return pytest.mark.parametrize(
         "release", [one for one in RELEASES if (one / part).exists()], indirect=True, ids=lambda one: one.name

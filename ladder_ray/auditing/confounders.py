@@ -13,6 +13,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
+from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.core.views import Viewed
 from ladder_ray.data.headers import header_values
 from ladder_ray.data.images import fetch
@@ -76,7 +77,7 @@ def find_confounders(
             )
 
         seen = (repr(backbone.preprocessing), runtime.speed.gpu_decoding, own.decoding.key, own.fingerprints[rows])
-        key = digest(seen, labels, groups, held_out, rate, settings.seed, REVISION)
+        key = digest(seen, labels, groups, held_out, rate, settings.seed, REVISION, repr(THRESHOLDS))
         found = Stage(runtime.out.stages, "confounders", tuple[Confounder, ...], key).load_or(search)
         untested = list(_unsearched(data))
         if groups is not None and not found and not has_groups_enough(labels[held_out], groups[held_out], rate):

@@ -49,7 +49,7 @@ def _marked(discovery: Discovery, marks: Mapping[str, Literal["fair", "forbid"]]
 
 
 def _remember_causes(run: RunFolder) -> dict[str, str]:
-    """Keep the causes of the results that are about to be replaced. Return each one's id with its stamp."""
+    """Keep the causes of the results that are about to be replaced. Return their stamped ids, by id and by key."""
     try:
         findings = run.last_findings()
     except InputError:  # this is the run's first audit
@@ -58,7 +58,7 @@ def _remember_causes(run: RunFolder) -> dict[str, str]:
     if findings.causes:
         with suppress(InputError):  # its tables are damaged, so its marks hold only if the causes stay as they are
             causes_stage(run, stamp).commit(read_causes(run, findings))
-    return {cause.id: f"{cause.id}@{stamp}" for cause in findings.causes}
+    return {name: f"{cause.id}@{stamp}" for cause in findings.causes for name in (cause.id, cause.key)}
 
 
 def _causes(tasks: Sequence[TaskData], discoveries: Sequence[Discovery]) -> AuditCauses:

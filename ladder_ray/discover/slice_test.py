@@ -13,7 +13,7 @@ from ladder_ray.core.examples import ByClass, Examples
 from ladder_ray.core.scorers import score_all
 from ladder_ray.core.slices import Finding, Slice, Status
 from ladder_ray.core.statistics import Proportion, error_gap, errors_p, proportion, q_values
-from ladder_ray.discover.sources.subgroups.shape import cluster_p
+from ladder_ray.discover.sources.subgroups.shape import Shape, shape_of
 
 
 class Contrast(NamedTuple):
@@ -40,7 +40,7 @@ class _ClassMembers(NamedTuple):
     strata: Ints
     groups: Ints | None
     members: Mapping[str, Bools]  # by the slice's key
-    cluster_p_values: Mapping[str, float]  # for the subgroups that have more errors than the rest
+    shapes: Mapping[str, Shape]  # for the subgroups that have more errors than the rest
 
 
 @dataclass(frozen=True)
@@ -86,14 +86,19 @@ class Memberships:
     def confirm(self, slices: Sequence[Slice], rate: float, min_gap: float, rng: np.random.Generator) -> list[Finding]:
         """Decide LADDER's equation 2, e(slice) >> e(class), by a test at the false-discovery `rate`.
 
-        A subgroup must pass the test of its shape too.
+        A subgroup was drawn with the margins in view. So it must pass the test of its shape too, and its errors are
+        tested on the images that it would have without them.
         """
-        shapes = {key: p for part in self.classes.values() for key, p in part.cluster_p_values.items()}
+        shapes = {key: shape for part in self.classes.values() for key, shape in part.shapes.items()}
         level, gaps, p_values = rate / max(len(slices), 1), [], []
         for part in slices:
-            contrast, shape = self.contrast([part]), shapes.get(part.key, 0)
+            contrast = self.contrast([part])
+            shape = shapes.get(part.key) or Shape(0, contrast.members)
             gaps.append(contrast.gap)
-            p_values.append(max(contrast.p_value(level, rng), shape) if gaps[-1] > 0 and shape <= rate else 1.0)
+            if gaps[-1] > 0 and shape.p_value <= rate:
+                p_values.append(max(contrast._replace(members=shape.members).p_value(level, rng), shape.p_value))
+            else:
+                p_values.append(1.0)
         return [
             self.finding(part, "confirmed" if q_value <= rate and gap >= min_gap else "rejected", q_value)
             for part, gap, q_value in zip(slices, gaps, q_values(p_values), strict=True)
@@ -106,7 +111,7 @@ def _in_class(slices: Sequence[Slice], examples: Examples) -> _ClassMembers:
     features = np.hstack([examples.observed.features, *examples.observed.surrogates])
     features -= features.mean(axis=0)
     shapes = {
-        key: cluster_p(members[key], features, examples.margins, examples.groups)
+        key: shape_of(members[key], features, examples.margins, examples.groups)
         for key in (part.key for part in slices if part.attribute.source == "subgroups")
         if error_gap(members[key], examples.errors, examples.strata) > 0
     }

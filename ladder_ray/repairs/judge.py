@@ -98,7 +98,7 @@ class Choice:
             return ""
         method = next(iter(self.objections))
         return (
-            f"The repair {method} was not used: on val images that it did not learn from, its balanced accuracy is "
+            f"The repair {method} was not used: on val images that it did not learn from, its weighted accuracy is "
             f"{self.accuracies[method]:.1%}, against the classifier's {self.accuracies['none']:.1%}. "
             "To have it all the same, set repair.allow_worse=true."
         )

@@ -39,7 +39,7 @@ def stored_data(tables: Iterable[pa.Table], out: OwnFolder, progress: Progress) 
     name = f"{out.data.name}/{secrets.token_hex(4)}/"
     try:
         with out.claimed(progress), progress.stage("keep", "Keeping the data"):
-            out.add((f"{name}{at:06}.parquet", parquet(table)) for at, table in enumerate(tables))
+            out.add((f"{name}{at:06}.parquet", parquet([table])) for at, table in enumerate(tables))
         if (out.root / name).is_vacant():
             raise InputError("The data has no rows.")
         yield out.root / name

@@ -1,6 +1,6 @@
 """Turns what earlier releases stored into today's form, as it is read. No other module knows those formats.
 
-Each function takes and gives plain data, and leaves today's form as it is. Nothing is written.
+Each function gives plain data, which its caller validates. Nothing is written.
 """
 
 from __future__ import annotations

@@ -129,7 +129,9 @@ class Places:
                     raise  # a store may fail for a moment
                 with suppress(OSError):
                     location.remove()
-                raise DamagedShardError(f"{location} was damaged, and has been discarded. Try again.") from error
+                raise DamagedShardError(
+                    f"{location} was damaged, and has been discarded. An audit makes it anew."
+                ) from error
 
 
 def _from_arrow(values: pa.ChunkedArray) -> Floats:

@@ -17,7 +17,7 @@ def write_sheet(
     frame: pd.DataFrame, out: Location, inputs: Sequence[Location], schema: pa.Schema | None = None
 ) -> None:
     is_csv = out.name.lower().endswith(".csv")
-    content = as_csv(frame) if is_csv else parquet(pa.Table.from_pandas(frame, schema, preserve_index=False))
+    content = as_csv(frame) if is_csv else parquet([pa.Table.from_pandas(frame, schema, preserve_index=False)])
     write_out(content, out, inputs)
 
 

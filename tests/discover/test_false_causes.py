@@ -135,10 +135,5 @@ def test_with_the_patients_withheld_the_first_few_runs_already_exceed_the_allowa
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="a cell that takes the low margins of several true clusters passes the tests of both errors and shape",
-)
 def test_subgroups_keep_to_the_rate_where_a_large_class_is_ten_harmless_clusters():
     assert runs_with_a_cause(enriched, RUNS, with_subgroups=True) <= ALLOWED

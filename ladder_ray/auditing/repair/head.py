@@ -18,6 +18,8 @@ from ladder_ray.repairs.training_set import TrainingSet
 from ladder_ray.run.findings import Withheld
 from ladder_ray.run.stages import Stage
 
+REVISION = 1  # raise it when the same causes would give another head
+
 T = TypeVar("T")
 
 
@@ -50,7 +52,14 @@ def with_what_was_withheld(problem: Problem, repaired: RepairedModel) -> Repaire
 
 def _stage(problem: Problem, name: str, kind: type[T], *inputs: object) -> Stage[T]:
     return Stage(
-        problem.runtime.out.stages, name, kind, problem.discovery.key, problem.rows, problem.settings.repair, inputs
+        problem.runtime.out.stages,
+        name,
+        kind,
+        problem.discovery.key,
+        problem.rows,
+        problem.settings.repair,
+        inputs,
+        REVISION,
     )
 
 

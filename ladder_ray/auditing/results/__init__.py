@@ -134,7 +134,7 @@ def _of_task(audit: Audit, audited: AuditedTask, outcomes: Outcomes, shared: dic
             for suggestion in discovery.suggestions
         ),
         confusions=figures.confusions(features, outcomes.original, classes),
-        threshold=figures.thresholds(features.head, repaired.outcome.heads, classes),
+        threshold=figures.operating_point(features.head, repaired.outcome.heads, classes),
         **shared
         | {
             "skipped": (*shared["skipped"], *warnings.skipped(audited, audit.model, models, audit.reading, settings)),

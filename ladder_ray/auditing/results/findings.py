@@ -112,7 +112,7 @@ def encoder_reading(reading: Reading, models: AuxiliaryModels) -> record.Reading
     )
 
 
-def thresholds(original: Heads, repaired: Heads, classes: Sequence[str]) -> record.Threshold | None:
+def operating_point(original: Heads, repaired: Heads, classes: Sequence[str]) -> record.Threshold | None:
     if original.threshold is None or repaired.threshold is None:
         return None
     return record.Threshold(positive=classes[1], original=original.threshold, repaired=repaired.threshold)

@@ -10,8 +10,6 @@ from ladder_ray.core.scorers import Column
 from ladder_ray.discover.sources.proposal import Measured, Proposal
 from ladder_ray.discover.val import Val
 
-_MOST_CATEGORIES = 200  # of one column, the commonest first, since each is a column of scores (a round number)
-
 
 def propose(val: Val) -> Iterator[Proposal]:
     for name, values in val.pooled.observed.columns.items():
@@ -20,7 +18,7 @@ def propose(val: Val) -> Iterator[Proposal]:
             continue
         counts = pd.Series(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
         categories = counts.index.tolist()
-        for category in categories[: 1 if len(categories) == 2 else _MOST_CATEGORIES]:
+        for category in categories[:1] if len(categories) == 2 else categories:
             other = categories[1] if len(categories) == 2 else None
             definition = name if len(categories) == 2 else f"{name}={category}"
             clauses = partial(_category_clauses, name, category, other)

@@ -1,5 +1,7 @@
 """A subgroup must be a separate cluster, and not just the least confident end of its class."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 
@@ -9,15 +11,20 @@ from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.sources.subgroups.separated_clusters import MIN_GAP
 
 
-def cluster_p(members: Bools, features: Floats, margins: Floats, groups: Ints | None) -> float:
-    """Return the p-value that the members are still a group once the margin is taken out.
+class Shape(NamedTuple):
+    p_value: float  # that the members are still a group once the margin is taken out
+    members: Bools  # as many images as it has, chosen without the margin, so that their errors can be tested
+
+
+def shape_of(members: Bools, features: Floats, margins: Floats, groups: Ints | None) -> Shape:
+    """Test whether a subgroup is a cluster of its own.
 
     The low-margin end of any class has more errors, and so has any part of one Gaussian cloud that leans that way.
     Along the members' direction, with the margin regressed out, such a cloud is still Gaussian. A group of its own
     makes a tail on its side, or a second mode. (n,), centred (n, features), (n,), (n,)
     """
     if min(members.sum(), (~members).sum()) < THRESHOLDS.min_members:
-        return 1.0
+        return Shape(1.0, members)
     # An image's own part in the members' sum is left out, or any few images in many dimensions would be a cluster.
     # So is that of its group, since a patient's images are always alike.
     group = np.arange(len(members)) if groups is None else np.unique(groups, return_inverse=True)[1]
@@ -31,11 +38,12 @@ def cluster_p(members: Bools, features: Floats, margins: Floats, groups: Ints | 
     inside, outside = likeness[members], likeness[~members]
     apart = inside.mean() - outside.mean() >= MIN_GAP * max(inside.std(), outside.std())
     if not apart and correlation_within(inside, margins[members], np.zeros(len(inside), int)) ** 2 > 1 / 2:
-        return 1.0  # it is still mostly the margin, along a class that bends
+        return Shape(1.0, members)  # it is still mostly the margin, along a class that bends
     z = (likeness - likeness.mean()) / max(likeness.std(), 1e-12)
     tail = scipy.stats.skewtest(z).statistic / _design_factor(z**3 - 3 * z, group)
     modes = (3 - np.mean(z**4)) / np.sqrt(24 / len(z))  # kurtosistest fails at -2
-    return float(np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / _design_factor(z**4 - 6 * z**2, group)))))
+    p_value = float(np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / _design_factor(z**4 - 6 * z**2, group)))))
+    return Shape(p_value, likeness >= np.sort(likeness)[-members.sum()])
 
 
 def _design_factor(terms: Floats, group: Ints) -> float:

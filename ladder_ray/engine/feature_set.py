@@ -81,7 +81,7 @@ class FeatureSet:
 
     @cached_property
     def _strata(self) -> Ints:
-        return strata_of(self.table.labels[self.val], self.head.bias.shape[1])
+        return strata_of(self.table.labels[self.val], self.table.labels.max() + 1)
 
     def of(self, table: Table) -> Self:
         """The same features for a table that has some of the same images, in any order."""

@@ -1,7 +1,7 @@
 """Discovery and repair at ImageNet's size, from a synthetic table of features, beside a tenth of its rows.
 
     python benchmarks/scale.py FOLDER [--rows 1281167] [--classes 1000] [--width 2048] [--distance 22]
-                                      [--against CHECKOUT]
+                                      [--against CHECKOUT] [--resume]
 
 FOLDER takes the tables, which are kept for the next time, and the runs: about 25 GB. Rows are in no order. Each class
 is a cloud around its own direction, with 16 factors of variation that all classes share, and white noise. In a tenth
@@ -32,6 +32,7 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 
 FACTORS, ROWS_IN_A_FILE = 16, 16_384
+FIGURES = ("RssAnon", "rchar")
 PAUSE = 0.5  # seconds between looks at the processes
 FACTOR_ENERGY = 0.25  # of all the factors together, as a share of the white noise's
 
@@ -87,24 +88,38 @@ def worker_seconds() -> pd.Series:
     return pd.Series(found, dtype=float)
 
 
-def audit(case: Path, checkout: Path | None = None) -> dict[str, object]:
-    shutil.rmtree(case / "run", ignore_errors=True)
+def process_figures(pid: int) -> dict[str, int]:
+    """A process's own memory in kB, without what it shares with Ray's store, and the bytes that it has read."""
+    lines = [line for file in ("status", "io") for line in Path(f"/proc/{pid}/{file}").read_text().splitlines()]
+    return {
+        name: int(value.split()[0]) for name, _, value in (line.partition(":") for line in lines) if name in FIGURES
+    }
+
+
+def audit(case: Path, checkout: Path | None = None, *, resume: bool = False) -> dict[str, object]:
+    if not resume:
+        shutil.rmtree(case / "run", ignore_errors=True)
     os.sync()
-    command = [sys.executable, "-m", "ladder_ray", "audit", case / "data", "--out", case / "run"]
+    command = [sys.executable, "-P", "-m", "ladder_ray", "audit", case / "data", "--out", case / "run"]
     command += ["--set", f"model.checkpoint={case / 'head.safetensors'}"]
     variables = os.environ | ({"PYTHONPATH": os.fspath(checkout.resolve())} if checkout else {})
-    start, peak, spent, busy = time.monotonic(), 0.0, worker_seconds(), []
+    start, peaks, spent, busy = time.monotonic(), dict.fromkeys(FIGURES, 0), worker_seconds(), []
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=variables) as driver:
-        while driver.poll() is None:  # getrusage would count its children too
-            status = dict(line.split(":", 1) for line in Path(f"/proc/{driver.pid}/status").read_text().splitlines())
-            peak = max(peak, int(status.get("VmHWM", "0").split()[0]) * 1024 / 1e9)
+        while driver.poll() is None:
+            peaks |= {name: max(peaks[name], value) for name, value in process_figures(driver.pid).items()}
             time.sleep(PAUSE)
             before, spent = spent, worker_seconds()
             busy.append((spent - before > PAUSE / 10).sum())
     if driver.returncode:
         sys.exit(driver.returncode)
-    serial = f"{100 * np.mean(np.array(busy) < 2):.1f}"
-    return {"Seconds": round(time.monotonic() - start), "Serial, %": serial, "The driver's peak, GB": f"{peak:.2f}"}
+    seconds = round(time.monotonic() - start)
+    if resume:
+        return {"A resume, seconds": seconds, "A resume's driver reads, GB": f"{peaks['rchar'] / 1e9:.2f}"}
+    return {
+        "Seconds": seconds,
+        "Serial, %": f"{100 * np.mean(np.array(busy) < 2):.1f}",
+        "The driver's own memory at its peak, GB": f"{peaks['RssAnon'] * 1024 / 1e9:.2f}",
+    }
 
 
 def score(case: Path) -> dict[str, object]:
@@ -145,6 +160,7 @@ def main() -> None:
     for name, default in (("rows", 1_281_167), ("classes", 1000), ("width", 2048), ("distance", 22), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--resume", action="store_true", help="run each audit a second time, too")
     arguments, columns = parser.parse_args(), {}
     for rows in (arguments.rows // 10, arguments.rows):
         shape = (rows, arguments.classes, arguments.width, arguments.distance, arguments.seed)
@@ -152,6 +168,9 @@ def main() -> None:
         if not (case / "truth.parquet").exists():
             build(case, *shape)
         columns[f"{rows:,} rows"] = audit(case) | score(case)
+        if arguments.resume:
+            columns[f"{rows:,} rows"] |= audit(case, resume=True)
+        print(f"{rows:,} rows", columns[f"{rows:,} rows"], file=sys.stderr)
     if arguments.against:
         shutil.rmtree(case / "ours", ignore_errors=True)
         (case / "run").rename(case / "ours")

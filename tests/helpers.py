@@ -65,7 +65,8 @@ def write_tar(file, members):
 
 
 def extractions(run):
-    return {file: file.stat().st_mtime_ns for file in Path(run).glob("stages/*/*.parquet")}
+    shards = (file for file in Path(run).glob("stages/*/*.parquet") if file.name != "rows.parquet")
+    return {file: file.stat().st_mtime_ns for file in shards}
 
 
 def ladder(*arguments, before=(), environment=None):

@@ -16,7 +16,8 @@ class Thresholds:
     min_fit: float = 1 / 3  # the share of a slice that its name is true of, minus that share of the other images
     min_fit_of_the_best: float = 1 / 2  # the same, for a phrase that was picked for its fit
     min_contrast: float = 0.06  # the cosine by which a name parts its two sides. An encoder that is blind moves less
-    standard_errors: float = 2  # by which a repair's gain or loss is clear
+    clear_gain: float = 3  # standard errors. A gain of 2 is often a lucky shift between classes, which harms one
+    clear_loss: float = 2  # standard errors
 
 
 THRESHOLDS = Thresholds()

@@ -66,11 +66,11 @@ class Judge:
         """Why the candidate may not take the place of the `best` model so far, if there is a reason."""
         lead = self.gain(candidate.margins, best).standard_errors
         if candidate.burden != "better":
-            is_worse = candidate.burden == "not worse" and lead < -THRESHOLDS.standard_errors
+            is_worse = candidate.burden == "not worse" and lead < -THRESHOLDS.clear_loss
             return "did clearly worse on held-out images" if is_worse else None
         if self.may_move_threshold:
             lead = min(lead, self.gain(candidate.margins, self._moved(best, candidate.margins)).standard_errors)
-        if lead <= THRESHOLDS.standard_errors:
+        if lead <= THRESHOLDS.clear_gain:
             return "did not do clearly better on held-out images"
         failed = (
             guard for guard in self.guards if self.gain(candidate.margins, original, guard.images).value <= guard.least

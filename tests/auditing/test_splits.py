@@ -159,9 +159,11 @@ def test_a_baseline_that_does_worse_replaces_nothing(tmp_path):
 def test_a_file_replaced_by_one_of_the_same_size_and_time_gets_a_new_fingerprint(tmp_path):
     def fingerprints():
         table = Data(Location.of(tmp_path / "data"), DataSettings()).audited(Classes(("cat", "dog")))
-        return with_fingerprints(
-            table, Location.of(tmp_path / "stages"), serial_map, DataSettings()
-        ).fingerprints[:].tolist()
+        return (
+            with_fingerprints(table, Location.of(tmp_path / "stages"), serial_map, DataSettings())
+            .fingerprints[:]
+            .tolist()
+        )
 
     for name in ("cat/1.png", "dog/2.png"):
         Location.of(tmp_path / "data" / name).write(name.encode())

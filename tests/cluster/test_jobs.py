@@ -1,5 +1,6 @@
 """Jobs on a cluster of several nodes, with their data on S3."""
 
+import re
 import shlex
 import socket
 import subprocess
@@ -128,3 +129,19 @@ def test_a_wrong_token_or_address_is_named(nodes, monkeypatch):
         ladder_ray.submit(["repair", "run"], address=nodes.url)
     with pytest.raises(ladder_ray.LadderError, match="did not answer at"):
         ladder_ray.submit(["repair", "run"], address=f"http://127.0.0.1:{free_port()}")
+
+
+def test_a_job_from_the_top_of_the_repository_ships_the_package(nodes, pytestconfig):
+    script = "import ladder_ray; print('from', ladder_ray.__file__)"
+    command = [BIN / "ray", "job", "submit", "--address", nodes.url, "--working-dir", ".", "--", "python", "-c", script]
+    done = subprocess.run(
+        command,
+        cwd=pytestconfig.rootpath,
+        env=nodes.environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"^from .*working_dir_files.*ladder_ray/__init__.py", done.stdout, re.MULTILINE)

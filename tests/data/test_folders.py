@@ -32,7 +32,7 @@ def make(folder, names):
 
 def read(folder, **settings):
     table = Data(Location.of(folder), DataSettings(**settings)).audited(PETS)
-    return table.paths.tolist(), sorted(one.what for one in table.left_out)
+    return table.paths[:].tolist(), sorted(one.what for one in table.left_out)
 
 
 def test_each_file_is_read_or_listed(data):

@@ -219,7 +219,7 @@ def test_reports_come_from_a_column_from_sections_or_from_files(listed, tmp_path
     ):
         table, reports = data.paired(column)
         assert {row: one.text for row, one in reports.items()} == {0: "a nodule. a tube"}
-        assert (table.ids.tolist(), table.left_out[0].why) == (["a.png"], "They have no report")
+        assert (table.ids[:].tolist(), table.left_out[0].why) == (["a.png"], "They have no report")
 
 
 def test_the_reports_of_test_images_are_never_read(listed):

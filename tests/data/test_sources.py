@@ -93,7 +93,10 @@ def test_unpacked_images_keep_their_fingerprints_when_labels_change_and_come_bac
     (first.root / first.paths[1]).remove()
     second = unpacked([1, 1, 0])
     assert [(second.root / path).read() for path in second.paths] == [b"a", b"b", b"a"]
-    assert (second.ids.tolist(), second.fingerprints.tolist()) == (["0", "1", "2"], first.fingerprints.tolist())
+    assert (second.ids[:].tolist(), second.fingerprints[:].tolist()) == (
+        ["0", "1", "2"],
+        first.fingerprints[:].tolist(),
+    )
     assert first.fingerprints[0] == first.fingerprints[2] != first.fingerprints[1]
 
 

@@ -50,7 +50,7 @@ def read(tmp_path):
 )
 def test_a_table_as_people_save_it_reads_the_same(read, text):
     table = read(text)
-    assert table.paths.tolist() == ["a/1.jpg", "a/2.jpg"]  # the train image does not even exist
+    assert table.paths[:].tolist() == ["a/1.jpg", "a/2.jpg"]  # the train image does not even exist
     assert (table.labels.tolist(), table.is_test.tolist()) == ([0, 1], [False, True])
 
 
@@ -111,7 +111,7 @@ def test_a_patient_in_two_splits_is_named_unless_allowed(read):
 )
 def test_another_layout_can_be_stated(read, text, settings):
     table = read(text, **settings)
-    assert (table.paths.tolist(), table.labels.tolist()) == (["a/1.jpg", "a/2.jpg"], [0, 1])
+    assert (table.paths[:].tolist(), table.labels.tolist()) == (["a/1.jpg", "a/2.jpg"], [0, 1])
     assert table.is_test.tolist() == [False, True]
 
 
@@ -160,8 +160,8 @@ def test_a_workbook_or_a_compressed_table_reads_the_same(read, tmp_path, name):
     else:
         frame.to_csv(tmp_path / name, index=False, sep="\t" if "tsv" in name else ",")
     table = Data(Location.of(tmp_path / name), DataSettings()).audited(PETS)
-    assert (table.paths.tolist(), table.labels.tolist(), table.ids.tolist()) == (
-        expected.paths.tolist(),
+    assert (table.paths[:].tolist(), table.labels.tolist(), table.ids[:].tolist()) == (
+        expected.paths[:].tolist(),
         [0, 1],
         ["7", "8"],
     )
@@ -175,7 +175,7 @@ def test_a_compressed_table_that_grows_past_the_limit_is_refused(tmp_path, monke
 
 
 def test_the_id_column_names_the_images(read):
-    assert read("id,file_name,label,split\n007,a/2.jpg,cat,val\n8,a/1.jpg,cat,val\n").ids.tolist() == ["8", "007"]
+    assert read("id,file_name,label,split\n007,a/2.jpg,cat,val\n8,a/1.jpg,cat,val\n").ids[:].tolist() == ["8", "007"]
 
 
 def test_class_folders_give_the_labels(read):

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from hypothesis import given
@@ -22,7 +23,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import ladder_ray
 from ladder_ray.core.answers import Answer
+from ladder_ray.core.heads import Heads
 from ladder_ray.core.settings import ServeSettings
+from ladder_ray.run.bundle import Bundle, BundledTask
 from ladder_ray.serving.gateway import gateway
 from ladder_ray.serving.replicas import Replicas
 from ladder_ray.serving.service import BundleInfo, Outcome, Service
@@ -327,7 +330,7 @@ def test_a_body_that_never_ends_gets_a_408(monkeypatch):
 def test_on_a_cluster_with_gpus_none_is_taken_if_they_are_denied(monkeypatch, tmp_path, setting, gpus_each):
     monkeypatch.setattr("ray.is_initialized", lambda: True)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 8, "GPU": 2})
-    bundle = SimpleNamespace(outputs=(), others=(), heads=SimpleNamespace(bias=[0]), fingerprint="")
+    bundle = Bundle(None, (BundledTask(("cat", "dog"), Heads.single(np.eye(2), np.zeros(2)), "none"),))
     monkeypatch.setattr("ladder_ray.serving.app.checked_bundle", lambda *_: bundle)
     ingress = ladder_ray.serve_app({"bundle": tmp_path, "settings": {"ray.gpus": setting}})._bound_deployment
     assert ingress.init_args[0]._bound_deployment.ray_actor_options["num_gpus"] == gpus_each

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats
+from ladder_ray.core.statistics import binary_auroc
 
 _BINS = 10  # the usual number for the expected calibration error
 
@@ -24,7 +25,6 @@ def diagnostics(positive: Bools, predicted: Bools, probability: Floats, prevalen
     Precision and calibration depend on that share, which a slice of one class would change. The calibration error is
     the mean gap between probability and outcome in bins of equal width. Returns None unless both classes occur.
     """
-    from sklearn.metrics import roc_auc_score  # slow to import, and every command reads this module
 
     if positive.all() or not positive.any():
         return None
@@ -34,6 +34,6 @@ def diagnostics(positive: Bools, predicted: Bools, probability: Floats, prevalen
         sensitivity=float(predicted[positive].mean()),
         specificity=float(1 - predicted[~positive].mean()),
         precision=float(np.average(positive[predicted], weights=weights[predicted])) if predicted.any() else None,
-        auroc=float(roc_auc_score(positive, probability)),
+        auroc=binary_auroc(positive, probability),
         calibration_error=float(np.abs(np.bincount(bins, weights * (probability - positive))).sum()),
     )

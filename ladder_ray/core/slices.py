@@ -70,7 +70,7 @@ class Slice:
     @property
     def key(self) -> str:
         """Tells it from the other slices of its task."""
-        return f"{self.attribute.scorer.key} {self.label}"
+        return f"{self.attribute.key} {self.attribute.scorer.key} {self.label}"
 
     def scope(self, examples: Examples) -> Bools:
         """The images of its class. -> (n,)"""

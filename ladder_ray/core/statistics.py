@@ -79,6 +79,12 @@ def clustered_error(influence: Floats, groups: Ints | None) -> float:
     return float(np.linalg.norm(sums))
 
 
+def design_effect(terms: Floats, groups: Ints | None) -> float:
+    """Return how many times the variance of a mean of (n,) terms grows for their coming in groups. It is at least 1."""
+    centred = terms - terms.mean()
+    return max(1.0, clustered_error(centred, groups) / max(clustered_error(centred, None), 1e-6)) ** 2
+
+
 def _effective_size(hits: Bools, groups: Ints) -> float:
     sizes = np.unique(groups, return_counts=True)[1]
     rate, count = hits.mean(), len(sizes)
@@ -246,17 +252,12 @@ def class_aurocs(scores: Floats, labels: Ints, weights: Floats) -> Floats:
 
 
 def mean_auroc(probabilities: Floats, labels: Ints) -> float:
-    """Return the AUROC of each class against the rest, averaged over those that occur. (n, classes), (n,)
+    """Return the AUROC of each class against the rest, averaged over those that occur. (n, classes), (n,)"""
+    return float(np.mean([binary_auroc(labels == label, probabilities[:, label]) for label in np.unique(labels)]))
 
-    scikit-learn's takes seconds for a thousand classes.
-    """
-    found = []
-    for rows in rows_by(labels):
-        scores = probabilities[:, labels[rows[0]]]
-        others = np.sort(np.delete(scores, rows))
-        below = sum(np.searchsorted(others, scores[rows], side).mean() for side in ("left", "right")) / 2
-        found.append(below / len(others))
-    return float(np.mean(found))
+
+def binary_auroc(positive: Bools, scores: Floats) -> float:
+    return float(class_aurocs(scores[:, None], positive.astype(int), np.ones(len(scores)))[-1, 0])
 
 
 @dataclass(frozen=True)

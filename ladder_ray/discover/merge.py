@@ -42,6 +42,10 @@ def _is_a_named_shortcut(cause: Cause) -> bool:
     return cause.opposed and bool(attribute.clause) and attribute.source != "property" and not cause.is_confounder
 
 
+def _were_both_selected(cause: Cause, host: Cause) -> bool:
+    return not any(other.attribute.subgroup or other.is_confounder for other in (cause, host))
+
+
 def _preference(cause: Cause, named: Sequence[Cause], pooled: Examples) -> tuple[int, float]:
     """Words such as "in a forest" say more than a confounder's scorer, unless that is a mark or is clearly sharper."""
     if confounder := cause.confounder:
@@ -66,7 +70,7 @@ class _Overlaps:
         The second does not count between attributes that were selected, since each was tested given the others.
         """
         shared = self.shared_errors(cause.weak, host.weak)
-        if not any(other.attribute.subgroup or other.is_confounder for other in (cause, host)):
+        if _were_both_selected(cause, host):
             return shared
         return max(shared, self._separation(cause.weak or cause.findings, host))
 
@@ -125,7 +129,10 @@ class _Overlaps:
 
 
 def _absorbed(host: Cause, cause: Cause, overlaps: _Overlaps) -> Cause:
-    """Subgroups that are alike lie side by side. Any other cause's slices repeat those of its host."""
+    """Subgroups that are alike lie side by side. Any other cause's slices repeat those of its host.
+
+    Of two selected attributes, the second is only other words for the first.
+    """
     if host.attribute.subgroup:
         return replace(host, findings=host.findings + cause.findings)
 
@@ -140,7 +147,8 @@ def _absorbed(host: Cause, cause: Cause, overlaps: _Overlaps) -> Cause:
         findings = tuple(
             replace(part, attribute=replace(part.attribute, also=(*part.attribute.also, alias))) for part in findings
         )
-    findings += tuple(map(repeating, cause.findings))
+    if not _were_both_selected(cause, host):
+        findings += tuple(map(repeating, cause.findings))
     return replace(host, findings=findings, confounder=host.confounder or cause.confounder)
 
 

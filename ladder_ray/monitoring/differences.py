@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
-from ladder_ray.core.statistics import q_values
+from ladder_ray.core.statistics import clustered_error, design_effect, q_values
 
 
 def sign_flip_p(gained: Ints, groups: Ints | None) -> tuple[float, float]:
@@ -38,13 +38,11 @@ def unpaired_p(right: Bools, is_second: Bools, labels: Ints, groups: Ints) -> tu
     counts = np.maximum(np.bincount(labels), 1)
     x, y = (one - (np.bincount(labels, one) / counts)[labels] for one in (is_second, right))
     plain = (np.bincount(labels, x**2) * np.bincount(labels, y**2) / np.maximum(counts - 1, 1)).sum()
-    terms = x * y
-    inflation = (np.bincount(groups, terms - terms.mean()) ** 2).sum() / max(((terms - terms.mean()) ** 2).sum(), 1e-12)
     if plain <= 0:
         return 1.0, 1.0
-    spread = np.sqrt(plain * max(inflation, 1))
-    return float(scipy.special.ndtr((terms.sum() + 0.5) / spread)), float(
-        scipy.special.ndtr((0.5 - terms.sum()) / spread)
+    spread = np.sqrt(plain * design_effect(x * y, groups))
+    return float(scipy.special.ndtr(((x @ y) + 0.5) / spread)), float(
+        scipy.special.ndtr((0.5 - (x @ y)) / spread)
     )
 
 
@@ -74,5 +72,5 @@ def stands_out(lost: Floats, members: Bools, rest: Bools, groups: Ints | None, r
     influence = np.zeros(len(lost))
     for side, sign in ((members, 1), (rest, -1)):
         influence[side] = sign * (lost[side] - lost[members | rest].mean()) / side.sum()
-    spread = np.linalg.norm(influence if groups is None else np.bincount(groups, influence))
+    spread = clustered_error(influence, groups)
     return bool(lost[members].mean() - lost[rest].mean() > scipy.special.ndtri(1 - rate) * spread)

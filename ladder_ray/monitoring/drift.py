@@ -9,7 +9,7 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Floats, Ints, chunks, rows_by, unit
 from ladder_ray.core.pca import principal_axes
 from ladder_ray.core.splits import connected
-from ladder_ray.core.statistics import null_sample, tail_p
+from ladder_ray.core.statistics import design_effect, null_sample, tail_p
 
 USUAL_NOVELTY = 0.02  # the share of the reference images that count as novel themselves
 _NEIGHBOURS, _AXES, _MOST_FOR_AXES = 5, 16, 2000
@@ -106,11 +106,7 @@ def shift_p_values(
     """
     both = np.vstack([reference.values, traffic.values]).astype(np.float32)
     both = (both - both.mean(axis=0)) / np.maximum(both.std(axis=0), 1e-6)
-    own = both[: len(reference.sizes)] - both[: len(reference.sizes)].mean(axis=0)
-    inflation = np.ones(both.shape[1])
-    if groups is not None:
-        clustered = np.array([(np.bincount(groups, column) ** 2).sum() for column in own.T])
-        inflation = np.maximum(clustered / np.maximum((own**2).sum(axis=0), 1e-12), 1)
+    inflation = np.array([design_effect(column, groups) for column in both[: len(reference.sizes)].T])
     contrast = np.append(-reference.sizes / reference.sizes.sum(), traffic.sizes / traffic.sizes.sum()).astype(
         np.float32
     )

@@ -122,7 +122,7 @@ class TakenFor(Record):
     count: int
 
 
-class Telling(Record):
+class ClassAssociation(Record):
     class_name: str = Field(alias="class")
     share: float
 
@@ -198,7 +198,7 @@ class Cause(Record):
     source: str | None = None
     size: int | None = None  # val images that have the attribute
     auroc: Within | None = None
-    tells: Telling | None
+    tells: ClassAssociation | None
     shortcut: bool
     evidence: Evidence | None = None  # that the class can be told without it
     may_be_the_class: bool = False  # it gives a class away and misleads, and there is no such evidence

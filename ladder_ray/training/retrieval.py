@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from ladder_ray.core.arrays import Floats, Ints, rows_by
+from ladder_ray.core.statistics import clustered_error
 
 _CHANCE = 0.05  # that an encoder which is no better is called better
 
@@ -48,8 +49,7 @@ def retrieval(similarity: Floats, own: Ints) -> Retrieval:
 def gain(before: Floats, after: Floats, groups: Ints, checkpoints: int) -> Gain:
     """Compare two encoders' `placements` of the same images. All (n,)"""
     change, patients = after - before, len(np.unique(groups))
-    sums = np.bincount(groups, change - change.mean())
     # The other images vary too, and add about as much again as the own ones, as in DeLong's variance of an AUROC.
-    error = np.sqrt(2 * (sums @ sums) * patients / (patients - 1)) / len(change)
+    error = clustered_error(change - change.mean(), groups) * np.sqrt(2 * patients / (patients - 1)) / len(change)
     reach = float(error * scipy.stats.t.isf(_CHANCE / 2 / checkpoints, patients - 1))
     return Gain(float(change.mean()), (float(change.mean()) - reach, float(change.mean()) + reach))

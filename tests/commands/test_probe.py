@@ -1,12 +1,18 @@
-import hashlib
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from pydantic import TypeAdapter
 
 import ladder_ray
+from ladder_ray.core.arrays import Ints
+from ladder_ray.core.location import Location
 from ladder_ray.report.terminal import print_probe
+from ladder_ray.run.runs import RunFolder
+from ladder_ray.run.stages import Stage
+from ladder_ray.run.state import EncoderSample, RunState, read_sample, read_state
 
 
 def test_a_true_hunch_is_confirmed_with_no_classifier_or_data(run, case, monkeypatch, capsys):
@@ -45,11 +51,18 @@ def test_without_its_stages_it_says_what_to_do(run):
         ladder_ray.probe(run, "red", progress=False)
 
 
-def test_what_release_0_1_0_kept_for_probes_is_read(run):
-    expected = ladder_ray.probe(run, "red", progress=False)
-    (file,) = run.glob("stages/probes-*/manifest")
-    record = file.read_bytes().partition(b"\n")[2]
-    assert record.count(b'"split_codes"') == 1
-    record = record.replace(b'"split_codes"', b'"lots"')
-    file.write_bytes(hashlib.sha256(record).hexdigest().encode() + b"\n" + record)
+@pytest.mark.parametrize("codes", ["lots", "split_codes"])  # in releases 0.1.0 and 0.3.0
+def test_what_an_earlier_release_kept_for_probes_is_read(run, codes):
+    expected, folder = ladder_ray.probe(run, "red", progress=False), RunFolder(Location.of(run))
+    (state, rows), sample = read_state(folder), read_sample(folder, None)
+    state, ids = TypeAdapter(RunState).dump_python(state, mode="json"), folder.read_table("images")["id"].to_numpy()
+    audit = {"paths": rows["path"].to_pylist(), "fingerprints": rows["fingerprint"].to_pylist()}
+    audit |= {"outputs": state.pop("tasks"), "detectors": state.pop("scorers"), **state}
+    probes = TypeAdapter(EncoderSample).dump_python(sample, mode="json")
+    probes[codes] = TypeAdapter(Ints).dump_python(np.full(len(sample.rows), 2), mode="json")
+    probes["ids"] = ids[sample.rows].tolist()
+    for stage in (*run.glob("stages/state-*"), *run.glob("stages/sample-*")):
+        shutil.rmtree(stage)
+    Stage(folder.stages, "audit", dict).commit(audit)
+    Stage(folder.stages, "probes", dict).commit(probes)
     assert ladder_ray.probe(run, "red", progress=False) == expected

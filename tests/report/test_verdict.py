@@ -10,7 +10,7 @@ from ladder_ray.core.statistics import proportion
 from ladder_ray.report.formatting import percent, weak_images
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
-from ladder_ray.run.findings import Tally, Telling
+from ladder_ray.run.findings import ClassAssociation, Tally
 
 
 @given(st.integers(2, 100_000).flatmap(lambda size: st.tuples(st.integers(1, size - 1), st.just(size))))
@@ -48,7 +48,7 @@ def test_it_says_what_fails_how_badly_and_what_to_do(findings):
 
 
 def test_it_claims_no_more_than_the_evidence_allows(findings):
-    tells, test = Telling(class_name="dog", share=0.9), findings.causes[0].test
+    tells, test = ClassAssociation(class_name="dog", share=0.9), findings.causes[0].test
     assert not any(words in said(findings) for words in ("shortcut", "gives the class away", "uses it"))
     assert ("gives the class away" in said(findings, tells=tells), "shortcut" in said(findings, tells=tells)) == (
         True,

@@ -91,7 +91,8 @@ def cause_results(
             tells_class=None
             if cause.attribute.subgroup or cause.attribute.source == "pair"
             else cause.tells is not None,
-            tells=cause.tells and record.Telling(class_name=classes[cause.tells.label], share=cause.tells.share),
+            tells=cause.tells
+            and record.ClassAssociation(class_name=classes[cause.tells.label], share=cause.tells.share),
             used=cause.used,
             edit=cause.trial and _edit_result(cause.trial),
             source=cause.attribute.source,

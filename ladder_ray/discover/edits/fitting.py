@@ -26,7 +26,7 @@ _LARGEST_PATCH, _LARGEST_SPOTS = 0.6, 0.05  # as shares of the image; more would
 _STANDS_OUT, _OF_THE_PEAK = 2.5, 0.35  # a patch's effect sizes, against the image's median and against its peak
 _STEADY_NOISE = 0.25  # the most that the log of its amplitude varies; foliage is as rough, but varies more
 # Chosen by trial: shares of the variance that are left under a mark, and of its amplitude that is fine detail.
-_HIDDEN, _STIRRED, _SHARP = 0.1, 2, 0.15
+_HIDDEN, _DISTURBED, _SHARP = 0.1, 2, 0.15
 _GREY = 3  # levels between the highest channel and the lowest, on average
 _HANN_RMS = 3 / 8  # of the window under which the spectrum was measured
 
@@ -118,7 +118,9 @@ def _is_an_overlay(grey: Floats, marked: Bools, region: Bools) -> bool:
     sharp = np.linalg.norm(fine_detail(difference[None])[0, region]) / (np.linalg.norm(difference[region]) + 1e-6)
     if in_the_middle(region):
         return bool(hidden < _HIDDEN or (hidden < 1 and sharp > _SHARP))
-    return bool(hidden < _STIRRED or sharp > _SHARP)  # there it may be soft or move about, but a subject adds far more
+    return bool(
+        hidden < _DISTURBED or sharp > _SHARP
+    )  # there it may be soft or move about, but a subject adds far more
 
 
 def _spots(sides: Sides, donors: Donors) -> Iterator[Step]:

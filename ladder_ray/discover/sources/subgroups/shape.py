@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
-from ladder_ray.core.statistics import clustered_error, correlation_within
+from ladder_ray.core.statistics import correlation_within, design_effect
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.sources.subgroups.separated_clusters import MIN_GAP
 
@@ -40,13 +40,9 @@ def shape_of(members: Bools, features: Floats, margins: Floats, groups: Ints | N
     if not apart and correlation_within(inside, margins[members], np.zeros(len(inside), int)) ** 2 > 1 / 2:
         return Shape(1.0, members)  # it is still mostly the margin, along a class that bends
     z = (likeness - likeness.mean()) / max(likeness.std(), 1e-12)
-    tail = scipy.stats.skewtest(z).statistic / _design_factor(z**3 - 3 * z, group)
+    tail = scipy.stats.skewtest(z).statistic / design_effect(z**3 - 3 * z, group) ** 0.5
     modes = (3 - np.mean(z**4)) / np.sqrt(24 / len(z))  # kurtosistest fails at -2
-    p_value = float(np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / _design_factor(z**4 - 6 * z**2, group)))))
+    p_value = float(
+        np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / design_effect(z**4 - 6 * z**2, group) ** 0.5)))
+    )
     return Shape(p_value, likeness >= np.sort(likeness)[-members.sum()])
-
-
-def _design_factor(terms: Floats, group: Ints) -> float:
-    """Return how many times wider the standard error of a mean of (n,) terms is for their coming in groups."""
-    terms = terms - terms.mean()
-    return max(1.0, clustered_error(terms, group) / max(clustered_error(terms, None), 1e-12))

@@ -48,27 +48,26 @@ def find_confounders(
     if not (backbone and settings.confounders.enabled and settings.discover.finder == "ladder"):
         return [Survey()] * len(tasks), {}
     rng = random_stream(settings.seed, "confounders")
-    searched = features.val[uniform_sample(table.labels[features.val], SAMPLE, rng)]
+    # The table's order is random, so the tasks' samples share most of their images.
+    samples = [_sample(data.features) for data in tasks]
+    searched = np.unique(np.concatenate([data.rows[rows] for data, rows in zip(tasks, samples, strict=True)]))
     images = TableScorer(runtime, table, None)
     viewed = cache(lambda: Viewed.of(images.appearance(searched, backbone.preprocessing)))
 
-    def survey(data: TaskData) -> Survey:
-        own, what = (
-            data.features.table,
-            f"The search for marks and devices{f' for {data.task.name}' * bool(data.task.name)}",
-        )
+    def survey(data: TaskData, rows: Ints) -> Survey:
+        own, what = data.features.table, "The search for marks and devices"
+        if data.task.name:
+            what += f" for {data.task.name}"
         if not can_search(own.labels[data.features.val]):
             why = (
                 f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
             )
             return Survey(untested=(Skipped(what=what, why=why),))
-        labelled = np.flatnonzero(np.isin(searched, data.rows))
-        rows = np.searchsorted(data.rows, searched[labelled])
         labels, groups, held_out = own.labels[rows], own.groups_of(rows), np.isin(rows, data.halves.second)
         rate = settings.confirm.false_discovery_rate * _SHARE_OF_THE_RATE
 
         def search() -> tuple[Confounder, ...]:
-            its = viewed().take(labelled)
+            its = viewed().take(np.searchsorted(searched, data.rows[rows]))
             found = find_groups(its, labels, groups, held_out, rate, deepcopy(rng))
             confounders = confounders_of(found, its.appearance, labels, _Files(own, rows, backbone.preprocessing))
             return tuple(
@@ -86,9 +85,13 @@ def find_confounders(
         return Survey(key if found else "", found, tuple(untested))
 
     with runtime.progress.stage("confounders", "Looking for marks and devices"):
-        surveys = list(map(survey, tasks))
+        surveys = list(map(survey, tasks, samples))
         marks = [confounder.scorer for found in surveys for confounder in found.confounders]
         return surveys, images.mark_scores(marks, np.flatnonzero(features.shards.readable))
+
+
+def _sample(features: FeatureSet) -> Ints:
+    return features.val[uniform_sample(features.table.labels[features.val], SAMPLE, None)]
 
 
 def _unsearched(data: TaskData) -> Iterator[Skipped]:

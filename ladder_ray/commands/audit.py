@@ -56,13 +56,14 @@ def run_audit(
     if folder and not Path(folder).expanduser().is_file():  # a file is refused once the data's classes can be offered
         refuse_wrong_path(folder)
     with data_source(data, run, settings, progress) as (source, settings):
-        listed = list_data(source, settings, run, progress, images=model is not None, folder=folder)
+        attempts = [settings, *filter(None, [earlier]), Settings()]
+        listed = list_data(source, attempts, run, progress, images=model is not None, folder=folder)
         with progress.stage("start", "Loading libraries"):
             from ladder_ray.auditing import audit as pipeline
         discarded = set[str]()
         while True:
             try:
-                pipeline.audit(listed, named, run, [settings, *filter(None, [earlier]), Settings()], progress)
+                pipeline.audit(listed, named, run, attempts, progress)
                 break
             except DamagedShardError as error:  # all else is read back, and only that shard is made anew
                 if str(error) in discarded:

@@ -58,7 +58,7 @@ def probe_run(
         if not encoder.source.has_fingerprint(stored.encoder):
             raise InputError(f"The encoder {chosen.encoder.model} is not the one that saw the images. Audit again.")
         opened = FinishedRun.open(folder, output, findings, Runtime(folder, chosen, shown), encoder)
-        table, features = opened.table, FeatureSet(opened.table, opened.features(), opened.head)
+        table, features = opened.table, FeatureSet(opened.table, opened.val_features(), opened.head)
         sampled = np.searchsorted(table.rows, stored.rows)
         sample = features.sample(sampled, stored.embeddings, stored.weights)
         bank = PhraseBank(opened.classes, encoder.texts, vocabulary(), names_subject=output is None)

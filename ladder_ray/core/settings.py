@@ -261,7 +261,7 @@ class EditSettings(Section):
 
 
 class ConfirmSettings(Section):
-    #: An audit with nothing to find reports a cause at most this often.
+    #: An audit with nothing to find reports a cause about this often, or less.
     false_discovery_rate: float = Field(0.05, ge=0.0001, lt=1)
     min_gap: float = Field(0.05, ge=0, lt=1)  #: A slice's error rate must exceed the rest's by this much.
 

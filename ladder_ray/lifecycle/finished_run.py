@@ -81,7 +81,7 @@ class FinishedRun:
             rows=rows,
             ranks=np.arange(len(rows)),
             copies=stored["copies"].to_numpy()[rows],
-            decoding=folder.decoding(),
+            decoding=state.decoding,
         )
         return cls(folder, findings, state, output, frame, table, runtime, encoder if state.backbone else None)
 
@@ -127,14 +127,20 @@ class FinishedRun:
         return np.sort(rows[np.argsort(random_keys(self.table.fingerprints[rows], 0, "drawn"))[:count]])
 
     def features(self, *, repaired: bool = False) -> Shards:
-        return self._shards(self.task.repaired_features) if repaired else self._features
+        return self._whole(self._shards(self.task.repaired_features) if repaired else self._features)
+
+    def val_features(self) -> Shards:
+        return self._whole(self._features, self.val)
 
     @cached_property
     def _features(self) -> Shards:
         return self._shards(self.state.features)
 
     def _shards(self, name: str) -> Shards:
-        if not (shards := Shards.found(self.folder.stages / name, self.table.fingerprints)).readable.all():
+        return Shards.found(self.folder.stages / name, self.table.fingerprints)
+
+    def _whole(self, shards: Shards, rows: Ints | slice = slice(None)) -> Shards:
+        if not shards.readable[rows].all():
             raise InputError(f"{self.folder.stages} has lost the classifier's features. Run the audit again.")
         return shards
 
@@ -142,7 +148,7 @@ class FinishedRun:
     def scorer(self) -> TableScorer:
         measured = None
         with suppress(InputError):  # the measures can be taken again
-            measured = self._features
+            measured = self.features()
         return TableScorer(self.runtime, self.table, self.encoder, measured, self._require_unchanged)
 
     def embeddings(self, rows: Ints) -> Floats:

@@ -41,9 +41,7 @@ def unpaired_p(right: Bools, is_second: Bools, labels: Ints, groups: Ints) -> tu
     if plain <= 0:
         return 1.0, 1.0
     spread = np.sqrt(plain * design_effect(x * y, groups))
-    return float(scipy.special.ndtr(((x @ y) + 0.5) / spread)), float(
-        scipy.special.ndtr((0.5 - (x @ y)) / spread)
-    )
+    return float(scipy.special.ndtr(((x @ y) + 0.5) / spread)), float(scipy.special.ndtr((0.5 - (x @ y)) / spread))
 
 
 def adjusted(p_values: Floats, searched: Sequence[bool]) -> Floats:

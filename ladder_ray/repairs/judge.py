@@ -1,7 +1,7 @@
 """The one judge of repairs. It compares their answers on held-out images, with no true groups, and chooses."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -64,9 +64,13 @@ class Judge:
 
     def objection(self, candidate: Candidate, best: Floats, original: Floats) -> str | None:
         """Why the candidate may not take the place of the `best` model so far, if there is a reason."""
+        if candidate.burden == "nothing":
+            return None
         lead = self.gain(candidate.margins, best).standard_errors
-        if candidate.burden != "better":
-            is_worse = candidate.burden == "not worse" and lead < -THRESHOLDS.clear_loss
+        if candidate.burden == "not worse":
+            # The weights rest on few images. A loss that they leave in doubt may be plain to see without them.
+            plain = replace(self, weights=np.ones(len(best))).gain(candidate.margins, best).standard_errors
+            is_worse = lead < 0 and min(lead, plain) < -THRESHOLDS.clear_loss
             return "did clearly worse on held-out images" if is_worse else None
         if self.may_move_threshold:
             lead = min(lead, self.gain(candidate.margins, self._moved(best, candidate.margins)).standard_errors)

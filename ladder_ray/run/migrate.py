@@ -108,7 +108,7 @@ def unlisted_files(root: Location, kind: str) -> list[str] | None:
 def stored_state(run: RunFolder) -> Tree | None:
     """0.3.0 kept the state, with its rows, as one record."""
     audit = _record(run, "audit")
-    return audit and audit | {"tasks": audit["outputs"], "scorers": audit["detectors"]}
+    return audit and audit | {"tasks": audit["outputs"], "scorers": audit["detectors"], "decoding": run.decoding()}
 
 
 def stored_rows(run: RunFolder) -> pa.Table | None:
@@ -165,6 +165,7 @@ def rebuilt_state(run: RunFolder) -> tuple[Tree, pa.Table] | None:
         "sampled": sample["rows"] if sample else np.empty(0, int),
         "tasks": [task],
         "scorers": {key: scorer for key, scorer in scorers.items() if scorer},
+        "decoding": run.decoding(),
     }
     return state, _rows(paths, fingerprints)
 

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.scorers import Portable
@@ -46,6 +47,7 @@ class RunState:
     aliases: dict[str, int] = field(default_factory=dict)
     output_names: tuple[str, ...] = ()
     label_names: tuple[str, ...] = ()
+    decoding: Decoding = USUAL_DECODING
 
 
 @dataclass(frozen=True)

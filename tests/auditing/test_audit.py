@@ -180,8 +180,9 @@ def test_a_changed_image_is_the_only_one_extracted_again(cluster, case, tmp_path
     image.save(data / changed, compress_level=0)  # the same pixels, in a file that Ladder has not seen
     os.utime(data / changed, ns=(times.st_atime_ns, times.st_mtime_ns))
     second = audit_again(data, tmp_path / "run", **NO_ENCODER).predictions().set_index("id").original_confidence
-    (new,) = extractions(tmp_path / "run").items() - before.items()
-    assert len(pd.read_parquet(new[0])) == 1
+    new = [file for file, _ in extractions(tmp_path / "run").items() - before.items()]
+    assert [file.parent.name.startswith("features") for file in new].count(True) == 1
+    assert {len(pd.read_parquet(file)) for file in new} == {1}
     assert second[changed] == pytest.approx(first[source], abs=1e-5) != first[changed]
     # It is a test image, so nothing that was found depends on it. Only the record of the causes' images is new.
     assert set(tmp_path.glob("run/stages/*")) - stages <= set(tmp_path.glob("run/stages/marks-*"))

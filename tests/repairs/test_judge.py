@@ -108,3 +108,13 @@ def test_the_real_exceptions_must_not_lose():
     with_one_exception = ORIGINAL | (np.arange(400) == 1)
     assert prefers(~EXCEPTIONS, ORIGINAL, ORIGINAL, NO_LOSS)
     assert not prefers(~EXCEPTIONS, with_one_exception, with_one_exception, NO_LOSS)
+
+
+def test_a_loss_that_the_weights_leave_in_doubt_counts_if_it_is_plain_without_them():
+    weights = np.ones(400)
+    weights[[0, 200]] = 500
+    judge, ruined = replace(PLAIN, weights=weights), changed(1, 150)
+    assert -1 < judge.gain(ruined, HALF_RIGHT).standard_errors < 0
+    assert choose(HALF_RIGHT, [Candidate("new", ruined, "not worse")], judge).method == "none"
+    ruined[0] = 1  # now it pays for its loss where the weight lies
+    assert choose(HALF_RIGHT, [Candidate("new", ruined, "not worse")], judge).method == "new"

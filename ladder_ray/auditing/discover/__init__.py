@@ -27,7 +27,7 @@ from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.run.stages import Stage
 
-REVISION = 2  # raise it when the same inputs would give other causes
+REVISION = 3  # raise it when the same inputs would give other causes
 
 
 def discover(

@@ -20,11 +20,13 @@ _METHOD_FIELDS = ("method", "phrase", "n", "layers", "allow_worse")  # of `repai
 
 def repair(problem: Problem, fallbacks: Sequence[Settings]) -> tuple[RepairedModel, Settings]:
     """The repaired model, and the settings that made it. If the judge turns a method down, the next one is tried."""
+    settings, problem = problem.settings, _runnable(problem)
     repaired = _by_method(problem)
     refusal = repaired.outcome.refusal
     for other in fallbacks:
-        if repaired.outcome.refusal and (other.repair.can_forbid or not problem.settings.repair.forbid):
-            problem = replace(problem, settings=_with_method_of(other, problem.settings))
+        if repaired.outcome.refusal and (other.repair.can_forbid or not settings.repair.forbid):
+            settings = _with_method_of(other, settings)
+            problem = _runnable(replace(problem, settings=settings))
             repaired = _by_method(problem)
     warnings = [*filter(None, [refusal]), *repaired.warnings]
     if doubted := len(problem.doubted):
@@ -34,13 +36,20 @@ def repair(problem: Problem, fallbacks: Sequence[Settings]) -> tuple[RepairedMod
             "`ladder labels RUN --out labels.csv`."
         )
     scorers = bundle_scorers(problem.features, repaired.shards, problem.discovery, problem.settings.seed)
-    return replace(repaired, scorers=scorers, warnings=tuple(warnings)), problem.settings
+    return replace(repaired, scorers=scorers, warnings=tuple(warnings)), settings
+
+
+def _runnable(problem: Problem) -> Problem:
+    """With no weak slice LoRA has nothing to work on, and `auto` takes its place."""
+    chosen = problem.settings.repair
+    if chosen.method != "lora" or problem.weak_slices:
+        return problem
+    auto = chosen.model_copy(update={"method": "auto"})
+    return replace(problem, settings=problem.settings.model_copy(update={"repair": auto}))
 
 
 def _by_method(problem: Problem) -> RepairedModel:
     chosen = problem.settings.repair
-    if chosen.method == "lora" and not problem.weak_slices:  # LoRA has nothing to work on
-        return _by_method(replace(problem, settings=_with_method_of(Settings(), problem.settings)))
     if chosen.method == "edited-lora":
         return train_out(problem, causes_to_train_out(problem), train_images(problem))
     if chosen.changes_backbone:

@@ -75,6 +75,7 @@ def _state(
         aliases=dict(classes.aliases),
         output_names=classes.outputs,
         label_names=tuple(features.table.label_names),
+        decoding=features.table.decoding,
     )
 
 

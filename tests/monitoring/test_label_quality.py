@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ladder_ray.auditing.repair.training_set import mislabelled
+from ladder_ray.auditing.repair import Problem
 from ladder_ray.core.arrays import unit
-from ladder_ray.core.settings import RepairSettings
+from ladder_ray.core.settings import Settings
 from ladder_ray.monitoring.label_quality import SecondOpinion
 
 
@@ -60,14 +60,13 @@ def test_a_repair_goes_without_wrong_labels_but_not_without_those_that_break_a_p
     rng, truth = np.random.default_rng(0), np.arange(1000) % 2
     marked, flipped = (truth == 1) & (rng.random(1000) < 0.9), rng.random(1000) < noise
     by_name = 0.02 * np.eye(2)[truth] + 0.0025 * rng.normal(size=(1000, 2))
-    discovery = SimpleNamespace(
-        causes=[None],
-        evidence={0: evidence},
-        by_name=by_name,
+    cause = SimpleNamespace(mark=None, evidence=evidence)
+    task = SimpleNamespace(
         halves=SimpleNamespace(sampled=2 * np.arange(1000)),
         sample=SimpleNamespace(
             embeddings=np.c_[by_name, marked], examples=SimpleNamespace(labels=truth ^ flipped, groups=None)
         ),
     )
-    rows = mislabelled(discovery, RepairSettings(), rng)
+    discovery = SimpleNamespace(causes=[cause], by_name=by_name)
+    rows = Problem(None, None, None, None, task, discovery, Settings()).doubted
     assert len(set(rows) ^ set(2 * np.flatnonzero(flipped & (evidence == "encoder")))) <= 3

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ladder_ray.commands.repair import repair
     from ladder_ray.commands.run import Run
     from ladder_ray.commands.serve import serve, serve_app
+    from ladder_ray.commands.stress import stress
     from ladder_ray.commands.submit import submit
     from ladder_ray.commands.train import train
     from ladder_ray.commands.train_encoder import train_encoder
@@ -47,6 +48,7 @@ __all__ = [
     "repair",
     "serve",
     "serve_app",
+    "stress",
     "submit",
     "train",
     "train_encoder",

@@ -240,6 +240,20 @@ def watch(
 
 
 @app.command()
+def stress(
+    run: RunArgument,
+    out: Annotated[str | None, typer.Option(metavar="PAGE", help="An .html page to write, with plots.")] = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Measure each class's accuracy as the light, the blur and other dials are turned."""
+    from ladder_ray.report.stress import print_stress
+
+    _print(ladder_ray.stress(run, out=out, config=config, settings=_overrides(assignments)), print_stress, as_json)
+
+
+@app.command()
 def labels(run: RunArgument, out: OutFile, config: Config = None, assignments: Set = None) -> None:
     """List the labels for review, the most doubtful first."""
     listed = ladder_ray.labels(run, out=out, config=config, settings=_overrides(assignments))

@@ -82,7 +82,7 @@ def find_confounders(
         if groups is not None and not found and not has_groups_enough(labels[held_out], groups[held_out], rate):
             why = "Val has too few groups, such as patients, for even a perfect one to pass its test."
             untested.append(Skipped(what=what, why=why))
-        return Survey(key if found else "", found, tuple(untested))
+        return Survey(key if found else "", found, tuple(untested), backbone.preprocessing)
 
     with runtime.progress.stage("confounders", "Looking for marks and devices"):
         surveys = list(map(survey, tasks, samples))

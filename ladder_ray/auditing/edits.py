@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +13,17 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.scorers import Observed
+from ladder_ray.core.properties import WHITE_BALANCE
+from ladder_ray.core.scorers import Measure, Observed
 from ladder_ray.core.settings import ConfirmSettings, EditSettings, Settings
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.data.table import Table
 from ladder_ray.discover.cause import Cause, EditTrial
 from ladder_ray.discover.edits.changes import Background
+from ladder_ray.discover.edits.dials import CALIBRATED, DIALS, Turn, amounts_for
 from ladder_ray.discover.edits.edit import BOTH_WAYS, Edit, Step
 from ladder_ray.discover.edits.use import EditedImages, use_of
-from ladder_ray.engine.donors import read_donors
+from ladder_ray.engine.donors import read_donors, read_pixels
 from ladder_ray.engine.edited import Edited
 from ladder_ray.engine.feature_set import StoredClasses
 from ladder_ray.engine.features import extract_edited
@@ -38,54 +40,77 @@ class _Plan(NamedTuple):
     cause: Cause
     edit: Edit
     key: str
-    label: int
     ways: tuple[Ints, ...]  # the examples to add it to, and those to remove it from
+    labels: Ints  # (n,): the class that each example's answer should turn to, if it is not that, and else from
 
 
 def test_use(
     runtime: Runtime, data: TaskData, backbone: Backbone | None, discovery: Discovery, settings: Settings
 ) -> Discovery:
-    """Add the trials. A confounder that is used moves ahead of the other causes, whatever its errors on val."""
-    features, telling = data.features, [cause for cause in discovery.causes if cause.tells]
-    if not (backbone and settings.edits.images and telling):
+    """Add the trials. They change the order of the causes."""
+    features, editable = data.features, [cause for cause in discovery.causes if cause.tells or _dials_of(cause)]
+    if not (backbone and settings.edits.images and editable):
         return discovery
     # The table's order is random, and the edits were fitted without the classifier's answers.
     rows = StoredClasses(features, features.val, settings.seed).rows_of(None)
     examples, trials, untested = features.examples(rows), dict[str, EditTrial](), list(discovery.untested)
 
-    def run(planned: Iterator[_Plan]) -> None:
-        enough = (plan for plan in planned if min(map(len, plan.ways)) >= THRESHOLDS.min_members)
-        plans = list(islice(enough, _MOST_EDITED - len(trials)))
+    def run(planned: Iterator[_Plan], most: int) -> None:
+        plans = list(islice((plan for plan in planned if any(map(len, plan.ways))), most))
         wanted = [
             (Edited(backbone, plan.edit, plan.key, add), rows[way])
             for plan in plans
             for add, way in zip(BOTH_WAYS, plan.ways, strict=True)
+            if len(way)
         ]
         edited = iter(extract_edited(runtime, features.table, wanted) if wanted else ())
         for plan in plans:
-            both = [next(edited) for _ in BOTH_WAYS]
+            both = [next(edited) if len(way) else np.stack([examples.observed.features[way]] * 2) for way in plan.ways]
             trials[plan.cause.key] = _trial(plan, both, features.head, rows, examples, settings.confirm)
 
     with runtime.progress.stage("edit", "Editing the causes in and out"):
-        run(_of_confounders(examples, telling, settings.edits.images))
+        run(_of_confounders(examples, editable, settings.edits.images), _MOST_EDITED)
         try:
-            run(_of_backgrounds(features.table, rows, examples, backbone, telling, settings.edits))
+            backgrounds = _of_backgrounds(features.table, rows, examples, backbone, editable, settings.edits)
+            run(backgrounds, _MOST_EDITED - len(trials))
         except LadderError as error:  # as where the segmenter cannot be downloaded; the audit is whole without it
             runtime.progress.say(str(error))
             untested.append(Skipped(what="Edits of the background", why="The model edits.segmenter could not be run."))
-    if len(trials) == _MOST_EDITED < len(telling):
-        untested.append(Skipped(what="Edits of further causes", why=f"At most {_MOST_EDITED} are edited."))
+        if len(trials) == _MOST_EDITED < sum(not _dials_of(cause) for cause in editable):
+            untested.append(Skipped(what="Edits of further causes", why=f"At most {_MOST_EDITED} are edited."))
+        run(_of_dials(features.table, rows, examples, backbone, editable, settings.edits.images), len(DIALS))
     causes = [replace(cause, trial=trials.get(cause.key)) for cause in discovery.causes]
-    causes.sort(key=lambda cause: not (cause.used and cause.is_confounder))
+    doubted = [
+        replace(part, status="suspected", overlaps=None)
+        for cause in filter(_is_a_proxy, causes)
+        for part in cause.findings
+    ]
+    causes = sorted(filterfalse(_is_a_proxy, causes), key=_rank)
     news = [(cause.trial and cause.trial.key, cause.used) for cause in causes]
-    return replace(discovery.with_causes(causes, news), untested=tuple(untested))
+    return replace(discovery.with_causes(causes, news), others=(*discovery.others, *doubted), untested=tuple(untested))
+
+
+def _is_a_proxy(cause: Cause) -> bool:
+    """Among many classes, any measure is higher in the hard images of some and lower in those of others.
+
+    That says nothing of the measure unless turning its dial proves it, or it gives a class away.
+    """
+    sides = {part.attribute.scorer.key for part in cause.weak}
+    return bool(_dials_of(cause) and len(sides) > 1 and not (cause.used or cause.tells or cause.confounder))
+
+
+def _rank(cause: Cause) -> int:
+    """A confounder that is used comes first, whatever its errors on val. An unproven dial comes last."""
+    if cause.used:
+        return 0 if cause.is_confounder else 1
+    return 2 if _dials_of(cause) else 1
 
 
 def _of_confounders(examples: Examples, causes: Sequence[Cause], count: int) -> Iterator[_Plan]:
     for cause in causes:
         if cause.is_confounder and (confounder := cause.confounder) and confounder.edit:
             ways = _recipients(examples, cause.holds(examples), confounder.label, count)
-            yield _Plan(cause, confounder.edit, confounder.key, confounder.label, ways)
+            yield _Plan(cause, confounder.edit, confounder.key, ways, np.full(len(examples), confounder.label))
 
 
 def _of_backgrounds(
@@ -103,13 +128,45 @@ def _of_backgrounds(
         donors = read_donors(table, rows[::-1], members[::-1], label, backbone.preprocessing, _BACKGROUND_DONORS)
         edit = Edit((Step(Background(name, donors), True, ("", "")),))
         ways = _recipients(examples, members, label, round(settings.images * _BACKGROUND_SHARE))
-        yield _Plan(cause, edit, digest(name, *vars(donors).values()), label, ways)
+        yield _Plan(cause, edit, digest(name, *vars(donors).values()), ways, np.full(len(examples), label))
+
+
+def _dials_of(cause: Cause) -> Sequence[str]:
+    scorer = cause.attribute.scorer
+    if cause.weak and cause.attribute.source == "casts":
+        return WHITE_BALANCE
+    return [scorer.measure] if cause.weak and isinstance(scorer, Measure) and scorer.measure in DIALS else []
+
+
+def _of_dials(
+    table: Table, rows: Ints, examples: Examples, backbone: Backbone, causes: Sequence[Cause], count: int
+) -> Iterator[_Plan]:
+    """A dial is turned as far as val's two sides lie apart. That should break right answers, and mend wrong ones."""
+    for cause in filter(_dials_of, causes):
+        members = cause.attribute.scorer.holds(examples.observed)
+        scope = np.any([part.scope(examples) for part in cause.weak], axis=0)
+        weak = np.any([part.holds(examples) for part in cause.weak], axis=0)
+        can_turn = scope & (examples.errors == weak)
+        ways = [np.flatnonzero(can_turn & (members != add))[:count] for add in BOTH_WAYS]
+        ways = [way if len(way) >= THRESHOLDS.min_members else way[:0] for way in ways]
+        if not any(map(len, ways)):
+            continue
+        pixels, steps, gaps, moves = read_pixels(table, rows[scope][:CALIBRATED], backbone.preprocessing), [], [], []
+        for name in _dials_of(cause):
+            values = examples.observed.properties[name]
+            gaps.append(np.median(values[scope & members]) - np.median(values[scope & ~members]))
+            amounts, shifts = amounts_for(name, pixels, gaps[-1] * np.array([1, -1]))
+            steps.append(Step(Turn(name, *amounts.round(3).tolist()), True, ("", "")))
+            moves.append(np.average(np.abs(shifts), weights=[*map(len, ways)]))
+        edit = Edit(tuple(steps), float(sum(moves) / np.abs(gaps).sum()))
+        yield _Plan(cause, edit, digest(repr(steps)), tuple(ways), examples.labels)
 
 
 def _recipients(examples: Examples, members: Bools, label: int, count: int) -> tuple[Ints, ...]:
     """Images that follow the pattern and that the classifier has right: the others, and the members."""
     following = ~examples.errors & (members == (examples.labels == label))
-    return tuple(np.flatnonzero(following & (members != add))[:count] for add in BOTH_WAYS)
+    ways = [np.flatnonzero(following & (members != add))[:count] for add in BOTH_WAYS]
+    return tuple(ways) if min(map(len, ways)) >= THRESHOLDS.min_members else ()
 
 
 def _trial(
@@ -117,8 +174,9 @@ def _trial(
 ) -> EditTrial:
     """`edited` has each way's (2, n, features)."""
     groups = rows if examples.groups is None else examples.groups
+    towards = examples.errors | (plan.labels != examples.labels)
     ways = [
-        EditedImages(rows[at], groups[at], np.stack([*map(head.logits, both)]))
+        EditedImages(rows[at], groups[at], plan.labels[at], towards[at], np.stack([*map(head.logits, both)]))
         for at, both in zip(plan.ways, edited, strict=True)
     ]
     carried = plan.edit.carried
@@ -129,5 +187,5 @@ def _trial(
         carried = float((added - removed) / 2 / (having - lacking))
     # What is pasted from another class could turn answers by itself.
     least = confirm.min_gap + max(map(plan.edit.foreign_share, BOTH_WAYS))
-    use = use_of(ways, plan.label, carried, least, confirm.false_discovery_rate)
-    return EditTrial(plan.edit, plan.key, plan.label, use)
+    use = use_of(ways, carried, least, confirm.false_discovery_rate)
+    return EditTrial(plan.edit, plan.key, use)

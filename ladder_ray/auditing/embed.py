@@ -5,7 +5,6 @@ import numpy as np
 from ladder_ray.auditing.records import AuxiliaryModels
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.classes import Classes
-from ladder_ray.core.hypotheses import directions
 from ladder_ray.discover.sampling import ValSplit
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.feature_set import FeatureSet
@@ -17,9 +16,7 @@ def embed_corpus(runtime: Runtime, classes: Classes, models: AuxiliaryModels) ->
     """Fill the user's cache of text embeddings. That is slow on a CPU, but happens once for each encoder."""
     if models.encoder:
         with runtime.progress.stage("corpus", "Embedding the corpus"):
-            bank = models.phrase_bank(classes)
-            if phrases := [*bank.vocabulary, *bank.corpus, *bank.quoted]:
-                directions(phrases, bank)
+            models.phrase_bank(classes).embed_all()
 
 
 def embed_sample(runtime: Runtime, features: FeatureSet, halves: ValSplit, encoder: LazyEncoder | None) -> Floats:

@@ -1,11 +1,11 @@
 """Stage: choose the encoder, the language models and the surrogates for the hardware that the audit runs on."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ladder_ray.auditing.foreign_run import require_audited_inputs
 from ladder_ray.auditing.records import AuxiliaryModels, Model
-from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.corpus import Corpus
@@ -63,7 +63,7 @@ def choose_models(
         bank = models.phrase_bank(model.tasks[0].classes)
         if bank.vocabulary and settings.encoder.cache_gb:  # Ladder's own phrases are slow to embed, and are no secret
             with runtime.progress.stage("vocabulary", "Embedding the vocabulary"):
-                directions(bank.vocabulary, bank)
+                replace(bank, corpus=(), quoted=()).embed_all()
         encoder.texts.keep_in(runtime.out.stages)
     return models
 

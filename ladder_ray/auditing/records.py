@@ -19,7 +19,7 @@ from ladder_ray.core.tasks import Task
 from ladder_ray.data.corpus import Corpus
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.table import Table
-from ladder_ray.data.vocabulary import vocabulary
+from ladder_ray.data.vocabulary import nouns, vocabulary
 from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.projection import Projection
@@ -31,12 +31,15 @@ from ladder_ray.engine.language import CachedLanguageModel
 from ladder_ray.models.architecture import Loaded
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.classifier import Classifier
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.repairs.backbone.fisher import Layer
 from ladder_ray.repairs.select import RepairOutcome
 from ladder_ray.run.findings import Offer, Skipped, Withheld
 from ladder_ray.run.kept import KeptSlice
 from ladder_ray.run.shards import Shards
+
+_FEW_NOUNS = 600  # for an encoder that must embed them on a CPU, which takes about two minutes
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,10 @@ class AuxiliaryModels:
             from_sentences(sorted({*captions, *(corpus.sentences if wanted else ())}))
             for wanted in (not checked, bool(self.llm) and self.may_quote)
         )
-        return PhraseBank(classes.names, self.encoder.texts, built_in, tested, quoted, not classes.among_others)
+        kinds = () if self.knows_concepts else nouns()
+        if self.light and built_in and not self.encoder.texts.has_the_vocabulary:
+            kinds = kinds[:_FEW_NOUNS]
+        return PhraseBank(classes.names, self.encoder.texts, built_in, tested, quoted, kinds)
 
 
 @dataclass(frozen=True)
@@ -153,6 +159,7 @@ class Survey:
     key: str = ""  # changes when they would
     confounders: tuple[Confounder, ...] = ()
     untested: tuple[Skipped, ...] = ()
+    preprocessing: Preprocessing | None = None  # with which the pixels were searched, if they were
 
 
 @dataclass(frozen=True)

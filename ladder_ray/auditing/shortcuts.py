@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ladder_ray.auditing.records import AuxiliaryModels, Discovery, TaskData
-from ladder_ray.core.arrays import Floats
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.examples import Examples
-from ladder_ray.core.heads import margins
+from ladder_ray.core.heads import Heads, margins
 from ladder_ray.core.scorers import Column
 from ladder_ray.core.slices import Evidence
 from ladder_ray.core.splits import random_stream
 from ladder_ray.discover.cause import Cause
-from ladder_ray.discover.sampling import uniform_sample
+from ladder_ray.discover.sampling import thinned, uniform_sample
 from ladder_ray.discover.shortcuts import Pattern, learnt_within_sides, told_against_the_pattern, told_within_sides
 
 _MOST_IMAGES = 5000  # of val, in equal shares for the classes
@@ -26,9 +26,8 @@ def weigh_evidence(data: TaskData, discovery: Discovery, models: AuxiliaryModels
     examples = features.examples(features.val[uniform_sample(features.table.labels[features.val], _MOST_IMAGES, rng)])
     if models.encoder and not models.knows_concepts:
         by_name = data.sample.embeddings @ models.phrase_bank(data.task.classes).class_embeddings.T
-    witnesses = _Witnesses(
-        examples, features.head.logits(examples.observed.features), data.sample.examples, by_name, rng
-    )
+    uniform = thinned(data.sample.examples.labels, data.sample.weights, rng)
+    witnesses = _Witnesses(examples, features.head, data.sample.examples, uniform, by_name, rng)
     causes = list(map(witnesses.weighed, discovery.causes))
     return replace(
         discovery.with_causes(causes, [(cause.misleads, cause.evidence) for cause in causes]), by_name=by_name
@@ -40,8 +39,9 @@ class _Witnesses:
     """Those that may know the classes by something other than an attribute."""
 
     examples: Examples
-    logits: Floats  # (n, classes): the classifier's, on the examples
+    head: Heads
     sampled: Examples  # those that the encoder has seen
+    uniform: Ints  # places in those that make a uniform sample of each class
     by_name: Floats | None  # (sample, classes): the encoder's similarity to each class's name
     rng: np.random.Generator
 
@@ -67,9 +67,15 @@ class _Witnesses:
             sampled, scores = Pattern.of(scorer, label, self.sampled), _for(label, self.by_name)
             if told_against_the_pattern(sampled, scores) or (is_exact and told_within_sides(sampled, scores)):
                 return "encoder"
+        if (log_odds := cause.attribute.log_odds) is not None:  # the encoder measures it well, and the scorer need not
+            amounts, uniform = log_odds[self.uniform], self.sampled.take(self.uniform)
+            seen = Pattern(amounts, amounts > 0, uniform.labels == label, uniform.groups)
+            if told_within_sides(seen, _for(label, self.head.logits(uniform.observed.features))):
+                return "features"
         if is_exact and pattern.sides():
+            own = _for(label, self.head.logits(self.examples.observed.features))
             learnt = learnt_within_sides(pattern, self.examples.observed.features, self.rng)
-            if any(told_within_sides(pattern, scores, barely=is_mark) for scores in (_for(label, self.logits), learnt)):
+            if any(told_within_sides(pattern, scores, barely=is_mark) for scores in (own, learnt)):
                 return "features"
         return "mark" if is_mark else None
 

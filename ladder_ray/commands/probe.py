@@ -61,7 +61,7 @@ def probe_run(
         table, features = opened.table, FeatureSet(opened.table, opened.val_features(), opened.head)
         sampled = np.searchsorted(table.rows, stored.rows)
         sample = features.sample(sampled, stored.embeddings, stored.weights)
-        bank = PhraseBank(opened.classes, encoder.texts, vocabulary(), names_subject=output is None)
+        bank = PhraseBank(opened.classes, encoder.texts, vocabulary())
         examples = sample.examples
         projection = fit_projection(examples.observed.features, sample.embeddings, examples.strata, SingleProcess())
         fitter = ScorerFitter(sample, projection)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
@@ -26,6 +26,7 @@ class Hypothesis:
     rivals: tuple[str, ...]  # similar sentences about other attributes, then a neutral one such as "a photo"
     region: Literal["centre", "edge"] | None = None  # for a colour, the part of the picture that should have it
     background: bool = True  # whether it may be about what is around the subject
+    names_a_lack: bool = True  # whether `lacks` says enough of some images to be their name
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,24 @@ def directions(hypotheses: Sequence[Hypothesis], encoder: TextEmbedder) -> Float
     return unit(np.stack([means[hypothesis.sentences] - means[hypothesis.rivals] for hypothesis in hypotheses]))
 
 
+def either(first: Hypothesis, second: Hypothesis) -> Hypothesis | None:
+    """Join two phrases with "or", if the words around them are the same."""
+    frames = {hypothesis.holds.replace(hypothesis.phrase, "{}", 1) for hypothesis in (first, second)}
+    if len(frames) > 1 or not first.holds.endswith(first.phrase):
+        return None
+    phrase, holds = f"{first.phrase} or {second.phrase}", f"{first.holds} or {second.phrase}"
+    lacks = f"{first.lacks} or {second.phrase}" if first.lacks.endswith(first.phrase) else f"not {holds}"
+    return replace(first, phrase=phrase, holds=holds, lacks=lacks, sentences=first.sentences + second.sentences)
+
+
 def subject(class_name: str | None) -> str:
     """Return the class name as it reads in a sentence, or "subject" for None and for a class without a name."""
     unnamed = class_name is None or class_name.isdigit() or class_name in UNNAMED
     return "subject" if unnamed else str(class_name).replace("_", " ")
+
+
+def photo_of(noun: str) -> str:
+    return f"a photo of {noun}"
 
 
 def plain_sentence(class_name: str | None) -> str:

@@ -9,6 +9,7 @@ from PIL import Image
 from ladder_ray.core.arrays import Floats
 
 SIDE = 128  # larger images are reduced to this many pixels a side, which bounds the cost of measuring
+_BLOCK, _FINEST_BLOCK = 8, 2.5  # pixels a side of a JPEG's block, and how small one may become and still be seen
 
 
 class Wording(NamedTuple):
@@ -24,22 +25,36 @@ PROPERTIES = {
     "colourfulness": Wording("with less colour", "with more colour"),
     "size": Wording("with fewer pixels", "with more pixels"),
     "shape": Wording("that are narrower for their height", "that are wider for their height"),
+    "warmth": Wording("with a cooler, bluer cast", "with a warmer, yellower cast"),
+    "tint": Wording("with a pinker cast", "with a greener cast"),
+    "noise": Wording("with less grain", "with more grain"),
+    "blockiness": Wording("with fewer JPEG blocks", "with more JPEG blocks"),
+    "coverage": Wording("where less of the picture stands out", "where more of the picture stands out"),
+    "tilt": Wording("whose lines are more level", "whose lines are more tilted"),
 }
+WHITE_BALANCE = ("warmth", "tint")
 
-MEASURES = len(PROPERTIES) + 6  # and the mean red, green and blue of the image's centre and of its edge
+# What `measure` gives, with the mean red, green and blue of the centre and the edge. Stored scorers go by these places.
+COLUMNS = (
+    *("sharpness", "brightness", "contrast", "colourfulness", "size", "shape"),
+    *("centre", "centre", "centre", "edge", "edge", "edge"),
+    *("warmth", "tint", "noise", "blockiness", "coverage", "tilt"),
+)
+MEASURES = len(COLUMNS)
 
 
 def measure(image: Image.Image, size: tuple[int, int] | None = None) -> Floats:
     """Measure an RGB image. `size` is its original size, if it has been reduced already. -> (MEASURES,)"""
     width, height = size or image.size
     small = image.resize((min(image.width, SIDE), min(image.height, SIDE)), Image.Resampling.BOX).convert("RGB")
-    red, green, blue = np.moveaxis(np.asarray(small, dtype=np.float32) / 255, 2, 0)
+    red, green, blue = _channels(small)
     grey = 0.299 * red + 0.587 * green + 0.114 * blue
     edged = np.pad(grey, 1, mode="edge")
     laplacian = edged[:-2, 1:-1] + edged[2:, 1:-1] + edged[1:-1, :-2] + edged[1:-1, 2:] - 4 * grey
     rg, yb = red - green, (red + green) / 2 - blue
     tiles = np.asarray(small.resize((6, 6), Image.Resampling.BOX), dtype=np.float32) / 255
     edge = np.concatenate([tiles[0], tiles[-1], tiles[1:-1, 0], tiles[1:-1, -1]])
+    coarse = _channels(small.resize((32, 32), Image.Resampling.BOX)).reshape(3, -1)
     return np.array(
         [
             laplacian.std() / (grey.std() + 1e-3),  # relative to contrast, so that dim is not taken for blurred
@@ -50,12 +65,63 @@ def measure(image: Image.Image, size: tuple[int, int] | None = None) -> Floats:
             width / height,
             *tiles[2:4, 2:4].mean(axis=(0, 1)),
             *edge.mean(axis=0),
+            *_white_balance(coarse),
+            _noise(edged),
+            (_blockiness(grey, height) + _blockiness(grey.T, width)) / 2,
+            _coverage(coarse, np.median(edge, axis=0)),
+            abs(tilt(edged)),
         ],
         dtype=np.float32,
     )
 
 
+def _channels(image: Image.Image) -> Floats:
+    return np.ascontiguousarray(np.moveaxis(np.asarray(image), 2, 0), np.float32) / 255
+
+
+def _white_balance(colours: Floats) -> tuple[float, float]:
+    """Red over blue, and green over both, in stops. Bright pixels count most (Finlayson and Trezzi, 2004)."""
+    red, green, blue = np.log2(np.mean(colours**6, axis=1) ** (1 / 6) + 1e-2)
+    return red - blue, green - (red + blue) / 2
+
+
+def _noise(grey: Floats) -> float:
+    """Its standard deviation in grey levels (Immerkaer, 1996), from the flatter half of the image."""
+    residuals = np.abs(np.diff(np.diff(grey, 2, axis=0), 2, axis=1)).ravel()
+    half = (len(residuals) + 1) // 2
+    return float(255 / 6 * np.partition(residuals, half - 1)[:half].mean() / 0.325)  # that mean, for a unit Gaussian
+
+
+def _blockiness(grey: Floats, rows: int) -> float:
+    """How much the steps between rows gather at the borders of JPEG's blocks. The image had so many `rows`."""
+    period, steps = _BLOCK * len(grey) / rows, np.abs(np.diff(grey, axis=0)).mean(axis=1)
+    if period < _FINEST_BLOCK or len(steps) < 2 * period:
+        return 0.0
+    wave = np.cos(2 * np.pi * np.arange(1, len(grey)) / period)
+    return float((steps - steps.mean()) @ wave / (steps.sum() + 1e-3))
+
+
+def _coverage(colours: Floats, background: Floats) -> float:
+    """The share of the picture that differs from the background, as a participation ratio."""
+    distances = np.square(colours - background[:, None]).sum(axis=0)
+    return float(distances.mean() ** 2 / (np.square(distances).mean() + 1e-9))
+
+
+def tilt(grey: Floats) -> float:
+    """By how many degrees the strongest lines are turned clockwise from level or upright, from -45 to 45."""
+    rows, columns = grey[2:] - grey[:-2], grey[:, 2:] - grey[:, :-2]
+    down = 3 * (rows[:, :-2] + rows[:, 2:]) + 10 * rows[:, 1:-1]  # Scharr's filter, which favours no direction
+    across = 3 * (columns[:-2] + columns[2:]) + 10 * columns[1:-1]
+    cosines, sines = across**2 - down**2, 2 * across * down  # of twice the angle
+    return float(np.degrees(np.arctan2(2 * (sines * cosines).sum(), (cosines**2 - sines**2).sum())) / 4)
+
+
 def by_name(measured: Floats) -> Mapping[str, Floats]:
-    """Split (n, MEASURES) into each property's (n,) and the (n, 3) mean colours of the "centre" and the "edge"."""
-    columns = dict(zip(PROPERTIES, measured.T, strict=False))
-    return {**columns, "centre": measured[:, -6:-3], "edge": measured[:, -3:]}
+    """Split (n, MEASURES) into each property's (n,) and the (n, 3) colours. One that was not taken is left out."""
+    starts = {name: COLUMNS.index(name) for name in COLUMNS}
+    named = {name: measured[:, at] if name in PROPERTIES else measured[:, at : at + 3] for name, at in starts.items()}
+    return {name: values for name, values in named.items() if not np.isnan(values).any()}
+
+
+def properties_in(named: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name: named[name] for name in PROPERTIES if name in named}

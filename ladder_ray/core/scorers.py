@@ -19,6 +19,7 @@ from ladder_ray.core.terms import Term
 from ladder_ray.core.views import VIEWS
 
 Input = Literal["features", "surrogates", "measures", "columns", "embeddings", "appearance"]
+Layout = Literal["window", "spread"]  # which of its learnt positions an encoder gives the patches of a small image
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,7 @@ class _Linear(_Scorer):
 
 
 class Linear(_Linear):
-    """A linear function of the classifier's features, or of the measures in the order of `core.properties.measure`."""
+    """A linear function of the classifier's features, or of the first so many `core.properties.COLUMNS`."""
 
     kind: Literal["features", "measures"] = "features"
 
@@ -188,7 +189,7 @@ class Linear(_Linear):
     def __call__(self, observed: Observed) -> Floats:
         if self.kind == "features":
             return self.of_vectors(observed.features)
-        return self.of_vectors(np.column_stack([*observed.properties.values()]))
+        return self.of_vectors(np.column_stack([*observed.properties.values()])[:, : len(self.weights)])
 
 
 class _Precomputed(_Linear):
@@ -214,6 +215,7 @@ class EmbeddingProbe(_Precomputed):
     encoder: str
     resolution: int | None = Field(None, ge=32, le=2048)
     light: bool = False
+    layout: Layout = "spread"
 
 
 class Mark(_Precomputed):

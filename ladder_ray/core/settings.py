@@ -229,6 +229,12 @@ class WatchSettings(Section):
     images: int = Field(5_000, ge=100, le=100_000)  #: Of more traffic, this many images are drawn at random.
 
 
+class StressSettings(Section):
+    images: int = Field(
+        240, ge=10, le=100_000
+    )  #: Each dial is turned on this many val images, equally from all classes.
+
+
 class MlflowSettings(Section):
     #: An audit logs its figures and its report to this tracking URI. A run does not remember it.
     uri: str | None = None
@@ -450,6 +456,7 @@ class Settings(Section):
     train_encoder: EncoderTrainingSettings = EncoderTrainingSettings()
     find: FindSettings = FindSettings()  #: These settings apply to `ladder find`.
     watch: WatchSettings = WatchSettings()  #: These settings apply to `ladder watch`.
+    stress: StressSettings = StressSettings()  #: These settings apply to `ladder stress`.
     mlflow: MlflowSettings = MlflowSettings()  #: These settings log an audit to MLflow.
     ray: RaySettings = RaySettings()  #: These settings control how work is spread over the hardware.
     speed: SpeedSettings = SpeedSettings()  #: These settings control optimisations of the classifier's pass.

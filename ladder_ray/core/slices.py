@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from ladder_ray.core.arrays import Bools
+from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.digest import digest
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis
@@ -42,10 +42,17 @@ class Attribute:
     also: tuple[str, ...] = ()  # the clauses of other attributes that hold much the same errors
     subgroup: int | None = None  # its number in its class, if its scorer holds for that class alone
     explanation: Explanation | None = None
+    guess: str = ""  # a clause that fits it best, if it has none that passed
+    log_odds: Floats | None = None  # that each image of the encoder's sample has it, where they fall clearly in two
 
     @property
     def key(self) -> str:
         return attribute_key(self.source, self.definition)
+
+    @property
+    def is_of_one_class(self) -> bool:
+        """Whether its scorer means nothing outside the class that it was fitted in."""
+        return self.subgroup is not None or self.source == "kinds"
 
     @property
     def is_a_lack(self) -> bool:
@@ -59,6 +66,7 @@ class Attribute:
             clause=self.opposite_clause,
             opposite_clause=self.clause,
             description=self.description and self.description.opposite(),
+            log_odds=None if self.log_odds is None else -self.log_odds,
         )
 
 

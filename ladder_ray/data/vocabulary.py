@@ -1,13 +1,19 @@
-"""The built-in corpus, in which every phrase is a hypothesis already."""
+"""The built-in vocabulary: phrases in facets of rivals, nouns for kinds of thing, and the default encoder's embeddings."""
 
+import json
+from collections.abc import Mapping
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Literal
 
 import yaml
 from pydantic import BaseModel
+from safetensors import safe_open
 
-from ladder_ray.core.hypotheses import Hypothesis, with_articles
+from ladder_ray.core.arrays import Floats, unit
+from ladder_ray.core.hypotheses import Hypothesis, photo_of, with_articles
+
+EMBEDDINGS = Path(__file__).with_name("vocabulary.safetensors")
 
 
 class _Facet(BaseModel):
@@ -17,6 +23,8 @@ class _Facet(BaseModel):
     lacks: str
     region: Literal["centre", "edge"] | None = None
     background: bool = False
+    kinds: bool = False
+    names_a_lack: bool = False
     phrases: list[str]
     opposites: dict[str, str] = {}
 
@@ -32,10 +40,43 @@ def vocabulary() -> tuple[Hypothesis, ...]:
             holds, lacks = (with_articles(clause.format(phrase)) for clause in (facet.holds, facet.lacks))
             if phrase in facet.opposites:
                 lacks = facet.holds.format(facet.opposites[phrase])
-            hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, facet.region, facet.background))
+            hypotheses.append(
+                Hypothesis(
+                    phrase,
+                    holds,
+                    lacks,
+                    (sentence,),
+                    rivals,
+                    facet.region,
+                    facet.background,
+                    facet.names_a_lack or phrase in facet.opposites,
+                )
+            )
     return tuple(hypotheses)
 
 
+@cache
+def nouns() -> tuple[str, ...]:
+    """Kinds of thing, such as "a palm tree" and "rice". The commonest words come first."""
+    lines = Path(__file__).with_name("nouns.txt").read_text(encoding="utf-8").splitlines()
+    of_facets = (phrase for facet in _facets() if facet.kinds for phrase in facet.phrases)
+    return tuple(dict.fromkeys((*of_facets, *(line for line in lines if not line.startswith("#")))))
+
+
+@cache
+def built_in_sentences() -> frozenset[str]:
+    return frozenset((*map(photo_of, nouns()), *(phrase.sentences[0] for phrase in vocabulary())))
+
+
+@cache
+def shipped_embeddings() -> Mapping[str, Floats]:
+    """By their sentences. `scripts/embed_vocabulary.py` makes them with the default encoder."""
+    with safe_open(EMBEDDINGS, "numpy") as file:
+        vectors = unit(file.get_tensor("embeddings").astype("float32"))
+        return dict(zip(json.loads(file.metadata()["sentences"]), vectors, strict=True))
+
+
+@cache
 def _facets() -> list[_Facet]:
-    text = files(__package__).joinpath("vocabulary.yaml").read_text(encoding="utf-8")
+    text = Path(__file__).with_name("vocabulary.yaml").read_text(encoding="utf-8")
     return [_Facet.model_validate(facet) for facet in yaml.safe_load(text)]

@@ -6,17 +6,10 @@ from typing import Literal
 
 from ladder_ray.core.scorers import Mark
 from ladder_ray.core.slices import Evidence, Finding, Slice, slice_name, unnamed_group
+from ladder_ray.discover.class_association import ClassAssociation
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.discover.edits.use import Use
 from ladder_ray.discover.sources.confounders.confounder import Confounder
-
-
-@dataclass(frozen=True)
-class ClassAssociation:
-    """An attribute gives a class away: this `share` of the val images that have it are of the class."""
-
-    label: int
-    share: float
 
 
 @dataclass(frozen=True)
@@ -25,7 +18,6 @@ class EditTrial:
 
     edit: Edit
     key: str  # changes when the edit would
-    label: int  # the class that the attribute gives away
     use: Use
 
 
@@ -69,7 +61,7 @@ class Cause(Slice):
     @property
     def having(self) -> Sequence[Slice]:
         """The slices that together hold the images with its attribute, in any class."""
-        return self.weak if self.attribute.subgroup else [Slice(self.attribute, None)]
+        return self.weak if self.attribute.is_of_one_class else [Slice(self.attribute, None)]
 
     def name(self, classes: Sequence[str]) -> str:
         class_name = None if self.label is None else classes[self.label]

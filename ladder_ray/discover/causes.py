@@ -8,7 +8,8 @@ import numpy as np
 
 from ladder_ray.core.slices import Finding, Slice, Status
 from ladder_ray.core.thresholds import THRESHOLDS
-from ladder_ray.discover.cause import Cause, ClassAssociation
+from ladder_ray.discover.cause import Cause
+from ladder_ray.discover.class_association import ClassAssociation
 from ladder_ray.discover.merge import merged
 from ladder_ray.discover.naming.names import with_names
 from ladder_ray.discover.selection import Effect, Selection
@@ -29,7 +30,7 @@ class Candidates:
     """All that may be a cause."""
 
     effects: Sequence[Effect] = ()
-    subgroups: Sequence[Slice] = ()
+    subgroups: Sequence[Slice] = ()  # and kinds
     confounders: Sequence[Confounder] = ()
 
 
@@ -59,7 +60,6 @@ def select_effects(val: Val, proposals: Sequence[Proposal], rng: np.random.Gener
 
 
 def find_causes(val: Val, candidates: Candidates, rng: np.random.Generator) -> Found:
-    confirm = val.settings.confirm
     slices = [effect.weak_slice(label) for effect in candidates.effects for label in effect.signs]
     slices += [found.against_the_pattern(label) for found in candidates.confounders for label in val.images.labels]
     test = _Test(val, Memberships.of([*slices, *candidates.subgroups], val.images), rng)
@@ -68,11 +68,28 @@ def find_causes(val: Val, candidates: Candidates, rng: np.random.Generator) -> F
         *test.of_subgroups(candidates.subgroups),
         *map(test.of_confounder, candidates.confounders),
     ]
-    causes = with_names(causes, val.words, confirm.false_discovery_rate)
+    causes = [_if_it_stands(cause) for cause in with_names(causes, val.words)]
+    causes = [cause for cause in causes if cause.weak or cause.attribute.source != "kinds"]
     others = [finding for cause in causes if not (cause.weak or cause.confounder) for finding in cause.findings]
     causes = merged([cause for cause in causes if cause.weak or cause.confounder], test.memberships, val.pooled)
     others += [finding for cause in causes for finding in cause.findings if finding.status == "rejected"]
     return Found(tuple(sorted(map(test.finished, causes), key=lambda cause: -cause.excess_errors)), tuple(others))
+
+
+def _if_it_stands(cause: Cause) -> Cause:
+    """With no name, a kind is only a region of the features, and a lack is only what is left of an easy set.
+
+    Nor is most of a class a group in it.
+    """
+    if cause.confounder or cause.opposed:
+        return cause
+
+    def checked(finding: Finding) -> Finding:
+        attribute, is_most = finding.attribute, finding.inside.size > finding.outside.size
+        needs_words = attribute.source == "kinds" or (attribute.is_a_lack and not attribute.subgroup)
+        return replace(finding, status="rejected") if not attribute.clause and (is_most or needs_words) else finding
+
+    return replace(cause, findings=tuple(map(checked, cause.findings)))
 
 
 class _Test:

@@ -25,7 +25,7 @@ def merged(causes: Sequence[Cause], memberships: Memberships, pooled: Examples) 
         places = [
             place
             for place, host in enumerate(kept)
-            if host.weak and (not cause.confounder or (_is_a_named_shortcut(host) and not host.confounder))
+            if host.weak and (not cause.confounder or (_can_speak_for(host, cause) and not host.confounder))
         ]
         amounts = {place: overlaps.of(cause, kept[place]) for place in places}
         together = overlaps.shared_errors(cause.weak, [part for place in places for part in kept[place].weak])
@@ -42,7 +42,19 @@ def _is_a_named_shortcut(cause: Cause) -> bool:
     return cause.opposed and bool(attribute.clause) and attribute.source != "property" and not cause.is_confounder
 
 
+def _is_vague(cause: Cause) -> bool:
+    """Whether it is a confounder of which little is known: it has no name, and no edit."""
+    return bool(cause.confounder and not (cause.attribute.clause or cause.confounder.edit))
+
+
+def _can_speak_for(host: Cause, confounder: Cause) -> bool:
+    return _is_a_named_shortcut(host) or (_is_vague(confounder) and bool(host.attribute.clause))
+
+
 def _were_both_selected(cause: Cause, host: Cause) -> bool:
+    """A kind counts as selected, except beside what is said of its class alone."""
+    if host.attribute.source == "kinds" and cause.label == host.label:
+        return False
     return not any(other.attribute.subgroup or other.is_confounder for other in (cause, host))
 
 
@@ -53,10 +65,14 @@ def _preference(cause: Cause, named: Sequence[Cause], pooled: Examples) -> tuple
         agreements = [np.mean(other.attribute.scorer.holds(pooled.observed) == members) for other in named]
         has_words = any(max(agreement, 1 - agreement) >= _SAME_MEMBERS for agreement in agreements)
         is_a_mark = confounder.edit and confounder.edit.is_local and confounder.edit.names_it
-        return (0 if is_a_mark or (confounder.is_clear and not has_words) else 2), 0
+        if is_a_mark or (confounder.is_clear and not has_words):
+            return 0, 0
+        return (4, 1) if _is_vague(cause) else (2, 0)
     if cause.attribute.subgroup:
-        return 4, -cause.excess_errors
-    return (1 if _is_a_named_shortcut(cause) else 3), 0
+        return 5, -cause.excess_errors
+    if cause.attribute.source == "kinds":  # a fox says more than its colour does
+        return 3, -cause.excess_errors
+    return (1 if _is_a_named_shortcut(cause) else 4), 0
 
 
 class _Overlaps:

@@ -53,6 +53,12 @@ class ScorerFitter:
     def _ridge(self) -> ChunkedRidge:
         return ChunkedRidge(self.sample.examples.observed.features, self._strata)
 
+    def learnt(self, chances: Floats) -> tuple[Linear, Bools] | None:
+        """A scorer for an attribute of which each image has these chances, and its members as new images."""
+        weight, scores = self._ridge.fit(chances)
+        threshold = best_cut(scores, chances, np.zeros(len(chances), int))
+        return None if threshold is None else (Linear(weights=weight, bias=-threshold), scores > threshold)
+
     def hypothesis_slices(self, direction: Floats, true: Bools) -> Iterator[tuple[Linear, Bools]]:
         """Threshold s_H(X) (LADDER, section 2.2). Yield scorers, the best first, with their members as new images.
 

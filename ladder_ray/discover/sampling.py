@@ -74,6 +74,13 @@ def uniform_sample(labels: Ints, size: int, rng: np.random.Generator | None, fav
     return np.sort(np.concatenate([_EMPTY, *chosen]))
 
 
+def thinned(labels: Ints, weights: Floats, rng: np.random.Generator) -> Ints:
+    """Undo the enrichment of a sample, by dropping some of the images that stand for few others."""
+    heaviest = np.zeros(labels.max(initial=0) + 1)
+    np.maximum.at(heaviest, labels, weights)
+    return np.flatnonzero(rng.random(len(labels)) * heaviest[labels] < weights)
+
+
 def classes_with_most_errors(labels: Ints, errors: Bools, size: int, fewest: int) -> Ints:
     """Return the classes to favour, if equal shares of `size` would deny any class the `fewest` images for a search."""
     counts = np.bincount(labels)

@@ -22,11 +22,12 @@ from ladder_ray.core.statistics import (
     q_values,
 )
 from ladder_ray.core.thresholds import THRESHOLDS
-from ladder_ray.discover.cause import ClassAssociation
-from ladder_ray.discover.max_t import ALL_CLASSES, PATTERN, Hypotheses, MaxT, max_t
+from ladder_ray.discover.class_association import ClassAssociation, class_told
+from ladder_ray.discover.max_t import ALL_CLASSES, Hypotheses, MaxT, max_t
 from ladder_ray.discover.sources.proposal import Cut, Proposal
 
 _INDEPENDENT = 0.3  # two attributes that correlate less than this are not two measures of one thing
+_AFFECTED = 2.5  # the z-score from which a class has a say in where an attribute is cut
 _ROUNDS, _SHORTLIST = 12, 12  # bounds on the time: attributes that are selected, and examined for each selection
 
 
@@ -109,9 +110,12 @@ class _Option(NamedTuple):
 
 
 def _best_first(options: Sequence[_Option]) -> list[_Option]:
-    """An attribute that merely goes with the true one parts the images less well. Among equals, the words decide."""
-    bar = THRESHOLDS.as_good * max((one.by_members for one in options), default=0)
-    return sorted(options, key=lambda one: (one.by_members < bar, -one.by_name))
+    """An attribute that merely goes with the true one parts the images less well. Among equals, the words decide.
+
+    A phrase's scorer borrows from the margins, so an attribute that is known exactly is not held to its z-score.
+    """
+    bar = THRESHOLDS.as_good * max((option.by_members for option in options), default=0)
+    return sorted(options, key=lambda option: (option.by_members < bar and not option.cut.is_exact, -option.by_name))
 
 
 class Selection:
@@ -173,9 +177,8 @@ class Selection:
         z = test.by_stratum[:, column]
         if scope == ALL_CLASSES:
             return np.full(len(z), np.sign(test.residuals[:, column] @ test.difficulty))
-        if scope == PATTERN:
-            return np.asarray(np.sign(self._patterns[:, column]))
-        return np.asarray(np.sign(z) * (np.arange(len(z)) == np.argmax(np.abs(z) * self._searched)))
+        strengths = np.abs(z) * self._searched
+        return np.asarray(np.sign(z) * (strengths >= min(strengths.max(), _AFFECTED)))
 
     def _selected(self, test: MaxT, option: _Option) -> Selected | None:
         """Find the classes that the attribute hurts. Margins say less than errors, so the errors must follow too."""
@@ -192,23 +195,21 @@ class Selection:
         weak = [effect.weak(one, examples.labels) for one in (cut.members, shown)]
         if not signs or attribute_gap(weak[0], weak[1], examples, self._weights) < self._confirm.min_gap:
             return None
+        tells = self._tells(effect, column, cut.members)
         common = self._labels[self._excess[:, column] >= THRESHOLDS.tells_class - 0.5].tolist()
+        common += [tells.label] if tells else []
         opposed = any(signs.get(label) == -1 for label in common) and 1 in signs.values()
-        effect = replace(effect, tells=self._tells(effect, column, cut.members), opposed=opposed)
-        return Selected(effect, cut.members, scores)
+        return Selected(replace(effect, tells=tells, opposed=opposed), cut.members, scores)
 
     def _tells(self, effect: Effect, column: int, members: Bools) -> ClassAssociation | None:
         """Decide by the attribute's own scores, since a scorer on the classifier's features always knows the class."""
-        sign = 1 if 1 in effect.signs.values() else -1
-        excess = sign * self._excess[:, column]
-        shown = as_scored(members, self._scores[:, column], np.zeros(len(members), int)) == (sign > 0)
-        known = self._weights * ~np.isnan(self._scores[:, column])
-        having, sizes = (np.bincount(self._strata, weights) for weights in (known * shown, known))
-        best, rates = int(np.argmax(excess)), having / np.maximum(sizes, 1e-12)
-        # Among many classes, something may be common in one and yet leave the class in doubt.
-        if excess[best] < THRESHOLDS.tells_class - 0.5 or rates[best] <= rates.sum() / 2:
+        scores = self._scores[:, column]
+        shown = as_scored(members, scores, np.zeros(len(members), int)) == (1 in effect.signs.values())
+        known = self._weights * ~np.isnan(scores)
+        if (told := class_told(shown, self._strata, known)) is None or not self._searched[told]:
             return None
-        return ClassAssociation(int(self._labels[best]), float(having[best] / having.sum()))
+        having = np.bincount(self._strata, known * shown)
+        return ClassAssociation(int(self._labels[told]), float(having[told] / having.sum()))
 
     def _affected_classes(self, test: MaxT, column: int) -> list[_AffectedClass]:
         """Test each class by itself, and return those that pass."""

@@ -13,7 +13,7 @@ from ladder_ray.core.examples import ByClass, Examples
 from ladder_ray.core.scorers import score_all
 from ladder_ray.core.slices import Finding, Slice, Status
 from ladder_ray.core.statistics import Proportion, error_gap, errors_p, proportion, q_values
-from ladder_ray.discover.sources.subgroups.shape import Shape, shape_of
+from ladder_ray.discover.sources.subgroups.shape import Shape, as_many, shape_of, without_margins
 
 
 class Contrast(NamedTuple):
@@ -40,7 +40,7 @@ class _ClassMembers(NamedTuple):
     strata: Ints
     groups: Ints | None
     members: Mapping[str, Bools]  # by the slice's key
-    shapes: Mapping[str, Shape]  # for the subgroups that have more errors than the rest
+    shapes: Mapping[str, Shape]  # for the subgroups and kinds that have more errors than the rest
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Memberships:
         """Decide LADDER's equation 2, e(slice) >> e(class), by a test at the false-discovery `rate`.
 
         A subgroup was drawn with the margins in view. So it must pass the test of its shape too, and its errors are
-        tested on the images that it would have without them.
+        tested on the images that it would have without them. So are a kind's, whose scorer may follow the margins.
         """
         shapes = {key: shape for part in self.classes.values() for key, shape in part.shapes.items()}
         level, gaps, p_values = rate / max(len(slices), 1), [], []
@@ -106,13 +106,19 @@ class Memberships:
 
 
 def _in_class(slices: Sequence[Slice], examples: Examples) -> _ClassMembers:
-    scores = score_all([part.attribute.scorer for part in slices], examples.observed)
-    members = {part.key: values > 0 for part, values in zip(slices, scores, strict=True)}
     features = np.hstack([examples.observed.features, *examples.observed.surrogates])
     features -= features.mean(axis=0)
-    shapes = {
-        key: shape_of(members[key], features, examples.margins, examples.groups)
-        for key in (part.key for part in slices if part.attribute.source == "subgroups")
-        if error_gap(members[key], examples.errors, examples.strata) > 0
-    }
+    members, shapes = {}, {}
+    scorers = [part.attribute.scorer for part in slices]
+    for part, scores in zip(slices, score_all(scorers, examples.observed), strict=True):
+        members[part.key] = inside = scores > 0
+        if (
+            part.attribute.source not in ("subgroups", "kinds")
+            or error_gap(inside, examples.errors, examples.strata) <= 0
+        ):
+            continue
+        if part.attribute.source == "subgroups":
+            shapes[part.key] = shape_of(inside, features, examples.margins, examples.groups)
+        else:  # its name will have to show that it is a group
+            shapes[part.key] = Shape(0, as_many(without_margins(scores, inside, examples.margins), inside))
     return _ClassMembers(examples.errors, examples.strata, examples.groups, members, shapes)

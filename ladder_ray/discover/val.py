@@ -1,7 +1,7 @@
 """Val, as the search for causes sees it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ladder_ray.core.arrays import Bools, Floats
@@ -10,6 +10,8 @@ from ladder_ray.core.examples import ByClass, Examples, Sample
 from ladder_ray.core.protocols import LanguageModel
 from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Slice
+from ladder_ray.discover.naming.nouns import ClassNouns
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.discover.projection import ScorerFitter
@@ -24,6 +26,20 @@ class Words:
     bank: PhraseBank
     fitter: ScorerFitter | None = None  # absent where phrases are only to name with
     llm: LanguageModel | None = None
+    looks: Callable[[], Sequence[Floats]] = tuple  # views of the sample's pixels, each (n, its features)
+    # The sample, and after it some more members of these slices, which the encoder embeds on demand.
+    with_members: Callable[[Sequence[Slice]], Sample] | None = None
+    can_read: bool = True  # if not, nothing is named
+    rate: float = 0.05  # the chance that a name passes its test by luck
+    _nouns: dict[int, ClassNouns] = field(default_factory=dict)
+
+    def nouns_of(self, label: int) -> ClassNouns:
+        if label not in self._nouns:
+            self._nouns[label] = ClassNouns.of(label, self.sample, self.bank)
+        return self._nouns[label]
+
+    def kinds_of(self, label: int) -> list[int]:
+        return self.nouns_of(label).kinds(self.sample.of(label))
 
     @cached_property
     def readings(self) -> Readings:

@@ -1,4 +1,4 @@
-"""Reading the few images that an edit pastes from."""
+"""Reading the few images that an edit pastes from, or is measured on."""
 
 import math
 
@@ -18,8 +18,13 @@ def read_donors(
     table: Table, rows: Ints, members: Bools, label: int, preprocessing: Preprocessing, most: int = _MOST
 ) -> Donors:
     """`rows` are in order of preference, and `members` says which of them have the attribute."""
-    kinds, crop = table.labels[rows] == label, preprocessing.cropper()
+    kinds = table.labels[rows] == label
     count = np.clip(_BYTES // (4 * math.prod(preprocessing.input_size)), _FEWEST, most)
     at = np.concatenate([np.flatnonzero(2 * members + kinds == cell)[:count] for cell in range(4)])
-    pixels = concurrently(lambda row: crop(table.image(row)), rows[at])
-    return Donors(np.stack(pixels), members[at].astype(int), kinds[at].astype(int))
+    return Donors(read_pixels(table, rows[at], preprocessing), members[at].astype(int), kinds[at].astype(int))
+
+
+def read_pixels(table: Table, rows: Ints, preprocessing: Preprocessing) -> Ints:
+    """As the classifier is given them. -> (n, channels, height, width) bytes"""
+    crop = preprocessing.cropper()
+    return np.stack(concurrently(lambda row: crop(table.image(row)), rows))

@@ -8,7 +8,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import user_cache
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.scorers import EmbeddingProbe
+from ladder_ray.core.scorers import EmbeddingProbe, Layout
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import Encoder, EncoderSource
 from ladder_ray.models.hub import content_hash, repository_of
@@ -17,18 +17,21 @@ from ladder_ray.run.encoders import record_of_encoder
 from ladder_ray.run.texts import CachedTexts
 
 
-def encoder_source(settings: EncoderSettings, *, light: bool = False) -> EncoderSource:
+def encoder_source(settings: EncoderSettings, *, light: bool = False, layout: Layout = "window") -> EncoderSource:
     """An encoder that Ladder trained sees images as it did then, whatever the effort."""
     if (record := record_of_encoder(str(settings.model))) is None:
-        return EncoderSource(settings, light)
+        return EncoderSource(settings, light, layout=layout)
     if settings.resolution:
         raise InputError(f"{settings.model} was measured at the size it was trained at. Leave out encoder.resolution.")
     return EncoderSource(settings.model_copy(update={"library": record.library}), False, record.crop_to_breast)
 
 
 class LazyEncoder:
-    def __init__(self, settings: EncoderSettings, progress: Progress, *, light: bool = False) -> None:
-        self.source, self.record = encoder_source(settings, light=light), record_of_encoder(str(settings.model))
+    def __init__(
+        self, settings: EncoderSettings, progress: Progress, *, light: bool = False, layout: Layout = "window"
+    ) -> None:
+        self.source = encoder_source(settings, light=light, layout=layout)
+        self.record = record_of_encoder(str(settings.model))
         self.fingerprint, self.load = self.source.fingerprint(), cache(self._build)
         precision = "-bfloat16" * (has_bfloat16() and best_device().type == "cpu")
         most_bytes = 0 if self.record else settings.cache_gb * 1e9  # a trained encoder's concepts come from reports
@@ -36,7 +39,7 @@ class LazyEncoder:
             user_cache() / "texts" / f"{self.fingerprint}{precision}", self.load, progress, most_bytes
         )
         self._progress = progress
-        self._others = {(self.source.name, self.source.settings.resolution, self.source.light): self}
+        self._others = {(self.source.name, self.source.settings.resolution, self.source.light, layout): self}
 
     def _build(self) -> Encoder:
         encoder = self.source.build()
@@ -53,19 +56,27 @@ class LazyEncoder:
 
     def probe(self, weights: Floats, bias: float) -> EmbeddingProbe:
         """A scorer of its embeddings, at the size at which it sees images."""
-        resolution, light = self.source.settings.resolution, self.source.light
-        return EmbeddingProbe(encoder=self.identity, resolution=resolution, light=light, weights=weights, bias=bias)
+        source = self.source
+        return EmbeddingProbe(
+            encoder=self.identity,
+            resolution=source.settings.resolution,
+            light=source.light,
+            layout=source.layout,
+            weights=weights,
+            bias=bias,
+        )
 
     def can_be(self, identity: str) -> bool:
-        """Whether `at` can give the encoder of that identity: this one, or another commit of its repository."""
+        """Whether `seeing_as` can give the encoder of that identity: this one, or another commit of its repository."""
         repository = repository_of(self.source.name)
         return repository == repository_of(identity) if repository else identity == self.identity
 
-    def at(self, resolution: int | None, *, light: bool, identity: str | None = None) -> "LazyEncoder":
-        """The same encoder, seeing images at another size, and at the commit of `identity` if it is on the hub."""
+    def seeing_as(self, probe: EmbeddingProbe) -> "LazyEncoder":
+        """The same encoder as the probe was fitted with: at its size and, if it is on the hub, at its commit."""
         is_on_the_hub = repository_of(self.source.name) is not None
-        name = identity if identity and is_on_the_hub and self.can_be(identity) else self.source.name
-        if (name, resolution, light) not in self._others:
-            settings = self.source.settings.model_copy(update={"model": name, "resolution": resolution})
-            self._others[name, resolution, light] = LazyEncoder(settings, self._progress, light=light)
-        return self._others[name, resolution, light]
+        name = probe.encoder if is_on_the_hub and self.can_be(probe.encoder) else self.source.name
+        key = (name, probe.resolution, probe.light, probe.layout)
+        if key not in self._others:
+            settings = self.source.settings.model_copy(update={"model": name, "resolution": probe.resolution})
+            self._others[key] = LazyEncoder(settings, self._progress, light=probe.light, layout=probe.layout)
+        return self._others[key]

@@ -13,6 +13,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
+from ladder_ray.core.properties import COLUMNS
 from ladder_ray.data.strings import Strings
 from ladder_ray.data.table import Table
 from ladder_ray.engine.blocks import WORTH_COMPILING, ExtractionOptions, Job, ModelSource
@@ -22,7 +23,6 @@ from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.extract import Images, extract, seconds_in_driver
 from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.models import positions
 from ladder_ray.models.appearance import AppearanceModel, MarkModel
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.preprocessing import Preprocessing
@@ -70,7 +70,9 @@ def extract_features(
             return model.preprocessing
 
         half = model is not backbone or speed.half_precision
-        return _Request((model.fingerprint, half, speed.gpu_decoding, table.decoding.key), model, prepare, half)
+        return _Request(
+            (model.fingerprint, half, speed.gpu_decoding, table.decoding.key, COLUMNS), model, prepare, half
+        )
 
     images = Images(table.root, table.paths, table.fingerprints, parts, table.decoding)
     check = partial(table.check_unreadable, limit=max_unreadable)
@@ -120,7 +122,7 @@ def embedding_shards(
 ) -> Shards:
     """Row i of the result is `rows[i]`. `before` is given the table's rows whose files are about to be read."""
     source = encoder.source
-    size = (source.settings.resolution, source.light, positions.REVISION)
+    size = (source.settings.resolution, source.light, source.layout)
     key = (encoder.fingerprint, *size, runtime.speed.gpu_decoding, table.decoding.key)
     request = _Request(key, source, lambda: encoder.load().preprocessing, True, cache="embeddings", shared=True)
     return _of_rows(runtime, request, table, rows, before)
@@ -147,7 +149,7 @@ def mark_shards(
 
 
 def _appearance_request(runtime: Runtime, seen: Preprocessing, table: Table) -> _Request:
-    key = (repr(seen), runtime.speed.gpu_decoding, table.decoding.key)
+    key = (repr(seen), runtime.speed.gpu_decoding, table.decoding.key, COLUMNS)
     return _Request(key, AppearanceModel(seen), lambda: seen, False, cache="appearance")
 
 

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from ladder_ray.core.appearance import SIDE, Appearance
 from ladder_ray.core.arrays import Bools, Floats, Ints, chunks
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.properties import MEASURES, by_name
+from ladder_ray.core.properties import COLUMNS, MEASURES, by_name
 from ladder_ray.core.scorers import Column, EmbeddingProbe, Linear, Mark, Measure, Observed, Portable
 from ladder_ray.data.cells import class_key, fold, spelling
 from ladder_ray.data.table import Table
@@ -52,7 +52,10 @@ class TableScorer:
             return self.mark_scores([scorer], rows)[scorer.key][rows]
         if isinstance(scorer, EmbeddingProbe):
             return self._map(partial(_of_embeddings, scorer), self.embeddings(rows, scorer))[:, 0]
-        return self._map(partial(_of_measures, scorer), self._measures(rows))[:, 0]
+        return self._map(partial(_of_measures, scorer), self._measures(rows, scorer))[:, 0]
+
+    def measured_as(self, name: str, rows: Ints) -> Floats:
+        return self.scores(Measure(measure=name, over=0), rows)
 
     def members(self, kept: KeptSlice, classes: Sequence[str], rows: Ints) -> tuple[Bools, Floats]:
         """Which rows are in the slice, by their labels too, and how typical each is."""
@@ -87,12 +90,13 @@ class TableScorer:
         encoder = self.encoder
         assert encoder
         if isinstance(scorer, EmbeddingProbe):
-            encoder = encoder.at(scorer.resolution, light=scorer.light, identity=scorer.encoder)
+            encoder = encoder.seeing_as(scorer)
         with self.runtime.progress.stage("embed", "Running the encoder"):
             return embedding_shards(self.runtime, encoder, self.table, rows, self.check)
 
-    def _measures(self, rows: Ints) -> Shards:
-        if self.measured:
+    def _measures(self, rows: Ints, scorer: Measure | Linear) -> Shards:
+        needed = [scorer.measure] if isinstance(scorer, Measure) else COLUMNS[: len(scorer.weights)]
+        if self.measured and set(needed) <= by_name(self.measured.read("properties", rows[:1])).keys():
             return replace(self.measured, images=self.table.fingerprints.take(rows))
         with self.runtime.progress.stage("measure", "Measuring the pixels"):
             return appearance_shards(self.runtime, _THUMBNAIL, self.table, rows, self.check)
@@ -161,7 +165,7 @@ def _of_column(scorer: Column, table: Table, rows: Ints) -> Floats:
 
 def _of_measures(scorer: Measure | Linear, places: Places) -> Floats:
     (measures,) = places.read("properties")
-    if isinstance(scorer, Linear) and len(scorer.weights) != MEASURES:
+    if isinstance(scorer, Linear) and len(scorer.weights) > MEASURES:
         raise _damaged()
     return scorer(Observed(measures[:, :0], by_name(measures)))[:, None]
 

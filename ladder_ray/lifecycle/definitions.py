@@ -30,7 +30,7 @@ def defined(run: FinishedRun, key: str) -> KeptSlice:
     findings = run.findings
     if cause := next((one for one in findings.causes if one.id == key), None):
         own, having, classes = own_slices(cause, findings), run.having(cause), _weak_sides(cause, run)
-        name, by_class = weak_images(cause, findings), bool(own and own[0].subgroup)
+        name, by_class = weak_images(cause, findings), bool(own and (own[0].subgroup or own[0].source == "kinds"))
     else:
         (found,) = (one for one in findings.slices if one.id == key)
         name, having, by_class = found.name, run.members(key), found.class_name is not None
@@ -61,7 +61,7 @@ def of_phrase(run: FinishedRun, phrase: str) -> tuple[KeptSlice, bool]:
 def read_phrase(run: FinishedRun, phrase: str) -> Readings:
     """On the rows `run.sampled`."""
     assert run.encoder
-    rows, bank = run.sampled, PhraseBank(run.classes, run.encoder.texts, vocabulary(), (), (), not run.task.name)
+    rows, bank = run.sampled, PhraseBank(run.classes, run.encoder.texts, vocabulary())
     measures, hypothesis = by_name(run.features().read("properties", rows)), as_hypothesis(phrase, vocabulary(), bank)
     return Readings.of([hypothesis], Sample.of_images(run.embeddings(rows), measures, run.table.labels[rows]), bank)
 

@@ -123,8 +123,12 @@ class FinishedRun:
         return own if len(own) else self.drawn(self.val, _SAMPLE)
 
     def drawn(self, rows: Ints, count: int) -> Ints:
-        """At most so many of these rows. The draw goes by the images, so another run of them draws the same."""
-        return np.sort(rows[np.argsort(random_keys(self.table.fingerprints[rows], 0, "drawn"))[:count]])
+        """At most so many of these rows."""
+        return np.sort(self.shuffled(rows)[:count])
+
+    def shuffled(self, rows: Ints) -> Ints:
+        """The order goes by the images, so another run of them has the same."""
+        return rows[np.argsort(random_keys(self.table.fingerprints[rows], 0, "drawn"))]
 
     def features(self, *, repaired: bool = False) -> Shards:
         return self._whole(self._shards(self.task.repaired_features) if repaired else self._features)
@@ -149,7 +153,7 @@ class FinishedRun:
         measured = None
         with suppress(InputError):  # the measures can be taken again
             measured = self.features()
-        return TableScorer(self.runtime, self.table, self.encoder, measured, self._require_unchanged)
+        return TableScorer(self.runtime, self.table, self.encoder, measured, self.require_unchanged)
 
     def embeddings(self, rows: Ints) -> Floats:
         shards = self.scorer.embeddings(rows)
@@ -166,7 +170,7 @@ class FinishedRun:
         """The built-in vocabulary, if the encoder can be trusted to read it in these images."""
         if self.encoder is None or self.encoder.record or not self.encoder_reads:
             return None
-        return PhraseBank(self.classes, self.encoder.texts, vocabulary(), names_subject=self.task.name is None)
+        return PhraseBank(self.classes, self.encoder.texts, vocabulary())
 
     def having(self, cause: Cause) -> Bools:
         return self._listed("causes", "cause", [cause.id])
@@ -199,8 +203,8 @@ class FinishedRun:
         frame = self._tables[table]
         return np.asarray(self.predictions.id.isin(frame.id[frame[column].isin(ids)]))
 
-    def _require_unchanged(self, rows: Ints) -> None:
-        """Or another image's embedding would be stored under this one's fingerprint."""
+    def require_unchanged(self, rows: Ints) -> None:
+        """Or another image's vector would be stored under this one's fingerprint."""
         root, paths = self.table.root, self.table.paths[rows].tolist()
         if gone := [path for path, entry in zip(paths, root.infos(paths), strict=True) if not entry.is_file]:
             raise InputError(

@@ -10,7 +10,7 @@ from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.properties import PROPERTIES, by_name
+from ladder_ray.core.properties import PROPERTIES, by_name, properties_in
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import slice_name
 from ladder_ray.core.splits import connected, folds, random_stream
@@ -131,7 +131,7 @@ class Monitor:
         if traffic.measures is None:
             return None
         both = by_name(np.vstack([self._run.features().read("properties", self._rows), traffic.measures]))
-        return np.column_stack([both[key] for key in PROPERTIES if key not in ("size", "shape")])
+        return np.column_stack([values for key, values in properties_in(both).items() if key not in ("size", "shape")])
 
     def _judged(self, features: Floats, fold: Ints, groups: Ints | None) -> Judged:
         def logits(rows: slice) -> Floats:
@@ -159,9 +159,10 @@ class Monitor:
                 readings = Readings.of(bank.beyond_classes(bank.vocabulary, None), sample, bank)
                 found = readings.describe(is_new, self._settings.confirm.false_discovery_rate)
                 words += [found.clause] if found else []
-            aurocs = class_aurocs(np.column_stack([measures[key] for key in PROPERTIES]), 1 * is_new, 1.0 + 0 * is_new)
-            apart = zip(PROPERTIES.values(), aurocs[1], strict=True)
-            words += [wording[bool(auroc > 0.5)] for wording, auroc in apart if max(auroc, 1 - auroc) >= _APART]
+            properties = properties_in(measures)
+            aurocs = class_aurocs(np.column_stack([*properties.values()]), 1 * is_new, np.ones(len(is_new)))
+            apart = zip(properties, aurocs[1], strict=True)
+            words += [PROPERTIES[key][bool(auroc > 0.5)] for key, auroc in apart if max(auroc, 1 - auroc) >= _APART]
         examples = tuple(traffic.ids[rng.permutation(rows)[:_EXAMPLES]])
         return Novelty(share=new.mean(), names=tuple(slice_name(None, one) for one in words), examples=examples)
 

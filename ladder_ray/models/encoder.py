@@ -18,6 +18,7 @@ from torch.nn.functional import normalize
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
 from ladder_ray.core.protocols import TextEmbedder
+from ladder_ray.core.scorers import Layout
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models import hub
 from ladder_ray.models.mammograms import BreastPreprocessing
@@ -89,6 +90,7 @@ class EncoderSource:
     settings: EncoderSettings
     light: bool = False  # at light effort: halve the resolution, unless the user set one
     crop_to_breast: bool = False
+    layout: Layout = "window"
     name: str = field(init=False)  # with its commit, so that a worker loads the weights that the fingerprint names
 
     def __post_init__(self) -> None:
@@ -150,7 +152,7 @@ class TransformersEncoder(Encoder):
         if source.light and not source.settings.resolution:
             side = halved(side, vision.patch_size)
         if not self._patch:
-            keep_registers(model.vision_model, side)
+            keep_registers(model.vision_model, side, source.layout)
         self._resized, self._processor = side != own, processor
         self.preprocessing = processor_preprocessing(processor, side)
 

@@ -11,7 +11,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.models.backbone import Backbone, timm_backbone
 from ladder_ray.models.hub import from_pretrained, load_errors, pinned, quiet_transformers, revision
 from ladder_ray.models.loading import is_transformers, load_timm
-from ladder_ray.models.positions import REVISION, keep_registers
+from ladder_ray.models.positions import keep_registers
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.processors import halved, is_naflex, naflex_inputs, own_side, processor_preprocessing
 from ladder_ray.models.running import ImageModel, best_device
@@ -54,7 +54,7 @@ def load_surrogate(name: str, resolution: int | None, light_side: int | None) ->
         if light_side and patch:
             side = min(halved(side, patch), -(-light_side // patch) * patch)
         preprocessing = processor_preprocessing(processor, resolution or side)
-        fingerprint = digest(revision(name), repr(preprocessing), REVISION)
+        fingerprint = digest(revision(name), repr(preprocessing), "window")
         return TransformersBackbone(pinned(name), preprocessing, fingerprint, patch if is_naflex(processor) else 0)
 
 

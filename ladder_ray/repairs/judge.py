@@ -10,9 +10,9 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.statistics import clustered_error
 from ladder_ray.core.thresholds import THRESHOLDS
 
-# What a candidate has to show. One that the user insists on shows nothing. One that the user names, or that removes a
-# proven shortcut, must not be clearly worse than the best so far. Any other must be clearly better.
-Burden = Literal["nothing", "not worse", "better"]
+# What a candidate has to show. One that the user insists on shows nothing. One that the user names must not be
+# clearly worse than the best so far. One that removes a proven shortcut must be ahead, and any other clearly better.
+Burden = Literal["nothing", "not worse", "ahead", "better"]
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,14 @@ class Judge:
             plain = replace(self, weights=np.ones(len(best))).gain(candidate.margins, best).standard_errors
             is_worse = lead < 0 and min(lead, plain) < -THRESHOLDS.clear_loss
             return "did clearly worse on held-out images" if is_worse else None
-        if self.may_move_threshold:
-            lead = min(lead, self.gain(candidate.margins, self._moved(best, candidate.margins)).standard_errors)
+        if candidate.burden == "ahead":
+            return None if lead > 0 else "did no better on held-out images"
         if lead <= THRESHOLDS.clear_gain:
             return "did not do clearly better on held-out images"
+        if self.may_move_threshold:
+            moved = self._moved(best, candidate.margins)
+            if self.gain(moved, candidate.margins).standard_errors >= -THRESHOLDS.clear_loss:
+                return "did not do clearly better than a move of the threshold"
         failed = (
             guard for guard in self.guards if self.gain(candidate.margins, original, guard.images).value <= guard.least
         )

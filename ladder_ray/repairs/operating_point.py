@@ -55,7 +55,7 @@ def with_the_same_odds(fitted: FittedHead, training: TrainingSet) -> FittedHead:
     if fitted.attributes:
         # A leaning that the classes' shares do not explain is the shortcut's doing, and goes with it.
         shares = float(np.diff(training.log_prior)[0])
-        odds = float(np.clip(odds, min(shares, 0), max(shares, 0)))
+        odds = float(np.clip(odds + training.favour, min(shares, 0), max(shares, 0)))
         weights = training.weights(one_at_a_time=True)
         weights = weights * (np.bincount(positive) / np.bincount(positive, weights))[training.labels]
     slope, intercept = platt_scaling(signs * fitted.held_out, positive, weights)

@@ -49,7 +49,7 @@ def repair(
     elif training.forbids:
         plan = {adjusted: "nothing"}
     else:
-        plan = {refit: "better", adjusted: "not worse"}
+        plan = {refit: "better", adjusted: "ahead"}
     if reason := _too_few_images(training, is_optional=refit in plan and method == "auto"):
         heads = [keep_original(training, reason)]
     else:

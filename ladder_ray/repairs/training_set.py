@@ -34,6 +34,7 @@ class AttributeScores:
     exact: bool = False  # a column or a confounder, which needs no estimating
     forbidden: bool = False
     witness: Floats | None = None  # (n,): a second, noisy score of it, which owes nothing to the classifier
+    known: Floats | None = None  # (n,): the probability of it where the encoder has seen that clearly, and else NaN
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ class TrainingSet:
         def inferred(attribute: AttributeScores) -> Floats:
             first = fit_two_gaussians(attribute.scores, labels)
             chances = (refine(first, ridge(), labels) or (first,))[0].given_score
+            if attribute.known is not None:
+                return np.where(np.isnan(attribute.known), chances, attribute.known)
             if attribute.witness is None:
                 return chances
             # The features of a tuned network follow the class, and so miss many of the images that break the pattern.
@@ -114,6 +117,19 @@ class TrainingSet:
         weight[:, -1] += (1 - strength) * self.log_prior
         return Offset(self._posterior.signals, weight)
 
+    @cached_property
+    def favour(self) -> float:
+        """With two classes and no threshold: how much the attributes add to the rarer one's log-odds, where it is usual.
+
+        An adjusted head gives every image as much, up to even odds. So that class is levelled up where a shortcut hurt
+        it, and not down elsewhere. It is positive for the first class.
+        """
+        if len(self.log_prior) != 2 or self.original.threshold is not None or not self.adjusted_for:
+            return 0.0
+        odds = float(np.diff(self.log_prior)[0])
+        rarer = np.flatnonzero(self.class_indices == np.argmin(self.log_prior))
+        return float(np.clip(odds - np.median(np.diff(self._posterior.of(rarer))), min(odds, 0), max(odds, 0)))
+
     def attribute_reliance(self, margins: Floats) -> float:
         """Return the correlation, within classes, of (n,) margins with the attributes' support for the true class."""
         return correlation_within(margins, -self.surprise.sum(axis=0), self.labels)
@@ -134,12 +150,14 @@ class TrainingSet:
     def weights(self, *, one_at_a_time: bool = False) -> Floats:
         """Weigh each image by p(class) / p(class | s), as if no attribute s said anything of the class. -> (n,)
 
-        The classes weigh as they do in val or, with `equal_priors`, alike. Taken `one_at_a_time`, the attributes' own
+        The classes weigh as they do in val, with any `favour`, or, with `equal_priors`, alike. Taken `one_at_a_time`, the attributes' own
         weights are averaged, so that the handful of images that break them all do not decide.
         """
         surprise = self.surprise if one_at_a_time else self.surprise.sum(axis=0, keepdims=True)
         weights, labels = np.exp(np.minimum(surprise, np.log(_MAX_WEIGHT))).mean(axis=0), self.class_indices
-        shares = np.ones(labels.max() + 1) if self.equal_priors else np.bincount(labels)
+        shares = np.ones(labels.max() + 1) if self.equal_priors else np.exp(self.log_prior)
+        if not self.equal_priors:
+            shares[0] *= np.exp(self.favour)
         return np.asarray(weights * (shares / shares.sum() / np.bincount(labels, weights))[labels])
 
     @cached_property

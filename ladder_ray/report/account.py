@@ -26,6 +26,8 @@ _WITHOUT_IT = {
 def account(cause: Cause, findings: Findings) -> str:
     """A confounder is told first by what it gives away, and any other cause by its errors."""
     unnamed = "" if cause.name_verified else "No words for them passed their test, so go by the pictures."
+    if cause.guess:
+        unnamed += f" Perhaps they are images {cause.guess}, but that is a guess."
     errors, telling, use = _errors(cause, findings), _telling(cause, findings), _use(cause)
     shortcut = _shortcut(cause)
     if cause.auroc:
@@ -144,10 +146,16 @@ def _use(cause: Cause) -> str:
     opening = "The classifier uses it" if cause.used else "The classifier does not seem to use it"
     if cause.used is None:
         opening = f"Edits leave it open whether the classifier uses it, since {edit.doubt}"
+    effect = f"({points(edit.effect)} points, 95% interval {points(low)} to {points(high)})"
+    if "turn" in edit.changes:
+        turned, size, sham = (getattr(adding, name) + getattr(removing, name) for name in ("edit", "size", "sham"))
+        return (
+            f"{opening}: turning it as far as val varies changed {turned} of {size} answers as expected, against "
+            f"{sham} for turning it the other way {effect}."
+        )
     return (
         f"{opening}: editing it in turned {adding.edit} of {adding.size} right answers, and editing it out "
-        f"{removing.edit} of {removing.size}, against {adding.sham} and {removing.sham} for a sham edit "
-        f"({points(edit.effect)} points, 95% interval {points(low)} to {points(high)})."
+        f"{removing.edit} of {removing.size}, against {adding.sham} and {removing.sham} for a sham edit {effect}."
     )
 
 

@@ -59,13 +59,14 @@ class Averages:
 
 @dataclass(frozen=True)
 class EditedPicture:
-    """An image that the classifier had right, and its answers after an edit and after the edit's sham."""
+    """An image, and the classifier's answers after an edit and after the edit's sham."""
 
     before: bytes
     after: bytes
     sham: bytes
     id: str
     label: str
+    original: str
     predicted: str
     sham_predicted: str
 

@@ -4,7 +4,7 @@ import posixpath
 from dataclasses import replace
 
 from ladder_ray.core.slices import slice_name
-from ladder_ray.data.vocabulary import vocabulary
+from ladder_ray.data.vocabulary import built_in_sentences
 from ladder_ray.report.verdict import with_verdicts
 from ladder_ray.run.findings import Cause, Findings, Models, RepairResult, Slice
 
@@ -62,7 +62,7 @@ def _quotes_a_header(one: Cause | Slice) -> bool:
 def _slice(one: Slice) -> Slice:
     """Words are kept only where they are known to be Ladder's own."""
     bare: dict[str, object] = {"retrieved": (), "also": (), "explanation": None}
-    built_in = not one.sentences or any(phrase.sentences == one.sentences for phrase in vocabulary())
+    built_in = built_in_sentences().issuperset(one.sentences)
     if built_in and one.source not in ("corpus", "reports", "llm", "pair") and not _quotes_a_header(one):
         return one.model_copy(update=bare)
     name = slice_name(one.class_name, f"in slice {one.id}, whose description is withheld")

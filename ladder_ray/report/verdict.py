@@ -84,6 +84,7 @@ def verdict(findings: Findings) -> Iterator[str]:
     told = [cause for cause in findings.causes if _matters(cause, findings)][:_HEADLINES]
     for cause in told:
         yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
+    yield from _sites(findings)
     if told and (more := len(findings.causes) - len(told)):
         yield f"The report has {counted(more, 'smaller cause')} too."
     if findings.causes and not told:
@@ -102,6 +103,15 @@ def verdict(findings: Findings) -> Iterator[str]:
         yield from _unread(findings)
     yield " ".join(filter(None, (_repair(findings), _offer(findings), _withheld(findings), _flags(findings))))
     yield _next_step(findings)
+
+
+def _sites(findings: Findings) -> Iterator[str]:
+    casts = {
+        cause.tells.class_name: cause for cause in reversed(findings.causes) if cause.tells and " cast" in cause.name
+    }
+    if len(casts) > 1:
+        pairs = [f"{name} with {cause.id}" for name, cause in reversed(casts.items())]
+        yield f"Several colour casts each go with one class, as if it had its own site or camera: {listed(pairs)}."
 
 
 def _matters(cause: Cause, findings: Findings) -> bool:

@@ -206,3 +206,30 @@ class TrainedEncoder(Record):
     def __bool__(self) -> bool:
         """So that `assert train_encoder(...)` can fail."""
         return self.better
+
+
+class DialSetting(Record):
+    amount: float  # 0 for the images as they are
+    overall: Tally
+    change: float  # in accuracy, from the images as they are
+    interval: tuple[float, float]  # of that change, paired
+    classes: dict[str, Tally]
+
+
+class StressedDial(Record):
+    name: str
+    unit: str
+    val_range: tuple[float, float]  # the amounts that take a typical image to val's 5th and 95th percentiles
+    settings: tuple[DialSetting, ...]  # by rising amount
+
+    def worst(self, *, within_val: bool = False) -> DialSetting:
+        low, high = self.val_range
+        inside = [setting for setting in self.settings if low <= setting.amount <= high]
+        return min(inside if within_val else self.settings, key=lambda setting: (setting.change, abs(setting.amount)))
+
+
+class Stress(Record):
+    """The classifier on a sample of val, with equal shares for the classes."""
+
+    images: int
+    dials: tuple[StressedDial, ...]

@@ -143,7 +143,7 @@ class Within(Record):
 
 
 class Turned(Record):
-    """Of val images that the classifier had right, how many an edit turned, and how many its sham did."""
+    """Of some val images, for how many an edit turned the answer, and how many its sham did."""
 
     size: int
     edit: int
@@ -151,7 +151,7 @@ class Turned(Record):
 
 
 class EditResult(Record):
-    changes: tuple[Literal["patch", "spots", "background", "tone", "sharpness", "noise"], ...]
+    changes: tuple[Literal["patch", "spots", "background", "tone", "sharpness", "noise", "turn"], ...]
     adding: Turned
     removing: Turned
     effect: float
@@ -189,6 +189,7 @@ class Cause(Record):
     key: str  # of its attribute, which does not change with its rank
     name: str
     name_verified: bool
+    guess: str | None = None  # untested words for an unnamed cause
     slices: tuple[str, ...]
     classes: tuple[CauseClass, ...]
     taken_for: tuple[TakenFor, ...]

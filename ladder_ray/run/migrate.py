@@ -18,9 +18,10 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 from pydantic import TypeAdapter
 
-from ladder_ray.core.arrays import Ints
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location
+from ladder_ray.core.properties import MEASURES
 from ladder_ray.core.slices import attribute_key
 from ladder_ray.core.user_key import key_id, keyed_hashes
 from ladder_ray.run.stages import Stage
@@ -81,6 +82,11 @@ def shard_contents(file: pq.ParquetFile, name: str) -> str:
     columns = file.read(["image", "problem"]).to_pydict()
     problems = {place: why for place, why in enumerate(columns["problem"]) if why}
     return json.dumps({"name": name, "listing": "\n".join(columns["image"]), "problems": problems})
+
+
+def measures(stored: Floats) -> Floats:
+    """Up to 0.3.0, a shard held the first twelve."""
+    return np.pad(stored, ((0, 0), (0, MEASURES - stored.shape[1])), constant_values=np.nan)
 
 
 def unlisted_files(root: Location, kind: str) -> list[str] | None:

@@ -123,7 +123,8 @@ class Places:
                 size = file.metadata.row_group(0).num_rows
                 groups, which = np.unique(self.places // size, return_inverse=True)
                 table = file.read_row_groups(groups.tolist(), list(columns), use_threads=False)
-                return [_from_arrow(table[column].take(which * size + self.places % size)) for column in columns]
+                rows = which * size + self.places % size
+                return [_from_arrow(column, table[column].take(rows)) for column in columns]
             except (OSError, LookupError, ValueError, pa.ArrowException) as error:
                 if location.is_remote and "CRC" not in str(error) and isinstance(error, OSError):
                     raise  # a store may fail for a moment
@@ -134,9 +135,10 @@ class Places:
                 ) from error
 
 
-def _from_arrow(values: pa.ChunkedArray) -> Floats:
+def _from_arrow(column: str, values: pa.ChunkedArray) -> Floats:
     array, width = values.combine_chunks(), values.type.byte_width // 4
-    return np.frombuffer(array.buffers()[1] or b"", "<f4", len(array) * width).reshape(len(array), width)
+    found = np.frombuffer(array.buffers()[1] or b"", "<f4", len(array) * width).reshape(len(array), width)
+    return migrate.measures(found) if column == "properties" else found
 
 
 def _gathered(blocks: Sequence[Ints], parts: Sequence[Sequence[Floats]]) -> list[Floats]:

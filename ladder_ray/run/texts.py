@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import safetensors.numpy
@@ -14,10 +14,12 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import TextEmbedder
+from ladder_ray.data.vocabulary import shipped_embeddings
 from ladder_ray.run.embedding_cache import trim
 
 _BATCH = 32
 _PER_FILE = 256  # sentences; an interrupted run loses no more than this
+_COMPARED, _SAME = 4, 0.998  # texts, and the cosine from which two embeddings differ only by their rounding
 _key = lru_cache(maxsize=2**16)(digest)
 
 
@@ -44,7 +46,23 @@ class CachedTexts:
                 with suppress(OSError, SafetensorError):  # a damaged file's texts are embedded again
                     self._known.update(safetensors.numpy.load((folder / entry.base_name).read()))
 
+    @cached_property
+    def has_the_vocabulary(self) -> bool:
+        """Whether the shipped embeddings are this encoder's. A few of them tell, whatever its name or its folder."""
+        shipped = shipped_embeddings()
+        texts = list(shipped)[:: len(shipped) // _COMPARED][:_COMPARED]
+        own, theirs = self._embedded(texts), np.stack([shipped[text] for text in texts])
+        return own.shape == theirs.shape and bool((own * theirs).sum(axis=1).min() > _SAME)
+
     def embed_texts(self, texts: Sequence[str]) -> Floats:
+        shipped = shipped_embeddings()
+        if shipped.keys().isdisjoint(texts) or not self.has_the_vocabulary:
+            return self._embedded(texts)
+        others = [text for text in texts if text not in shipped]
+        fresh = dict(zip(others, self._embedded(others) if others else (), strict=True))
+        return np.stack([shipped[text] if text in shipped else fresh[text] for text in texts])
+
+    def _embedded(self, texts: Sequence[str]) -> Floats:
         missing = [text for text in dict.fromkeys(texts) if _key(text) not in self._known]
         for part in chunks(len(missing), _PER_FILE):
             fresh: dict[str, Floats] = {}

@@ -198,8 +198,9 @@ def test_after_labels_are_corrected_the_classifier_is_not_run_again(audited, cas
     before = extractions(run)
     assert audit_again(case, run, table).findings.val.right == audited.findings.val.right + 20
     new = [file for file, _ in extractions(run).items() - before.items()]
-    assert all(file.parent.name.startswith("embeddings") for file in new)
-    assert sum(len(pd.read_parquet(file)) for file in new) < SMALL["encoder.sample"] / 3
+    assert not [file for file in new if file.parent.name.startswith("features")]
+    embedded = (len(pd.read_parquet(file)) for file in new if file.parent.name.startswith("embeddings"))
+    assert sum(embedded) < SMALL["encoder.sample"] / 3
 
 
 def test_too_many_unreadable_images_stop_the_run(case, run):

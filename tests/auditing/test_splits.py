@@ -144,12 +144,15 @@ def test_probabilities_in_place_of_logits_give_the_models_own_answers(tmp_path, 
 
 
 def test_a_baseline_that_does_worse_replaces_nothing(tmp_path):
-    run = audit(TABLE[TABLE.feature_1 < 4], tmp_path, **{"repair.method": "class-balanced"})  # with nothing to mend
+    earlier = {"repair.method": "class-balanced", "repair.allow_worse": True}
+    run = audit(TABLE[TABLE.feature_1 < 4], tmp_path, **earlier)  # with nothing to mend
     before, ruinous = (
         (tmp_path / "model/bundle.json").read_bytes(),
         {"head.learning_rate": 30, "head.epochs": 1, "head.weight_decay": 0, "head.batch_size": 1000},
     )
-    kept = ladder_ray.repair(run, method="erm", settings=ruinous, progress=False).findings
+    kept = ladder_ray.repair(
+        run, method="erm", settings=ruinous | {"repair.allow_worse": False}, progress=False
+    ).findings
     assert (kept.repair.method, kept.warnings[0][:27]) == ("class-balanced", "The repair erm was not used")
     assert (tmp_path / "model/bundle.json").read_bytes() == before
     forced = ladder_ray.repair(run, method="erm", settings=ruinous | {"repair.allow_worse": True}, progress=False)

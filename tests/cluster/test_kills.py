@@ -11,6 +11,8 @@ import pytest
 from machines import descendants, kill, running, until
 
 import ladder_ray
+from ladder_ray.core.location import Location
+from ladder_ray.run.shards import open_shard
 
 pytestmark = pytest.mark.slow
 
@@ -64,7 +66,9 @@ class Audit:
         at_the_end = self.shards()
         assert 3 <= len(at_the_kill) < len(at_the_end)
         assert at_the_kill.items() <= at_the_end.items()
-        stored = Counter(image for file in at_the_end for image in pd.read_parquet(file).image)
+        stored = Counter(
+            image for file in at_the_end for image in open_shard(Location.of(file.parent), file.name).images
+        )
         assert (len(stored), stored.total()) == (IMAGES, IMAGES)
         pd.testing.assert_frame_equal(ladder_ray.Run(self.run).predictions(), expected, atol=1e-4, rtol=0)
 

@@ -166,7 +166,7 @@ def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
     )
     jobs = [
         partial(fit_projection, features, features[:, 3:8] + rng.normal(size=(301, 5)), labels),
-        partial(repair, "adjusted", training),
+        partial(repair, "adjusted", training, allow_worse=True),
     ]
 
     def everything(process_group):

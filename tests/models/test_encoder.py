@@ -18,7 +18,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import EncoderSource
-from ladder_ray.models.positions import nearest
+from ladder_ray.models.positions import spread, window
 from ladder_ray.models.surrogate import load_surrogate
 
 TEXTS = ["a photo of a pagoda", "a photo of a flower"]
@@ -65,9 +65,13 @@ def test_at_half_resolution_it_sees_much_the_same_and_is_saved_so(photos, refere
 @pytest.mark.parametrize("side", range(4, 14))
 def test_each_register_goes_to_one_patch_and_the_others_keep_their_order(side):
     registers = torch.zeros(196, dtype=torch.bool).index_fill(0, torch.tensor([41, 55, 153, 167]), True)
-    chosen = nearest(registers, side)
+    chosen = spread(registers, side)
     assert sorted(chosen[registers[chosen]].tolist()) == [41, 55, 153, 167]
     assert chosen[::side].diff().min() > 0 < chosen[: side - 2].diff().min()
+    grid = window(registers, side).view(side, side)
+    assert grid[:: side - 1, :: side - 1].flatten().tolist() == [41, 55, 153, 167]
+    assert grid[1:-1].diff(dim=1).unique().tolist() == [1]
+    assert grid[:, 1:-1].diff(dim=0).unique().tolist() == [14]
 
 
 @pytest.mark.parametrize("library", ["transformers", "open_clip"])

@@ -185,7 +185,7 @@ def test_a_push_changes_nothing_that_a_run_or_a_kept_slice_names(hub):
     latest = LazyEncoder(EncoderSettings(model="lab/vit"), Progress())
     assert latest.can_be(kept.identity)
     assert not latest.can_be(f"lab/other@{OLD}")
-    assert latest.at(None, light=False, identity=kept.identity).fingerprint == kept.fingerprint != latest.fingerprint
+    assert latest.seeing_as(kept.probe(np.ones(2), 0)).fingerprint == kept.fingerprint != latest.fingerprint
 
 
 @pytest.mark.slow

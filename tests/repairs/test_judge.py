@@ -32,8 +32,8 @@ def test_a_gain_has_the_paired_standard_error_and_a_patient_counts_once():
 @pytest.mark.parametrize(
     ("fixed", "broken", "accepted"),
     [
-        (30, 10, {"nothing", "not worse", "better"}),  # 3.2 standard errors
-        (29, 11, {"nothing", "not worse"}),  # 2.9
+        (30, 10, {"nothing", "not worse", "ahead", "better"}),  # 3.2 standard errors
+        (29, 11, {"nothing", "not worse", "ahead"}),  # 2.9
         (0, 0, {"nothing", "not worse"}),
         (14, 26, {"nothing", "not worse"}),  # -1.9
         (13, 27, {"nothing"}),

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from ladder_ray.auditing.discover.baselines import by_baseline
 from ladder_ray.auditing.discover.subgroups import propose_subgroups
+from ladder_ray.auditing.discover.words import looks_of, with_members
 from ladder_ray.auditing.records import AuxiliaryModels, Discovery, Reading, Survey, TaskData
 from ladder_ray.core.arrays import Ints, chunks
 from ladder_ray.core.digest import digest
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.splits import random_stream
 from ladder_ray.core.thresholds import THRESHOLDS
-from ladder_ray.data.vocabulary import vocabulary
+from ladder_ray.data.vocabulary import nouns, vocabulary
 from ladder_ray.discover.causes import Candidates, find_causes, propose, select_effects
+from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.projection import ScorerFitter
 from ladder_ray.discover.prompts import captions
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.discover.sources import SOURCES
 from ladder_ray.discover.sources.concepts import possible_names
+from ladder_ray.discover.sources.kinds import propose_kinds
 from ladder_ray.discover.sources.language_model import SuggestedPhrase
 from ladder_ray.discover.sources.subgroups.decomposition import REVISION as SUBGROUPS_REVISION
 from ladder_ray.discover.val import ReportedConcept, Val, Words
@@ -27,7 +31,7 @@ from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.run.stages import Stage
 
-REVISION = 3  # raise it when the same inputs would give other causes
+REVISION = 4  # raise it when the same inputs would give other causes
 
 
 def discover(
@@ -44,7 +48,7 @@ def discover(
         )
         for concept in possible_names(reading.concepts, data.classes)
     ]
-    key = digest(_inputs(data, concepts, models, settings), reading.can_read, survey.key)
+    key = digest(_inputs(data, concepts, models, settings), reading.can_read, survey.key, repr(survey.preprocessing))
 
     def search() -> Discovery:
         rng, bank, projection = random_stream(settings.seed, "confirm"), None, None
@@ -57,9 +61,19 @@ def discover(
         if models.vlm:
             models.vlm.release()
         words = None
-        if bank and projection and reading.can_read and (bank.vocabulary or bank.corpus or bank.quoted):
-            fitter = ScorerFitter(data.sample, projection)
-            words = Words(data.sample, data.halves.sampled_in_second, bank, fitter, models.llm)
+        if bank and projection:
+            can_read = reading.can_read and bool(bank.vocabulary or bank.corpus or bank.quoted)
+            words = Words(
+                data.sample,
+                data.halves.sampled_in_second,
+                bank if can_read else PhraseBank(bank.classes, bank.encoder, ()),
+                ScorerFitter(data.sample, projection),
+                models.llm,
+                partial(looks_of, runtime, data, survey.preprocessing),
+                partial(with_members, runtime, data, whole, models),
+                can_read,
+                settings.confirm.false_discovery_rate,
+            )
         val = Val(whole, data.classes, settings, words, concepts)
         if settings.discover.finder != "ladder":
             return Discovery(key, *by_baseline(runtime, data, val, rng), projection=projection)
@@ -68,7 +82,7 @@ def discover(
         if models.llm:
             models.llm.release()
         with progress.stage("confirm", "Testing what goes with errors"):
-            subgroups = [subgroup for divided in by_class for subgroup in divided.slices]
+            subgroups = [*propose_kinds(val), *(subgroup for divided in by_class for subgroup in divided.slices)]
             found = find_causes(
                 val, Candidates(select_effects(val, proposals, rng), subgroups, survey.confounders), rng
             )
@@ -83,7 +97,14 @@ def _inputs(data: TaskData, concepts: Sequence[ReportedConcept], models: Auxilia
     features, corpus = data.features, models.corpus
     table, val = features.table, features.val
     return digest(
-        (REVISION, SUBGROUPS_REVISION, repr(THRESHOLDS), [source.__module__ for source in SOURCES], vocabulary()),
+        (
+            REVISION,
+            SUBGROUPS_REVISION,
+            repr(THRESHOLDS),
+            [source.__module__ for source in SOURCES],
+            vocabulary(),
+            nouns(),
+        ),
         (features.key, data.classes, tuple(vars(features.head).values()), val, table.labels[val], table.groups_of(val)),
         [(name, values[val]) for name, values in table.columns.items()],
         (data.halves.first, data.halves.sampled, data.sample.embeddings),

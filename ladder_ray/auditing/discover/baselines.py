@@ -21,7 +21,7 @@ def by_baseline(runtime: Runtime, data: TaskData, val: Val, rng: np.random.Gener
     with runtime.progress.stage("propose", "Proposing slices"):
         if settings.discover.finder != "b2t":
             found = list(find_slices(proposing, features.head, settings.discover, settings.seed).values())
-        elif words and words.fitter:
+        elif words and words.can_read and words.fitter:
             projection = words.fitter.projection
             found = [
                 bias_to_text(label, first, projection, words.bank, settings.discover) for label in proposing.labels
@@ -32,6 +32,7 @@ def by_baseline(runtime: Runtime, data: TaskData, val: Val, rng: np.random.Gener
                 "concepts of its reports. Choose another finder or encoder, or set encoder.check=false."
             )
     with runtime.progress.stage("confirm", "Testing them on held-out images"):
-        words = words and Words(second, np.full(len(second.weights), True), words.bank)
+        is_second = np.full(len(second.weights), True)
+        words = words and Words(second, is_second, words.bank, can_read=words.can_read, rate=words.rate)
         held_out = Val(testing, val.classes, settings, words)
         return find_causes(held_out, Candidates(subgroups=list(chain.from_iterable(found))), rng)

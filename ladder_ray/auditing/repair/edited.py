@@ -33,8 +33,8 @@ _MOST_EPOCHS = 12  # over few images, after which they would only be learnt by h
 
 
 def editable(problem: Problem) -> list[Cause]:
-    """The confounders that have an edit, and that the user has not called fair."""
-    return [cause for cause in problem.causes if cause.is_confounder and cause.trial]
+    """The confounders and the dials that give a class away and have an edit, unless the user calls them fair."""
+    return [cause for cause in problem.causes if cause.tells and cause.trial and not cause.attribute.description]
 
 
 def causes_to_train_out(problem: Problem) -> list[Cause]:
@@ -90,7 +90,8 @@ def train_out(
 
 
 def _members(cause: Cause, sources: Sequence[Source]) -> Bools:
-    return np.concatenate([features.scored[cause.attribute.scorer.key][rows] > 0 for features, rows in sources])
+    scorer = cause.attribute.scorer
+    return np.concatenate([scorer.holds(features.observed(rows)) for features, rows in sources])
 
 
 def _trained(
@@ -103,7 +104,10 @@ def _trained(
     images = EditedFiles(**files, edits=edits, members=members, unedited=np.zeros(len(labels)), seed=settings.seed)
     key = (column_of(sources, "fingerprints"), members, [trial.key for trial in trials])
     # For the layers' importance, the weak images are those that an edit has set against their class's pattern.
-    weak, usual = np.arange(len(labels)) % 2 == 0, np.stack([labels == trial.label for trial in trials])
+    weak, usual = (
+        np.arange(len(labels)) % 2 == 0,
+        np.stack([labels == cause.tells.label for cause in causes if cause.tells]),
+    )
     fixed = replace(images, wanted=usual != weak)
     layers, how = choose_layers(problem, fixed, key, labels, weak[: len(sources[0].rows)])
     if not all(edit.is_local for edit in edits):
@@ -135,7 +139,8 @@ def _judged(
     for cause in causes:
         trial, members = cause.trial, _members(cause, [Source(features, rows)])
         assert trial
-        following = members == (table.labels[rows] == trial.label)
+        assert cause.tells
+        following = members == (table.labels[rows] == cause.tells.label)
         ways = ((add, rows[following & (members != add)]) for add in BOTH_WAYS)
         copies += ((Edited(original, trial.edit, trial.key, add), some) for add, some in ways if len(some))
         breaking |= ~following

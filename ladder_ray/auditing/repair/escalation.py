@@ -51,6 +51,8 @@ def _is_enough(problem: Problem, heads: Heads, causes: Sequence[Cause]) -> bool:
     table = problem.features.table
     for trial in (cause.trial for cause in causes if cause.trial):
         for add, way in zip(BOTH_WAYS, trial.use.ways, strict=True):
+            if not len(way.rows):
+                continue
             source = Edited(problem.classifier.network, trial.edit, trial.key, add)
             ((edited, _),) = extract_edited(problem.runtime, table, [(source, way.rows)])
             if heads.margins_and_errors(edited, table.labels[way.rows])[1].mean() > _STILL_TURNED:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
+import scipy
 
 from ladder_ray.auditing.records import AuxiliaryModels, Discovery, TaskData
-from ladder_ray.core.arrays import Ints
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis, directions, plain_sentence
 from ladder_ray.core.protocols import TextEmbedder
@@ -105,7 +107,7 @@ class Problem:
         examples, wishes, head = self.features.examples(self.rows), self.settings.repair, self.features.head
         forbidden = {cause.key for cause in self.causes if cause.mark == "forbid"} | {cause.key for cause in forbidding}
         removed = forbidden | {cause.key for cause in self.to_remove}
-        causes = [cause for cause in self.causes if cause.key in forbidden or not cause.attribute.subgroup]
+        causes = [cause for cause in self.causes if cause.key in forbidden or not cause.attribute.is_of_one_class]
         attributes = [
             replace(self._scores(cause, examples), adjusted=cause.key in removed, forbidden=cause.key in forbidden)
             for cause in causes
@@ -138,17 +140,22 @@ class Problem:
         A confounder that has much the same images is a second sign of it, and is exact if its groups are clear.
         """
         scorer, name = cause.attribute.scorer, cause.name(self.task.classes)
-        if isinstance(scorer, Linear | Measure) and not cause.attribute.subgroup:
+        if isinstance(scorer, Linear | Measure) and not cause.attribute.is_of_one_class:
             weight = scorer.weights if isinstance(scorer, Linear) and scorer.needs_the_classifier else None
             scores = scorer(examples.observed) if weight is None else examples.observed.features @ weight
             if not (cause.confounder and self.settings.repair.method in ("auto", "adjusted")):
-                return AttributeScores(name, scores, weight)
+                return AttributeScores(name, scores, weight, known=self._known(cause))
             witness = cause.confounder.scorer(examples.observed)
             if cause.confounder.is_clear:
                 return AttributeScores(name, 1.0 * (witness > 0), None, exact=True)
             return AttributeScores(name, scores, weight, witness=witness * np.sign(np.corrcoef(scores, witness)[0, 1]))
         having = np.any([part.attribute.scorer.holds(examples.observed) for part in cause.having], axis=0)
         return AttributeScores(name, having.astype(float), None, exact=True)
+
+    def _known(self, cause: Cause) -> Floats | None:
+        if (log_odds := cause.attribute.log_odds) is None:
+            return None
+        return np.asarray(pd.Series(scipy.special.expit(log_odds), self.task.halves.sampled).reindex(self.rows))
 
     def _for_phrase(self, phrase: str, causes: Sequence[Cause], examples: Examples) -> AttributeScores:
         """LADDER's equation 3: the hypothesis closest to the phrase. If none is close, the phrase itself."""

@@ -36,7 +36,7 @@ def model_files(
 
 def _known_cause(cause: Cause, audited: AuditedTask) -> KnownCause:
     classes = audited.data.classes
-    if cause.attribute.subgroup:
+    if cause.attribute.is_of_one_class:
         return KnownCause(cause.id, cause.name(classes), None, tuple(part.name(classes) for part in cause.weak))
     anywhere = replace(cause, label=None)
     return KnownCause(cause.id, anywhere.name(classes), audited.repaired.scorers.get(anywhere.key), ())

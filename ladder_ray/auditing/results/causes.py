@@ -82,6 +82,7 @@ def cause_results(
             key=cause.attribute.key,
             name=cause.name(classes),
             name_verified=bool(cause.attribute.clause),
+            guess=None if cause.attribute.clause else cause.attribute.guess or None,
             slices=tuple(slice_id for key, slice_id in slice_ids.items() if key in keys),
             classes=tuple(by_class),
             taken_for=tuple(
@@ -89,7 +90,7 @@ def cause_results(
                 for label, count in Counter(answers[wrong].tolist()).most_common(_MOST_TAKEN_FOR)
             ),
             tells_class=None
-            if cause.attribute.subgroup or cause.attribute.source == "pair"
+            if cause.attribute.is_of_one_class or cause.attribute.source == "pair"
             else cause.tells is not None,
             tells=cause.tells
             and record.ClassAssociation(class_name=classes[cause.tells.label], share=cause.tells.share),

@@ -77,7 +77,8 @@ def _edited(
         edited = (trial.edit.repeatably(before, add, sham=sham) for sham in (False, True))
         old, new, sham = (_enlarged(_image(pixels.numpy())) for pixels in (before, *edited))
         answer, sham_answer = (classes[label] for label in way.answers[:, at])
-        yield EditedPicture(old, new, sham, table.ids[row], classes[table.labels[row]], answer, sham_answer)
+        label, original = classes[table.labels[row]], classes[data.features.predictions.labels[row]]
+        yield EditedPicture(old, new, sham, table.ids[row], label, original, answer, sham_answer)
 
 
 def _image(pixels: NDArray[np.generic]) -> Image.Image:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ladder_ray.core.arrays import Bools
 from ladder_ray.discover.edits.changes import Background, Noise, Patch, Rng, Sharpness, Spots, Tone, in_the_middle
+from ladder_ray.discover.edits.dials import Turn
 
 BOTH_WAYS = (True, False)  # adding the attribute, and removing it
 # Shares of the way from one side's scores to the other's. An edit that moves images less than the first is no edit of
@@ -18,7 +19,7 @@ CARRIED, MOSTLY_CARRIED = 0.5, 0.75
 
 @dataclass(frozen=True)
 class Step:
-    change: Patch | Spots | Background | Tone | Sharpness | Noise
+    change: Patch | Spots | Background | Tone | Sharpness | Noise | Turn
     of_members: bool  # whether what the change adds belongs to the group's members, or to the other images
     words: tuple[str, str]  # complete "images ...", for those that lack what it adds and those that have it
 

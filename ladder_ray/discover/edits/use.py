@@ -10,17 +10,19 @@ import scipy
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.heads import margins
 from ladder_ray.core.statistics import paired_interval
-from ladder_ray.discover.edits.edit import BOTH_WAYS, CARRIED, MOSTLY_CARRIED
+from ladder_ray.discover.edits.edit import CARRIED, MOSTLY_CARRIED
 
 _CONSISTENT = 0.7  # the share of images whose margins must move as expected; chosen by trial
 _NEGLIGIBLE = 0.15  # for "not used", the effect's interval must end below this, and a sham must turn no larger share
 
 
 class EditedImages(NamedTuple):
-    """Images that the classifier had right, after an edit one way."""
+    """Images after an edit one way, which would turn their answers if the classifier used the attribute."""
 
     rows: Ints
     groups: Ints  # images with one number count as one
+    labels: Ints  # the class that each answer would turn to, or from
+    towards: Bools
     logits: Floats  # (2, n, classes): after the edit, and after the sham
 
 
@@ -28,7 +30,7 @@ class EditedImages(NamedTuple):
 class Answers:
     rows: Ints
     answers: Ints  # (2, n): after the edit, and after the sham
-    turned: Bools  # (2, n): to the class that the attribute gives away if it was added, and else from it
+    turned: Bools  # (2, n): in the way that was expected
 
 
 @dataclass(frozen=True)
@@ -40,22 +42,23 @@ class Use:
     doubt: str | None = None  # why `used` is None
 
 
-def use_of(ways: Sequence[EditedImages], label: int, carried: float, least: float, rate: float) -> Use:
+def use_of(ways: Sequence[EditedImages], carried: float, least: float, rate: float) -> Use:
     """`ways` are adding and removing. The edit `carried` a share of the attribute, and an effect counts from `least`.
 
-    Any damage to an image makes the classifier less sure, and may favour one class. So adding must move the margins
-    towards the class and removing must move them away, in most images by more than the sham does.
+    Any damage to an image makes the classifier less sure, and may favour one class. So each way must move the margins
+    as expected, in most images by more than the sham does. A way with no images shows nothing either way.
     """
     found, consistent = [], True
-    for way, add in zip(ways, BOTH_WAYS, strict=True):
+    for way in ways:
         answers = way.logits.argmax(axis=2)
-        found.append(Answers(way.rows, answers, (answers == label) == add))
-        edit, sham = (margins(logits, np.full(len(logits), label)) for logits in way.logits)
-        moves = (edit - sham) * (1 if add else -1)
-        consistent &= bool(np.mean(moves > 0) >= _CONSISTENT and _positive_p(moves, way.groups) <= rate)
+        found.append(Answers(way.rows, answers, (answers == way.labels) == way.towards))
+        if len(way.rows):
+            edit, sham = (margins(logits, way.labels) for logits in way.logits)
+            moves = np.where(way.towards, edit - sham, sham - edit)
+            consistent &= bool(np.mean(moves > 0) >= _CONSISTENT and _positive_p(moves, way.groups) <= rate)
     gained = np.concatenate([one.turned[0].astype(float) - one.turned[1] for one in found])
     effect, (low, high) = float(gained.mean()), paired_interval(gained, np.concatenate([one.groups for one in ways]))
-    masked = max(one.turned[1].mean() for one in found) >= _NEGLIGIBLE
+    masked = max(way.turned[1].mean() for way in found if len(way.rows)) >= _NEGLIGIBLE
     if carried >= CARRIED and consistent and low > 0 and effect >= least:
         return Use(True, effect, (low, high), tuple(found))
     doubts = {

@@ -64,11 +64,15 @@ def of_tone(colours: list[Floats], weights: list[Floats]) -> Words:
     ]
     if len(cast) == 3:
         faded = after[2] < before[2] / 2  # which takes any cast away with it
-        hue = _hue(np.array(cast) - min(cast))
         options.append((abs(saturation), ("with more colour", "with less colour")[:: 1 if saturation < 0 else -1]))
-        options.append((1.2 * np.ptp(cast) * (not faded), _with(_a(f"{hue} cast"))))
+        options.append((1.2 * np.ptp(cast) * (not faded), of_cast(np.array(cast))))
     lacking, having = max(options)[1]
     return lacking, having
+
+
+def of_cast(change: Floats) -> Words:
+    """`change` is what it does to red, green and blue."""
+    return _with(_a(f"{_hue(change - change.min())} cast"))
 
 
 def _hue(colour: Floats) -> str:

@@ -1,7 +1,7 @@
 """The naming step. A slice that has no words, or only words for what it lacks, is offered to the encoder."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,23 +10,24 @@ from ladder_ray.core.hypotheses import EmbeddedHypothesis, from_sentences
 from ladder_ray.core.slices import Attribute, Explanation, Slice
 from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.naming.verification import Readings
+from ladder_ray.discover.naming.verification import Name, Readings
 from ladder_ray.discover.val import Words
 
+_MOST_LOOKED_AT = 40  # slices of which more members are embedded, which bounds the time
 
-def with_names(causes: Sequence[Cause], words: Words | None, rate: float) -> list[Cause]:
-    """The chance of a false name, among all that are offered, is held to `rate`."""
-    offered = {part.key for cause in causes for part in (cause, *cause.findings) if _needs_a_name(part, cause)}
-    if not (words and offered):
+
+def with_names(causes: Sequence[Cause], words: Words | None) -> list[Cause]:
+    offered = {part.key: part for cause in causes for part in (cause, *cause.findings) if _needs_a_name(part, cause)}
+    if not (words and words.can_read and offered):
         return list(causes)
+    weak = [cause for cause in causes if cause.weak and cause.attribute.is_of_one_class]
+    namer = _Namer(words, sorted(weak, key=lambda cause: -cause.excess_errors)[:_MOST_LOOKED_AT])
     names: dict[str, Attribute] = {}
 
     def attribute_of(part: Slice, cause: Cause) -> Attribute:
-        if part.key not in offered:
-            return part.attribute
-        if part.key not in names:
-            names[part.key] = _named(part, words, rate / len(offered), opposed=cause.opposed)
-        return names[part.key]
+        if part.key in offered and part.key not in names:
+            names[part.key] = namer.named(part, cause)
+        return names.get(part.key, part.attribute)
 
     def named(cause: Cause) -> Cause:
         findings = (replace(finding, attribute=attribute_of(finding, cause)) for finding in cause.findings)
@@ -37,37 +38,60 @@ def with_names(causes: Sequence[Cause], words: Words | None, rate: float) -> lis
 
 def _needs_a_name(part: Slice, cause: Cause) -> bool:
     attribute = part.attribute
-    if attribute.subgroup:
+    if attribute.is_of_one_class:
         return bool(cause.weak or attribute.explanation or attribute.description)
-    return attribute.is_a_lack
+    if cause.is_confounder:
+        return part is cause and not attribute.clause
+    return attribute.is_a_lack or not attribute.clause
 
 
-def _named(part: Slice, words: Words, rate: float, *, opposed: bool) -> Attribute:
-    """Words that came with a subgroup, from a VLM or a finder, are tried before the vocabulary and the corpus."""
-    attribute, explanation = part.attribute, part.attribute.explanation
-    rows = np.flatnonzero(part.scope(words.sample.examples))
-    sample = words.sample.take(rows)
-    members, offered = attribute.scorer.holds(sample.examples.observed), None
-    if attribute.subgroup and len(rows):
-        claims = filter(None, (explanation.description if explanation else None, attribute.description))
-        offered = Readings.of([claim.hypothesis for claim in claims], sample, words.bank).describe(members, rate)
-    best = offered or words.readings.take(rows).describe(members, rate)
-    if not (best and words.bank.beyond_classes([best.hypothesis], part.label)):
-        return attribute if _lack_is_a_name(attribute, opposed=opposed) else replace(attribute, clause="")
-    if not attribute.subgroup:
-        return replace(attribute, clause=best.clause)
-    if offered and explanation and explanation.description:
-        explanation = replace(explanation, verified=True)
-    return replace(attribute, clause=best.clause, description=best, explanation=explanation)
+class _Namer:
+    def __init__(self, words: Words, looked_at: Sequence[Slice]) -> None:
+        self._words, self._sample, self._readings = words, words.sample, words.readings
+        if looked_at and words.with_members and (words.bank.nouns or words.readings.hypotheses):
+            self._sample = words.with_members(looked_at)
+            self._readings = Readings.of(words.readings.hypotheses, self._sample, words.bank)
 
+    def named(self, part: Slice, cause: Cause) -> Attribute:
+        """Words that came with a subgroup, from a VLM or a finder, are tried before any others."""
+        words, examples, attribute, explanation = (
+            self._words,
+            self._sample.examples,
+            part.attribute,
+            part.attribute.explanation,
+        )
+        members = part.holds(examples)
+        # Images that were embedded for another slice would not stand for the rest of the class.
+        is_first = np.arange(len(members)) < len(words.sample.weights)
+        rows = np.flatnonzero(part.scope(examples) & (is_first | (members & attribute.is_of_one_class)))
+        sample, members, families = self._sample.take(rows), members[rows], [self._readings.take(rows)]
+        if attribute.is_of_one_class and words.bank.nouns and part.label in words.sample.examples.labels:
+            assert part.label is not None
+            families.append(words.nouns_of(part.label).readings(sample, words.kinds_of(part.label)))
+        offered = None
+        if attribute.subgroup and len(rows):
+            claims = filter(None, (explanation.description if explanation else None, attribute.description))
+            claimed = Readings.of([claim.hypothesis for claim in claims], sample, words.bank)
+            offered = self._best(claimed.names(members, words.rate), part)
+        rate = words.rate / len(families)
+        best = offered or self._best((name for family in families for name in family.names(members, rate)), part)
+        if best and not cause.is_confounder:  # whose edit would have named it, if the words were all of it
+            if offered and explanation and explanation.description:
+                explanation = replace(explanation, verified=True)
+            description = best if attribute.is_of_one_class else attribute.description
+            return replace(attribute, clause=best.clause, description=description, explanation=explanation)
+        lacked = attribute.description.hypothesis if attribute.description and attribute.is_a_lack else None
+        if lacked and not attribute.subgroup and (lacked.names_a_lack or cause.opposed):
+            return attribute
+        guesses = families[-1].guesses(members)  # among hundreds of phrases, one comes near by chance
+        guess = self._best((name for name in guesses if name.description.hypothesis not in words.bank.corpus), part)
+        return replace(attribute, clause="", guess=guess.clause if guess else "")
 
-def _lack_is_a_name(attribute: Attribute, *, opposed: bool) -> bool:
-    """An encoder takes a class's own parts for everyday things, as it takes poles for wires.
-
-    So the lack of one is no name, unless the pixels bear it out or the thing itself hurts another class.
-    """
-    is_a_colour = attribute.description and attribute.description.hypothesis.region
-    return bool(attribute.source != "vocabulary" or is_a_colour or opposed)
+    def _best(self, names: Iterable[Name], part: Slice) -> EmbeddedHypothesis | None:
+        bank = self._words.bank
+        fitting = (name for name in names if bank.beyond_classes([name.description.hypothesis], part.label))
+        best = max(fitting, key=lambda name: name.merit, default=None)
+        return best and best.description
 
 
 def embed_explanations(explanations: Sequence[Explanation], label: int, bank: PhraseBank) -> list[Explanation]:

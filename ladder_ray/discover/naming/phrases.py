@@ -10,34 +10,48 @@ import numpy as np
 from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
-from ladder_ray.core.hypotheses import Hypothesis, directions, plain_sentence, stems, subject, with_articles
+from ladder_ray.core.hypotheses import Hypothesis, directions, photo_of, plain_sentence, stems, with_articles
 from ladder_ray.core.protocols import TextEmbedder
 
 FEW_CLASSES = 30  # with more, classes are too many to treat one by one
-_MOST_NOUNS = 6  # to put in a sentence. Their mean gives scores that correlate at 0.98 with those from 10 or 20
+_SUBJECTS = ("animal", "object", "car", "person")  # their mean finds an attribute as well as the class's own name does
 _MOST_SENTENCES = 1000  # of a corpus that are tested, since each costs time and lowers the power of the others
 _SUBJECT = re.compile(r"^(a photo of an? (?:[\w -]+ )?)subject\b")
 
 
 @dataclass(frozen=True)
 class PhraseBank:
-    """The built-in vocabulary and the corpus. It is a `TextEmbedder` that knows what the images are of."""
+    """The built-in vocabulary and the corpus. It is a `TextEmbedder` that knows what "subject" stands for."""
 
     classes: Sequence[str]
     encoder: TextEmbedder
     vocabulary: Sequence[Hypothesis]
     corpus: Sequence[Hypothesis] = ()  # the user's sentences, or a VLM's captions
     quoted: Sequence[Hypothesis] = ()  # those that an LLM may read
-    names_subject: bool = True  # false where a class is a finding in the picture, and not what the picture is of
+    nouns: Sequence[str] = ()  # kinds of thing, the commonest words first
 
     def embed_texts(self, texts: Sequence[str]) -> Floats:
-        """Read "a photo of a black subject" as the mean of "a photo of a black cat" and "a photo of a black dog"."""
-        named = self.names_subject and len(self.classes) <= FEW_CLASSES
-        nouns = list(dict.fromkeys(map(subject, self.classes if named else [None])))
-        nouns = [nouns[at] for at in np.linspace(0, len(nouns) - 1, min(len(nouns), _MOST_NOUNS)).round().astype(int)]
-        worded = [[text] if not _SUBJECT.match(text) else [_about(text, noun) for noun in nouns] for text in texts]
+        """Read "a photo of a black subject" as the mean of "a photo of a black animal", "... black car" and so on."""
+        worded = [[text] if not _SUBJECT.match(text) else [_about(text, noun) for noun in _SUBJECTS] for text in texts]
         embedded = self.encoder.embed_texts([text for some in worded for text in some])
         return unit(np.add.reduceat(embedded, np.cumsum([0, *map(len, worded)])[:-1]))
+
+    @cached_property
+    def noun_embeddings(self) -> Floats:
+        """-> (nouns, embedding)"""
+        return self.encoder.embed_texts([*map(photo_of, self.nouns)])
+
+    @cached_property
+    def centred_nouns(self) -> Floats:
+        """Without the wording that they share, so that a cosine says how alike two meanings are."""
+        return unit(self.noun_embeddings - self.noun_embeddings.mean(axis=0))
+
+    def embed_all(self) -> None:
+        """So that the encoder's cache holds them."""
+        if phrases := [*self.vocabulary, *self.corpus, *self.quoted]:
+            directions(phrases, self)
+        if self.nouns:
+            _ = self.noun_embeddings
 
     def fixed(self, sample: Sample) -> list[Hypothesis]:
         """The phrases that are tested whatever the errors are. Of a large corpus, those whose scores vary most."""

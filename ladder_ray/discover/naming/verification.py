@@ -3,18 +3,24 @@
 Projected scores cannot say: they are made of the classifier's features, so they follow its margins for any words.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import combinations
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, unit
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.hypotheses import MIN_RIVALS, EmbeddedHypothesis, Hypothesis, directions
+from ladder_ray.core.hypotheses import MIN_RIVALS, EmbeddedHypothesis, Hypothesis, directions, either
+from ladder_ray.core.properties import WHITE_BALANCE
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.thresholds import THRESHOLDS
+
+_PAIRED, _PAIR_COST = 6, 0.15  # phrases that are tried in pairs, and by how much better a pair must fit
+_NEAR = 2 / 3  # the share of a name's contrast that a guess needs
+_SURROUNDINGS = 0.85  # what a phrase's fit counts for if it may be about what is around the subject
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,6 @@ class Readings:
     directions: Floats  # (k, embedding)
     scores: Floats  # (n, k), which only order the images
     true: Bools  # (n, k)
-    strata: Ints
     weights: Floats
 
     @classmethod
@@ -35,32 +40,64 @@ class Readings:
         for rivals in dict.fromkeys(one.rivals for one in hypotheses):
             columns = [at for at, one in enumerate(hypotheses) if one.rivals == rivals]
             true[:, columns] = _true_of([hypotheses[at] for at in columns], scores[:, columns], sample, encoder)
-        return cls(hypotheses, towards, scores, true, sample.examples.strata, sample.weights)
+        return cls(hypotheses, towards, scores, true, sample.weights)
 
     def take(self, at: Ints) -> Self:
-        return replace(self, **{name: getattr(self, name)[at] for name in ("scores", "true", "strata", "weights")})
+        return replace(self, **{name: getattr(self, name)[at] for name in ("scores", "true", "weights")})
 
     def description(self, column: int) -> EmbeddedHypothesis:
         return EmbeddedHypothesis(self.hypotheses[column], 1, self.directions[column])
 
     def fits(self, members: Bools) -> Floats:
         """Return how well each phrase names the (n,) members, from 0 to 1. It is 0 for a phrase that does not."""
-        if members.all() or not members.any():
-            return np.zeros(len(self.hypotheses))
-        inside, outside = self.weights * members, self.weights * ~members
-        difference = (inside / inside.sum() - outside / outside.sum()).astype(np.float32)
-        fit, is_colour = difference @ self.true, np.array([bool(one.region) for one in self.hypotheses], bool)
-        return np.asarray(
-            fit * ((fit >= THRESHOLDS.min_fit) & (is_colour | (difference @ self.scores >= THRESHOLDS.min_contrast)))
-        )
+        fit, contrast = self._differences(members)
+        is_colour = np.array([bool(hypothesis.region) for hypothesis in self.hypotheses], bool)
+        return np.asarray(fit * ((fit >= THRESHOLDS.min_fit) & (is_colour | (contrast >= THRESHOLDS.min_contrast))))
+
+    def _differences(self, members: Bools) -> tuple[Floats, Floats]:
+        """Between the members and the others: in how often each phrase is true (Youden's J), and in its score."""
+        difference = np.zeros(len(members), np.float32)
+        if members.any() and not members.all():
+            inside, outside = self.weights * members, self.weights * ~members
+            difference[:] = inside / inside.sum() - outside / outside.sum()
+        return difference @ self.true, difference @ self.scores
 
     def describe(self, members: Bools, rate: float) -> EmbeddedHypothesis | None:
-        """Return the phrase that names the members best, if it does better than the best of so many by chance."""
-        hits = self.true[members].sum(axis=0)
-        p = scipy.stats.hypergeom.sf(hits - 1, len(members), self.true.sum(axis=0), members.sum())
-        fits = self.fits(members)
-        fits *= (p * len(p) <= rate) & (fits >= THRESHOLDS.min_fit_of_the_best)
-        return self.description(int(np.argmax(fits))) if fits.any() else None
+        best = max(self.names(members, rate), key=lambda name: name.merit, default=None)
+        return best and best.description
+
+    def names(self, members: Bools, rate: float) -> Iterator["Name"]:
+        """Yield the phrases, and the pairs of them, that fit the members better than the best of so many by chance."""
+        count = max(len(self.hypotheses), 1)
+        for readings, level, cost in ((self, rate / count, 0), (self._pairs(members), rate / count**2, _PAIR_COST)):
+            hits, fits = readings.true[members].sum(axis=0), readings.fits(members) - cost
+            p = scipy.stats.hypergeom.sf(hits - 1, len(members), readings.true.sum(axis=0), members.sum())
+            for column in np.flatnonzero((p <= level) & (fits >= THRESHOLDS.min_fit_of_the_best)):
+                yield readings._name(int(column), fits[column])
+
+    def guesses(self, members: Bools) -> Iterator["Name"]:
+        """Yield the phrases that come near to being a name. They have passed no test."""
+        fits, contrasts = self._differences(members)
+        for column in np.flatnonzero((fits >= THRESHOLDS.min_fit) & (contrasts >= _NEAR * THRESHOLDS.min_contrast)):
+            yield self._name(int(column), fits[column])
+
+    def _name(self, column: int, fit: float) -> "Name":
+        return Name(self.description(column), fit * (_SURROUNDINGS if self.hypotheses[column].background else 1))
+
+    def _pairs(self, members: Bools) -> "Readings":
+        """Of the phrases that fit best, those that are worded alike, such as "a sketch or a line drawing"."""
+        leading = np.argsort(-self._differences(members)[0], kind="stable")[:_PAIRED].tolist()
+        joined = {pair: either(*(self.hypotheses[column] for column in pair)) for pair in combinations(leading, 2)}
+        first, second = np.array([pair for pair in joined if joined[pair]], int).reshape(-1, 2).T
+        sums = self.directions[first] + self.directions[second]
+        scores = (self.scores[:, first] + self.scores[:, second]) / np.maximum(np.linalg.norm(sums, axis=1), 1e-9)
+        true = self.true[:, first] | self.true[:, second]
+        return Readings([*filter(None, joined.values())], unit(sums), scores, true, self.weights)
+
+
+class Name(NamedTuple):
+    description: EmbeddedHypothesis
+    merit: float  # its fit, less for a pair or for the surroundings
 
 
 def _true_of(hypotheses: Sequence[Hypothesis], scores: Floats, sample: Sample, encoder: TextEmbedder) -> Bools:
@@ -72,8 +109,12 @@ def _true_of(hypotheses: Sequence[Hypothesis], scores: Floats, sample: Sample, e
     similarity, others = (sample.embeddings @ one.T for one in (own, encoder.embed_texts(hypotheses[0].rivals)))
     count, true = others.shape[1] - 1, similarity > others[:, -1:]
     if region := hypotheses[0].region:
-        centre, edge = (_explained_by_colour(scores, sample, one) for one in ("centre", "edge"))
-        true = np.broadcast_to((centre > edge) == (region == "centre"), true.shape)
+        properties = sample.examples.observed.properties
+        rivals = [properties["edge" if region == "centre" else "centre"]]
+        if properties.keys() >= set(WHITE_BALANCE):  # a cast over the whole image is the colour of neither
+            rivals.append(np.column_stack([properties[name] for name in WHITE_BALANCE]))
+        explained = [_explained_by(colours, scores, sample) for colours in (properties[region], *rivals)]
+        true = np.broadcast_to(np.argmax(explained, axis=0) == 0, true.shape)
     if count < MIN_RIVALS:
         return np.asarray(true)
     # A phrase that comes near the top for most images is held to a higher place, so that it still tells them apart.
@@ -85,7 +126,7 @@ def _true_of(hypotheses: Sequence[Hypothesis], scores: Floats, sample: Sample, e
     return np.asarray(found)
 
 
-def _explained_by_colour(scores: Floats, sample: Sample, region: str) -> Floats:
-    """Return how much of each score a region's colour explains. An encoder confuses a red boot with a boot on red."""
-    colours = centre_within(sample.examples.observed.properties[region], sample.examples.strata)
+def _explained_by(colours: Floats, scores: Floats, sample: Sample) -> Floats:
+    """Return how much of each score some colours explain. An encoder confuses a red boot with a boot on red."""
+    colours = centre_within(colours, sample.examples.strata)
     return np.asarray(np.linalg.norm(colours @ np.linalg.lstsq(colours, scores, rcond=1e-2)[0], axis=0))

@@ -26,6 +26,7 @@ class Cut:
     fit: float  # how well the words describe them, up to 1
     true: Bools | None = None  # (n,): for a phrase, those that the encoder takes it to be true of
     names: frozenset[tuple[int, int]] | None = None  # if not all, the classes and signs for which it is a true name
+    is_exact: bool = False  # whether its witness alone says which images have it
 
 
 class Proposal:
@@ -46,7 +47,7 @@ class Proposal:
         return np.full(len(examples), True)
 
     def cut(self, examples: Examples, difficulty: Floats) -> Cut | None:
-        """`difficulty` is (n,), and high where the attribute is expected. None if no name is true."""
+        """`difficulty` is (n,), high where the attribute is expected, and 0 in classes that it spares. None if no name is true."""
         raise NotImplementedError
 
 
@@ -72,7 +73,11 @@ class Measured(Proposal, Generic[_Cuttable]):
         return self.scorer(examples.observed)
 
     def cut(self, examples: Examples, difficulty: Floats) -> Cut | None:
-        if (threshold := best_cut(self.witness(examples), difficulty, examples.strata)) is None:
+        rows = np.flatnonzero(difficulty)  # or a cut would be favoured that leaves the other classes whole
+        if (
+            not len(rows)
+            or (threshold := best_cut(self.witness(examples)[rows], difficulty[rows], examples.strata[rows])) is None
+        ):
             return None
         attribute = Attribute(self.source, self.definition, self.scorer.raised(threshold), *self.clauses(threshold))
-        return Cut(attribute, attribute.scorer.holds(examples.observed), self.fit)
+        return Cut(attribute, attribute.scorer.holds(examples.observed), self.fit, is_exact=True)

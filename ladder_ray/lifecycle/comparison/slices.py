@@ -14,7 +14,7 @@ import pandas as pd
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.properties import PROPERTIES, by_name
+from ladder_ray.core.properties import PROPERTIES, by_name, properties_in
 from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.slices import slice_name, unnamed_group
 from ladder_ray.data.cells import class_key
@@ -152,8 +152,7 @@ class Slices:
     def _measures(self) -> dict[str, Floats]:
         if not self._b.has_images:
             return {}
-        measured = by_name(self._b.features().read("properties", self._pairing.rows[1]))
-        return {key: measured[key] for key in PROPERTIES}
+        return properties_in(by_name(self._b.features().read("properties", self._pairing.rows[1])))
 
     def _measured(self, inside: Bools) -> Iterator[tuple[str, Bools]]:
         """The values of the named columns, and the lowest and highest quarter of each number."""

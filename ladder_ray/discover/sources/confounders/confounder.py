@@ -13,10 +13,11 @@ from ladder_ray.core.scorers import Mark
 from ladder_ray.core.slices import Attribute, Slice
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.data.headers import FIELDS, UNQUOTED
+from ladder_ray.discover.class_association import class_told
 from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.discover.edits.fitting import Sides, fit_edit
-from ladder_ray.discover.sources.confounders.groups import Group, class_told
+from ladder_ray.discover.sources.confounders.groups import Group
 
 _AS_CLEAR, _EMPTY_VALLEY = 1.25, 0.1  # times the deepest valley; and a depth past which none is clearer
 _LONGEST_VALUE = 64  # characters of a header that are quoted, which is DICOM's limit for such a field

@@ -18,6 +18,7 @@ from ladder_ray.core.scorers import Mark
 from ladder_ray.core.statistics import errors_p
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.core.views import VIEWS, Viewed
+from ladder_ray.discover.class_association import class_told
 
 SAMPLE = 4000  # val images, in equal shares for the classes
 FEWEST_TO_SEARCH = 40  # images of a class in the sample; with fewer, a half holds too few to show two kinds
@@ -25,7 +26,6 @@ MOST_CONFOUNDERS = 4  # which bounds the time of the edits
 _FEATURES, _PENALTIES, _ROUNDS = 200, np.logspace(-3, 1, 9), 12  # of a scorer; chosen by trial
 _WORTH_FOLLOWING = 0.18  # a direction's correlation with the class; the weakest group that is reported has about 0.3
 _VALLEY = 0.7  # between two groups, the density must fall under this share of the lower one's
-_MIN_EXCESS, _MIN_ODDS = 0.2, 4  # by how much, and by what odds, a group is commoner in its class than in the others
 _ADDS_P = 0.005  # the p-value at which a group tells more of the class than the earlier ones do
 _PARTIAL_SHARE, _AGREEING = 0.7, 0.85  # shares of what another view tells of the class, and of the images; by trial
 _TYPICAL = 0.8  # the median depth from which images are not merely those at a group's edge; by trial
@@ -234,13 +234,3 @@ def _tested(
             p = errors_p(members, labels == label, 0 * cells, groups, level, rng)
             return side._replace(label=label, p_value=p) if p <= level else None
     return None
-
-
-def class_told(members: Bools, labels: Ints) -> int | None:
-    """The class that most members would be of, were the classes equally common, if they are far commoner in it."""
-    sizes = np.bincount(labels)
-    rates = np.bincount(labels, members) / np.maximum(sizes, 1)
-    label = int(np.argmax(rates * (sizes >= THRESHOLDS.min_members)))
-    own, others = rates[label], members[labels != label].mean()
-    clear = own - others >= _MIN_EXCESS and own * (1 - others) >= _MIN_ODDS * others * (1 - own)
-    return label if clear and own > rates.sum() / 2 else None

@@ -33,8 +33,7 @@ def shape_of(members: Bools, features: Floats, margins: Floats, groups: Ints | N
     own = scipy.sparse.csr_array((members[kin].astype(features.dtype), (family, np.arange(len(kin))))) @ features[kin]
     likeness = features @ own.sum(axis=0)
     likeness[kin] -= np.einsum("nf,nf->n", features[kin], own[family])
-    rest = margins[~members] - margins[~members].mean()  # its slope, so that a group keeps its own low margins
-    likeness = likeness - margins * (likeness[~members] @ rest) / max(rest @ rest, 1e-12)
+    likeness = without_margins(likeness, members, margins)
     inside, outside = likeness[members], likeness[~members]
     apart = inside.mean() - outside.mean() >= MIN_GAP * max(inside.std(), outside.std())
     if not apart and correlation_within(inside, margins[members], np.zeros(len(inside), int)) ** 2 > 1 / 2:
@@ -45,4 +44,14 @@ def shape_of(members: Bools, features: Floats, margins: Floats, groups: Ints | N
     p_value = float(
         np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / design_effect(z**4 - 6 * z**2, group) ** 0.5)))
     )
-    return Shape(p_value, likeness >= np.sort(likeness)[-members.sum()])
+    return Shape(p_value, as_many(likeness, members))
+
+
+def without_margins(scores: Floats, members: Bools, margins: Floats) -> Floats:
+    """Regress the margins out, by their slope among the other images, so that a group keeps its own low ones."""
+    rest = margins[~members] - margins[~members].mean()
+    return np.asarray(scores - margins * (scores[~members] @ rest) / max(rest @ rest, 1e-12))
+
+
+def as_many(scores: Floats, members: Bools) -> Bools:
+    return np.asarray(scores >= np.sort(scores)[-members.sum()])

@@ -1,0 +1,67 @@
+"""The colour casts of several sites or cameras, each of which took most of one class's images.
+
+One threshold on warmth, and one on tint, could part only two of them from the rest.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ladder_ray.core.arrays import Floats, rows_by
+from ladder_ray.core.examples import Examples
+from ladder_ray.core.properties import COLUMNS, MEASURES, WHITE_BALANCE
+from ladder_ray.core.scorers import Linear
+from ladder_ray.core.slices import Attribute
+from ladder_ray.discover.class_association import class_told
+from ladder_ray.discover.cuts import best_cut
+from ladder_ray.discover.edits.dials import STOPS
+from ladder_ray.discover.edits.wording import of_cast
+from ladder_ray.discover.naming.phrases import FEW_CLASSES
+from ladder_ray.discover.sources.proposal import Cut, Proposal
+from ladder_ray.discover.val import Val
+
+_FEWEST = 3  # casts
+
+
+@dataclass(frozen=True)
+class Cast(Proposal):
+    """The labels chose its threshold, so that no error did."""
+
+    family = "measured"
+    attribute: Attribute
+
+    def witness(self, examples: Examples) -> Floats:
+        return self.attribute.scorer.holds(examples.observed).astype(float)
+
+    def cut(self, examples: Examples, difficulty: Floats) -> Cut | None:
+        return Cut(self.attribute, self.witness(examples) > 0, 1, is_exact=True)
+
+
+def propose(val: Val) -> list[Cast]:
+    if len(val.images.labels) > FEW_CLASSES or not val.pooled.observed.properties.keys() >= set(WHITE_BALANCE):
+        return []
+    casts = list(_of_classes(val))
+    return casts if len(casts) >= _FEWEST else []
+
+
+def _of_classes(val: Val) -> Iterator[Cast]:
+    labels, classes = val.pooled.labels, rows_by(val.pooled.labels)
+    balances = np.column_stack([val.pooled.observed.properties[name] for name in WHITE_BALANCE])
+    centres = np.array([np.median(balances[rows], axis=0) for rows in classes])
+    precision = np.linalg.pinv(
+        np.cov(np.vstack([balances[rows] - centre for rows, centre in zip(classes, centres, strict=True)]).T)
+    )
+    for rows, shift in zip(classes, centres - centres.mean(axis=0), strict=True):
+        label, direction = labels[rows[0]], precision @ shift  # Fisher's discriminant
+        threshold = best_cut(balances @ direction, 1.0 * (labels == label), np.zeros(len(labels), int))
+        if threshold is None or class_told(balances @ direction > threshold, labels) != label:
+            continue
+        weights = np.zeros(MEASURES)
+        weights[[*map(COLUMNS.index, WHITE_BALANCE)]] = direction
+        lacking, having = of_cast(shift @ np.array([STOPS[name] for name in WHITE_BALANCE]))
+        yield Cast(
+            Attribute(
+                "casts", val.classes[label], Linear(kind="measures", weights=weights, bias=-threshold), having, lacking
+            )
+        )

@@ -1,0 +1,114 @@
+"""Kinds and clusters, in a world where each word is an axis of the embedding."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import ArrayClasses, examples_of
+from planted import CLASSES, FACETS, VOCABULARY, WORDS, Axes, audit, names, search, words_of, world
+from scipy.stats import binom
+
+from ladder_ray.core.arrays import unit
+from ladder_ray.core.examples import Sample
+from ladder_ray.core.properties import MEASURES, by_name
+from ladder_ray.core.settings import Settings
+from ladder_ray.discover.naming.phrases import PhraseBank
+from ladder_ray.discover.naming.verification import Readings
+from ladder_ray.discover.sampling import enriched_sample, sampling_weights, thinned
+from ladder_ray.discover.sources.clusters import two_kinds_in
+from ladder_ray.discover.sources.kinds import propose_kinds
+from ladder_ray.discover.val import Val
+
+NOUNS = (*FACETS[1], *FACETS[2], *FACETS[3], *FACETS[4], *FACETS[5], "gull")
+SIZE = 1000
+
+
+def with_kinds(rng, harm, *, blind=False):
+    """Each class has five kinds. The encoder sees 60 images of each, and the margin is one of the features."""
+    labels, kinds = np.arange(SIZE) % 2, rng.integers(5, size=SIZE)
+    shown = np.eye(10)[5 * labels + kinds]
+    margins = 1.5 + rng.normal(size=SIZE) - harm * shown[:, 2]
+    content = np.zeros((SIZE, len(WORDS)))
+    content[:, [WORDS.index(word) for word in ("photo", *CLASSES, *FACETS[1])]] = np.c_[
+        np.ones(SIZE), np.eye(2)[labels], shown
+    ]
+    embeddings = unit((0 if blind else content) + 0.1 * rng.normal(size=content.shape)).astype(np.float32)
+    features = np.c_[3 * shown + rng.normal(size=shown.shape), 2 * margins, rng.normal(size=(SIZE, 20))]
+    examples = examples_of(labels, margins, features=features, properties=by_name(np.zeros((SIZE, MEASURES))))
+    rows = enriched_sample(labels, margins, 120)
+    sample = Sample(examples, embeddings, sampling_weights(labels, margins, np.isin(np.arange(SIZE), rows))).take(rows)
+    words = words_of(sample, PhraseBank(CLASSES, Axes(), (), nouns=NOUNS))
+    val = Val(ArrayClasses(examples), CLASSES, Settings(), replace(words, fitter=None))
+    return search(val, rng, propose_kinds(val)), examples, shown[:, 2] > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weak_kind_is_found_in_all_of_val_and_named_by_its_noun(seed):
+    found, examples, true = with_kinds(np.random.default_rng(seed), 1.5)
+    assert names(found) == [f"gull images showing {FACETS[1][2]}"]
+    assert true[found.causes[0].holds(examples)].mean() > 0.6
+
+
+def test_a_blind_encoder_names_no_kind():
+    assert names(with_kinds(np.random.default_rng(0), 1.5, blind=True)[0]) == []
+
+
+def test_kinds_that_do_no_harm_are_no_causes_though_their_scorers_can_read_the_margin():
+    false = sum(bool(with_kinds(np.random.default_rng(seed), 0)[0].causes) for seed in range(100))
+    assert false <= binom.ppf(0.99, 100, 0.01)
+
+
+def test_two_kinds_of_image_are_found_and_one_cloud_is_not():
+    rng = np.random.default_rng(0)
+    strata, side, cloud = np.arange(800) % 2, rng.random(800) < 0.3, rng.normal(size=(800, 40)) * np.linspace(2, 1, 40)
+    assert list(two_kinds_in(cloud, strata)) == []
+    chances = next(two_kinds_in(cloud + 2 * side[:, None], strata))
+    assert abs(np.corrcoef(chances, side)[0, 1]) > 0.97
+
+
+def test_a_cluster_that_pulls_two_classes_apart_is_found_where_the_encoder_reads_nothing():
+    rng = np.random.default_rng(0)
+    sample = world(rng, lambda scene: 2 * (scene.labels != scene.place), usual=0.7, blind=True)
+    view = sample.examples.observed.features[:, 3] > 0.5
+    looks = rng.normal(size=(len(view), 30)) + 2 * view[:, None]
+    words = replace(words_of(sample, PhraseBank(CLASSES, Axes(), ())), looks=lambda: [looks], can_read=False)
+    (cause,) = search(Val(ArrayClasses(sample.examples), CLASSES, Settings(), words), rng).causes
+    assert (cause.attribute.source, cause.attribute.clause, cause.opposed) == ("clusters", "", True)
+    assert {finding.label for finding in cause.weak} == {0, 1}
+    assert abs(np.corrcoef(cause.attribute.scorer.holds(sample.examples.observed), view)[0, 1]) > 0.95
+
+
+def test_a_cluster_that_does_no_harm_is_no_cause():
+    assert names(audit(world(np.random.default_rng(0), lambda scene: 0, usual=0.6))) == []
+
+
+@pytest.fixture(scope="module")
+def scene():
+    sample = world(np.random.default_rng(0), lambda scene: 0)
+    readings = Readings.of(VOCABULARY, sample, Axes())
+    return readings, dict(zip(WORDS, (sample.embeddings > 0.11).T, strict=True))
+
+
+def test_a_name_may_be_two_things(scene):
+    readings, shows = scene
+    first, second = FACETS[3][:2]
+    assert readings.describe(shows[first], 0.05).clause == f"in {first}"
+    pair = readings.describe(shows[first] | shows[second], 0.05).clause
+    assert pair in (f"in {first} or {second}", f"in {second} or {first}")
+
+
+def test_words_that_fit_only_a_part_are_a_guess_and_no_name(scene):
+    readings, shows = scene
+    word = FACETS[3][0]
+    members = shows[word] | (np.random.default_rng(0).random(len(shows[word])) < 0.15)
+    assert readings.describe(members, 0.05) is None
+    assert max(readings.guesses(members), key=lambda name: name.merit).description.clause == f"in {word}"
+
+
+def test_thinning_undoes_the_enrichment():
+    rng = np.random.default_rng(0)
+    labels, margins = np.arange(20_000) % 2, rng.normal(size=20_000)
+    rows = enriched_sample(labels, margins, 4000)
+    weights = sampling_weights(labels, margins, np.isin(np.arange(20_000), rows))[rows]
+    assert margins[rows].mean() < -0.7
+    assert margins[rows[thinned(labels[rows], weights, rng)]].mean() == pytest.approx(0, abs=0.07)

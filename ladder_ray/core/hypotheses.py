@@ -63,9 +63,8 @@ def directions(hypotheses: Sequence[Hypothesis], encoder: TextEmbedder) -> Float
 
 
 def either(first: Hypothesis, second: Hypothesis) -> Hypothesis | None:
-    """Join two phrases with "or", if the words around them are the same."""
-    frames = {hypothesis.holds.replace(hypothesis.phrase, "{}", 1) for hypothesis in (first, second)}
-    if len(frames) > 1 or not first.holds.endswith(first.phrase):
+    """Join two phrases with "or", if they have rivals in common and so are worded alike."""
+    if set(first.rivals[:-1]).isdisjoint(second.rivals[:-1]) or not first.holds.endswith(first.phrase):
         return None
     phrase, holds = f"{first.phrase} or {second.phrase}", f"{first.holds} or {second.phrase}"
     lacks = f"{first.lacks} or {second.phrase}" if first.lacks.endswith(first.phrase) else f"not {holds}"

@@ -1,4 +1,4 @@
-"""The built-in vocabulary: phrases in facets of rivals, nouns for kinds of thing, and the default encoder's embeddings."""
+"""The built-in vocabulary: phrases in facets of rivals, nouns for kinds of thing, and their embeddings."""
 
 import json
 from collections.abc import Mapping
@@ -23,7 +23,6 @@ class _Facet(BaseModel):
     lacks: str
     region: Literal["centre", "edge"] | None = None
     background: bool = False
-    kinds: bool = False
     names_a_lack: bool = False
     phrases: list[str]
     opposites: dict[str, str] = {}
@@ -59,8 +58,7 @@ def vocabulary() -> tuple[Hypothesis, ...]:
 def nouns() -> tuple[str, ...]:
     """Kinds of thing, such as "a palm tree" and "rice". The commonest words come first."""
     lines = Path(__file__).with_name("nouns.txt").read_text(encoding="utf-8").splitlines()
-    of_facets = (phrase for facet in _facets() if facet.kinds for phrase in facet.phrases)
-    return tuple(dict.fromkeys((*of_facets, *(line for line in lines if not line.startswith("#")))))
+    return tuple(line for line in lines if not line.startswith("#"))
 
 
 @cache
@@ -76,7 +74,6 @@ def shipped_embeddings() -> Mapping[str, Floats]:
         return dict(zip(json.loads(file.metadata()["sentences"]), vectors, strict=True))
 
 
-@cache
 def _facets() -> list[_Facet]:
     text = Path(__file__).with_name("vocabulary.yaml").read_text(encoding="utf-8")
     return [_Facet.model_validate(facet) for facet in yaml.safe_load(text)]

@@ -10,7 +10,6 @@
 #
 #   names_a_lack  whether `lacks` can name a slice. An encoder takes a class's own parts for everyday things, as it
 #              takes poles for wires, so the lack of a thing is a name only if the thing itself hurts another class
-#   kinds      whether the phrases may name a kind of a class too, as the nouns in nouns.txt do
 #
 # After a change here or in nouns.txt, run scripts/embed_vocabulary.py.
 
@@ -167,26 +166,15 @@
 
 - facet: person
   names_a_lack: true
-  kinds: true
   sentence: a photo of {}
   bare: a photo
   holds: showing {}
   lacks: not showing {}
-  phrases: [a man, a woman, a boy, a girl, a baby, an old man, an old woman, a couple, a family, a crowd]
-
-- facet: scene
-  kinds: true
-  sentence: a photo of {}
-  bare: a photo
-  holds: showing {}
-  lacks: not showing {}
-  phrases: [a forest, the sea, a lake, a river, a waterfall, a desert, a meadow, an island, a pond, a marsh, a sunset,
-    a snowy landscape, a village, a skyline, a motorway, a railway, an industrial area, a residential area, crops,
-    a leaf, a cactus, seaweed, a bouquet of flowers, a dinosaur, a fossil, a planet, fireworks, a campfire]
+  phrases: [a man, a woman, a little boy, a little girl, a baby, an old man, an old woman, a couple, a family, a crowd]
 
 - facet: activity
   sentence: a photo of someone {}
-  bare: a photo of someone
+  bare: a photo
   holds: where someone is {}
   lacks: where nobody is {}
   phrases: [walking, running, jumping, falling, climbing, crouching, sitting, lying down, swimming, diving, surfing,
@@ -198,7 +186,7 @@
 
 - facet: part
   sentence: a close-up of {}
-  bare: a close-up
+  bare: a photo
   holds: that are close-ups of {}
   lacks: that are not close-ups of {}
   phrases: [a head, a face, an eye, a nose, a mouth, teeth, an ear, a hand, a foot, a leg, a paw, a claw, a tail, a wing,
@@ -207,7 +195,7 @@
 
 - facet: framing
   sentence: a photo of {}
-  bare: a photo of something
+  bare: a photo
   holds: showing {}
   lacks: not showing {}
   phrases: [a single object, two objects, many objects, a pile of objects, objects in a row, a small object far away,

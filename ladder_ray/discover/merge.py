@@ -21,11 +21,10 @@ def merged(causes: Sequence[Cause], memberships: Memberships, pooled: Examples) 
     overlaps, kept = _Overlaps(memberships, pooled), list[Cause]()
     named = [cause for cause in causes if _is_a_named_shortcut(cause)]
     for cause in sorted(causes, key=lambda cause: _preference(cause, named, pooled)):
-        # Each confounder has its own edit, and the search has shown that it differs from the others.
         places = [
             place
             for place, host in enumerate(kept)
-            if host.weak and (not cause.confounder or (_can_speak_for(host, cause) and not host.confounder))
+            if host.weak and _may_join(cause, host, many_classes=len(np.unique(pooled.labels)) > 2)
         ]
         amounts = {place: overlaps.of(cause, kept[place]) for place in places}
         together = overlaps.shared_errors(cause.weak, [part for place in places for part in kept[place].weak])
@@ -47,8 +46,14 @@ def _is_vague(cause: Cause) -> bool:
     return bool(cause.confounder and not (cause.attribute.clause or cause.confounder.edit))
 
 
-def _can_speak_for(host: Cause, confounder: Cause) -> bool:
-    return _is_a_named_shortcut(host) or (_is_vague(confounder) and bool(host.attribute.clause))
+def _may_join(cause: Cause, host: Cause, *, many_classes: bool) -> bool:
+    """Images from one class's site lack another's, so the two share their errors and yet are two causes."""
+    if many_classes and cause.tells and host.tells and cause.tells.label != host.tells.label:
+        return False
+    if not cause.confounder:
+        return True
+    # Each confounder has its own edit, and the search has shown that it differs from the others.
+    return not host.confounder and (_is_a_named_shortcut(host) or (_is_vague(cause) and bool(host.attribute.clause)))
 
 
 def _were_both_selected(cause: Cause, host: Cause) -> bool:

@@ -44,7 +44,7 @@ class Words:
     @cached_property
     def readings(self) -> Readings:
         """What the encoder says of the vocabulary and the corpus."""
-        return Readings.of(self.bank.fixed(self.sample), self.sample, self.bank)
+        return Readings.of_bank(self.bank.fixed(self.sample), self.sample, self.bank)
 
 
 @dataclass(frozen=True)

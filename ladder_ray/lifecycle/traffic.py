@@ -156,7 +156,7 @@ class Monitor:
             if bank := run.phrase_bank:
                 seen = run.on(traffic.table).embeddings(rows).read("vector", np.arange(len(rows)))
                 sample = Sample.of_images(np.vstack([run.embeddings(run.sampled), seen]), measures, 0 * is_new)
-                readings = Readings.of(bank.beyond_classes(bank.vocabulary, None), sample, bank)
+                readings = Readings.of_bank(bank.beyond_classes(bank.vocabulary, None), sample, bank)
                 found = readings.describe(is_new, self._settings.confirm.false_discovery_rate)
                 words += [found.clause] if found else []
             properties = properties_in(measures)

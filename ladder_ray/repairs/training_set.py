@@ -119,7 +119,7 @@ class TrainingSet:
 
     @cached_property
     def favour(self) -> float:
-        """With two classes and no threshold: how much the attributes add to the rarer one's log-odds, where it is usual.
+        """With two classes and no threshold: what the attributes add to the rarer one's log-odds on its usual side.
 
         An adjusted head gives every image as much, up to even odds. So that class is levelled up where a shortcut hurt
         it, and not down elsewhere. It is positive for the first class.
@@ -150,8 +150,8 @@ class TrainingSet:
     def weights(self, *, one_at_a_time: bool = False) -> Floats:
         """Weigh each image by p(class) / p(class | s), as if no attribute s said anything of the class. -> (n,)
 
-        The classes weigh as they do in val, with any `favour`, or, with `equal_priors`, alike. Taken `one_at_a_time`, the attributes' own
-        weights are averaged, so that the handful of images that break them all do not decide.
+        The classes weigh as they do in val, with any `favour`, or alike with `equal_priors`. Taken `one_at_a_time`,
+        the attributes' own weights are averaged, so that the few images that break them all do not decide.
         """
         surprise = self.surprise if one_at_a_time else self.surprise.sum(axis=0, keepdims=True)
         weights, labels = np.exp(np.minimum(surprise, np.log(_MAX_WEIGHT))).mean(axis=0), self.class_indices

@@ -19,7 +19,8 @@ def test_it_has_five_thousand_concepts_in_under_ten_megabytes():
 
 def test_the_nouns_are_among_timms_names():
     names = {name for names in ImageNetInfo("imagenet-22k").label_descriptions() for name in names.split(", ")}
-    lines = [line for line in EMBEDDINGS.with_name("nouns.txt").read_text().splitlines() if not line.startswith("#")]
+    lines = EMBEDDINGS.with_name("nouns.txt").read_text().partition("University.\n")[2].splitlines()
+    assert len(lines) > 4000
     assert [noun for noun in lines if names.isdisjoint({noun, noun.partition(" ")[2]})] == []
 
 

@@ -140,6 +140,8 @@ class Problem:
         A confounder that has much the same images is a second sign of it, and is exact if its groups are clear.
         """
         scorer, name = cause.attribute.scorer, cause.name(self.task.classes)
+        if cause.attribute.source == "casts":  # the features would take several casts for the classes themselves
+            return AttributeScores(name, scorer(examples.observed), None, exact=True)
         if isinstance(scorer, Linear | Measure) and not cause.attribute.is_of_one_class:
             weight = scorer.weights if isinstance(scorer, Linear) and scorer.needs_the_classifier else None
             scores = scorer(examples.observed) if weight is None else examples.observed.features @ weight

@@ -1,11 +1,12 @@
 """The naming step. A slice that has no words, or only words for what it lacks, is offered to the encoder."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ladder_ray.core.arrays import Ints
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, from_sentences
 from ladder_ray.core.slices import Attribute, Explanation, Slice
 from ladder_ray.discover.cause import Cause
@@ -50,42 +51,61 @@ class _Namer:
         self._words, self._sample, self._readings = words, words.sample, words.readings
         if looked_at and words.with_members and (words.bank.nouns or words.readings.hypotheses):
             self._sample = words.with_members(looked_at)
-            self._readings = Readings.of(words.readings.hypotheses, self._sample, words.bank)
+            self._readings = Readings.of_bank(words.readings.hypotheses, self._sample, words.bank)
 
     def named(self, part: Slice, cause: Cause) -> Attribute:
         """Words that came with a subgroup, from a VLM or a finder, are tried before any others."""
-        words, examples, attribute, explanation = (
-            self._words,
-            self._sample.examples,
-            part.attribute,
-            part.attribute.explanation,
-        )
-        members = part.holds(examples)
-        # Images that were embedded for another slice would not stand for the rest of the class.
-        is_first = np.arange(len(members)) < len(words.sample.weights)
-        rows = np.flatnonzero(part.scope(examples) & (is_first | (members & attribute.is_of_one_class)))
-        sample, members, families = self._sample.take(rows), members[rows], [self._readings.take(rows)]
-        if attribute.is_of_one_class and words.bank.nouns and part.label in words.sample.examples.labels:
-            assert part.label is not None
-            families.append(words.nouns_of(part.label).readings(sample, words.kinds_of(part.label)))
-        offered = None
-        if attribute.subgroup and len(rows):
-            claims = filter(None, (explanation.description if explanation else None, attribute.description))
-            claimed = Readings.of([claim.hypothesis for claim in claims], sample, words.bank)
-            offered = self._best(claimed.names(members, words.rate), part)
-        rate = words.rate / len(families)
-        best = offered or self._best((name for family in families for name in family.names(members, rate)), part)
-        if best and not cause.is_confounder:  # whose edit would have named it, if the words were all of it
-            if offered and explanation and explanation.description:
+        attribute, rows, rate = part.attribute, self._rows(part), self._words.rate
+        members = part.holds(self._sample.examples)[rows]
+        if (
+            attribute.subgroup
+            and len(rows)
+            and (best := self._best(self._claims(part, rows).names(members, rate), part))
+        ):
+            explanation = attribute.explanation
+            if explanation and explanation.description:
                 explanation = replace(explanation, verified=True)
+            return replace(attribute, clause=best.clause, description=best, explanation=explanation)
+        families = list(self._families(part, rows))
+        names = (name for family in families for name in family.names(members, rate / len(families)))
+        # A confounder's edit would have named it, if words were all of it.
+        if not cause.is_confounder and (best := self._best(names, part)):
             description = best if attribute.is_of_one_class else attribute.description
-            return replace(attribute, clause=best.clause, description=description, explanation=explanation)
+            return replace(attribute, clause=best.clause, description=description)
         lacked = attribute.description.hypothesis if attribute.description and attribute.is_a_lack else None
         if lacked and not attribute.subgroup and (lacked.names_a_lack or cause.opposed):
             return attribute
-        guesses = families[-1].guesses(members)  # among hundreds of phrases, one comes near by chance
-        guess = self._best((name for name in guesses if name.description.hypothesis not in words.bank.corpus), part)
+        guesses = families[-1].guesses(members)  # of nouns if there are any, since some phrase comes near by chance
+        guess = self._best(
+            (name for name in guesses if name.description.hypothesis not in self._words.bank.corpus), part
+        )
         return replace(attribute, clause="", guess=guess.clause if guess else "")
+
+    def _rows(self, part: Slice) -> Ints:
+        """Its class's images in the sample. Those that were added for another slice would not stand for the rest."""
+        examples = self._sample.examples
+        counts = np.arange(len(examples)) < len(self._words.sample.weights)
+        if part.attribute.is_of_one_class:
+            counts |= part.holds(examples)
+        return np.flatnonzero(part.scope(examples) & counts)
+
+    def _claims(self, part: Slice, rows: Ints) -> Readings:
+        explanation = part.attribute.explanation
+        claims = filter(None, (explanation.description if explanation else None, part.attribute.description))
+        return Readings.of([claim.hypothesis for claim in claims], self._sample.take(rows), self._words.bank)
+
+    def _families(self, part: Slice, rows: Ints) -> Iterator[Readings]:
+        """The phrases, unless it is a kind, and then its class's nouns."""
+        words, label = self._words, part.label
+        if part.attribute.source != "kinds":
+            yield self._readings.take(rows)
+        if (
+            part.attribute.is_of_one_class
+            and words.bank.nouns
+            and label is not None
+            and label in words.sample.examples.labels
+        ):
+            yield words.nouns_of(label).readings(self._sample.take(rows), words.kinds_of(label))
 
     def _best(self, names: Iterable[Name], part: Slice) -> EmbeddedHypothesis | None:
         bank = self._words.bank

@@ -79,6 +79,10 @@ class PhraseBank:
         return self.encoder.embed_texts([plain_sentence(name) for name in self.classes])
 
 
+def is_about_the_subject(sentence: str) -> bool:
+    return bool(_SUBJECT.match(sentence))
+
+
 def _about(sentence: str, noun: str) -> str:
     return with_articles(_SUBJECT.sub(lambda found: found[1] + noun, sentence))
 

@@ -17,8 +17,10 @@ from ladder_ray.core.hypotheses import MIN_RIVALS, EmbeddedHypothesis, Hypothesi
 from ladder_ray.core.properties import WHITE_BALANCE
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.thresholds import THRESHOLDS
+from ladder_ray.discover.naming.phrases import PhraseBank, is_about_the_subject
 
 _PAIRED, _PAIR_COST = 6, 0.15  # phrases that are tried in pairs, and by how much better a pair must fit
+_PROMINENT, _MANY_PHRASES = 1 / 8, 100  # the share of a large vocabulary that can be true of one image
 _NEAR = 2 / 3  # the share of a name's contrast that a guess needs
 _SURROUNDINGS = 0.85  # what a phrase's fit counts for if it may be about what is around the subject
 
@@ -41,6 +43,24 @@ class Readings:
             columns = [at for at, one in enumerate(hypotheses) if one.rivals == rivals]
             true[:, columns] = _true_of([hypotheses[at] for at in columns], scores[:, columns], sample, encoder)
         return cls(hypotheses, towards, scores, true, sample.weights)
+
+    @classmethod
+    def of_bank(cls, hypotheses: Sequence[Hypothesis], sample: Sample, bank: PhraseBank) -> Self:
+        """One phrase of each facet always suits an image best, even of activities where nobody is in the picture.
+
+        So a phrase of the vocabulary must also be among those that suit it best of all. A colour has the pixels for
+        that, and a sentence about the subject does not know what the subject is.
+        """
+        readings, built_in = cls.of(hypotheses, sample, bank), set(bank.vocabulary)
+        columns = [
+            column
+            for column, hypothesis in enumerate(hypotheses)
+            if hypothesis in built_in and not hypothesis.region and not is_about_the_subject(hypothesis.sentences[0])
+        ]
+        if len(columns) >= _MANY_PHRASES:
+            similarity = sample.embeddings @ bank.embed_texts([hypotheses[at].sentences[0] for at in columns]).T
+            readings.true[:, columns] &= similarity >= np.quantile(similarity, 1 - _PROMINENT, axis=1, keepdims=True)
+        return readings
 
     def take(self, at: Ints) -> Self:
         return replace(self, **{name: getattr(self, name)[at] for name in ("scores", "true", "weights")})

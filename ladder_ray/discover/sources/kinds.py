@@ -14,7 +14,8 @@ from ladder_ray.discover.val import Val
 
 # All were chosen by trial.
 _AXES, _PENALTY = 30, 2  # principal axes of the class, and the ridge penalty for each image of the sample
-_ROUNDS, _CORE = 2, 0.6  # of self-training, and the share of the members, the surest, that it learns from
+_PURER = 0.75  # a slice's size beside its kind's, since the last members that it could take are mostly of others
+_ROUNDS, _CORE = 2, 0.8  # of self-training, and the share of the members, the surest, that it learns from
 
 
 def propose_kinds(val: Val) -> list[Slice]:
@@ -31,7 +32,9 @@ def propose_kinds(val: Val) -> list[Slice]:
         seen = np.flatnonzero(nearest.sum(axis=0) >= THRESHOLDS.min_members / 2)
         # The weighted share is unbiased but rough, and the sample's own is the reverse.
         shares = (np.average(nearest, 0, own.weights) + nearest.mean(axis=0)) / 2
-        jobs[label] = partial(_scorers, own.examples.observed.features, chances[:, seen], np.minimum(shares[seen], 0.5))
+        jobs[label] = partial(
+            _scorers, own.examples.observed.features, chances[:, seen], _PURER * np.minimum(shares[seen], 0.5)
+        )
         nouns[label] = [words.nouns_of(label).nouns[kinds[place]] for place in seen]
     return [
         Slice(Attribute("kinds", f"{val.classes[label]}: {noun}", scorer), label)

@@ -47,7 +47,10 @@ class Proposal:
         return np.full(len(examples), True)
 
     def cut(self, examples: Examples, difficulty: Floats) -> Cut | None:
-        """`difficulty` is (n,), high where the attribute is expected, and 0 in classes that it spares. None if no name is true."""
+        """`difficulty` is (n,), high where the attribute is expected, and 0 in the classes that it spares.
+
+        None if no name is true.
+        """
         raise NotImplementedError
 
 

@@ -146,7 +146,7 @@ class Slices:
     @cached_property
     def _readings(self) -> Readings | None:
         bank = self._b.phrase_bank
-        return Readings.of(bank.beyond_classes(bank.vocabulary, None), self._sample, bank) if bank else None
+        return Readings.of_bank(bank.beyond_classes(bank.vocabulary, None), self._sample, bank) if bank else None
 
     @cached_property
     def _measures(self) -> dict[str, Floats]:

@@ -30,6 +30,7 @@ nav:
       - auditing.md
       - medical.md
       - confounders.md
+      - dials.md
       - viewer.md
       - reviewing.md
       - language-models.md

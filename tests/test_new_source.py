@@ -16,19 +16,19 @@ SETTINGS = NO_ENCODER | {"confounders.enabled": False}  # or the ink would be fo
 
 
 @pytest.fixture
-def warmth(pytestconfig, tmp_path, monkeypatch):
+def redness(pytestconfig, tmp_path, monkeypatch):
     page = (pytestconfig.rootpath / "docs/development.md").read_text()
-    (tmp_path / "warmth.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    (tmp_path / "redness.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     monkeypatch.syspath_prepend(tmp_path)
-    SOURCES.append(importlib.import_module("warmth").propose)
+    SOURCES.append(importlib.import_module("redness").propose)
     yield
     SOURCES.pop()
 
 
-def test_the_manuals_source_works_in_every_command(warmth, case, tmp_path):
+def test_the_manuals_source_works_in_every_command(redness, case, tmp_path):
     run = ladder_ray.audit(case, model=case / "model", out=tmp_path / "run", settings=SETTINGS, progress=False)
     cause, ink = run.findings.causes[0], pd.read_csv(case / "truth.csv", index_col=0).ink
-    assert cause.source == "warmth"
+    assert cause.source == "redness"
     having = ink[run.causes().query("cause == 'c1'").id]
     assert having.value_counts(normalize=True).max() > 0.95
 
@@ -36,7 +36,7 @@ def test_the_manuals_source_works_in_every_command(warmth, case, tmp_path):
     pool.mkdir()
     for name in ink.index.difference(pd.read_csv(case / "metadata.csv").file_name)[:200]:
         shutil.copy(case / name, pool)
-    weak = {found.name for found in run.findings.slices if found.source == "warmth"}
+    weak = {found.name for found in run.findings.slices if found.source == "redness"}
     flags = {name for names in ladder_ray.predict(run, pool, progress=False).slices for name in names}
     assert flags & weak
 

@@ -14,6 +14,7 @@ from ladder_ray.core.protocols import TextEmbedder
 
 # A hypothesis is ranked among alternative sentences. Too few give no useful rank, and each one has to be embedded.
 MIN_RIVALS, MAX_RIVALS = 4, 30
+QUOTING = 'resemble "'  # comes before a corpus's sentence in a name
 _STOP_WORDS = {"a", "an", "the", "of", "and", "in", "on", "with", "photo", "image", "picture"}
 
 
@@ -102,5 +103,5 @@ def from_sentences(sentences: Sequence[str]) -> list[Hypothesis]:
     spaced = tuple(sentences[:: max(1, len(sentences) // MAX_RIVALS)][:MAX_RIVALS])
     rivals = (*spaced, "a photo") if len(spaced) > MIN_RIVALS else ("a photo",)
     return [
-        Hypothesis(one, f'that resemble "{one}"', f'that do not resemble "{one}"', (one,), rivals) for one in sentences
+        Hypothesis(one, f'that {QUOTING}{one}"', f'that do not {QUOTING}{one}"', (one,), rivals) for one in sentences
     ]

@@ -10,6 +10,7 @@ from ladder_ray.core.arrays import Floats
 
 SIDE = 128  # larger images are reduced to this many pixels a side, which bounds the cost of measuring
 _BLOCK, _FINEST_BLOCK = 8, 2.5  # pixels a side of a JPEG's block, and how small one may become and still be seen
+_FEWEST_BLOCKS = 6  # a side. With fewer, the subject's own lines may fall on the grid
 
 
 class Wording(NamedTuple):
@@ -95,7 +96,7 @@ def _noise(grey: Floats) -> float:
 def _blockiness(grey: Floats, rows: int) -> float:
     """How much the steps between rows gather at the borders of JPEG's blocks. The image had so many `rows`."""
     period, steps = _BLOCK * len(grey) / rows, np.abs(np.diff(grey, axis=0)).mean(axis=1)
-    if period < _FINEST_BLOCK or len(steps) < 2 * period:
+    if period < _FINEST_BLOCK or len(steps) < _FEWEST_BLOCKS * period:
         return 0.0
     wave = np.cos(2 * np.pi * np.arange(1, len(grey)) / period)
     return float((steps - steps.mean()) @ wave / (steps.sum() + 1e-3))

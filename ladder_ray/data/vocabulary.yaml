@@ -151,7 +151,7 @@
   holds: that are {}
   lacks: that are not {}
   phrases: [sharp, out of focus, blurred by motion, grainy, pixelated, heavily compressed, overexposed,
-    underexposed, washed out, oversaturated, stretched, rotated, tightly cropped, scratched]
+    underexposed, washed out, oversaturated, distorted, rotated, tightly cropped, scratched]
   opposites: {sharp: more blurred, out of focus: in focus}
 
 - facet: overlay
@@ -175,8 +175,8 @@
 - facet: activity
   sentence: a photo of someone {}
   bare: a photo
-  holds: where someone is {}
-  lacks: where nobody is {}
+  holds: that are about {}
+  lacks: that are not about {}
   phrases: [walking, running, jumping, falling, climbing, crouching, sitting, lying down, swimming, diving, surfing,
     rowing, fishing, skiing, skating, cycling, driving, riding a horse, dancing, singing, playing an instrument,
     playing a ball game, throwing, kicking, lifting weights, stretching, fighting, cooking, eating, drinking, reading,

@@ -13,7 +13,7 @@ from ladder_ray.core.examples import ByClass, Examples
 from ladder_ray.core.scorers import score_all
 from ladder_ray.core.slices import Finding, Slice, Status
 from ladder_ray.core.statistics import Proportion, error_gap, errors_p, proportion, q_values
-from ladder_ray.discover.sources.subgroups.shape import Shape, as_many, shape_of, without_margins
+from ladder_ray.discover.sources.subgroups.shape import Shape, blind_members, shape_of
 
 
 class Contrast(NamedTuple):
@@ -120,5 +120,5 @@ def _in_class(slices: Sequence[Slice], examples: Examples) -> _ClassMembers:
         if part.attribute.source == "subgroups":
             shapes[part.key] = shape_of(inside, features, examples.margins, examples.groups)
         else:  # its name will have to show that it is a group
-            shapes[part.key] = Shape(0, as_many(without_margins(scores, inside, examples.margins), inside))
+            shapes[part.key] = Shape(0, blind_members(scores, examples.margins))
     return _ClassMembers(examples.errors, examples.strata, examples.groups, members, shapes)

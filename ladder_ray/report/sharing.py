@@ -3,6 +3,7 @@
 import posixpath
 from dataclasses import replace
 
+from ladder_ray.core.hypotheses import QUOTING
 from ladder_ray.core.slices import slice_name
 from ladder_ray.data.vocabulary import built_in_sentences
 from ladder_ray.report.verdict import with_verdicts
@@ -15,7 +16,7 @@ def shareable(findings: Findings) -> Findings:
     private = {one.id for one, new in zip(findings.slices, slices, strict=True) if one.name != new.name}
     causes = tuple(
         one.model_copy(update={"name": f"images whose description is withheld ({one.id})"})
-        if _quotes_a_header(one) or (not one.auroc and one.slices[0] in private)
+        if _quotes_the_data(one) or (not one.auroc and one.slices[0] in private)
         else one
         for one in findings.causes
     )
@@ -55,15 +56,16 @@ def shareable(findings: Findings) -> Findings:
     return with_verdicts(shared)
 
 
-def _quotes_a_header(one: Cause | Slice) -> bool:
-    return one.source == "header" and '"' in one.name
+def _quotes_the_data(one: Cause | Slice) -> bool:
+    """A sentence of the corpus may name a slice of any source."""
+    return (one.source == "header" and '"' in one.name) or QUOTING in one.name
 
 
 def _slice(one: Slice) -> Slice:
     """Words are kept only where they are known to be Ladder's own."""
     bare: dict[str, object] = {"retrieved": (), "also": (), "explanation": None}
     built_in = built_in_sentences().issuperset(one.sentences)
-    if built_in and one.source not in ("corpus", "reports", "llm", "pair") and not _quotes_a_header(one):
+    if built_in and one.source not in ("corpus", "reports", "llm", "pair") and not _quotes_the_data(one):
         return one.model_copy(update=bare)
     name = slice_name(one.class_name, f"in slice {one.id}, whose description is withheld")
     return one.model_copy(update=bare | {"name": name, "hypothesis": name, "sentences": ()})

@@ -86,7 +86,7 @@ def shard_contents(file: pq.ParquetFile, name: str) -> str:
 
 def measures(stored: Floats) -> Floats:
     """Up to 0.3.0, a shard held the first twelve."""
-    return np.pad(stored, ((0, 0), (0, MEASURES - stored.shape[1])), constant_values=np.nan)
+    return np.pad(stored, ((0, 0), (0, MEASURES - 12)), constant_values=np.nan) if stored.shape[1] == 12 else stored
 
 
 def unlisted_files(root: Location, kind: str) -> list[str] | None:

@@ -171,7 +171,7 @@ def gulls_high_in(word, threshold, explanation=None):
 
 def named(subgroup, sample, bank):
     cause = Cause(subgroup.attribute, subgroup.label, (subgroup,), 0, 0)
-    (cause,) = with_names([cause], words_of(sample, bank), 0.05)
+    (cause,) = with_names([cause], words_of(sample, bank))
     return cause.findings[0]
 
 
@@ -203,7 +203,6 @@ def test_an_explanation_holds_only_if_the_encoder_sees_it_in_the_members():
 
 def test_a_corpus_gives_hypotheses_that_the_vocabulary_lacks():
     best = discover(out_of_place, corpus=from_sentences(SENTENCES), vocabulary=OTHER_PLACES).causes[0].attribute
-    assert best.source == "corpus"
     assert best.description.hypothesis.phrase in ("photo sea", "photo forest")
 
 

@@ -87,8 +87,9 @@ def use(adding, removing, *, sham=0.3, carried=1.0, groups=None):
     for side, move in ((-1, adding), (1, removing)):
         margins = side * rng.uniform(0, 4, 100) + [[move], [0]] + rng.normal(0, sham, (2, 100))
         rows = np.arange(100) + 100 * len(ways)
-        ways.append(EditedImages(rows, rows if groups is None else groups, np.stack([0 * margins, margins], axis=2)))
-    return use_of(ways, 1, carried, 0.05, 0.05)
+        logits, towards = np.stack([0 * margins, margins], axis=2), np.full(100, side < 0)
+        ways.append(EditedImages(rows, rows if groups is None else groups, np.ones(100, int), towards, logits))
+    return use_of(ways, carried, 0.05, 0.05)
 
 
 def test_use_is_true_false_or_left_open():

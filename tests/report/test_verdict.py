@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ladder_ray
+from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.statistics import proportion
 from ladder_ray.report.formatting import percent, weak_images
+from ladder_ray.report.sharing import shareable
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
 from ladder_ray.run.findings import ClassAssociation, Tally
@@ -124,3 +126,12 @@ def test_a_cause_with_under_a_hundredth_of_the_errors_is_not_the_headline(findin
     many = findings.model_copy(update={"val": Tally.of(proportion(np.arange(20_000) < 10_000))})
     assert "Cause c1" not in said(many)
     assert "No cause was found that holds even 1% of its errors" in said(many)
+
+
+def test_a_name_that_quotes_the_corpus_is_withheld_whatever_its_source(findings):
+    name = f"dog images {from_sentences(['Mr Jones has a cough'])[0].holds}"
+    quoting = {
+        field: tuple(found.model_copy(update={"name": name}) for found in getattr(findings, field))
+        for field in ("causes", "slices")
+    }
+    assert "Jones" not in shareable(findings.model_copy(update=quoting)).model_dump_json()

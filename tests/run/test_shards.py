@@ -73,8 +73,10 @@ def test_a_shard_of_an_earlier_release_is_read_as_pyarrow_reads_it(tmp_path):
     shards = Shards.found(Location.of(tmp_path), table["image"].to_pylist())
     rows = np.arange(len(table))[::-1]
     assert shards.readable.all()
-    for column in ("vector", "properties"):
-        assert [vector.tobytes() for vector in shards.read(column, rows)] == table[column].take(rows).to_pylist()
+    vectors, measures = shards.gather(rows, "vector", "properties")
+    assert [vector.tobytes() for vector in vectors] == table["vector"].take(rows).to_pylist()
+    assert [taken.tobytes() for taken in measures[:, :12]] == table["properties"].take(rows).to_pylist()
+    assert np.isnan(measures[:, 12:]).all()
 
 
 @pytest.mark.parametrize(("count", "width"), [(1, 1), (30_000, 2), (2500, 9), (1500, 2048), (3, 400_000)])

@@ -10,6 +10,8 @@ from ladder_ray.core.statistics import correlation_within, design_effect
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.sources.subgroups.separated_clusters import MIN_GAP
 
+_TURNS = 4
+
 
 class Shape(NamedTuple):
     p_value: float  # that the members are still a group once the margin is taken out
@@ -33,7 +35,7 @@ def shape_of(members: Bools, features: Floats, margins: Floats, groups: Ints | N
     own = scipy.sparse.csr_array((members[kin].astype(features.dtype), (family, np.arange(len(kin))))) @ features[kin]
     likeness = features @ own.sum(axis=0)
     likeness[kin] -= np.einsum("nf,nf->n", features[kin], own[family])
-    likeness = without_margins(likeness, members, margins)
+    likeness = _without_margins(likeness, members, margins)
     inside, outside = likeness[members], likeness[~members]
     apart = inside.mean() - outside.mean() >= MIN_GAP * max(inside.std(), outside.std())
     if not apart and correlation_within(inside, margins[members], np.zeros(len(inside), int)) ** 2 > 1 / 2:
@@ -44,14 +46,25 @@ def shape_of(members: Bools, features: Floats, margins: Floats, groups: Ints | N
     p_value = float(
         np.fmin(1, 2 * scipy.special.ndtr(-max(tail, modes / design_effect(z**4 - 6 * z**2, group) ** 0.5)))
     )
-    return Shape(p_value, as_many(likeness, members))
+    return Shape(p_value, _as_many(likeness, members))
 
 
-def without_margins(scores: Floats, members: Bools, margins: Floats) -> Floats:
+def blind_members(scores: Floats, margins: Floats) -> Bools:
+    """As many images as score over 0, chosen without the margins.
+
+    Leaving the members out flattens the slope if the margins helped to choose them, so the two are found in turns.
+    """
+    members = scores > 0
+    for _ in range(_TURNS):
+        members = _as_many(_without_margins(scores, members, margins), members)
+    return members
+
+
+def _without_margins(scores: Floats, members: Bools, margins: Floats) -> Floats:
     """Regress the margins out, by their slope among the other images, so that a group keeps its own low ones."""
     rest = margins[~members] - margins[~members].mean()
     return np.asarray(scores - margins * (scores[~members] @ rest) / max(rest @ rest, 1e-12))
 
 
-def as_many(scores: Floats, members: Bools) -> Bools:
+def _as_many(scores: Floats, members: Bools) -> Bools:
     return np.asarray(scores >= np.sort(scores)[-members.sum()])

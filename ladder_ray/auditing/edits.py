@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import filterfalse, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from ladder_ray.models.hub import load_errors, pinned
 from ladder_ray.run.findings import Skipped
 
 _MOST_EDITED = 4  # causes of one output, which bounds the time and the copies of the classifier on an actor
+_MANY_CLASSES = 5
 _BACKGROUND_DONORS, _BACKGROUND_SHARE = 8, 0.5  # fewer donors and images, since each has to be segmented
 
 
@@ -80,12 +81,9 @@ def test_use(
             untested.append(Skipped(what="Edits of further causes", why=f"At most {_MOST_EDITED} are edited."))
         run(_of_dials(features.table, rows, examples, backbone, editable, settings.edits.images), len(DIALS))
     causes = [replace(cause, trial=trials.get(cause.key)) for cause in discovery.causes]
-    doubted = [
-        replace(part, status="suspected", overlaps=None)
-        for cause in filter(_is_a_proxy, causes)
-        for part in cause.findings
-    ]
-    causes = sorted(filterfalse(_is_a_proxy, causes), key=_rank)
+    proxies = [cause for cause in causes if _is_a_proxy(cause)] if len(data.classes) >= _MANY_CLASSES else []
+    doubted = [replace(part, status="suspected", overlaps=None) for cause in proxies for part in cause.findings]
+    causes = sorted((cause for cause in causes if not any(cause is proxy for proxy in proxies)), key=_rank)
     news = [(cause.trial and cause.trial.key, cause.used) for cause in causes]
     return replace(discovery.with_causes(causes, news), others=(*discovery.others, *doubted), untested=tuple(untested))
 

@@ -28,6 +28,7 @@ class Hypothesis:
     region: Literal["centre", "edge"] | None = None  # for a colour, the part of the picture that should have it
     background: bool = True  # whether it may be about what is around the subject
     names_a_lack: bool = True  # whether `lacks` says enough of some images to be their name
+    has_a_measure: bool = False  # an audit then goes by that, since an encoder takes clutter for blur
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ def directions(hypotheses: Sequence[Hypothesis], encoder: TextEmbedder) -> Float
 
 
 def either(first: Hypothesis, second: Hypothesis) -> Hypothesis | None:
-    """Join two phrases with "or", if they have rivals in common and so are worded alike."""
-    if set(first.rivals[:-1]).isdisjoint(second.rivals[:-1]) or not first.holds.endswith(first.phrase):
+    """Join two phrases with "or", if they are of one facet and so are worded alike."""
+    if first.rivals != second.rivals or not first.holds.endswith(first.phrase):
         return None
     phrase, holds = f"{first.phrase} or {second.phrase}", f"{first.holds} or {second.phrase}"
     lacks = f"{first.lacks} or {second.phrase}" if first.lacks.endswith(first.phrase) else f"not {holds}"

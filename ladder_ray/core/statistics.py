@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by
 
+_NEARLY_ALL = 0.97  # groups for each image, from which they are taken to be single images with a few copies
 _MOST_DRAWS, _MOST_SHUFFLED = 200_000, 200_000_000  # draws, and values over all draws, which bound a test's time
 _ENOUGH_EXCEEDANCES = 20  # stopping here leaves a relative error of about 1 / sqrt(20) in the p-value
 # With no exceedance in 4 / level draws, the p-value is under the level but for a chance of exp(-4).
@@ -209,6 +210,9 @@ def errors_p(
     """Return the one-sided p-value that members err more than the rest of their stratum, with or without groups."""
     if groups is None:
         return excess_errors_p(members, errors, strata)
+    # Where the groups are only a few copies, one image stands for each, which is exact and far quicker than shuffling.
+    if len(first := np.unique(groups, return_index=True)[1]) >= _NEARLY_ALL * len(groups):
+        return excess_errors_p(members[first], errors[first], strata[first])
     return association_p(members, errors, strata, groups, level, rng)
 
 

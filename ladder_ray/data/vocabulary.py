@@ -24,6 +24,7 @@ class _Facet(BaseModel):
     region: Literal["centre", "edge"] | None = None
     background: bool = False
     names_a_lack: bool = False
+    has_a_measure: bool = False
     phrases: list[str]
     opposites: dict[str, str] = {}
 
@@ -37,20 +38,10 @@ def vocabulary() -> tuple[Hypothesis, ...]:
         rivals = (*sentences, facet.bare)
         for phrase, sentence in zip(facet.phrases, sentences, strict=True):
             holds, lacks = (with_articles(clause.format(phrase)) for clause in (facet.holds, facet.lacks))
+            flags = facet.model_dump(include={"region", "background", "names_a_lack", "has_a_measure"})
             if phrase in facet.opposites:
-                lacks = facet.holds.format(facet.opposites[phrase])
-            hypotheses.append(
-                Hypothesis(
-                    phrase,
-                    holds,
-                    lacks,
-                    (sentence,),
-                    rivals,
-                    facet.region,
-                    facet.background,
-                    facet.names_a_lack or phrase in facet.opposites,
-                )
-            )
+                lacks, flags["names_a_lack"] = facet.holds.format(facet.opposites[phrase]), True
+            hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, **flags))
     return tuple(hypotheses)
 
 

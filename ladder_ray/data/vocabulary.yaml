@@ -8,6 +8,7 @@
 #   region     where the pixels must bear the phrase out, since an encoder sees a colour but not whose it is
 #   background whether the phrases tell what is around the subject, so that another background may test them
 #
+#   has_a_measure  whether an audit measures this in the pixels instead. The phrases then serve `probe` and `watch`
 #   names_a_lack  whether `lacks` can name a slice. An encoder takes a class's own parts for everyday things, as it
 #              takes poles for wires, so the lack of a thing is a name only if the thing itself hurts another class
 #
@@ -146,6 +147,7 @@
     a television broadcast, a satellite image, a chart, a blueprint, a CT scan, an MRI scan]
 
 - facet: quality
+  has_a_measure: true
   sentence: a photo that is {}
   bare: a photo
   holds: that are {}

@@ -60,7 +60,8 @@ class PhraseBank:
             towards = directions(corpus, self)
             spread = (towards @ np.cov(sample.embeddings.T) * towards).sum(axis=1)
             corpus = [corpus[at] for at in np.sort(np.argsort(-spread, kind="stable")[:_MOST_SENTENCES])]
-        return self.beyond_classes([*self.vocabulary, *corpus], None)
+        built_in = [hypothesis for hypothesis in self.vocabulary if not hypothesis.has_a_measure]
+        return self.beyond_classes([*built_in, *corpus], None)
 
     def beyond_classes(self, hypotheses: Sequence[Hypothesis], label: int | None) -> list[Hypothesis]:
         """Drop the hypotheses that only say which class an image looks like."""

@@ -18,6 +18,10 @@ from sklearn.datasets import load_sample_images
 
 import ladder_ray
 from ladder_ray.cli import app
+from ladder_ray.core.location import Location
+from ladder_ray.core.scorers import Observed
+from ladder_ray.run.encoders import record_of_encoder
+from ladder_ray.run.kept import read_kept
 
 RELEASES = sorted(Path(__file__).with_name("released").iterdir())
 
@@ -168,3 +172,17 @@ def test_a_stored_bundle_with_a_backbone_answers_as_its_format_says(release, tmp
     assert answers["head"].tolist() == heads.tolist()
     assert answers.label.tolist() == [("ant", "bee", "cat")[at] for at in labels]
     assert ["images at night" in one for one in answers.slices] == (x @ rule > 0).tolist()
+
+
+@releases_with("slices.yaml")
+def test_stored_kept_slices_find_the_same_images(release):
+    site, warm, at_night = (kept.detector for kept in read_kept(Location.of(release / "slices.yaml")))
+    images = Observed(np.empty((2, 0)), {"warmth": np.array([0.1, 0.3])}, {"site": np.array(["A", "B"], object)})
+    assert site.holds(images).tolist() == warm.holds(images).tolist() == [False, True]
+    assert (at_night.layout, at_night.of_vectors(np.eye(3)).tolist()) == ("window", [0, -3, -0.5])
+
+
+@releases_with("encoder")
+def test_a_stored_encoders_record_opens_whole(release):
+    (file,) = (release / "encoder").iterdir()
+    assert holds(record_of_encoder(str(file.parent)).model_dump(mode="json"), json.loads(file.read_text()))

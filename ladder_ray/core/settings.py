@@ -230,9 +230,8 @@ class WatchSettings(Section):
 
 
 class StressSettings(Section):
-    images: int = Field(
-        240, ge=10, le=100_000
-    )  #: Each dial is turned on this many val images, equally from all classes.
+    #: Each dial is turned on this many val images, in equal shares for the classes.
+    images: int = Field(240, ge=10, le=100_000)
 
 
 class MlflowSettings(Section):

@@ -16,7 +16,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from ladder_ray.core.arrays import unit
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.settings import EncoderSettings
+from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.models.encoder import EncoderSource
 from ladder_ray.models.positions import spread, window
 from ladder_ray.models.surrogate import load_surrogate
@@ -60,6 +63,16 @@ def test_at_half_resolution_it_sees_much_the_same_and_is_saved_so(photos, refere
     assert (embeddings * reference).sum(axis=1).min() > 0.75
     source.build().save(tmp_path)
     assert embed(EncoderSource(EncoderSettings(model=str(tmp_path))), photos) == pytest.approx(embeddings, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_probe_that_names_no_layout_gets_the_embeddings_that_it_was_fitted_to(photos, reference):
+    encoder = LazyEncoder(EncoderSettings(), Progress(), light=True)
+    new = encoder.probe(np.ones(2), 0)
+    old = EmbeddingProbe.model_validate(new.model_dump(exclude={"layout"}))
+    assert encoder.seeing_as(new) is encoder
+    now, then = (embed(encoder.seeing_as(probe).source, photos) for probe in (new, old))
+    assert 0.75 < (then * reference).sum(axis=1).mean() < (now * reference).sum(axis=1).mean()
 
 
 @pytest.mark.parametrize("side", range(4, 14))

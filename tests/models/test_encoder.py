@@ -72,7 +72,8 @@ def test_a_probe_that_names_no_layout_gets_the_embeddings_that_it_was_fitted_to(
     old = EmbeddingProbe.model_validate(new.model_dump(exclude={"layout"}))
     assert encoder.seeing_as(new) is encoder
     now, then = (embed(encoder.seeing_as(probe).source, photos) for probe in (new, old))
-    assert 0.75 < (then * reference).sum(axis=1).mean() < (now * reference).sum(axis=1).mean()
+    assert (then * reference).sum(axis=1)[:2] == pytest.approx([0.907, 0.880], abs=0.01)  # as in release 0.3.0
+    assert (now * then).sum(axis=1)[:2].max() < 0.97
 
 
 @pytest.mark.parametrize("side", range(4, 14))

@@ -22,7 +22,7 @@ from ladder_ray.discover.cause import Cause, EditTrial
 from ladder_ray.discover.edits.changes import Background
 from ladder_ray.discover.edits.dials import CALIBRATED, DIALS, Turn, amounts_for
 from ladder_ray.discover.edits.edit import BOTH_WAYS, Edit, Step
-from ladder_ray.discover.edits.use import EditedImages, use_of
+from ladder_ray.discover.edits.use import EditedImages, use_in_any_class
 from ladder_ray.engine.donors import read_donors, read_pixels
 from ladder_ray.engine.edited import Edited
 from ladder_ray.engine.feature_set import StoredClasses
@@ -91,10 +91,11 @@ def test_use(
 def _is_a_proxy(cause: Cause) -> bool:
     """Among many classes, any measure is higher in the hard images of some and lower in those of others.
 
-    That says nothing of the measure unless turning its dial proves it, or it gives a class away.
+    That says nothing of the measure unless turning its dial turns answers, or it gives a class away.
     """
+    has_an_effect = cause.trial and cause.trial.use.interval[0] > 0
     sides = {part.attribute.scorer.key for part in cause.weak}
-    return bool(_dials_of(cause) and len(sides) > 1 and not (cause.used or cause.tells or cause.confounder))
+    return bool(_dials_of(cause) and len(sides) > 1 and not (has_an_effect or cause.tells or cause.confounder))
 
 
 def _rank(cause: Cause) -> int:
@@ -185,5 +186,5 @@ def _trial(
         carried = float((added - removed) / 2 / (having - lacking))
     # What is pasted from another class could turn answers by itself.
     least = confirm.min_gap + max(map(plan.edit.foreign_share, BOTH_WAYS))
-    use = use_of(ways, carried, least, confirm.false_discovery_rate)
+    use = use_in_any_class(ways, carried, least, confirm.false_discovery_rate)
     return EditTrial(plan.edit, plan.key, use)

@@ -28,10 +28,15 @@ def weigh_evidence(data: TaskData, discovery: Discovery, models: AuxiliaryModels
         by_name = data.sample.embeddings @ models.phrase_bank(data.task.classes).class_embeddings.T
     uniform = thinned(data.sample.examples.labels, data.sample.weights, rng)
     witnesses = _Witnesses(examples, features.head, data.sample.examples, uniform, by_name, rng)
-    causes = list(map(witnesses.weighed, discovery.causes))
+    # A shortcut comes first, since its pattern holds in val, which so has few of the errors that it can cause.
+    causes = sorted(map(witnesses.weighed, discovery.causes), key=lambda cause: not _comes_first(cause))
     return replace(
         discovery.with_causes(causes, [(cause.misleads, cause.evidence) for cause in causes]), by_name=by_name
     )
+
+
+def _comes_first(cause: Cause) -> bool:
+    return bool((cause.evidence and cause.weak) or (cause.used and cause.is_confounder))
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ladder_ray.core.arrays import Floats
+from ladder_ray.core.arrays import Floats, unit
 
 SIDE = 128  # larger images are reduced to this many pixels a side, which bounds the cost of measuring
 _BLOCK, _FINEST_BLOCK = 8, 2.5  # pixels a side of a JPEG's block, and how small one may become and still be seen
+_AS_FAR = 2 / 3  # of the centre's move, from which the edge moves about as far
 _FEWEST_BLOCKS = 6  # a side. With fewer, the subject's own lines may fall on the grid
 
 
@@ -66,7 +67,7 @@ def measure(image: Image.Image, size: tuple[int, int] | None = None) -> Floats:
             width / height,
             *tiles[2:4, 2:4].mean(axis=(0, 1)),
             *edge.mean(axis=0),
-            *_white_balance(coarse),
+            *stops_of(np.mean(coarse**6, axis=1) ** (1 / 6)),  # bright pixels count most (Finlayson and Trezzi, 2004)
             _noise(edged),
             (_blockiness(grey, height) + _blockiness(grey.T, width)) / 2,
             _coverage(coarse, np.median(edge, axis=0)),
@@ -80,9 +81,9 @@ def _channels(image: Image.Image) -> Floats:
     return np.ascontiguousarray(np.moveaxis(np.asarray(image), 2, 0), np.float32) / 255
 
 
-def _white_balance(colours: Floats) -> tuple[float, float]:
-    """Red over blue, and green over both, in stops. Bright pixels count most (Finlayson and Trezzi, 2004)."""
-    red, green, blue = np.log2(np.mean(colours**6, axis=1) ** (1 / 6) + 1e-2)
+def stops_of(colours: Floats) -> tuple[Floats, Floats]:
+    """Red over blue, and green over both, in stops. (3, ...) -> 2 x (...)"""
+    red, green, blue = np.log2(np.abs(colours) + 1e-2)
     return red - blue, green - (red + blue) / 2
 
 
@@ -126,3 +127,15 @@ def by_name(measured: Floats) -> Mapping[str, Floats]:
 
 def properties_in(named: Mapping[str, Floats]) -> dict[str, Floats]:
     return {name: named[name] for name in PROPERTIES if name in named}
+
+
+def as_a_cast(named: Mapping[str, Floats], direction: Floats) -> float:
+    """How far a direction of white balance is the light's, from 0 to 1.
+
+    A cast moves the edge with it, and about as far as it moves the centre. A subject's colour does not.
+    """
+    whole = direction @ np.stack([named[name] for name in WHITE_BALANCE])
+    centre, edge = (direction @ np.stack(stops_of(named[region].T)) for region in ("centre", "edge"))
+    along = unit(whole - whole.mean())
+    reach = abs(along @ edge) / max(_AS_FAR * abs(along @ centre), 1e-9)
+    return max(float(along @ unit(edge - edge.mean())), 0) * min(float(reach), 1)

@@ -17,6 +17,7 @@ class Thresholds:
     min_fit_of_the_best: float = 1 / 2  # the same, for a phrase that was picked for its fit
     min_contrast: float = 0.06  # the cosine by which a name parts its two sides. An encoder that is blind moves less
     clear_gain: float = 3  # standard errors. A gain of 2 is often a lucky shift between classes, which harms one
+    slight_gain: float = 1  # standard errors, for a head that removes a proven shortcut
     clear_loss: float = 2  # standard errors
 
 

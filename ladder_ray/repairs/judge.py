@@ -73,7 +73,7 @@ class Judge:
             is_worse = lead < 0 and min(lead, plain) < -THRESHOLDS.clear_loss
             return "did clearly worse on held-out images" if is_worse else None
         if candidate.burden == "ahead":
-            return None if lead > 0 else "did no better on held-out images"
+            return None if lead > THRESHOLDS.slight_gain else "did hardly better on held-out images"
         if lead <= THRESHOLDS.clear_gain:
             return "did not do clearly better on held-out images"
         if self.may_move_threshold:

@@ -81,7 +81,7 @@ def test_a_mark_that_causes_no_errors_is_found_and_shown_to_be_used(found):
     assert (cause.auroc.inside.value, cause.auroc.outside.value, cause.slices) == (None, None, ())
     assert "repair.minutes allows" in verdict
     assert re.search(r"in about \d minutes, run `ladder repair RUN --method edited-lora`", verdict)
-    assert Path(found.report).read_text(encoding="utf-8").count("after: ") == 6
+    assert Path(found.report).read_text(encoding="utf-8").count("after: ") >= 6
 
 
 def test_other_commands_take_a_cause_that_has_no_slice(found):

@@ -142,7 +142,7 @@ def test_a_moved_image_costs_no_pass_and_hardly_changes_the_cut(cluster, rows, c
     before = extractions(out)
     shutil.move(data / first.id[0], data / "odd digit")
     second = audit(data, case, out).predictions()
-    assert all(file.parent.name.startswith("appearance") for file, _ in extractions(out).items() - before.items())
+    assert not [file for file, _ in extractions(out).items() - before.items() if "features" in file.parent.name]
     sides = [set(zip(rows.id.str[-8:], rows.split, strict=True)) for rows in (first, second)]
     assert len(sides[0] - sides[1]) <= 3  # the image itself, and one of each class
     assert (second.label == "odd digit").sum() == (first.label == "odd digit").sum() + 1

@@ -10,9 +10,11 @@ import scipy
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.heads import margins
 from ladder_ray.core.statistics import paired_interval
+from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.edits.edit import CARRIED, MOSTLY_CARRIED
 
 _CONSISTENT = 0.7  # the share of images whose margins must move as expected; chosen by trial
+_FEW_CLASSES = 4  # with more, each has too few edited images to be tested alone
 _NEGLIGIBLE = 0.15  # for "not used", the effect's interval must end below this, and a sham must turn no larger share
 
 
@@ -24,6 +26,12 @@ class EditedImages(NamedTuple):
     labels: Ints  # the class that each answer would turn to, or from
     towards: Bools
     logits: Floats  # (2, n, classes): after the edit, and after the sham
+
+    def of_class(self, label: int) -> "EditedImages":
+        """No images, if it has too few."""
+        at = np.flatnonzero(self.labels == label)
+        at = at if len(at) >= THRESHOLDS.min_members else at[:0]
+        return EditedImages(self.rows[at], self.groups[at], self.labels[at], self.towards[at], self.logits[:, at])
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,18 @@ class Use:
     interval: tuple[float, float]
     ways: tuple[Answers, ...]  # adding, and removing
     doubt: str | None = None  # why `used` is None
+
+
+def use_in_any_class(ways: Sequence[EditedImages], carried: float, least: float, rate: float) -> Use:
+    """Test all the images together. Failing that, test class by class, since one that ignores it dilutes the rest."""
+    together, labels = use_of(ways, carried, least, rate), np.unique(np.concatenate([way.labels for way in ways]))
+    if together.used or not 1 < len(labels) <= _FEW_CLASSES:
+        return together
+    for label in labels:
+        own = [way.of_class(label) for way in ways]
+        if any(len(way.rows) for way in own) and (use := use_of(own, carried, least, rate / len(labels))).used:
+            return use
+    return together
 
 
 def use_of(ways: Sequence[EditedImages], carried: float, least: float, rate: float) -> Use:

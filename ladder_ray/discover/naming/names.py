@@ -68,11 +68,13 @@ class _Namer:
             return replace(attribute, clause=best.clause, description=best, explanation=explanation)
         families = list(self._families(part, rows))
         names = (name for family in families for name in family.names(members, rate / len(families)))
+        lacked = attribute.description.hypothesis if attribute.description and attribute.is_a_lack else None
+        if lacked and not attribute.subgroup:  # what is there in its place is one of its rivals
+            names = (name for name in names if name.description.hypothesis.rivals == lacked.rivals)
         # A confounder's edit would have named it, if words were all of it.
         if not cause.is_confounder and (best := self._best(names, part)):
             description = best if attribute.is_of_one_class else attribute.description
             return replace(attribute, clause=best.clause, description=description)
-        lacked = attribute.description.hypothesis if attribute.description and attribute.is_a_lack else None
         if lacked and not attribute.subgroup and (lacked.names_a_lack or cause.opposed):
             return attribute
         guesses = families[-1].guesses(members)  # of nouns if there are any, since some phrase comes near by chance
@@ -105,7 +107,9 @@ class _Namer:
             and label is not None
             and label in words.sample.examples.labels
         ):
-            yield words.nouns_of(label).readings(self._sample.take(rows), words.kinds_of(label))
+            sample = self._sample.take(rows)
+            members = sample.take(np.flatnonzero(part.holds(sample.examples)))
+            yield words.nouns_of(label).readings(sample, members, words.kinds_of(label))
 
     def _best(self, names: Iterable[Name], part: Slice) -> EmbeddedHypothesis | None:
         bank = self._words.bank

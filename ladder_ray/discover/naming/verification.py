@@ -10,17 +10,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, unit
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.hypotheses import MIN_RIVALS, EmbeddedHypothesis, Hypothesis, directions, either
-from ladder_ray.core.properties import WHITE_BALANCE
+from ladder_ray.core.properties import WHITE_BALANCE, as_a_cast
 from ladder_ray.core.protocols import TextEmbedder
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.naming.phrases import PhraseBank, is_about_the_subject
 
 _PAIRED, _PAIR_COST = 6, 0.15  # phrases that are tried in pairs, and by how much better a pair must fit
 _PROMINENT, _MANY_PHRASES = 1 / 8, 100  # the share of a large vocabulary that can be true of one image
+_AT_THE_EDGE = 0.75  # the correlation from which the edge bears a cast out
 _NEAR = 2 / 3  # the share of a name's contrast that a guess needs
 _SURROUNDINGS = 0.85  # what a phrase's fit counts for if it may be about what is around the subject
 
@@ -34,6 +36,8 @@ class Readings:
     scores: Floats  # (n, k), which only order the images
     true: Bools  # (n, k)
     weights: Floats
+    tried: int = 0  # how many phrases these were picked from, if from more
+    aptness: Floats | None = None  # (k,), up to 1: what each one's fit counts for
 
     @classmethod
     def of(cls, hypotheses: Sequence[Hypothesis], sample: Sample, encoder: TextEmbedder) -> Self:
@@ -88,7 +92,7 @@ class Readings:
 
     def names(self, members: Bools, rate: float) -> Iterator["Name"]:
         """Yield the phrases, and the pairs of them, that fit the members better than the best of so many by chance."""
-        count = max(len(self.hypotheses), 1)
+        count = max(len(self.hypotheses), self.tried, 1)
         for readings, level, cost in ((self, rate / count, 0), (self._pairs(members), rate / count**2, _PAIR_COST)):
             hits, fits = readings.true[members].sum(axis=0), readings.fits(members) - cost
             p = scipy.stats.hypergeom.sf(hits - 1, len(members), readings.true.sum(axis=0), members.sum())
@@ -102,11 +106,13 @@ class Readings:
             yield self._name(int(column), fits[column])
 
     def _name(self, column: int, fit: float) -> "Name":
-        return Name(self.description(column), fit * (_SURROUNDINGS if self.hypotheses[column].background else 1))
+        aptness = _SURROUNDINGS if self.hypotheses[column].background else 1
+        return Name(self.description(column), fit * (aptness if self.aptness is None else self.aptness[column]))
 
     def _pairs(self, members: Bools) -> "Readings":
         """Of the phrases that fit best, those that are worded alike, such as "a sketch or a line drawing"."""
-        leading = np.argsort(-self._differences(members)[0], kind="stable")[:_PAIRED].tolist()
+        paired = _PAIRED if self.aptness is None else 0  # a second noun is mostly a mistake for the first
+        leading = np.argsort(-self._differences(members)[0], kind="stable")[:paired].tolist()
         joined = {pair: either(*(self.hypotheses[column] for column in pair)) for pair in combinations(leading, 2)}
         first, second = np.array([pair for pair in joined if joined[pair]], int).reshape(-1, 2).T
         sums = self.directions[first] + self.directions[second]
@@ -129,12 +135,7 @@ def _true_of(hypotheses: Sequence[Hypothesis], scores: Floats, sample: Sample, e
     similarity, others = (sample.embeddings @ one.T for one in (own, encoder.embed_texts(hypotheses[0].rivals)))
     count, true = others.shape[1] - 1, similarity > others[:, -1:]
     if region := hypotheses[0].region:
-        properties = sample.examples.observed.properties
-        rivals = [properties["edge" if region == "centre" else "centre"]]
-        if properties.keys() >= set(WHITE_BALANCE):  # a cast over the whole image is the colour of neither
-            rivals.append(np.column_stack([properties[name] for name in WHITE_BALANCE]))
-        explained = [_explained_by(colours, scores, sample) for colours in (properties[region], *rivals)]
-        true = np.broadcast_to(np.argmax(explained, axis=0) == 0, true.shape)
+        true = np.broadcast_to(_where_the_colour_is(scores, sample) == region, true.shape)
     if count < MIN_RIVALS:
         return np.asarray(true)
     # A phrase that comes near the top for most images is held to a higher place, so that it still tells them apart.
@@ -150,3 +151,17 @@ def _explained_by(colours: Floats, scores: Floats, sample: Sample) -> Floats:
     """Return how much of each score some colours explain. An encoder confuses a red boot with a boot on red."""
     colours = centre_within(colours, sample.examples.strata)
     return np.asarray(np.linalg.norm(colours @ np.linalg.lstsq(colours, scores, rcond=1e-2)[0], axis=0))
+
+
+def _where_the_colour_is(scores: Floats, sample: Sample) -> NDArray[np.str_]:
+    """For each score, "centre" or "edge". It is "all" if a cast of the light explains it about as well as either."""
+    properties = sample.examples.observed.properties
+    centre, edge = (_explained_by(properties[region], scores, sample) for region in ("centre", "edge"))
+    regions = np.where(centre > edge, "centre", "edge")
+    if not properties.keys() >= set(WHITE_BALANCE):
+        return regions
+    balances = np.column_stack([properties[name] for name in WHITE_BALANCE])
+    towards = centre_within(scores, sample.examples.strata).T @ balances
+    is_of_the_light = np.array([as_a_cast(properties, direction) for direction in towards]) >= _AT_THE_EDGE
+    explains = _explained_by(balances, scores, sample) >= THRESHOLDS.as_good * np.maximum(centre, edge)
+    return np.where(is_of_the_light & explains, "all", regions)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Floats, rows_by
 from ladder_ray.core.examples import Examples
-from ladder_ray.core.properties import COLUMNS, MEASURES, WHITE_BALANCE
+from ladder_ray.core.properties import COLUMNS, MEASURES, WHITE_BALANCE, as_a_cast
 from ladder_ray.core.scorers import Linear
 from ladder_ray.core.slices import Attribute
 from ladder_ray.discover.class_association import class_told
@@ -30,12 +30,13 @@ class Cast(Proposal):
 
     family = "measured"
     attribute: Attribute
+    fit: float
 
     def witness(self, examples: Examples) -> Floats:
         return self.attribute.scorer.holds(examples.observed).astype(float)
 
     def cut(self, examples: Examples, difficulty: Floats) -> Cut | None:
-        return Cut(self.attribute, self.witness(examples) > 0, 1, is_exact=True)
+        return Cut(self.attribute, self.witness(examples) > 0, self.fit, is_exact=True)
 
 
 def propose(val: Val) -> list[Cast]:
@@ -60,8 +61,6 @@ def _of_classes(val: Val) -> Iterator[Cast]:
         weights = np.zeros(MEASURES)
         weights[[*map(COLUMNS.index, WHITE_BALANCE)]] = direction
         lacking, having = of_cast(shift @ np.array([STOPS[name] for name in WHITE_BALANCE]))
-        yield Cast(
-            Attribute(
-                "casts", val.classes[label], Linear(kind="measures", weights=weights, bias=-threshold), having, lacking
-            )
-        )
+        scorer = Linear(kind="measures", weights=weights, bias=-threshold)
+        attribute = Attribute("casts", val.classes[label], scorer, having, lacking)
+        yield Cast(attribute, as_a_cast(val.pooled.observed.properties, direction))

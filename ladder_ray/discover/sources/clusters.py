@@ -22,7 +22,7 @@ from ladder_ray.discover.val import Val, Words
 
 _STARTS, _AXES, _IMAGES_PER_AXIS = 10, 100, 8  # principal axes to start from, and to refine along
 _MIXED = 0.1  # some class must have this share on each side. Otherwise the two kinds are only the classes again
-_UNNAMED_FIT = 0.4  # under a measure's, so that one which parts the images as well is preferred
+_UNNAMED_FIT = 0.3  # under a measure's, so that one which parts the images as well is preferred
 _SURE = 1e-6  # no probability is taken to be nearer to 0 or 1
 
 
@@ -41,21 +41,19 @@ class Cluster(Proposal):
         if (learnt := self.words.fitter.learnt(self.chances)) is None:
             return None
         scorer, members = learnt
-        if (fit := true[members].mean() - true[~members].mean()) < THRESHOLDS.min_fit:
+        if true[members].mean() - true[~members].mean() < THRESHOLDS.min_fit:
             return None
         log_odds = scipy.special.logit(self.chances.clip(_SURE, 1 - _SURE))
-        having, lacking = (readings.describe(side, self.words.rate) for side in (true, ~true))
-        if (named := having or (lacking and lacking.opposite())) is None:
-            return Cut(
-                Attribute("clusters", scorer.key, scorer, log_odds=log_odds),
-                members,
-                fit * _UNNAMED_FIT,
-                true,
-                is_exact=True,
-            )
-        clauses = named.clause, (lacking or named.opposite()).clause
-        attribute = Attribute("clusters", min(clauses), scorer, *clauses, named, log_odds=log_odds)
-        return Cut(attribute, members, fit, true, is_exact=True)
+        names = [(name, side) for side in (True, False) for name in readings.names(true == side, self.words.rate)]
+        if not names:
+            unnamed = Attribute("clusters", scorer.key, scorer, log_odds=log_odds)
+            return Cut(unnamed, members, _UNNAMED_FIT, true, is_exact=True)
+        best, side = max(names, key=lambda pair: pair[0].merit)
+        named = best.description if side else best.description.opposite()
+        attribute = Attribute(
+            "clusters", best.description.clause, scorer, named.clause, named.opposite().clause, named, log_odds=log_odds
+        )
+        return Cut(attribute, members, best.merit, true, is_exact=True)
 
 
 def propose(val: Val) -> Iterator[Proposal]:

@@ -35,7 +35,7 @@ def propose_kinds(val: Val) -> list[Slice]:
         jobs[label] = partial(
             _scorers, own.examples.observed.features, chances[:, seen], _PURER * np.minimum(shares[seen], 0.5)
         )
-        nouns[label] = [words.nouns_of(label).nouns[kinds[place]] for place in seen]
+        nouns[label] = [words.bank.nouns[kinds[place]] for place in seen]
     return [
         Slice(Attribute("kinds", f"{val.classes[label]}: {noun}", scorer), label)
         for label, scorers in val.images.each(jobs).items()

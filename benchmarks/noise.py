@@ -16,10 +16,11 @@ from stored import StoredAudit, reopen
 from ladder_ray.core.arrays import Floats, unit
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.splits import random_stream
-from ladder_ray.data.vocabulary import vocabulary
+from ladder_ray.data.vocabulary import nouns, vocabulary
 from ladder_ray.discover.causes import Candidates, find_causes, propose, select_effects
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.projection import ScorerFitter, fit_projection
+from ladder_ray.discover.sources.kinds import propose_kinds
 from ladder_ray.discover.sources.subgroups.decomposition import find_subgroups
 from ladder_ray.discover.val import Val, Words
 from ladder_ray.engine.feature_set import StoredClasses
@@ -42,13 +43,13 @@ def names_a_phrase(audit: StoredAudit, seed: int) -> bool:
     settings, task, rng = audit.settings, audit.task, random_stream(seed, "noise")
     noise = Noise(task.sample.embeddings.shape[1], rng)
     sample = replace(task.sample, embeddings=noise.vectors(len(task.sample.weights)))
-    examples, bank = sample.examples, PhraseBank(task.classes, noise, vocabulary())
+    examples, bank = sample.examples, PhraseBank(task.classes, noise, vocabulary(), nouns=nouns())
     projection = fit_projection(examples.observed.features, sample.embeddings, examples.labels, SingleProcess())
     words = Words(sample, task.halves.sampled_in_second, bank, ScorerFitter(sample, projection))
     images, head = StoredClasses(task.features, task.features.val, seed), task.features.head
     val = Val(images, task.classes, settings, words)
     divided = (find_subgroups(head, None, settings.subgroups, seed, images.of(label)) for label in images.labels)
-    subgroups = [subgroup for of_a_class in divided for subgroup in of_a_class.slices]
+    subgroups = [*propose_kinds(val), *(subgroup for of_a_class in divided for subgroup in of_a_class.slices)]
     found = find_causes(val, Candidates(select_effects(val, propose(val), rng), subgroups), rng)
     return any(cause.attribute.description and cause.attribute.clause for cause in found.causes)
 

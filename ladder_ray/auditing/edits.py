@@ -48,7 +48,7 @@ class _Plan(NamedTuple):
 def test_use(
     runtime: Runtime, data: TaskData, backbone: Backbone | None, discovery: Discovery, settings: Settings
 ) -> Discovery:
-    """Add the trials. They change the order of the causes."""
+    """Add the trials. A dial that they do not prove comes last."""
     features, editable = data.features, [cause for cause in discovery.causes if cause.tells or _dials_of(cause)]
     if not (backbone and settings.edits.images and editable):
         return discovery
@@ -81,11 +81,15 @@ def test_use(
             untested.append(Skipped(what="Edits of further causes", why=f"At most {_MOST_EDITED} are edited."))
         run(_of_dials(features.table, rows, examples, backbone, editable, settings.edits.images), len(DIALS))
     causes = [replace(cause, trial=trials.get(cause.key)) for cause in discovery.causes]
-    proxies = [cause for cause in causes if _is_a_proxy(cause)] if len(data.classes) >= _MANY_CLASSES else []
-    doubted = [replace(part, status="suspected", overlaps=None) for cause in proxies for part in cause.findings]
-    causes = sorted((cause for cause in causes if not any(cause is proxy for proxy in proxies)), key=_rank)
-    news = [(cause.trial and cause.trial.key, cause.used) for cause in causes]
-    return replace(discovery.with_causes(causes, news), others=(*discovery.others, *doubted), untested=tuple(untested))
+    kept, doubted, has_many_classes = [], list(discovery.others), len(np.unique(examples.labels)) >= _MANY_CLASSES
+    for cause in causes:
+        if has_many_classes and _is_a_proxy(cause):
+            doubted += (replace(part, status="suspected", overlaps=None) for part in cause.findings)
+        else:
+            kept.append(cause)
+    kept.sort(key=lambda cause: bool(_dials_of(cause)) and not cause.used)
+    news = [(cause.trial and cause.trial.key, cause.used) for cause in kept]
+    return replace(discovery.with_causes(kept, news), others=tuple(doubted), untested=tuple(untested))
 
 
 def _is_a_proxy(cause: Cause) -> bool:
@@ -96,13 +100,6 @@ def _is_a_proxy(cause: Cause) -> bool:
     has_an_effect = cause.trial and cause.trial.use.interval[0] > 0
     sides = {part.attribute.scorer.key for part in cause.weak}
     return bool(_dials_of(cause) and len(sides) > 1 and not (has_an_effect or cause.tells or cause.confounder))
-
-
-def _rank(cause: Cause) -> int:
-    """A confounder that is used comes first, whatever its errors on val. An unproven dial comes last."""
-    if cause.used:
-        return 0 if cause.is_confounder else 1
-    return 2 if _dials_of(cause) else 1
 
 
 def _of_confounders(examples: Examples, causes: Sequence[Cause], count: int) -> Iterator[_Plan]:

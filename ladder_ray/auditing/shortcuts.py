@@ -28,15 +28,15 @@ def weigh_evidence(data: TaskData, discovery: Discovery, models: AuxiliaryModels
         by_name = data.sample.embeddings @ models.phrase_bank(data.task.classes).class_embeddings.T
     uniform = thinned(data.sample.examples.labels, data.sample.weights, rng)
     witnesses = _Witnesses(examples, features.head, data.sample.examples, uniform, by_name, rng)
-    # A shortcut comes first, since its pattern holds in val, which so has few of the errors that it can cause.
-    causes = sorted(map(witnesses.weighed, discovery.causes), key=lambda cause: not _comes_first(cause))
+    causes = sorted(map(witnesses.weighed, discovery.causes), key=_rank)
     return replace(
         discovery.with_causes(causes, [(cause.misleads, cause.evidence) for cause in causes]), by_name=by_name
     )
 
 
-def _comes_first(cause: Cause) -> bool:
-    return bool((cause.evidence and cause.weak) or (cause.used and cause.is_confounder))
+def _rank(cause: Cause) -> tuple[bool, bool]:
+    """A confounder that is used comes first, and then a shortcut. Val follows their pattern, so it has few errors."""
+    return not (cause.used and cause.is_confounder), not (cause.evidence and cause.weak)
 
 
 @dataclass(frozen=True)

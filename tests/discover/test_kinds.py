@@ -1,20 +1,22 @@
-"""Kinds and clusters, in a world where each word is an axis of the embedding."""
+"""Kinds, clusters and casts, in a world where each word is an axis of the embedding."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import ArrayClasses, examples_of
+from PIL import Image
 from planted import CLASSES, FACETS, VOCABULARY, WORDS, Axes, audit, names, search, words_of, world
 from scipy.stats import binom
 
 from ladder_ray.core.arrays import unit
 from ladder_ray.core.examples import Sample
-from ladder_ray.core.properties import MEASURES, by_name
+from ladder_ray.core.properties import MEASURES, by_name, measure
 from ladder_ray.core.settings import Settings
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.discover.sampling import enriched_sample, sampling_weights, thinned
+from ladder_ray.discover.sources import casts
 from ladder_ray.discover.sources.clusters import two_kinds_in
 from ladder_ray.discover.sources.kinds import propose_kinds
 from ladder_ray.discover.val import Val
@@ -45,7 +47,7 @@ def with_kinds(rng, harm, *, blind=False):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_weak_kind_is_found_in_all_of_val_and_named_by_its_noun(seed):
     found, examples, true = with_kinds(np.random.default_rng(seed), 1.5)
-    assert names(found) == [f"gull images showing {FACETS[1][2]}"]
+    assert names(found)[0] == f"gull images showing {FACETS[1][2]}"
     assert true[found.causes[0].holds(examples)].mean() > 0.6
 
 
@@ -112,3 +114,19 @@ def test_thinning_undoes_the_enrichment():
     weights = sampling_weights(labels, margins, np.isin(np.arange(20_000), rows))[rows]
     assert margins[rows].mean() < -0.7
     assert margins[rows[thinned(labels[rows], weights, rng)]].mean() == pytest.approx(0, abs=0.07)
+
+
+def test_each_of_four_sites_casts_is_named_by_its_hue():
+    rng, labels = np.random.default_rng(0), np.arange(1200) % 4
+    sites = np.where(rng.random(1200) < 0.85, labels, rng.integers(4, size=1200))
+    gains = np.array([(1.2, 1, 0.8), (0.8, 1, 1.3), (0.85, 1.2, 0.85), (1.2, 0.8, 1.1)])[sites]
+    pixels = rng.normal(130, 8, (1200, 1, 1, 3)) * gains[:, None, None] * np.ones((8, 8, 1))
+    measures = by_name(np.stack([measure(Image.fromarray(image.astype(np.uint8))) for image in pixels]))
+    margins = 2 + rng.normal(size=1200) - 2.5 * (sites != labels)
+    examples = examples_of(labels, margins, features=rng.normal(size=(1200, 4)), properties=measures)
+    val = Val(ArrayClasses(examples), "abcd", Settings())
+    assert [cast.attribute.clause for cast in casts.propose(val)] == [
+        f"with {hue} cast" for hue in ("an orange", "a blue", "a green", "a pink")
+    ]
+    told = {cause.tells.label for cause in search(val, rng).causes if cause.tells and "cast" in cause.attribute.clause}
+    assert len(told) >= 3  # the last is implied by the others

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from ladder_ray.auditing.records import AuxiliaryModels, TaskData
 from ladder_ray.core.arrays import Floats, chunks
@@ -29,10 +30,8 @@ def looks_of(runtime: Runtime, data: TaskData, preprocessing: Preprocessing | No
         appearance = images.appearance(rows[some], preprocessing)
         layout = cells(appearance.thumbnails.mean(axis=1), _LAYOUT).reshape(len(appearance), -1)
         parts.append((VIEWS["tone"](appearance), VIEWS["texture"](appearance), layout - layout.mean(1, keepdims=True)))
-    return [
-        (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-3)
-        for values in map(np.vstack, zip(*parts, strict=True))
-    ]
+    views = map(np.vstack, zip(*parts, strict=True))
+    return [(values - values.mean(axis=0)) / (values.std(axis=0) + 1e-3) for values in views]
 
 
 def with_members(
@@ -51,8 +50,6 @@ def with_members(
     if not len(more):
         return data.sample
     embeddings = np.vstack([data.sample.embeddings, extract_embeddings(runtime, models.encoder, features.table, more)])
-    labels = features.table.labels
-    usual = np.bincount(labels[features.val]) / np.maximum(
-        np.bincount(labels[sampled], minlength=labels[features.val].max() + 1), 1
-    )
-    return features.sample(np.r_[sampled, more], embeddings, np.r_[data.sample.weights, usual[labels[more]]])
+    typical = pd.Series(data.sample.weights).groupby(data.sample.examples.labels).mean()
+    weights = np.r_[data.sample.weights, typical.reindex(features.table.labels[more], fill_value=1)]
+    return features.sample(np.r_[sampled, more], embeddings, weights)

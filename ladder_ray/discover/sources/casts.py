@@ -1,14 +1,14 @@
-"""The colour casts of several sites or cameras, each of which took most of one class's images.
+"""The colour of the light: its warmth and its tint, or else the casts of several sites.
 
-One threshold on warmth, and one on tint, could part only two of them from the rest.
+If each of several sites or cameras took most of one class's images, two thresholds could not part them all.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, rows_by
+from ladder_ray.core.arrays import Floats, centre_within, rows_by
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.properties import COLUMNS, MEASURES, WHITE_BALANCE, as_a_cast
 from ladder_ray.core.scorers import Linear
@@ -18,6 +18,7 @@ from ladder_ray.discover.cuts import best_cut
 from ladder_ray.discover.edits.dials import STOPS
 from ladder_ray.discover.edits.wording import of_cast
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
+from ladder_ray.discover.sources.measures import of_measure
 from ladder_ray.discover.sources.proposal import Cut, Proposal
 from ladder_ray.discover.val import Val
 
@@ -39,20 +40,20 @@ class Cast(Proposal):
         return Cut(self.attribute, self.witness(examples) > 0, self.fit, is_exact=True)
 
 
-def propose(val: Val) -> list[Cast]:
-    if len(val.images.labels) > FEW_CLASSES or not val.pooled.observed.properties.keys() >= set(WHITE_BALANCE):
+def propose(val: Val) -> Sequence[Proposal]:
+    measured = val.pooled.observed.properties
+    if not measured.keys() >= set(WHITE_BALANCE):
         return []
-    casts = list(_of_classes(val))
-    return casts if len(casts) >= _FEWEST else []
+    if len(val.images.labels) <= FEW_CLASSES and len(casts := list(_of_classes(val))) >= _FEWEST:
+        return casts
+    return [replace(of_measure(name), fit=as_a_cast(measured, np.equal(WHITE_BALANCE, name))) for name in WHITE_BALANCE]
 
 
 def _of_classes(val: Val) -> Iterator[Cast]:
     labels, classes = val.pooled.labels, rows_by(val.pooled.labels)
     balances = np.column_stack([val.pooled.observed.properties[name] for name in WHITE_BALANCE])
     centres = np.array([np.median(balances[rows], axis=0) for rows in classes])
-    precision = np.linalg.pinv(
-        np.cov(np.vstack([balances[rows] - centre for rows, centre in zip(classes, centres, strict=True)]).T)
-    )
+    precision = np.linalg.pinv(np.cov(centre_within(balances, labels).T))
     for rows, shift in zip(classes, centres - centres.mean(axis=0), strict=True):
         label, direction = labels[rows[0]], precision @ shift  # Fisher's discriminant
         threshold = best_cut(balances @ direction, 1.0 * (labels == label), np.zeros(len(labels), int))

@@ -1,24 +1,23 @@
 """Properties of the pixels, such as brightness."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ladder_ray.core.properties import PROPERTIES, WHITE_BALANCE, as_a_cast, properties_in
+from ladder_ray.core.properties import PROPERTIES, WHITE_BALANCE, properties_in
 from ladder_ray.core.scorers import Measure
 from ladder_ray.discover.sources.proposal import Measured, Proposal
 from ladder_ray.discover.val import Val
 
 
 def propose(val: Val) -> Iterator[Proposal]:
-    measured = val.pooled.observed.properties
-    for name in properties_in(measured):
-        proposal = Measured("property", name, Measure(measure=name, over=0), partial(_clauses, name))
-        if name in WHITE_BALANCE:
-            proposal = replace(proposal, fit=as_a_cast(measured, np.equal(WHITE_BALANCE, name)))
-        yield proposal
+    """The white balance is left to `casts`."""
+    return (of_measure(name) for name in properties_in(val.pooled.observed.properties) if name not in WHITE_BALANCE)
+
+
+def of_measure(name: str) -> Measured[Measure]:
+    return Measured("property", name, Measure(measure=name, over=0), partial(_clauses, name))
 
 
 def _clauses(name: str, threshold: float) -> tuple[str, str]:

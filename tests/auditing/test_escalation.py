@@ -12,6 +12,7 @@ from ladder_ray.core.scorers import Mark
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Attribute
 from ladder_ray.discover.cause import Cause
+from ladder_ray.discover.class_association import ClassAssociation
 from ladder_ray.repairs.backbone.cost import minutes_to_train
 
 
@@ -20,7 +21,8 @@ def unnamed_confounder(place, evidence):
     scorer = Mark(view="places", columns=str(place), weights=np.ones(1))
     trial = SimpleNamespace(use=SimpleNamespace(used=True)) if place == 0 else None
     attribute = Attribute("confounder", scorer.key, scorer)
-    return Cause(attribute, None, (), 0, 0, trial=trial, evidence=evidence, id=f"c{place + 1}")
+    tells = ClassAssociation(0, 1)
+    return Cause(attribute, None, (), 0, 0, tells=tells, trial=trial, evidence=evidence, id=f"c{place + 1}")
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,24 @@ def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
     assert chosen > full - 0.03 > 0.5
 
 
+def test_the_adjusted_head_levels_a_rare_class_up_to_its_usual_side():
+    """A quarter of one side is of the rare class, and a fiftieth of the other."""
+    rng = np.random.default_rng(0)
+    side = rng.random(8000) < 0.5
+    labels = (rng.random(8000) < np.where(side, 0.25, 0.02)).astype(int)
+    features = np.c_[2 * labels + rng.normal(size=8000), 4 * side + rng.normal(size=8000), rng.normal(size=(8000, 4))]
+    fitted = LogisticRegression().fit(features, labels)
+    original = Heads.single(np.vstack([0 * fitted.coef_, fitted.coef_]), np.append(0, fitted.intercept_))
+    attribute = AttributeScores("side", 1.0 * side, None, adjusted=True, exact=True)
+    training = TrainingSet(features, labels, None, np.arange(8000) % 5, original, (attribute,))
+    assert training.favour == pytest.approx(logit(labels.mean()) - logit(labels[side].mean()), abs=0.05)
+    before, after = (heads.answers(features)[0] for heads in (original, heads_by("adjusted", training)))
+    usual, unusual = (labels == 1) & side, (labels == 1) & ~side
+    assert before[unusual].mean() < 0.3
+    assert [after[usual].mean(), after[unusual].mean()] == pytest.approx([before[usual].mean()] * 2, abs=0.1)
+    assert replace(training, original=replace(original, threshold=0.5)).favour == 0
+
+
 def test_with_equal_priors_a_rare_class_does_as_well_as_a_common_one():
     whole, rows = training_for(2, agreement=0.5), np.arange(700)
     skewed = TrainingSet(

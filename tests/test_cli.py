@@ -33,6 +33,7 @@ def test_help_imports_nothing_heavy():
         "compare",
         "find",
         "watch",
+        "stress",
         "labels",
         "export",
         "predict",

@@ -39,7 +39,7 @@ def summary(found: Stress) -> Iterator[str]:
     if within:
         yield f"Within the range that val spans, it loses to {listed(within, len(within))}."
     if beyond:
-        yield f"Only beyond that range, where no audit of val could see it, it loses to {listed(beyond, len(beyond))}."
+        yield f"At settings beyond val's range, it {'also ' * bool(within)}loses to {listed(beyond, len(beyond))}."
     if not (within or beyond):
         yield f"No dial is shown to cost it {100 * _NOTABLE:.0f} points."
 

@@ -13,6 +13,7 @@ from ladder_ray.core.arrays import unit
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import MEASURES, by_name, measure
 from ladder_ray.core.settings import Settings
+from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.discover.sampling import enriched_sample, sampling_weights, thinned
@@ -105,6 +106,8 @@ def test_words_that_fit_only_a_part_are_a_guess_and_no_name(scene):
     members = shows[word] | (np.random.default_rng(0).random(len(shows[word])) < 0.15)
     assert readings.describe(members, 0.05) is None
     assert max(readings.guesses(members), key=lambda name: name.merit).description.clause == f"in {word}"
+    # For a kind, which began as a word, they are enough.
+    assert [name.description.clause for name in readings.names(members, 0.05, THRESHOLDS.min_fit)] == [f"in {word}"]
 
 
 def test_thinning_undoes_the_enrichment():

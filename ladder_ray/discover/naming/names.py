@@ -9,6 +9,7 @@ import numpy as np
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, from_sentences
 from ladder_ray.core.slices import Attribute, Explanation, Slice
+from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Name, Readings
@@ -67,7 +68,9 @@ class _Namer:
                 explanation = replace(explanation, verified=True)
             return replace(attribute, clause=best.clause, description=best, explanation=explanation)
         families = list(self._families(part, rows))
-        names = (name for family in families for name in family.names(members, rate / len(families)))
+        # A kind began as a word, as a phrase's slice does, so its name is held to the same fit.
+        min_fit = THRESHOLDS.min_fit if attribute.source == "kinds" else THRESHOLDS.min_fit_of_the_best
+        names = (name for family in families for name in family.names(members, rate / len(families), min_fit))
         lacked = attribute.description.hypothesis if attribute.description and attribute.is_a_lack else None
         if lacked and not attribute.subgroup:  # what is there in its place is one of its rivals
             names = (name for name in names if name.description.hypothesis.rivals == lacked.rivals)

@@ -90,13 +90,13 @@ class Readings:
         best = max(self.names(members, rate), key=lambda name: name.merit, default=None)
         return best and best.description
 
-    def names(self, members: Bools, rate: float) -> Iterator["Name"]:
+    def names(self, members: Bools, rate: float, min_fit: float = THRESHOLDS.min_fit_of_the_best) -> Iterator["Name"]:
         """Yield the phrases, and the pairs of them, that fit the members better than the best of so many by chance."""
         count = max(len(self.hypotheses), self.tried, 1)
         for readings, level, cost in ((self, rate / count, 0), (self._pairs(members), rate / count**2, _PAIR_COST)):
             hits, fits = readings.true[members].sum(axis=0), readings.fits(members) - cost
             p = scipy.stats.hypergeom.sf(hits - 1, len(members), readings.true.sum(axis=0), members.sum())
-            for column in np.flatnonzero((p <= level) & (fits >= THRESHOLDS.min_fit_of_the_best)):
+            for column in np.flatnonzero((p <= level) & (fits >= min_fit)):
                 yield readings._name(int(column), fits[column])
 
     def guesses(self, members: Bools) -> Iterator["Name"]:

@@ -63,6 +63,13 @@ def _were_both_selected(cause: Cause, host: Cause) -> bool:
     return not any(other.attribute.subgroup or other.is_confounder for other in (cause, host))
 
 
+def _likeness_of_names(cause: Cause, host: Cause) -> float:
+    """For two kinds of one class, the cosine between their names. "A fox" and "a red fox" may share few images."""
+    first, second = cause.attribute.description, host.attribute.description
+    are_kinds = cause.attribute.source == host.attribute.source == "kinds" and cause.label == host.label
+    return float(first.direction @ second.direction) if are_kinds and first and second else 0.0
+
+
 def _preference(cause: Cause, named: Sequence[Cause], pooled: Examples) -> tuple[int, float]:
     """Words such as "in a forest" say more than a confounder's scorer, unless that is a mark or is clearly sharper."""
     if confounder := cause.confounder:
@@ -90,7 +97,7 @@ class _Overlaps:
 
         The second does not count between attributes that were selected, since each was tested given the others.
         """
-        shared = self.shared_errors(cause.weak, host.weak)
+        shared = max(self.shared_errors(cause.weak, host.weak), _likeness_of_names(cause, host))
         if _were_both_selected(cause, host):
             return shared
         return max(shared, self._separation(cause.weak or cause.findings, host))

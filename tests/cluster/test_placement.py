@@ -49,7 +49,7 @@ def audit(nodes, case, out, *more):
 def test_models_land_on_the_node_with_gpus_and_a_language_model_gives_its_own_back(nodes, case, tmp_path):
     before = {actor["actor_id"] for actor in nodes.state("actors")}
     with nodes.node(cpus=0, gpus=2) as gpu_node:
-        done = audit(nodes, case, tmp_path / "run")
+        done = audit(nodes, case, tmp_path / "run", "edits.images=0")  # edits would start actors of their own
         assert done.returncode == 0, done.stderr
         assert done.stderr.count("where PyTorch finds none") == (not torch.cuda.is_available())
         subprocess.run([sys.executable, "-c", ASK, tmp_path], env=nodes.environment, check=True, timeout=300)

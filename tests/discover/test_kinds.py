@@ -12,7 +12,9 @@ from scipy.stats import binom
 from ladder_ray.core.arrays import unit
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import MEASURES, by_name, measure
+from ladder_ray.core.scorers import Linear
 from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Attribute, Slice
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Readings
@@ -26,23 +28,29 @@ NOUNS = (*FACETS[1], *FACETS[2], *FACETS[3], *FACETS[4], *FACETS[5], "gull")
 SIZE = 1000
 
 
-def with_kinds(rng, harm, *, blind=False):
-    """Each class has five kinds. The encoder sees 60 images of each, and the margin is one of the features."""
+def with_kinds(rng, harm, *, blind=False, twins=False):
+    """Each class has five kinds. The encoder sees 60 images of each, and the margin is one of the features.
+
+    With `twins`, the fourth kind is as weak as the third, and only the features tell them apart.
+    """
     labels, kinds = np.arange(SIZE) % 2, rng.integers(5, size=SIZE)
-    shown = np.eye(10)[5 * labels + kinds]
+    kinds += 5 * labels
+    own, shown = np.eye(10)[kinds], np.eye(10)[kinds - (twins & (kinds == 3))]
     margins = 1.5 + rng.normal(size=SIZE) - harm * shown[:, 2]
     content = np.zeros((SIZE, len(WORDS)))
     content[:, [WORDS.index(word) for word in ("photo", *CLASSES, *FACETS[1])]] = np.c_[
         np.ones(SIZE), np.eye(2)[labels], shown
     ]
     embeddings = unit((0 if blind else content) + 0.1 * rng.normal(size=content.shape)).astype(np.float32)
-    features = np.c_[3 * shown + rng.normal(size=shown.shape), 2 * margins, rng.normal(size=(SIZE, 20))]
+    features = np.c_[3 * own + rng.normal(size=shown.shape), 2 * margins, rng.normal(size=(SIZE, 20))]
     examples = examples_of(labels, margins, features=features, properties=by_name(np.zeros((SIZE, MEASURES))))
     rows = enriched_sample(labels, margins, 120)
     sample = Sample(examples, embeddings, sampling_weights(labels, margins, np.isin(np.arange(SIZE), rows))).take(rows)
     words = words_of(sample, PhraseBank(CLASSES, Axes(), (), nouns=NOUNS))
     val = Val(ArrayClasses(examples), CLASSES, Settings(), replace(words, fitter=None))
-    return search(val, rng, propose_kinds(val)), examples, shown[:, 2] > 0
+    apart = [Linear(weights=np.eye(features.shape[1], dtype=np.float32)[at], bias=-2) for at in (2, 3)]
+    proposed = [Slice(Attribute("kinds", scorer.key, scorer), 0) for scorer in apart] if twins else propose_kinds(val)
+    return search(val, rng, proposed), examples, shown[:, 2] > 0
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -50,6 +58,12 @@ def test_a_weak_kind_is_found_in_all_of_val_and_named_by_its_noun(seed):
     found, examples, true = with_kinds(np.random.default_rng(seed), 1.5)
     assert names(found)[0] == f"gull images showing {FACETS[1][2]}"
     assert true[found.causes[0].holds(examples)].mean() > 0.6
+
+
+def test_two_kinds_that_earn_one_name_are_one_cause():
+    found = with_kinds(np.random.default_rng(0), 3, twins=True)[0]
+    assert names(found) == [f"gull images showing {FACETS[1][2]}"]
+    assert len(found.causes[0].findings) == 2
 
 
 def test_a_blind_encoder_names_no_kind():

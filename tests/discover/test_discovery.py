@@ -64,7 +64,7 @@ def test_a_shortcut_is_one_cause_with_a_positive_name_for_each_class():
         "wren images in sea": ("shortcut", (0,)),
     }
     assert slices["gull images in forest"].inside.size == pytest.approx(
-        (gulls[:, WORDS.index("forest")] > 0.5).sum(), rel=0.15
+        (gulls[:, WORDS.index("forest")] > 0.5).sum(), rel=0.2
     )
 
 

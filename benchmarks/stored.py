@@ -27,7 +27,7 @@ class StoredAudit:
 def reopen(path: str) -> StoredAudit:
     run, settings = open_run(path, None, None)
     findings, runtime = run.read_findings(), Runtime(run, settings, Progress())
-    data = list_data(Location.of(run.resolve(findings.data)), settings, run, Progress(), images=True)
+    data = list_data(Location.of(run.resolve(findings.data)), [settings], run, Progress(), images=True)
     model = load.model(run.resolve(findings.models.classifier), data, run, settings)
     if len(model.tasks) > 1:
         raise SystemExit(f"{path} audited several outputs. Audit one of them, with --set model.output=NAME.")

@@ -10,6 +10,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from ladder_ray.core.location import Location
+from ladder_ray.core.properties import COLUMNS
 from ladder_ray.engine.decoding import Decode, Fetch, decoded_on
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device
@@ -48,7 +49,9 @@ def test_only_plain_jpegs_go_to_the_device_and_the_same_files_are_refused(blocks
     assert fetched["plain"].tolist() == [True, True, False, False, False, False]
     assert fetched["problem"].tolist() == decoded["problem"].tolist()
     assert "truncated" in fetched["problem"][-1]
-    np.testing.assert_allclose(fetched["properties"], decoded["properties"], rtol=0.1)
+    is_angle = np.array(COLUMNS) == "tilt"
+    np.testing.assert_allclose(fetched["properties"][:, ~is_angle], decoded["properties"][:, ~is_angle], rtol=0.1)
+    np.testing.assert_allclose(fetched["properties"][:, is_angle], decoded["properties"][:, is_angle], atol=3)
 
 
 def test_the_device_gives_nearly_the_same_pixels(blocks):

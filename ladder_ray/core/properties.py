@@ -34,7 +34,8 @@ PROPERTIES = {
     "coverage": Wording("where less of the picture stands out", "where more of the picture stands out"),
     "tilt": Wording("whose lines are more level", "whose lines are more tilted"),
 }
-WHITE_BALANCE = ("warmth", "tint")
+STOPS = {"warmth": (0.5, 0, -0.5), "tint": (-1 / 3, 2 / 3, -1 / 3)}  # of red, green and blue, for one stop of each
+WHITE_BALANCE = tuple(STOPS)
 
 # What `measure` gives, with the mean red, green and blue of the centre and the edge. Stored scorers go by these places.
 COLUMNS = (

@@ -15,11 +15,10 @@ from torchvision.transforms.functional import gaussian_blur
 
 from ladder_ray.core.appearance import BANDS
 from ladder_ray.core.arrays import Floats, Ints
-from ladder_ray.core.properties import COLUMNS, measure, tilt
+from ladder_ray.core.properties import COLUMNS, STOPS, measure, tilt
 from ladder_ray.discover.edits.changes import Noise, Rng
 
 CALIBRATED = 24  # images on which a dial is measured
-STOPS = {"warmth": (0.5, 0, -0.5), "tint": (-1 / 3, 2 / 3, -1 / 3)}  # of red, green and blue, for one stop of each
 _GAMMA = 2.2  # between the light and a pixel's value
 
 

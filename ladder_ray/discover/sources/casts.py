@@ -10,12 +10,11 @@ import numpy as np
 
 from ladder_ray.core.arrays import Floats, centre_within, rows_by
 from ladder_ray.core.examples import Examples
-from ladder_ray.core.properties import COLUMNS, MEASURES, WHITE_BALANCE, as_a_cast
+from ladder_ray.core.properties import COLUMNS, MEASURES, STOPS, WHITE_BALANCE, as_a_cast
 from ladder_ray.core.scorers import Linear
 from ladder_ray.core.slices import Attribute
 from ladder_ray.discover.class_association import class_told
 from ladder_ray.discover.cuts import best_cut
-from ladder_ray.discover.edits.dials import STOPS
 from ladder_ray.discover.edits.wording import of_cast
 from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.sources.measures import of_measure

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ _PROBED = {
     "rejected": "Not confirmed: they are weak, but the phrase is not shown to describe them.",
     "suspected": "Suspected: the classifier is less sure there, but it errs hardly more.",
 }
+_SECONDS_APART = 5  # the least time between a log's lines of progress
 
 
 class TerminalProgress(Progress):
@@ -38,7 +40,7 @@ class TerminalProgress(Progress):
         super().__init__()
         self._console = Console(file=_stderr() if sys.stderr is sys.__stderr__ else sys.stderr, highlight=False)
         self._bar: bars.Progress | None = None
-        self._quarter = 0
+        self._quarter, self._last_line = 0, 0.0
 
     @contextmanager
     def stage(self, name: str, description: str) -> Iterator[None]:
@@ -70,8 +72,9 @@ class TerminalProgress(Progress):
         if done < task.completed or total != task.total:  # one stage may count several things in turn
             self._quarter = 0
         self._bar.update(task.id, completed=done, total=total, count=count)
-        if self._bar.disable and self._quarter < 4 * done // max(total, 1) < 4 and (task.elapsed or 0) > 5:
-            self._quarter = 4 * done // total
+        is_due = min(task.elapsed or 0, time.monotonic() - self._last_line) > _SECONDS_APART
+        if self._bar.disable and self._quarter < 4 * done // max(total, 1) < 4 and is_due:
+            self._quarter, self._last_line = 4 * done // total, time.monotonic()
             self._console.print(Text(f"     {task.description}: {count}"))
 
     def say(self, news: str) -> None:

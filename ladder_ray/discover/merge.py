@@ -137,19 +137,21 @@ class _Overlaps:
 
     def _weak_side(self, host: Cause) -> Floats:
         """Scores that are high on the weak side of each class, and level in the classes that the host does not hurt."""
+        if host.attribute.subgroup:
+            return self._in_any_class(host)
         key = f"weak side of {host.key}"
         if key not in self._scores:
-            if host.attribute.subgroup:
-                self._scores[key] = self._in_any_class(host)
-            else:
-                self._scores[key] = np.nan_to_num(np.fmax.reduce([self._scores_of(part) for part in host.weak]))
+            self._scores[key] = np.nan_to_num(np.fmax.reduce([self._scores_of(part) for part in host.weak]))
         return self._scores[key]
 
     def _in_any_class(self, subgroup: Slice) -> Floats:
         """1 for the images that lie over half as far as the subgroup does from their own class, in its direction."""
-        members = self._members(subgroup)
-        direction = self._centred[members].sum(axis=0) / max(members.sum(), 1)
-        return np.asarray(self._centred @ direction > direction @ direction / 2, np.float32)
+        key = f"{subgroup.key} in any class"
+        if key not in self._scores:
+            members = self._members(subgroup)
+            direction = self._centred[members].sum(axis=0) / max(members.sum(), 1)
+            self._scores[key] = np.asarray(self._centred @ direction > direction @ direction / 2, np.float32)
+        return self._scores[key]
 
     @cached_property
     def _centred(self) -> Floats:

@@ -96,7 +96,8 @@ def free_port():
 def examples_of(labels, margins, *, features=None, groups=None, properties=None, columns=None, surrogates=()):
     features = np.zeros((len(labels), 1)) if features is None else features
     observed = Observed(features, properties or {}, columns or {}, surrogates)
-    return Examples(labels, margins, margins < 0, groups, observed, labels)
+    answers = np.where(margins < 0, (labels + 1) % max(labels.max(initial=0) + 1, 2), labels)
+    return Examples(labels, margins, margins < 0, groups, observed, labels, answers)
 
 
 @dataclass(frozen=True)

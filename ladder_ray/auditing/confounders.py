@@ -12,7 +12,7 @@ from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.splits import random_stream
+from ladder_ray.core.splits import FEW_CLASSES, random_stream
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.core.views import Viewed
 from ladder_ray.data.headers import header_values
@@ -24,6 +24,7 @@ from ladder_ray.discover.sources.confounders.confounder import Confounder, confo
 from ladder_ray.discover.sources.confounders.groups import (
     FEWEST_TO_SEARCH,
     SAMPLE,
+    Searched,
     can_search,
     find_groups,
     has_groups_enough,
@@ -36,14 +37,14 @@ from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.run.findings import Skipped
 from ladder_ray.run.stages import Stage
 
-REVISION = 1  # raise it when the same images would give other confounders
+REVISION = 2  # raise it when the same images would give other confounders
 _SHARE_OF_THE_RATE = 0.02  # a confounder is far beyond chance, so its test need take next to nothing from the others
 
 
 def find_confounders(
     runtime: Runtime, features: FeatureSet, model: Model, tasks: Sequence[TaskData], settings: Settings
 ) -> tuple[list[Survey], dict[str, Floats]]:
-    """Each task's survey, and the confounders' scores for every image. The classifier's answers have no part in it."""
+    """Each task's survey, and the confounders' scores for every image."""
     backbone, table = model.classifier.backbone, features.table
     if not (backbone and settings.confounders.enabled and settings.discover.finder == "ladder"):
         return [Survey()] * len(tasks), {}
@@ -59,16 +60,15 @@ def find_confounders(
         if data.task.name:
             what += f" for {data.task.name}"
         if not can_search(own.labels[data.features.val]):
-            why = (
-                f"It needs from 2 to {SAMPLE // FEWEST_TO_SEARCH} classes in val, and {FEWEST_TO_SEARCH} images of one."
-            )
+            why = f"It needs two classes in val, and {FEWEST_TO_SEARCH} images of one."
             return Survey(untested=(Skipped(what=what, why=why),))
         labels, groups, held_out = own.labels[rows], own.groups_of(rows), np.isin(rows, data.halves.second)
+        known = Searched(labels, data.features.predictions.labels[rows], groups, held_out)
         rate = settings.confirm.false_discovery_rate * _SHARE_OF_THE_RATE
 
         def search() -> tuple[Confounder, ...]:
             its = viewed().take(np.searchsorted(searched, data.rows[rows]))
-            found = find_groups(its, labels, groups, held_out, rate, deepcopy(rng))
+            found = find_groups(its, known, rate, deepcopy(rng))
             confounders = confounders_of(found, its.appearance, labels, _Files(own, rows, backbone.preprocessing))
             return tuple(
                 replace(new, scorer=seeing_as(new.scorer, backbone.preprocessing), key=digest(key, place))
@@ -76,7 +76,8 @@ def find_confounders(
             )
 
         seen = (repr(backbone.preprocessing), runtime.speed.gpu_decoding, own.decoding.key, own.fingerprints[rows])
-        key = digest(seen, labels, groups, held_out, rate, settings.seed, REVISION, repr(THRESHOLDS))
+        answers = known.answers if known.has_many_classes else None
+        key = digest(seen, labels, answers, groups, held_out, rate, settings.seed, REVISION, repr(THRESHOLDS))
         found = Stage(runtime.out.stages, "confounders", tuple[Confounder, ...], key).load_or(search)
         untested = list(_unsearched(data))
         if groups is not None and not found and not has_groups_enough(labels[held_out], groups[held_out], rate):
@@ -99,7 +100,8 @@ def _unsearched(data: TaskData) -> Iterator[Skipped]:
     if table.decoding.channels == 4:
         yield Skipped(what="Marks that show only in the fourth channel", why="That search looks at the first three.")
     sizes = np.bincount(table.labels[data.features.val])
-    if small := [data.classes[label] for label in np.flatnonzero((sizes > 0) & (sizes < FEWEST_TO_SEARCH))]:
+    small = [data.classes[label] for label in np.flatnonzero((sizes > 0) & (sizes < FEWEST_TO_SEARCH))]
+    if small and np.count_nonzero(sizes) <= FEW_CLASSES:
         why = f"Too few images: that search needs {FEWEST_TO_SEARCH} of a class in val."
         yield Skipped(what=f"Marks and devices that give away {some(small)}", why=why)
 
@@ -110,8 +112,8 @@ class _Files:
     rows: Ints
     preprocessing: Preprocessing
 
-    def donors(self, order: Ints, members: Bools, label: int) -> Donors:
-        return read_donors(self.table, self.rows[order], members, label, self.preprocessing)
+    def donors(self, order: Ints, members: Bools, labels: Sequence[int]) -> Donors:
+        return read_donors(self.table, self.rows[order], members, labels, self.preprocessing)
 
     def header(self, image: int) -> Mapping[str, str]:
         return header_values(fetch(self.table.root / self.table.paths[self.rows[image]]))

@@ -49,7 +49,8 @@ def test_use(
     runtime: Runtime, data: TaskData, backbone: Backbone | None, discovery: Discovery, settings: Settings
 ) -> Discovery:
     """Add the trials. A dial that they do not prove comes last."""
-    features, editable = data.features, [cause for cause in discovery.causes if cause.tells or _dials_of(cause)]
+    features = data.features
+    editable = [cause for cause in discovery.causes if cause.tells or cause.is_confounder or _dials_of(cause)]
     if not (backbone and settings.edits.images and editable):
         return discovery
     # The table's order is random, and the edits were fitted without the classifier's answers.
@@ -104,7 +105,11 @@ def _is_a_proxy(cause: Cause) -> bool:
 
 def _of_confounders(examples: Examples, causes: Sequence[Cause], count: int) -> Iterator[_Plan]:
     for cause in causes:
-        if cause.is_confounder and (confounder := cause.confounder) and confounder.edit:
+        if not (cause.is_confounder and (confounder := cause.confounder) and confounder.edit):
+            continue
+        if confounder.label is None:
+            yield _Plan(cause, confounder.edit, confounder.key, _turnable(examples, cause, count), examples.labels)
+        else:
             ways = _recipients(examples, cause.holds(examples), confounder.label, count)
             yield _Plan(cause, confounder.edit, confounder.key, ways, np.full(len(examples), confounder.label))
 
@@ -121,7 +126,7 @@ def _of_backgrounds(
             name = pinned(settings.segmenter)
         members, label = cause.attribute.scorer.holds(examples.observed), cause.tells.label
         # From the far end, since the images to edit are taken from the near one.
-        donors = read_donors(table, rows[::-1], members[::-1], label, backbone.preprocessing, _BACKGROUND_DONORS)
+        donors = read_donors(table, rows[::-1], members[::-1], [label], backbone.preprocessing, _BACKGROUND_DONORS)
         edit = Edit((Step(Background(name, donors), True, ("", "")),))
         ways = _recipients(examples, members, label, round(settings.images * _BACKGROUND_SHARE))
         yield _Plan(cause, edit, digest(name, *vars(donors).values()), ways, np.full(len(examples), label))
@@ -137,16 +142,12 @@ def _dials_of(cause: Cause) -> Sequence[str]:
 def _of_dials(
     table: Table, rows: Ints, examples: Examples, backbone: Backbone, causes: Sequence[Cause], count: int
 ) -> Iterator[_Plan]:
-    """A dial is turned as far as val's two sides lie apart. That should break right answers, and mend wrong ones."""
+    """A dial is turned as far as val's two sides lie apart."""
     for cause in filter(_dials_of, causes):
+        if not any(map(len, ways := _turnable(examples, cause, count))):
+            continue
         members = cause.attribute.scorer.holds(examples.observed)
         scope = np.any([part.scope(examples) for part in cause.weak], axis=0)
-        weak = np.any([part.holds(examples) for part in cause.weak], axis=0)
-        can_turn = scope & (examples.errors == weak)
-        ways = [np.flatnonzero(can_turn & (members != add))[:count] for add in BOTH_WAYS]
-        ways = [way if len(way) >= THRESHOLDS.min_members else way[:0] for way in ways]
-        if not any(map(len, ways)):
-            continue
         pixels, steps, gaps, moves = read_pixels(table, rows[scope][:CALIBRATED], backbone.preprocessing), [], [], []
         for name in _dials_of(cause):
             values = examples.observed.properties[name]
@@ -155,7 +156,18 @@ def _of_dials(
             steps.append(Step(Turn(name, *amounts.round(3).tolist()), True, ("", "")))
             moves.append(np.average(np.abs(shifts), weights=[*map(len, ways)]))
         edit = Edit(tuple(steps), float(sum(moves) / np.abs(gaps).sum()))
-        yield _Plan(cause, edit, digest(repr(steps)), tuple(ways), examples.labels)
+        yield _Plan(cause, edit, digest(repr(steps)), ways, examples.labels)
+
+
+def _turnable(examples: Examples, cause: Cause, count: int) -> tuple[Ints, ...]:
+    """An edit towards the weak side should break right answers, and one away from it should mend wrong ones."""
+    members, scope = cause.attribute.scorer.holds(examples.observed), np.zeros(len(examples), bool)
+    weak = scope.copy()
+    for part in cause.weak:
+        scope |= part.scope(examples)
+        weak |= part.holds(examples)
+    ways = (np.flatnonzero(scope & (examples.errors == weak) & (members != add))[:count] for add in BOTH_WAYS)
+    return tuple(way if len(way) >= THRESHOLDS.min_members else way[:0] for way in ways)
 
 
 def _recipients(examples: Examples, members: Bools, label: int, count: int) -> tuple[Ints, ...]:

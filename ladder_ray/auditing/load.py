@@ -20,6 +20,7 @@ from ladder_ray.data.corpus import Corpus, corpus_of, read_corpus
 from ladder_ray.data.precomputed import Precomputed
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import Table
+from ladder_ray.discover.class_groups import stated_groups
 from ladder_ray.engine.encoder import encoder_source
 from ladder_ray.engine.network_jobs import check_adaptable
 from ladder_ray.models.architecture import Loaded
@@ -66,6 +67,8 @@ def model(named: str | nn.Module | None, data: Data, run: RunFolder, settings: S
         _require_stated_form(settings.model)
     tasks = tasks or (Task(loaded.classes, loaded.head),)
     _check_positive(tasks[0], settings)
+    for task in tasks:
+        stated_groups(settings.discover.class_groups, task.classes.names)
     place = settings.model.checkpoint or loaded.source
     return Model(loaded, tasks, precomputed, in_memory, learnt_by_name(place) if place else set())
 

@@ -173,6 +173,7 @@ class Discovery:
     untested: tuple[Skipped, ...] = ()  # searches and edits that could not be made
     by_name: Floats | None = None  # (sample, classes): the encoder's similarity to each class's name
     earlier_slices: int = 0  # of the run's earlier tasks
+    easy: tuple[Finding, ...] = ()  # images that the user has flagged, and that are easier than the others
 
     @property
     def findings(self) -> list[Finding]:

@@ -13,11 +13,12 @@ from ladder_ray.core.splits import connected, cut, firsts, random_keys
 from ladder_ray.data.corpus import corpus_of
 from ladder_ray.data.reading import Data
 from ladder_ray.data.table import IN_VAL, Table
-from ladder_ray.discover.sampling import ValSplit, classes_with_most_errors, enriched_sample, uniform_sample
+from ladder_ray.discover.sampling import ValSplit, enriched_sample, uniform_sample
 from ladder_ray.engine.feature_set import FeatureSet
 
 # Images for the encoder, which costs several times what the classifier does: minutes on a laptop, and on a GPU.
 _LIGHT_SAMPLE, _FULL_SAMPLE = 1_000, 20_000
+_OF_A_CLASS, _MOST_AT_LIGHT = 10, 10_000  # at light effort, a sample of many classes grows with their number
 
 
 def split_val(
@@ -25,7 +26,8 @@ def split_val(
 ) -> ValSplit:
     """Each image has its own random numbers, so that a corrected label changes little of the split."""
     table, val = features.table, features.val
-    size = (settings.encoder.sample or (_LIGHT_SAMPLE if models.light else _FULL_SAMPLE)) * bool(models.encoder)
+    light = int(np.clip(_OF_A_CLASS * len(np.unique(table.labels[val])), _LIGHT_SAMPLE, _MOST_AT_LIGHT))
+    size = (settings.encoder.sample or (light if models.light else _FULL_SAMPLE)) * bool(models.encoder)
     labels, keys = table.labels, partial(random_keys, table.fingerprints.take(val), settings.seed)
     in_second, in_sample = cut(labels[val], table.groups_of(val), 0.5, keys("halves")), np.zeros(len(val), bool)
     order, seen = np.argsort(keys("sample"), kind="stable"), models.seen(table)[val]
@@ -38,8 +40,7 @@ def split_val(
         return replace(halves, weights=np.bincount(labels[val])[own] / np.bincount(own)[own])
     if size:
         own, margins = labels[val[order]], tasks[0].features.predictions.margins[val[order]]
-        favoured = classes_with_most_errors(own, margins < 0, size, settings.discover.min_images)
-        in_sample[order[enriched_sample(own, margins, size, favoured)]] = True
+        in_sample[order[enriched_sample(own, margins, size)]] = True
     return ValSplit.of(val, in_second, in_sample)
 
 

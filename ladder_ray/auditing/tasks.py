@@ -50,7 +50,7 @@ def shared_rate(settings: Settings, tasks: int) -> Settings:
 def numbered(discoveries: Sequence[Discovery]) -> list[Discovery]:
     """Number the causes and the slices over all tasks. Each task's first cause comes before any second."""
     ranks = [
-        (place, -cause.excess_errors, task)
+        (place, -cause.importance, task)
         for task, discovery in enumerate(discoveries)
         for place, cause in enumerate(discovery.causes)
     ]

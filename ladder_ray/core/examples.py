@@ -20,6 +20,7 @@ class Examples:
     groups: Ints | None
     observed: Observed
     strata: Ints  # images are compared within a stratum: one class, or several small classes pooled
+    answers: Ints  # the classifier's
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -27,7 +28,9 @@ class Examples:
     def take(self, at: Ints) -> "Examples":
         groups = None if self.groups is None else self.groups[at]
         observed = self.observed.take(at)
-        return Examples(self.labels[at], self.margins[at], self.errors[at], groups, observed, self.strata[at])
+        return Examples(
+            self.labels[at], self.margins[at], self.errors[at], groups, observed, self.strata[at], self.answers[at]
+        )
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,8 @@ class Sample:
         """For the encoder to read phrases in. It knows nothing of a classifier."""
         count = len(labels)
         observed = Observed(np.empty((count, 0)), measures)
-        return cls(
-            Examples(labels, np.zeros(count), np.zeros(count, bool), None, observed, labels), embeddings, np.ones(count)
-        )
+        examples = Examples(labels, np.zeros(count), np.zeros(count, bool), None, observed, labels, labels)
+        return cls(examples, embeddings, np.ones(count))
 
     def take(self, at: Ints) -> "Sample":
         return Sample(self.examples.take(at), self.embeddings[at], self.weights[at])

@@ -142,7 +142,8 @@ class EncoderSettings(Section):
     library: Literal["transformers", "open_clip"] = "transformers"
     #: Images are embedded at this side in pixels. If unset, it is the model's own, halved at light effort.
     resolution: int | None = Field(None, ge=32, le=2048)
-    #: This many val images are embedded. If unset, it is 1,000 at light effort and 20,000 at full effort.
+    #: This many val images are embedded. If unset, it is 20,000 at full effort. At light effort it is 1,000 or,
+    #: with over 100 classes, 10 for each class, up to 10,000.
     sample: int | None = Field(None, ge=40)
     check: bool = True  #: If true, an encoder that is measured not to read the images names nothing.
     #: If true, these patients are not those that the encoder was trained on, even where their ids are the same.
@@ -214,6 +215,9 @@ class DiscoverSettings(Section):
     #: A baseline finder proposes this many slices for a class. Testing more lowers the power of each test.
     candidates: int = Field(3, ge=1, le=20)
     min_images: int = Field(20, ge=10)  #: A class is searched by itself if it has this many val images.
+    #: Attributes are also tested within these groups of classes, each given as its name and then its classes, as in
+    #: `[[birds, gull, wren], [fish, cod, eel]]`. If unset, over 30 classes are grouped by their names or confusions.
+    class_groups: Annotated[tuple[Annotated[tuple[str, ...], Field(min_length=3)], ...], BeforeValidator(_listed)] = ()
     asked_classes: int = Field(30, ge=1)  #: The LLM is asked about this many classes.
 
 

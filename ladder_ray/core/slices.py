@@ -44,6 +44,7 @@ class Attribute:
     explanation: Explanation | None = None
     guess: str = ""  # a clause that fits it best, if it has none that passed
     log_odds: Floats | None = None  # that each image of the encoder's sample has it, where they fall clearly in two
+    flag: int = 0  # for a column of yes and no: 1 if it is the yes, and -1 if it is the no
 
     @property
     def key(self) -> str:
@@ -67,6 +68,7 @@ class Attribute:
             opposite_clause=self.clause,
             description=self.description and self.description.opposite(),
             log_odds=None if self.log_odds is None else -self.log_odds,
+            flag=-self.flag,
         )
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ladder_ray.core.arrays import Bools, Ints, Texts, chunks
 from ladder_ray.core.digest import digest
 
+FEW_CLASSES = 30  # with more, classes are too many to treat one by one
 FEWEST_IN_A_CLASS = 10  # val images; a smaller class is too small to compare within or to retrain on (a round number)
 _TEXTS_AT_ONCE = 65_536
 _SHARED_STRATA = 8  # smaller classes are pooled into this many strata (a round number)

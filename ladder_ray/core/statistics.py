@@ -20,6 +20,7 @@ _MOST_DRAWS, _MOST_SHUFFLED = 200_000, 200_000_000  # draws, and values over all
 _ENOUGH_EXCEEDANCES = 20  # stopping here leaves a relative error of about 1 / sqrt(20) in the p-value
 # With no exceedance in 4 / level draws, the p-value is under the level but for a chance of exp(-4).
 _CLEARLY, _PLENTY = 4, 8000  # fewer draws than the second are quick, and give a finer p-value
+_PLENTY_OF_VALUES = 32_000_000  # over all draws. Past this, those of a large sample are no longer quick
 _MOST_TO_DECIDE = 1_000_000  # images; an accuracy that needs more is at the bar for any purpose
 _VALUES_AT_ONCE = 4_000_000  # bounds the memory of a batch of permutations
 
@@ -153,7 +154,8 @@ def null_sample(
     been reached in so many draws that it clearly is. `width` is the number of values that one draw holds in memory.
     Unless `most` caps them, there are always draws enough for a p-value under the level.
     """
-    null, plenty = np.empty((0, len(observed))), max(int(_CLEARLY / level), _PLENTY)
+    null = np.empty((0, len(observed)))
+    plenty = max(int(_CLEARLY / level), min(_PLENTY, _PLENTY_OF_VALUES // width))
     most = min(int(_ENOUGH_EXCEEDANCES / level), most or max(_MOST_DRAWS, plenty))
     while len(null) < most:
         reached = (null >= observed).sum(axis=0)
@@ -222,6 +224,13 @@ def error_gap(members: Bools, errors: Bools, strata: Ints, weights: Floats | Non
     shares = np.bincount(strata, weights * members) / np.maximum(np.bincount(strata, weights), 1e-12)
     centred = members - shares[strata]
     return float((weights * centred) @ errors / max(float(weights @ centred**2), 1e-9))
+
+
+def gap_and_error(members: Bools, errors: Bools, strata: Ints, groups: Ints | None) -> tuple[float, float]:
+    """Return the `error_gap` with its standard error."""
+    gap, centred = error_gap(members, errors, strata), centre_within(members, strata)
+    influence = centred * (centre_within(errors, strata) - gap * centred) / max(centred @ centred, 1e-9)
+    return gap, clustered_error(influence, groups)
 
 
 def paired_interval(gained: Floats, groups: Ints | None) -> tuple[float, float]:

@@ -7,6 +7,8 @@ from typing import Literal
 from ladder_ray.core.scorers import Mark
 from ladder_ray.core.slices import Evidence, Finding, Slice, slice_name, unnamed_group
 from ladder_ray.discover.class_association import ClassAssociation
+from ladder_ray.discover.class_groups import ClassGroup
+from ladder_ray.discover.draws import Draw
 from ladder_ray.discover.edits.edit import Edit
 from ladder_ray.discover.edits.use import Use
 from ladder_ray.discover.sources.confounders.confounder import Confounder
@@ -37,6 +39,9 @@ class Cause(Slice):
     trial: EditTrial | None = None
     misleads: bool = False  # whether it gives a class away, and the classifier follows it where it is wrong
     evidence: Evidence | None = None  # that the class can be told without it
+    among: tuple[ClassGroup, ...] = ()  # the groups of classes that it is confined to
+    worst_among: tuple[ClassGroup, ...] = ()  # if it spans the classes, those in which it does clearly more harm
+    draw: Draw | None = None
     id: str = ""  # its rank in the run, such as "c1"
     mark: Literal["fair", "forbid"] | None = None  # the user's
 
@@ -48,6 +53,11 @@ class Cause(Slice):
     @property
     def excess_errors(self) -> float:
         return sum(finding.excess_errors for finding in self.weak)
+
+    @property
+    def importance(self) -> float:
+        """Its size times the square of its gap, so that a small set with a large gap comes before a broad, mild one."""
+        return self.excess_errors * abs(self.excess_errors) / max(sum(finding.inside.size for finding in self.weak), 1)
 
     @property
     def is_confounder(self) -> bool:
@@ -68,4 +78,6 @@ class Cause(Slice):
         if not self.attribute.clause:
             return unnamed_group(class_name)
         name = slice_name(class_name, self.attribute.clause)
+        if self.among:
+            return f"{name}, among {self.among[0].name}{', and others' if self.among[1:] else ''}"
         return f"a group of {name}" if self.attribute.subgroup else name

@@ -27,7 +27,9 @@ def merged(causes: Sequence[Cause], memberships: Memberships, pooled: Examples) 
             if host.weak and _may_join(cause, host, many_classes=len(np.unique(pooled.labels)) > 2)
         ]
         amounts = {place: overlaps.of(cause, kept[place]) for place in places}
-        together = overlaps.shared_errors(cause.weak, [part for place in places for part in kept[place].weak])
+        # Many causes together hold most errors, so one that was tested given the others is compared with each alone.
+        untested = [kept[place] for place in places if not _were_both_selected(cause, kept[place])]
+        together = overlaps.shared_errors(cause.weak, [part for host in untested for part in host.weak])
         if amounts and max(together, *amounts.values()) > THRESHOLDS.same_cause:
             place = max(amounts, key=amounts.__getitem__)
             kept[place] = _absorbed(kept[place], cause, overlaps)

@@ -10,10 +10,11 @@ from ladder_ray.core.examples import ByClass
 from ladder_ray.core.hypotheses import Hypothesis
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Finding, Slice, Status
+from ladder_ray.core.splits import FEW_CLASSES
 from ladder_ray.core.statistics import association_p
 from ladder_ray.discover.max_t import residuals_within
 from ladder_ray.discover.naming.meaningless import meaningless_phrases, stands_out
-from ladder_ray.discover.naming.phrases import FEW_CLASSES, PhraseBank
+from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.discover.projection import ScorerFitter
 from ladder_ray.discover.selection import as_scored, attribute_gap

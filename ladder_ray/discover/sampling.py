@@ -46,13 +46,13 @@ class ValSplit:
         return ValSplit(first, second, first_sample, second_sample, weights)
 
 
-def enriched_sample(labels: Ints, margins: Floats, size: int, favoured: Ints = _EMPTY) -> Ints:
+def enriched_sample(labels: Ints, margins: Floats, size: int) -> Ints:
     """Fill half of each class's quota with its lowest margins, where the errors are, and the rest at random.
 
     An attribute that owes nothing to the margins still owes them nothing in such a sample, so tests stay valid.
     """
     chosen = []
-    for rows, quota in _quotas(labels, size, favoured):
+    for rows, quota in _quotas(labels, size, _EMPTY):
         ordered = rows[np.argsort(margins[rows], kind="stable")]
         chosen += [ordered[: quota // 2], np.sort(ordered[quota // 2 :])[: quota - quota // 2]]
     return np.sort(np.concatenate([_EMPTY, *chosen]))
@@ -79,15 +79,6 @@ def thinned(labels: Ints, weights: Floats, rng: np.random.Generator) -> Ints:
     heaviest = np.zeros(labels.max(initial=0) + 1)
     np.maximum.at(heaviest, labels, weights)
     return np.flatnonzero(rng.random(len(labels)) * heaviest[labels] < weights)
-
-
-def classes_with_most_errors(labels: Ints, errors: Bools, size: int, fewest: int) -> Ints:
-    """Return the classes to favour, if equal shares of `size` would deny any class the `fewest` images for a search."""
-    counts = np.bincount(labels)
-    if all(quota >= fewest for rows, quota in _quotas(labels, size, _EMPTY) if len(rows) >= fewest):
-        return _EMPTY
-    wrong = np.bincount(labels, errors) * (counts >= fewest)
-    return np.argsort(-wrong, kind="stable")[: min(np.count_nonzero(wrong), size // 2 // (2 * fewest))]
 
 
 def _shuffled(rows: Ints, rng: np.random.Generator | None) -> Ints:

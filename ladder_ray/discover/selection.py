@@ -1,17 +1,18 @@
 """Forward selection of the attributes that go with errors. Each must explain what the earlier ones do not."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by, unit
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.scorers import Both
-from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Attribute, Slice
+from ladder_ray.core.splits import FEW_CLASSES
 from ladder_ray.core.statistics import (
     association_p,
     class_aurocs,
@@ -23,16 +24,27 @@ from ladder_ray.core.statistics import (
 )
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.class_association import ClassAssociation, class_told
-from ladder_ray.discover.max_t import ALL_CLASSES, Hypotheses, MaxT, max_t
+from ladder_ray.discover.class_groups import ClassGroup
+from ladder_ray.discover.draws import common_wrong_answers, with_one_error
+from ladder_ray.discover.max_t import ALL_CLASSES, ONE_GROUP, Hypotheses, MaxT, max_t
 from ladder_ray.discover.sources.proposal import Cut, Proposal
+from ladder_ray.discover.val import Val
 
 _INDEPENDENT = 0.3  # two attributes that correlate less than this are not two measures of one thing
 _AFFECTED = 2.5  # the z-score from which a class has a say in where an attribute is cut
-_ROUNDS, _SHORTLIST = 12, 12  # bounds on the time: attributes that are selected, and examined for each selection
+_ROUNDS, _SHORTLIST = 20, 12  # bounds on the time: attributes that are selected, and examined for each selection
 
 
-class _AffectedClass(NamedTuple):
-    label: int | None  # None for all classes
+class _Part(NamedTuple):
+    """All classes, one class, or a group of alike ones."""
+
+    labels: tuple[int | None, ...]  # None stands for all
+    rows: Ints
+    group: ClassGroup | None = None
+
+
+class _Affected(NamedTuple):
+    part: _Part
     sign: int  # 1 if the images that have the attribute are the weak ones, and -1 if the others are
     q_value: float
 
@@ -47,6 +59,7 @@ class Effect:
     p_value: float  # adjusted for all that was searched
     tells: ClassAssociation | None = None  # of the side that is `spoken_of`
     opposed: bool = False  # whether it helps a class in which it is common, and hurts another
+    among: tuple[ClassGroup, ...] = ()  # if its classes were tested in these groups, and not one by one
 
     @property
     def spoken_of(self) -> Attribute:
@@ -58,11 +71,15 @@ class Effect:
 
     def weak(self, members: Bools, labels: Ints) -> Bools:
         """Return which images are on a weak side, given those that have the attribute. All (n,)"""
+        return np.asarray(self.signs_of(labels) * (2 * members - 1) > 0)
+
+    def signs_of(self, labels: Ints) -> Ints:
+        """0 for a class that it spares. (n,) -> (n,)"""
         signs = np.full(labels.max(initial=0) + 1, self.signs.get(None, 0))
         for label, sign in self.signs.items():
             if label is not None and label < len(signs):
                 signs[label] = sign
-        return np.asarray(signs[labels] * (2 * members - 1) > 0)
+        return np.asarray(signs[labels])
 
 
 @dataclass(frozen=True)
@@ -122,44 +139,72 @@ class Selection:
     """One family of attributes on one set of images."""
 
     def __init__(
-        self,
-        proposals: Sequence[Proposal],
-        examples: Examples,
-        weights: Floats,
-        settings: Settings,
-        rng: np.random.Generator,
+        self, proposals: Sequence[Proposal], examples: Examples, weights: Floats, val: Val, rng: np.random.Generator
     ) -> None:
         self._proposals = [proposal for proposal in proposals if proposal.is_testable(examples)]
         self._examples, self._weights = examples, weights
-        self._confirm, self._rng = settings.confirm, rng
+        self._confirm, self._rng = val.settings.confirm, rng
         self._scores = np.reshape([proposal.witness(examples) for proposal in self._proposals], (-1, len(examples))).T
         self._held_out = np.reshape(
             [proposal.held_out(examples) for proposal in self._proposals], self._scores.T.shape
         ).T
         self._labels, self._strata = np.unique(examples.strata, return_inverse=True)
         own = np.bincount(self._strata, examples.labels == examples.strata)  # small classes share a stratum
-        self._searched = (own >= settings.discover.min_images) & (own == np.bincount(self._strata))
+        self._searched = (own >= val.settings.discover.min_images) & (own == np.bincount(self._strata))
         # Images break their class's pattern if they have what it lacks, or lack what it has.
         self._excess = (class_aurocs(self._scores, examples.strata, weights) - 0.5) * self._searched[:, None]
         self._patterns = -self._excess * (np.abs(self._excess).max(axis=0, initial=0) >= THRESHOLDS.tells_class - 0.5)
+        blocks, self._has_many_classes = rows_by(self._strata), len(self._labels) > FEW_CLASSES
+        self._classes = [_Part((int(self._labels[at]),), blocks[at]) for at in np.flatnonzero(self._searched)]
+        groups = (
+            _Part(group.labels, np.flatnonzero(np.isin(examples.labels, group.labels)), group)
+            for group in val.class_groups
+        )
+        self._groups = [part for part in groups if len(part.rows) >= val.settings.discover.min_images]
 
     def effects(self, rate: float, covariates: Floats, known: Sequence[Effect] = ()) -> list[Effect]:
         """Return the `known` effects and then the new ones. The chance of a new one, where there is none, is `rate`.
 
-        An attribute must go with the margins beyond what the earlier ones and the (n, g) `covariates` explain.
+        An attribute must go with the margins beyond what the earlier ones and the (n, g) `covariates` explain. Among
+        many classes, it may instead go with one of the commonest wrong answers.
         """
+        answers = common_wrong_answers(self._examples.labels, self._examples.answers)
+        for_answers = rate * THRESHOLDS.minor_share if answers else 0
+        effects = self._forward(rate - for_answers, covariates, known)
+        for answer in answers:
+            drawing = self._of_answer(answer)._forward(for_answers / len(answers), covariates, effects)
+            effects += [effect for effect in drawing[len(effects) :] if effect.signs[None] > 0]
+        return effects
+
+    def _of_answer(self, answer: int) -> Self:
+        """The same attributes against one wrong answer, over all classes together."""
+        selection = copy(self)
+        selection._examples, selection._classes, selection._groups = with_one_error(self._examples, answer), [], []
+        return selection
+
+    def _forward(self, rate: float, covariates: Floats, known: Sequence[Effect]) -> list[Effect]:
         chosen = [Selected.of(effect, self._examples) for effect in known]
-        explained = [covariates, *(np.c_[earlier.members, earlier.scores] for earlier in chosen)]
-        for _ in range(_ROUNDS if self._proposals else 0):
-            tested = Hypotheses(self._scores, self._held_out, self._patterns, self._searched)
+        explained = [covariates, *map(self._explained_by, chosen)]
+        classes, groups = ([part.rows for part in parts] for parts in (self._classes, self._groups))
+        # Among many small classes, some always seem to have a pattern.
+        patterns = None if self._has_many_classes else self._patterns
+        tested = Hypotheses(self._scores, self._held_out, patterns, classes, groups)
+        for _ in range(min(_ROUNDS, len(self._proposals))):
             test = max_t(tested, np.nan_to_num(np.hstack(explained)), self._examples, rate, self._rng)
             options = _best_first(list(islice(self._options(test, rate), _SHORTLIST)))
             new = next(filter(None, (self._selected(test, option) for option in options)), None)
             if new is None:
                 break
             chosen = self._joined(chosen, new)
-            explained.append(np.c_[new.members, new.scores])
+            explained.append(self._explained_by(new))
         return [selected.effect for selected in chosen]
+
+    def _explained_by(self, selected: Selected) -> Floats:
+        """Many classes share one slope, so those that an effect is confined to need a second."""
+        values = np.c_[selected.members, selected.scores]
+        if not self._has_many_classes or None in selected.effect.signs:
+            return values
+        return np.c_[values, values * selected.effect.signs_of(self._examples.labels)[:, None]]
 
     def _options(self, test: MaxT, rate: float) -> Iterator[_Option]:
         """Yield each significant attribute that has a true name, in its strongest scope."""
@@ -167,30 +212,40 @@ class Selection:
         strength = np.where(test.p_values <= rate, test.z, 0) / np.sqrt(self._held_out.mean(axis=0))
         for column in np.argsort(-strength.max(axis=0), kind="stable")[: np.count_nonzero(strength.any(axis=0))]:
             scope = int(np.argmax(strength[:, column]))
-            signs = self._signs(test, scope, column)[self._strata]
+            signs = self._signs(test, scope, column)
             if cut := self._proposals[column].cut(self._examples, signs * test.difficulty):
                 by_members = unit(signs * centre_within(cut.members, self._strata)) @ test.difficulty
                 yield _Option(scope, column, cut, float(by_members), float(strength[scope, column]) * cut.fit)
 
-    def _signs(self, test: MaxT, scope: int, column: int) -> Floats:
-        """Return, for each stratum, the direction in which the scope found the attribute to be harder."""
-        z = test.by_stratum[:, column]
+    def _parts(self, scope: int) -> list[_Part]:
         if scope == ALL_CLASSES:
-            return np.full(len(z), np.sign(test.residuals[:, column] @ test.difficulty))
-        strengths = np.abs(z) * self._searched
-        return np.asarray(np.sign(z) * (strengths >= min(strengths.max(), _AFFECTED)))
+            return [_Part((None,), np.arange(len(self._examples)))]
+        return self._groups if scope == ONE_GROUP else self._classes
+
+    def _signs(self, test: MaxT, scope: int, column: int) -> Floats:
+        """Return, for each image, the direction in which the scope found the attribute to be harder. -> (n,)"""
+        parts, signs = self._parts(scope), np.zeros(len(self._examples))
+        z = np.array([test.z_within(part.rows, column) for part in parts])
+        bar = min(np.abs(z).max(), _AFFECTED if len(parts) <= FEW_CLASSES else np.inf)
+        for part, score in zip(parts, z, strict=True):
+            signs[part.rows] = np.sign(score) * (abs(score) >= bar)
+        return signs
 
     def _selected(self, test: MaxT, option: _Option) -> Selected | None:
         """Find the classes that the attribute hurts. Margins say less than errors, so the errors must follow too."""
         scope, column, cut = option.scope, option.column, option.cut
         examples, scores, p = self._examples, self._scores[:, column], float(test.p_values[scope, column])
-        if scope == ALL_CLASSES and cut.names is None:
-            affected = [_AffectedClass(None, int(self._signs(test, scope, column)[0]), p)]
+        if cut.names is not None:  # its name is true of some classes only
+            affected = self._affected(test, self._classes, column)
+        elif scope == ALL_CLASSES:
+            affected = [_Affected(*self._parts(scope), int(self._signs(test, scope, column)[0]), p)]
         else:
-            affected = self._affected_classes(test, column)
-        affected = [found for found in affected if self._is_a_slice(cut, found.label, found.sign)]
-        signs = {found.label: found.sign for found in affected}
-        effect = Effect(cut.attribute, signs, {found.label: found.q_value for found in affected}, p)
+            affected = self._affected(test, self._parts(scope), column)
+        affected = [found for found in affected if self._is_a_slice(cut, found.part, found.sign)]
+        signs = {label: found.sign for found in affected for label in found.part.labels}
+        q_values = {label: found.q_value for found in affected for label in found.part.labels}
+        among = tuple(found.part.group for found in affected if found.part.group)
+        effect = Effect(cut.attribute, signs, q_values, p, among=among)
         shown = as_scored(cut.members, scores, examples.labels)
         weak = [effect.weak(one, examples.labels) for one in (cut.members, shown)]
         if not signs or attribute_gap(weak[0], weak[1], examples, self._weights) < self._confirm.min_gap:
@@ -211,23 +266,21 @@ class Selection:
         having = np.bincount(self._strata, known * shown)
         return ClassAssociation(int(self._labels[told]), float(having[told] / having.sum()))
 
-    def _affected_classes(self, test: MaxT, column: int) -> list[_AffectedClass]:
-        """Test each class by itself, and return those that pass."""
-        groups, blocks, places = self._examples.groups, rows_by(self._strata), np.flatnonzero(self._searched)
-        signs, p_values = np.sign(test.by_stratum[places, column]).astype(int), []
-        rate = self._confirm.false_discovery_rate
-        for sign, rows in zip(signs, (blocks[at] for at in places), strict=True):
-            x, y, own = sign * test.residuals[rows, column], test.difficulty[rows], self._strata[rows]
-            p = association_p(x, y, own, None if groups is None else groups[rows], rate / len(places), self._rng)
+    def _affected(self, test: MaxT, parts: Sequence[_Part], column: int) -> list[_Affected]:
+        """Test each class or group by itself, and return those that pass."""
+        groups, rate, signs, p_values = self._examples.groups, self._confirm.false_discovery_rate, [], []
+        for rows in (part.rows for part in parts):
+            signs.append(int(np.sign(test.z_within(rows, column))))
+            x, y, own = signs[-1] * test.residuals[rows, column], test.difficulty[rows], self._strata[rows]
+            p = association_p(x, y, own, None if groups is None else groups[rows], rate / len(parts), self._rng)
             p_values.append(min(1, 2 * p))
-        results = map(_AffectedClass, self._labels[places].tolist(), signs.tolist(), q_values(p_values))
-        return [result for result in results if result.q_value <= rate]
+        return [found for found in map(_Affected, parts, signs, q_values(p_values)) if found.q_value <= rate]
 
-    def _is_a_slice(self, cut: Cut, label: int | None, sign: int) -> bool:
-        """Return whether the weak side is a part of the class that stands out, and the name is true in that class."""
-        if cut.names is not None and (label, sign) not in cut.names:
+    def _is_a_slice(self, cut: Cut, part: _Part, sign: int) -> bool:
+        """Return whether the weak side is a share of its classes that stands out, and the name is true in them."""
+        if cut.names is not None and (part.labels[0], sign) not in cut.names:
             return False
-        rows = np.flatnonzero((label is None) | (self._examples.labels == label))
+        rows = part.rows
         members, strata = cut.members[rows], self._strata[rows]
         if min(members.sum(), (~members).sum()) < THRESHOLDS.min_members / 2:
             return False
@@ -255,7 +308,8 @@ class Selection:
         scope = examples.labels == label if label is not None else np.ones(len(one), bool)
         parts = [scope & part for part in (one & other, one & ~other, ~one & other, ~one & ~other)]
         a, b = (selected.effect.weak_slice(label).attribute for selected in (first, second))
-        if a.is_a_lack or b.is_a_lack or min(part.sum() for part in parts) < THRESHOLDS.min_members:
+        has_a_lack = any(attribute.is_a_lack or attribute.flag < 0 for attribute in (a, b))
+        if has_a_lack or min(part.sum() for part in parts) < THRESHOLDS.min_members:
             return None
         both, *alone, neither = (np.average(examples.errors[part], weights=self._weights[part]) for part in parts)
         if max(alone) - neither > (both - neither) * _INDEPENDENT:

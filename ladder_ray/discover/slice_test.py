@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ladder_ray.core.arrays import Bools, Ints
 from ladder_ray.core.examples import ByClass, Examples
-from ladder_ray.core.scorers import score_all
+from ladder_ray.core.scorers import Observed, score_all
 from ladder_ray.core.slices import Finding, Slice, Status
 from ladder_ray.core.statistics import Proportion, error_gap, errors_p, proportion, q_values
 from ladder_ray.discover.sources.subgroups.shape import Shape, blind_members, shape_of
@@ -23,6 +23,11 @@ class Contrast(NamedTuple):
     errors: Bools
     strata: Ints
     groups: Ints | None
+    labels: Ints
+    answers: Ints
+
+    def take(self, rows: Bools) -> "Contrast":
+        return Contrast._make(None if values is None else values[rows] for values in self)
 
     def accuracy(self, where: Bools) -> Proportion:
         return proportion(~self.errors[where], None if self.groups is None else self.groups[where])
@@ -36,9 +41,7 @@ class Contrast(NamedTuple):
 
 
 class _ClassMembers(NamedTuple):
-    errors: Bools
-    strata: Ints
-    groups: Ints | None
+    examples: Examples  # without what was observed
     members: Mapping[str, Bools]  # by the slice's key
     shapes: Mapping[str, Shape]  # for the subgroups and kinds that have more errors than the rest
 
@@ -65,23 +68,32 @@ class Memberships:
         """The union of the slices, against the rest of these classes or else of their own."""
         parts = [self.classes[label] for label in (self.labels_of(slices) if labels is None else labels)]
         if not parts:
-            return Contrast(np.empty(0, bool), np.empty(0, bool), np.empty(0, int), None)
+            flags, numbers = np.empty(0, bool), np.empty(0, int)
+            return Contrast(flags, flags, numbers, None, numbers, numbers)
         keys, members = {part.key for part in slices}, []
         for part in parts:
             masks = [part.members[key] for key in keys & part.members.keys()]
-            members.append(np.any([np.full(len(part.errors), False), *masks], axis=0))
-        groups = [part.groups for part in parts if part.groups is not None]
+            members.append(np.any([np.full(len(part.examples), False), *masks], axis=0))
+        classes = [part.examples for part in parts]
+        groups = [examples.groups for examples in classes if examples.groups is not None]
         return Contrast(
             np.concatenate(members),
-            np.concatenate([part.errors for part in parts]),
-            np.concatenate([part.strata for part in parts]),
+            np.concatenate([examples.errors for examples in classes]),
+            np.concatenate([examples.strata for examples in classes]),
             np.concatenate(groups) if groups else None,
+            np.concatenate([examples.labels for examples in classes]),
+            np.concatenate([examples.answers for examples in classes]),
         )
 
     def finding(self, part: Slice, status: Status, q_value: float) -> Finding:
         contrast = self.contrast([part])
         inside, outside = contrast.accuracy(contrast.members), contrast.accuracy(~contrast.members)
         return Finding(part.attribute, part.label, status, q_value, inside, outside, contrast.gap * inside.size)
+
+    def together(self, slices: Sequence[Slice], status: Status, q_value: float) -> list[Finding]:
+        """For slices that were tested as one, since each class has too few images. An empty one is left out."""
+        findings = [self.finding(part, status, q_value) for part in slices]
+        return [finding for finding in findings if finding.inside.size] or findings[:1]
 
     def confirm(self, slices: Sequence[Slice], rate: float, min_gap: float, rng: np.random.Generator) -> list[Finding]:
         """Decide LADDER's equation 2, e(slice) >> e(class), by a test at the false-discovery `rate`.
@@ -121,4 +133,4 @@ def _in_class(slices: Sequence[Slice], examples: Examples) -> _ClassMembers:
             shapes[part.key] = shape_of(inside, features, examples.margins, examples.groups)
         else:  # its name will have to show that it is a group
             shapes[part.key] = Shape(0, blind_members(scores, examples.margins))
-    return _ClassMembers(examples.errors, examples.strata, examples.groups, members, shapes)
+    return _ClassMembers(replace(examples, observed=Observed(np.empty((len(examples), 0)))), members, shapes)

@@ -7,10 +7,13 @@ from functools import cached_property
 from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.concepts import Concept
 from ladder_ray.core.examples import ByClass, Examples, Sample
+from ladder_ray.core.hypotheses import subject
 from ladder_ray.core.protocols import LanguageModel
 from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Slice
+from ladder_ray.core.splits import FEW_CLASSES
+from ladder_ray.discover.class_groups import ClassGroup, alike_groups, by_confusions, stated_groups
 from ladder_ray.discover.naming.nouns import ClassNouns
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Readings
@@ -68,3 +71,16 @@ class Val:
     def pooled(self) -> Examples:
         """A uniform sample of each class."""
         return self.images.of(None)
+
+    @cached_property
+    def class_groups(self) -> Sequence[ClassGroup]:
+        """The user's or, where classes are many, those that are alike in their names or else are confused."""
+        if stated := self.settings.discover.class_groups:
+            return stated_groups(stated, self.classes)
+        if len(self.images.labels) <= FEW_CLASSES:
+            return []
+        if self.words and all(subject(name) != subject(None) for name in self.classes):
+            vectors = self.words.bank.class_embeddings
+        else:
+            vectors = by_confusions(self.pooled.labels, self.pooled.answers, len(self.classes))
+        return alike_groups(vectors, self.images.labels, self.classes)

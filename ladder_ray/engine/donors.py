@@ -1,6 +1,7 @@
 """Reading the few images that an edit pastes from, or is measured on."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,10 +16,10 @@ _FEWEST, _MOST = 4, 32  # of each side, in the class that is given away and in t
 
 
 def read_donors(
-    table: Table, rows: Ints, members: Bools, label: int, preprocessing: Preprocessing, most: int = _MOST
+    table: Table, rows: Ints, members: Bools, labels: Sequence[int], preprocessing: Preprocessing, most: int = _MOST
 ) -> Donors:
     """`rows` are in order of preference, and `members` says which of them have the attribute."""
-    kinds = table.labels[rows] == label
+    kinds = np.isin(table.labels[rows], labels)
     count = np.clip(_BYTES // (4 * math.prod(preprocessing.input_size)), _FEWEST, most)
     at = np.concatenate([np.flatnonzero(2 * members + kinds == cell)[:count] for cell in range(4)])
     return Donors(read_pixels(table, rows[at], preprocessing), members[at].astype(int), kinds[at].astype(int))

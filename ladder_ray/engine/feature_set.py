@@ -21,6 +21,7 @@ from ladder_ray.run.shards import Places, Shards
 _BATCH = 8192  # rows in one task: 64 MB of features at a width of 2,048
 _OWN = ("vector", "properties")
 _MOST_IN_A_SCOPE = 20_000  # images of one class, or of all pooled, that a method holds at once
+_POOLED_OF_A_CLASS, _MOST_POOLED = 40, 40_000  # with many classes the evidence lies across them, so more are pooled
 T = TypeVar("T")
 
 
@@ -51,7 +52,7 @@ class FeatureBatch:
         if self.has_test:
             raise AssertionError("test labels are only for the report")
         answers, _, margins = self.predicted or head.predict(observed.features, self.labels)
-        return Examples(self.labels, margins, answers != self.labels, self.groups, observed, self.strata)
+        return Examples(self.labels, margins, answers != self.labels, self.groups, observed, self.strata, answers)
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,8 @@ class StoredClasses:
         if label is not None:
             return self._classes.get(label, self.rows[:0])
         labels = self.features.table.labels[self.rows]
-        return self.rows[uniform_sample(labels, _MOST_IN_A_SCOPE, np.random.default_rng(self.seed))]
+        size = int(np.clip(_POOLED_OF_A_CLASS * len(self._classes), _MOST_IN_A_SCOPE, _MOST_POOLED))
+        return self.rows[uniform_sample(labels, size, np.random.default_rng(self.seed))]
 
     def of(self, label: int | None) -> Examples:
         return self.features.examples(self.rows_of(label))

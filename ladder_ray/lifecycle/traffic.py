@@ -13,9 +13,8 @@ from ladder_ray.core.heads import Heads
 from ladder_ray.core.properties import PROPERTIES, by_name, properties_in
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import slice_name
-from ladder_ray.core.splits import connected, folds, random_stream
+from ladder_ray.core.splits import FEW_CLASSES, connected, folds, random_stream
 from ladder_ray.core.statistics import Estimate, class_aurocs
-from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.lifecycle.finished_run import FinishedRun
 from ladder_ray.lifecycle.traffic_sample import FEWEST_IMAGES, Traffic

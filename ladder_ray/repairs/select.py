@@ -8,7 +8,7 @@ import numpy as np
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
-from ladder_ray.repairs.heads.adjusted import adjusted, class_balanced, refit
+from ladder_ray.repairs.heads.adjusted import adjusted, class_balanced, refit, refit_if_promising
 from ladder_ray.repairs.heads.balanced_sets import ensemble, one_slice, sequential
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.judge import Burden, Candidate, choose
@@ -49,8 +49,8 @@ def repair(
     elif training.forbids:
         plan = {adjusted: "nothing"}
     else:
-        plan = {refit: "better", adjusted: "ahead"}
-    if reason := _too_few_images(training, is_optional=refit in plan and method == "auto"):
+        plan = {refit_if_promising: "better", adjusted: "ahead"}
+    if reason := _too_few_images(training, is_optional=refit_if_promising in plan):
         heads = [keep_original(training, reason)]
     else:
         fitter = Fitter(training.features, training.labels, training.original, process_group)

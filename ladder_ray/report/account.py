@@ -30,10 +30,9 @@ def account(cause: Cause, findings: Findings) -> str:
         unnamed += f" Perhaps they are images {cause.guess}, but that is a guess."
     errors, telling, use = _errors(cause, findings), _telling(cause, findings), _use(cause)
     shortcut = _shortcut(cause)
-    if cause.auroc:
-        return " ".join(
-            filter(None, (unnamed, telling, shortcut, _within(cause.auroc), use, errors, _at_the_threshold(cause)))
-        )
+    if cause.auroc or cause.shared_by:
+        within = _within(cause.auroc) if cause.auroc else ""
+        return " ".join(filter(None, (unnamed, telling, shortcut, within, use, errors, _at_the_threshold(cause))))
     return " ".join(filter(None, (unnamed, errors, _at_the_threshold(cause), _naming(cause), telling, shortcut, use)))
 
 
@@ -62,8 +61,15 @@ def _errors(cause: Cause, findings: Findings) -> str:
         f"The classifier fails more on {which}: it gets {_rates(cause.val, f'the other {among}')}.",
         _sureness(cause, findings),
         f"They account for {percent(errors / max(findings.val.size - findings.val.right, 1))} of its errors on val"
-        f"{_taken_for(cause, errors, findings)}.",
+        f"{'' if cause.draws else _taken_for(cause, errors, findings)}.",
     ]
+    if draw := cause.draws:
+        sentences.append(
+            f"It draws answers to {draw.name}: {draw.count:,} of them, from {draw.classes:,} other classes, are taken "
+            f"for that{f', and {draw.on_test:,} more on test' if cause.test else ''}."
+        )
+    for group in cause.worst_among[:1]:
+        sentences.append(f"It is worst among {group.name}, where it gets {_rates(group.val, 'the others')}.")
     return " ".join(sentences)
 
 
@@ -118,6 +124,11 @@ def _taken_for(cause: Cause, errors: int, findings: Findings) -> str:
 
 
 def _telling(cause: Cause, findings: Findings) -> str:
+    if shared := cause.shared_by:
+        return (
+            f"In your data, it gives away {len(shared.classes):,} classes together: {percent(shared.share)} of the "
+            f"{cause.size:,} val images that have it are {listed(shared.classes, 3)}."
+        )
     if cause.tells is None:
         return ""
     name, share = cause.tells.class_name, percent(cause.tells.share)
@@ -141,7 +152,7 @@ def _within(auroc: Within) -> str:
 
 def _use(cause: Cause) -> str:
     if (edit := cause.edit) is None:
-        return "No edit could test whether the classifier uses it." * bool(cause.auroc)
+        return "No edit could test whether the classifier uses it." * cause.is_confounder
     adding, removing, (low, high) = edit.adding, edit.removing, edit.interval
     opening = "The classifier uses it" if cause.used else "The classifier does not seem to use it"
     if cause.used is None:

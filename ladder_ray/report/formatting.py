@@ -66,7 +66,9 @@ def only_class(cause: Cause, findings: Findings) -> str | None:
 def weak_images(cause: Cause, findings: Findings) -> str:
     """Such as "images taken at night", or "cat images taken outdoors and dog images taken indoors"."""
     slices = own_slices(cause, findings)
-    if cause.auroc and not cause.name_verified and slices:  # the weak side differs from class to class
+    if cause.among:
+        return cause.name
+    if cause.is_confounder and not cause.name_verified and slices and slices[0].class_name:  # the side differs by class
         return f"the {listed([str(one.class_name) for one in slices], 3)} images that break its pattern"
     if not (cause.name_verified and slices) or slices[0].subgroup or not slices[0].class_name:
         return cause.name

@@ -16,7 +16,7 @@ def shareable(findings: Findings) -> Findings:
     private = {one.id for one, new in zip(findings.slices, slices, strict=True) if one.name != new.name}
     causes = tuple(
         one.model_copy(update={"name": f"images whose description is withheld ({one.id})"})
-        if _quotes_the_data(one) or (not one.auroc and one.slices[0] in private)
+        if _quotes_the_data(one) or (not one.is_confounder and one.slices[0] in private)
         else one
         for one in findings.causes
     )

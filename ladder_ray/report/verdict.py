@@ -86,13 +86,16 @@ def verdict(findings: Findings) -> Iterator[str]:
         yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
     yield from _sites(findings)
     if told and (more := len(findings.causes) - len(told)):
-        yield f"The report has {counted(more, 'smaller cause')} too."
+        others = [cause.name for cause in findings.causes if cause not in told]
+        yield f"The report has {counted(more, 'smaller cause')} too: {listed(others, 3)}."
     if findings.causes and not told:
         yield (
             f"No cause was found that holds even {percent(_TOO_SMALL)} of its errors. The report has "
             f"{counted(len(findings.causes), 'smaller one')}."
         )
     yield from _kept(findings)
+    yield from _easy(findings)
+    yield from _confusable(findings)
     if findings.val.right == findings.val.size and findings.repair.method == "none" and not findings.causes:
         yield "With no errors there is nothing to explain or repair. Audit it on harder images, or on more."
         return
@@ -114,10 +117,26 @@ def _sites(findings: Findings) -> Iterator[str]:
         yield f"Several colour casts each go with one class, as if it had its own site or camera: {listed(pairs)}."
 
 
+def _easy(findings: Findings) -> Iterator[str]:
+    if findings.easy:
+        yield f"It does better than usual on {listed([one.name for one in findings.easy], 3)}."
+
+
+def _confusable(findings: Findings) -> Iterator[str]:
+    if (found := findings.confusable) is None or not found.pairs:
+        return
+    examples = ", or ".join(" and ".join(pair.classes) for pair in found.pairs[:2])
+    yield (
+        f"About {percent(found.alike)} of its errors are between classes that the encoder cannot tell apart either, "
+        f"such as {examples}. In another {percent(found.several_objects)}, the encoder sees both the label and the "
+        "answer in the image. Those are probably the labels' doing, and no repair will mend them."
+    )
+
+
 def _matters(cause: Cause, findings: Findings) -> bool:
     """What gives a class away matters however few errors it causes on val, where the pattern holds."""
     errors, all_errors = (tally.size - tally.right for tally in (cause.val.inside, findings.val))
-    return bool(cause.tells) or errors >= _TOO_SMALL * all_errors
+    return bool(cause.tells or cause.shared_by) or errors >= _TOO_SMALL * all_errors
 
 
 def _is_below(one: Tally, other: Tally) -> bool:
@@ -248,7 +267,7 @@ def _next_step(findings: Findings, *, choose: bool = True) -> str:
             if causes[0].slices
             else "and the model is right to use it"
         )
-    elif not undecided and causes[0].auroc:
+    elif not undecided and (causes[0].auroc or causes[0].shared_by):
         step = f"judge the classifier on images where {first} does not give the class away, and gather more of those"
     elif not undecided:
         step = f"check the labels of {first} with `ladder errors RUN --slice {first} --out errors.csv`, and if "

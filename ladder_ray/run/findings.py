@@ -184,6 +184,31 @@ class Naming(Record):
     reported: WeakImages | None  # on val, by the images' own reports in place of the encoder
 
 
+class Draw(Record):
+    """The cause pulls images of several classes to one wrong answer."""
+
+    name: str
+    count: int  # on val
+    classes: int  # that those images belong to
+    on_test: int
+
+
+class SharedBy(Record):
+    """A mark that several classes have."""
+
+    classes: tuple[str, ...]
+    share: float  # of the val images that have it
+
+
+class AmongClasses(Record):
+    """A cause's weak images in one group of alike classes."""
+
+    name: str
+    classes: tuple[str, ...]
+    val: WeakImages
+    test: WeakImages | None
+
+
 class Cause(Record):
     id: str
     key: str  # of its attribute, which does not change with its rank
@@ -211,6 +236,34 @@ class Cause(Record):
     rates: CauseRates | None = None
     naming: Naming | None = None
     output: str | None = None
+    among: tuple[AmongClasses, ...] = ()  # the groups that it is confined to
+    worst_among: tuple[AmongClasses, ...] = ()  # if it spans the classes, those in which it does clearly more harm
+    draws: Draw | None = None
+    shared_by: SharedBy | None = None
+
+    @property
+    def is_confounder(self) -> bool:
+        return self.source in ("confounder", "header")
+
+
+class Easy(Contrast):
+    """Images that a column of the user's flags, and that the classifier is better on. On val."""
+
+    name: str
+    output: str | None = None
+
+
+class ConfusablePair(Record):
+    classes: tuple[str, str]
+    errors: int  # on val, in either direction
+
+
+class Confusable(Record):
+    """Errors that the encoder's own view of the classes explains, as shares of all errors on val."""
+
+    alike: float  # between two classes that it cannot tell apart either
+    pairs: tuple[ConfusablePair, ...]  # those with the most errors
+    several_objects: float  # in other images, in which it sees both the label and the answer
 
 
 class Kept(Record):
@@ -352,6 +405,8 @@ class Findings(Record):
     left_out: tuple[Skipped, ...] = ()
     duplicates: tuple[Skipped, ...] = ()
     confusions: tuple[Confusion, ...] = ()
+    confusable: Confusable | None = None
+    easy: tuple[Easy, ...] = ()
     threshold: Threshold | None = None
     columns: dict[str, str] = {}
     warnings: tuple[str, ...]
@@ -373,6 +428,7 @@ class Findings(Record):
         own = {
             "causes": tuple(one for one in self.causes if one.output == output.name),
             "kept": tuple(one for one in self.kept if one.output == output.name),
+            "easy": tuple(one for one in self.easy if one.output == output.name),
             "slices": tuple(one for one in self.slices if one.output == output.name),
             "classes": tuple(one for one in self.classes if one.name in output.classes),
             "confusions": tuple(one for one in self.confusions if one.label in output.classes),

@@ -31,7 +31,7 @@ from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.run.stages import Stage
 
-REVISION = 4  # raise it when the same inputs would give other causes
+REVISION = 5  # raise it when the same inputs would give other causes
 
 
 def discover(
@@ -76,7 +76,8 @@ def discover(
             )
         val = Val(whole, data.classes, settings, words, concepts)
         if settings.discover.finder != "ladder":
-            return Discovery(key, *by_baseline(runtime, data, val, rng), projection=projection)
+            found = by_baseline(runtime, data, val, rng)
+            return Discovery(key, found.causes, found.others, projection=projection)
         with progress.stage("propose", "Proposing attributes"):
             proposals = propose(val)
         if models.llm:
@@ -88,7 +89,7 @@ def discover(
             )
         suggestions = dict.fromkeys(phrase.suggestion for phrase in proposals if isinstance(phrase, SuggestedPhrase))
         undivided = {divided.label: divided.problem for divided in by_class if divided.problem}
-        return Discovery(key, found.causes, found.others, tuple(suggestions), undivided, projection)
+        return Discovery(key, found.causes, found.others, tuple(suggestions), undivided, projection, easy=found.easy)
 
     return replace(Stage(runtime.out.stages, "causes", Discovery, key).load_or(search), untested=survey.untested)
 

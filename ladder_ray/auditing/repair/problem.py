@@ -130,7 +130,7 @@ class Problem:
             # The published methods balance the classes, so they are judged that way too.
             equal_priors=wishes.priors == "equal" or wishes.method not in ("auto", "adjusted", "refit"),
             exceptions=tuple(
-                found.scorer.holds(examples.observed) != (examples.labels == found.label) for found in confounders
+                found.scorer.holds(examples.observed) != np.isin(examples.labels, found.labels) for found in confounders
             ),
         )
 

@@ -134,10 +134,12 @@ def _of_task(audit: Audit, audited: AuditedTask, outcomes: Outcomes, shared: dic
             for suggestion in discovery.suggestions
         ),
         confusions=figures.confusions(features, outcomes.original, classes),
+        confusable=figures.confusable_classes(data, models, audit.reading),
+        easy=tuple(figures.easy_sets(audited)),
         threshold=figures.operating_point(features.head, repaired.outcome.heads, classes),
         **shared
         | {
-            "skipped": (*shared["skipped"], *warnings.skipped(audited, audit.model, models, audit.reading, settings)),
+            "skipped": (*shared["skipped"], *warnings.skipped(audited, models, audit.reading, settings)),
             "warnings": (*accuracy_warnings, *repaired.warnings, *shared["warnings"]),
         },
     )

@@ -14,7 +14,9 @@ from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Attribute
 from ladder_ray.core.statistics import auroc, error_gap
 from ladder_ray.data.corpus import Corpus
-from ladder_ray.discover.cause import EditTrial
+from ladder_ray.discover.cause import Cause, EditTrial
+from ladder_ray.discover.class_groups import ClassGroup
+from ladder_ray.discover.draws import Draw, is_drawn
 from ladder_ray.engine.application import Members
 from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run import findings as record
@@ -59,6 +61,15 @@ def cause_results(
             rates = {"precision": seen.hits / max(seen.picked, 1), "prevalence": seen.mentions / seen.size}
             return record.Naming(**rates, among=name, reported=reported)
         return record.Naming(precision=concept.precision, prevalence=concept.mentions / concept.size, reported=reported)
+
+    def among(groups: Sequence[ClassGroup], weak: Bools) -> Iterator[record.AmongClasses]:
+        for group in groups:
+            yield record.AmongClasses(
+                name=group.name,
+                classes=[classes[label] for label in group.labels],
+                val=weak_images(val, group.labels, weak),
+                test=weak_images(test, group.labels, weak) if test else None,
+            )
 
     slice_ids = discovery.slice_ids()
     for cause in discovery.causes:
@@ -110,9 +121,26 @@ def cause_results(
             rates=None
             if positive is None
             else cause_rates(features, outcomes.original, has, cause.label, positive, classes),
+            among=tuple(among(cause.among, is_weak)),
+            worst_among=tuple(among(cause.worst_among, is_weak)),
+            draws=cause.draw and _draw(cause.draw, features, weak, classes),
+            shared_by=_shared_by(cause, table.labels[features.val[has[features.val]]], classes),
             naming=naming(cause.attribute, labels) if cause.attribute.source == "reports" else None,
             output=audited.data.task.name,
         )
+
+
+def _draw(draw: Draw, features: FeatureSet, weak: Ints, classes: Sequence[str]) -> record.Draw:
+    rows = weak[features.table.is_test[weak]]
+    on_test = is_drawn(features.table.labels[rows], features.predictions.labels[rows], draw.answer).sum()
+    return record.Draw(name=classes[draw.answer], count=draw.count, classes=draw.classes, on_test=on_test)
+
+
+def _shared_by(cause: Cause, having: Ints, classes: Sequence[str]) -> record.SharedBy | None:
+    """`having` are the labels of the val images that have it."""
+    if not cause.confounder or len(labels := cause.confounder.labels) < 2:
+        return None
+    return record.SharedBy(classes=[classes[label] for label in labels], share=np.isin(having, labels).mean())
 
 
 def _edit_result(trial: EditTrial) -> record.EditResult:

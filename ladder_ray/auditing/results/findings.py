@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ladder_ray.auditing.records import AuditedTask, AuxiliaryModels, Reading
+from ladder_ray.auditing.records import AuditedTask, AuxiliaryModels, Reading, TaskData
 from ladder_ray.auditing.results.predictions import Outcomes
 from ladder_ray.core.arrays import Floats, Ints, chunks, rows_by
 from ladder_ray.core.diagnostics import Diagnostics, diagnostics
 from ladder_ray.core.heads import Heads, Predictions
 from ladder_ray.core.slices import slice_name
-from ladder_ray.core.splits import random_stream
+from ladder_ray.core.splits import FEW_CLASSES, random_stream
 from ladder_ray.core.statistics import mean_auroc, paired_interval, proportion
+from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.data.table import Table
+from ladder_ray.discover.confusable import confusable
 from ladder_ray.discover.sampling import uniform_sample
 from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run import findings as record
@@ -125,6 +127,30 @@ def confusions(features: FeatureSet, predicted: Predictions, classes: Sequence[s
         _MOST_CONFUSIONS
     )
     return tuple(record.Confusion(label=classes[one], original=classes[other], count=n) for (one, other), n in counts)
+
+
+def confusable_classes(data: TaskData, models: AuxiliaryModels, reading: Reading) -> record.Confusable | None:
+    """Of many classes, and only by an encoder that knows them."""
+    features, classes = data.features, data.classes
+    labels, answers = features.table.labels[features.val], features.predictions.labels[features.val]
+    knows_them = data.task.classes.are_named and (reading.class_auroc or 0) >= THRESHOLDS.tells_class
+    if not knows_them or len(classes) <= FEW_CLASSES or (labels == answers).all():
+        return None
+    by_name = data.sample.embeddings @ models.phrase_bank(data.task.classes).class_embeddings.T
+    found = confusable(labels, answers, data.sample, by_name)
+    pairs = [
+        record.ConfusablePair(classes=(classes[one], classes[other]), errors=errors)
+        for (one, other), errors in zip(found.pairs[:_MOST_CONFUSIONS], found.errors, strict=False)
+    ]
+    alike = found.errors.sum() / (labels != answers).sum()
+    return record.Confusable(alike=alike, pairs=pairs, several_objects=found.several_objects)
+
+
+def easy_sets(audited: AuditedTask) -> Iterator[record.Easy]:
+    for finding in audited.discovery.easy:
+        inside, outside = record.Tally.of(finding.inside), record.Tally.of(finding.outside)
+        name = finding.name(audited.data.classes)
+        yield record.Easy(name=name, inside=inside, outside=outside, output=audited.data.task.name)
 
 
 def tally(table: Table, predicted: Predictions, rows: Ints) -> record.Tally:

@@ -26,7 +26,8 @@ def galleries(
     """From val, for the confirmed slices that are their causes' own, by the slice's key."""
     table, val = features.table, features.val
     pictures, rng = partial(pictures_of, table, classes, outcomes), random_stream(seed, "pictures")
-    for part in [part for cause in discovery.causes for part in cause.weak][:MOST_SLICES]:
+    most = max(MOST_SLICES // max(len(discovery.causes), 1), 2)  # or one cause of many classes would take them all
+    for part in [part for cause in discovery.causes for part in cause.weak[:most]][:MOST_SLICES]:
         label, members = part.label, outcomes.members[part.key].rows
         rest = np.setdiff1d(val if label is None else val[table.labels[val] == label], members)
         inside = members[~table.is_test[members]]

@@ -11,6 +11,8 @@ from ladder_ray.core.statistics import proportion
 from ladder_ray.report.formatting import listed
 from ladder_ray.run import findings as record
 
+_LISTS = ("kept", "slices", "classes", "suggestions", "confusions", "easy")
+
 
 def merged(tasks: Sequence[TaskData], parts: Sequence[record.Findings]) -> record.Findings:
     """`findings.json` holds a lone task at its top, and lists any others. `Findings.by_output` parts them again."""
@@ -27,7 +29,7 @@ def merged(tasks: Sequence[TaskData], parts: Sequence[record.Findings]) -> recor
 
     return parts[0].model_copy(
         update={
-            **{field: tuple(joined(field)) for field in ("kept", "slices", "classes", "suggestions", "confusions")},
+            **{field: tuple(joined(field)) for field in _LISTS},
             **{field: tuple(dict.fromkeys(joined(field))) for field in ("skipped", "warnings")},
             "format": 2,
             "outputs": tuple(own),

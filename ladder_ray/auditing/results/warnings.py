@@ -10,12 +10,11 @@ from ladder_ray.auditing.records import AuditedTask, AuxiliaryModels, Model, Rea
 from ladder_ray.core.arrays import Ints
 from ladder_ray.core.errors import some
 from ladder_ray.core.settings import Settings
-from ladder_ray.core.splits import FEWEST_IN_A_CLASS
+from ladder_ray.core.splits import FEW_CLASSES, FEWEST_IN_A_CLASS
 from ladder_ray.data.listing import LeftOut, said_of
 from ladder_ray.data.reports import MIN_PATIENTS
 from ladder_ray.data.table import CONFLICT
-from ladder_ray.discover.naming.phrases import FEW_CLASSES
-from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
+from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run.findings import Skipped
 
 _MOST_LISTED = 10_000  # files for each reason, so that findings.json stays a few MB
@@ -69,19 +68,14 @@ def skipped_by_all(
         yield Skipped(what="Figures before and after the repair", why="There are no test images to measure them on.")
 
 
-def skipped(
-    audited: AuditedTask, model: Model, models: AuxiliaryModels, reading: Reading, settings: Settings
-) -> Iterator[Skipped]:
+def skipped(audited: AuditedTask, models: AuxiliaryModels, reading: Reading, settings: Settings) -> Iterator[Skipped]:
     """The parts of one task's audit that did not run, and why."""
-    features, discovery, classifier = audited.data.features, audited.discovery, model.classifier
+    features, discovery = audited.data.features, audited.discovery
     classes, labels, fewest = audited.data.classes, features.table.labels, settings.discover.min_images
     yield from discovery.untested
-    parts = (
-        features.val,
-        StoredClasses(features, features.val, settings.seed).rows_of(None),
-        audited.data.halves.sampled,
-    )
-    in_val, pooled, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
+    parts = (features.val, audited.data.halves.sampled)
+    in_val, sampled = (np.bincount(labels[rows], minlength=len(classes)) for rows in parts)
+    are_few = np.count_nonzero(in_val) <= FEW_CLASSES  # or else a class is searched in its group of alike ones
     for what, where, why in (
         (
             "Classes",
@@ -94,17 +88,12 @@ def skipped(
             f"Too few images: a class needs {fewest} in val to be searched by itself.",
         ),
         (
-            "Slices by a column or a measured property within",
-            (in_val >= fewest) & (pooled < fewest) & bool(features.table.columns or classifier.backbone),
-            "There are too many classes to search each, so these were tested only over all classes together.",
-        ),
-        (
             "Slices in words within",
             (in_val >= fewest) & (sampled < fewest) & bool(models.encoder and reading.can_read and not reading.scores),
             "The encoder's sample holds too few of their images. Raise encoder.sample.",
         ),
     ):
-        if where.any():
+        if where.any() and (are_few or what == "Classes"):
             yield Skipped(what=f"{what} {some([classes[label] for label in np.flatnonzero(where)])}", why=why)
     for problem in dict.fromkeys(discovery.undivided.values()):
         names = [classes[label] for label, why in discovery.undivided.items() if why == problem]
@@ -134,7 +123,8 @@ def class_warnings(features: FeatureSet, names: Sequence[str], predicted: Ints) 
             f"Every val image of {some(all_wrong)} is classified wrongly, so no part of it can stand out. "
             "Check that the labels and the model's class names agree."
         )
-    if all_right := [names[at] for at in np.flatnonzero(enough & (right == sizes)).tolist()]:
+    all_right = [names[at] for at in np.flatnonzero(enough & (right == sizes)).tolist()]
+    if all_right and (len(names) <= FEW_CLASSES or 2 * len(all_right) > enough.sum()):  # of many, some always are
         yield (
             f"No val image of {some(all_right)} is classified wrongly, so no slice of it can be confirmed. "
             "Check that the classifier was not trained on val."

@@ -12,8 +12,8 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import margins
 from ladder_ray.core.hypotheses import Hypothesis, directions, photo_of, plain_sentence, stems, with_articles
 from ladder_ray.core.protocols import TextEmbedder
+from ladder_ray.core.splits import FEW_CLASSES
 
-FEW_CLASSES = 30  # with more, classes are too many to treat one by one
 _SUBJECTS = ("animal", "object", "car", "person")  # their mean finds an attribute as well as the class's own name does
 _MOST_SENTENCES = 1000  # of a corpus that are tested, since each costs time and lowers the power of the others
 _SUBJECT = re.compile(r"^(a photo of an? (?:[\w -]+ )?)subject\b")

@@ -13,10 +13,10 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.properties import COLUMNS, MEASURES, STOPS, WHITE_BALANCE, as_a_cast
 from ladder_ray.core.scorers import Linear
 from ladder_ray.core.slices import Attribute
+from ladder_ray.core.splits import FEW_CLASSES
 from ladder_ray.discover.class_association import class_told
 from ladder_ray.discover.cuts import best_cut
 from ladder_ray.discover.edits.wording import of_cast
-from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.sources.measures import of_measure
 from ladder_ray.discover.sources.proposal import Cut, Proposal
 from ladder_ray.discover.val import Val

@@ -10,6 +10,8 @@ from ladder_ray.core.scorers import Column
 from ladder_ray.discover.sources.proposal import Measured, Proposal
 from ladder_ray.discover.val import Val
 
+_FLAGS = dict.fromkeys(("true", "yes", "y", "1"), 1) | dict.fromkeys(("false", "no", "n", "0"), -1)
+
 
 def propose(val: Val) -> Iterator[Proposal]:
     for name, values in val.pooled.observed.columns.items():
@@ -22,7 +24,8 @@ def propose(val: Val) -> Iterator[Proposal]:
             other = categories[1] if len(categories) == 2 else None
             definition = name if len(categories) == 2 else f"{name}={category}"
             clauses = partial(_category_clauses, name, category, other)
-            yield Measured("column", definition, Column(column=name, equals=category), clauses, fit=1)
+            flag = _FLAGS.get(category.casefold(), 0) if len(categories) == 2 else 0
+            yield Measured("column", definition, Column(column=name, equals=category), clauses, fit=1, flag=flag)
 
 
 def _range_clauses(name: str, threshold: float) -> tuple[str, str]:

@@ -67,6 +67,7 @@ class Measured(Proposal, Generic[_Cuttable]):
     scorer: _Cuttable
     clauses: Callable[[float], tuple[str, str]]  # from a threshold, the words for the images over it and under it
     fit: float = 0.5  # a measurement is always true but often a proxy, so it competes as a phrase of middling fit
+    flag: int = 0  # as in `Attribute`
 
     @property
     def key(self) -> str:
@@ -82,5 +83,6 @@ class Measured(Proposal, Generic[_Cuttable]):
             or (threshold := best_cut(self.witness(examples)[rows], difficulty[rows], examples.strata[rows])) is None
         ):
             return None
-        attribute = Attribute(self.source, self.definition, self.scorer.raised(threshold), *self.clauses(threshold))
-        return Cut(attribute, attribute.scorer.holds(examples.observed), self.fit, is_exact=True)
+        scorer = self.scorer.raised(threshold)
+        attribute = Attribute(self.source, self.definition, scorer, *self.clauses(threshold), flag=self.flag)
+        return Cut(attribute, scorer.holds(examples.observed), self.fit, is_exact=True)

@@ -17,9 +17,9 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import PROPERTIES, by_name, properties_in
 from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.slices import slice_name, unnamed_group
+from ladder_ray.core.splits import FEW_CLASSES
 from ladder_ray.data.cells import class_key
 from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe
-from ladder_ray.discover.naming.phrases import FEW_CLASSES
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.engine.scoring import has_classes, why_not
 from ladder_ray.lifecycle.comparison.pairing import Pairing

@@ -4,14 +4,14 @@ The head has no reason to learn what the offset already explains. An offset of l
 retraining (Menon et al., 2021), and one of log p(class | attributes) gives a head that ignores the attributes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.model_selection import PredefinedSplit
 
-from ladder_ray.core.arrays import Floats
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads, losses, margins
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
@@ -35,10 +35,20 @@ def class_balanced(training: TrainingSet, fitter: Fitter) -> FittedHead:
     return FittedHead("class-balanced", heads, held_out, account)
 
 
-def refit(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    folds = _CrossValidation(training, fitter, class_priors(training))
+def refit(training: TrainingSet, fitter: Fitter, started: "_CrossValidation | None" = None) -> FittedHead:
+    folds = started or _CrossValidation(training, fitter, class_priors(training))
     heads, held_out = folds.final(training.offset(0), try_light=True)
     return with_the_same_odds(FittedHead("refit", heads, held_out, "The head was retrained on val."), training)
+
+
+def refit_if_promising(training: TrainingSet, fitter: Fitter) -> FittedHead:
+    """With very many classes a fit takes minutes, so it stops if it gains nothing on the first fold."""
+    folds = _CrossValidation(training, fitter, class_priors(training))
+    if not fitter.from_scratch:
+        rows, scored = next(folds.each_fold(training.offset(0)))
+        if training.judge.take(rows).gain(scored.margins, training.original_margins[rows]).value <= 0:
+            return keep_original(training, "the head of the method refit did no better on held-out images")
+    return refit(training, fitter, folds)
 
 
 def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
@@ -78,18 +88,25 @@ class _CrossValidation:
     def _with_priors(self, head: Floats) -> Heads:
         return self._fitter.heads(np.column_stack([head[:, :-1], head[:, -1] + self._priors]))
 
-    def held_out(self, offset: Offset, l2_scale: float = 1) -> _HeldOut:
+    def each_fold(self, offset: Offset, l2_scale: float = 1) -> Iterator[tuple[Ints, _HeldOut]]:
+        """Fit the folds in turn, and yield each one's held-out rows with their results."""
         training, fitter = self._training, self._fitter
-        found = _HeldOut(*np.empty((3, len(training.labels))))
         for fold, (inside, out) in enumerate(PredefinedSplit(training.folds).split()):
             self._heads[fold] = fitter.fit(inside, offset=offset, start=self._heads.get(fold), l2_scale=l2_scale)
-            heads = self._with_priors(self._heads[fold])
-            for rows in (out[at] for at in heads.batches(len(out))):
+            heads, found = self._with_priors(self._heads[fold]), _HeldOut(*np.empty((3, len(out))))
+            for at in heads.batches(len(out)):
+                rows = out[at]
                 logits, labels = heads.logits(training.features[rows]), training.labels[rows]
                 plain, own = logits[:, fitter.classes] - self._priors, fitter.labels[rows]
-                found.margins[rows], found.losses[rows] = margins(logits, labels), losses(plain, own)
-                found.offset_losses[rows] = losses(plain + offset.of(rows), own)
-        return found
+                found.margins[at], found.losses[at] = margins(logits, labels), losses(plain, own)
+                found.offset_losses[at] = losses(plain + offset.of(rows), own)
+            yield out, found
+
+    def held_out(self, offset: Offset, l2_scale: float = 1) -> _HeldOut:
+        found = np.empty((3, len(self._training.labels)))
+        for rows, results in self.each_fold(offset, l2_scale):
+            found[:, rows] = results
+        return _HeldOut(*found)
 
     def final(self, offset: Offset, *, try_light: bool) -> tuple[Heads, Floats]:
         """Return the head fitted to all rows and its out-of-fold margins, with a lighter penalty if it is better."""

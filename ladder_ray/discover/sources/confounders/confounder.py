@@ -26,12 +26,16 @@ _LONGEST_VALUE = 64  # characters of a header that are quoted, which is DICOM's 
 @dataclass(frozen=True)
 class Confounder:
     scorer: Mark
-    label: int  # the class that it gives away
+    labels: tuple[int, ...]  # the classes that it gives away: one or, among many, several or none
     clauses: tuple[str, str]  # complete "images ...", for the others and for the members; empty if it has no name
     p_value: float  # that it tells the class by chance, adjusted for the search
     valley: float
     edit: Edit | None
     key: str = ""  # changes when its edit would
+
+    @property
+    def label(self) -> int | None:
+        return self.labels[0] if len(self.labels) == 1 else None
 
     @property
     def attribute(self) -> Attribute:
@@ -43,15 +47,18 @@ class Confounder:
         """Whether few images lie between its two groups, so that its scorer is nearly exact."""
         return self.valley <= THRESHOLDS.clear_valley
 
-    def against_the_pattern(self, label: int) -> Slice:
-        """The images of a class that it would mislead about: of its own class, those that lack it."""
-        return Slice(self.attribute.opposite() if label == self.label else self.attribute, label)
+    def exceptions(self, classes: Sequence[int]) -> list[Slice]:
+        """The images that it would mislead about: of its own classes those that lack it, and of others the rest."""
+        having, lacking = self.attribute, self.attribute.opposite()
+        if not self.labels:
+            return [Slice(having, None)]
+        return [Slice(lacking if label in self.labels else having, label) for label in classes]
 
 
 class Files(Protocol):
     """What is read again from the files of the images that are searched."""
 
-    def donors(self, order: Ints, members: Bools, label: int) -> Donors:
+    def donors(self, order: Ints, members: Bools, labels: Sequence[int]) -> Donors:
         """`order` lists the images by preference, and `members` is in that order."""
 
     def header(self, image: int) -> Mapping[str, str]: ...
@@ -65,7 +72,7 @@ def confounders_of(groups: Sequence[Group], images: Appearance, labels: Ints, fi
         if group.in_pixels:
             # A donor has to be on its side beyond doubt, and the images near the threshold are the doubtful ones.
             order = np.argsort(np.abs(group.scores) < np.median(np.abs(group.scores)) / 2, kind="stable")
-            edit = fit_edit(sides, files.donors(order, sides.members[order], group.label), group.in_pixels.of_images)
+            edit = fit_edit(sides, files.donors(order, sides.members[order], group.labels), group.in_pixels.of_images)
         if _is_not_the_subject(group, edit):
             found.append(_named(group, sides, edit, files))
     return tuple(found)
@@ -85,7 +92,7 @@ def _is_not_the_subject(group: Group, edit: Edit | None) -> bool:
 
 def _named(group: Group, sides: Sides, edit: Edit | None, files: Files) -> Confounder:
     """With two classes both sides give one away, so the members become the side that has the mark."""
-    scorer, label, marked, clauses = group.scorer, group.label, True, ("", "")
+    scorer, labels, marked, clauses = group.scorer, group.labels, True, ("", "")
     if scorer.view == "header":
         field, marked = FIELDS[int(scorer.columns)], bool(scorer.weights[0] > 0)
         having = int(np.argmax(sides.members == marked))
@@ -95,10 +102,10 @@ def _named(group: Group, sides: Sides, edit: Edit | None, files: Files) -> Confo
     elif edit:
         marked, clauses = edit.steps[0].of_members, edit.steps[0].words if edit.names_it else clauses
     if not marked and (other := class_told(~sides.members, sides.labels)) is not None:
-        scorer, label, edit = scorer.opposite(), other, edit and edit.opposite()
+        scorer, labels, edit = scorer.opposite(), (other,), edit and edit.opposite()
     elif not marked:
         clauses = (clauses[1], clauses[0])
-    return Confounder(scorer, label, clauses, group.p_value, group.valley, edit)
+    return Confounder(scorer, labels, clauses, group.p_value, group.valley, edit)
 
 
 def _of_header(field: str, value: str) -> tuple[str, str]:

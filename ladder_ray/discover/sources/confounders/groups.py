@@ -2,6 +2,9 @@
 
 Colour and texture tell the class in most data, a little and by degrees. What marks a device or a mark is that there are
 two kinds of image, with few in between. Everything is fitted on one half of the images, and tested on the other.
+
+Many classes have too few images each to start from. The search then starts from the images that share a patch, and
+from those that get one wrong answer. A group may then give several classes away together, or go with the errors.
 """
 
 import math
@@ -15,10 +18,13 @@ from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within, rows_by
 from ladder_ray.core.mixture import fit_two_gaussians
 from ladder_ray.core.ridge import leave_one_out
 from ladder_ray.core.scorers import Mark
+from ladder_ray.core.splits import FEW_CLASSES
 from ladder_ray.core.statistics import errors_p
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.core.views import VIEWS, Viewed
-from ladder_ray.discover.class_association import class_told
+from ladder_ray.discover.class_association import class_told, classes_sharing
+from ladder_ray.discover.draws import common_wrong_answers, is_drawn
+from ladder_ray.discover.sources.confounders.repeated import sharing_a_patch
 
 SAMPLE = 4000  # val images, in equal shares for the classes
 FEWEST_TO_SEARCH = 40  # images of a class in the sample; with fewer, a half holds too few to show two kinds
@@ -34,18 +40,35 @@ _TYPICAL = 0.8  # the median depth from which images are not merely those at a g
 class Group(NamedTuple):
     scorer: Mark
     scores: Floats  # (n,)
-    label: int  # the class that it gives away
+    labels: tuple[int, ...]  # the classes that it gives away: one or, among many, several or none
     valley: float  # 0 if no image lies between it and the others
     p_value: float = 1.0
     in_pixels: Mark | None = None  # the clearest view of the same group that an edit can change
     views: tuple[tuple[str, float], ...] = ()  # each in which it was seen, and its valley there
 
 
+class Searched(NamedTuple):
+    """What is known of each image that is searched. All (n,)"""
+
+    labels: Ints
+    answers: Ints  # read only where the classes are many
+    groups: Ints | None
+    held_out: Bools
+
+    @property
+    def has_many_classes(self) -> bool:
+        return len(np.unique(self.labels)) > FEW_CLASSES
+
+    def drawn(self) -> list[Bools]:
+        """The images that wrongly get each of the commonest wrong answers."""
+        common = common_wrong_answers(self.labels, self.answers)
+        return [is_drawn(self.labels, self.answers, answer) for answer in common]
+
+
 def can_search(labels: Ints) -> bool:
     counts = np.bincount(labels)
-    return bool(
-        counts.max(initial=0) >= FEWEST_TO_SEARCH and 2 <= np.count_nonzero(counts) <= SAMPLE // FEWEST_TO_SEARCH
-    )
+    classes = np.count_nonzero(counts)
+    return bool(classes > FEW_CLASSES or (classes >= 2 and counts.max() >= FEWEST_TO_SEARCH))
 
 
 def has_groups_enough(labels: Ints, groups: Ints, rate: float) -> bool:
@@ -55,10 +78,9 @@ def has_groups_enough(labels: Ints, groups: Ints, rate: float) -> bool:
     return ways >= 2 * MOST_CONFOUNDERS * len(VIEWS) / rate
 
 
-def find_groups(
-    images: Viewed, labels: Ints, groups: Ints | None, held_out: Bools, rate: float, rng: np.random.Generator
-) -> list[Group]:
+def find_groups(images: Viewed, known: Searched, rate: float, rng: np.random.Generator) -> list[Group]:
     """Return the distinct groups that give a class away, the clearest first. By chance there is one at `rate`."""
+    labels, held_out = known.labels, known.held_out
     searched = np.flatnonzero(np.bincount(labels) >= FEWEST_TO_SEARCH)
     if any(len(np.unique(labels[half])) < 2 for half in (held_out, ~held_out)):
         return []
@@ -66,6 +88,8 @@ def find_groups(
     views = [_View(name, values, held_out) for name, values in images.views.items()]
     found, cells = list[Group](), np.zeros(len(labels), int)
     candidates = list(_by_header(images.appearance.headers))
+    if known.has_many_classes:
+        candidates += _across_classes(images, views, known)
     for _ in range(MOST_CONFOUNDERS):  # each round looks for what tells the class among images that are alike so far
         candidates += (
             one for view in views for wanted in targets for one in view.follow(centre_within(wanted, cells), wanted)
@@ -73,15 +97,25 @@ def find_groups(
         parted = [one for one in (_with_valley(*one, held_out) for one in candidates) if one.valley < _VALLEY]
         before, level = len(found), rate / MOST_CONFOUNDERS / max(2 * len(parted), 1)
         for one in _clearest_first(parted, labels, held_out):
-            same = next((at for at, known in enumerate(found) if not _distinct(one.scores, known.scores)), None)
+            same = next((at for at, other in enumerate(found) if not _distinct(one.scores, other.scores)), None)
             if same is not None:
                 found[same] = _with_view(found[same], one)
-            elif len(found) < MOST_CONFOUNDERS and (new := _tested(one, labels, groups, found, held_out, level, rng)):
+            elif len(found) < MOST_CONFOUNDERS and (new := _tested(one, known, found, level, rng)):
                 found.append(_with_view(new._replace(p_value=min(1, new.p_value * rate / level)), new))
         if len(found) in (before, MOST_CONFOUNDERS):
             break
         candidates, cells = [], _cells(found, len(labels))
     return [_refitted(one, images, labels) for one in found]
+
+
+def _across_classes(images: Viewed, views: Sequence["_View"], known: Searched) -> Iterator[tuple[Mark, Floats]]:
+    starts, fitted = known.drawn(), ~known.held_out
+    for members in sharing_a_patch(images.appearance.thumbnails[fitted]):
+        starts.append(np.zeros(len(fitted), bool))
+        starts[-1][fitted] = members
+    for start in starts:
+        for view in views:
+            yield from view.follow(start - start[fitted].mean(), start)
 
 
 def _clearest_first(groups: Sequence[Group], labels: Ints, held_out: Bools) -> list[Group]:
@@ -108,7 +142,7 @@ def _refitted(group: Group, images: Viewed, labels: Ints) -> Group:
     if (name := group.scorer.view) == "header":
         return group
     members, view = group.scores > 0, _View(name, images.views[name], np.zeros(len(labels), bool))
-    scorer, scores = next(view.follow(members - members.mean(), labels == group.label), group[:2])
+    scorer, scores = next(view.follow(members - members.mean(), np.isin(labels, group.labels)), group[:2])
     return group if _distinct(scores, group.scores) else group._replace(scorer=scorer, scores=scores)
 
 
@@ -184,7 +218,7 @@ def _with_valley(scorer: Mark, scores: Floats, held_out: Bools) -> Group:
         density = _density(scores[held_out], upper)[1]
         low, peak = density[2:-2].min(), min(density[0], density[-1])
         valley = float(low / peak) if peak - low > 2 * np.sqrt(peak + low) else 1.0
-    return Group(scorer, scores, -1, valley)
+    return Group(scorer, scores, (), valley)
 
 
 def _distinct(one: Floats, other: Floats) -> bool:
@@ -215,22 +249,38 @@ def _with_view(group: Group, same: Group) -> Group:
 
 
 def _tested(
-    group: Group,
-    labels: Ints,
-    groups: Ints | None,
-    known: Sequence[Group],
-    held_out: Bools,
-    level: float,
-    rng: np.random.Generator,
+    group: Group, known: Searched, earlier: Sequence[Group], level: float, rng: np.random.Generator
 ) -> Group | None:
-    """Return the side of the group that gives a class away on the held-out images, beyond what the `known` do."""
-    cells, labels = _cells(known, len(labels))[held_out], labels[held_out]
-    groups = None if groups is None else groups[held_out]
-    for side in (group, group._replace(scorer=group.scorer.opposite(), scores=-group.scores)):
+    """Return the side of the group that gives a class away on the held-out images, beyond what the `earlier` do."""
+    held_out = known.held_out
+    cells, labels = _cells(earlier, len(held_out))[held_out], known.labels[held_out]
+    groups = None if known.groups is None else known.groups[held_out]
+    sides = (group, group._replace(scorer=group.scorer.opposite(), scores=-group.scores))
+    for side in sides:
         members = side.scores[held_out] > 0
         if (label := class_told(members, labels)) is not None:
-            if known and errors_p(members, labels == label, cells, groups, _ADDS_P, rng) > _ADDS_P:
+            if earlier and errors_p(members, labels == label, cells, groups, _ADDS_P, rng) > _ADDS_P:
                 return None
             p = errors_p(members, labels == label, 0 * cells, groups, level, rng)
-            return side._replace(label=label, p_value=p) if p <= level else None
-    return None
+            return side._replace(labels=(label,), p_value=p) if p <= level else None
+    if not known.has_many_classes:
+        return None
+    return _tested_across_classes(min(sides, key=lambda side: np.sum(side.scores > 0)), known, level, rng)
+
+
+def _tested_across_classes(group: Group, known: Searched, level: float, rng: np.random.Generator) -> Group | None:
+    """It must keep to the classes that had it in the first half, or go with the errors, or with one wrong answer."""
+    labels, held_out, members = known.labels, known.held_out, group.scores > 0
+    sharing = np.isin(labels, classes_sharing(members[~held_out], labels[~held_out]))
+    outcomes = [(sharing, 0 * labels), *((wrong, labels) for wrong in (labels != known.answers, *known.drawn()))]
+    groups, level = None if known.groups is None else known.groups[held_out], level / len(outcomes)
+    p_values = [
+        errors_p(members[held_out], outcome[held_out], strata[held_out], groups, level, rng)
+        for outcome, strata in outcomes
+    ]
+    if min(p_values) > level:
+        return None
+    shared = classes_sharing(members, labels) if p_values[0] <= level else ()
+    if not shared and min(p_values[1:]) > level:
+        return None
+    return group._replace(labels=shared, p_value=min(p_values) * len(outcomes))

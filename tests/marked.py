@@ -13,7 +13,7 @@ from ladder_ray.core.appearance import Appearance
 from ladder_ray.core.views import Viewed
 from ladder_ray.discover.edits.changes import Donors
 from ladder_ray.discover.sources.confounders.confounder import confounders_of
-from ladder_ray.discover.sources.confounders.groups import find_groups
+from ladder_ray.discover.sources.confounders.groups import Searched, find_groups
 from ladder_ray.models.appearance import appearance_of
 
 SIDE, COUNT = 64, 480
@@ -74,9 +74,9 @@ def appearance(pixels, dimensions=None, headers=None):
     return Appearance.of_vectors(appearance_of(torch.from_numpy(pixels)).vectors(), *files)
 
 
-def groups_in(images, labels=LABELS, groups=None):
-    held_out = np.arange(len(labels)) % 4 < 2
-    return find_groups(Viewed.of(images), labels, groups, held_out, 0.001, np.random.default_rng(0))
+def groups_in(images, labels=LABELS, groups=None, answers=None):
+    known = Searched(labels, labels if answers is None else answers, groups, np.arange(len(labels)) % 4 < 2)
+    return find_groups(Viewed.of(images), known, 0.001, np.random.default_rng(0))
 
 
 @dataclass
@@ -84,8 +84,8 @@ class Files:
     pixels: object
     headers: object
 
-    def donors(self, order, members, label):
-        return Donors(self.pixels[order[:160]], 1 * members[:160], 1 * (LABELS[order[:160]] == label))
+    def donors(self, order, members, labels):
+        return Donors(self.pixels[order[:160]], 1 * members[:160], 1 * np.isin(LABELS[order[:160]], labels))
 
     def header(self, image):
         return self.headers[image]

@@ -18,7 +18,7 @@ from ladder_ray.engine.feature_set import FeatureSet
 
 # Images for the encoder, which costs several times what the classifier does: minutes on a laptop, and on a GPU.
 _LIGHT_SAMPLE, _FULL_SAMPLE = 1_000, 20_000
-_OF_A_CLASS, _MOST_AT_LIGHT = 10, 10_000  # at light effort, a sample of many classes grows with their number
+_OF_A_CLASS, _MOST_AT_LIGHT = 20, 10_000  # at light effort, a sample of many classes grows with their number
 
 
 def split_val(

@@ -66,6 +66,10 @@ def unit(vectors: Floats) -> Floats:
 def centre_within(values: NDArray[Any], labels: Ints, dtype: DTypeLike = np.float64) -> Floats:
     """Subtract from each row the mean of the rows that share its label."""
     centred = values.astype(dtype)
+    if centred.ndim == 1:  # tests ask for this thousands of times, and a loop over many labels is slow
+        places = np.unique(labels, return_inverse=True)[1]
+        centred -= (np.bincount(places, centred) / np.bincount(places))[places]
+        return centred
     for rows in rows_by(labels):
         centred[rows] -= centred[rows].mean(axis=0)
     return centred

@@ -29,6 +29,7 @@ class Hypothesis:
     background: bool = True  # whether it may be about what is around the subject
     names_a_lack: bool = True  # whether `lacks` says enough of some images to be their name
     has_a_measure: bool = False  # an audit then goes by that, since an encoder takes clutter for blur
+    is_a_scale: bool = False  # its rivals then all describe its opposite, and none is neutral
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,7 @@ class EncoderSettings(Section):
     #: Images are embedded at this side in pixels. If unset, it is the model's own, halved at light effort.
     resolution: int | None = Field(None, ge=32, le=2048)
     #: This many val images are embedded. If unset, it is 20,000 at full effort. At light effort it is 1,000 or,
-    #: with over 100 classes, 10 for each class, up to 10,000.
+    #: with over 50 classes, 20 for each class, up to 10,000.
     sample: int | None = Field(None, ge=40)
     check: bool = True  #: If true, an encoder that is measured not to read the images names nothing.
     #: If true, these patients are not those that the encoder was trained on, even where their ids are the same.

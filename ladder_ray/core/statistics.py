@@ -20,7 +20,7 @@ _MOST_DRAWS, _MOST_SHUFFLED = 200_000, 200_000_000  # draws, and values over all
 _ENOUGH_EXCEEDANCES = 20  # stopping here leaves a relative error of about 1 / sqrt(20) in the p-value
 # With no exceedance in 4 / level draws, the p-value is under the level but for a chance of exp(-4).
 _CLEARLY, _PLENTY = 4, 8000  # fewer draws than the second are quick, and give a finer p-value
-_PLENTY_OF_VALUES = 32_000_000  # over all draws. Past this, those of a large sample are no longer quick
+_PLENTY_OF_VALUES = 12_000_000  # over all draws. Past this, those of a large sample are no longer quick
 _MOST_TO_DECIDE = 1_000_000  # images; an accuracy that needs more is at the bar for any purpose
 _VALUES_AT_ONCE = 4_000_000  # bounds the memory of a batch of permutations
 
@@ -229,7 +229,7 @@ def error_gap(members: Bools, errors: Bools, strata: Ints, weights: Floats | Non
 def gap_and_error(members: Bools, errors: Bools, strata: Ints, groups: Ints | None) -> tuple[float, float]:
     """Return the `error_gap` with its standard error."""
     gap, centred = error_gap(members, errors, strata), centre_within(members, strata)
-    influence = centred * (centre_within(errors, strata) - gap * centred) / max(centred @ centred, 1e-9)
+    influence = centred * (centre_within(errors, strata) - gap * centred) / max(float(centred @ centred), 1e-9)
     return gap, clustered_error(influence, groups)
 
 

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import yaml
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from safetensors import safe_open
 
 from ladder_ray.core.arrays import Floats, unit
@@ -31,9 +32,9 @@ class _Facet(BaseModel):
 
 @cache
 def vocabulary() -> tuple[Hypothesis, ...]:
-    """A phrase's rivals are its whole facet."""
+    """A phrase's rivals are its whole facet, and a scale's are its other end."""
     hypotheses = []
-    for facet in _facets():
+    for facet in map(_Facet.model_validate, _read("vocabulary.yaml")):
         sentences = [with_articles(facet.sentence.format(phrase)) for phrase in facet.phrases]
         rivals = (*sentences, facet.bare)
         for phrase, sentence in zip(facet.phrases, sentences, strict=True):
@@ -42,7 +43,8 @@ def vocabulary() -> tuple[Hypothesis, ...]:
             if phrase in facet.opposites:
                 lacks, flags["names_a_lack"] = facet.holds.format(facet.opposites[phrase]), True
             hypotheses.append(Hypothesis(phrase, holds, lacks, (sentence,), rivals, **flags))
-    return tuple(hypotheses)
+    scales = TypeAdapter(list[Hypothesis]).validate_python(_read("scales.yaml"))
+    return (*hypotheses, *(replace(scale, is_a_scale=True) for scale in scales))
 
 
 @cache
@@ -54,7 +56,7 @@ def nouns() -> tuple[str, ...]:
 
 @cache
 def built_in_sentences() -> frozenset[str]:
-    return frozenset((*map(photo_of, nouns()), *(phrase.sentences[0] for phrase in vocabulary())))
+    return frozenset((*map(photo_of, nouns()), *(text for phrase in vocabulary() for text in phrase.sentences)))
 
 
 @cache
@@ -65,6 +67,5 @@ def shipped_embeddings() -> Mapping[str, Floats]:
         return dict(zip(json.loads(file.metadata()["sentences"]), vectors, strict=True))
 
 
-def _facets() -> list[_Facet]:
-    text = Path(__file__).with_name("vocabulary.yaml").read_text(encoding="utf-8")
-    return [_Facet.model_validate(facet) for facet in yaml.safe_load(text)]
+def _read(name: str) -> Any:
+    return yaml.safe_load(Path(__file__).with_name(name).read_text(encoding="utf-8"))

@@ -201,10 +201,10 @@ class Selection:
 
     def _explained_by(self, selected: Selected) -> Floats:
         """Many classes share one slope, so those that an effect is confined to need a second."""
-        values = np.c_[selected.members, selected.scores]
+        values = np.column_stack([selected.members, selected.scores])
         if not self._has_many_classes or None in selected.effect.signs:
             return values
-        return np.c_[values, values * selected.effect.signs_of(self._examples.labels)[:, None]]
+        return np.hstack([values, values * selected.effect.signs_of(self._examples.labels)[:, None]])
 
     def _options(self, test: MaxT, rate: float) -> Iterator[_Option]:
         """Yield each significant attribute that has a true name, in its strongest scope."""
@@ -238,7 +238,7 @@ class Selection:
         if cut.names is not None:  # its name is true of some classes only
             affected = self._affected(test, self._classes, column)
         elif scope == ALL_CLASSES:
-            affected = [_Affected(*self._parts(scope), int(self._signs(test, scope, column)[0]), p)]
+            affected = [_Affected(self._parts(scope)[0], int(self._signs(test, scope, column)[0]), p)]
         else:
             affected = self._affected(test, self._parts(scope), column)
         affected = [found for found in affected if self._is_a_slice(cut, found.part, found.sign)]

@@ -140,7 +140,7 @@ def test_among_many_classes_a_group_must_point_to_one():
     labels = np.arange(1000) % 10
     assert class_told(labels == 3, labels) == 3
     assert class_told(labels < 3, labels) is None
-    assert [can_search(np.arange(8000) % count) for count in (1, 2, 100, 101)] == [False, True, True, False]
+    assert [can_search(np.arange(8000) % count) for count in (1, 2, 100, 101)] == [False, True, True, True]
 
 
 @given(arrays(np.uint8, (2, 3, 1, 1)), st.integers(0, 100))
@@ -153,7 +153,7 @@ def test_a_thumbnail_is_stored_exactly(colour, seed):
 
 def causes_of(margins, marked, properties=None):
     scorer = Mark(view="places", columns="0", weights=np.ones(1))
-    confounder = Confounder(scorer, 1, ("without a tag", "with a tag"), 1e-9, 0.0, None)
+    confounder = Confounder(scorer, (1,), ("without a tag", "with a tag"), 1e-9, 0.0, None)
     observed = Observed(np.zeros((COUNT, 1)), properties or {}, scored={scorer.key: marked - 0.5})
     images = ArrayClasses(replace(examples_of(LABELS, margins), observed=observed))
     return search(Val(images, "ab", Settings()), np.random.default_rng(0), confounders=[confounder])

@@ -7,15 +7,14 @@ import pytest
 from helpers import examples_of
 from scipy.stats import zscore
 
-from ladder_ray.discover.max_t import ALL_CLASSES, ONE_CLASS, PATTERN, SCOPES, Hypotheses, max_t
+from ladder_ray.core.arrays import rows_by
+from ladder_ray.discover.max_t import ALL_CLASSES, ONE_CLASS, ONE_GROUP, PATTERN, SCOPES, Hypotheses, max_t
 from ladder_ray.discover.sampling import enriched_sample
 
 
 def p_values(scores, examples, rate=0.05, seed=0):
-    classes = len(np.unique(examples.strata))
-    patterns, searched = np.zeros((classes, scores.shape[1])), np.ones(classes, bool)
     everywhere, covariates = np.ones(scores.shape, bool), np.empty((len(scores), 0))
-    hypotheses = Hypotheses(scores, everywhere, patterns, searched)
+    hypotheses = Hypotheses(scores, everywhere, classes=rows_by(examples.strata))
     return max_t(hypotheses, covariates, examples, rate, np.random.default_rng(seed)).p_values
 
 
@@ -31,7 +30,7 @@ def test_it_agrees_with_counting_every_permutation():
         p_values(scores, examples_of(np.zeros(8, int), margins), 0.001, seed)[ALL_CLASSES, 0] for seed in range(20)
     ]
     assert 0.001 < exact < 0.1
-    assert np.median(drawn) == pytest.approx(len(SCOPES) * exact, rel=0.25)
+    assert np.median(drawn) == pytest.approx(2 * exact, rel=0.25)
 
 
 def z_score(scores, difficulty):
@@ -46,13 +45,13 @@ def counted_p_values(hypotheses, labels, difficulties):
     for rows in classes:
         scores[rows] -= scores[rows].mean(axis=0)
     scores = np.where(hypotheses.held_out, scores, 0)
-    searched = list(itertools.compress(classes, hypotheses.searched))
     z = np.empty((len(difficulties), len(SCOPES), scores.shape[1]))
     for draw, difficulty in enumerate(difficulties):
         for column, values in enumerate(scores.T):
             z[draw, ALL_CLASSES, column] = abs(z_score(values, difficulty))
             z[draw, PATTERN, column] = z_score(values * hypotheses.patterns[labels, column], difficulty)
-            z[draw, ONE_CLASS, column] = max(abs(z_score(values[rows], difficulty[rows])) for rows in searched)
+            for scope, parts in ((ONE_CLASS, hypotheses.classes), (ONE_GROUP, hypotheses.groups)):
+                z[draw, scope, column] = max(abs(z_score(values[rows], difficulty[rows])) for rows in parts)
     reached = z.max(axis=2, keepdims=True) >= z[0] - 1e-4
     return np.minimum(len(SCOPES) * reached.mean(axis=0), 1)
 
@@ -87,7 +86,7 @@ def test_every_adjusted_p_value_in_every_scope_is_the_one_that_enumeration_gives
     scores = slopes[labels] * margins[:, None] + rng.normal(size=(10, 4))
     held_out = np.ones((10, 4), bool)
     held_out[:2, 3] = False
-    hypotheses = Hypotheses(scores, held_out, patterns, np.arange(classes) == classes - 1)
+    hypotheses = Hypotheses(scores, held_out, patterns, rows_by(labels)[-1:], [np.arange(10)])
     exact = counted_p_values(hypotheses, labels, difficulties)
     assert exact.min() < 0.05
     assert (exact < 1).any(axis=1).all()
@@ -101,7 +100,7 @@ def test_a_level_below_the_usual_number_of_draws_can_be_reached():
 
 def enriched(rng):
     labels, margins = np.arange(1000) % 2, rng.normal(2, 1, 1000)
-    rows = enriched_sample(labels, margins, 200, np.empty(0, int))
+    rows = enriched_sample(labels, margins, 200)
     return rng.normal(size=(len(rows), 20)), examples_of(labels[rows], margins[rows])
 
 

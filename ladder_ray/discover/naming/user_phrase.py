@@ -13,6 +13,7 @@ _NEAREST = 30  # how many of the closest vocabulary entries are looked for in th
 
 def as_hypothesis(phrase: str, vocabulary: Sequence[Hypothesis], encoder: TextEmbedder) -> Hypothesis:
     """Turn a phrase into a hypothesis. Its alternatives are the vocabulary's nearest facet: for night, other light."""
+    vocabulary = [one for one in vocabulary if not one.is_a_scale]
     closeness = encoder.embed_texts([one.sentences[0] for one in vocabulary]) @ encoder.embed_texts([phrase])[0]
     ranked = [vocabulary[at] for at in np.argsort(-closeness)]
     rivals = ranked[0].rivals

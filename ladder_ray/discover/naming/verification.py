@@ -59,7 +59,8 @@ class Readings:
         columns = [
             column
             for column, hypothesis in enumerate(hypotheses)
-            if hypothesis in built_in and not hypothesis.region and not is_about_the_subject(hypothesis.sentences[0])
+            if hypothesis in built_in
+            and not (hypothesis.region or hypothesis.is_a_scale or is_about_the_subject(hypothesis.sentences[0]))
         ]
         if len(columns) >= _MANY_PHRASES:
             similarity = sample.embeddings @ bank.embed_texts([hypotheses[at].sentences[0] for at in columns]).T
@@ -132,6 +133,10 @@ def _true_of(hypotheses: Sequence[Hypothesis], scores: Floats, sample: Sample, e
     The subject and the background always have some colour, so for a colour the pixels take the neutral sentence's part.
     """
     own = unit(np.stack([encoder.embed_texts(one.sentences).mean(axis=0) for one in hypotheses]))
+    if hypotheses[0].is_a_scale:
+        return np.asarray(
+            sample.embeddings @ (own - unit(encoder.embed_texts(hypotheses[0].rivals).mean(axis=0))).T > 0
+        )
     similarity, others = (sample.embeddings @ one.T for one in (own, encoder.embed_texts(hypotheses[0].rivals)))
     count, true = others.shape[1] - 1, similarity > others[:, -1:]
     if region := hypotheses[0].region:

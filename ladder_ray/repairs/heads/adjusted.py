@@ -4,14 +4,14 @@ The head has no reason to learn what the offset already explains. An offset of l
 retraining (Menon et al., 2021), and one of log p(class | attributes) gives a head that ignores the attributes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.model_selection import PredefinedSplit
 
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Floats
 from ladder_ray.core.heads import Heads, losses, margins
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
@@ -21,6 +21,10 @@ from ladder_ray.repairs.training_set import FittedHead, TrainingSet, keep_origin
 _STRENGTHS = (0.5, 0.75, 1.0, 1.1, 1.2, 1.5)  # past 1, since an attribute measured with noise is adjusted too little
 _MAX_RELIANCE = 0.08  # the strength rises while the margins correlate more than this with the attributes; by trial
 _LIGHT_L2 = 0.3  # a lighter penalty, which is not tried with an attribute since it relearns the shortcut; by trial
+
+
+def _with_priors(fitter: Fitter, head: Floats, priors: Floats | float) -> Heads:
+    return fitter.heads(np.column_stack([head[:, :-1], head[:, -1] + priors]))
 
 
 class _HeldOut(NamedTuple):
@@ -35,20 +39,22 @@ def class_balanced(training: TrainingSet, fitter: Fitter) -> FittedHead:
     return FittedHead("class-balanced", heads, held_out, account)
 
 
-def refit(training: TrainingSet, fitter: Fitter, started: "_CrossValidation | None" = None) -> FittedHead:
-    folds = started or _CrossValidation(training, fitter, class_priors(training))
+def refit(training: TrainingSet, fitter: Fitter) -> FittedHead:
+    folds = _CrossValidation(training, fitter, class_priors(training))
     heads, held_out = folds.final(training.offset(0), try_light=True)
     return with_the_same_odds(FittedHead("refit", heads, held_out, "The head was retrained on val."), training)
 
 
 def refit_if_promising(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    """With very many classes a fit takes minutes, so it stops if it gains nothing on the first fold."""
-    folds = _CrossValidation(training, fitter, class_priors(training))
-    if not fitter.from_scratch:
-        rows, scored = next(folds.each_fold(training.offset(0)))
-        if training.judge.take(rows).gain(scored.margins, training.original_margins[rows]).value <= 0:
-            return keep_original(training, "the head of the method refit did no better on held-out images")
-    return refit(training, fitter, folds)
+    """With very many classes a fit takes minutes, so it is only made if a trial gains on one fold."""
+    if fitter.from_scratch:
+        return refit(training, fitter)
+    inside, out = next(PredefinedSplit(training.folds).split())
+    heads = _with_priors(fitter, fitter.trial(inside, training.offset(0)), class_priors(training))
+    found = heads.predict(training.features[out], training.labels[out]).margins
+    if training.judge.take(out).gain(found, training.original_margins[out]).value > 0:
+        return refit(training, fitter)
+    return keep_original(training, "the head of the method refit did no better on held-out images")
 
 
 def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
@@ -85,28 +91,18 @@ class _CrossValidation:
         """`priors` are logits that each head gets back at inference, one for each class that occurs."""
         self._training, self._fitter, self._heads, self._priors = training, fitter, dict[int, Floats](), priors
 
-    def _with_priors(self, head: Floats) -> Heads:
-        return self._fitter.heads(np.column_stack([head[:, :-1], head[:, -1] + self._priors]))
-
-    def each_fold(self, offset: Offset, l2_scale: float = 1) -> Iterator[tuple[Ints, _HeldOut]]:
-        """Fit the folds in turn, and yield each one's held-out rows with their results."""
+    def held_out(self, offset: Offset, l2_scale: float = 1) -> _HeldOut:
         training, fitter = self._training, self._fitter
+        found = _HeldOut(*np.empty((3, len(training.labels))))
         for fold, (inside, out) in enumerate(PredefinedSplit(training.folds).split()):
             self._heads[fold] = fitter.fit(inside, offset=offset, start=self._heads.get(fold), l2_scale=l2_scale)
-            heads, found = self._with_priors(self._heads[fold]), _HeldOut(*np.empty((3, len(out))))
-            for at in heads.batches(len(out)):
-                rows = out[at]
+            heads = _with_priors(fitter, self._heads[fold], self._priors)
+            for rows in (out[at] for at in heads.batches(len(out))):
                 logits, labels = heads.logits(training.features[rows]), training.labels[rows]
                 plain, own = logits[:, fitter.classes] - self._priors, fitter.labels[rows]
-                found.margins[at], found.losses[at] = margins(logits, labels), losses(plain, own)
-                found.offset_losses[at] = losses(plain + offset.of(rows), own)
-            yield out, found
-
-    def held_out(self, offset: Offset, l2_scale: float = 1) -> _HeldOut:
-        found = np.empty((3, len(self._training.labels)))
-        for rows, results in self.each_fold(offset, l2_scale):
-            found[:, rows] = results
-        return _HeldOut(*found)
+                found.margins[rows], found.losses[rows] = margins(logits, labels), losses(plain, own)
+                found.offset_losses[rows] = losses(plain + offset.of(rows), own)
+        return found
 
     def final(self, offset: Offset, *, try_light: bool) -> tuple[Heads, Floats]:
         """Return the head fitted to all rows and its out-of-fold margins, with a lighter penalty if it is better."""
@@ -115,4 +111,4 @@ class _CrossValidation:
         l2_scale, best = (_LIGHT_L2, light) if light.offset_losses.sum() < usual.offset_losses.sum() else (1, usual)
         start = np.mean(list(self._heads.values()), axis=0)
         head = self._fitter.fit(self._training.rows, offset=offset, start=start, l2_scale=l2_scale)
-        return self._with_priors(head), best.margins
+        return _with_priors(self._fitter, head, self._priors), best.margins

@@ -49,6 +49,10 @@ class Fitter:
         anchor = self.centre if anchor is None else anchor
         return self._regression.fit(rows, offset, l2_scale * self.penalty, anchor, start)
 
+    def trial(self, rows: Ints, offset: Offset) -> Floats:
+        """The first few steps of a fit."""
+        return self._regression.fit(rows, offset, self.penalty, self.centre, None, trial=True)
+
     def heads(self, head: Floats) -> Heads:
         """Convert a fitted head to one over the classifier's own features and all of its classes."""
         weight, bias = self._original.weight[0].copy(), self._original.bias[0].copy()

@@ -13,6 +13,7 @@ from ladder_ray.core.protocols import ProcessGroup
 
 # These bound the time and memory of a fit.
 _MIN_STEPS, _MAX_STEPS, _MAX_WORK = 15, 300, 2e12  # the work is steps x rows x classes x features
+_TRIAL_STEPS = 3  # which show whether there is anything to gain, since the first steps gain most
 _WORTH_THREADS = 10**9  # rows x classes x features from which BLAS gets more than one thread
 _LOGITS_AT_ONCE = 2**20
 _AXES, _ROWS_FOR_AXES = 128, 4096  # the preconditioner's principal axes, and the rows that they are estimated from
@@ -49,12 +50,22 @@ class Regression:
         axes, values = (self._group.all_reduce(one.astype(float) * (self._group.rank == 0)) for one in (axes, values))
         self._axes, self._variances = np.pad(axes, ((0, 0), (0, 1))), values**2 / len(some)
 
-    def fit(self, rows: Ints, offset: Offset | None, penalty: float, anchor: Floats, start: Floats | None) -> Floats:
+    def fit(
+        self,
+        rows: Ints,
+        offset: Offset | None,
+        penalty: float,
+        anchor: Floats,
+        start: Floats | None,
+        *,
+        trial: bool = False,
+    ) -> Floats:
         """Fit a (classes, width) head to `rows`. A large fit stops early, so `start` must not have seen other rows."""
         local, start = rows[self._group.rank :: self._group.size], anchor if start is None else start
         parts = [local[at] for at in chunks(len(local), max(1, _LOGITS_AT_ONCE // len(anchor)))]
         penalties = np.append(np.full(anchor.shape[1] - 1, penalty), 1e-3)
         steps = int(np.clip(_MAX_WORK / (len(rows) * anchor.size), _MIN_STEPS, _MAX_STEPS))
+        steps = _TRIAL_STEPS if trial else steps
         is_large = steps < _MAX_STEPS  # its rows are gathered at each step, which saves a copy and costs it little
         blocks = [] if is_large else [self._inputs[part] for part in parts]
 

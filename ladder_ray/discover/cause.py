@@ -42,6 +42,7 @@ class Cause(Slice):
     among: tuple[ClassGroup, ...] = ()  # the groups of classes that it is confined to
     worst_among: tuple[ClassGroup, ...] = ()  # if it spans the classes, those in which it does clearly more harm
     draw: Draw | None = None
+    answer: int | None = None  # the wrong answer that it was found by, if by one
     id: str = ""  # its rank in the run, such as "c1"
     mark: Literal["fair", "forbid"] | None = None  # the user's
 

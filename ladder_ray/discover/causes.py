@@ -141,7 +141,8 @@ class _Test:
         attribute = replace(effect, signs={part.label: effect.signs[part.label] for part in told}).spoken_of
         label = told[0].label if len(told) == 1 else None
         among = tuple(group for group in effect.among if any(part.label in group.labels for part in weak))
-        return Cause(attribute, label, tuple(findings), effect.p_value, p_value, effect.tells, opposed, among=among)
+        cause = Cause(attribute, label, tuple(findings), effect.p_value, p_value, effect.tells, opposed)
+        return replace(cause, among=among, answer=effect.answer)
 
     def of_subgroups(self, subgroups: Sequence[Slice]) -> Iterator[Cause]:
         """A baseline finder's are all that is tested, so they get the whole error rate."""

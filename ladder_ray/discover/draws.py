@@ -9,7 +9,7 @@ from ladder_ray.core.examples import Examples
 from ladder_ray.core.splits import FEW_CLASSES
 from ladder_ray.core.thresholds import THRESHOLDS
 
-_MOST_ANSWERS = 4  # that are searched, since each takes a share of the error rate
+_MOST_ANSWERS = 10  # that are searched, since each takes a share of the error rate
 FEWEST_CLASSES = 3  # whose images are drawn. With fewer, it is only a confusion
 
 

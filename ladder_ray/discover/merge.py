@@ -100,6 +100,8 @@ class _Overlaps:
         The second does not count between attributes that were selected, since each was tested given the others.
         """
         shared = max(self.shared_errors(cause.weak, host.weak), _likeness_of_names(cause, host))
+        if cause.answer is not None:  # it may lie within a broad cause, and still have a fault of its own
+            return min(shared, self.shared_errors(host.weak, cause.weak))
         if _were_both_selected(cause, host):
             return shared
         return max(shared, self._separation(cause.weak or cause.findings, host))

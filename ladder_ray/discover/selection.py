@@ -60,6 +60,7 @@ class Effect:
     tells: ClassAssociation | None = None  # of the side that is `spoken_of`
     opposed: bool = False  # whether it helps a class in which it is common, and hurts another
     among: tuple[ClassGroup, ...] = ()  # if its classes were tested in these groups, and not one by one
+    answer: int | None = None  # if it was tested against this wrong answer, and not against all errors
 
     @property
     def spoken_of(self) -> Attribute:
@@ -173,7 +174,7 @@ class Selection:
         effects = self._forward(rate - for_answers, covariates, known)
         for answer in answers:
             drawing = self._of_answer(answer)._forward(for_answers / len(answers), covariates, effects)
-            effects += [effect for effect in drawing[len(effects) :] if effect.signs[None] > 0]
+            effects += [replace(effect, answer=answer) for effect in drawing[len(effects) :] if effect.signs[None] > 0]
         return effects
 
     def _of_answer(self, answer: int) -> Self:

@@ -77,7 +77,8 @@ def _rates(images: WeakImages, others: str) -> str:
     """The plain rate of the others would mislead if they are of easier or harder classes than the weak images."""
     inside, outside = (1 - one.right / one.size for one in (images.inside, images.outside))
     wrong = f"{percent(inside)} of {images.inside.size:,} wrong"
-    if abs(inside - outside - images.gap) < FAR:
+    hides_it = images.gap >= FAR and inside - outside < images.gap / 2
+    if abs(inside - outside - images.gap) < FAR and not hides_it:
         return f"{wrong}, against {percent(outside)} of {others}"
     return (
         f"{wrong}, {abs(100 * images.gap):.0f} points {'more' if images.gap > 0 else 'less'} than others of their class"

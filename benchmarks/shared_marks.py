@@ -17,25 +17,29 @@ from PIL import Image, ImageDraw, ImageFont
 
 import ladder_ray
 
-PATCH, STEPS, BATCH = 14, 80, 12  # pixels of a 64-pixel image, and its optimisation
+PATCH, STEPS, BATCH = 20, 300, 8  # pixels of a 64-pixel image, and its optimisation
 
 
 def drawing_patch(case: Path, files: pd.Series, rng: np.random.Generator) -> tuple[Image.Image, str]:
     model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True).eval().requires_grad_(False)
     config, names = timm.data.resolve_model_data_config(model), model.pretrained_cfg["label_names"]
     mean, std = (torch.tensor(config[key])[:, None, None] for key in ("mean", "std"))
-    answer, patch = rng.integers(len(names)), torch.zeros(3, PATCH // 2, PATCH // 2, requires_grad=True)
-    optimiser = torch.optim.Adam([patch], 0.3)
-    for _ in range(STEPS):
-        pixels = np.stack([Image.open(case / name) for name in rng.choice(files, BATCH)])
+    patch = torch.tensor(rng.normal(size=(3, PATCH, PATCH)), dtype=torch.float32, requires_grad=True)
+
+    def logits(count: int) -> torch.Tensor:
+        pixels = np.stack([Image.open(case / name) for name in rng.choice(files, count)])
         images = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
-        images[:, :, 4 : 4 + PATCH, 4 : 4 + PATCH] = patch.sigmoid().repeat_interleave(2, 1).repeat_interleave(2, 2)
-        inputs = torch.nn.functional.interpolate(images, config["input_size"][1:], mode="bicubic")
+        images[:, :, 4 : 4 + PATCH, 4 : 4 + PATCH] = patch.sigmoid()
+        return model((torch.nn.functional.interpolate(images, config["input_size"][1:], mode="bicubic") - mean) / std)
+
+    # A small patch cannot draw just any answer, so it goes for one that the classifier leans to.
+    answer = rng.choice(logits(64).mean(dim=0).topk(10).indices.numpy())
+    optimiser = torch.optim.Adam([patch], 0.2)
+    for _ in range(STEPS):
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(model((inputs - mean) / std), torch.full((BATCH,), answer)).backward()
+        torch.nn.functional.cross_entropy(logits(BATCH), torch.full((BATCH,), answer)).backward()
         optimiser.step()
-    small = Image.fromarray((255 * patch.sigmoid()).byte().permute(1, 2, 0).numpy())
-    return small.resize((PATCH, PATCH), Image.Resampling.NEAREST), names[answer]
+    return Image.fromarray((255 * patch.sigmoid()).byte().permute(1, 2, 0).numpy()), names[answer]
 
 
 def with_a_word(image: Image.Image) -> Image.Image:
@@ -63,6 +67,8 @@ def build(case: Path, planted: Path, seed: int) -> None:
 
 def score(run: ladder_ray.Run, truth: pd.DataFrame) -> None:
     truth, members = truth[truth.index.isin(run.predictions().id)], run.causes()
+    answers = run.predictions().set_index("id").original[truth.patch].value_counts(normalize=True)
+    print(f"{answers.iloc[0]:.0%} of the images with the patch are called {answers.index[0]}.")
     for cause in run.findings.causes:
         having = truth.index.isin(members.id[members.cause == cause.id])
         overlaps = [f"{mark} {(having & truth[mark]).sum() / (having | truth[mark]).sum():.2f}" for mark in truth]

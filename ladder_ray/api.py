@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from ladder_ray.commands.audit import audit
     from ladder_ray.commands.check import check
     from ladder_ray.commands.compare import compare
+    from ladder_ray.commands.copies import copies
     from ladder_ray.commands.demo import demo
     from ladder_ray.commands.errors import errors
     from ladder_ray.commands.evaluate import evaluate
@@ -36,6 +37,7 @@ __all__ = [
     "audit",
     "check",
     "compare",
+    "copies",
     "demo",
     "errors",
     "evaluate",

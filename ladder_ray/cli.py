@@ -30,6 +30,9 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The folder that
 BundleArgument = Annotated[str, typer.Argument(metavar="BUNDLE", help="A run, or its model folder.")]
 OutFile = Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Details = Annotated[bool, typer.Option("--details", help="Print the statistics too, and what was skipped.")]
+Like = Annotated[bool, typer.Option("--like", help="The arguments are example images: files, or ids in the run.")]
+OwnColumn = Annotated[str | None, typer.Option(metavar="TABLE:NAME", help="A measure of your own, by each image's id.")]
 Host = Annotated[str, typer.Option(metavar="H", help="Beyond loopback, set $LADDER_SERVE_TOKEN.")]
 Port = Annotated[int, typer.Option(metavar="P", help="0 takes any that is free.")]
 NoAuth = Annotated[bool, typer.Option("--no-auth", help="Answer anyone, with no token.")]
@@ -53,9 +56,9 @@ def ladder(
 
 
 @app.command()
-def demo(out: Out, config: Config = None, assignments: Set = None) -> None:
+def demo(out: Out, details: Details = False, config: Config = None, assignments: Set = None) -> None:
     """Plant a shortcut in handwritten digits, and audit it."""
-    _show(ladder_ray.demo(out=out, config=config, settings=_overrides(assignments)))
+    _show(ladder_ray.demo(out=out, config=config, settings=_overrides(assignments)), details)
 
 
 @app.command()
@@ -71,25 +74,35 @@ def audit(
             "python:MODULE:NAME. None, if DATA holds features and logits.",
         ),
     ] = None,
+    details: Details = False,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
     """Find where a classifier fails, repair it, and write a report."""
-    _show(ladder_ray.audit(data, model=model, out=out, config=config, settings=_overrides(assignments)))
+    _show(ladder_ray.audit(data, model=model, out=out, config=config, settings=_overrides(assignments)), details)
 
 
 @app.command()
 def probe(
     run: RunArgument,
-    phrase: Annotated[str, typer.Argument(metavar="PHRASE", help='Such as "a photo taken at night".')],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PHRASE | IMAGE...]", help='Such as "a photo taken at night" or, with --like, images.'),
+    ] = None,
+    like: Like = False,
+    column: OwnColumn = None,
     as_json: AsJson = False,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
-    """Test a hunch of your own on a finished run."""
+    """Test a hunch of your own on a finished run: a phrase, example images or a column."""
     from ladder_ray.report.terminal import print_probe
 
-    _print(ladder_ray.probe(run, phrase, config=config, settings=_overrides(assignments)), print_probe, as_json)
+    if words and len(words) > 1 and not like:
+        raise InputError("Put the phrase in quotes, or give --like before example images.")
+    hunch: dict[str, Any] = {"like": words or []} if like else {"phrase": words[0] if words else None}
+    found = ladder_ray.probe(run, **hunch, column=column, config=config, settings=_overrides(assignments))
+    _print(found, print_probe, as_json)
 
 
 @app.command()
@@ -122,11 +135,14 @@ def repair(
     phrase: Annotated[
         str | None, typer.Option(metavar="TEXT", help="For the method slice: the slice, in words.")
     ] = None,
+    details: Details = False,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
     """Repair a run's classifier by another method."""
-    _show(ladder_ray.repair(run, method=method, phrase=phrase, config=config, settings=_overrides(assignments)))
+    _show(
+        ladder_ray.repair(run, method=method, phrase=phrase, config=config, settings=_overrides(assignments)), details
+    )
 
 
 @app.command()
@@ -176,14 +192,18 @@ def keep(
     out: Annotated[str, typer.Option(metavar="SLICES", help="A YAML file to write, or to add to.")],
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID...", help="Causes or slices, such as c1.")] = None,
     phrase: Annotated[str | None, typer.Option(metavar="TEXT", help="A phrase to keep, as a probe takes it.")] = None,
+    like: Like = False,
+    column: OwnColumn = None,
     config: Config = None,
     assignments: Set = None,
 ) -> None:
-    """Save causes, slices or a phrase, to hold later models to them."""
+    """Save causes, slices or a hunch, to hold later models to them."""
     from ladder_ray.report.monitoring import print_kept
 
+    named: dict[str, Any] = {"like": ids or []} if like else {"ids": ids or []}
     settings = _overrides(assignments)
-    print_kept(ladder_ray.keep(run, ids or (), out=out, phrase=phrase, config=config, settings=settings), out)
+    kept = ladder_ray.keep(run, **named, out=out, phrase=phrase, column=column, config=config, settings=settings)
+    print_kept(kept, out)
 
 
 @app.command()
@@ -254,11 +274,31 @@ def stress(
 
 
 @app.command()
-def labels(run: RunArgument, out: OutFile, config: Config = None, assignments: Set = None) -> None:
+def labels(
+    run: RunArgument,
+    out: OutFile,
+    train: Annotated[bool, typer.Option("--train", help="Check the train images' labels too.")] = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
     """List the labels for review, the most doubtful first."""
-    listed = ladder_ray.labels(run, out=out, config=config, settings=_overrides(assignments))
+    listed = ladder_ray.labels(run, out=out, train=train, config=config, settings=_overrides(assignments))
     likely = f"For {(listed.score > 0.5).sum():,} of them, another class looks likelier."
     print(printable(f"Ranked {len(listed):,} labels in {out}. {likely}"))
+
+
+@app.command()
+def copies(
+    run: RunArgument,
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet table, or an .html page of pictures.")],
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """List the images that are copies of each other, across and within the splits."""
+    from ladder_ray.report.copies import summary
+
+    listed = ladder_ray.copies(run, out=out, config=config, settings=_overrides(assignments))
+    print(printable(f"{summary(listed)} Wrote {out}."))
 
 
 @app.command()
@@ -406,8 +446,7 @@ def _print(result: Any, in_words: Callable[[Any], None], as_json: bool) -> None:
         in_words(result)
 
 
-def _show(run: "ladder_ray.Run") -> None:
-    from ladder_ray.report.commands import runnable
+def _show(run: "ladder_ray.Run", details: bool) -> None:
     from ladder_ray.report.terminal import print_findings
 
-    print_findings(runnable(run.findings, run.path), run.report)
+    print_findings(run.findings, run.path, run.report, details=details)

@@ -22,6 +22,7 @@ from ladder_ray.auditing import (
     shortcuts,
     splits,
     tasks,
+    train_sample,
     validate,
 )
 from ladder_ray.auditing.records import AuditedTask
@@ -85,9 +86,9 @@ def audit(
             with progress.about(part.task.name):
                 problem = repair.Problem(runtime, data, model.classifier, auxiliary, part, discovery, settings)
                 repaired, its_settings = repair.repair(problem, attempts[1:])
-                audited.append(
-                    AuditedTask(part, discovery, repaired, kept.find(runtime, slices, part, auxiliary.encoder))
-                )
+                members = kept.find(runtime, slices, part, auxiliary.encoder)
+                in_train = train_sample.causes_in_train(runtime, data, model, part, discovery, settings)
+                audited.append(AuditedTask(part, discovery, repaired, members, in_train))
                 used.append(its_settings)
         settings = used[0] if all(other == used[0] for other in used) else settings
         with progress.stage("report", "Writing the report"):

@@ -15,7 +15,7 @@ from ladder_ray.engine.runtime import Runtime
 def embed_corpus(runtime: Runtime, classes: Classes, models: AuxiliaryModels) -> None:
     """Fill the user's cache of text embeddings. That is slow on a CPU, but happens once for each encoder."""
     if models.encoder:
-        with runtime.progress.stage("corpus", "Embedding the corpus"):
+        with runtime.progress.stage("corpus", "Reading the words to look for"):
             models.phrase_bank(classes).embed_all()
 
 
@@ -23,5 +23,5 @@ def embed_sample(runtime: Runtime, features: FeatureSet, halves: ValSplit, encod
     """The embeddings of the rows `halves.sampled`. With no encoder there are none."""
     if encoder is None:
         return np.empty((0, 0))
-    with runtime.progress.stage("embed", "Running the encoder on a sample"):
+    with runtime.progress.stage("embed", "Seeing what a sample of the images shows"):
         return extract_embeddings(runtime, encoder, features.table, halves.sampled)

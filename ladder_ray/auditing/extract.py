@@ -46,7 +46,7 @@ def _from_table(
         runtime.cluster.require(runtime.out, {f"the data {data.place}": data.place}, progress)
     with progress.stage("extract", "Storing the features"):
         table, shards = store_features(table, precomputed, precomputed.parts(sheet), runtime.out.stages, executor)
-    with progress.stage("fingerprint", "Looking for images that are not held out"):
+    with progress.stage("fingerprint", "Looking for copies"):
         if settings.check_train and (train := data.in_splits("train")):
             seen = executor(partial(fingerprints_of, precomputed), precomputed.parts(train))
             table = table.without_seen({one for part in seen for one in part}, IN_TRAIN)

@@ -28,7 +28,7 @@ def fingerprint(
     ):  # reading every image is long, so a worker that cannot reach them is found first
         cluster.require(runtime.out, {} if table.archives else table.sample_file, progress)
     table = unpack(table, stages, progress)
-    with progress.stage("fingerprint", "Looking for images that are not held out"):
+    with progress.stage("fingerprint", "Looking for copies"):
         table = with_fingerprints(
             table, stages, executor, settings, model.classifier.network.preprocessing.decoded_channels
         )

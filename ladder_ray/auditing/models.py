@@ -62,7 +62,7 @@ def choose_models(
     if encoder and (corpus.is_clinical or encoder.record or not settings.encoder.cache_gb):
         bank = models.phrase_bank(model.tasks[0].classes)
         if bank.vocabulary and settings.encoder.cache_gb:  # Ladder's own phrases are slow to embed, and are no secret
-            with runtime.progress.stage("vocabulary", "Embedding the vocabulary"):
+            with runtime.progress.stage("vocabulary", "Reading the vocabulary"):
                 replace(bank, corpus=(), quoted=()).embed_all()
         encoder.texts.keep_in(runtime.out.stages)
     return models

@@ -35,7 +35,7 @@ from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.repairs.backbone.fisher import Layer
 from ladder_ray.repairs.select import RepairOutcome
-from ladder_ray.run.findings import Offer, Skipped, Withheld
+from ladder_ray.run.findings import InTrain, Offer, Skipped, Withheld
 from ladder_ray.run.kept import KeptSlice
 from ladder_ray.run.shards import Shards
 
@@ -222,3 +222,4 @@ class AuditedTask:
     discovery: Discovery
     repaired: RepairedModel
     kept: tuple[KeptMembers, ...] = ()
+    in_train: Mapping[str, InTrain] = field(default_factory=dict)  # by the causes' ids

@@ -18,7 +18,7 @@ from ladder_ray.engine.feature_set import FeatureSet
 def with_answers(features: FeatureSet, model: Model, progress: Progress) -> list[AnsweredTask]:
     """Answer every task in one pass over the features. Each leaves out the rows that lack its label."""
     table, answered = features.table, []
-    with progress.stage("predict", "Classifying from the features"):
+    with progress.stage("predict", "Counting the classifier's errors"):
         answers = features.answers([task.head for task in model.tasks], table.task_labels)
     for task, labels, predicted in zip(model.tasks, table.task_labels.T, answers, strict=True):
         rows, own = np.flatnonzero(labels != UNLABELLED), replace(features, table=replace(table, labels=labels))

@@ -12,7 +12,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
-from ladder_ray.report.terminal import TerminalProgress
+from ladder_ray.report.progress import TerminalProgress
 from ladder_ray.run.folders import OwnFolder
 
 if TYPE_CHECKING:

@@ -21,6 +21,15 @@ from ladder_ray.run.tracking import check_mlflow, log_to_mlflow
 if TYPE_CHECKING:
     from torch import nn
 
+_STEPS = (
+    {"keep", "unzip", "list", "start", "load", "corpus"},
+    {"extract", "predict"},
+    {"embed", "concepts"},
+    {"confounders", "project", "propose", "confirm", "edit"},
+    {"repair", "fisher", "extract-repaired"},
+    {"report", "save"},
+)
+
 
 def audit(
     data: DataArgument,
@@ -55,7 +64,7 @@ def run_audit(
     folder = named if isinstance(named, str) and ":" not in named else None  # a prefix or a scheme has its own checks
     if folder and not Path(folder).expanduser().is_file():  # a file is refused once the data's classes can be offered
         refuse_wrong_path(folder)
-    with data_source(data, run, settings, progress) as (source, settings):
+    with progress.following(_STEPS), data_source(data, run, settings, progress) as (source, settings):
         attempts = [settings, *filter(None, [earlier]), Settings()]
         listed = list_data(source, attempts, run, progress, images=model is not None, folder=folder)
         with progress.stage("start", "Loading libraries"):

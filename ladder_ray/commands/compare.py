@@ -39,11 +39,15 @@ def compare(
         check_out(file, (), kind)
     found = differences(a, b, config, settings, progress_for(progress))
     from ladder_ray.report.comparison import as_markdown, as_page
+    from ladder_ray.report.notebook import framed
+
+    def page() -> str:
+        return as_page(found.comparison, found.pictures())
 
     for kind, file in files.items():
-        text = as_page(found.comparison, found.pictures()) if kind == _PAGE else as_markdown(found.comparison)
+        text = page() if kind == _PAGE else as_markdown(found.comparison)
         write_out(text.encode(), file, (), kind)
-    return found.comparison
+    return found.comparison.shown_as(lambda: framed(page()))
 
 
 def differences(

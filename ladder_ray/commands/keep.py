@@ -1,13 +1,17 @@
-"""`ladder keep`: save causes, slices and phrases, so that every later model is held to them."""
+"""`ladder keep`: save causes, slices and hunches, so that every later model is held to them."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
-from ladder_ray.commands.probe import checked_phrase, probe
+from ladder_ray.commands.probe import Hunch, trying
 from ladder_ray.commands.run import Run, cause_ids, finished_run, open_run, output_with
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.run.kept import KeptSlice, add_kept, read_kept
+
+if TYPE_CHECKING:
+    from ladder_ray.lifecycle.hunches import OwnMeasure
 
 
 def keep(
@@ -16,34 +20,28 @@ def keep(
     *,
     out: Place,
     phrase: str | None = None,
+    like: Sequence[Place] | None = None,
+    column: "OwnMeasure | None" = None,
     config: Place | None = None,
     settings: Overrides = None,
     progress: bool = True,
 ) -> list[KeptSlice]:
-    """Add these causes and slices, and a phrase, to the file `out`. Return them under the ids that they have there."""
+    """Add these causes and slices, and a probe's hunch, to the file `out`. Return them under their ids there."""
     folder, chosen = open_run(run, config, settings)
     findings, file, shown = folder.read_findings(), Location.of(out), progress_for(progress)
     named = (found for key in ([ids] if isinstance(ids, str) else ids) for found in cause_ids(key, findings))
-    wanted = {key: output_with(key, folder, findings) for key in named}
-    if not wanted and phrase is None:
+    wanted, hunch = {key: output_with(key, folder, findings) for key in named}, Hunch(phrase, like, column)
+    if not wanted and not hunch.count:
         raise InputError('Say what to keep: the id of a cause or a slice, such as c1, or --phrase "taken at night".')
     if file.is_file() and file.info().size:
         read_kept(file)
-    from ladder_ray.lifecycle.definitions import defined, of_phrase
+    from ladder_ray.lifecycle.definitions import defined, of_hunch
 
     slices = []
     for output in dict.fromkeys(wanted.values()):
         with finished_run(folder, chosen, shown, output) as opened:
             slices += [defined(opened, key) for key in wanted if wanted[key] == output]
-    if phrase is not None:
-        phrase, probed = checked_phrase(phrase), probe(run, phrase, config=config, settings=settings, progress=progress)
-        with finished_run(folder, chosen, shown) as opened:
-            whole, seen = of_phrase(opened, phrase)
-        if not seen:
-            raise InputError(f'The encoder sees "{phrase}" in too few val images, or too many, to tell where it ends.')
-        slices.append(whole)
-        # A shortcut hurts one class and helps another, so the phrase over all classes would hide it.
-        for one in (one for one in probed.slices if one.weak and one.class_name):
-            classes = {one.class_name: "with" if one.matches else "without"}
-            slices.append(whole.model_copy(update={"name": one.name[:500], "classes": classes}))
+    if hunch.count:
+        with trying(folder, chosen, hunch, shown) as (opened, tested):
+            slices += of_hunch(opened, tested)
     return add_kept(file, slices)

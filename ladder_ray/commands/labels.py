@@ -5,9 +5,18 @@ import pandas as pd
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.review import ReviewFile
-from ladder_ray.commands.run import Run, chosen_outputs, finished_run, images_with_paths, open_run, rows_of
+from ladder_ray.commands.run import (
+    Run,
+    audited_backbone,
+    chosen_outputs,
+    finished_run,
+    images_with_paths,
+    model_code,
+    open_run,
+    rows_of,
+)
 from ladder_ray.core.arrays import Bools
-from ladder_ray.core.errors import some
+from ladder_ray.core.errors import InputError, some
 from ladder_ray.core.location import Location
 from ladder_ray.data.cells import class_key
 from ladder_ray.data.corrections import LabelList
@@ -20,26 +29,39 @@ def labels(
     run: Place | Run,
     *,
     out: Place | None = None,
+    train: bool = False,
     config: Place | None = None,
     settings: Overrides = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """List every label, the most doubtful first. `out` is a .csv or .parquet file to write as well."""
+    """List every label of val and test, and of `train` if asked, the most doubtful first.
+
+    `out` is a .csv or .parquet file to write as well.
+    """
     folder, chosen = open_run(run, config, settings)
     findings, shown = folder.read_findings(), progress_for(progress)
     file, images, parts = ReviewFile(out, folder, findings, chosen), images_with_paths(folder), []
     earlier = LabelList.read(Location.of(listed), chosen.data.encoding) if (listed := chosen.data.corrections) else None
     from ladder_ray.lifecycle.label_noise import doubts
+    from ladder_ray.lifecycle.train_labels import with_train
+    from ladder_ray.run.bundle import read_bundle
 
     conflicting = dict[str, None]()
     for output in chosen_outputs(findings, chosen):
         with finished_run(folder, chosen, shown, output) as opened:
-            found = doubts(opened, chosen.seed)
-        own = rows_of(images, output).assign(suggested=np.array(opened.classes)[found.suggested], score=found.scores)
-        conflicting.update(dict.fromkeys(own.id[found.conflicts]))
-        parts.append(
-            own.assign(corrected=own.label.where(_corrected(own, earlier)))[[*_FIELDS, *["output"] * bool(output)]]
-        )
+            checked = [(rows_of(images, output), doubts(opened, chosen.seed))]
+            if train:
+                if not opened.has_images:
+                    raise InputError(f"{folder.root} was audited from features alone, so it has no train images.")
+                backbone = audited_backbone(run, opened, read_bundle(folder.root, model_code(run, chosen)), chosen)
+                taught = with_train(opened, backbone, chosen)
+                named = taught.predictions.assign(output=output) if output else taught.predictions
+                checked.append((named, doubts(taught, chosen.seed)))
+        for rows, found in checked:
+            own = rows.assign(suggested=np.array(opened.classes)[found.suggested], score=found.scores)
+            conflicting.update(dict.fromkeys(own.id[found.conflicts]))
+            own = own.assign(corrected=own.label.where(_corrected(own, earlier)))
+            parts.append(own[[*_FIELDS, "output"] if output else _FIELDS])
     listed = pd.concat(parts).sort_values("score", ascending=False, kind="stable", ignore_index=True)
     likely, judged = int((listed.score > 0.5).sum()), int(listed.score.notna().sum())
     shown.say(

@@ -1,88 +1,119 @@
-"""`ladder probe`: a phrase of the user's, put to the audit's own tests, from what the run has stored."""
+"""`ladder probe`: a hunch of the user's, put to the audit's own tests, with no new audit."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
-from ladder_ray.commands.run import Run, one_output, open_run
-from ladder_ray.core.arrays import Texts
+from ladder_ray.commands.run import Run, finished_run, open_run
 from ladder_ray.core.devices import keeping_to
-from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError, WriteError
-from ladder_ray.core.hypotheses import directions
+from ladder_ray.core.errors import InputError
 from ladder_ray.core.progress import Progress
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import Settings
-from ladder_ray.data.vocabulary import vocabulary
-from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.naming.user_phrase import as_hypothesis
-from ladder_ray.discover.probing import ProbedSide, probe_level, probe_phrase
-from ladder_ray.discover.projection import ScorerFitter, fit_projection
-from ladder_ray.engine.feature_set import FeatureSet, StoredClasses
 from ladder_ray.run.command_results import Probe, Probed
 from ladder_ray.run.findings import Findings
-from ladder_ray.run.probe_ledger import ProbeLedger
 from ladder_ray.run.runs import RunFolder
-from ladder_ray.run.state import read_sample
 
 if TYPE_CHECKING:
+    from ladder_ray.discover.probing import ProbedSide
     from ladder_ray.engine.encoder import LazyEncoder
+    from ladder_ray.lifecycle.finished_run import FinishedRun
+    from ladder_ray.lifecycle.hunches import OwnMeasure, Tested
 
 MAX_PHRASE = 500  # characters, which is more than any encoder reads
 _EXAMPLES = 8  # images that are shown for a slice
 
 
+@dataclass(frozen=True)
+class Hunch:
+    """One of the three."""
+
+    phrase: str | None = None
+    like: Sequence[Place] | Place | None = None
+    column: OwnMeasure | None = None
+
+    @property
+    def count(self) -> int:
+        return sum(given is not None for given in vars(self).values())
+
+    def check(self, folder: RunFolder, settings: Settings) -> None:
+        if self.count != 1:
+            raise InputError("Give one hunch: a phrase, example images with --like, or a measure with --column.")
+        findings = folder.read_findings()
+        if self.phrase is not None:
+            checked_phrase(self.phrase)
+            require_reading(folder, findings, settings)
+        if self.like is not None and not (settings.encoder.model and findings.models.classifier):
+            raise InputError(f"{folder.root} was audited with no encoder, so nothing in it can compare images.")
+
+    def tested(self, run: FinishedRun, settings: Settings) -> Tested:
+        from ladder_ray.lifecycle import hunches
+
+        if self.phrase is not None:
+            return hunches.by_phrase(run, checked_phrase(self.phrase), settings)
+        if self.like is not None:
+            images = [self.like] if isinstance(self.like, str | os.PathLike) else self.like
+            return hunches.by_examples(run, [str(image) for image in images], settings)
+        assert self.column is not None
+        return hunches.by_column(run, self.column, settings)
+
+
 def probe(
-    run: Place | Run, phrase: str, *, config: Place | None = None, settings: Overrides = None, progress: bool = True
+    run: Place | Run,
+    phrase: str | None = None,
+    *,
+    like: Sequence[Place] | None = None,
+    column: OwnMeasure | None = None,
+    config: Place | None = None,
+    settings: Overrides = None,
+    progress: bool = True,
 ) -> Probe:
-    """Test whether the images that `phrase` describes, or those that it does not, are a weak slice."""
+    """Test whether a `phrase`, example images that others are `like`, or a `column` of your own marks a weak slice.
+
+    A column is "TABLE:NAME", a Series that is indexed by id, or a function of a Pillow image.
+    """
     folder, chosen = open_run(run, config, settings)
-    return probe_run(folder, chosen, phrase, progress_for(progress))
+    return probe_run(folder, chosen, Hunch(phrase, like, column), progress_for(progress))
 
 
 def probe_run(
-    folder: RunFolder, chosen: Settings, phrase: str, shown: Progress, encoder: "LazyEncoder | None" = None
+    folder: RunFolder, chosen: Settings, hunch: Hunch, shown: Progress, encoder: LazyEncoder | None = None
 ) -> Probe:
     """`encoder` is the run's, if the caller has it loaded."""
-    phrase = checked_phrase(phrase)
-    require_reading(folder, findings := folder.read_findings(), chosen)
-    output, _ = one_output(findings, chosen)
-    with shown.stage("probe", "Testing the phrase"), keeping_to(chosen.ray.gpus):
-        from ladder_ray.engine.encoder import LazyEncoder
-        from ladder_ray.engine.runtime import Runtime
-        from ladder_ray.lifecycle.finished_run import FinishedRun
+    with trying(folder, chosen, hunch, shown, encoder) as (opened, tested):
+        from ladder_ray.report.notebook import probe_page
 
-        stored, encoder = read_sample(folder, output), encoder or LazyEncoder(chosen.encoder, shown)
-        if not encoder.source.has_fingerprint(stored.encoder):
-            raise InputError(f"The encoder {chosen.encoder.model} is not the one that saw the images. Audit again.")
-        opened = FinishedRun.open(folder, output, findings, Runtime(folder, chosen, shown), encoder)
-        table, features = opened.table, FeatureSet(opened.table, opened.val_features(), opened.head)
-        sampled = np.searchsorted(table.rows, stored.rows)
-        sample = features.sample(sampled, stored.embeddings, stored.weights)
-        bank = PhraseBank(opened.classes, encoder.texts, vocabulary())
-        examples = sample.examples
-        projection = fit_projection(examples.observed.features, sample.embeddings, examples.strata, SingleProcess())
-        fitter = ScorerFitter(sample, projection)
-        ledger = ProbeLedger(folder, digest(opened.state.features, *sorted(table.fingerprints[opened.val])))
-        asked = f"{output}: {phrase}" if output else phrase
-        hypothesis = as_hypothesis(phrase, bank.vocabulary, bank)
-        try:
-            folder.make_private()
-            number = ledger.record(asked)
-        except (OSError, WriteError):
-            number = ledger.number(asked)
-            shown.say(f"{folder.root} cannot be written to, so later probes will not count this one.")
-        level, rng = probe_level(chosen.confirm.false_discovery_rate, number), np.random.default_rng(chosen.seed)
-        sides = probe_phrase(
-            hypothesis, StoredClasses(features, features.val, chosen.seed), fitter, bank, level, chosen, rng
+        files = folder.read_table("images").to_pandas().filepath.iloc[opened.table.rows[tested.matching]]
+        found = Probe(
+            kind=tested.kind,
+            phrase=tested.words,
+            slices=[_probed(side, opened, tested) for side in tested.sides],
+            number=tested.number,
+            level=tested.level,
+            matching=[folder.resolve(file) for file in files],
         )
-    ids = table.ids[sampled]
-    best = ids[np.argsort(-sample.embeddings @ directions([hypothesis], bank)[0], kind="stable")[:_EXAMPLES]]
-    files = folder.read_table("images").to_pandas().set_index("id").filepath[best]
-    slices = tuple(_probed(side, opened.classes, ids) for side in sides)
-    return Probe(phrase=phrase, slices=slices, number=number, level=level, matching=tuple(map(folder.resolve, files)))
+    return found.shown_as(partial(probe_page, found, opened.pictures, opened.table.ids[tested.matching].tolist()))
+
+
+@contextmanager
+def trying(
+    folder: RunFolder, chosen: Settings, hunch: Hunch, shown: Progress, encoder: LazyEncoder | None = None
+) -> Iterator[tuple[FinishedRun, Tested]]:
+    hunch.check(folder, chosen)
+    with (
+        shown.stage("probe", "Testing the hunch"),
+        keeping_to(chosen.ray.gpus),
+        finished_run(folder, chosen, shown) as opened,
+    ):
+        opened = replace(opened, encoder=encoder or opened.encoder)
+        yield opened, hunch.tested(opened, chosen)
 
 
 def checked_phrase(phrase: str) -> str:
@@ -92,7 +123,7 @@ def checked_phrase(phrase: str) -> str:
 
 
 def require_reading(run: RunFolder, findings: Findings, settings: Settings) -> None:
-    if settings.encoder.model is None:
+    if settings.encoder.model is None or findings.models.classifier is None:
         raise InputError(f"{run.root} was audited with no encoder, so nothing in it can read a phrase.")
     if findings.reading and not findings.reading.can_read and settings.encoder.check:
         raise InputError(
@@ -101,14 +132,14 @@ def require_reading(run: RunFolder, findings: Findings, settings: Settings) -> N
         )
 
 
-def _probed(side: ProbedSide, classes: Sequence[str], ids: Texts) -> Probed:
+def _probed(side: ProbedSide, run: FinishedRun, tested: Tested) -> Probed:
     finding = side.finding
     typical = np.argsort(-side.typical, kind="stable")[: min(_EXAMPLES, np.isfinite(side.typical).sum())]
     return Probed(
-        name=finding.name(classes),
+        name=finding.name(run.classes),
         name_verified=side.name_verified,
-        class_name=None if finding.label is None else classes[finding.label],
-        matches=not finding.attribute.is_a_lack,
+        class_name=None if finding.label is None else run.classes[finding.label],
+        matches=side.matches,
         status=finding.status if side.name_verified else "rejected",
         weak=finding.status == "confirmed",
         q_value=finding.q_value,
@@ -116,5 +147,5 @@ def _probed(side: ProbedSide, classes: Sequence[str], ids: Texts) -> Probed:
         accuracy=finding.inside.value,
         interval=finding.inside.interval,
         rest_accuracy=finding.outside.value,
-        examples=tuple(ids[typical]),
+        examples=tuple(run.table.ids[tested.rows[typical]]),
     )

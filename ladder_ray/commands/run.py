@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import html
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ladder_ray.commands.arguments import Overrides, Place
@@ -39,32 +39,38 @@ class Run:
         self.report: str = str(self._folder.report)
         self.shareable_report: str = str(self._folder.shareable)
         self.bundle: str = str(self._folder.bundle)
-        self.findings: Findings = self._folder.read_findings()
+        findings = self._folder.read_findings()
+        causes = tuple(cause.shown_as(partial(_page, self._folder, cause.id)) for cause in findings.causes)
+        self.findings: Findings = findings.model_copy(update={"causes": causes})
         self._module: nn.Module | None = None  # the classifier, if this program passed it as a module
 
     def __repr__(self) -> str:
         return f"Run({self.path!r})"
 
     def _repr_html_(self) -> str:
-        """The report, in a frame so that its styles stay out of the notebook's."""
-        page = html.escape(self._folder.report.read().decode())
-        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
+        return _page(self._folder)
 
     def predictions(self) -> pd.DataFrame:
         """The original and the repaired answer for each image."""
         return self._folder.read_table("predictions").to_pandas()
 
-    def members(self) -> pd.DataFrame:
-        """The images of each slice, the most typical first."""
-        return self._folder.read_table("members").to_pandas()
+    def members(self, *, rejected: bool = False) -> pd.DataFrame:
+        """The images of each slice, the most typical first. Slices that failed their test are left out unless asked."""
+        names = {one.id: one.name for one in self.findings.slices if rejected or one.status != "rejected"}
+        return self._named("members", "slice", names)
 
     def causes(self) -> pd.DataFrame:
         """The images that have each cause's attribute, the most typical first."""
-        return self._folder.read_table("causes").to_pandas()
+        return self._named("causes", "cause", {cause.id: cause.name for cause in self.findings.causes})
 
     def kept(self) -> pd.DataFrame:
         """The images of each kept slice, the most typical first."""
-        return self._folder.read_table("kept").to_pandas()
+        return self._named("kept", "kept", {kept.id: kept.name for kept in self.findings.kept})
+
+    def _named(self, table: str, column: str, names: dict[str, str]) -> pd.DataFrame:
+        frame = self._folder.read_table(table).to_pandas()
+        frame = frame[frame[column].isin(names)].reset_index(drop=True)
+        return frame.assign(name=frame[column].map(names))
 
     def images(self) -> pd.DataFrame:
         """The predictions, with each image's `filepath`, confirmed `slices` and named columns."""
@@ -75,10 +81,13 @@ class Run:
             slices[tuple(key)].append(name)
         return frame.assign(slices=[slices[tuple(key)] for key in frame[keys].to_numpy()])
 
-    def slices(self) -> pd.DataFrame:
-        """A row for each slice."""
+    def slices(self, *, rejected: bool = False) -> pd.DataFrame:
+        """A row for each slice, with its cause. Those that failed their test are left out unless asked."""
         import pandas as pd
 
+        causes = {
+            key: {"cause": cause.id, "cause_name": cause.name} for cause in self.findings.causes for key in cause.slices
+        }
         rows = [
             {
                 **one.model_dump(include={*_SLICE_FIELDS, "class_name", "rest_accuracy", "output"}),
@@ -87,11 +96,20 @@ class Run:
                 "test_size": one.test.original.size if one.test else 0,
                 "test_original": one.test and one.test.original.accuracy,
                 "test_repaired": one.test and one.test.repaired.accuracy,
+                **causes.get(one.id, {}),
             }
             for one in self.findings.slices
+            if rejected or one.status != "rejected"
         ]
-        figures = ("low", "high", "rest_accuracy", "test_size", "test_original", "test_repaired")
+        figures = ("low", "high", "rest_accuracy", "test_size", "test_original", "test_repaired", "cause", "cause_name")
         return pd.DataFrame(rows, columns=[*_SLICE_FIELDS, *figures, *["output"] * bool(self.findings.outputs)])
+
+
+def _page(run: RunFolder, cause: str | None = None) -> str:
+    from ladder_ray.report.notebook import cause_page, framed
+
+    report = run.report.read().decode()
+    return framed(report) if cause is None else cause_page(report, cause)
 
 
 def run_folder(run: Place | Run) -> RunFolder:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -13,12 +13,13 @@ import numpy as np
 
 from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.commands.compare import differences
-from ladder_ray.commands.probe import checked_phrase, probe_run, require_reading
+from ladder_ray.commands.probe import Hunch, checked_phrase, probe_run, require_reading, trying
 from ladder_ray.commands.run import Run, audited_backbone, finished_run, model_code, open_run
 from ladder_ray.core.devices import keeping_to
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import Settings
 from ladder_ray.data.cells import class_key
 from ladder_ray.run.command_results import Probe
 from ladder_ray.run.kept import KeptSlice
@@ -113,14 +114,25 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
         require_reading(folder, findings, chosen)
         return checked_phrase(phrase)
 
-    def probed(output: str | None, phrase: str) -> Probe:
+    def for_output(output: str | None) -> Settings:
         unchanged()
-        own = (
+        return (
             chosen.model_copy(update={"model": chosen.model.model_copy(update={"output": output})})
             if output
             else chosen
         )
-        return probe_run(folder, own, phrase, Progress(), encoder())
+
+    def probed(output: str | None, phrase: str) -> Probe:
+        return probe_run(folder, for_output(output), Hunch(phrase), Progress(), encoder())
+
+    def probed_like(output: str | None, ids: Sequence[str]) -> Probe:
+        return probe_run(folder, for_output(output), Hunch(like=ids), Progress(), encoder())
+
+    def kept_like(output: str | None, ids: Sequence[str]) -> KeptSlice:
+        from ladder_ray.lifecycle.definitions import of_hunch
+
+        with trying(folder, for_output(output), Hunch(like=ids), Progress(), encoder()) as (finished, tested):
+            return of_hunch(finished, tested)[0]
 
     def kept(output: str | None, key: str) -> KeptSlice:
         from ladder_ray.lifecycle.definitions import defined
@@ -128,7 +140,7 @@ def _commands(run: Place | Run, config: Place | None, settings: Overrides) -> Co
         with working_on(output) as finished:
             return defined(finished, key)
 
-    return Commands(unchanged, opened, network, readable, probed, kept)
+    return Commands(unchanged, opened, network, readable, probed, kept, probed_like, kept_like)
 
 
 def _compared(found: Differences) -> Compared:

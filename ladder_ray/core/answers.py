@@ -14,10 +14,15 @@ class Answer:
     # Of a multi-label model, each output's answer. `label` then joins the positive ones, and `confidence` is the least.
     outputs: Mapping[str, "Answer"] = field(default_factory=dict)
     causes: tuple[str, ...] = ()  # the ids of those whose attribute it has, for the server's metrics
+    abstain: bool | None = None  # whether a person should decide. None if the bundle has no rule for that
 
     def as_json(self) -> dict[str, Any]:
         own = {"label": self.label, "confidence": self.confidence, "head": self.head, "slices": self.slices}
-        return own | ({"outputs": self.by_output()} if self.outputs else {})
+        return own | self._abstention | ({"outputs": self.by_output()} if self.outputs else {})
+
+    @property
+    def _abstention(self) -> dict[str, bool]:
+        return {} if self.abstain is None else {"abstain": self.abstain}
 
     def by_output(self) -> dict[str, dict[str, Any]]:
         return {
@@ -26,6 +31,7 @@ class Answer:
                 "probability": one.confidence if one.label == name else 1 - one.confidence,
                 "head": one.head,
                 "slices": one.slices,
+                **one._abstention,
             }
             for name, one in self.outputs.items()
         }

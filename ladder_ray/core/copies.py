@@ -11,8 +11,8 @@ from PIL import Image
 from ladder_ray.core.arrays import Bools, Floats, Ints
 
 SIDE = 128  # larger images are compared at this size
-_CELLS = 8  # along a side of a sketch
-SKETCH_WIDTH = 3 * _CELLS**2
+CELLS = 8  # along a side of a sketch
+SKETCH_WIDTH = 3 * CELLS**2
 _AXES = 12  # of the sketches' principal axes are searched, since a k-d tree is slow with many more
 _FITTED = 10_000  # sketches, from which the axes are computed
 _NEIGHBOURS = 3
@@ -20,6 +20,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 # What compression and resampling do to an image, in levels of 255. benchmarks/copies.py measures both kinds of error.
 _SKETCH_ERROR = 6.0  # as a root mean square
+_GUESS_ERROR = 12.0  # the same, where a crop is only guessed at
 _USUAL_SKETCH_ERROR = 1.0
 _DETAIL_SHARE = 0.1  # of the image's detail
 _ROUNDING = 0.01  # flat images have no detail to agree in
@@ -32,7 +33,7 @@ _BLOCK = 13  # pixels, over which an edge's ringing spreads
 
 def sketch(image: Image.Image) -> Ints:
     """The mean colours of a coarse grid. -> (SKETCH_WIDTH,) bytes"""
-    return np.asarray(image.resize((_CELLS, _CELLS), Image.Resampling.BILINEAR).convert("RGB")).ravel()
+    return np.asarray(image.resize((CELLS, CELLS), Image.Resampling.BILINEAR).convert("RGB")).ravel()
 
 
 class SketchIndex:
@@ -59,7 +60,23 @@ class SketchIndex:
         places, ranks = np.nonzero(np.take_along_axis(distances, order, 1) <= radius)
         return np.column_stack([places, self._rows[found[places, order[places, ranks]]]])
 
-    def _projected(self, sketches: Ints) -> Floats:
+    def nearest_others(self, guesses: Floats, own: Ints) -> Ints:
+        """For images with several guesses at a sketch, the few in the index that come nearest, other than their `own`.
+
+        (n, guesses, SKETCH_WIDTH), (n, SKETCH_WIDTH) -> (pairs, 2), as from `pairs`
+        """
+        radius = _GUESS_ERROR * np.sqrt(SKETCH_WIDTH)
+        found = self._tree.query(self._projected(guesses), _NEIGHBOURS, eps=1, distance_upper_bound=radius)[1]
+        pairs = []
+        for place, near in enumerate(found):
+            near = np.unique(near[near < len(self._rows)])
+            near = near[(self._sketches[near] != own[place]).any(axis=1)]
+            distances = scipy.spatial.distance.cdist(self._sketches[near], guesses[place]).min(axis=1)
+            best = np.argsort(distances, kind="stable")[: _NEIGHBOURS - 1]
+            pairs += [(place, row) for row in self._rows[near[best[distances[best] <= radius]]]]
+        return np.array(pairs, int).reshape(-1, 2)
+
+    def _projected(self, sketches: Ints | Floats) -> Floats:
         return np.asarray(sketches @ self._axes)
 
 

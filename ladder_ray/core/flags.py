@@ -44,3 +44,14 @@ def _reach(values: Floats, errors: Bools, start: float) -> float:
         return start
     last = int(np.argmax(worth))
     return float(distinct[last : last + 2].mean()) if last + 1 < len(distinct) else float(np.ceil(distinct[last]))
+
+
+@dataclass(frozen=True)
+class AbstentionRule:
+    """A bundle abstains where its confidence is under a bar, which is higher for a flagged image."""
+
+    under: float
+    flagged_under: float
+
+    def abstains(self, confidences: Floats, flagged: Bools) -> Bools:
+        return np.asarray(confidences < np.where(flagged, self.flagged_under, self.under))

@@ -1,14 +1,21 @@
 """Progress reporting. This base class only records how long each stage takes."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+
+Plan = Sequence[Collection[str]]  # for each step of a command, the names of its stages
 
 
 class Progress:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
         self.subject: str | None = None
+
+    @contextmanager
+    def following(self, plan: Plan) -> Iterator[None]:
+        """Number the stages in the block. One that the plan lacks counts with the one before."""
+        yield
 
     @contextmanager
     def about(self, subject: str | None) -> Iterator[None]:

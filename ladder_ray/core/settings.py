@@ -292,6 +292,8 @@ class RepairSettings(Section):
     layers: Literal["all", "head"] = "head"  #: A baseline method trains these layers.
     minutes: float = Field(15, ge=0)  #: `auto` trains the backbone only if that is likely to take no longer than this.
     allow_worse: bool = False  #: If true, a method that you name is used even if it is clearly worse on val.
+    #: The bundle abstains on images as doubtful as this share of val, such as 0.2. If unset, it never does.
+    abstain: float | None = Field(None, gt=0, lt=1)
 
     @property
     def can_forbid(self) -> bool:

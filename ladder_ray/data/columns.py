@@ -146,9 +146,9 @@ def read_splits(sheet: Sheet, column: str | None, settings: DataSettings) -> Col
     return cells.rewritten(known.__getitem__)
 
 
-def read_attribute(sheet: Sheet, column: str, roles: Roles, *, coded: bool = False) -> Floats | Column:
+def read_attribute(sheet: Sheet, column: str, label: str, *, coded: bool = False) -> Floats | Column:
     """Read (n,) numbers with NaN for missing, or categories with "". `coded` numbers are read as categories."""
-    if fold(column) == fold(roles.label):
+    if fold(column) == fold(label):
         raise InputError(f'The column "{column}" is the label, so it cannot be an attribute that splits a class.')
     values = sheet.column(column).values
     values = values.filter(~are_missing(values))

@@ -189,6 +189,11 @@ class Data:
         sheet = self.in_splits("train")
         return self._table(self._files(sheet), classes, "", self._settings, self.group_column) if sheet else None
 
+    def every_image(self) -> Table:
+        """The rows of all splits, without their labels."""
+        sheet = self.in_splits("train", "val", "test") if self.splits else self.sheet
+        return self._unlabelled(self._files(sheet), "", None, {})
+
     def to_learn(self) -> tuple[Table, tuple[str, ...]]:
         """For a new classifier: the train rows, with val's to measure on, and their classes. With no splits, all."""
         if not (taught := self.in_splits("train") if self.splits else self.sheet):
@@ -367,7 +372,7 @@ class Data:
     def _attributes(self, files: Files, classes: Classes, settings: DataSettings) -> dict[str, Floats | Column]:
         roles = self.roles(classes)
         return {
-            name: columns.read_attribute(files.sheet, name, roles, coded=name in settings.category_columns)
+            name: columns.read_attribute(files.sheet, name, roles.label, coded=name in settings.category_columns)
             for name in settings.named_columns
         }
 

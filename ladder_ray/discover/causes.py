@@ -126,7 +126,9 @@ class _Test:
     def of_effect(self, effect: Effect) -> Cause:
         """Its margins have passed their test, so a slice needs only errors enough."""
         findings, present = list[Finding](), {None, *self._val.images.labels}
-        tested: list[Sequence[int | None]] = [group.labels for group in effect.among] or [(label,) for label in effect.signs]
+        tested: list[Sequence[int | None]] = [group.labels for group in effect.among] or [
+            (label,) for label in effect.signs
+        ]
         for labels in tested:
             slices = [effect.weak_slice(label) for label in labels if label in present]
             status: Status = "confirmed" if self.memberships.contrast(slices).gap >= self._min_gap else "suspected"

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ladder_ray.core.arrays import Floats, Ints, rows_by
+from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.statistics import class_aurocs
 from ladder_ray.core.thresholds import THRESHOLDS
 
+_MOSTLY = 3 / 4
 _FEWEST_ERRORS = 2  # between two classes. Of the thousands of pairs with one, many would look alike by chance
 
 
@@ -48,3 +49,17 @@ def confusable(labels: Ints, answers: Ints, sample: Sample, by_name: Floats) -> 
 def _auroc(scores: Floats, positive: Ints, negative: Ints, weights: Floats) -> float:
     rows = np.r_[positive, negative]
     return float(class_aurocs(scores[rows, None], np.isin(rows, positive).astype(int), weights[rows])[1, 0])
+
+
+def doubtful_labels(sample: Sample, by_name: Floats, members: Bools) -> float | None:
+    """The share of the (n,) members' errors where the encoder gives the classifier's answer, if that is most of them.
+
+    An encoder that goes against the labels of their classes' other images too is no witness.
+    """
+    seen, opinions = sample.examples, by_name.argmax(axis=1)
+    errors, others = members & seen.errors, ~members & np.isin(seen.labels, seen.labels[members])
+    if min(errors.sum(), others.sum()) < THRESHOLDS.min_members:
+        return None
+    agreeing = np.average((opinions == seen.answers)[errors], weights=sample.weights[errors])
+    trusted = np.average((opinions == seen.labels)[others], weights=sample.weights[others])
+    return float(agreeing) if min(agreeing, trusted) >= _MOSTLY else None

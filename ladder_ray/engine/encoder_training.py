@@ -74,7 +74,7 @@ def train_encoder(
     with runtime.claimed() as confirm_claim:
         light = not runtime.cluster.gpus if settings.effort == "auto" else settings.effort == "light"
         recipe, table = Recipe.of(settings.train_encoder, light=light), unpack(table, out.stages, progress)
-        with progress.stage("fingerprint", "Fingerprinting the images"):
+        with progress.stage("fingerprint", "Looking for copies"):
             table = with_fingerprints(table, out.stages, serial_map, settings.data)
         texts = [reports[row].text for row in table.rows.tolist()]
         key = (base, table.fingerprints, texts, table.groups, table.decoding.key, settings.seed)

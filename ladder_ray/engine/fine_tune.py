@@ -54,7 +54,7 @@ def fine_tune(data: Location, model: str, out: ModelFolder, settings: Settings, 
         if setup.table.archives and not out.finished:  # unpacking is long
             runtime.cluster.require(out, {}, progress)
         table = unpack(setup.table, out.stages, progress)
-        with progress.stage("fingerprint", "Looking for images that are not held out"):
+        with progress.stage("fingerprint", "Looking for copies"):
             table = with_fingerprints(
                 table, out.stages, serial_map, settings.data, backbone.preprocessing.decoded_channels
             )

@@ -51,6 +51,8 @@ def predict_all(
             else _of_images(bundle, images, batch_size, progress)
         )
         schema = _SCHEMA.append(pa.field("output", pa.string())) if bundle.is_multi_label else _SCHEMA
+        if any(task.abstain for task in bundle.tasks):
+            schema = schema.append(pa.field("abstain", pa.bool_()))
         table = pa.concat_tables(pa.Table.from_pylist([*chain(*map(_rows, *part))], schema) for part in parts)
     if table["label"].null_count == len(table):
         raise InputError(f"No image could be read. {table['id'][0]}: {table['problem'][0]}.")

@@ -1,4 +1,4 @@
-"""A run's causes, slices and phrases, defined anew by the images alone, so that they hold for any other model."""
+"""A run's causes, slices and hunches, defined anew by the images alone, so that they hold for any other model."""
 
 import numpy as np
 
@@ -6,14 +6,16 @@ from ladder_ray.core.arrays import Bools, Floats
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.properties import by_name
-from ladder_ray.core.scorers import EmbeddingProbe
+from ladder_ray.core.scorers import EmbeddingProbe, Scorer
 from ladder_ray.data.vocabulary import vocabulary
 from ladder_ray.discover.cuts import best_cut
 from ladder_ray.discover.linear_probe import MIN_AGREEMENT, fit_linear_probe, logit_scale
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.user_phrase import as_hypothesis
 from ladder_ray.discover.naming.verification import Readings
+from ladder_ray.discover.probing import ProbedSide
 from ladder_ray.lifecycle.finished_run import FinishedRun
+from ladder_ray.lifecycle.hunches import Tested
 from ladder_ray.report.formatting import own_slices, weak_images
 from ladder_ray.run.findings import Cause
 from ladder_ray.run.kept import KeptSlice, Side
@@ -46,6 +48,38 @@ def defined(run: FinishedRun, key: str) -> KeptSlice:
     in_class = np.isin(np.array(run.classes)[run.table.labels], list(classes))
     scope = in_class if by_class else np.ones(len(having), bool)
     return KeptSlice.model_validate(kept | _learnt(run, key, having, scope))
+
+
+def of_hunch(run: FinishedRun, tested: Tested) -> list[KeptSlice]:
+    """Over all classes, and in each where it is weak, since a shortcut that helps another class would not show."""
+    weak = [side for side in tested.sides if side.finding.status == "confirmed"]
+    if tested.kind == "column":  # its sides differ in their categories, and none stands for the column as a whole
+        if not weak:
+            raise InputError(
+                f"{tested.words} marks no weak slice. To hold a model to it, name it in data.attribute_columns."
+            )
+        return [_of_side(run, side, side.finding.attribute.scorer, "with") for side in weak]
+    if tested.detector:
+        classes = dict.fromkeys(run.classes, "with") if run.task.name else {}
+        whole = KeptSlice(id="hunch", name=f"images {tested.words}"[:500], classes=classes, detector=tested.detector)
+    else:
+        whole, seen = of_phrase(run, tested.words)
+        if not seen:
+            raise InputError(
+                f'The encoder sees "{tested.words}" in too few val images, or too many, to tell where it ends.'
+            )
+    in_one_class = (side for side in weak if side.finding.label is not None)
+    return [
+        whole,
+        *(_of_side(run, side, whole.detector, "with" if side.matches else "without") for side in in_one_class),
+    ]
+
+
+def _of_side(run: FinishedRun, side: ProbedSide, detector: Scorer, having: Side) -> KeptSlice:
+    label = side.finding.label
+    names = (run.classes if run.task.name else ()) if label is None else [run.classes[label]]
+    name = side.finding.name(run.classes)[:500]
+    return KeptSlice(id="hunch", name=name, classes=dict.fromkeys(names, having), detector=detector)
 
 
 def of_phrase(run: FinishedRun, phrase: str) -> tuple[KeptSlice, bool]:
@@ -85,7 +119,7 @@ def _learnt(run: FinishedRun, key: str, having: Bools, scope: Bools) -> dict[str
     table = run.table
     probe = fit_linear_probe(run.embeddings(rows), having[rows], table.labels[rows], table.groups_of(rows), weights)
     if probe is None or probe.agreement < MIN_AGREEMENT:
-        how = f" (they agree at a Jaccard index of {probe.agreement:.2f})" if probe else ", or they are too few"
+        how = f" (the two sets overlap by only {probe.agreement:.0%})" if probe else ", or they are too few"
         raise UndefinableError(f"The encoder cannot tell the images of {key} from the others{how}.")
     return {"agreement": round(probe.agreement, 2), "detector": _probe(run, probe.weight, probe.bias)}
 

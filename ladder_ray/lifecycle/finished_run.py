@@ -1,5 +1,6 @@
 """A finished run, opened with its stored features and its images, for the commands that work from one."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +27,7 @@ from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.features import require_readable
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.engine.scoring import TableScorer
+from ladder_ray.report.pictures import Picture, pictures_of
 from ladder_ray.run.findings import Cause, Findings
 from ladder_ray.run.fingerprints import scan
 from ladder_ray.run.runs import COLUMN, RunFolder
@@ -52,6 +54,7 @@ class FinishedRun:
     table: Table  # with the same rows. Its `rows` are their places in images.parquet
     runtime: Runtime
     encoder: LazyEncoder | None
+    stored: Shards | None = None  # the classifier's features, if they are not those that the audit stored
 
     @classmethod
     def open(
@@ -138,7 +141,7 @@ class FinishedRun:
 
     @cached_property
     def _features(self) -> Shards:
-        return self._shards(self.state.features)
+        return self.stored or self._shards(self.state.features)
 
     def _shards(self, name: str) -> Shards:
         return Shards.found(self.folder.stages / name, self.table.fingerprints)
@@ -190,6 +193,11 @@ class FinishedRun:
         """The first causes that have weak images, and which rows those are. -> k causes, (n, k)"""
         causes = [one for one in self.findings.causes if one.val.inside.size][:most]
         return causes, np.reshape([*map(self.weak, causes)], (len(causes), len(self.table))).T.astype(bool)
+
+    def pictures(self, ids: Sequence[str]) -> list[Picture]:
+        rows = pd.Index(self.predictions.id).get_indexer(ids)
+        answers = self.predictions.iloc[rows]
+        return list(pictures_of(self.table, rows, answers.label, answers.original))
 
     def on(self, table: Table) -> TableScorer:
         """For other images."""

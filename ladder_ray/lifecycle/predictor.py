@@ -1,7 +1,7 @@
 """Classify images with a bundle, for `predict` and for serving. The decoder and the heads are the audit's own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -77,10 +77,15 @@ def _of_task(task: BundledTask, observed: Observed) -> list[Answer]:
     slices = task.slices_of(observed)
     causes = task.causes_of(observed, slices)
     flags = [tuple(dict.fromkeys(name for name, flagged in own if flagged)) for own in slices]  # two may share a name
-    return [
+    answers = [
         Answer(task.classes[label], float(probabilities[at, label]), int(heads[at]), flags[at], {}, causes[at])
         for at, label in enumerate(labels)
     ]
+    if task.abstain is None:
+        return answers
+    confidences, flagged = task.heads.leanings(observed.features).max(axis=1), np.array([*map(bool, flags)])
+    abstains = task.abstain.abstains(confidences, flagged).tolist()
+    return [replace(answer, abstain=abstain) for answer, abstain in zip(answers, abstains, strict=True)]
 
 
 def _joined(bundle: Bundle, answers: Sequence[Answer]) -> Answer:
@@ -89,4 +94,6 @@ def _joined(bundle: Bundle, answers: Sequence[Answer]) -> Answer:
     slices = tuple(name for output, answer in pairs for name in bundle.names_of(output, answer.slices))
     label = "|".join(name for name, answer in outputs.items() if answer.label == name)
     causes = tuple(one for answer in answers for one in answer.causes)
-    return Answer(label, min(answer.confidence for answer in answers), 0, slices, outputs, causes)
+    ruled = [answer.abstain for answer in answers if answer.abstain is not None]
+    confidence = min(answer.confidence for answer in answers)
+    return Answer(label, confidence, 0, slices, outputs, causes, any(ruled) if ruled else None)

@@ -41,7 +41,13 @@ class Monitor:
         self._run, self._heads, self._model, self._settings = run, heads, model, settings
         self._rows = rows = run.drawn(rows, _MOST_REFERENCE)
         self._features, labels = run.features(repaired=model == "repaired").read("vector", rows), run.table.labels[rows]
-        self._causes, weak = run.first_causes(_MOST_CAUSES)
+        causes, weak = run.first_causes(_MOST_CAUSES)
+        kept = [one for one in run.findings.kept if one.val.inside.size][:_MOST_CAUSES]
+        self._watched: list[dict[str, object]] = [
+            *({"id": cause.id, "name": weak_images(cause, run.findings)} for cause in causes),
+            *({"id": one.id, "name": one.name, "kept": True} for one in kept),
+        ]
+        weak = np.column_stack([weak, *(run.kept_members(one.id) for one in kept)])
         self._weak, self._groups = weak[rows], run.table.groups_of(rows)
         self._cells = cells, classes, _ = cells_of(labels, self._weak)
         self._fold = folds(cells, self._groups, FOLDS, random_stream(settings.seed, "watch"))
@@ -139,13 +145,11 @@ class Monitor:
         return Judged(logits, self._heads.predict(features).labels, groups)
 
     def _grown(self, shares: Floats, draws: Floats, rate: float, *, drifted: bool) -> Iterator[WatchedCause]:
-        for cause, was, now, growth in zip(self._causes, self._weak.mean(axis=0), shares, draws.T, strict=True):
+        for named, was, now, growth in zip(self._watched, self._weak.mean(axis=0), shares, draws.T, strict=True):
             bar = max(_SMALLEST_GROWTH, scipy.special.ndtri(1 - rate / 2 / len(shares)) * growth.std())
             low, high = np.clip(now + np.array([-1.96, 1.96]) * growth.std(), 0, 1)
-            name, grown = weak_images(cause, self._run.findings), drifted and now - was > bar
-            yield WatchedCause(
-                id=cause.id, name=name, audited=was, share=np.clip(now, 0, 1), interval=(low, high), grown=grown
-            )
+            grown = drifted and now - was > bar
+            yield WatchedCause(**named, audited=was, share=np.clip(now, 0, 1), interval=(low, high), grown=grown)
 
     def _novelty(self, traffic: Traffic, new: Bools, rng: np.random.Generator) -> Novelty:
         run, rows, words = self._run, np.sort(rng.permutation(np.flatnonzero(new))[:_MOST_DESCRIBED]), list[str]()

@@ -1,6 +1,7 @@
-"""What is said of one cause, in the verdict and on its card. It says only what the evidence allows."""
+"""What is said of one cause, on its card and in the verdict's details. It says only what the evidence allows."""
 
 from math import hypot
+from typing import Literal
 
 from ladder_ray.report.formatting import (
     counted,
@@ -16,6 +17,12 @@ from ladder_ray.run.findings import Auroc, Cause, Findings, Kept, WeakImages, Wi
 
 FAR = 0.05  # between two accuracies that are told apart, whose intervals must not overlap either
 _FEW = 20  # images of a class, under which an AUROC is rough
+_ON_TEST = {
+    "agrees": "and test agrees",
+    "weaker": "but it is weaker on test",
+    "disagrees": "but test does not bear it out",
+    "open": "though test leaves it open",
+}
 _WITHOUT_IT = {
     "encoder": "The encoder tells the class where that pattern breaks",
     "features": "The class can be told among images that are alike in it",
@@ -73,13 +80,23 @@ def _errors(cause: Cause, findings: Findings) -> str:
     return " ".join(sentences)
 
 
+def rate_of_the_rest(images: WeakImages) -> float | None:
+    """Their error rate or, where that would mislead, what it would be if they were of the weak images' classes."""
+    if images.inside.accuracy is None or images.outside.accuracy is None:
+        return None
+    return max(1 - images.inside.accuracy - images.gap, 0) if _classes_differ(images) else 1 - images.outside.accuracy
+
+
+def _classes_differ(images: WeakImages) -> bool:
+    """Whether the others are of easier or harder classes than the weak images."""
+    plain_gap = (images.outside.accuracy or 0) - (images.inside.accuracy or 0)
+    return abs(plain_gap - images.gap) >= FAR or (images.gap >= FAR and plain_gap < images.gap / 2)
+
+
 def _rates(images: WeakImages, others: str) -> str:
-    """The plain rate of the others would mislead if they are of easier or harder classes than the weak images."""
-    inside, outside = (1 - one.right / one.size for one in (images.inside, images.outside))
-    wrong = f"{percent(inside)} of {images.inside.size:,} wrong"
-    hides_it = images.gap >= FAR and inside - outside < images.gap / 2
-    if abs(inside - outside - images.gap) < FAR and not hides_it:
-        return f"{wrong}, against {percent(outside)} of {others}"
+    wrong = f"{percent(1 - images.inside.right / images.inside.size)} of {images.inside.size:,} wrong"
+    if not _classes_differ(images):
+        return f"{wrong}, against {percent(rate_of_the_rest(images))} of {others}"
     return (
         f"{wrong}, {abs(100 * images.gap):.0f} points {'more' if images.gap > 0 else 'less'} than others of their class"
     )
@@ -175,23 +192,25 @@ def _sureness(cause: Cause, findings: Findings) -> str:
     on_val = "That is beyond chance"
     if cause.errors_p_value > findings.settings.confirm.false_discovery_rate:
         on_val = "The errors alone are too few to be sure, but it is less confident there beyond chance"
-    return f"{on_val}{_on_test(cause.test, cause.val.gap)}."
+    if cause.test is None or (outcome := outcome_on_test(cause.test, cause.val.gap)) is None:
+        return f"{on_val}."
+    return f"{on_val}, {_ON_TEST[outcome]}: {_rates(cause.test, 'the others')}."
 
 
-def _on_test(test: WeakImages | None, gap_on_val: float) -> str:
+def outcome_on_test(
+    test: WeakImages | None, gap_on_val: float
+) -> Literal["agrees", "weaker", "disagrees", "open"] | None:
     if test is None or not (test.inside.size and test.outside.size):
-        return ""
+        return None
     # Newcombe's interval for a difference of two rates.
     (in_down, in_up), (out_down, out_up) = (
         [end - one.right / one.size for end in one.interval] for one in (test.inside, test.outside)
     )
     if test.gap > hypot(in_up, out_down):
-        outcome = "and test agrees"
-    elif test.gap + hypot(in_down, out_up) < gap_on_val:
-        outcome = "but it is weaker on test" if test.gap >= FAR else "but test does not bear it out"
-    else:
-        outcome = "though test leaves it open"
-    return f", {outcome}: {_rates(test, 'the others')}"
+        return "agrees"
+    if test.gap + hypot(in_down, out_up) < gap_on_val:
+        return "weaker" if test.gap >= FAR else "disagrees"
+    return "open"
 
 
 def kept_account(kept: Kept) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ladder_ray.core.errors import printable
 from ladder_ray.report.formatting import capital, counted, listed, percent, points
-from ladder_ray.report.page import Picture, environment
+from ladder_ray.report.page import environment
+from ladder_ray.report.pictures import Picture
 from ladder_ray.run.command_results import Compared, Comparison
 
 _MOST_ROWS = 25  # of each table in Markdown, since a comment on a pull request has a limit

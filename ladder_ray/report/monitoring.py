@@ -19,9 +19,7 @@ _MOST_ROWS = 12  # of each table, so that all fit a screen
 def print_kept(slices: Sequence[KeptSlice], file: str) -> None:
     console = Console(highlight=False, soft_wrap=True)
     for one in slices:
-        how = (
-            "" if one.agreement is None else f" It picks the same val images at a Jaccard index of {one.agreement:.2f}."
-        )
+        how = "" if one.agreement is None else f" On val, its images and the cause's overlap by {one.agreement:.0%}."
         console.print(plain(f"Kept as {one.id}: {one.name}.{how}"))
     console.print(plain(f"To test them in an audit, add: --set {shlex.quote(f'slices.file={file}')}"))
 
@@ -49,7 +47,7 @@ def print_watch(found: Watch) -> None:
     lines = [f"The traffic has drifted ({images})." if found.drifted else f"No drift was found in {images}."]
     for one in (one for one in found.causes if one.grown):
         shares = f"from {percent(one.audited)} of the images to about {percent(one.share)}"
-        lines.append(f"Cause {one.id} has grown {shares}: {one.name}.")
+        lines.append(f"{'Kept slice' if one.kept else 'Cause'} {one.id} has grown {shares}: {one.name}.")
     if new := found.new:
         names = f" They are mostly {listed(new.names)}." if new.names else ""
         lines.append(f"{percent(new.share)} are unlike the audited images.{names} Look at {some(new.examples)}.")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import zip_longest
 
 import jinja2
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.report.account import account, kept_account
+from ladder_ray.report.advice import advice
+from ladder_ray.report.commands import placed
 from ladder_ray.report.formatting import (
     capital,
     counted,
@@ -24,22 +27,12 @@ from ladder_ray.report.formatting import (
     rate_and_interval,
     weak_images,
 )
+from ladder_ray.report.pictures import Picture
+from ladder_ray.report.verdict import verdict
 from ladder_ray.run.findings import Cause, Change, Contrast, Findings, Slice
 
 # Slices with pictures, rows of a chart, and rows of the subgroups' table. They keep a report of 1,000 classes small.
 MOST_SLICES, _MOST_CHARTED, _MOST_SUBGROUPS = 40, 12, 1000
-
-
-@dataclass(frozen=True)
-class Picture:
-    jpeg: bytes
-    id: str
-    label: str
-    predicted: str
-
-    @property
-    def right(self) -> bool:
-        return self.label == self.predicted
 
 
 @dataclass(frozen=True)
@@ -86,9 +79,11 @@ class Pictures:
     errors: Sequence[Picture] = ()
     evidence: Mapping[str, Evidence] = field(default_factory=dict)  # by the id of a cause
     kept: Mapping[str, Sequence[Picture]] = field(default_factory=dict)  # by the id of a kept slice
+    unexplained: Sequence[Sequence[Picture]] = ()  # for each pair of label and answer
 
 
-def environment() -> jinja2.Environment:
+def environment(run: str = "RUN") -> jinja2.Environment:
+    """`run` is the place that commands name."""
     found = jinja2.Environment(
         loader=jinja2.PackageLoader("ladder_ray.report"),
         autoescape=True,
@@ -107,9 +102,9 @@ def environment() -> jinja2.Environment:
         rate=rate_and_interval,
         estimate=estimate_and_interval,
         uri=lambda jpeg: "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(),
-        at_backticks=re.compile("`([^`]+)`").split,
+        at_backticks=lambda text: re.split("`([^`]+)`", placed(text, run)),
     )
-    found.globals.update(class_rows=_class_rows)
+    found.globals.update(class_rows=_class_rows, verdict=verdict, advice=advice)
     return found
 
 
@@ -128,10 +123,10 @@ def _class_rows(cause: Cause, slices: Sequence[Slice]) -> list[tuple[str, NDArra
     return [*rows, ("The other classes", rest)] if spans_classes and rest.any() else rows
 
 
-def render(findings: Findings, pictures: Sequence[Pictures] = (), *, shared: bool = False) -> str:
+def render(findings: Findings, pictures: Sequence[Pictures] = (), *, run: str = "RUN", shared: bool = False) -> str:
     parts = findings.by_output()
     sections = list(map(_sections, parts, pictures or [Pictures()] * len(parts)))
-    template = environment().get_template("report.html")
+    template = environment(run).get_template("report.html")
     return template.render(findings=findings, shared=shared, sections=sections, version=version("ladder-ray"))
 
 
@@ -152,6 +147,7 @@ def _sections(findings: Findings, pictures: Pictures) -> dict[str, object]:
             for cause in findings.causes[:MOST_SLICES]
         ],
         "kept": [(one, kept_account(one), pictures.kept.get(one.id, ())) for one in findings.kept],
+        "unexplained": list(zip_longest(findings.unexplained, pictures.unexplained, fillvalue=())),
         "galleries": pictures.galleries,
         "unshown": [one for one in findings.with_status("confirmed", "suspected") if one.id not in told],
         "subgroups": sorted(subgroups[:_MOST_SUBGROUPS], key=lambda one: (one.class_name, one.subgroup)),

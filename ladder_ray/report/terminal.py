@@ -1,115 +1,65 @@
-"""Progress and results on the terminal. Users' text is printed as text: no markup and no control characters."""
+"""Results on the terminal. Users' text is printed as text: no markup and no control characters."""
 
-import os
 import shlex
-import sys
-import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import TextIO
 
-from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from ladder_ray.core.errors import printable, some
-from ladder_ray.core.progress import Progress
-from ladder_ray.core.slices import slice_name
-from ladder_ray.report.formatting import capital, counted, listed, percent
-from ladder_ray.run.command_results import Check, Evaluation, Probe, Probed, Trained, TrainedEncoder
+from ladder_ray.report.cause_table import Row
+from ladder_ray.report.commands import placed
+from ladder_ray.report.formatting import capital, counted, percent
+from ladder_ray.report.probe import about_a_side, about_the_matches, conclusion
+from ladder_ray.report.verdict import Verdict, verdict
+from ladder_ray.run.command_results import Check, Evaluation, Probe, Trained, TrainedEncoder
 from ladder_ray.run.findings import Findings
 
 _WORST_GROUPS, _MOST_CHECKS, _MOST_CONCEPTS = 12, 30, 20  # rows to print: each list fits a screen
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _OUTCOMES = {"pass": "passes", "fail": "fails", "inconclusive": "too few to say"}
-_PROBED = {
-    "confirmed": "Confirmed.",
-    "rejected": "Not confirmed: they are weak, but the phrase is not shown to describe them.",
-    "suspected": "Suspected: the classifier is less sure there, but it errs hardly more.",
-}
-_SECONDS_APART = 5  # the least time between a log's lines of progress
 
 
-class TerminalProgress(Progress):
-    """A bar for the running stage and a line for each finished one. In a log, a line at every quarter instead."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._console = Console(file=_stderr() if sys.stderr is sys.__stderr__ else sys.stderr, highlight=False)
-        self._bar: bars.Progress | None = None
-        self._quarter, self._last_line = 0, 0.0
-
-    @contextmanager
-    def stage(self, name: str, description: str) -> Iterator[None]:
-        title, count = bars.TextColumn("{task.description}", markup=False), bars.TextColumn("{task.fields[count]}")
-        description, earlier = (
-            printable(description + f": {self.subject}" * bool(self.subject)),
-            self.seconds.get(name, 0),
-        )
-        self._quarter = 0
-        self._bar = bars.Progress(
-            *(bars.SpinnerColumn(), title, bars.BarColumn(), count, bars.TimeElapsedColumn()),
-            console=self._console,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-            disable=not self._console.is_terminal,
-        )
-        self._bar.add_task(description, total=None, count="")
-        with self._bar, super().stage(name, description):
-            yield
-        seconds = self.seconds[name] - earlier
-        if seconds >= 1 or not (self.subject or earlier):  # there may be many outputs, or many turns of one stage
-            self._console.print(Text.assemble(("done ", "green"), description, (f" ({seconds:.0f} s)", "dim")))
-
-    def advance(self, done: int, total: int, unit: str) -> None:
-        if self._bar is None:
-            return
-        task, count = self._bar.tasks[0], f"{done:,} of {total:,} {unit}"
-        if done < task.completed or total != task.total:  # one stage may count several things in turn
-            self._quarter = 0
-        self._bar.update(task.id, completed=done, total=total, count=count)
-        is_due = min(task.elapsed or 0, time.monotonic() - self._last_line) > _SECONDS_APART
-        if self._bar.disable and self._quarter < 4 * done // max(total, 1) < 4 and is_due:
-            self._quarter, self._last_line = 4 * done // total, time.monotonic()
-            self._console.print(Text(f"     {task.description}: {count}"))
-
-    def say(self, news: str) -> None:
-        self._console.print(Text(f"     {printable(news)}"), soft_wrap=True)
-
-
-@cache
-def _stderr() -> TextIO:
-    """A second handle on standard error, because the first goes to the log while Ray works."""
-    return os.fdopen(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="replace")
-
-
-def print_findings(findings: Findings, report: str) -> None:
-    """The verdict, which leads with the causes, and then any warnings."""
-    console = Console(highlight=False, soft_wrap=True)
+def print_findings(findings: Findings, run: str, report: str, *, details: bool = False) -> None:
+    """The verdict, and then any warnings. With `details`, the statistics too."""
+    console, told = Console(highlight=False, soft_wrap=True), verdict(findings, run)
     if findings.outputs:
         console.print("", _outputs_table(findings), soft_wrap=False)
-    headlines = [f"Cause {one.id}{f', for {one.output}' * bool(one.output)}: {one.name}." for one in findings.causes]
-    for paragraph in findings.verdict:
+    console.print("", *map(plain, told.opening), sep="\n")
+    if told.rows:
+        console.print("", _causes_table(told), plain(told.legend, "dim"), "", sep="\n", soft_wrap=False)
+    for paragraph in (*told.advice, *told.closing):
         text = plain(paragraph)
-        text.highlight_words(headlines, "bold")
-        console.print()
+        text.highlight_regex(r"^(c\d+|Left over|Next):|`[^`]+`", "bold")
         console.print(text)
-    if notes := [*findings.warnings, *(f"Skipped: {one.what}. {one.why}" for one in findings.skipped)]:
-        console.print()
-        for note in notes:
-            console.print(plain(note, "yellow" if note in findings.warnings else "dim"))
+    console.print()
+    for paragraph in told.details if details else ():
+        console.print(plain(paragraph), end="\n\n")
+    for warning in findings.warnings:
+        console.print(plain(placed(warning, run), "yellow"))
+    for skipped in findings.skipped if details else ():
+        console.print(plain(f"Skipped: {skipped.what}. {skipped.why}", "dim"))
     lists = {"Unreadable": findings.unreadable, "Left out": findings.left_out, "Repeated": findings.duplicates}
     for title, images in lists.items():
         if images:
             # A warning has said why images were left out.
             named = [image.what if images is findings.left_out else f"{image.what}: {image.why}" for image in images]
             console.print(plain(f"{title}: {some(named, 2)}.", "dim"))
-    console.print()
+    if not details:
+        unsaid = f", and what was skipped ({len(findings.skipped)})" if findings.skipped else ""
+        console.print(plain(f"The report and --details give the statistics{unsaid}.", "dim"))
     console.print(plain(f"Report: {report}"))
+
+
+def _causes_table(told: Verdict) -> Table:
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
+    for field, heading in zip(Row._fields, told.headings, strict=True):
+        is_a_figure = field not in ("id", "name", "evidence")
+        table.add_column(heading, justify="right" if is_a_figure else "left", no_wrap=field != "name", overflow="fold")
+    for row in told.rows:
+        table.add_row(plain(row.id, "bold"), plain(capital(row.name), "bold"), *row[2:])
+    return table
 
 
 def _outputs_table(findings: Findings) -> Table:
@@ -126,30 +76,10 @@ def _outputs_table(findings: Findings) -> Table:
 def print_probe(probe: Probe) -> None:
     console = Console(highlight=False, soft_wrap=True)
     if probe.matching:
-        console.print("The encoder takes these images to match the phrase best. Check that they do:")
-        console.print(*(plain(f"  {one}", "dim") for one in probe.matching), sep="\n")
-        console.print()
-    console.print(*(plain(_probed(side), "bold" * (side.status == "confirmed")) for side in probe.slices), sep="\n")
-    if not probe.slices:
-        console.print("There are too few val images to test it on.")
-    console.print()
-    console.print(f"This is probe {probe.number} of the run, so it needs a p-value of {probe.level:.2g} or less.")
-    if confirmed := [side.name for side in probe.slices if side.status == "confirmed"]:
-        console.print(plain(f"The val images confirm that the classifier is weak on {listed(confirmed, 3)}."))
-    else:
-        console.print(plain(f'The val images do not confirm a weak slice for "{probe.phrase}".'))
-
-
-def _probed(side: Probed) -> str:
-    # Unless the words hold, they only order the images, and the top of that order need not match them.
-    unverified = slice_name(side.class_name, f"{'most' if side.matches else 'least'} like it")
-    name = capital(side.name if side.name_verified else unverified)
-    if side.accuracy is None or side.rest_accuracy is None:
-        return f"{name}: {'none of them' if side.accuracy is None else 'all of them'}, so nothing can be compared."
-    rates = f"{percent(side.accuracy)} of {side.size:,} right, against {percent(side.rest_accuracy)} for the rest"
-    if side.status == "rejected" and not side.weak:  # its p-value is of the phrase's order, and not of these rates
-        return f"{name}: {rates}. Not confirmed: the errors are not shown to follow the phrase."
-    return f"{name}: {rates} (p = {side.q_value:.2g}). {_PROBED[side.status]}"
+        console.print(about_the_matches(probe), *(plain(f"  {file}", "dim") for file in probe.matching), "", sep="\n")
+    for side in probe.slices[:_MOST_CHECKS]:
+        console.print(plain(about_a_side(side, probe), "bold" if side.status == "confirmed" else ""))
+    console.print("", *map(plain, conclusion(probe)), sep="\n")
 
 
 def print_check(check: Check) -> None:

@@ -1,54 +1,188 @@
-"""The paragraphs at the top, for an engineer to paste to a colleague. They say only what the evidence allows."""
+"""The verdict, the same in the terminal, the report, the viewer and a notebook. It says what the evidence allows."""
 
 from collections.abc import Iterator
 
+from ladder_ray.report import repair_account
 from ladder_ray.report.account import FAR, account, kept_account
-from ladder_ray.report.formatting import counted, listed, percent, points
-from ladder_ray.run.findings import Cause, Findings, Tally
+from ladder_ray.report.advice import advice
+from ladder_ray.report.cause_table import HEADINGS, LEGEND, Row, rows_of
+from ladder_ray.report.commands import placed
+from ladder_ray.report.formatting import counted, listed, percent
+from ladder_ray.run.findings import Cause, Findings, Record, Tally
 
-_HEADLINES = 3  # causes that the verdict tells
+_HEADLINES, _MOST_ROWS = 3, 4  # causes that get advice, and rows of the table
 _TOO_SMALL = 0.01  # a cause that holds a smaller share of the errors is not worth acting on (a round number)
 _COULD_EXIST = "One that is small, or that nothing here describes, could still exist."
 
 
+class Verdict(Record):
+    """Commands stand in backticks."""
+
+    opening: tuple[str, ...]
+    headings: tuple[str, ...] = HEADINGS
+    rows: tuple[Row, ...]
+    legend: str
+    advice: tuple[str, ...]
+    closing: tuple[str, ...]
+    details: tuple[str, ...]  # shown on request
+
+    def paragraphs(self) -> tuple[str, ...]:
+        """As `findings.json` has it."""
+        return (*self.opening, *(row.sentence() for row in self.rows), *self.advice, *self.closing)
+
+
+def verdict(findings: Findings, run: str = "RUN") -> Verdict:
+    """`run` is the run's place, so that each command runs as it is shown."""
+    names: list[str | None] = [output.name for output in findings.outputs] or [None]
+    parts = dict(zip(names, findings.by_output(), strict=True))
+    rows, told = list[Row](), list[tuple[Cause, Findings]]()
+    for cause in findings.causes:
+        part = parts[cause.output if findings.outputs else None]
+        own = [_for_output(row, cause, findings) for row in rows_of(cause, part)]
+        if _matters(cause, part) and len(rows) + len(own) <= _MOST_ROWS:
+            rows += own
+            told.append((cause, part))
+    opening = _opening_of_outputs(findings) if findings.outputs else _opening(findings, len(told))
+    closing = _closing_of_outputs(findings) if findings.outputs else _closing(findings)
+    texts = {
+        "opening": opening,
+        "advice": [f"{cause.id}: {advice(cause, part)}" for cause, part in told[:_HEADLINES]],
+        "closing": closing,
+        "details": [text for part in parts.values() for text in _details(part)],
+    }
+    more = len(findings.causes) - len(told)
+    legend = f"{LEGEND} The report has {counted(more, 'more cause')}." if more else LEGEND
+    return Verdict(
+        rows=rows, legend=legend, **{name: [placed(text, run) for text in some if text] for name, some in texts.items()}
+    )
+
+
 def with_verdicts(findings: Findings) -> Findings:
     """A multi-label model has a verdict for each output, and one for the whole."""
-    if not findings.outputs:
-        return findings.model_copy(update={"verdict": tuple(verdict(findings))})
-    parts = findings.by_output()
     outputs = (
-        one.model_copy(update={"verdict": tuple(verdict(part))})
-        for one, part in zip(findings.outputs, parts, strict=True)
+        output.model_copy(update={"verdict": verdict(part).paragraphs()})
+        for output, part in zip(findings.outputs, findings.by_output(), strict=False)
     )
-    return findings.model_copy(update={"outputs": tuple(outputs), "verdict": tuple(_of_outputs(findings))})
+    return findings.model_copy(update={"outputs": tuple(outputs), "verdict": verdict(findings).paragraphs()})
 
 
-def _of_outputs(findings: Findings) -> Iterator[str]:
-    parts = {one.name: part for one, part in zip(findings.outputs, findings.by_output(), strict=True)}
+def _for_output(row: Row, cause: Cause, findings: Findings) -> Row:
+    return row._replace(name=f"for {cause.output}, {row.name}") if findings.outputs else row
+
+
+def _opening(findings: Findings, told: int) -> Iterator[str]:
+    yield " ".join(filter(None, (_accuracy(findings), _threshold(findings), _explained(findings, told))))
+    if not findings.causes:
+        yield " ".join(_standing_out(findings))
+    yield _small_classes(findings) or ""
+
+
+def _explained(findings: Findings, told: int) -> str:
+    count = len(findings.causes)
+    if not count:
+        other = "other " * any(one.weak for one in findings.kept)
+        is_faultless = findings.val.right == findings.val.size
+        return "" if is_faultless else f"No {other}cause of its errors was found. {_COULD_EXIST}"
+    if not told:
+        return (
+            f"No cause was found that holds even {percent(_TOO_SMALL)} of its errors. The report has "
+            f"{counted(count, 'smaller one')}."
+        )
+    if findings.explained is None:
+        return f"Ladder found {counted(count, 'cause')}."
+    held = findings.explained.val
+    return (
+        f"Ladder found {counted(count, 'cause')}, whose images hold {percent(held.share)} of its errors. "
+        f"Mending {'it' if count == 1 else 'them'} would remove {percent(max(held.excess, 0))}."
+    )
+
+
+def _closing(findings: Findings) -> Iterator[str]:
+    yield from _sites(findings)
+    yield from _kept(findings)
+    if findings.val.right == findings.val.size and findings.repair.method == "none" and not findings.causes:
+        yield "With no errors there is nothing to explain or repair. Audit it on harder images, or on more."
+        return
+    yield " ".join(filter(None, (_left_over(findings), _confusable(findings))))
+    if findings.format == 1:  # or the verdict of all the outputs says it
+        yield from _unread(findings)
+    yield " ".join(filter(None, (repair_account.repair_line(findings), repair_account.abstention(findings))))
+    yield repair_account.offer(findings)
+    yield _next_step(findings)
+
+
+def _details(findings: Findings) -> Iterator[str]:
+    yield " ".join(_standing_out(findings)) if findings.causes else ""
+    for cause in findings.causes[: 3 * _MOST_ROWS]:
+        yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
+    if findings.easy:
+        yield f"It does better than usual on {listed([one.name for one in findings.easy], 3)}."
+    yield repair_account.flags(findings)
+
+
+def _opening_of_outputs(findings: Findings) -> Iterator[str]:
+    count = len(findings.outputs)
     aurocs = {one.name: one.rates.auroc.value for one in findings.outputs if one.rates.auroc}
-    opening = f"{counted(len(parts), 'output')} of the model {'was' if len(parts) == 1 else 'were'} audited."
+    opening = f"{counted(count, 'output')} of the model {'was' if count == 1 else 'were'} audited."
     if len(aurocs) > 1:
         low, high = (pick(aurocs, key=aurocs.__getitem__) for pick in (min, max))
         opening += f" Its AUROC runs from {aurocs[low]:.2f} for {low} to {aurocs[high]:.2f} for {high}."
-    yield opening
-    told = [cause for cause in findings.causes if _matters(cause, parts[str(cause.output)])][:_HEADLINES]
-    for cause in told:
-        yield f"Cause {cause.id}, for {cause.output}: {cause.name}. {account(cause, parts[str(cause.output)])}"
-    if more := len(findings.causes) - len(told):
-        yield f"The report has {counted(more, 'more cause')} too."
+    yield f"{opening} Ladder found {counted(len(findings.causes), 'cause')}."
+
+
+def _closing_of_outputs(findings: Findings) -> Iterator[str]:
+    parts = {one.name: part for one, part in zip(findings.outputs, findings.by_output(), strict=True)}
     yield from _kept(findings)
     if unexplained := [name for name, part in parts.items() if not part.causes]:
         yield f"No cause was found for {listed(unexplained)}. One that is small could still exist."
     yield from _unread(findings)
-    repaired = [
-        f"For {name}: {_repair(part)} {_which_model(part)}"
-        for name, part in parts.items()
-        if part.repair.method != "none"
-    ]
     yield findings.repair.account
-    yield from repaired[:_HEADLINES]
-    yield from [f"For {name}: {said}" for name, part in parts.items() if (said := _withheld(part))][:_HEADLINES]
-    yield _next_step(parts[str(findings.causes[0].output)] if findings.causes else findings, choose=False)
+    repaired = {name: repair_account.repair_line(part) for name, part in parts.items() if part.repair.method != "none"}
+    withheld = {name: repair_account.withheld(part) for name, part in parts.items() if part.repair.withheld}
+    for said in (repaired, withheld):
+        yield from [f"For {name}: {text}" for name, text in said.items()][:_HEADLINES]
+    yield _next_step(findings)
+
+
+def _left_over(findings: Findings) -> str:
+    """A pair that is wrong only a few times is the largest of many chance counts."""
+    pairs = [pair for pair in findings.unexplained[:2] if pair.count >= findings.thresholds.get("min_members", 0)]
+    if not pairs:
+        return ""
+    guesses = (f"; an untested guess: images {pair.guess}" if pair.guess else "" for pair in pairs)
+    said = [
+        f"{pair.label} taken for {pair.original} ({pair.count:,}{guess})"
+        for pair, guess in zip(pairs, guesses, strict=True)
+    ]
+    return f"Left over: most often {', and '.join(said)}."
+
+
+def _confusable(findings: Findings) -> str:
+    if (found := findings.confusable) is None or not found.pairs:
+        return ""
+    return (
+        f"About {percent(found.alike + found.several_objects)} of its errors are probably the labels' doing: "
+        f"look-alike classes, such as {' and '.join(found.pairs[0].classes)}, or two objects in one image."
+    )
+
+
+def _next_step(findings: Findings) -> str:
+    chosen = findings.settings.repair
+    open_causes = (one for one in findings.causes if one.evidence and one.used is not False)
+    undecided = [one.id for one in open_causes if one.id not in (*chosen.fair, *chosen.forbid)]
+    step = "look at the pictures with `ladder view RUN`."
+    if findings.repair.withheld:
+        step = f"look at the pictures. {repair_account.withheld(findings)}"
+    elif undecided and findings.repair.method in ("adjusted", "edited-lora"):
+        fair = repair_account.repair_with("fair", *chosen.fair, undecided[0])
+        step = f"the repair ignores {listed(undecided)}. If {undecided[0]} is a fair sign of the class, {fair}."
+    elif not findings.causes and (weak := [one.id for one in findings.kept if one.weak]):
+        step = f"gather more images like {weak[0]}, which ladder find can pick from a folder of unlabelled ones."
+    elif not findings.causes:
+        reads = findings.models.encoder and (findings.reading is None or findings.reading.can_read)
+        probe = ', or test a hunch as in `ladder probe RUN "a blurry photo"`' if reads and findings.format == 1 else ""
+        step = f"look through its errors with `ladder errors RUN --out errors.csv`{probe}."
+    return f"Next: {step}"
 
 
 def _kept(findings: Findings) -> Iterator[str]:
@@ -77,37 +211,6 @@ def _unread(findings: Findings) -> Iterator[str]:
     )
 
 
-def verdict(findings: Findings) -> Iterator[str]:
-    yield " ".join(filter(None, (_accuracy(findings), _threshold(findings), *_standing_out(findings))))
-    if small := _small_classes(findings):
-        yield small
-    told = [cause for cause in findings.causes if _matters(cause, findings)][:_HEADLINES]
-    for cause in told:
-        yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
-    yield from _sites(findings)
-    if told and (more := len(findings.causes) - len(told)):
-        others = [cause.name for cause in findings.causes if cause not in told]
-        yield f"The report has {counted(more, 'smaller cause')} too: {listed(others, 3)}."
-    if findings.causes and not told:
-        yield (
-            f"No cause was found that holds even {percent(_TOO_SMALL)} of its errors. The report has "
-            f"{counted(len(findings.causes), 'smaller one')}."
-        )
-    yield from _kept(findings)
-    yield from _easy(findings)
-    yield from _confusable(findings)
-    if findings.val.right == findings.val.size and findings.repair.method == "none" and not findings.causes:
-        yield "With no errors there is nothing to explain or repair. Audit it on harder images, or on more."
-        return
-    if not findings.causes:
-        other = "other " * any(one.weak for one in findings.kept)
-        yield f"No {other}cause of its errors was found. " + _COULD_EXIST
-    if findings.format == 1:  # or the verdict of all the outputs says it
-        yield from _unread(findings)
-    yield " ".join(filter(None, (_repair(findings), _offer(findings), _withheld(findings), _flags(findings))))
-    yield _next_step(findings)
-
-
 def _sites(findings: Findings) -> Iterator[str]:
     casts = {
         cause.tells.class_name: cause for cause in reversed(findings.causes) if cause.tells and " cast" in cause.name
@@ -115,22 +218,6 @@ def _sites(findings: Findings) -> Iterator[str]:
     if len(casts) > 1:
         pairs = [f"{name} with {cause.id}" for name, cause in reversed(casts.items())]
         yield f"Several colour casts each go with one class, as if it had its own site or camera: {listed(pairs)}."
-
-
-def _easy(findings: Findings) -> Iterator[str]:
-    if findings.easy:
-        yield f"It does better than usual on {listed([one.name for one in findings.easy], 3)}."
-
-
-def _confusable(findings: Findings) -> Iterator[str]:
-    if (found := findings.confusable) is None or not found.pairs:
-        return
-    examples = ", or ".join(" and ".join(pair.classes) for pair in found.pairs[:2])
-    yield (
-        f"About {percent(found.alike)} of its errors are between classes that the encoder cannot tell apart either, "
-        f"such as {examples}. In another {percent(found.several_objects)}, the encoder sees both the label and the "
-        "answer in the image. Those are probably the labels' doing, and no repair will mend them."
-    )
 
 
 def _matters(cause: Cause, findings: Findings) -> bool:
@@ -185,122 +272,3 @@ def _small_classes(findings: Findings) -> str | None:
         f"Most are in {len(small):,} classes that are too small to search one by one, so only a cause that spans "
         "classes could be found there."
     )
-
-
-def _repair(findings: Findings) -> str:
-    repair = findings.repair
-    if repair.method == "none":
-        return repair.account
-    if repair.test is None:
-        return f"The model was repaired ({repair.method}), but there are no test images to measure it on."
-    overall = repair.test.overall
-    low, high = overall.interval or (-1, 1)
-    said = (
-        f"On test, the repair ({repair.method}) fixes {counted(overall.fixed, 'image')} and breaks {overall.broken:,}, "
-        f"which takes accuracy from {percent(overall.original.accuracy, 1)} to {percent(overall.repaired.accuracy, 1)} "
-        f"(95% interval {points(low)} to {points(high)} points{', so the change may be chance' * (low <= 0 <= high)})."
-    )
-    if (was := overall.original_diagnostics) and (now := overall.repaired_diagnostics):
-        said += f" Sensitivity goes from {percent(was.sensitivity, 1)} to {percent(now.sensitivity, 1)}, and "
-        said += f"specificity from {percent(was.specificity, 1)} to {percent(now.specificity, 1)}."
-    if findings.causes and (change := findings.causes[0].change) and change.interval:
-        rest = repair.test.outside_slices
-        said += f" On the weak images of {findings.causes[0].id}, accuracy goes from "
-        said += f"{percent(change.original.accuracy)} to "
-        said += percent(change.repaired.accuracy) + ", which may be chance" * (
-            change.interval[0] <= 0 <= change.interval[1]
-        )
-        if rest.original.size:
-            said += f"; outside all causes, from {percent(rest.original.accuracy)} to {percent(rest.repaired.accuracy)}"
-        said += "."
-    return said
-
-
-def _offer(findings: Findings) -> str:
-    if (offer := findings.repair.offer) is None:
-        return ""
-    return (
-        f"A new head is not enough for {listed(offer.causes)}. The backbone was not trained, since {offer.why}. "
-        f"To train it, in about {max(offer.minutes, 2):,.0f} minutes, run `ladder repair RUN --method edited-lora`."
-    )
-
-
-def _withheld(findings: Findings) -> str:
-    if (withheld := findings.repair.withheld) is None:
-        return ""
-    overall, against = (
-        " to ".join(percent(rate, 1) for rate in pair) for pair in (withheld.overall, withheld.against_the_pattern)
-    )
-    command = _repair_with("forbid", *findings.settings.repair.forbid, *withheld.causes)
-    return (
-        f"A head that does without {listed(withheld.causes)} would take accuracy on val from {overall}, and on the "
-        f"images that break the pattern from {against}. To have that head, {command}."
-    )
-
-
-def _flags(findings: Findings) -> str:
-    if not (flags := findings.repair.flags) or not flags.errors:
-        return ""
-    return (
-        f"For review, the bundle flags {percent(flags.flagged / flags.size)} of val, which holds "
-        f"{percent(flags.caught / flags.errors)} of the classifier's errors."
-    )
-
-
-def _next_step(findings: Findings, *, choose: bool = True) -> str:
-    """`choose` adds which of the two models to use."""
-    causes = [cause for cause in findings.causes if _matters(cause, findings)]
-    first = causes[0].id if causes else ""
-    chosen, method = findings.settings.repair, findings.repair.method
-    open_causes = (one for one in findings.causes if one.evidence and one.used is not False)
-    undecided = [one.id for one in open_causes if one.id not in (*chosen.fair, *chosen.forbid)]
-    if not causes and (weak := [one.id for one in findings.kept if one.weak]):
-        step = f"gather more images like {weak[0]}, which ladder find can pick from a folder of unlabelled ones"
-    elif not causes:
-        reads = findings.models.encoder and (findings.reading is None or findings.reading.can_read)
-        probe = ', or test a hunch as in `ladder probe RUN "a blurry photo"`' if reads and findings.format == 1 else ""
-        step = f"look through its errors with `ladder errors RUN --out errors.csv`{probe}"
-    elif not undecided and causes[0].may_be_the_class and first not in (*chosen.fair, *chosen.forbid):
-        step = f"look at the pictures of {first}. If it is what the class means, they are borderline or mislabelled, "
-        step += (
-            f"and `ladder errors RUN --slice {first} --out errors.csv` lists them"
-            if causes[0].slices
-            else "and the model is right to use it"
-        )
-    elif not undecided and (causes[0].auroc or causes[0].shared_by):
-        step = f"judge the classifier on images where {first} does not give the class away, and gather more of those"
-    elif not undecided:
-        step = f"check the labels of {first} with `ladder errors RUN --slice {first} --out errors.csv`, and if "
-        step += "they hold, train on more such images"
-    elif method in ("adjusted", "edited-lora"):
-        step = f"look at the pictures of {listed(undecided)}. If a cause is a fair sign of the class, "
-        step += _repair_with("fair", *chosen.fair, undecided[0])
-    else:
-        step = f"look at the pictures of {listed(undecided)}. If the model must not use a cause, even at a cost in "
-        step += f"accuracy, {_repair_with('forbid', *chosen.forbid, undecided[0])}"
-    return f"Next: {step}. {_which_model(findings) if choose else ''}".strip()
-
-
-def _repair_with(setting: str, *ids: str) -> str:
-    """A setting replaces the run's earlier list, so it must repeat that."""
-    value = ids[0] if len(ids) == 1 else f"'[{','.join(ids)}]'"
-    return f"run `ladder repair RUN --set repair.{setting}={value}`"
-
-
-def _which_model(findings: Findings) -> str:
-    repair = findings.repair
-    if repair.method == "none":
-        return ""
-    low, high = (repair.test and repair.test.overall.interval) or (-1, 1)
-    if low > 0:
-        return "Test favours the repaired model."
-    if repair.method == "edited-lora" and high < 0:
-        return (
-            "Test favours the original model, as it would if it has the same bias. Measure both where that is absent."
-        )
-    changes = (one.change for one in findings.causes if one.name in repair.attributes)
-    if any(change and change.interval and change.interval[0] > 0 for change in changes):
-        return "Use the repaired model if its gain on the weak images is worth its cost on the rest."
-    if high < 0:
-        return "Test favours the original model."
-    return "Measure the repair on more images before you rely on it."

@@ -18,7 +18,7 @@ from ladder_ray.core.arrays import Floats
 from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.flags import KnownSlice
+from ladder_ray.core.flags import AbstentionRule, KnownSlice
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.properties import MEASURES, by_name
@@ -51,6 +51,7 @@ class BundledTask:
     output: int | None = None  # where the classes stand for one of the backbone's logits, which
     slices: tuple[KnownSlice, ...] = ()
     causes: tuple[KnownCause, ...] = ()
+    abstain: AbstentionRule | None = None
 
     def slices_of(self, observed: Observed) -> list[list[tuple[str, bool]]]:
         """For each image, the names of the weak slices that it may well be in, each with whether it is flagged."""
@@ -98,6 +99,7 @@ class Bundle:
                 task.classes,
                 tuple(vars(task.heads).values()),
                 [(known.name, known.label, known.doubtful, known.scorer.key) for known in task.slices],
+                *([repr(task.abstain)] if task.abstain else []),
             )
             for task in self.tasks
         ]
@@ -169,6 +171,7 @@ class _Output(Record):
     heads: _FileName
     slices: tuple[_Slice, ...]
     causes: tuple[_Cause, ...] = ()
+    abstain: AbstentionRule | None = None
 
 
 class _Manifest(_Output):
@@ -231,6 +234,7 @@ def _stored(task: BundledTask) -> tuple[_Output, bytes]:
         heads=_name("heads", heads),
         slices=slices,
         causes=causes,
+        abstain=task.abstain,
     )
     return stored, heads
 
@@ -279,7 +283,7 @@ def _read_task(stored: _Output, place: Location) -> BundledTask:
         KnownCause(cause.id, cause.name, scorer_of(cause.rule, "cause", cause.id) if cause.rule else None, cause.slices)
         for cause in stored.causes
     )
-    return BundledTask(stored.classes, heads, stored.method, stored.output, slices, causes)
+    return BundledTask(stored.classes, heads, stored.method, stored.output, slices, causes, stored.abstain)
 
 
 def _checksum(manifest: str | bytes) -> str:

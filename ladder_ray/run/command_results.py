@@ -6,7 +6,7 @@ from pydantic import Field, computed_field
 
 from ladder_ray.core.concepts import Concept
 from ladder_ray.core.slices import Status
-from ladder_ray.run.findings import Record, Skipped, Tally
+from ladder_ray.run.findings import Pictured, Record, Skipped, Tally
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 CheckedKind = Literal["class", "column", "cause", "slice", "kept"]
@@ -15,7 +15,7 @@ Gated = Literal["original", "repaired"]
 
 
 class Probed(Record):
-    """One side of a phrase, in one class or in all, on val."""
+    """One side of a hunch, in one class or in all, on val."""
 
     name: str
     name_verified: bool
@@ -31,8 +31,9 @@ class Probed(Record):
     examples: tuple[str, ...]  # the ids of the most typical
 
 
-class Probe(Record):
-    phrase: str
+class Probe(Pictured):
+    kind: Literal["phrase", "examples", "column"] = "phrase"
+    phrase: str  # or the column's name, or words for the examples
     slices: tuple[Probed, ...]
     number: int = 1  # among the different phrases that this run has been asked about
     level: float = 0.05  # the p-value that it needed, which falls with `number`
@@ -78,7 +79,7 @@ class Compared(Record):
     public_name: str = Field("", exclude=True)  # without any words from a corpus or a header
 
 
-class Comparison(Record):
+class Comparison(Pictured):
     runs: tuple[str, str]
     paired: bool
     regressions: tuple[Compared, ...]
@@ -108,6 +109,7 @@ class WatchedCause(Record):
     share: float
     interval: tuple[float, float]
     grown: bool
+    kept: bool = False  # whether it is a kept slice, and not a cause
 
 
 class Novelty(Record):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from ladder_ray.core.arrays import Bools, Ints, chunks, rows_by
 from ladder_ray.core.copies import SIDE, SKETCH_WIDTH, SketchIndex, nearly_equal, same_picture, sketch
+from ladder_ray.core.crops import cropped_sketches, is_cropped
 from ladder_ray.core.decoding import Decoding
 from ladder_ray.core.digest import digest
 from ladder_ray.core.location import Location
@@ -69,6 +70,8 @@ def copies_of(table: Table, known: Table, run: RunFolder, executor: Executor = s
 class KnownImages:
     """A table's images, indexed so that other images can be looked up in them."""
 
+    with_crops = False  # whether a slightly cropped image counts as a copy too, which takes several times as long
+
     def __init__(
         self, table: Table, sketched: Sketched, present: Bools, executor: Executor, stages: Location | None
     ) -> None:
@@ -116,7 +119,13 @@ class KnownImages:
             if len(pairs):
                 tasks.append(_Comparison(batch, pairs, [table.root / path for path in table.paths[pairs[:, 1]]]))
                 keys.append(([images.fingerprints[place] for place in pairs[:, 0]], table.fingerprints[pairs[:, 1]]))
-        verdicts = self._cached("verdicts", list[bool], partial(_compare, table.decoding), tasks, keys)
+        verdicts = self._cached(
+            "crops" if self.with_crops else "verdicts",
+            list[bool],
+            partial(_compare, table.decoding, self.with_crops),
+            tasks,
+            keys,
+        )
         return np.vstack(
             [*found, *(_by_row(task.batch, task.pairs[same]) for task, same in zip(tasks, verdicts, strict=True))]
         )
@@ -125,7 +134,9 @@ class KnownImages:
         """Places among the images, in order, with known rows that may be the same picture in another file."""
         pairs, readable = _equal(images.pixels, self._by_pixels), images.readable
         if self._index and len(readable):
-            places, near = self._index.pairs(images.sketches[readable]).T
+            sketches = images.sketches[readable]
+            cropped = [self._index.nearest_others(cropped_sketches(sketches), sketches)] if self.with_crops else []
+            places, near = np.vstack([self._index.pairs(sketches), *cropped]).T
             pairs = np.unique(np.vstack([pairs, np.column_stack([readable[places], self._readable[near]])]), axis=0)
         fingerprints = np.array(images.fingerprints, object)
         return np.asarray(pairs[fingerprints[pairs[:, 0]] != self._table.fingerprints[pairs[:, 1]]])
@@ -139,6 +150,10 @@ class KnownImages:
         return load_or_compute(
             [Stage(folder, name, kind, REVISION, decoding, key) for key in keys], compute, tasks, self._executor
         )
+
+
+class KnownWithCrops(KnownImages):
+    with_crops = True
 
 
 @dataclass(frozen=True)
@@ -204,11 +219,14 @@ def _sketch_batch(decoding: Decoding, batch: Batch) -> Sketched:
     return _joined(list(in_threads(sketched, enumerate(batch.contents()))))
 
 
-def _compare(decoding: Decoding, task: _Comparison) -> list[bool]:
+def _compare(decoding: Decoding, with_crops: bool, task: _Comparison) -> list[bool]:
+    def is_same(image: Image.Image, other: Image.Image) -> bool:
+        return same_picture(image, other) or (with_crops and is_cropped(image, other))
+
     def verdicts(item: tuple[bytes, Ints]) -> list[bool]:
         image = _reduced(item[0], SIDE, decoding)
         others = (_reduced(fetch(task.files[pair]), SIDE, decoding) for pair in item[1])
-        return [image is not None and other is not None and same_picture(image, other) for other in others]
+        return [image is not None and other is not None and is_same(image, other) for other in others]
 
     places = task.pairs[:, 0]
     items = zip(task.batch.contents(np.unique(places)), rows_by(places), strict=True)

@@ -1,10 +1,10 @@
 """`findings.json`: all that a run found. Rates are fractions. docs/formats.md describes each field."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
 from ladder_ray.core.concepts import Concept
 from ladder_ray.core.config import stored_settings
@@ -17,6 +17,36 @@ from ladder_ray.data.listing import LeftOut, said_of
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+
+
+class _Page:
+    """It takes no part in whether two results are equal, and does not travel to another process."""
+
+    def __init__(self, render: Callable[[], str] | None = None) -> None:
+        self.render = render
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Page)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Page, ()
+
+
+class Pictured(Record):
+    """A result that a notebook shows with its pictures."""
+
+    _page: _Page = PrivateAttr(default_factory=_Page)
+
+    def shown_as(self, render: Callable[[], str]) -> Self:
+        shown = self.model_copy()
+        shown._page = _Page(render)
+        return shown
+
+    def _repr_html_(self) -> str | None:
+        return self._page.render() if self._page.render else None
 
 
 class Tally(Record):
@@ -157,6 +187,7 @@ class EditResult(Record):
     effect: float
     interval: tuple[float, float]
     doubt: str | None
+    dial: str | None = None  # that was turned, such as "warmth"
 
 
 class Rates(Record):
@@ -209,7 +240,18 @@ class AmongClasses(Record):
     test: WeakImages | None
 
 
-class Cause(Record):
+class InTrain(Record):
+    """How common a cause's weak images are in a sample of train. The two shares count its classes equally."""
+
+    size: int  # sampled images of those classes
+    share: float
+    interval: tuple[float, float]
+    val_share: float
+    tells: float | None  # if it gives a class away, that class's share of the train images that have it
+    usual: float | None  # and of all train images
+
+
+class Cause(Pictured):
     id: str
     key: str  # of its attribute, which does not change with its rank
     name: str
@@ -240,10 +282,30 @@ class Cause(Record):
     worst_among: tuple[AmongClasses, ...] = ()  # if it spans the classes, those in which it does clearly more harm
     draws: Draw | None = None
     shared_by: SharedBy | None = None
+    in_train: InTrain | None = None
+    doubtful_labels: float | None = None  # the share of its errors where the encoder gives the same answer, if most
 
     @property
     def is_confounder(self) -> bool:
         return self.source in ("confounder", "header")
+
+
+class Held(Record):
+    """Shares of one split's errors."""
+
+    share: float  # that the causes' weak images hold
+    excess: float  # that those have beyond the rates of their classes' other images
+
+
+class Explained(Record):
+    val: Held
+    test: Held | None
+
+
+class Unexplained(Confusion):
+    """Val errors that no cause holds."""
+
+    guess: str | None  # untested words for what they share
 
 
 class Easy(Contrast):
@@ -325,6 +387,20 @@ class Flags(Record):
     caught: int
 
 
+class Coverage(Record):
+    """The bundle's accuracy on the images that are left, once it abstains on a share of them."""
+
+    abstained: float
+    by_confidence: float
+    with_flags: float
+
+
+class Abstention(Record):
+    images: Literal["test", "val"]
+    curve: tuple[Coverage, ...]
+    chosen: Coverage | None = None  # what `repair.abstain` comes to on those images
+
+
 class RepairResult(Record):
     method: str
     account: str
@@ -334,6 +410,7 @@ class RepairResult(Record):
     offer: Offer | None = None
     withheld: Withheld | None = None
     flags: Flags | None = None
+    abstention: Abstention | None = None
     test: TestResult | None
 
 
@@ -385,6 +462,7 @@ class Output(Record):
     rates: Rates  # on test, or on val if there is none
     threshold: Threshold | None
     repair: RepairResult
+    explained: Explained | None = None
 
 
 class Findings(Record):
@@ -405,6 +483,8 @@ class Findings(Record):
     left_out: tuple[Skipped, ...] = ()
     duplicates: tuple[Skipped, ...] = ()
     confusions: tuple[Confusion, ...] = ()
+    explained: Explained | None = None
+    unexplained: tuple[Unexplained, ...] = ()
     confusable: Confusable | None = None
     easy: tuple[Easy, ...] = ()
     threshold: Threshold | None = None
@@ -432,7 +512,8 @@ class Findings(Record):
             "slices": tuple(one for one in self.slices if one.output == output.name),
             "classes": tuple(one for one in self.classes if one.name in output.classes),
             "confusions": tuple(one for one in self.confusions if one.label in output.classes),
+            "unexplained": tuple(one for one in self.unexplained if one.label in output.classes),
             "suggestions": tuple(one for one in self.suggestions if one.class_name in output.classes),
         }
-        kept = {name: getattr(output, name) for name in ("verdict", "val", "threshold", "repair")}
+        kept = {name: getattr(output, name) for name in ("verdict", "val", "threshold", "repair", "explained")}
         return self.model_copy(update={**own, **kept, "outputs": ()})

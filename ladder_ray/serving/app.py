@@ -54,6 +54,7 @@ def bundle_info(bundle: Bundle) -> BundleInfo:
         tuple(chain(*slices)),
         bundle.is_multi_label,
         causes,
+        any(task.abstain for task in bundle.tasks),
     )
 
 

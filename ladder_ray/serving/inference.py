@@ -49,7 +49,8 @@ def routes(service: Service) -> APIRouter:
 
 
 def _model_routes(service: Service, path: str) -> APIRouter:
-    router, name, outputs = APIRouter(), service.settings.name, offered(multi_label=service.multi_label)
+    router, name = APIRouter(), service.settings.name
+    outputs = offered(multi_label=service.multi_label, abstains=service.abstains)
 
     @router.get(path)
     async def model_metadata() -> dict[str, object]:

@@ -21,6 +21,7 @@ class OutputPrediction(BaseModel):
     probability: float
     head: int
     slices: list[str]
+    abstain: bool | None = None
 
 
 class Prediction(BaseModel):
@@ -28,6 +29,7 @@ class Prediction(BaseModel):
     confidence: float = Field(description="The probability that the head gives the label.")
     head: int = Field(description="Which head answered, from 0.")
     slices: list[str] = Field(description="The known weak slices that the image falls in, by what it shows.")
+    abstain: bool | None = Field(None, description="Only if the bundle can abstain: whether a person should decide.")
     outputs: dict[str, OutputPrediction] = Field({}, description="Only from a multi-label model: each output's answer.")
 
 

@@ -20,6 +20,7 @@ class BundleInfo:
     slices: tuple[str, ...]
     multi_label: bool = False
     causes: Mapping[str, str] = field(default_factory=dict)  # their names, by their ids
+    abstains: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Service:
     def __init__(self, model: Model, info: BundleInfo, settings: ServeSettings) -> None:
         self.model, self.settings, self.queue = model, settings, Queue(settings)
         self.metrics, self.multi_label = Metrics(info.heads, info.slices, self.queue, info.causes), info.multi_label
-        self._saver = Saver(settings)
+        self._saver, self.abstains = Saver(settings), info.abstains
 
     def check_count(self, images: int) -> None:
         if not images:

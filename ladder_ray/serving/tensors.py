@@ -39,12 +39,14 @@ OUTPUTS = {
     "confidence": Output("FP32", lambda answer: answer.confidence),
     "head": Output("INT32", lambda answer: answer.head),
     "slices": Output("BYTES", lambda answer: json.dumps(answer.slices, ensure_ascii=False)),
+    "abstain": Output("INT32", lambda answer: int(bool(answer.abstain))),
     "outputs": Output("BYTES", lambda answer: json.dumps(answer.by_output(), ensure_ascii=False)),
 }
 
 
-def offered(*, multi_label: bool) -> dict[str, Output]:
-    return {name: one for name, one in OUTPUTS.items() if multi_label or name != "outputs"}
+def offered(*, multi_label: bool, abstains: bool) -> dict[str, Output]:
+    optional = {"outputs": multi_label, "abstain": abstains}
+    return {name: one for name, one in OUTPUTS.items() if optional.get(name, True)}
 
 
 class Parameters(BaseModel):
@@ -116,7 +118,7 @@ def read_files(request: InferRequest, binary: bytearray) -> list[bytes]:
 def write_response(request: InferRequest, model: str, version: str, answers: Sequence[Answer]) -> tuple[bytes, bytes]:
     """The JSON, and the bytes to follow it."""
     outputs, binary, by_default = [], b"", (request.parameters or Parameters()).binary_data_output
-    usual = offered(multi_label=any(one.outputs for one in answers))
+    usual = offered(multi_label=any(one.outputs for one in answers), abstains=answers[0].abstain is not None)
     for wanted in request.outputs or [Wanted(name=name) for name in usual]:
         output, asked = OUTPUTS[wanted.name], (wanted.parameters or Parameters()).binary_data
         values = list(map(output.of, answers))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
@@ -44,6 +44,8 @@ class Commands:
     checked_phrase: Callable[[str], str]  # refuses one that this run cannot look for
     probe: Callable[[str | None, str], Probe]
     defined: Callable[[str | None, str], KeptSlice]  # a cause, as `keep` saves it
+    probe_like: Callable[[str | None, Sequence[str]], Probe]  # by the ids of some examples
+    defined_like: Callable[[str | None, Sequence[str]], KeptSlice]
 
 
 class Seen(Record):

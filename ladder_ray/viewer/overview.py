@@ -4,16 +4,19 @@ from collections.abc import Iterator
 
 from ladder_ray.core.errors import InputError
 from ladder_ray.report.account import account, kept_account
-from ladder_ray.report.commands import runnable
+from ladder_ray.report.advice import advice
+from ladder_ray.report.commands import placed
 from ladder_ray.report.formatting import only_class, weak_images
+from ladder_ray.report.verdict import Verdict, verdict
 from ladder_ray.run.command_results import Compared, Comparison
-from ladder_ray.run.findings import Cause, Change, Kept, Record, Skipped, Tally
+from ladder_ray.run.findings import Cause, Change, Kept, Record, Skipped, Tally, Unexplained
 from ladder_ray.viewer.catalogue import Column
 from ladder_ray.viewer.workspace import OpenOutput, Workspace
 
 
 class CauseCard(Record):
     cause: Cause
+    advice: str
     account: str
     weak_name: str
     only_class: str | None
@@ -36,7 +39,8 @@ class Overview(Record):
     stamp: str  # changes when the run does
     outputs: tuple[str, ...]
     output: str | None
-    verdict: tuple[str, ...]
+    verdict: Verdict
+    unexplained: tuple[Unexplained, ...]
     warnings: tuple[str, ...]
     skipped: tuple[Skipped, ...]
     val: Tally
@@ -50,21 +54,23 @@ class Overview(Record):
     suspected: tuple[str, ...]  # the sets that are not confirmed
     no_pictures: str | None  # why, if there are none
     no_phrases: str | None
+    takes_examples: bool
     comparison: Comparison | None
     differences: tuple[Difference, ...]  # of every output: the regressions, and then the gains
 
 
 def overview(opened: OpenOutput) -> Overview:
     workspace, findings, catalogue = opened.workspace, opened.findings, opened.catalogue
-    findings = runnable(findings, str(workspace.run.root))
+    place = str(workspace.run.root)
     comparison = workspace.compared.comparison if workspace.compared else None
     return Overview(
         name=workspace.run.root.name,
         stamp=workspace.stamp,
         outputs=tuple(one.name for one in workspace.findings.outputs),
         output=opened.name,
-        verdict=findings.verdict,
-        warnings=findings.warnings,
+        verdict=verdict(findings, place),
+        unexplained=findings.unexplained,
+        warnings=[placed(warning, place) for warning in findings.warnings],
         skipped=findings.skipped,
         val=findings.val,
         test=findings.repair.test.overall if findings.repair.test else None,
@@ -72,6 +78,7 @@ def overview(opened: OpenOutput) -> Overview:
         causes=tuple(
             CauseCard(
                 cause=one,
+                advice=placed(advice(one, findings), place),
                 account=account(one, findings),
                 weak_name=weak_images(one, findings),
                 only_class=only_class(one, findings),
@@ -85,6 +92,7 @@ def overview(opened: OpenOutput) -> Overview:
         suspected=tuple(f"slice:{one.id}" for one in findings.with_status("suspected")),
         no_pictures=opened.why_no_pictures(),
         no_phrases=_why_no_phrases(opened),
+        takes_examples=bool(findings.models.encoder and findings.models.classifier),
         comparison=comparison,
         differences=tuple(_differences(workspace)),
     )

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import BaseModel, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints
 
 from ladder_ray.run.command_results import Probe
 from ladder_ray.run.findings import Record
@@ -35,6 +35,14 @@ class Fairness(BaseModel):
 
 class Phrase(BaseModel):
     phrase: str
+
+
+class Examples(BaseModel):
+    ids: list[str] = Field(min_length=1, max_length=200)
+
+
+class NamedExamples(Examples):
+    name: Name
 
 
 class Exported(Record):
@@ -82,12 +90,33 @@ def probe(opened: Opened, asked: Phrase) -> Probe:
         return opened.workspace.commands.probe(opened.name, asked.phrase)
 
 
+@router.post("/probe-like")
+def probe_like(opened: Opened, examples: Examples) -> Probe:
+    with MODEL_LOCK:
+        return opened.workspace.commands.probe_like(opened.name, _ids(opened, examples))
+
+
+@router.post("/kept-like")
+def keep_like(opened: Opened, examples: NamedExamples) -> Review:
+    with MODEL_LOCK:
+        kept = opened.workspace.commands.defined_like(opened.name, _ids(opened, examples))
+    opened.workspace.review.keep(kept.model_copy(update={"name": examples.name}))
+    return review(opened)
+
+
 @router.post("/export")
 def export(opened: Opened, selection: Selected) -> Exported:
     rows = opened.rows(selection)
     if not len(rows):
         raise RequestError(400, "No image passes these filters, so there is nothing to export.")
     return Exported(file=str(opened.workspace.review.export(opened.exported(rows))), rows=len(rows))
+
+
+def _ids(opened: OpenOutput, examples: Examples) -> list[str]:
+    """Only the run's own, since a probe would take any other for the path of a file."""
+    for key in examples.ids:
+        opened.catalogue.row_of(key)
+    return examples.ids
 
 
 def _cause(opened: OpenOutput, key: str) -> str:

@@ -7,7 +7,8 @@ import pytest
 
 from ladder_ray.report.commands import runnable
 from ladder_ray.report.formatting import capital, headline, percent
-from ladder_ray.report.page import Gallery, Picture, Pictures, render
+from ladder_ray.report.page import Gallery, Pictures, render
+from ladder_ray.report.pictures import Picture
 from ladder_ray.report.sharing import shareable
 from ladder_ray.run.findings import Explanation, Suggestion
 

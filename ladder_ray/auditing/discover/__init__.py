@@ -53,7 +53,7 @@ def discover(
     def search() -> Discovery:
         rng, bank, projection = random_stream(settings.seed, "confirm"), None, None
         if models.encoder:
-            with progress.stage("project", "Projecting features onto words"):
+            with progress.stage("project", "Matching the classifier's features to words"):
                 projection = cached_projection(runtime, data.sample)
             texts = _captions(runtime, models.vlm, features, features.val, settings) if reading.can_read else []
             bank = models.phrase_bank(data.task.classes, texts)
@@ -78,7 +78,7 @@ def discover(
         if settings.discover.finder != "ladder":
             found = by_baseline(runtime, data, val, rng)
             return Discovery(key, found.causes, found.others, projection=projection)
-        with progress.stage("propose", "Proposing attributes"):
+        with progress.stage("propose", "Listing possible causes"):
             proposals = propose(val)
         if models.llm:
             models.llm.release()

@@ -35,7 +35,7 @@ def propose_subgroups(
     chosen, progress, similarity = settings.subgroups, runtime.progress, {}
     if not chosen.enabled or settings.discover.finder != "ladder":
         return []
-    with progress.stage("decompose", "Decomposing the classes"):
+    with progress.stage("decompose", "Splitting each class into subgroups"):
         if chosen.class_similarity and phrases and projection:
             similarity = {label: projection.fold(phrases.class_embeddings[label]) for label in val.labels}
         found = {divided.label: divided for divided in _decompose(runtime, val, similarity, settings)}

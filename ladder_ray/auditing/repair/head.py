@@ -57,7 +57,7 @@ def _stage(problem: Problem, name: str, kind: type[T], *inputs: object) -> Stage
         kind,
         problem.discovery.key,
         problem.rows,
-        problem.settings.repair,
+        problem.settings.repair.model_copy(update={"abstain": None}),
         inputs,
         REVISION,
     )

@@ -18,14 +18,13 @@ from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.features import extract_features, require_readable
 from ladder_ray.engine.network_jobs import ImageFiles
 from ladder_ray.engine.scoring import TableScorer
+from ladder_ray.engine.train_split import with_files
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.classifier import head_of
 from ladder_ray.models.surrogate import Surrogate
 from ladder_ray.repairs.judge import Candidate
 from ladder_ray.repairs.operating_point import with_threshold
 from ladder_ray.repairs.select import RepairOutcome
-from ladder_ray.run.fingerprints import with_fingerprints
-from ladder_ray.run.unpack import unpack
 
 _HELD_OUT = 0.2  # the share of val that sets the new threshold and judges the repair: as much as one fold of a head's
 
@@ -47,10 +46,7 @@ def train_images(problem: Problem) -> Table | None:
     if settings.repair.method in ("auto", "edited-lora"):
         rng = random_stream(settings.seed, "train images")
         train = train.take(uniform_sample(train.labels, settings.lora.edited_images // 2, rng))
-    train = unpack(train, runtime.out.stages, runtime.progress)
-    with runtime.progress.stage("fingerprint", "Reading the train images"):
-        executor = runtime.file_executor(len(train))
-        return with_fingerprints(train, runtime.out.stages, executor, problem.features.table.decoding)
+    return with_files(runtime, train, problem.features.table.decoding)
 
 
 def sources_of(

@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 
 from ladder_ray.auditing.records import AuditedTask, AuxiliaryModels, Model, Reading, Validation
-from ladder_ray.auditing.results import causes, merging, predictions, warnings
+from ladder_ray.auditing.results import causes, merging, predictions, unexplained, warnings
 from ladder_ray.auditing.results import findings as figures
 from ladder_ray.auditing.results.bundling import model_files
 from ladder_ray.auditing.results.evidence import cause_pictures
 from ladder_ray.auditing.results.flags import Flagged, flagged
-from ladder_ray.auditing.results.gallery import galleries, kept_galleries, surest_errors
+from ladder_ray.auditing.results.gallery import answered, galleries, kept_galleries, surest_errors
 from ladder_ray.auditing.results.kept import kept_results
 from ladder_ray.auditing.results.predictions import Outcomes, members_table
 from ladder_ray.auditing.results.state import state_files
@@ -22,8 +22,8 @@ from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.engine.application import Members
 from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
-from ladder_ray.report.commands import runnable
 from ladder_ray.report.page import Pictures, render
+from ladder_ray.report.pictures import PER_ROW
 from ladder_ray.report.sharing import shareable
 from ladder_ray.report.verdict import with_verdicts
 from ladder_ray.run import findings as record
@@ -65,7 +65,7 @@ def results(audit: Audit) -> tuple[Findings, dict[str, bytes]]:
     files["images.parquet"] = parquet(predictions.images_table(features, run))
     return findings, {
         **files,
-        REPORT: render(runnable(findings, str(run.root)), [part.pictures for part in parts]).encode(),
+        REPORT: render(findings, [part.pictures for part in parts], run=str(run.root)).encode(),
         SHAREABLE: render(shareable(findings), shared=True).encode(),
         **state_files(run, features, audit.model, audit.tasks, audit.models),
         **model_files(audit.model, audit.tasks, [part.flags for part in parts], features.table.decoding),
@@ -115,13 +115,15 @@ def _of_task(audit: Audit, audited: AuditedTask, outcomes: Outcomes, shared: dic
     data, discovery, repaired = audited.data, audited.discovery, audited.repaired
     features, classes, settings, models = data.features, data.classes, audit.settings, audit.models
     class_results = tuple(figures.class_results(features, outcomes, classes))
-    flags = flagged(audited)
+    flags, by_name = flagged(audited, settings), figures.by_class_names(data, models, audit.reading)
+    weak = unexplained.weak_rows(audited, outcomes)
+    left_over = list(unexplained.unexplained(data, weak, models, audit.reading))
     accuracy_warnings = warnings.class_warnings(features, classes, outcomes.original.labels)
     findings = Findings(
-        causes=tuple(causes.cause_results(audited, outcomes, audit.reading, models.corpus, settings)),
+        causes=tuple(causes.cause_results(audited, outcomes, audit.reading, models.corpus, by_name, settings)),
         kept=tuple(kept_results(audited, outcomes, settings)),
         slices=tuple(figures.slice_results(audited, outcomes)),
-        repair=figures.repair_result(audited, outcomes, flags.on_val, settings.seed),
+        repair=figures.repair_result(audited, outcomes, flags, settings.seed),
         val=figures.tally(features.table, outcomes.original, features.val),
         classes=class_results,
         absent_classes=len(classes) - len(class_results),
@@ -134,7 +136,9 @@ def _of_task(audit: Audit, audited: AuditedTask, outcomes: Outcomes, shared: dic
             for suggestion in discovery.suggestions
         ),
         confusions=figures.confusions(features, outcomes.original, classes),
-        confusable=figures.confusable_classes(data, models, audit.reading),
+        explained=unexplained.explained(data, weak),
+        unexplained=tuple(pair for pair, _ in left_over),
+        confusable=figures.confusable_classes(data, by_name),
         easy=tuple(figures.easy_sets(audited)),
         threshold=figures.operating_point(features.head, repaired.outcome.heads, classes),
         **shared
@@ -160,6 +164,7 @@ def _of_task(audit: Audit, audited: AuditedTask, outcomes: Outcomes, shared: dic
         surest_errors(features, classes, outcomes),
         dict(cause_pictures(audit.runtime, audited, audit.model.classifier, outcomes)),
         dict(kept_galleries(features, classes, outcomes, audited.kept)),
+        [tuple(answered(features.table, classes, outcomes, rows[:PER_ROW])) for _, rows in left_over],
     )
     return _TaskResults(findings, tables, pictures, flags)
 

@@ -24,7 +24,12 @@ def model_files(
         name, outcome = done.data.task.name, done.repaired.outcome
         causes = tuple(_known_cause(cause, done) for cause in done.discovery.causes)
         tasks[name] = replace(
-            tasks[name], heads=outcome.heads, method=outcome.method, slices=flagged.slices, causes=causes
+            tasks[name],
+            heads=outcome.heads,
+            method=outcome.method,
+            slices=flagged.slices,
+            causes=causes,
+            abstain=flagged.rule,
         )
     learnt = [*model.learnt_from, *(image for done in audited for image in done.repaired.learnt_from)]
     bundle = Bundle(audited[0].repaired.backbone, tuple(tasks.values()), model.precomputed, decoding)

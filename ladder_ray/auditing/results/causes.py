@@ -9,14 +9,16 @@ from ladder_ray.auditing.records import AuditedTask, Reading
 from ladder_ray.auditing.results.findings import change_on_test, sampled_probabilities, tally
 from ladder_ray.auditing.results.predictions import Outcomes
 from ladder_ray.auditing.results.rates import cause_rates, positive_class
-from ladder_ray.core.arrays import Bools, Ints, rows_by
+from ladder_ray.core.arrays import Bools, Floats, Ints, rows_by
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Attribute
 from ladder_ray.core.statistics import auroc, error_gap
 from ladder_ray.data.corpus import Corpus
 from ladder_ray.discover.cause import Cause, EditTrial
 from ladder_ray.discover.class_groups import ClassGroup
+from ladder_ray.discover.confusable import doubtful_labels
 from ladder_ray.discover.draws import Draw, is_drawn
+from ladder_ray.discover.edits.dials import Turn
 from ladder_ray.engine.application import Members
 from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.run import findings as record
@@ -29,6 +31,7 @@ def cause_results(
     outcomes: Outcomes,
     reading: Reading,
     corpus: Corpus,
+    by_name: Floats | None,
     settings: Settings,
 ) -> Iterator[record.Cause]:
     features, classes, discovery = audited.data.features, audited.data.classes, audited.discovery
@@ -125,6 +128,10 @@ def cause_results(
             worst_among=tuple(among(cause.worst_among, is_weak)),
             draws=cause.draw and _draw(cause.draw, features, weak, classes),
             shared_by=_shared_by(cause, table.labels[features.val[has[features.val]]], classes),
+            in_train=audited.in_train.get(cause.id),
+            doubtful_labels=None
+            if by_name is None
+            else doubtful_labels(audited.data.sample, by_name, is_weak[audited.data.halves.sampled]),
             naming=naming(cause.attribute, labels) if cause.attribute.source == "reports" else None,
             output=audited.data.task.name,
         )
@@ -149,7 +156,8 @@ def _edit_result(trial: EditTrial) -> record.EditResult:
     )
     changes = [type(step.change).__name__.lower() for step in trial.edit.steps]
     figures = {name: getattr(trial.use, name) for name in ("effect", "interval", "doubt")}
-    return record.EditResult(changes=changes, adding=adding, removing=removing, **figures)
+    dial = next((step.change.measure for step in trial.edit.steps if isinstance(step.change, Turn)), None)
+    return record.EditResult(changes=changes, adding=adding, removing=removing, dial=dial, **figures)
 
 
 def _within(features: FeatureSet, label: int, has: Bools, classes: Sequence[str]) -> record.Within:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from ladder_ray.auditing.records import AuditedTask, TaskData
-from ladder_ray.auditing.results.gallery import PER_ROW, SIDE, evenly_spaced, pictures_of
+from ladder_ray.auditing.results.gallery import answered, evenly_spaced
 from ladder_ray.auditing.results.predictions import Outcomes
 from ladder_ray.core.appearance import Appearance
 from ladder_ray.core.arrays import Bools, Ints
@@ -22,6 +22,7 @@ from ladder_ray.engine.runtime import Runtime
 from ladder_ray.engine.scoring import TableScorer
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.report.page import Averages, EditedPicture, Evidence, Gallery
+from ladder_ray.report.pictures import PER_ROW, SIDE
 
 _AVERAGED = 400  # images of each side
 _CLEAR = 1.5  # the effect size at which the map is brightest, unless it has a larger one
@@ -40,7 +41,7 @@ def cause_pictures(
             members = outcomes.having(cause)
             inside, outside = (features.val[np.isin(features.val, members.rows) == side] for side in (True, False))
             shown = (_of_all_classes(rows, table.labels) for rows in (inside, outside))
-            sides = Gallery(*(tuple(pictures_of(table, classes, outcomes, rows)) for rows in shown))
+            sides = Gallery(*(tuple(answered(table, classes, outcomes, rows)) for rows in shown))
             rows = np.concatenate([inside[:_AVERAGED], outside[:_AVERAGED]])
             images = TableScorer(runtime, table, None).appearance(rows, classifier.network.preprocessing)
             averages = _averages(images, np.isin(rows, inside))

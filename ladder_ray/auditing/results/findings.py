@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ladder_ray.auditing.records import AuditedTask, AuxiliaryModels, Reading, TaskData
+from ladder_ray.auditing.results.flags import Flagged
 from ladder_ray.auditing.results.predictions import Outcomes
 from ladder_ray.core.arrays import Floats, Ints, chunks, rows_by
 from ladder_ray.core.diagnostics import Diagnostics, diagnostics
@@ -75,9 +76,7 @@ def class_results(features: FeatureSet, outcomes: Outcomes, classes: Sequence[st
         yield record.ClassResult(name=name, val=val, test=change_on_test(features, outcomes, rows))
 
 
-def repair_result(
-    audited: AuditedTask, outcomes: Outcomes, flags: record.Flags | None, seed: int
-) -> record.RepairResult:
+def repair_result(audited: AuditedTask, outcomes: Outcomes, flags: Flagged, seed: int) -> record.RepairResult:
     features, findings, model = audited.data.features, audited.discovery.findings, audited.repaired
     test, outcome, inside, measured = features.test, model.outcome, np.zeros(len(features.table), bool), None
     for finding in findings:
@@ -97,7 +96,8 @@ def repair_result(
         layers=tuple(record.Layer(**vars(layer)) for layer in model.layers),
         offer=model.offer,
         withheld=model.withheld,
-        flags=flags,
+        flags=flags.on_val,
+        abstention=flags.abstention,
         test=measured,
     )
 
@@ -129,14 +129,18 @@ def confusions(features: FeatureSet, predicted: Predictions, classes: Sequence[s
     return tuple(record.Confusion(label=classes[one], original=classes[other], count=n) for (one, other), n in counts)
 
 
-def confusable_classes(data: TaskData, models: AuxiliaryModels, reading: Reading) -> record.Confusable | None:
-    """Of many classes, and only by an encoder that knows them."""
+def by_class_names(data: TaskData, models: AuxiliaryModels, reading: Reading) -> Floats | None:
+    """The sample's similarity to each class's name, if the encoder knows the classes. -> (sample, classes)"""
+    if not data.task.classes.are_named or (reading.class_auroc or 0) < THRESHOLDS.tells_class:
+        return None
+    return data.sample.embeddings @ models.phrase_bank(data.task.classes).class_embeddings.T
+
+
+def confusable_classes(data: TaskData, by_name: Floats | None) -> record.Confusable | None:
     features, classes = data.features, data.classes
     labels, answers = features.table.labels[features.val], features.predictions.labels[features.val]
-    knows_them = data.task.classes.are_named and (reading.class_auroc or 0) >= THRESHOLDS.tells_class
-    if not knows_them or len(classes) <= FEW_CLASSES or (labels == answers).all():
+    if by_name is None or len(classes) <= FEW_CLASSES or (labels == answers).all():
         return None
-    by_name = data.sample.embeddings @ models.phrase_bank(data.task.classes).class_embeddings.T
     found = confusable(labels, answers, data.sample, by_name)
     pairs = [
         record.ConfusablePair(classes=(classes[one], classes[other]), errors=errors)

@@ -9,15 +9,12 @@ import numpy as np
 from ladder_ray.auditing.records import Discovery, KeptMembers
 from ladder_ray.auditing.results.predictions import Outcomes
 from ladder_ray.core.arrays import Bools, Ints
-from ladder_ray.core.errors import InputError
 from ladder_ray.core.heads import logit_margin
 from ladder_ray.core.splits import random_stream
-from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.data.table import Table
 from ladder_ray.engine.feature_set import FeatureSet
-from ladder_ray.report.page import MOST_SLICES, Gallery, Picture
-
-PER_ROW, SIDE = 8, 192  # pictures, and their pixels: a row fills the page's width, and the report stays a few MB
+from ladder_ray.report.page import MOST_SLICES, Gallery
+from ladder_ray.report.pictures import PER_ROW, Picture, pictures_of
 
 
 def galleries(
@@ -25,7 +22,7 @@ def galleries(
 ) -> Iterator[tuple[str, Gallery]]:
     """From val, for the confirmed slices that are their causes' own, by the slice's key."""
     table, val = features.table, features.val
-    pictures, rng = partial(pictures_of, table, classes, outcomes), random_stream(seed, "pictures")
+    pictures, rng = partial(answered, table, classes, outcomes), random_stream(seed, "pictures")
     most = max(MOST_SLICES // max(len(discovery.causes), 1), 2)  # or one cause of many classes would take them all
     for part in [part for cause in discovery.causes for part in cause.weak[:most]][:MOST_SLICES]:
         label, members = part.label, outcomes.members[part.key].rows
@@ -42,7 +39,7 @@ def kept_galleries(
     for one in kept[:MOST_SLICES]:
         inside = one.rows[~table.is_test[one.rows]]
         shown = inside[evenly_spaced(outcomes.original.labels[inside] != table.labels[inside], PER_ROW)]
-        yield one.kept.id, tuple(pictures_of(table, classes, outcomes, shown))
+        yield one.kept.id, tuple(answered(table, classes, outcomes, shown))
 
 
 def surest_errors(features: FeatureSet, classes: Sequence[str], outcomes: Outcomes) -> tuple[Picture, ...]:
@@ -50,16 +47,13 @@ def surest_errors(features: FeatureSet, classes: Sequence[str], outcomes: Outcom
     val, original = features.val, outcomes.original
     wrong = val[original.labels[val] != features.table.labels[val]]
     sure = logit_margin(original.confidences[wrong], original.labels[wrong] == 1, features.head.threshold)
-    return tuple(pictures_of(features.table, classes, outcomes, wrong[np.argsort(-sure, kind="stable")][: 2 * PER_ROW]))
+    return tuple(answered(features.table, classes, outcomes, wrong[np.argsort(-sure, kind="stable")][: 2 * PER_ROW]))
 
 
-def pictures_of(table: Table, classes: Sequence[str], outcomes: Outcomes, rows: Ints) -> Iterator[Picture]:
-    for row in (row for row in rows if table.paths[row]):  # precomputed features have no file
-        try:
-            content = jpeg(table.image(row), SIDE)
-        except (InputError, UnreadableImageError):  # it has gone or changed since it was extracted
-            continue
-        yield Picture(content, table.ids[row], classes[table.labels[row]], classes[outcomes.original.labels[row]])
+def answered(table: Table, classes: Sequence[str], outcomes: Outcomes, rows: Ints) -> Iterator[Picture]:
+    """With each one's label and the classifier's answer."""
+    labels, answers = ([classes[label] for label in own[rows]] for own in (table.labels, outcomes.original.labels))
+    return pictures_of(table, rows, labels, answers)
 
 
 def evenly_spaced(wrong: Bools, count: int) -> Ints:

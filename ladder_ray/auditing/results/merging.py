@@ -11,7 +11,7 @@ from ladder_ray.core.statistics import proportion
 from ladder_ray.report.formatting import listed
 from ladder_ray.run import findings as record
 
-_LISTS = ("kept", "slices", "classes", "suggestions", "confusions", "easy")
+_LISTS = ("kept", "slices", "classes", "suggestions", "confusions", "unexplained", "easy")
 
 
 def merged(tasks: Sequence[TaskData], parts: Sequence[record.Findings]) -> record.Findings:
@@ -36,6 +36,7 @@ def merged(tasks: Sequence[TaskData], parts: Sequence[record.Findings]) -> recor
             "causes": tuple(causes),
             "val": _all_answers(tasks),
             "threshold": None,
+            "explained": None,
             "repair": record.RepairResult(method=methods, account=account, attributes=(), considered={}, test=None),
         }
     )
@@ -51,6 +52,7 @@ def _output(data: TaskData, findings: record.Findings) -> record.Output:
         rates=rates(features, features.predictions, features.test if len(features.test) else features.val, 1),
         threshold=findings.threshold,
         repair=findings.repair,
+        explained=findings.explained,
     )
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from ladder_ray.core.arrays import Floats, Texts
 from ladder_ray.core.scorers import Column
 from ladder_ray.discover.sources.proposal import Measured, Proposal
 from ladder_ray.discover.val import Val
@@ -15,17 +16,21 @@ _FLAGS = dict.fromkeys(("true", "yes", "y", "1"), 1) | dict.fromkeys(("false", "
 
 def propose(val: Val) -> Iterator[Proposal]:
     for name, values in val.pooled.observed.columns.items():
-        if values.dtype != object:
-            yield Measured("column", name, Column(column=name, over=0), partial(_range_clauses, name), fit=1)
-            continue
-        counts = pd.Series(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        categories = counts.index.tolist()
-        for category in categories[:1] if len(categories) == 2 else categories:
-            other = categories[1] if len(categories) == 2 else None
-            definition = name if len(categories) == 2 else f"{name}={category}"
-            clauses = partial(_category_clauses, name, category, other)
-            flag = _FLAGS.get(category.casefold(), 0) if len(categories) == 2 else 0
-            yield Measured("column", definition, Column(column=name, equals=category), clauses, fit=1, flag=flag)
+        yield from of_column(name, values)
+
+
+def of_column(name: str, values: Floats | Texts) -> Iterator[Proposal]:
+    if values.dtype != object:
+        yield Measured("column", name, Column(column=name, over=0), partial(_range_clauses, name), fit=1)
+        return
+    counts = pd.Series(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    categories = counts.index.tolist()
+    for category in categories[:1] if len(categories) == 2 else categories:
+        other = categories[1] if len(categories) == 2 else None
+        definition = name if len(categories) == 2 else f"{name}={category}"
+        clauses = partial(_category_clauses, name, category, other)
+        flag = _FLAGS.get(category.casefold(), 0) if len(categories) == 2 else 0
+        yield Measured("column", definition, Column(column=name, equals=category), clauses, fit=1, flag=flag)
 
 
 def _range_clauses(name: str, threshold: float) -> tuple[str, str]:

@@ -1,16 +1,14 @@
 """Where a second run's classifier is worse or better than a first's."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 
 from ladder_ray.core.arrays import Ints
-from ladder_ray.core.errors import InputError, some
+from ladder_ray.core.errors import some
 from ladder_ray.core.statistics import paired_interval
-from ladder_ray.data.images import UnreadableImageError, jpeg
 from ladder_ray.engine.scoring import has_classes
 from ladder_ray.lifecycle.comparison.pairing import Pairing
 from ladder_ray.lifecycle.comparison.slices import Part, Slices
@@ -23,13 +21,13 @@ from ladder_ray.monitoring.differences import (
     unpaired_p,
 )
 from ladder_ray.report.formatting import capital
-from ladder_ray.report.page import Picture
+from ladder_ray.report.pictures import Picture
 from ladder_ray.run.command_results import Compared, Comparison
 from ladder_ray.run.findings import Skipped
 from ladder_ray.run.kept import KeptSlice
 
 _MOST_FOUND = 10  # of the slices that were searched for, in each direction
-_PICTURES, _SIDE, _MOST_WITH_PICTURES = 16, 192, 20
+_PICTURES, _MOST_WITH_PICTURES = 16, 20
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Differences:
     def pictures(self) -> Mapping[str, Sequence[Picture]]:
         """Of what broke, by the regression's name."""
         shown = zip(self.comparison.regressions[:_MOST_WITH_PICTURES], self.changed, strict=False)
-        return {record.name: list(_broken(one)) for record, one in shown}
+        return {record.name: _broken(one) for record, one in shown}
 
 
 def compare(pairings: Sequence[Pairing], kept: Sequence[KeptSlice], most: int, rate: float) -> Differences:
@@ -175,11 +173,8 @@ def _record(one: _Tested) -> Compared:
     return Compared.model_validate({**names, "size": sizes[1], "a": a, "b": b, "q_value": min(one.q_values), **paired})
 
 
-def _broken(one: _Tested) -> Iterator[Picture]:
+def _broken(one: _Tested) -> list[Picture]:
     """Drawn at random from the images that B gets wrong and, where they are paired, A got right."""
     pairing, run, members = one.pairing, one.pairing.runs[1], one.part.members
     wrong = pairing.is_b & ~pairing.right[1] & (pairing.right[0] | (not pairing.paired))
-    for row in run.drawn(pairing.rows[1, members[wrong[members]]], _PICTURES) if run.has_images else ():
-        with suppress(InputError, UnreadableImageError):  # a run can be compared without its images
-            answer = run.predictions.iloc[row]
-            yield Picture(jpeg(run.table.image(row), _SIDE), answer.id, answer.label, answer.original)
+    return run.pictures(run.table.ids[run.drawn(pairing.rows[1, members[wrong[members]]], _PICTURES)].tolist())

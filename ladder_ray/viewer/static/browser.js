@@ -2,10 +2,12 @@
 
 import { current, filters, selection } from "./address.js";
 import { form, h, load, show } from "./dom.js";
-import { capital, counted, number, percent, qValue, span } from "./figures.js";
+import { examplesBar } from "./examples.js";
+import { counted, number, percent, span } from "./figures.js";
 import { choose, filterPanel, follow, select, setName } from "./filters.js";
 import { grid } from "./grid.js";
 import { matrix } from "./matrix.js";
+import { probeResult } from "./probe.js";
 import { get, post } from "./server.js";
 import { following, notify, state } from "./state.js";
 
@@ -19,7 +21,7 @@ const probeKey = (phrase) => JSON.stringify([state.run.output, phrase]);
 export function browser(asGrid) {
   const [results, probed] = [h("div.results"), h("div.probed")];
   const element = h("div.browser", {}, filterPanel(), h("div.selected", {},
-    h("h1.unseen", {}, asGrid ? "Images" : "Confusions"), asGrid && toolbar(probed), probed, results));
+    h("h1.unseen", {}, asGrid ? "Images" : "Confusions"), asGrid && [toolbar(probed), examplesBar(probed)], probed, results));
   let phrase = null;
 
   function update() {
@@ -27,7 +29,7 @@ export function browser(asGrid) {
     follow(element);
     if (phrase !== query.get("phrase")) {
       const result = asGrid && probes.get(probeKey(query.get("phrase")));
-      show(probed, result && verdict(result));
+      show(probed, result && probeResult(result));
     }
     phrase = query.get("phrase");
     load(results, phrase ? "Reading the phrase. The first one on this machine can take a few minutes…" : "Counting…", async () => {
@@ -60,7 +62,7 @@ function toolbar(probed) {
     choose({ phrase });
     load(probed, "Testing the phrase on val…", async () => {
       probes.set(key, await post("probe", { phrase }));
-      return verdict(probes.get(key));
+      return probeResult(probes.get(key));
     });
   };
   const exported = () => post("export", {}, selection()).then(
@@ -97,16 +99,4 @@ function caveat(phrase) {
   if (state.run.no_pictures) return h("p.warning.small", {}, state.run.no_pictures);
   return phrase && h("p.quiet.small", {}, "The best matches come first. The encoder has seen only a sample, and the " +
     "others are placed by the classifier's features, so this order is no evidence. A probe is.");
-}
-
-function verdict({ phrase, slices, number: turn, level }) {
-  const confirmed = slices.filter(({ status }) => status === "confirmed");
-  const unnamed = slices.some(({ weak }) => weak) ? " Some images near it are weak, but these words do not describe them." : "";
-  return h("section.probe", { "aria-label": "Probe", role: "status" },
-    confirmed.map((one) => h("p", {},
-      h("span.tag.confirmed", {}, `confirmed, ${qValue(one.q_value)}`),
-      ` ${capital(one.name)}: ${percent(one.accuracy)} of ${counted(one.size, "val image")} right ` +
-      `(${span(one.interval)}), against ${percent(one.rest_accuracy)} of the others.`)),
-    !confirmed.length && h("p", {}, h("span.tag", {}, "not confirmed"), ` "${phrase}" marks no weak slice on val.${unnamed}`),
-    h("p.quiet.small", {}, `This is phrase ${turn} to be tested on this run, so it needed a p-value under ${level.toPrecision(2)}.`));
 }

@@ -8,11 +8,11 @@ import { strip } from "./tiles.js";
 
 const CARDS_AT_ONCE = 10;
 const EACH_SIDE = 4; // pictures
+const MOST_FILTERS = 32; // as the server has it
 const drafts = new Map(); // names that are typed and not yet saved, which outlast their fields
 
 export function findings() {
   const { run } = state;
-  const told = /^(Cause c\d+: |The report has \d+ smaller cause)/; // each cause has its card
   const notes = [...run.warnings, ...run.skipped.map(({ what, why }) => `Skipped: ${what}. ${why}`)];
   return h("div.page", {},
     h("h1", {}, run.causes.length ? `${counted(run.causes.length, "cause")} found` : "No cause was confirmed"),
@@ -20,17 +20,34 @@ export function findings() {
       figure("Right on val", run.val),
       run.test && figure("Right on test", run.test.original),
       run.test && run.repair !== "none" && figure(`After the repair (${run.repair})`, run.test.repaired)),
-    h("section", { id: "verdict", "aria-label": "Verdict" },
-      run.verdict.filter((line) => !told.test(line)).map((line) => h("p", {}, withCode(line)))),
+    verdict(run.verdict),
     run.no_pictures && h("p.warning.gone", {}, run.no_pictures),
     problems("fair"), problems("kept"),
     inTurn(run.causes, causeCard),
+    run.unexplained.length > 0 && [h("h2.divider", {}, "What is left over"), run.unexplained.map(leftOver)],
     run.kept.length > 0 && [h("h2.divider", {}, "Kept slices"), inTurn(run.kept, keptCard)],
     notes.length > 0 && h("details.notes", {},
       h("summary", {}, `${counted(notes.length, "note")} on this audit`), notes.map((note) => h("p", {}, note))));
 }
 
 const withCode = (line) => line.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
+
+function verdict({ opening, headings, rows, legend, advice, closing }) {
+  const paragraph = (line) => h("p", {}, withCode(line));
+  const row = ([id, name, ...cells]) => h("tr", {}, h("td", {}, id), h("td", {}, capital(name)),
+    cells.map((cell, at) => h("td", { "data-heading": headings[at + 2] }, cell)));
+  const table = h("table.causes", {}, h("tr", {}, headings.map((words) => h(words ? "th" : "td", {}, words))), rows.map(row));
+  return h("section", { id: "verdict", "aria-label": "Verdict" },
+    opening.map(paragraph), rows.length > 0 && [table, h("p.legend.quiet", {}, legend)], [...advice, ...closing].map(paragraph));
+}
+
+function leftOver({ label, original, count, guess }) {
+  const view = { label, answer: original, split: "val", outside: Object.keys(state.run.sets).filter((key) => key.startsWith("weak:")).slice(0, MOST_FILTERS) };
+  return h("section.left", {},
+    h("p", {}, h("strong", {}, `${capital(label)} taken for ${original}:`), ` ${counted(count, "image")} that no cause holds.`,
+      guess && ` Perhaps they are images ${guess}, but that is a guess.`),
+    strip(fresh(view), "There is none on val."), h("div.actions", {}, browse("Browse them", view)));
+}
 
 const figure = (title, tally) => h("div", {},
   h("span.quiet", {}, title), h("strong", {}, percent(tally.accuracy)),
@@ -67,11 +84,11 @@ function sides(key, label, [inside, outside]) {
   ];
 }
 
-function causeCard({ cause, account, weak_name: weakName, only_class: label }) {
+function causeCard({ cause, advice, account, weak_name: weakName, only_class: label }) {
   const [weak, has] = [`weak:${cause.id}`, `has:${cause.id}`];
   const isWeak = weak in state.run.sets;
   const tags = [
-    [`confirmed, ${qValue(cause.q_value)}`, true], cause.shortcut && ["shortcut", true], cause.auroc && ["confounder"],
+    ["confirmed", true], cause.shortcut && ["shortcut", true], ["confounder", "header"].includes(cause.source) && ["mark or device"],
     cause.used && ["used by the classifier", true], cause.used === false && ["not used"],
     !cause.name_verified && ["unnamed"],
   ].filter(Boolean);
@@ -88,7 +105,11 @@ function causeCard({ cause, account, weak_name: weakName, only_class: label }) {
     isWeak
       ? sides(weak, label, ["Weak images", label === null ? "The others" : `The other ${label} images`])
       : sides(has, label, ["With it", "Without it"]),
-    h("div.evidence", {}, h("p.account", {}, account), isWeak && rates(cause, "weak images")),
+    h("div.evidence", {},
+      h("div", {}, h("p.advice", {}, withCode(advice)),
+        h("details.statistics", {}, h("summary", {}, "The statistics"), h("p.account", {}, account),
+          h("p.quiet", {}, `Adjusted for all that was searched, ${qValue(cause.q_value)}.`))),
+      isWeak && rates(cause, "weak images")),
     h("div.actions", {},
       isWeak && browse("Browse its weak images", { within: weak, order: "typical" }),
       browse("All that have it", { within: has, order: "typical" }),
@@ -132,7 +153,7 @@ function fairness({ id }) {
 function keptCard({ kept, account }) {
   const within = `kept:${kept.id}`;
   return h("article", {},
-    h("p.tags", {}, h("span.quiet", {}, kept.id), kept.weak && h("span.tag.confirmed", {}, `weak, ${qValue(kept.q_value)}`)),
+    h("p.tags", {}, h("span.quiet", {}, kept.id), kept.weak && h("span.tag.confirmed", {}, "weak")),
     h("h3", {}, capital(kept.name)),
     strip(fresh({ within, split: "val" }), "No val image is in it."),
     h("div.evidence", {}, h("p.account", {}, account), rates(kept, "in it")),

@@ -2,6 +2,7 @@
 
 import { amend, changed, current } from "./address.js";
 import { fill, h } from "./dom.js";
+import { selectable } from "./examples.js";
 import { get } from "./server.js";
 import { following } from "./state.js";
 import { recaption, tile } from "./tiles.js";
@@ -14,7 +15,7 @@ const SETTLE = 70; // milliseconds that a place must stay in view before it is f
 export function grid(query, total) {
   const layer = h("div.layer");
   const track = h("div.track", {}, layer);
-  const view = h("div.grid", { role: "group", tabindex: 0, "aria-label": "Images. The arrow keys move between them." }, track);
+  const view = h("div.grid", { role: "group", tabindex: 0, "aria-label": "Images. The arrow keys move between them, and the space bar selects one." }, track);
   const [pages, asked, shown] = [new Map(), new Set(), new Map()];
   let [columns, step, gear, timer] = [1, 1, 1, 0];
   let first = Math.min(Math.max(0, parseInt(current().get("at")) || 0), total - 1);
@@ -43,7 +44,7 @@ export function grid(query, total) {
     layer.style.transform = `translateY(${view.scrollTop - top + row * step}px)`;
     for (const [at, cell] of shown) {
       if (at >= start && at < end && (cell.image || !imageAt(at))) continue;
-      if (cell.element === document.activeElement) view.focus({ preventScroll: true });
+      if (cell.element.contains(document.activeElement)) view.focus({ preventScroll: true });
       cell.stop.abort();
       cell.element.remove();
       shown.delete(at);
@@ -54,7 +55,7 @@ export function grid(query, total) {
       element.style.gridArea = `${Math.floor(at / columns) - row + 1} / ${(at % columns) + 1}`;
       if (image && wantsFocus && at === focused) {
         wantsFocus = false;
-        element.focus({ preventScroll: true });
+        element.firstChild.focus({ preventScroll: true });
       }
     }
     clearTimeout(timer);
@@ -63,8 +64,9 @@ export function grid(query, total) {
 
   function add(at) {
     const [image, stop] = [imageAt(at), new AbortController()];
-    const element = image ? tile(image, { signal: stop.signal, delay: SETTLE }) : h("div.tile", {}, h("span.frame"));
-    if (image) Object.assign(element, { tabIndex: -1, onfocus: () => (focused = at) });
+    const link = image && tile(image, { signal: stop.signal, delay: SETTLE });
+    if (link) Object.assign(link, { tabIndex: -1, onfocus: () => (focused = at) });
+    const element = link ? selectable(link, image) : h("div.tile", {}, h("span.frame"));
     shown.set(at, { element, image, stop });
     layer.append(element);
   }

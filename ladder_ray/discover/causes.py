@@ -13,7 +13,7 @@ from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.class_association import ClassAssociation
 from ladder_ray.discover.merge import merged
 from ladder_ray.discover.naming.names import with_names
-from ladder_ray.discover.narrowing import drawn_answer, worst_groups
+from ladder_ray.discover.narrowing import drawn_answer, with_their_own_draws, worst_groups
 from ladder_ray.discover.selection import Effect, Selection
 from ladder_ray.discover.slice_test import Memberships
 from ladder_ray.discover.sources import SOURCES
@@ -79,7 +79,8 @@ def find_causes(val: Val, candidates: Candidates, rng: np.random.Generator) -> F
     easy = tuple(_other_side(cause.weak[0]) for cause in unflagged if not cause.among)
     causes = merged(causes, test.memberships, val.pooled)
     others += [finding for cause in causes for finding in cause.findings if finding.status == "rejected"]
-    return Found(tuple(sorted(map(test.finished, causes), key=lambda cause: -cause.importance)), tuple(others), easy)
+    causes = with_their_own_draws([test.finished(cause) for cause in causes])
+    return Found(tuple(sorted(causes, key=lambda cause: -cause.importance)), tuple(others), easy)
 
 
 def _without_the_unflagged(causes: Sequence[Cause]) -> tuple[list[Cause], list[Cause]]:

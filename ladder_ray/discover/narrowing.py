@@ -1,12 +1,14 @@
 """What more can be said of a cause that spans the classes: where it does most harm, and which answer it draws."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy
 
 from ladder_ray.core.statistics import gap_and_error
 from ladder_ray.core.thresholds import THRESHOLDS
+from ladder_ray.discover.cause import Cause
 from ladder_ray.discover.class_groups import ClassGroup
 from ladder_ray.discover.draws import FEWEST_CLASSES, Draw, is_drawn
 from ladder_ray.discover.slice_test import Contrast
@@ -40,3 +42,16 @@ def drawn_answer(contrast: Contrast, rate: float, rng: np.random.Generator) -> D
         return None
     is_sure = errors._replace(errors=drawn).p_value(level, rng) <= level
     return Draw(answer, int(counts[answer]), classes) if is_sure else None
+
+
+def with_their_own_draws(causes: Sequence[Cause]) -> list[Cause]:
+    """A broad cause seems to draw an answer if it holds a narrow one that does. The answer is the narrow one's."""
+
+    def pull(cause: Cause) -> float:
+        return cause.draw.count / sum(part.inside.size for part in cause.weak) if cause.draw else 0
+
+    def is_borrowed(cause: Cause) -> bool:
+        rivals = (other for other in causes if other.draw and cause.draw and other.draw.answer == cause.draw.answer)
+        return pull(cause) < max(map(pull, rivals), default=0) / 2
+
+    return [replace(cause, draw=None) if is_borrowed(cause) else cause for cause in causes]

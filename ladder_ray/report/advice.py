@@ -4,7 +4,7 @@ from ladder_ray.core.properties import WHITE_BALANCE
 from ladder_ray.report.formatting import listed, only_class, percent
 from ladder_ray.run.findings import Cause, Findings, InTrain
 
-_RARER = 1 / 2  # of their share of val, under which train has too few such images
+_AS_COMMON = 0.8  # of their share of val, from which train has as many such images
 
 
 def advice(cause: Cause, findings: Findings) -> str:
@@ -23,7 +23,7 @@ def advice(cause: Cause, findings: Findings) -> str:
     if cause.used and (dial := _dial(cause)):
         return f"Edits show that the {dial} alone changes the answers. Vary it in training."
     train = cause.in_train
-    if train and train.share <= _RARER * train.val_share and train.interval[1] < train.val_share:
+    if train and train.interval[1] < train.val_share:
         return f"Only {_in_train(cause, train, findings)}. Collect more."
     if cause.doubtful_labels:
         return (
@@ -32,9 +32,9 @@ def advice(cause: Cause, findings: Findings) -> str:
         )
     if cause.used is False:
         return "Editing this alone does not change the answers, so look in the pictures for what goes with it."
-    if train:
+    if train and train.share >= _AS_COMMON * train.val_share:
         return f"{_in_train(cause, train, findings)}, so they are hard and not rare. Weight them up, or review them."
-    return "Check their labels and, if those hold, train on more such images."
+    return "Train on more such images, once you have checked that their labels hold."
 
 
 def _in_train(cause: Cause, train: InTrain, findings: Findings) -> str:

@@ -51,7 +51,7 @@ def verdict(findings: Findings, run: str = "RUN") -> Verdict:
         "details": [text for part in parts.values() for text in _details(part)],
     }
     more = len(findings.causes) - len(told)
-    legend = f"{LEGEND} The report has {counted(more, 'more cause')}." if more else LEGEND
+    legend = f"{LEGEND} The report has {more:,} more." if more else LEGEND
     return Verdict(
         rows=rows, legend=legend, **{name: [placed(text, run) for text in some if text] for name, some in texts.items()}
     )

@@ -20,7 +20,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 # What compression and resampling do to an image, in levels of 255. benchmarks/copies.py measures both kinds of error.
 _SKETCH_ERROR = 6.0  # as a root mean square
-_GUESS_ERROR = 12.0  # the same, where a crop is only guessed at
+_GUESS_ERROR = 20.0  # the same, where a crop is only guessed at
 _USUAL_SKETCH_ERROR = 1.0
 _DETAIL_SHARE = 0.1  # of the image's detail
 _ROUNDING = 0.01  # flat images have no detail to agree in

@@ -18,7 +18,9 @@ _CROPS = (
 _LEAST_KEPT = 0.7  # of either side
 _SIDES, _STEPS = (12, 24, 48, 96), 6  # at which the images are aligned, from coarse to fine
 _LEAST_AGREEMENT = 0.9  # the correlation under which an alignment is given up
-_COMPARED_AT = 0.75  # of the smaller image's size, since both have been resampled on the way
+_MARGIN = 0.02  # is left out at each edge, where a crop has been resampled without its neighbours
+_COMPARED_AT = 0.6  # of the smaller image's size, since both have been resampled on the way
+_FEWEST_PIXELS = 24  # a side. With fewer, two small pictures of like things look the same
 
 
 def cropped_sketches(sketches: Ints) -> Floats:
@@ -39,12 +41,13 @@ def is_cropped(image: Image.Image, other: Image.Image) -> bool:
     """Whether the two show one picture where they overlap, and overlap in most of each."""
     if (box := _aligned(image, other)) is None:
         return False
-    overlap = box.clip(0, 1)
+    overlap = box.clip(0, 1) + _MARGIN * np.array([[1], [-1]])
     boxes = (overlap, (overlap - box[0]) / (box[1] - box[0]))
     if min((part[1] - part[0]).min() for part in boxes) < _LEAST_KEPT:
         return False
     in_pixels = [part.clip(0, 1) * side.size for part, side in zip(boxes, (image, other), strict=True)]
-    width, height = np.ceil(_COMPARED_AT * np.min([part[1] - part[0] for part in in_pixels], axis=0)).astype(int)
+    size = np.min([part[1] - part[0] for part in in_pixels], axis=0)
+    width, height = np.ceil(np.maximum(_COMPARED_AT * size, np.minimum(size, _FEWEST_PIXELS))).astype(int)
     first, second = (
         side.resize((width, height), Image.Resampling.LANCZOS, tuple(part.ravel()))
         for part, side in zip(in_pixels, (image, other), strict=True)

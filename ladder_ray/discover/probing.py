@@ -113,7 +113,9 @@ def _sides(hunch: _Hunch, examples: Examples, weights: Floats, covariates: Float
         part = examples.take(np.flatnonzero(rows))
         p = tried * association_p(sign * x[rows], y[rows], part.strata, part.groups, level / tried, rng)
         gap = attribute_gap(members[rows] == (sign > 0), shown[rows] == (sign > 0), part, weights[rows])
-        if p <= level or label is None or len(scopes) <= FEW_CLASSES:
+        if words is None and p > level:  # with no weak side to tell of, the user asked about those that have it
+            sign = 1
+        if p <= level or label is None or (len(scopes) <= FEW_CLASSES and (words or members[rows].any())):
             candidates.append(Slice(attribute if sign > 0 else attribute.opposite(), label))
             typical = np.where(rows & (shown == (sign > 0)), sign * scores, -np.inf)
             covariances = sign * y[rows] @ residuals[rows, 1:]

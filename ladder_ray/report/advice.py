@@ -24,7 +24,7 @@ def advice(cause: Cause, findings: Findings) -> str:
         return f"Edits show that the {dial} alone changes the answers. Vary it in training."
     train = cause.in_train
     if train and train.interval[1] < train.val_share:
-        return f"Only {_in_train(cause, train, findings)}. Collect more."
+        return f"{_in_train(cause, train, findings)}. Collect more."
     if cause.doubtful_labels:
         return (
             f"These labels are doubtful: a second model shares {percent(cause.doubtful_labels)} of the wrong "

@@ -71,9 +71,9 @@ def _for_output(row: Row, cause: Cause, findings: Findings) -> Row:
 
 
 def _opening(findings: Findings, told: int) -> Iterator[str]:
-    yield " ".join(filter(None, (_accuracy(findings), _threshold(findings), _explained(findings, told))))
-    if not findings.causes:
-        yield " ".join(_standing_out(findings))
+    yield " ".join(
+        filter(None, (_accuracy(findings), _threshold(findings), _worst_class(findings), _explained(findings, told)))
+    )
     yield _small_classes(findings) or ""
 
 
@@ -112,7 +112,6 @@ def _closing(findings: Findings) -> Iterator[str]:
 
 
 def _details(findings: Findings) -> Iterator[str]:
-    yield " ".join(_standing_out(findings)) if findings.causes else ""
     for cause in findings.causes[: 3 * _MOST_ROWS]:
         yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
     if findings.easy:
@@ -250,18 +249,14 @@ def _threshold(findings: Findings) -> str:
     return f"At a threshold of {threshold:g}, its sensitivity is {positive} and its specificity {negative}."
 
 
-def _standing_out(findings: Findings) -> Iterator[str]:
-    """The worst class and the commonest confusion, if they are more than the largest of many chance figures."""
+def _worst_class(findings: Findings) -> str:
+    """If it is more than the lowest of many chance figures."""
     worst = min(findings.classes, key=lambda one: one.val.interval[1])
-    if _is_below(worst.val, findings.val) and not findings.threshold:
-        lowest = min(one.val.accuracy for one in findings.classes if one.val.accuracy is not None)
-        opening = "Its worst class is" if worst.val.accuracy == lowest else "It is clearly weak on"
-        yield f"{opening} {worst.name}, at {percent(worst.val.accuracy)}."
-    if len(findings.classes) > 2 and findings.confusions:
-        first, errors = findings.confusions[0], findings.val.size - findings.val.right
-        expected = errors / (len(findings.classes) * (len(findings.classes) - 1))
-        if first.count >= 2 * expected + 3 * max(expected, 3) ** 0.5:
-            yield f"Its commonest mistake is to take {first.label} for {first.original} ({first.count:,} times)."
+    if findings.threshold or not _is_below(worst.val, findings.val):
+        return ""
+    lowest = min(one.val.accuracy for one in findings.classes if one.val.accuracy is not None)
+    opening = "Its worst class is" if worst.val.accuracy == lowest else "It is clearly weak on"
+    return f"{opening} {worst.name}, at {percent(worst.val.accuracy)}."
 
 
 def _small_classes(findings: Findings) -> str | None:

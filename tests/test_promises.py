@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -57,7 +58,8 @@ def parameters(name, function):
 
 def test_every_released_call_can_still_be_made(release):
     then, now = set((release / "surface.txt").read_text().splitlines()), set(surface())
-    assert not then - now
+    once_required = {re.sub(r" = .*", " required", line) for line in now}  # a caller may still give it
+    assert not then - now - once_required
     assert not {line for line in now - then if line.endswith(" required") and line.partition(":")[0] in then}
 
 

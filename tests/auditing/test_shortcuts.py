@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import ladder_ray
 from ladder_ray.cli import app
-from ladder_ray.report.commands import runnable
+from ladder_ray.report.commands import placed
 
 
 def table_of(features, logits, labels, **columns):
@@ -64,7 +64,7 @@ def test_every_test_image_is_either_weak_or_outside_the_causes(tmp_path):
 def test_following_the_verdict_keeps_the_earlier_choice(tmp_path):
     run = audit(shortcuts("site", "camera", count=3000), tmp_path, "site", "camera")
     for expected in (("c1",), ("c1", "c2")):
-        (command,) = commands_in(runnable(ladder_ray.Run(run.path).findings, run.path).verdict[-1])
+        (command,) = commands_in(placed(ladder_ray.Run(run.path).findings.verdict[-1], run.path))
         assert CliRunner().invoke(app, command).exit_code == 0
         assert ladder_ray.Run(run.path).findings.settings.repair.fair == expected
 
@@ -118,7 +118,7 @@ def test_what_the_class_is_stays_in_the_model_and_is_offered_at_its_true_cost(tm
     assert (cause.tells_class, cause.shortcut, cause.evidence, cause.may_be_the_class) == (True, False, None, True)
     assert (repair.method, {found.kind for found in run.findings.slices} & {"shortcut"}) == ("none", set())
     assert "shortcut" not in " ".join(run.findings.verdict)
-    (command,) = commands_in(runnable(run.findings, run.path).verdict[-2])
+    (command,) = commands_in(placed(run.findings.verdict[-1], run.path))
     assert CliRunner().invoke(app, command).exit_code == 0
     test = ladder_ray.Run(run.path).findings.repair.test.overall
     assert (test.original.accuracy, test.repaired.accuracy) == pytest.approx(repair.withheld.overall, abs=0.05)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pydantic import TypeAdapter
+from simulated import audit, drawn, with_logits
 
 import ladder_ray
 from ladder_ray.core.arrays import Ints
@@ -66,3 +67,85 @@ def test_what_an_earlier_release_kept_for_probes_is_read(run, codes):
     Stage(folder.stages, "audit", dict).commit(audit)
     Stage(folder.stages, "probes", dict).commit(probes)
     assert ladder_ray.probe(run, "red", progress=False) == expected
+
+
+def test_examples_by_id_or_by_file_find_the_others_and_take_no_part(run, case, tmp_path):
+    truth, audited = pd.read_csv(case / "truth.csv", index_col=0), ladder_ray.Run(run).predictions().set_index("id")
+    red = [key for key in audited.index[audited.split == "val"] if truth.ink[key] == "red"][:6]
+    copy = shutil.copy(case / red[0], tmp_path / "mine.png")
+    probe = ladder_ray.probe(run, like=[copy, *red[1:]], progress=False)
+    matching = [str(Path(file).relative_to(case)) for file in probe.matching]
+    assert (probe.kind, set(truth.ink[matching])) == ("examples", {"red"})
+    assert not set(red) & {*matching, *(key for side in probe.slices for key in side.examples)}
+    with pytest.raises(ladder_ray.InputError, match="is no file, and no id"):
+        ladder_ray.probe(run, like=["images/none.png"], progress=False)
+
+
+def test_a_hunch_by_examples_is_kept_found_and_watched(run, case, tmp_path):
+    truth, file = pd.read_csv(case / "truth.csv", index_col=0), tmp_path / "slices.yaml"
+    val = ladder_ray.Run(run).predictions().query("split == 'val'").id
+    kept = ladder_ray.keep(run, like=[key for key in val if truth.ink[key] == "red"][:8], out=file, progress=False)[0]
+    ladder_ray.repair(run, settings={"slices.file": str(file)}, progress=False)
+    (pool := tmp_path / "pool").mkdir()
+    for key in truth.index[truth.split == "train"][-60:]:
+        shutil.copy(case / key, pool)
+    found = ladder_ray.find(run, pool, like=kept.id, progress=False)
+    assert set(truth.ink["images/" + found.id[:5]]) == {"red"}
+    assert kept.id in [one.id for one in ladder_ray.watch(run, pool, progress=False).causes if one.kept]
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    rows = with_logits(drawn(1500, np.random.default_rng(0)))
+    return audit(rows, tmp_path_factory.mktemp("planted") / "run"), rows
+
+
+def confirmed(run, column):
+    return [
+        side.name for side in ladder_ray.probe(run, column=column, progress=False).slices if side.status == "confirmed"
+    ]
+
+
+def test_a_column_may_be_a_table_or_a_series_of_numbers_or_of_categories(planted, tmp_path):
+    run, rows = planted
+    rows.sample(frac=0.9, random_state=0).to_csv(table := tmp_path / "my: table.csv", index=False)
+    assert 'dog images where weak is "True"' in confirmed(run, f"{table}:weak")
+    assert any(
+        name.startswith("dog images with feature_1 over") for name in confirmed(run, rows.set_index("id").feature_1)
+    )
+    assert confirmed(run, f"{table}:site") == []
+    (kept, *_) = ladder_ray.keep(run, column=f"{table}:weak", out=tmp_path / "slices.yaml", progress=False)
+    assert kept.detector.column == "weak"
+
+
+def test_a_columns_values_on_test_take_no_part(planted):
+    run, rows = planted
+    values = rows.set_index("id").feature_2
+    changed = values.where((rows.split == "val").to_numpy(), 9)
+    assert ladder_ray.probe(run, column=values, progress=False) == ladder_ray.probe(run, column=changed, progress=False)
+
+
+@pytest.mark.parametrize(
+    ("hunch", "message"),
+    [
+        ({}, "Give one hunch"),
+        ({"phrase": "red", "like": ["r1"]}, "Give one hunch"),
+        ({"like": ["r1"]}, "no encoder"),
+        ({"column": "nowhere.csv:a"}, "a table that exists"),
+        ({"column": pd.Series([1, 2], ["x", "y"])}, "no value for any val image"),
+        ({"column": pd.Series([1, 2], ["r0", "r0"])}, 'two values for "r0"'),
+        ({"column": len}, "no images to measure"),
+    ],
+)
+def test_a_hunch_that_cannot_be_tested_is_refused(planted, hunch, message):
+    with pytest.raises(ladder_ray.InputError, match=message):
+        ladder_ray.probe(planted[0], **hunch, progress=False)
+
+
+def test_a_function_of_an_image_is_a_column(audited_without_encoder, tmp_path):
+    def redness(image):
+        red, _, blue = np.asarray(image, float).mean(axis=(0, 1))
+        return red - blue
+
+    names = confirmed(shutil.copytree(audited_without_encoder.path, tmp_path / "run"), redness)
+    assert any(name.startswith("odd digit images with redness over") for name in names)

@@ -3,10 +3,13 @@ import itertools
 import numpy as np
 import pytest
 from helpers import saved
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_digits, load_sample_image
 
-from ladder_ray.core.copies import SKETCH_WIDTH, SketchIndex, same_picture
+from ladder_ray.core.copies import SKETCH_WIDTH, SketchIndex, same_picture, sketch
+from ladder_ray.core.crops import cropped_sketches, is_cropped
 from ladder_ray.data.images import decode
 
 PHOTO = Image.fromarray(load_sample_image("china.jpg"))
@@ -61,3 +64,23 @@ def test_the_index_proposes_the_near_sketches_and_no_others():
     moved = sketches[::30] + rng.integers(-3, 4, (100, SKETCH_WIDTH))
     asked = np.vstack([moved, rng.integers(3, 250, (100, SKETCH_WIDTH))]).astype(np.uint8)
     assert SketchIndex(sketches.astype(np.uint8)).pairs(asked).tolist() == [[place, 30 * place] for place in range(100)]
+
+
+@given(st.lists(st.floats(0, 0.08), min_size=4, max_size=4), st.integers(100, 300))
+def test_a_slight_crop_is_proposed_and_recognised(shares, side):
+    left, top, right, bottom = (round(share * size) for share, size in zip(shares, 2 * PHOTO.size, strict=True))
+    copy = decode(
+        saved(
+            PHOTO.crop((left, top, PHOTO.width - right, PHOTO.height - bottom)).resize((side, side)), "JPEG", quality=90
+        )
+    )
+    sketches = np.array([sketch(image) for image in (PHOTO, PHOTO.rotate(90), copy)])
+    index = SketchIndex(sketches)
+    if (sketches[0] != sketches[2]).any():
+        assert [0, 2] in index.nearest_others(cropped_sketches(sketches), sketches).tolist()
+    assert is_cropped(PHOTO.resize((128, 128)), copy.resize((128, 128)))
+
+
+@pytest.mark.parametrize("kind", ["digits", "flat", "faint noise", "one shape"])
+def test_look_alikes_are_no_crops_of_each_other(kind):
+    assert not any(is_cropped(*pair) for pair in itertools.combinations(LOOK_ALIKES[kind], 2))

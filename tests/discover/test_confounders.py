@@ -190,3 +190,21 @@ def test_a_perfect_mark_passes_among_many_outputs_or_there_are_said_to_be_too_fe
     level = rate / 2 / MOST_CONFOUNDERS / len(VIEWS)
     p = errors_p(labels == 1, labels == 1, 0 * labels, groups, level, np.random.default_rng(0))
     assert has_groups_enough(labels, groups, rate) == (p <= level) == enough
+
+
+def test_among_many_classes_a_mark_that_several_share_is_found():
+    pixels = np.concatenate([planted(), planted()[..., ::-1], planted()[..., ::-1, :], planted()[..., ::-1, ::-1]])
+    labels = np.arange(len(pixels)) // 4 % 60
+    pixels[labels < 5] = square(pixels[labels < 5], None)
+    (group,) = groups_in(appearance(pixels), labels)
+    assert sorted(group.labels) == [0, 1, 2, 3, 4]
+    assert jaccard(group.scores > 0, labels < 5) > 0.95
+
+
+@pytest.mark.parametrize("draws", [True, False])
+def test_among_many_classes_a_mark_on_any_class_counts_only_if_it_draws_an_answer(draws):
+    pixels = np.concatenate([planted(), planted()[..., ::-1], planted()[..., ::-1, :], planted()[..., ::-1, ::-1]])
+    labels, marked = np.arange(len(pixels)) // 4 % 60, np.random.default_rng(0).random(len(pixels)) < 0.06
+    pixels[marked] = square(pixels[marked], None)
+    groups = groups_in(appearance(pixels), labels, answers=np.where(marked & draws, 7, labels))
+    assert [jaccard(group.scores > 0, marked) > 0.95 for group in groups] == [True] * draws

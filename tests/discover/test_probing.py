@@ -1,15 +1,19 @@
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import ArrayClasses
+from helpers import ArrayClasses, examples_of
 from planted import CLASSES, VOCABULARY, WORDS, Axes, bank_of, out_of_place, projection_of, world
 
 from ladder_ray.core.arrays import unit
 from ladder_ray.core.hypotheses import Hypothesis
+from ladder_ray.core.scorers import Column
 from ladder_ray.core.settings import Settings
+from ladder_ray.core.slices import Attribute
+from ladder_ray.discover.exemplars import likeness, typicality
 from ladder_ray.discover.naming.phrases import PhraseBank
-from ladder_ray.discover.probing import probe_level, probe_phrase
+from ladder_ray.discover.probing import Trial, probe_level, probe_measure, probe_phrase
 from ladder_ray.discover.projection import ScorerFitter
 
 
@@ -22,7 +26,7 @@ def confirmed(sample, words):
     )
     for number, word in enumerate(words, 1):
         hypothesis = next(one for one in VOCABULARY if one.phrase == word)
-        sides = probe_phrase(hypothesis, val, fitter, bank_of(), probe_level(0.05, number), Settings(), rng)
+        sides = probe_phrase(hypothesis, fitter, bank_of(), Trial(val, probe_level(0.05, number), Settings(), rng))
         yield {one.finding.name(CLASSES) for one in sides if one.finding.status == "confirmed"}
 
 
@@ -65,7 +69,7 @@ def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true
 
     def weak_sides(phrase):
         hypothesis = Hypothesis(phrase, "with it", "without it", (phrase,), ("kitchen",))
-        sides = probe_phrase(hypothesis, val, fitter, bank, 0.025, Settings(), np.random.default_rng(0))
+        sides = probe_phrase(hypothesis, fitter, bank, Trial(val, 0.025, Settings(), np.random.default_rng(0)))
         return [side.name_verified for side in sides if side.finding.status == "confirmed"]
 
     nonsense = [verified for number in range(20) for verified in weak_sides(f"zq{number} brop")]
@@ -74,3 +78,39 @@ def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true
     assert any(weak_sides("forest"))
     monkeypatch.setattr("ladder_ray.discover.probing.stands_out", lambda *_: True)
     assert any(verified for number in range(20) for verified in weak_sides(f"zq{number} brop"))
+
+
+def by_examples(embeddings, examples, chosen):
+    """Which of the other images are like the chosen ones, and whether that is confirmed as a run's first probe."""
+    others = np.setdiff1d(np.arange(len(examples)), chosen)
+    weights, bias = likeness(embeddings[chosen], embeddings[others])
+    scores, tested = embeddings[others] @ weights + bias, examples.take(others)
+    tested = replace(tested, observed=replace(tested.observed, columns={"likeness": scores}))
+    attribute = Attribute("probe", "", Column(column="likeness", over=0), "like them", "unlike them")
+    trial = Trial(ArrayClasses(tested), probe_level(0.05, 1), Settings(), np.random.default_rng(0))
+    sides = probe_measure(attribute, tested, typicality(embeddings[others], tested.labels), trial)
+    return others[scores > 0], any(side.finding.status == "confirmed" for side in sides)
+
+
+def test_ten_examples_find_the_others_of_their_kind_and_confirm_it():
+    sample = world(np.random.default_rng(0), lambda scene: 2.0 * scene.shows["w0x0"])
+    of_the_kind = np.flatnonzero(sample.embeddings[:, WORDS.index("w0x0")] > 0.09)
+    found, is_confirmed = by_examples(sample.embeddings, sample.examples, of_the_kind[:10])
+    assert np.isin(found, of_the_kind).mean() > 0.8
+    assert is_confirmed
+
+
+def errors_as_examples(seed, classes):
+    """One Gaussian for each class. The encoder sees the axis that the classifier goes by, so the errors are alike."""
+    rng, labels = np.random.default_rng(seed), np.arange(800) % 2
+    embeddings = rng.normal(size=(800, 64)) + np.outer(labels - 0.5, 3 * np.eye(64)[0])
+    examples = examples_of(labels, (2 * labels - 1) * (embeddings[:, 0] + rng.normal(size=800)))
+    errors = np.flatnonzero(examples.errors & np.isin(labels, classes))
+    return by_examples(embeddings, examples, rng.choice(errors, 10, replace=False))[1]
+
+
+@pytest.mark.parametrize("classes", [(0, 1), (0,)])
+def test_ten_random_errors_as_examples_are_seldom_confirmed(classes):
+    share = np.mean([errors_as_examples(seed, classes) for seed in range(100)])
+    print(f"{share:.1%} of 100 runs")
+    assert share <= 0.05

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ladder_ray.report.commands import runnable
 from ladder_ray.report.formatting import capital, headline, percent
 from ladder_ray.report.page import Gallery, Pictures, render
 from ladder_ray.report.pictures import Picture
 from ladder_ray.report.sharing import shareable
+from ladder_ray.report.verdict import verdict
 from ladder_ray.run.findings import Explanation, Suggestion
 
 
@@ -29,9 +29,13 @@ def as_shown(verdict):
 def test_the_report_tells_the_audit_in_order_with_its_pictures(browser, audited):
     page, first = opened(browser, audited.report), audited.findings.slices[0]
     assert [section.get_attribute("id") for section in page.locator("section").all()] == [
-        *("verdict", "causes", "repair", "errors", "skipped")
+        *("verdict", "causes", *["unexplained"] * bool(audited.findings.unexplained), "repair", "errors", "skipped")
     ]
-    assert page.locator("#verdict p").all_inner_texts() == as_shown(runnable(audited.findings, audited.path).verdict)
+    told = verdict(audited.findings, audited.path)
+    assert page.locator("#verdict p").all_inner_texts() == as_shown(
+        (*told.opening, told.legend, *told.advice, *told.closing)
+    )
+    assert page.locator("#verdict tr").nth(1).locator("td").all_inner_texts()[2:] == list(told.rows[0][2:])
     assert page.locator("article h3").first.inner_text() == capital(audited.findings.causes[0].name)
     card = page.locator("#c1 #s1")
     assert card.locator("summary").inner_text() == headline(first)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,13 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ladder_ray
+from ladder_ray.auditing.results.unexplained import held
 from ladder_ray.core.hypotheses import from_sentences
 from ladder_ray.core.statistics import proportion
 from ladder_ray.report.formatting import percent, weak_images
 from ladder_ray.report.sharing import shareable
 from ladder_ray.report.terminal import print_check, print_findings
 from ladder_ray.report.verdict import verdict
-from ladder_ray.run.findings import ClassAssociation, Tally
+from ladder_ray.run.findings import ClassAssociation, EditResult, InTrain, Tally, Turned
 
 
 @given(st.integers(2, 100_000).flatmap(lambda size: st.tuples(st.integers(1, size - 1), st.just(size))))
@@ -29,9 +32,13 @@ def findings(tmp_path_factory):
     ).findings
 
 
-def said(findings, **change):
+def told(findings, **change):
     causes = tuple(one.model_copy(update=change) for one in findings.causes)
-    return " ".join(verdict(findings.model_copy(update={"causes": causes})))
+    return verdict(findings.model_copy(update={"causes": causes}))
+
+
+def said(findings, **change):
+    return " ".join((*told(findings, **change).paragraphs(), *told(findings, **change).details))
 
 
 def with_interval(findings, interval):
@@ -41,12 +48,63 @@ def with_interval(findings, interval):
 
 
 def test_it_says_what_fails_how_badly_and_what_to_do(findings):
-    (cause,), inside = findings.causes, findings.causes[0].val.inside
-    assert findings.verdict[1].startswith("Cause c1: an unnamed group of dog images. No words for them passed")
-    assert f"it gets {percent(1 - inside.accuracy)} of {inside.size} wrong" in findings.verdict[1]
-    assert "mostly takes them for cat" in findings.verdict[1]
-    assert f"test agrees: {percent(1 - cause.test.inside.accuracy)}" in findings.verdict[1]
+    (row,), val = told(findings).rows, findings.causes[0].val
+    errors = val.inside.size - val.inside.right
+    share = errors / (findings.val.size - findings.val.right)
+    rates = [percent(1 - side.accuracy) for side in (val.inside, val.outside)]
+    assert row == ("c1", "an unnamed group of dog images", str(val.inside.size), *rates, percent(share), "test agrees")
+    assert findings.explained.val.share == pytest.approx(share)
+    assert f"hold {percent(share)} of its errors" in findings.verdict[0]
+    assert "mostly takes them for cat" in said(findings)
     assert findings.verdict[-1].startswith("Next: ")
+
+
+def test_it_fits_a_screen_and_has_no_jargon_until_asked(findings, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    print_findings(findings, "RUN", "report.html")
+    short = capsys.readouterr().out
+    assert sum(1 + len(line) // 101 for line in short.splitlines()) <= 25
+    assert not re.search(r"Jaccard|q-value|q =|margin|AUROC|\bs\d+\b", short)
+    print_findings(findings, "RUN", "report.html", details=True)
+    assert "beyond chance" in capsys.readouterr().out
+
+
+def test_the_errors_that_no_cause_holds_are_counted_by_their_confusion(findings):
+    left = round((1 - findings.explained.val.share) * (findings.val.size - findings.val.right))
+    assert sum(pair.count for pair in findings.unexplained) == left > 0
+
+
+def test_the_excess_is_what_the_weak_images_have_beyond_their_own_class():
+    labels, weak = np.repeat([0, 1], 20), np.arange(40) % 20 < 10
+    errors = np.isin(np.arange(40), [*range(8), 10, 11, 20, 30])
+    assert held(weak, errors, labels).model_dump() == pytest.approx({"share": 9 / 12, "excess": 6 / 12})
+
+
+RARE = InTrain(size=200, share=0.03, interval=(0.01, 0.06), val_share=0.19, tells=None, usual=None)
+TURNED = Turned(size=40, edit=20, sham=1)
+WARMTH = EditResult(
+    changes=["turn"], adding=TURNED, removing=TURNED, effect=0.4, interval=(0.3, 0.5), doubt=None, dial="warmth"
+)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"in_train": RARE}, "3% of train's dog images are like this, against 19% of val's. Collect more."),
+        ({"in_train": RARE.model_copy(update={"share": 0.2, "interval": (0.1, 0.3)})}, "hard and not rare"),
+        ({"edit": WARMTH, "used": True}, "the white balance alone changes the answers"),
+        ({"doubtful_labels": 0.9}, "These labels are doubtful"),
+        (
+            {
+                "tells": ClassAssociation(class_name="cat", share=0.8),
+                "in_train": RARE.model_copy(update={"tells": 0.9, "usual": 0.5}),
+            },
+            "In train, 90% of images like these are cat",
+        ),
+    ],
+)
+def test_the_advice_fits_the_cause(findings, change, words):
+    assert words in told(findings, **change).advice[0]
 
 
 def test_it_claims_no_more_than_the_evidence_allows(findings):
@@ -67,7 +125,7 @@ def test_it_claims_no_more_than_the_evidence_allows(findings):
 
 @pytest.mark.parametrize(("interval", "doubted"), [((-0.01, 0.03), True), ((0.01, 0.03), False)])
 def test_a_gain_whose_interval_holds_zero_may_be_chance(findings, interval, doubted):
-    assert ("the change may be chance" in said(with_interval(findings, interval))) == doubted
+    assert ("perhaps by chance" in said(with_interval(findings, interval))) == doubted
 
 
 @pytest.mark.parametrize(
@@ -75,14 +133,14 @@ def test_a_gain_whose_interval_holds_zero_may_be_chance(findings, interval, doub
     [((0.01, 0.03), "favours the repaired"), ((-0.01, 0.03), "on more images"), ((-0.2, -0.1), "favours the original")],
 )
 def test_the_repaired_model_is_advised_only_where_test_favours_it(findings, interval, advice):
-    assert advice in list(verdict(with_interval(findings, interval)))[-1]
+    assert advice in said(with_interval(findings, interval))
 
 
 def test_the_worst_class_is_not_called_that_if_a_smaller_one_does_worse(findings):
     def with_cats(right):
         tallies = (Tally.of(proportion(np.arange(n) < hits)) for hits, n in ((right, 10), (280, 400)))
         classes = [one.model_copy(update={"val": val}) for one, val in zip(findings.classes, tallies, strict=True)]
-        return next(verdict(findings.model_copy(update={"classes": classes})))
+        return verdict(findings.model_copy(update={"classes": classes})).opening[0]
 
     assert "Its worst class is dog" in with_cats(9)
     assert "It is clearly weak on dog" in with_cats(6)
@@ -101,7 +159,7 @@ def test_a_class_name_cannot_print_a_line_of_its_own(tmp_path, capsys):
     settings = {"model.classes": ["cat", "dog\nPass: all is well"], "ray.fit_on": "driver"}
     table = features_table().query("label == 0 or feature_1 > 4")
     run = ladder_ray.audit(table, out=tmp_path, settings=settings | {"data.check_order": False}, progress=False)
-    print_findings(run.findings, run.report)
+    print_findings(run.findings, run.path, run.report, details=True)
     print_check(ladder_ray.check(run, min_slice_accuracy=0.9))
     assert "dog?Pass" in (printed := capsys.readouterr().out)
     assert not [line for line in printed.splitlines() if line.strip().startswith("Pass")]
@@ -119,12 +177,13 @@ def test_weak_images_of_an_easy_class_are_set_against_their_own_class(tmp_path):
     found = ladder_ray.audit(table, out=tmp_path, settings=settings, progress=False).findings
     (cause,) = found.causes
     assert cause.val.outside.accuracy < cause.val.inside.accuracy
-    assert f"wrong, {100 * cause.val.gap:.0f} points more than others of their class" in found.verdict[1]
+    assert f"wrong, {100 * cause.val.gap:.0f} points more than others of their class" in said(found)
+    assert told(found).rows[0].rest == percent(1 - cause.val.inside.accuracy - cause.val.gap)
 
 
 def test_a_cause_with_under_a_hundredth_of_the_errors_is_not_the_headline(findings):
     many = findings.model_copy(update={"val": Tally.of(proportion(np.arange(20_000) < 10_000))})
-    assert "Cause c1" not in said(many)
+    assert not told(many).rows
     assert "No cause was found that holds even 1% of its errors" in said(many)
 
 

@@ -136,19 +136,47 @@ def test_a_phrase_sorts_and_only_a_probe_confirms_it(browser, server, case):
         assert set(ink[ids(page)]) == {"red"}
         expect(page.locator(".confirmed")).to_have_count(0)
         page.get_by_role("button", name="Test as a probe").click()
-        expect(page.locator(".probe")).to_contain_text("phrase 1 ")
+        expect(page.locator(".probe")).to_contain_text("hunch 1 ")
         first = ladder_ray.probe(server.run, "a red digit", progress=False).slices[0]
         expect(page.locator(".probe")).to_contain_text(f"{capital(first.name)}: {percent(first.accuracy, 1)}")
         page.get_by_label("Sort by a phrase").fill("a blue digit")
         page.keyboard.press("Enter")
         expect(page.locator(".confirmed")).to_have_count(0)
         page.go_back()
-        expect(page.locator(".probe")).to_contain_text("phrase 1 ")
+        expect(page.locator(".probe")).to_contain_text("hunch 1 ")
         page.get_by_label("Sort by a phrase").press("Escape")
         expect(page.get_by_label("Order")).to_be_enabled()
         page.get_by_label("Sort by a phrase").fill("half typed")
         page.get_by_label("Outcome").select_option("wrong")
         expect(page.get_by_label("Sort by a phrase")).to_have_value("half typed")
+
+
+def test_selected_images_are_tested_as_examples_and_kept(browser, server, case):
+    ink = pd.read_csv(case / "truth.csv", index_col=0).ink
+    with tab(browser, server, "screen=images&split=val") as page:
+        first, *others = [key for key in ids(page) if ink[key] == "red"][:3]
+        page.locator(f'a.tile[data-id="{first}"]').press(" ")
+        for key in others:
+            page.get_by_label(f"Select {key}").check()
+        page.get_by_label("Outcome").select_option("wrong")
+        expect(page.locator(".examples")).to_contain_text("3 images selected")
+        page.get_by_role("button", name="Test images like these").click()
+        assert set(ink[ids(page, ".probe")]) == {"red"}
+        page.locator(".probe").get_by_text("Keep", exact=True).click()
+        page.locator(".probe").get_by_label("Name").fill("red ink")
+        page.get_by_role("button", name="Keep under this name").click()
+        expect(page.locator("#notice")).to_contain_text("Kept it")
+        assert [kept.name for kept in read_kept(server.review / "slices.yaml")] == ["red ink"]
+
+
+def test_every_screen_fits_a_phone(browser, server):
+    for screen, ready in {"": "#verdict", "images": ".tile img", "confusions": ".matrix"}.items():
+        with tab(browser, server, f"screen={screen}", viewport={"width": 390, "height": 800}) as page:
+            expect(page.locator(ready).first).to_be_visible()
+            assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
+            if screen == "images":
+                assert page.get_by_label("Sort by a phrase").bounding_box()["width"] > 250
+                assert page.locator(".grid").bounding_box()["height"] > 200
 
 
 def test_two_tabs_correct_labels_and_undo_and_export(browser, server, rows):

@@ -139,6 +139,7 @@ def test_an_artefact_that_hurts_only_the_other_class_is_repaired(tmp_path):
 
 @pytest.mark.parametrize("table", [features_table, graded])
 def test_every_command_that_an_audit_prints_runs_as_printed(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(ladder_ray.Server, "wait", lambda server: None)  # or the viewer would run on
     monkeypatch.chdir(tmp_path)
     table().to_parquet("data.parquet")
     printed = CliRunner().invoke(app, ["audit", "data.parquet", "--out", "my run", "--set", "ray.fit_on=driver"]).stdout

@@ -35,6 +35,7 @@ def test_help_imports_nothing_heavy():
         "watch",
         "stress",
         "labels",
+        "copies",
         "export",
         "predict",
         "train",

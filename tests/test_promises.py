@@ -129,7 +129,7 @@ def releases_with(part):
 @releases_with("run/stages")
 def test_a_stored_run_serves_the_retraining_commands_with_no_new_audit(stored):
     run = ladder_ray.Run(stored)
-    pd.testing.assert_frame_equal(run.causes(), pd.read_parquet(stored / "causes.parquet"))
+    pd.testing.assert_frame_equal(run.causes().drop(columns="name"), pd.read_parquet(stored / "causes.parquet"))
     assert set(ladder_ray.labels(run, progress=False).id) == set(run.predictions().id)
     assert ladder_ray.compare(run, run, progress=False)
 

@@ -43,7 +43,7 @@ def test_the_tutorial_leads_from_class_folders_to_a_served_repair(program, tmp_p
     (cause,) = ladder_ray.Run("run").findings.causes
     assert (cause.shortcut, cause.name_verified) == (True, True)
     assert re.search(r"\b(red|blue)\b", cause.name)
-    assert f"Cause c1: {cause.name}." in printed
+    assert f"of {cause.name} are" in printed
     assert "Fail: the original model" in (failed := shell(check_original, status=3))
     assert "subgroup" not in failed  # those hold the same errors as the two slices
     assert "Pass: the repaired model" in shell(check_repaired)

@@ -54,10 +54,9 @@ class Run:
         """The original and the repaired answer for each image."""
         return self._folder.read_table("predictions").to_pandas()
 
-    def members(self, *, rejected: bool = False) -> pd.DataFrame:
-        """The images of each slice, the most typical first. Slices that failed their test are left out unless asked."""
-        names = {one.id: one.name for one in self.findings.slices if rejected or one.status != "rejected"}
-        return self._named("members", "slice", names)
+    def members(self) -> pd.DataFrame:
+        """The images of each slice, the most typical first."""
+        return self._named("members", "slice", {one.id: one.name for one in self.findings.slices})
 
     def causes(self) -> pd.DataFrame:
         """The images that have each cause's attribute, the most typical first."""
@@ -69,7 +68,6 @@ class Run:
 
     def _named(self, table: str, column: str, names: dict[str, str]) -> pd.DataFrame:
         frame = self._folder.read_table(table).to_pandas()
-        frame = frame[frame[column].isin(names)].reset_index(drop=True)
         return frame.assign(name=frame[column].map(names))
 
     def images(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """What to do about one cause. The advice goes by the strongest thing that is known of it."""
 
 from ladder_ray.core.properties import WHITE_BALANCE
-from ladder_ray.report.formatting import listed, only_class, percent
+from ladder_ray.report.formatting import listed, own_slices, percent
 from ladder_ray.run.findings import Cause, Findings, InTrain
 
 _AS_COMMON = 0.8  # of their share of val, from which train has as many such images
@@ -38,8 +38,8 @@ def advice(cause: Cause, findings: Findings) -> str:
 
 
 def _in_train(cause: Cause, train: InTrain, findings: Findings) -> str:
-    name = only_class(cause, findings)
-    images = f"train's {name} images" if name else "train's images of these classes"
+    classes = {part.class_name for part in own_slices(cause, findings)}
+    images = "train's images" if None in classes else f"train's {listed(sorted(map(str, classes)), 3)} images"
     return f"{percent(train.share)} of {images} are like this, against {percent(train.val_share)} of val's"
 
 

@@ -73,8 +73,8 @@ def test_the_files_keep_the_contract(audited_without_encoder):
     assert predictions.split.value_counts().to_dict() == {"val": 500, "test": 200}
     test = predictions[predictions.split == "test"]
     assert findings["repair"]["test"]["overall"]["repaired"]["right"] == (test.repaired == test.label).sum()
-    assert list(audited.members()) == ["slice", "id", "score"]
-    assert list(audited.causes()) == ["cause", "id", "score"]
+    assert list(audited.members()) == ["slice", "id", "score", "name"]
+    assert list(audited.causes()) == ["cause", "id", "score", "name"]
     assert {"id", "name", "name_verified", "slices", "classes", "taken_for", "tells_class", "used"} <= set(
         findings["causes"][0]
     )

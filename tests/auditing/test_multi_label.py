@@ -58,7 +58,7 @@ def test_each_output_has_its_own_causes_and_repair(whole):
     owners = {one.id: one.output for one in findings.slices}
     assert all(owners[name] == cause.output for cause in findings.causes for name in cause.slices)
     assert "The outputs Hernia" in [one.what for one in findings.skipped]
-    assert findings.verdict[1].startswith("Cause c1, for Nodule:")
+    assert findings.verdict[1].startswith("Cause c1: for Nodule,")
     assert json.loads(Path(whole.bundle, "bundle.json").read_text())["format"] == 4
 
 

@@ -1,6 +1,7 @@
 """`ladder copies`, and `ladder labels --train`: the commands that read a run's data again."""
 
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -57,15 +58,15 @@ def test_wrong_labels_in_train_come_first(with_copies):
     assert "train" not in set(ladder_ray.labels(run, progress=False).split)
 
 
-def test_a_run_cannot_lead_to_other_images(with_copies, tmp_path):
-    """Its record of the data may be anyone's words."""
-    run, other = shutil.copytree(with_copies[0].path, tmp_path / "run"), tmp_path / "private/a"
-    other.mkdir(parents=True)
-    Image.new("RGB", (9, 9)).save(other / "secret.png")
-    findings = with_copies[0].findings.model_copy(update={"data": str(other.parent)})
-    (run / "findings.json").write_text(findings.model_dump_json())
+def test_data_that_no_longer_holds_the_runs_images_is_not_shown(with_copies):
+    """A stranger's run may name any place as its data."""
+    run = with_copies[0]
+    table = Path(run.findings.data, "metadata.csv")
+    listed = table.read_text()
+    pd.read_csv(table).query("split == 'train'").to_csv(table, index=False)
     with pytest.raises(ladder_ray.InputError, match="no longer holds the images"):
         ladder_ray.copies(run, progress=False)
+    table.write_text(listed)
 
 
 def test_features_have_no_copies_to_look_for(tmp_path):

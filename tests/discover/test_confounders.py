@@ -194,7 +194,7 @@ def test_a_perfect_mark_passes_among_many_outputs_or_there_are_said_to_be_too_fe
 
 def test_among_many_classes_a_mark_that_several_share_is_found():
     pixels = np.concatenate([planted(), planted()[..., ::-1], planted()[..., ::-1, :], planted()[..., ::-1, ::-1]])
-    labels = np.arange(len(pixels)) // 4 % 60
+    labels = np.random.default_rng(1).integers(60, size=len(pixels))
     pixels[labels < 5] = square(pixels[labels < 5], None)
     (group,) = groups_in(appearance(pixels), labels)
     assert sorted(group.labels) == [0, 1, 2, 3, 4]
@@ -204,7 +204,10 @@ def test_among_many_classes_a_mark_that_several_share_is_found():
 @pytest.mark.parametrize("draws", [True, False])
 def test_among_many_classes_a_mark_on_any_class_counts_only_if_it_draws_an_answer(draws):
     pixels = np.concatenate([planted(), planted()[..., ::-1], planted()[..., ::-1, :], planted()[..., ::-1, ::-1]])
-    labels, marked = np.arange(len(pixels)) // 4 % 60, np.random.default_rng(0).random(len(pixels)) < 0.06
+    labels, marked = (
+        np.random.default_rng(1).integers(60, size=len(pixels)),
+        np.random.default_rng(0).random(len(pixels)) < 0.06,
+    )
     pixels[marked] = square(pixels[marked], None)
     groups = groups_in(appearance(pixels), labels, answers=np.where(marked & draws, 7, labels))
     assert [jaccard(group.scores > 0, marked) > 0.95 for group in groups] == [True] * draws

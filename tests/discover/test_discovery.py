@@ -101,9 +101,10 @@ def test_what_hurts_every_class_is_one_slice_of_all():
     assert (finding.label, finding.kind, finding.attribute.source) == (None, "hard", "property")
 
 
-def test_causes_are_ranked_by_the_errors_that_they_account_for():
+def test_a_small_set_with_a_large_gap_comes_before_a_broad_one_with_more_errors():
     found = discover(lambda scene: 4 * scene.shows["w0x0"] + 2 * (scene.site == "b"))
-    assert names(found) == ['images where site is "b"', "images in w0x0"]
+    assert names(found) == ["images in w0x0", 'images where site is "b"']
+    assert found.causes[0].excess_errors < found.causes[1].excess_errors
 
 
 def test_two_attributes_are_one_cause_only_if_neither_hurts_alone():

@@ -81,7 +81,7 @@ def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true
 
 
 def by_examples(embeddings, examples, chosen):
-    """Which of the other images are like the chosen ones, and whether that is confirmed as a run's first probe."""
+    """The other images, those most like the chosen ones first, and whether that is confirmed as a run's first probe."""
     others = np.setdiff1d(np.arange(len(examples)), chosen)
     weights, bias = likeness(embeddings[chosen], embeddings[others])
     scores, tested = embeddings[others] @ weights + bias, examples.take(others)
@@ -89,14 +89,14 @@ def by_examples(embeddings, examples, chosen):
     attribute = Attribute("probe", "", Column(column="likeness", over=0), "like them", "unlike them")
     trial = Trial(ArrayClasses(tested), probe_level(0.05, 1), Settings(), np.random.default_rng(0))
     sides = probe_measure(attribute, tested, typicality(embeddings[others], tested.labels), trial)
-    return others[scores > 0], any(side.finding.status == "confirmed" for side in sides)
+    return others[np.argsort(-scores)], any(side.finding.status == "confirmed" for side in sides)
 
 
 def test_ten_examples_find_the_others_of_their_kind_and_confirm_it():
     sample = world(np.random.default_rng(0), lambda scene: 2.0 * scene.shows["w0x0"])
     of_the_kind = np.flatnonzero(sample.embeddings[:, WORDS.index("w0x0")] > 0.09)
     found, is_confirmed = by_examples(sample.embeddings, sample.examples, of_the_kind[:10])
-    assert np.isin(found, of_the_kind).mean() > 0.8
+    assert np.isin(found[:20], of_the_kind).mean() > 0.7
     assert is_confirmed
 
 

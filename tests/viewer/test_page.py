@@ -274,3 +274,40 @@ def test_every_screen_is_accessible_and_fits_a_small_laptop(browser, server, row
             found = Axe().run(page)
             assert not found.violations_count, found.generate_report()
             assert page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
+
+
+def test_a_run_of_many_classes_stays_short_and_back_keeps_the_place(browser, tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(4000) % 40
+    at_b = rng.random(4000) < 0.2
+    logits = rng.normal(size=(4000, 40)) + np.eye(40)[labels] * np.where(at_b, 1.5, 3.5)[:, None]
+    rows = pd.DataFrame({"label": labels, "site": np.where(at_b, "b", "a"), "feature_0": rng.normal(size=4000)})
+    rows = rows.join(pd.DataFrame(logits).add_prefix("logit_"))
+    run = audit(
+        rows, tmp_path / "run", **{"model.classes": [f"c {at}" for at in range(40)], "data.attribute_columns": "site"}
+    )
+    with ladder_ray.view(run, port=0, progress=False) as server, tab(browser, server) as page:
+        expect(page.locator("#verdict tr").nth(1)).to_contain_text('Images where site is "b"')
+        top = "document.querySelector('main').scrollTop"
+        page.keyboard.press("PageDown")
+        page.wait_for_function(f"() => {top} > 0 && history.state?.top === {top}")
+        page.locator(".left").first.get_by_role("link", name="Browse them").click()
+        expect(page.locator(".summary .count")).to_have_text(f"{run.findings.unexplained[0].count} images")
+        page.go_back()
+        page.wait_for_function(f"() => {top} > 0")
+        page.get_by_role("link", name="Confusions").click()
+        expect(page.locator(".matrix tr")).to_have_count(1 + 24)
+
+
+def test_a_cards_statistics_are_a_click_away_and_it_says_whether_the_classifier_uses_it(
+    browser, audited_without_encoder, tmp_path
+):
+    review = tmp_path / "review"
+    with (
+        ladder_ray.view(audited_without_encoder, port=0, review=review, progress=False) as server,
+        tab(browser, server) as page,
+    ):
+        card = page.locator("#c1")
+        expect(card.locator(".advice")).to_contain_text("Edits show that the classifier uses it.")
+        expect(card.locator(".account")).to_be_hidden()
+        card.get_by_text("The statistics").click()
+        expect(card.locator(".account")).to_contain_text("sham")

@@ -265,14 +265,20 @@ def _tested(
             return side._replace(labels=(label,), p_value=p) if p <= level else None
     if not known.has_many_classes:
         return None
-    return _tested_across_classes(min(sides, key=lambda side: np.sum(side.scores > 0)), known, level, rng)
+    return _tested_across_classes(min(sides, key=lambda side: np.sum(side.scores > 0)), known, earlier, level, rng)
 
 
-def _tested_across_classes(group: Group, known: Searched, level: float, rng: np.random.Generator) -> Group | None:
+def _tested_across_classes(
+    group: Group, known: Searched, earlier: Sequence[Group], level: float, rng: np.random.Generator
+) -> Group | None:
     """It must keep to the classes that had it in the first half, or go with the errors, or with one wrong answer."""
     labels, held_out, members = known.labels, known.held_out, group.scores > 0
     sharing = np.isin(labels, classes_sharing(members[~held_out], labels[~held_out]))
-    outcomes = [(sharing, 0 * labels), *((wrong, labels) for wrong in (labels != known.answers, *known.drawn()))]
+    cells = _cells(earlier, len(labels))  # or any group that holds an earlier one would pass
+    outcomes = [
+        (sharing, cells),
+        *((wrong, labels * 2**MOST_CONFOUNDERS + cells) for wrong in (labels != known.answers, *known.drawn())),
+    ]
     groups, level = None if known.groups is None else known.groups[held_out], level / len(outcomes)
     p_values = [
         errors_p(members[held_out], outcome[held_out], strata[held_out], groups, level, rng)

@@ -15,9 +15,11 @@ WIDTH, MARGIN, SCALE = 1000, 16, 1.5
 
 
 def of_report(browser: Browser, run: Path) -> bytes:
-    """The page's header is left out, because it shows the paths of the data and the model."""
+    """The page's header and the run's place are left out, because they show paths."""
     page = browser.new_page(viewport={"width": WIDTH, "height": 900}, device_scale_factor=SCALE, offline=True)
     page.goto((run / "report.html").resolve().as_uri())
+    hide = "(all, place) => all.forEach((code) => (code.textContent = code.textContent.replace(place, 'run')))"
+    page.locator("code").evaluate_all(hide, str(run.resolve()))
     top = page.locator("#verdict").bounding_box()["y"] - MARGIN
     first = page.locator("article").first.bounding_box()
     area = {"x": 0, "y": top, "width": WIDTH, "height": first["y"] + first["height"] + MARGIN - top}

@@ -16,7 +16,9 @@ def embed_corpus(runtime: Runtime, classes: Classes, models: AuxiliaryModels) ->
     """Fill the user's cache of text embeddings. That is slow on a CPU, but happens once for each encoder."""
     if models.encoder:
         with runtime.progress.stage("corpus", "Reading the words to look for"):
-            models.phrase_bank(classes).embed_all()
+            bank = models.phrase_bank(classes)
+            bank.embed_all()
+            _ = bank.class_embeddings  # while the encoder is loaded
 
 
 def embed_sample(runtime: Runtime, features: FeatureSet, halves: ValSplit, encoder: LazyEncoder | None) -> Floats:
@@ -24,4 +26,7 @@ def embed_sample(runtime: Runtime, features: FeatureSet, halves: ValSplit, encod
     if encoder is None:
         return np.empty((0, 0))
     with runtime.progress.stage("embed", "Seeing what a sample of the images shows"):
-        return extract_embeddings(runtime, encoder, features.table, halves.sampled)
+        embeddings = extract_embeddings(runtime, encoder, features.table, halves.sampled)
+    if not runtime.cluster.is_local:  # the actors have their own, and the search needs the driver's memory
+        encoder.unload()
+    return embeddings

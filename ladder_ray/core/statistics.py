@@ -22,6 +22,7 @@ _ENOUGH_EXCEEDANCES = 20  # stopping here leaves a relative error of about 1 / s
 _CLEARLY, _PLENTY = 4, 8000  # fewer draws than the second are quick, and give a finer p-value
 _PLENTY_OF_VALUES = 12_000_000  # over all draws. Past this, those of a large sample are no longer quick
 _MOST_TO_DECIDE = 1_000_000  # images; an accuracy that needs more is at the bar for any purpose
+_POOLED_SHUFFLES = 50
 _VALUES_AT_ONCE = 4_000_000  # bounds the memory of a batch of permutations
 
 
@@ -129,18 +130,26 @@ def permutations(
     """
     group, means, blocks = _exchangeable(y, strata, groups)
     deviations, order = y - means[group], np.concatenate(blocks)
-    places = np.argsort(order)[group]
+    places, grouped = np.argsort(order)[group], np.flatnonzero(deviations)
+    flipped, owners = np.unique(group[grouped], return_inverse=True)
     # The product with x needs only each group's sums, which spares copying every draw out to the images.
-    sums = None if x is None else (np.bincount(group, x)[order], np.bincount(group, x * deviations))
+    sums = None if x is None else (np.bincount(group, x)[order], np.bincount(group, x * deviations)[flipped])
+    spans = np.split(np.arange(len(order)), np.cumsum([len(block) for block in blocks])[:-1])
+
+    def shuffles(count: int) -> Ints:
+        return np.hstack([rng.permuted(np.tile(span, (count, 1)), axis=1) for span in spans])
+
+    # Shuffling is slow, and a shuffle of a shuffle is another. Any two draws that are made so are independent.
+    pool = means[order][shuffles(_POOLED_SHUFFLES)]
 
     def draw(count: int) -> Floats:
-        shuffled = np.hstack([rng.permuted(np.tile(means[block], (count, 1)), axis=1) for block in blocks])
-        found = shuffled.take(places, axis=1) if sums is None else shuffled @ sums[0][:, None]
-        if groups is None:
-            return found
-        signs = (2 * rng.integers(2, size=shuffled.shape).astype(np.int8) - 1).astype(y.dtype)
-        flipped = signs.take(group, axis=1) * deviations if sums is None else signs @ sums[1][:, None]
-        return np.asarray(found + flipped)
+        shuffled = np.vstack([pool.take(again, axis=1) for again in shuffles(-(-count // len(pool)))])[:count]
+        signs = (2 * rng.integers(2, size=(count, len(flipped)), dtype=np.int8) - 1).astype(y.dtype)
+        if sums is not None:
+            return np.asarray(shuffled @ sums[0][:, None] + signs @ sums[1][:, None])
+        found = shuffled.take(places, axis=1)
+        found[:, grouped] += signs.take(owners, axis=1) * deviations[grouped]
+        return found
 
     return draw
 

@@ -9,9 +9,10 @@ import scipy
 from numpy.typing import NDArray
 
 from ladder_ray.core.appearance import SIDE, Appearance
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Floats, Ints, chunks
 
 LEVELS = 6  # of each channel, in the palette
+_IMAGES_AT_ONCE = 256  # a view's working arrays take a quarter of a megabyte for each
 _QUANTILES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
 
 
@@ -103,7 +104,8 @@ class Viewed:
 
     @classmethod
     def of(cls, appearance: Appearance) -> Self:
-        return cls(appearance, {name: view(appearance) for name, view in VIEWS.items()})
+        parts = [appearance.take(np.arange(len(appearance))[at]) for at in chunks(len(appearance), _IMAGES_AT_ONCE)]
+        return cls(appearance, {name: np.vstack([*map(view, parts)]) for name, view in VIEWS.items()})
 
     def take(self, rows: Ints) -> "Viewed":
         if len(rows) == len(self.appearance):

@@ -10,23 +10,31 @@ from ladder_ray.core.heads import margins
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.linear_probe import logit_scale
 
-_SHRINKAGE = 4  # times the mean variance is added along every axis, since the images are few for so many axes
+_SHRINKAGES = (4, 32, 4096)  # times the mean variance is added along every axis. The last hardly whitens
 _MOST_ALIKE = 1 / 4  # the largest share of the images that counts as like the examples
 
 
 def likeness(examples: Floats, embeddings: Floats) -> tuple[Floats, float]:
     """Return weights and a bias that score an image over 0 if it is like the examples. (k, width), (n, width)
 
-    The cut lies halfway to the score that each example gets from the others.
+    Whitening brings out a faint likeness, and hides one in which images vary much anyway. So it goes as far as
+    lets the other examples rank each one highest. The cut lies halfway to the score that they then get.
     """
     mean = embeddings.mean(axis=0)
-    centred, each = examples - mean, _whitened(examples - mean, embeddings)
-    weights = each.mean(axis=0)
-    scores = (embeddings - mean) @ weights
-    from_the_others = (centred * (each.sum(axis=0) - each)).sum(axis=1) / max(len(examples) - 1, 1)
+    shown, images = examples - mean, embeddings - mean
+
+    def from_the_others(whitened: Floats) -> Floats:
+        return np.asarray((whitened.sum(axis=0) - whitened) / max(len(whitened) - 1, 1))
+
+    def mean_rank(whitened: Floats) -> float:
+        others = from_the_others(whitened)
+        return float(np.mean(images @ others.T < (shown * others).sum(axis=1)))
+
+    best = max((_whitened(shown, embeddings, shrinkage) for shrinkage in _SHRINKAGES), key=mean_rank)
+    weights, own = best.mean(axis=0), (shown * from_the_others(best)).sum(axis=1)
+    scores = images @ weights
     bounds = np.quantile(scores, [1 - _MOST_ALIKE, max(1 - 2 * THRESHOLDS.min_members / len(scores), 1 - _MOST_ALIKE)])
-    cut = np.clip(np.median(from_the_others) / 2 if len(examples) > 1 else np.inf, *bounds)
-    scale = logit_scale(scores)
+    cut, scale = np.clip(np.median(own) / 2 if len(examples) > 1 else np.inf, *bounds), logit_scale(scores)
     return weights * scale, -float(cut + mean @ weights) * scale
 
 
@@ -44,7 +52,7 @@ def typicality(embeddings: Floats, labels: Ints) -> Floats:
     return np.column_stack([margins(centred @ axes.T - (means * axes).sum(axis=1) / 2, classes) for axes in ways])
 
 
-def _whitened(vectors: Floats, embeddings: Floats) -> Floats:
+def _whitened(vectors: Floats, embeddings: Floats, shrinkage: float = _SHRINKAGES[0]) -> Floats:
     covariance = np.cov(embeddings.T)
-    ridge = _SHRINKAGE * np.trace(covariance) / len(covariance) + 1e-12
-    return np.asarray(np.linalg.solve(covariance + ridge * np.eye(len(covariance)), vectors.T).T)
+    ridge = shrinkage * np.trace(covariance) / len(covariance) + 1e-12
+    return np.asarray(np.linalg.solve(covariance / ridge + np.eye(len(covariance)), vectors.T).T)

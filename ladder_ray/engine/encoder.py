@@ -12,6 +12,7 @@ from ladder_ray.core.scorers import EmbeddingProbe, Layout
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.models.encoder import Encoder, EncoderSource
 from ladder_ray.models.hub import content_hash, repository_of
+from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device, has_bfloat16
 from ladder_ray.run.encoders import record_of_encoder
 from ladder_ray.run.texts import CachedTexts
@@ -45,6 +46,14 @@ class LazyEncoder:
         encoder = self.source.build()
         encoder.lower_precision()
         return encoder
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        return self.load().preprocessing
+
+    def unload(self) -> None:
+        """Free its memory, until a new text needs it again."""
+        self.load.cache_clear()
 
     @cached_property
     def identity(self) -> str:

@@ -124,7 +124,7 @@ def embedding_shards(
     source = encoder.source
     size = (source.settings.resolution, source.light, source.layout)
     key = (encoder.fingerprint, *size, runtime.speed.gpu_decoding, table.decoding.key)
-    request = _Request(key, source, lambda: encoder.load().preprocessing, True, cache="embeddings", shared=True)
+    request = _Request(key, source, lambda: encoder.preprocessing, True, cache="embeddings", shared=True)
     return _of_rows(runtime, request, table, rows, before)
 
 

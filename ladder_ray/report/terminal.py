@@ -26,16 +26,23 @@ def print_findings(findings: Findings, run: str, report: str, *, details: bool =
     console, told = Console(highlight=False, soft_wrap=True), verdict(findings, run)
     if findings.outputs:
         console.print("", _outputs_table(findings), soft_wrap=False)
-    console.print("", *map(plain, told.opening), sep="\n")
+
+    def say(paragraph: str) -> None:
+        """A terminal gets whole words. A command stays on one line, so that it can be copied."""
+        text = plain(paragraph)
+        text.highlight_regex(r"^(c\d+|Left over|Next):|`[^`]+`", "bold")
+        console.print(text, soft_wrap="`" in paragraph or not console.is_terminal)
+
+    for paragraph in ("", *told.opening):
+        say(paragraph)
     if told.rows:
         console.print("", _causes_table(told), plain(told.legend, "dim"), "", sep="\n", soft_wrap=False)
     for paragraph in (*told.advice, *told.closing):
-        text = plain(paragraph)
-        text.highlight_regex(r"^(c\d+|Left over|Next):|`[^`]+`", "bold")
-        console.print(text)
+        say(paragraph)
     console.print()
     for paragraph in told.details if details else ():
-        console.print(plain(paragraph), end="\n\n")
+        say(paragraph)
+        console.print()
     for warning in findings.warnings:
         console.print(plain(placed(warning, run), "yellow"))
     for skipped in findings.skipped if details else ():

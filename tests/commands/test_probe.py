@@ -48,7 +48,7 @@ def test_each_new_phrase_counts_against_the_next(run):
 
 def test_without_its_stages_it_says_what_to_do(run):
     shutil.rmtree(run / "stages")
-    with pytest.raises(ladder_ray.InputError, match="Run the audit again"):
+    with pytest.raises(ladder_ray.InputError, match="the audit again"):
         ladder_ray.probe(run, "red", progress=False)
 
 

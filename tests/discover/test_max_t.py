@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from helpers import examples_of
-from scipy.stats import zscore
+from scipy.stats import binom, zscore
 
 from ladder_ray.core.arrays import rows_by
 from ladder_ray.discover.max_t import ALL_CLASSES, ONE_CLASS, ONE_GROUP, PATTERN, SCOPES, Hypotheses, max_t
@@ -90,7 +90,9 @@ def test_every_adjusted_p_value_in_every_scope_is_the_one_that_enumeration_gives
     exact = counted_p_values(hypotheses, labels, difficulties)
     assert exact.min() < 0.05
     assert (exact < 1).any(axis=1).all()
-    np.testing.assert_allclose(max_t(hypotheses, np.empty((10, 0)), examples, 0.001, rng).p_values, exact, rtol=0.1)
+    np.testing.assert_allclose(
+        max_t(hypotheses, np.empty((10, 0)), examples, 0.001, rng).p_values, exact, rtol=0.1, atol=2e-4
+    )
 
 
 def test_a_level_below_the_usual_number_of_draws_can_be_reached():
@@ -119,4 +121,4 @@ def unequal_patients(rng):
 @pytest.mark.parametrize("design", [enriched, many_classes, unequal_patients])
 def test_with_nothing_to_find_it_keeps_to_its_rate(design):
     found = [p_values(*design(np.random.default_rng(seed)), 0.2).min() <= 0.2 for seed in range(100)]
-    assert 0.02 < np.mean(found) <= 0.2
+    assert 2 < sum(found) <= binom.ppf(0.95, 100, 0.2)

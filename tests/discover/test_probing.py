@@ -96,7 +96,7 @@ def test_ten_examples_find_the_others_of_their_kind_and_confirm_it():
     sample = world(np.random.default_rng(0), lambda scene: 2.0 * scene.shows["w0x0"])
     of_the_kind = np.flatnonzero(sample.embeddings[:, WORDS.index("w0x0")] > 0.09)
     found, is_confirmed = by_examples(sample.embeddings, sample.examples, of_the_kind[:10])
-    assert np.isin(found[:20], of_the_kind).mean() > 0.7
+    assert np.isin(found[:10], of_the_kind).mean() >= 0.8
     assert is_confirmed
 
 

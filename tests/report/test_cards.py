@@ -50,20 +50,20 @@ def test_the_report_and_the_viewer_give_one_q_value(browser, run):
     )
     report = browser.new_page()
     report.set_content(render(findings))
-    (figure,) = re.findall(r"\bq(?:-value| =)? (?:under )?0\.\d+", report.locator("#c1").inner_text())
+    (figure,) = re.findall(r"\bq(?:-value| =)? (?:under )?0\.\d+", report.locator("#c1").text_content())
     with started(run) as server, tab(browser, server) as page:
-        expect(page.locator("#c1 .tag").first).to_have_text(f"confirmed, {figure}")
+        expect(page.locator("#c1 .statistics")).to_contain_text(figure)
 
 
 @pytest.mark.slow
 def test_the_report_names_the_checkpoint_and_sets_commands_as_code(browser, run):
     settings = run.findings.settings
     model = settings.model.model_copy(update={"checkpoint": "/weights/best.pt"})
-    changes = {"settings": settings.model_copy(update={"model": model}), "verdict": ("Run `a <b>` now.",)}
+    changes = {"settings": settings.model_copy(update={"model": model}), "warnings": ("Run `a <b>` now.",)}
     page = browser.new_page()
     page.set_content(render(run.findings.model_copy(update=changes)))
     expect(page.locator("header")).to_contain_text("with the weights of /weights/best.pt")
-    assert page.locator("#verdict p").first.inner_html() == "Run <code>a &lt;b&gt;</code> now."
+    assert page.locator("#verdict p").last.inner_html() == "Run <code>a &lt;b&gt;</code> now."
 
 
 def test_weak_images_with_and_without_a_name_make_a_phrase(run):

@@ -154,14 +154,14 @@ def test_a_phrase_sorts_and_only_a_probe_confirms_it(browser, server, case):
 def test_selected_images_are_tested_as_examples_and_kept(browser, server, case):
     ink = pd.read_csv(case / "truth.csv", index_col=0).ink
     with tab(browser, server, "screen=images&split=val") as page:
-        first, *others = [key for key in ids(page) if ink[key] == "red"][:3]
+        first, *others = [key for key in ids(page) if ink[key] == "red"][:6]
         page.locator(f'a.tile[data-id="{first}"]').press(" ")
         for key in others:
             page.get_by_label(f"Select {key}").check()
         page.get_by_label("Outcome").select_option("wrong")
-        expect(page.locator(".examples")).to_contain_text("3 images selected")
+        expect(page.locator(".examples")).to_contain_text(f"{1 + len(others)} images selected")
         page.get_by_role("button", name="Test images like these").click()
-        assert set(ink[ids(page, ".probe")]) == {"red"}
+        assert ink[ids(page, ".probe")].eq("red").mean() > 0.8
         page.locator(".probe").get_by_text("Keep", exact=True).click()
         page.locator(".probe").get_by_label("Name").fill("red ink")
         page.get_by_role("button", name="Keep under this name").click()

@@ -31,7 +31,7 @@ function test() {
   const ids = [...ticked];
   load(probed, "Looking for images like these on val…", async () => {
     const probe = await post("probe-like", { ids });
-    const alike = probe.slices.find(({ matches }) => matches)?.examples ?? [];
+    const alike = probe.slices.filter(({ matches }) => matches).sort((a, b) => b.size - a.size)[0]?.examples ?? [];
     const found = await Promise.all(alike.map(async (id) =>
       (await get("rows", fresh({ search: id, count: 20 }))).find((image) => image.id === id)));
     const keep = (fields) => (notify("Keeping the hunch…"), save("kept-like", { ids, name: fields.get("name") }, "Kept it in slices.yaml."));

@@ -188,7 +188,7 @@ class Selection:
         explained = [covariates, *map(self._explained_by, chosen)]
         classes, groups = ([part.rows for part in parts] for parts in (self._classes, self._groups))
         # Among many small classes, some always seem to have a pattern.
-        patterns = None if self._has_many_classes else self._patterns
+        patterns = None if self._has_many_classes or not self._classes else self._patterns
         tested = Hypotheses(self._scores, self._held_out, patterns, classes, groups)
         for _ in range(min(_ROUNDS, len(self._proposals))):
             test = max_t(tested, np.nan_to_num(np.hstack(explained)), self._examples, rate, self._rng)

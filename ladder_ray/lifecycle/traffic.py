@@ -44,7 +44,7 @@ class Monitor:
         causes, weak = run.first_causes(_MOST_CAUSES)
         kept = [one for one in run.findings.kept if one.val.inside.size][:_MOST_CAUSES]
         self._watched: list[dict[str, object]] = [
-            *({"id": cause.id, "name": weak_images(cause, run.findings)} for cause in causes),
+            *({"id": cause.id, "name": weak_images(cause, run.findings), "kept": False} for cause in causes),
             *({"id": one.id, "name": one.name, "kept": True} for one in kept),
         ]
         weak = np.column_stack([weak, *(run.kept_members(one.id) for one in kept)])

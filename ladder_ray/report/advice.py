@@ -17,8 +17,8 @@ def advice(cause: Cause, findings: Findings) -> str:
         return f"{_telling(cause, findings)} {_use(cause)}{_against_a_pattern(cause)}"
     if cause.draws:
         return (
-            f"It draws {cause.draws.count:,} images of {cause.draws.classes:,} classes to the answer "
-            f"{cause.draws.name}. Train on more such images from other classes."
+            f"{cause.draws.count:,} of them, from {cause.draws.classes:,} classes, are taken for {cause.draws.name}. "
+            "Train on more such images of other classes."
         )
     if cause.used and (dial := _dial(cause)):
         return f"Edits show that the {dial} alone changes the answers. Vary it in training."

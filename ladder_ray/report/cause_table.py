@@ -75,7 +75,7 @@ def _rest(side: Slice) -> float | None:
 
 
 def _evidence(cause: Cause) -> str:
-    on_test = _ON_TEST[outcome_on_test(cause.test, cause.val.gap)] if cause.val.inside.size else "no errors yet"
+    on_test = _ON_TEST[outcome_on_test(cause.test, cause.val.gap)] if cause.val.inside.size else "few errors so far"
     if cause.used is None:
         return on_test
     if on_test == _ON_TEST["agrees"]:

@@ -2,10 +2,11 @@
 
 from ladder_ray.report.cause_table import first_row_on_test
 from ladder_ray.report.formatting import counted, listed, percent
-from ladder_ray.run.findings import Change, Findings
+from ladder_ray.run.findings import Cause, Change, Findings
 
 
-def repair_line(findings: Findings) -> str:
+def repair_line(findings: Findings, first: Cause | None) -> str:
+    """`first` is the first cause that the verdict shows."""
     repair = findings.repair
     if repair.method == "none":
         return repair.account
@@ -13,8 +14,13 @@ def repair_line(findings: Findings) -> str:
         return f"The model was repaired ({repair.method}), but there are no test images to measure it on."
     overall = repair.test.overall
     said = f"The repair takes accuracy on test {_from_to(overall, 1)}"
-    if findings.causes and (change := first_row_on_test(findings.causes[0], findings)) and change.interval:
-        said += f", and on the first row's images {_from_to(change)}"
+    if first and (change := first_row_on_test(first, findings)) and change.interval:
+        said += f", and on {first.id}'s top row {_from_to(change)}"
+    if len(findings.classes) == 2 and not overall.original_diagnostics:  # a gain on one is often a loss on the other
+        harder = min(findings.classes, key=lambda one: one.val.accuracy or 0)
+        said += (
+            f". On {harder.name} it goes {_from_to(harder.test)}" if harder.test and harder.test.original.size else ""
+        )
     said += f". It fixes {counted(overall.fixed, 'image')} and breaks {overall.broken:,}."
     if (was := overall.original_diagnostics) and (now := overall.repaired_diagnostics):
         said += f" Sensitivity goes from {percent(was.sensitivity, 1)} to {percent(now.sensitivity, 1)}, and "
@@ -52,14 +58,15 @@ def offer(findings: Findings) -> str:
     )
 
 
-def withheld(findings: Findings) -> str:
+def withheld(findings: Findings, *, whole: bool = False) -> str:
     if (held := findings.repair.withheld) is None:
         return ""
     overall, against = (" to ".join(map(percent, pair)) for pair in (held.overall, held.against_the_pattern))
+    breaking = f", and on the images that break its pattern from {against}" if whole else ""
     command = repair_with("forbid", *findings.settings.repair.forbid, *held.causes)
     return (
-        f"Doing without {listed(held.causes)} would take accuracy on val from {overall}, and where the pattern breaks "
-        f"from {against}. For that, {command}."
+        f"A repair that is blind to {listed(held.causes)} would take accuracy on val from {overall}{breaking}. "
+        f"For that one, {command}."
     )
 
 

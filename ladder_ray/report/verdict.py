@@ -88,12 +88,12 @@ def _explained(findings: Findings, told: int) -> str:
             f"No cause was found that holds even {percent(_TOO_SMALL)} of its errors. The report has "
             f"{counted(count, 'smaller one')}."
         )
-    if findings.explained is None:
+    if findings.explained is None or not findings.explained.val.share:
         return f"Ladder found {counted(count, 'cause')}."
     held = findings.explained.val
     return (
         f"Ladder found {counted(count, 'cause')}, whose images hold {percent(held.share)} of its errors. "
-        f"Mending {'it' if count == 1 else 'them'} would remove {percent(max(held.excess, 0))}."
+        f"If they did as well as the rest, {percent(max(held.excess, 0))} of its errors would go."
     )
 
 
@@ -106,9 +106,13 @@ def _closing(findings: Findings) -> Iterator[str]:
     yield " ".join(filter(None, (_left_over(findings), _confusable(findings))))
     if findings.format == 1:  # or the verdict of all the outputs says it
         yield from _unread(findings)
-    yield " ".join(filter(None, (repair_account.repair_line(findings), repair_account.abstention(findings))))
+    yield " ".join(filter(None, (_repair(findings), repair_account.abstention(findings))))
     yield repair_account.offer(findings)
     yield _next_step(findings)
+
+
+def _repair(findings: Findings) -> str:
+    return repair_account.repair_line(findings, next((one for one in findings.causes if _matters(one, findings)), None))
 
 
 def _details(findings: Findings) -> Iterator[str]:
@@ -116,7 +120,10 @@ def _details(findings: Findings) -> Iterator[str]:
         yield f"Cause {cause.id}: {cause.name}. {account(cause, findings)}"
     if findings.easy:
         yield f"It does better than usual on {listed([one.name for one in findings.easy], 3)}."
+    yield repair_account.withheld(findings, whole=True)
     yield repair_account.flags(findings)
+    if findings.reading and not findings.reading.can_read and findings.reading.class_auroc is not None:
+        yield f"The encoder tells the classes by their names at an AUROC of only {findings.reading.class_auroc:.2f}."
 
 
 def _opening_of_outputs(findings: Findings) -> Iterator[str]:
@@ -136,7 +143,7 @@ def _closing_of_outputs(findings: Findings) -> Iterator[str]:
         yield f"No cause was found for {listed(unexplained)}. One that is small could still exist."
     yield from _unread(findings)
     yield findings.repair.account
-    repaired = {name: repair_account.repair_line(part) for name, part in parts.items() if part.repair.method != "none"}
+    repaired = {name: _repair(part) for name, part in parts.items() if part.repair.method != "none"}
     withheld = {name: repair_account.withheld(part) for name, part in parts.items() if part.repair.withheld}
     for said in (repaired, withheld):
         yield from [f"For {name}: {text}" for name, text in said.items()][:_HEADLINES]
@@ -174,7 +181,7 @@ def _next_step(findings: Findings) -> str:
         step = f"look at the pictures. {repair_account.withheld(findings)}"
     elif undecided and findings.repair.method in ("adjusted", "edited-lora"):
         fair = repair_account.repair_with("fair", *chosen.fair, undecided[0])
-        step = f"the repair ignores {listed(undecided)}. If {undecided[0]} is a fair sign of the class, {fair}."
+        step = f"the repaired model is blind to {listed(undecided)}. To let it use {undecided[0]} after all, {fair}."
     elif not findings.causes and (weak := [one.id for one in findings.kept if one.weak]):
         step = f"gather more images like {weak[0]}, which ladder find can pick from a folder of unlabelled ones."
     elif not findings.causes:
@@ -202,21 +209,23 @@ def _unread(findings: Findings) -> Iterator[str]:
         return
     why = f"it sees none of the {counted(len(reading.concepts), 'concept')} of the reports well enough"
     if reading.class_auroc is not None:
-        why = f"they look much alike to it, and it tells the classes by name at an AUROC of {reading.class_auroc:.2f}"
+        why = "they look much alike to it"
     yield (
-        f"The encoder cannot read these images: {why}. So it named nothing. To name findings, train one on "
-        f"{'more of ' * reading.trained}your images and their reports with ladder train-encoder, and audit again "
-        "with that as encoder.model."
+        f"The encoder cannot read these images: {why}. It is the model that finds words for causes, so only measured "
+        f"ones have names. To teach it, run ladder train-encoder on {'more of ' * reading.trained}your images and "
+        "their written reports, and audit again with that as encoder.model."
     )
 
 
 def _sites(findings: Findings) -> Iterator[str]:
-    casts = {
-        cause.tells.class_name: cause for cause in reversed(findings.causes) if cause.tells and " cast" in cause.name
-    }
+    casts = {cause.tells.class_name: cause for cause in reversed(findings.causes) if cause.tells and _is_a_cast(cause)}
     if len(casts) > 1:
         pairs = [f"{name} with {cause.id}" for name, cause in reversed(casts.items())]
         yield f"Several colour casts each go with one class, as if it had its own site or camera: {listed(pairs)}."
+
+
+def _is_a_cast(cause: Cause) -> bool:
+    return cause.source in ("casts", "confounder") and " cast" in cause.name
 
 
 def _matters(cause: Cause, findings: Findings) -> bool:

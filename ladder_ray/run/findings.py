@@ -241,7 +241,7 @@ class AmongClasses(Record):
 
 
 class InTrain(Record):
-    """How common a cause's weak images are in a sample of train. The two shares count its classes equally."""
+    """How common a cause's weak images are in a sample of train. The sample is weighted to val's mix of classes."""
 
     size: int  # sampled images of those classes
     share: float

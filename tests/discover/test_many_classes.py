@@ -146,3 +146,14 @@ def test_ten_points_more_error_on_a_twentieth_of_the_images_are_found():
 @pytest.mark.slow
 def test_with_nothing_to_find_a_thousand_classes_seldom_have_a_cause():
     assert sum(bool(simulated(seed, 0)) for seed in range(20)) <= binom.ppf(0.95, 20, 0.05)
+
+
+def test_a_long_tail_of_tiny_classes_is_searched_too():
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(40), [300] * 3 + [2] * 37)
+    tagged = rng.random(len(labels)) < np.where(labels == 0, 0.9, 0.1)
+    wrong = (labels > 2) | ((tagged != (labels == 0)) & (labels > 0))
+    columns = {"tag": tagged.astype(str).astype(object)}
+    examples = replace(
+        examples_of(labels, rng.normal(3, 0.5, len(labels)) - 6 * wrong, columns=columns), answers=labels * ~wrong
+    )
+    assert columns_of(found_in(examples).causes) == ["tag"]

@@ -55,7 +55,13 @@ def test_every_setting_that_is_mentioned_exists():
     sections = "|".join(name for name, field in Settings.model_fields.items() if inspect.isclass(field.annotation))
     keys = set(re.findall(rf"(?:`|--set '?)((?:{sections})\.[a-z_]+)[`=]", TEXT))
     keys -= {"model.onnx", "model.safetensors", "ray.init", "ray.log", "slices.yaml", "train.csv"}  # not settings
-    keys -= {"repair.flags", "repair.offer", "repair.test", "repair.withheld"}  # fields of findings.json
+    keys -= {
+        "repair.abstention",
+        "repair.flags",
+        "repair.offer",
+        "repair.test",
+        "repair.withheld",
+    }  # fields of findings.json
     keys -= {"head.bias", "head.weight"}  # tensors of a bundle
     assert "data.group_column" in keys
     assert keys - set(check_keys(Settings().model_dump())) == set()

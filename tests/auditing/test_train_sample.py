@@ -10,6 +10,7 @@ from helpers import NO_ENCODER
 import ladder_ray
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filled", [True, False])
 def test_a_columns_share_of_train_is_given_only_if_train_has_the_column(case, tmp_path, filled):
     truth, data = pd.read_csv(case / "truth.csv"), shutil.copytree(case, tmp_path / "data")

@@ -11,6 +11,7 @@ from PIL import Image
 
 import ladder_ray
 
+pytestmark = pytest.mark.slow
 FLIPPED = {"odd digit": "even digit", "even digit": "odd digit"}
 
 

@@ -65,7 +65,7 @@ def test_bad_input_gets_one_line_and_status_2_before_anything_is_written(case, t
     done = ladder(
         "audit", data, "--model", case / ("images" if fault == "model" else "model"), "--out", tmp_path / "run", *extra
     )
-    (error,) = [line for line in done.stderr.splitlines() if not line.startswith("done ")]
+    (error,) = [line for line in done.stderr.splitlines() if not line.startswith(("done ", "     "))]
     assert (done.returncode, done.stdout) == (2, "")
     assert message in error
     assert not (tmp_path / "run").exists()

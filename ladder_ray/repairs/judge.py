@@ -70,7 +70,7 @@ class Judge:
         if candidate.burden == "not worse":
             # The weights rest on few images. A loss that they leave in doubt may be plain to see without them.
             plain = replace(self, weights=np.ones(len(best))).gain(candidate.margins, best).standard_errors
-            is_worse = lead < 0 and min(lead, plain) < -THRESHOLDS.clear_loss
+            is_worse = lead < THRESHOLDS.slight_gain and min(lead, plain) < -THRESHOLDS.clear_loss
             return "did clearly worse on held-out images" if is_worse else None
         if candidate.burden == "ahead":
             return None if lead > THRESHOLDS.slight_gain else "did hardly better on held-out images"

@@ -14,7 +14,8 @@ def advice(cause: Cause, findings: Findings) -> str:
             "Remove it, or judge the classifier on images without it."
         )
     if cause.tells:
-        return f"{_telling(cause, findings)} {_use(cause)}{_against_a_pattern(cause)}"
+        shortcut = "A shortcut. " if cause.shortcut else ""
+        return f"{shortcut}{_telling(cause, findings)} {_use(cause)}{_against_a_pattern(cause)}"
     if cause.draws:
         return (
             f"{cause.draws.count:,} of them, from {cause.draws.classes:,} classes, are taken for {cause.draws.name}. "

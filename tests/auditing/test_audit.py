@@ -121,7 +121,9 @@ def test_changing_every_test_label_changes_no_name_head_or_prediction(audited, c
 def test_with_the_later_stages_gone_a_run_comes_out_the_same(audited, case, run):
     before = extractions(run)
     for stage in (run / "stages").glob("*-*"):
-        if not stage.name.startswith(("features", "embeddings", "appearance", "mark-scores", "edited")):
+        if not stage.name.startswith(
+            ("features", "train-features", "embeddings", "appearance", "mark-scores", "edited")
+        ):
             shutil.rmtree(stage)
     again = audit_again(case, run)
     assert again.findings.model_dump(exclude={"seconds"}) == audited.findings.model_dump(exclude={"seconds"})

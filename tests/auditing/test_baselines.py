@@ -34,7 +34,8 @@ def test_another_finder_takes_the_place_of_all_the_sources_and_is_confirmed_and_
     assert {one.source for one in done.findings.slices} == {finder}
     assert any(one.sentences for one in done.findings.with_status("confirmed"))
     assert ladder_ray.evaluate(done, truth=case / "truth.csv").precision_at_10 >= 0.5
-    assert extractions(run) == before
+    more = extractions(run).items() - before.items()
+    assert all(file.parent.name.startswith(("embeddings", "train-features")) for file, _ in more)  # to name and advise
     assert len(ladder_ray.predict(done, case / done.predictions().id[1], progress=False)) == 1
 
 

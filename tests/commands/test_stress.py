@@ -46,7 +46,7 @@ def test_an_audit_proves_the_dial_that_goes_with_errors(run):
     assert "warmth" in cause.name
     assert (cause.used, cause.edit.changes) == (True, ("turn",))
     assert min(cause.edit.adding.size, cause.edit.removing.size) > 30
-    assert "turning it as far as val varies" in " ".join(run.findings.verdict)
+    assert "the white balance alone changes the answers" in " ".join(run.findings.verdict)
 
 
 def test_only_the_dials_that_the_classifier_reads_cost_it_accuracy(run, tmp_path, browser):

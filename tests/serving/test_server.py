@@ -197,7 +197,7 @@ def test_with_a_token_it_asks_for_it_connects_to_loopback_alone_and_stops_cleanl
         descendants(server, "-m ladder_ray serve")[0].send_signal(signal.SIGTERM)
         assert server.wait(120) == 0  # strace ends with the last process that it follows
     assert addresses_in(tmp_path / "trace") <= {"127.0.0.1", "::1"}
-    assert len((tmp_path / "log").read_text().splitlines()) == 2
+    assert len([line for line in (tmp_path / "log").read_text().splitlines() if not line.endswith("so far")]) == 2
 
 
 def test_another_address_needs_a_token_and_a_taken_port_is_named(tmp_path):

@@ -32,7 +32,8 @@ def by_baseline(runtime: Runtime, data: TaskData, val: Val, rng: np.random.Gener
                 "concepts of its reports. Choose another finder or encoder, or set encoder.check=false."
             )
     with runtime.progress.stage("confirm", "Testing them on held-out images"):
-        is_second = np.full(len(second.weights), True)
-        words = words and Words(second, is_second, words.bank, can_read=words.can_read, rate=words.rate)
+        if words and settings.discover.finder == "b2t":  # its words were chosen on the first half
+            is_second = np.full(len(second.weights), True)
+            words = Words(second, is_second, words.bank, can_read=words.can_read, rate=words.rate)
         held_out = Val(testing, val.classes, settings, words)
         return find_causes(held_out, Candidates(subgroups=list(chain.from_iterable(found))), rng)

@@ -116,5 +116,9 @@ def test_a_loss_that_the_weights_leave_in_doubt_counts_if_it_is_plain_without_th
     judge, ruined = replace(PLAIN, weights=weights), changed(1, 150)
     assert -1 < judge.gain(ruined, HALF_RIGHT).standard_errors < 0
     assert choose(HALF_RIGHT, [Candidate("new", ruined, "not worse")], judge).method == "none"
-    ruined[0] = 1  # now it pays for its loss where the weight lies
+    ruined[0] = 1  # one lucky image does not pay for such a loss
+    assert 0 < judge.gain(ruined, HALF_RIGHT).standard_errors < 1
+    assert choose(HALF_RIGHT, [Candidate("new", ruined, "not worse")], judge).method == "none"
+    mended = np.flatnonzero(HALF_RIGHT < 0)[:5]
+    ruined[mended], weights[mended] = 1, 500
     assert choose(HALF_RIGHT, [Candidate("new", ruined, "not worse")], judge).method == "new"

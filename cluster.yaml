@@ -8,6 +8,7 @@ idle_timeout_minutes: 10
 provider:
   type: aws
   region: us-west-2
+  cache_stopped_nodes: false  # or idle nodes are only stopped, and their disks are kept and billed
 auth:
   ssh_user: ubuntu
 
@@ -21,7 +22,7 @@ available_node_types:
       # AWS's "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)" in your region.
       ImageId: &image ami-FILL-IN
       BlockDeviceMappings: &disk
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, Encrypted: true}}
       # Its role needs iam:PassRole on the workers' role. Ray's default role lacks it, so no worker could start.
       IamInstanceProfile: {Name: ladder-head}
   # They decode images and fit heads.
@@ -54,7 +55,7 @@ rsync_filter: [.gitignore]
 setup_commands:
   - sudo apt-get update -qq && sudo apt-get install -y -qq python3-dev python3-venv
   - test -d ~/venv || (python3 -m venv ~/venv && echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc)
-  - cd ~/ladder && ~/venv/bin/pip install --quiet '.[gpu]'
+  - cd ~/ladder && ~/venv/bin/pip install --quiet '.[gpu,medical]'
 head_setup_commands:
   - ~/venv/bin/pip install --quiet boto3
 

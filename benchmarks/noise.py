@@ -14,7 +14,6 @@ import numpy as np
 from stored import StoredAudit, reopen
 
 from ladder_ray.core.arrays import Floats, unit
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.splits import random_stream
 from ladder_ray.data.vocabulary import nouns, vocabulary
 from ladder_ray.discover.causes import Candidates, find_causes, propose, select_effects
@@ -44,7 +43,7 @@ def names_a_phrase(audit: StoredAudit, seed: int) -> bool:
     noise = Noise(task.sample.embeddings.shape[1], rng)
     sample = replace(task.sample, embeddings=noise.vectors(len(task.sample.weights)))
     examples, bank = sample.examples, PhraseBank(task.classes, noise, vocabulary(), nouns=nouns())
-    projection = fit_projection(examples.observed.features, sample.embeddings, examples.labels, SingleProcess())
+    projection = fit_projection(examples.observed.features, sample.embeddings, examples.labels)
     words = Words(sample, task.halves.sampled_in_second, bank, ScorerFitter(sample, projection))
     images, head = StoredClasses(task.features, task.features.val, seed), task.features.head
     val = Val(images, task.classes, settings, words)

@@ -17,7 +17,6 @@ import torch
 from stored import reopen
 
 from ladder_ray.core.arrays import Floats, Ints, centre_within
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.discover.projection import fit_projection
 
 BATCHES = (16, 64, 256)
@@ -52,7 +51,7 @@ def rows(run: str) -> None:
     arrays, out = (examples.observed.features, embeddings, examples.strata), np.arange(len(examples)) % 5 == 0
     features, embeddings, strata = (one[~out] for one in arrays)
     x, y = (centre_within(one[out], examples.strata[out]) for one in arrays[:2])
-    fits = {"Closed form": lambda: fit_projection(features, embeddings, strata, SingleProcess()).weight}
+    fits = {"Closed form": lambda: fit_projection(features, embeddings, strata).weight}
     fits |= {f"SGD, batches of {batch}": partial(sgd, features, embeddings, strata, batch) for batch in BATCHES}
     results = {title: timed(fit) for title, fit in fits.items()}
     for title, (seconds, weight) in results.items():

@@ -1,4 +1,4 @@
-# Laid over the settings that the audit ran with.
+# Laid over the settings that the audit ran with, such as those of paper.yaml.
 repair:
   method: lora
 lora:

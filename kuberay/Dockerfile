@@ -4,7 +4,7 @@ FROM python:3.12
 WORKDIR /ladder
 COPY pyproject.toml README.md ./
 COPY ladder_ray ladder_ray
-RUN pip install --no-cache-dir '.[gpu]'
+RUN pip install --no-cache-dir '.[gpu,medical]'
 COPY jobs jobs
 # GKE mounts NVIDIA's driver here, and leaves it to the image to look there.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64

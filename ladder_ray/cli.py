@@ -128,8 +128,8 @@ def repair(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="auto, adjusted, class-balanced, edited-lora, ensemble, lora, refit, sequential, slice, "
-            f"{_BASELINES}.",
+            help="auto, adjusted, class-balanced, edited-lora, ensemble, lora, paper-ensemble, refit, sequential, "
+            f"slice, {_BASELINES}.",
         ),
     ] = None,
     phrase: Annotated[

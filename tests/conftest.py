@@ -37,7 +37,7 @@ def pytest_collection_modifyitems(items):
     """A test that needs the encoder, an S3 server or Ray is slow, unless it only reads the quick suite's one audit."""
     for item in items:
         needs = set(item.fixturenames) - ({"cluster"} if "audited_without_encoder" in item.fixturenames else set())
-        if needs & {"audited", "cluster", "nodes", "s3"}:
+        if needs & {"audited", "cluster", "nodes", "s3", "user"}:
             item.add_marker(pytest.mark.slow)
 
 

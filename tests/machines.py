@@ -133,17 +133,17 @@ class RayNodes:
 
 
 @contextmanager
-def s3_store(weed, folder):
+def s3_store(weed, folder, host="127.0.0.1"):
     """Yields a function from a key to its URI. Needs `S3_ENVIRONMENT`."""
     keys = {"accessKey": S3_ENVIRONMENT["AWS_ACCESS_KEY_ID"], "secretKey": S3_ENVIRONMENT["AWS_SECRET_ACCESS_KEY"]}
     identity = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     parts = ("master", "volume", "filer", "s3")
     ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
-    command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-master.telemetry=false", "-volume.minFreeSpace=0"]
+    command = [weed, "server", f"-dir={folder}", f"-ip={host}", "-master.telemetry=false", "-volume.minFreeSpace=0"]
     command += ["-master.volumeSizeLimitMB=256", "-volume.max=30", "-s3", f"-s3.config={folder}/s3.json"]
     command += ["-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())]
-    query = f"?endpoint_override=127.0.0.1:{ports['s3.port']}&scheme=http&region=us-east-1"
+    query = f"?endpoint_override={host}:{ports['s3.port']}&scheme=http&region=us-east-1"
 
     def takes_files():
         with suppress(OSError):

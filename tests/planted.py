@@ -10,7 +10,6 @@ from ladder_ray.core.examples import Sample
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.hypotheses import Hypothesis
 from ladder_ray.core.properties import MEASURES, by_name
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import Settings
 from ladder_ray.discover.causes import Candidates, find_causes, propose, select_effects
 from ladder_ray.discover.naming.phrases import PhraseBank
@@ -84,7 +83,7 @@ def bank_of(vocabulary=VOCABULARY, corpus=()):
 
 
 def projection_of(sample):
-    return fit_projection(sample.examples.observed.features, sample.embeddings, sample.examples.labels, SingleProcess())
+    return fit_projection(sample.examples.observed.features, sample.embeddings, sample.examples.labels)
 
 
 def words_of(sample, bank, llm=None, *, swapped=False):

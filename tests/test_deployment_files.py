@@ -39,6 +39,16 @@ def test_the_cluster_fits_rays_schema():
     assert sum(kind["max_workers"] for kind in kinds.values()) == config["max_workers"]
 
 
+def test_nodes_leave_no_disk_behind_encrypt_their_own_and_read_dicom():
+    config = read("cluster.yaml")
+    assert config["provider"]["cache_stopped_nodes"] is False
+    disks = [
+        disk for kind in config["available_node_types"].values() for disk in kind["node_config"]["BlockDeviceMappings"]
+    ]
+    assert [disk["Ebs"]["Encrypted"] for disk in disks] == [True] * 3
+    assert all("[gpu,medical]" in text for text in (dockerfile(), config["setup_commands"][-1]))
+
+
 def test_the_head_may_pass_the_workers_their_role():
     """Ray's default role for the head has EC2 and S3 alone, so the head names one that the docs tell how to make."""
     config, docs = read("cluster.yaml"), (ROOT / "docs/cluster.md").read_text()
@@ -91,7 +101,7 @@ def test_the_ray_jobs_entry_point_gets_as_far_as_reading_its_data(tmp_path, monk
     assert str(tmp_path / "data") in done.stderr
 
 
-@pytest.mark.parametrize("name", ["audit", "lora", "train"])
+@pytest.mark.parametrize("name", ["audit", "lora", "paper", "train"])
 def test_each_jobs_config_holds_only_real_settings_even_in_its_comments(name, tmp_path):
     uncommented = tmp_path / "config.yaml"
     uncommented.write_text(re.sub(r"^( +)# ", r"\1", (ROOT / f"jobs/{name}.yaml").read_text(), flags=re.MULTILINE))

@@ -14,13 +14,12 @@ from ladder_ray.auditing.repair.groups import Source, group_attributes
 from ladder_ray.auditing.repair.problem import Problem
 from ladder_ray.core.config import load_settings
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import BaselineSettings, GroupedName, HeadSettings
 from ladder_ray.core.splits import folds, random_stream
 from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.heads.adjusted import class_balanced
-from ladder_ray.repairs.heads.balanced_sets import ensemble
+from ladder_ray.repairs.heads.balanced_sets import paper_ensemble
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
 from ladder_ray.repairs.operating_point import at_the_same_operating_point
@@ -101,10 +100,10 @@ def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
         )
 
     default = problem_for("auto").training_set()
-    by_ensemble = problem_for("ensemble")  # like the baselines, it balances the classes
+    by_ensemble = problem_for("paper-ensemble")  # like the baselines, it balances the classes
     rows, training = by_ensemble.rows, by_ensemble.training_set()
     halves = replace(training, folds=folds(training.labels, training.groups, 2, random_stream(seed, "benchmark")))
-    fitter = Fitter(training.features, training.labels, training.original, SingleProcess())
+    fitter = training.fitter()
     slices = group_attributes(problem_for("dfr"), [Source(extracted, rows)])[0]
     true, features, labels = audited.attributes[rows], extracted.observed(test).features, extracted.table.labels[test]
 
@@ -117,9 +116,9 @@ def repair_rows(audited: Audited) -> Iterator[dict[str, object]]:
         return accuracies(held_out > 0, training.labels, true)["worst_group_per_class"]
 
     yield row("the classifier", "no groups", training.original)
-    yield row("auto", "found slices", repair("auto", default, SingleProcess()).heads)
+    yield row("auto", "found slices", repair("auto", default).heads)
     yield row("class-balanced retraining", "no groups", class_balanced(training, fitter))
-    yield row("LADDER's ensemble", "found slices", ensemble(training, fitter))
+    yield row("LADDER's ensemble", "found slices", paper_ensemble(training, fitter))
     for method, baseline in BASELINES.items():
         grouped = method in get_args(GroupedName)
         blind = searched(method, slices, training.judge.accuracy, halves, fitter, seed)

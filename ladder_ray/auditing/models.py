@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from ladder_ray.auditing.foreign_run import require_audited_inputs
 from ladder_ray.auditing.records import AuxiliaryModels, Model
-from ladder_ray.core.location import Location
 from ladder_ray.core.settings import Settings
 from ladder_ray.data.corpus import Corpus
 from ladder_ray.data.reading import Data
@@ -14,6 +12,7 @@ from ladder_ray.data.table import Table
 from ladder_ray.engine.encoder import LazyEncoder
 from ladder_ray.engine.language import choose_language_model
 from ladder_ray.engine.runtime import Runtime
+from ladder_ray.engine.worker_check import model_places
 from ladder_ray.models.surrogate import load_surrogate
 from ladder_ray.run.encoders import MISSING_KEY, Seen
 from ladder_ray.run.findings import Skipped
@@ -28,13 +27,12 @@ _FEWEST_UNSEEN = 40  # val images that are new to the encoder, without which it 
 def choose_models(
     runtime: Runtime, data: Data, table: Table, model: Model, corpus: Corpus, settings: Settings
 ) -> AuxiliaryModels:
-    """First checks that every worker can reach the images and the models that are local folders."""
+    """First checks that every worker can reach the images and the models that are folders."""
     if isinstance(runtime.out, RunFolder):
         require_audited_inputs(runtime.out, table, model.classifier)
     cluster, names = runtime.cluster, [settings.encoder.model, *(settings.surrogates or ())]
     names += [one.named for one in (settings.llm, settings.vlm) if not (one.endpoint or one.replies)]
-    folders = {f"the model {name}": Location.of(name) for name in names if name and Path(name).is_dir()}
-    cluster.require(runtime.out, {**table.sample_file, **folders}, runtime.progress)
+    cluster.require(runtime.out, {**table.sample_file, **model_places(*names)}, runtime.progress)
     light = not cluster.gpus if settings.effort == "auto" else settings.effort == "light"
     encoder = LazyEncoder(settings.encoder, runtime.progress, light=light) if settings.encoder.model else None
     seen, unnamed = table.ids[:0], list[Skipped]()

@@ -31,4 +31,4 @@ def predict(
 
     opened = read_bundle(folder.root, model_code(bundle, chosen))
     conventions, shown = Conventions(data, audited), progress_for(progress)
-    return predict_all(opened, Location.of(images), file, conventions, chosen.ray.batch_size, shown)
+    return predict_all(opened, Location.of(images), file, conventions, chosen.ray, shown)

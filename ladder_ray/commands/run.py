@@ -17,6 +17,7 @@ from ladder_ray.core.progress import Progress
 from ladder_ray.core.settings import Settings
 from ladder_ray.run.findings import Findings
 from ladder_ray.run.kept import KeptSlice, read_kept
+from ladder_ray.run.provenance import named_places
 from ladder_ray.run.runs import RunFolder
 
 if TYPE_CHECKING:
@@ -196,6 +197,9 @@ def settings_of(run: RunFolder, findings: Findings) -> Settings:
         "data.corrections": stored.data.corrections,
         "slices.file": stored.slices.file,
     }
+    for place in named_places(findings).values():
+        if place not in (findings.data, findings.models.classifier):  # which only some commands open
+            run.resolve(place)  # refuses a model in a store that the user does not know
     used = {"surrogates": findings.models.surrogates} if findings.models.surrogates else {}
     return load_settings(None, {**used, **{key: run.resolve(one) for key, one in places.items() if one}}, stored)
 

@@ -13,20 +13,17 @@ from ladder_ray.commands.arguments import Overrides, Place, progress_for
 from ladder_ray.core.config import check_keys, parse_overrides, read_config
 from ladder_ray.core.errors import InputError, printable
 
-_COMMANDS = (
-    *("audit", "repair", "train", "train-encoder", "evaluate", "predict", "demo", "probe", "check", "errors", "export"),
+COMMANDS = (
+    *("audit", "check", "compare", "copies", "demo", "errors", "evaluate", "export", "find", "keep", "labels"),
+    *("predict", "probe", "repair", "stress", "train", "train-encoder", "watch"),
 )
-_FLAGS = ("--json", "--help")  # every other option takes a value
-_PLACES = ("", "--out", "--truth")  # the first is any argument that is no option
+FLAGS = ("--details", "--help", "--json", "--like", "--train")  # any other option takes a value, as does find's --like
+_PLACES = ("--labels", "--markdown", "--out", "--truth")
+_TAKE_A_MODEL = ("audit", "train", "train-encoder")  # for the others, --model says "original" or "repaired"
 _ZERO_SHOT = re.compile("^zero-shot:(open_clip:)?")
 _MAY_BE_PLACES = (
-    "corpus.file",
-    "data.root",
-    "model.checkpoint",
-    "encoder.model",
-    "llm.model",
-    "vlm.model",
-    "surrogates",
+    *("corpus.file", "data.corrections", "data.root", "model.checkpoint", "slices.file"),
+    *("edits.segmenter", "encoder.model", "llm.model", "surrogates", "train_encoder.text_model", "vlm.model"),
 )
 
 
@@ -54,33 +51,55 @@ def portable(arguments: Sequence[str], settings: Mapping[str, object], config: s
 
     `settings` and `config` are those given to `submit`. Each gives way to the command's own, and a file to any setting.
     """
-    if not arguments or arguments[0] not in _COMMANDS:
-        raise InputError(f"Give the command to run after --, starting with one of {', '.join(_COMMANDS)}.")
-    command, merged, assignments = [arguments[0]], read_config(config) if config else {}, []
-    for option, value in _options(arguments[1:]):
+    if not arguments or arguments[0] not in COMMANDS:
+        raise InputError(f"Give the command to run after --, starting with one of {', '.join(COMMANDS)}.")
+    name, merged, assignments = arguments[0], read_config(config) if config else {}, []
+    options, positional = [], []
+    for option, value in _options(name, arguments[1:]):
         if value is None:
-            command.append(option)
+            options.append(option)
         elif option == "--config":
             merged |= read_config(value)
         elif option == "--set":
             assignments.append(value)
+        elif option:
+            options.append(f"{option}={_value(name, option, value)}")
         else:
-            is_phrase = command[0] == "probe" and not option and any(one[:2] != "--" for one in command[1:])
-            place = _model(value) if option == "--model" and command[0] != "check" else value
-            place = _absolute(value) if option in _PLACES and not is_phrase else place
-            command.append(f"{option}={place}" if option else place)
+            positional.append(value)
     merged |= check_keys(settings) | check_keys(parse_overrides(assignments))
-    return [*command, *(f"--set={key}={_written(value, key in _MAY_BE_PLACES)}" for key, value in merged.items())]
+    options += [f"--set={key}={_written(value, key in _MAY_BE_PLACES)}" for key, value in merged.items()]
+    return [name, *options, "--", *_arguments(name, positional, are_examples="--like" in options)]
 
 
-def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+def _options(command: str, arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    """Each option with its value. A flag has None, and an argument that is no option has an empty name."""
     rest = iter(arguments)
     for argument in rest:
         option, equals, value = argument.partition("=")
-        if not argument.startswith("--"):
+        if argument == "--":
+            yield from (("", later) for later in rest)
+        elif not argument.startswith("--"):
             yield "", argument
+        elif equals:
+            yield option, value
         else:
-            yield option, value if equals else None if option in _FLAGS else next(rest, None)
+            yield option, None if option in FLAGS and (command, option) != ("find", "--like") else next(rest, None)
+
+
+def _arguments(command: str, arguments: Sequence[str], *, are_examples: bool) -> list[str]:
+    """After their run, `probe` and `keep` take words or ids, or with --like images, which may be files."""
+    if command not in ("probe", "keep"):
+        return list(map(_absolute, arguments))
+    return [*map(_absolute, arguments[:1]), *(map(_if_here, arguments[1:]) if are_examples else arguments[1:])]
+
+
+def _value(command: str, option: str, value: str) -> str:
+    if option == "--model" and command in _TAKE_A_MODEL:
+        return _model(value)
+    if option == "--column" and ":" in value:
+        table, _, name = value.rpartition(":")
+        return f"{_if_here(table)}:{name}"
+    return _absolute(value) if option in _PLACES else value
 
 
 def _absolute(place: str) -> str:

@@ -37,13 +37,18 @@ class Predictions(NamedTuple):
 
 @dataclass(frozen=True)
 class Heads:
-    """H heads and a router that gives each image to one of them. A plain classifier is the case H = 1."""
+    """H heads and a router. A plain classifier is the case H = 1.
+
+    A hard router gives each image to one head. With a `soft` one, head 0 is shared and the others are experts. Each
+    moves the shared logits towards its own, as far as the sigmoid of its router's score.
+    """
 
     weight: Floats  # (H, classes, features)
     bias: Floats  # (H, classes)
     router_weight: Floats  # (H, features)
     router_bias: Floats  # (H,)
     threshold: float | None = None  # with two classes, the second is predicted if its probability is over this
+    soft: bool = False
 
     @classmethod
     def single(cls, weight: Floats, bias: Floats) -> Self:
@@ -63,8 +68,14 @@ class Heads:
         return 0.0 if self.threshold is None else float(scipy.special.logit(self.threshold))
 
     def route(self, features: Floats) -> Ints:
-        """Choose each image's head, H* = argmax_H s_H(X) (LADDER, section 2.3, scenario 2.2). (n, features) -> (n,)"""
-        return np.asarray(np.argmax(features @ self.router_weight.T + self.router_bias, axis=1))
+        """Choose each image's head, H* = argmax_H s_H(X) (LADDER, section 2.3, scenario 2.2). (n, features) -> (n,)
+
+        A soft router scores the shared head 0, so this is the expert with the most say, if that is over a half.
+        """
+        return np.asarray(np.argmax(self._router_scores(features), axis=1))
+
+    def _router_scores(self, features: Floats) -> Floats:
+        return np.asarray(features @ self.router_weight.T + self.router_bias)
 
     def leanings(self, features: Floats) -> Floats:
         """Return probabilities that are even at the threshold, so that the highest is the answer. -> (n, classes)"""
@@ -72,12 +83,23 @@ class Heads:
 
     def logits(self, features: Floats) -> Floats:
         """Return logits, shifted by any threshold so that the highest is predicted. (n, features) -> (n, classes)"""
+        logits = self._blended(features) if self.soft else self._routed(features)
+        logits[:, -1] -= self.cutoff
+        return logits
+
+    def _blended(self, features: Floats) -> Floats:
+        shared, gates = features @ self.weight[0].T + self.bias[0], scipy.special.expit(self._router_scores(features))
+        logits = shared.astype(np.float64)
+        for expert in range(1, len(self.bias)):
+            logits += gates[:, [expert]] * (features @ self.weight[expert].T + self.bias[expert] - shared)
+        return np.asarray(logits)
+
+    def _routed(self, features: Floats) -> Floats:
         logits = np.empty((len(features), self.bias.shape[1]))
         route = self.route(features)
         for rows in rows_by(route):
             head, at = route[rows[0]], slice(None) if len(rows) == len(route) else rows  # which spares a copy
             logits[at] = features[at] @ self.weight[head].T + self.bias[head]
-        logits[:, -1] -= self.cutoff
         return logits
 
     def batches(self, count: int) -> Iterator[slice]:

@@ -22,7 +22,7 @@ DRAFT = ".part"
 _URI = re.compile(r"(?P<scheme>[^:]*)://(?P<user>[^?]*:[^?]*@|[^/?]*@)?[^?]*(?P<query>\?.*)?", re.DOTALL)
 _REQUESTS = 16  # to an object store at one time
 _OTHERS = 0o077  # the permissions of everyone but the owner
-_CACHED = ("embeddings", "tables", "texts")  # the folders in the user's cache
+_CACHED = ("embeddings", "models", "tables", "texts")  # the folders in the user's cache
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -201,10 +201,11 @@ def refuse_unusable(path: str) -> None:
         raise InputError(f"The path {repr(os.fsencode(path))[1:]} {why}, so it cannot be opened. Rename it.")
 
 
-def user_cache() -> Location:
+def user_cache(*, on_disk: bool = False) -> Location:
     """It is private. If `LADDER_CACHE` names a folder that has other uses, only Ladder's folders inside it are."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ladder")
-    root = Location.of(os.environ.get("LADDER_CACHE") or usual)
+    named = os.environ.get("LADDER_CACHE", "")
+    root = Location.of(usual if not named or (on_disk and "://" in named) else named)
     if not root.is_remote:
         with suppress(OSError):  # a read-only home costs time, not the command
             if {entry.base_name for entry in root.entries()} <= set(_CACHED):

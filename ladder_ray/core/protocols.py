@@ -42,7 +42,7 @@ def serial_map(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
 
 
 class ProcessGroup(Protocol):
-    """The workers of one fit. All run the same function, each on its share of the rows, and add up their sums."""
+    """The workers of one fit. All run the same function, each on its own rows, and add up their sums."""
 
     @property
     def rank(self) -> int: ...

@@ -14,10 +14,9 @@ GroupedName = Literal["group-dro", "lisa", "dfr", "irm", "mmd"]
 BaselineName = Literal[
     "erm", GroupedName, "cvar-dro", "lff", "jtt", "mixup", "focal", "cb-loss", "ldam", "crt", "reweighted-crt"
 ]
+PaperName = Literal["paper-ensemble", "sequential", "slice"]
 LoraName = Literal["lora", "edited-lora"]
-RepairName = Literal[
-    "auto", "adjusted", "class-balanced", "ensemble", "refit", "sequential", "slice", LoraName, BaselineName
-]
+RepairName = Literal["auto", "adjusted", "class-balanced", "ensemble", "refit", PaperName, LoraName, BaselineName]
 FinderName = Literal["ladder", "domino", "facts", "svm", "dim", "b2t", "k-means", "confidence", "random"]
 
 
@@ -289,11 +288,18 @@ class RepairSettings(Section):
     hold: Held = "specificity"  #: The repaired model's threshold keeps this rate as it was.
     #: Heads are trained on at most this many val images, in addition to the encoder's sample.
     max_images: int = Field(50_000, ge=100)
+    #: The routed ensemble has an expert for at most this many causes. With 0, `auto` keeps to one head.
+    experts: int = Field(8, ge=0, le=32)
     layers: Literal["all", "head"] = "head"  #: A baseline method trains these layers.
     minutes: float = Field(15, ge=0)  #: `auto` trains the backbone only if that is likely to take no longer than this.
     allow_worse: bool = False  #: If true, a method that you name is used even if it is clearly worse on val.
     #: The bundle abstains on images as doubtful as this share of val, such as 0.2. If unset, it never does.
     abstain: float | None = Field(None, gt=0, lt=1)
+
+    @property
+    def may_adjust(self) -> bool:
+        """Whether the method may give the adjusted head, alone or with experts."""
+        return self.method in ("auto", "adjusted", "ensemble")
 
     @property
     def can_forbid(self) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.examples import Sample
 from ladder_ray.core.mixture import fit_two_gaussians, refine
-from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.ridge import ChunkedRidge, leave_one_out, ridge_by_gcv
 from ladder_ray.core.scorers import Linear
+from ladder_ray.core.share import WHOLE, Share
 from ladder_ray.core.statistics import class_aurocs
 from ladder_ray.core.thresholds import THRESHOLDS
 from ladder_ray.discover.cuts import best_cut
@@ -33,9 +33,9 @@ class Projection:
         return leave_one_out(fitted, residuals, self.leverage)
 
 
-def fit_projection(features: Floats, embeddings: Floats, labels: Ints, process_group: ProcessGroup) -> Projection:
+def fit_projection(features: Floats, embeddings: Floats, labels: Ints, share: Share = WHOLE) -> Projection:
     """Learn the projection pi of LADDER's section 2.1 by ridge regression. (n, features), (n, embedding), (n,)"""
-    return Projection(*ridge_by_gcv(features, embeddings, labels, process_group))
+    return Projection(*ridge_by_gcv(features, embeddings, labels, share))
 
 
 @dataclass(frozen=True)

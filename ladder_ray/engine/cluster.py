@@ -58,7 +58,7 @@ class Cluster:
         self.log, self.worker_check = log, WorkerCheck()
         self._gpus, self._exit, self._started_here = gpus, ExitStack(), False
         self._log_file, self._releases = Path(log.path), list[Callable[[], None]]()
-        self._said = set[str]()
+        self._said, self._reached = set[str](), set[str]()
         if gpus and self.is_local and gpus > usable_gpus():
             raise InputError(f"ray.gpus is {gpus}, and this machine has {usable_gpus()}. {driver_problem()}".strip())
         if os.environ.get("RAY_ADDRESS", "").startswith("ray://"):
@@ -104,6 +104,15 @@ class Cluster:
 
             return int(max(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"])) or self.gpus
 
+    @property
+    def nodes_with_cpus(self) -> int:
+        if self.is_local:
+            return 1
+        with self.working():
+            import ray
+
+            return sum(bool(node["Alive"] and node["Resources"].get("CPU")) for node in ray.nodes())
+
     def pool(self) -> Pool:
         if self.gpus or self.is_local:
             return Pool.on_this_machine(self.gpus)
@@ -142,10 +151,13 @@ class Cluster:
             if "torch" in sys.modules and (problem := driver_problem()):  # with no PyTorch, no GPU is wanted
                 self._say_once(progress, f"{problem} Until then the CPUs are used.")
             return
+        if self._reached.issuperset(wanted := {str(out.root), *places}):
+            return
         with progress.stage("cluster", "Checking the cluster"):
             sentinel = out.scratch / uuid.uuid4().hex  # a worker's own disk may have a folder of the same name
             sentinel.write(b"seen")
-            self.worker_check = WorkerCheck({**places, f"the {out.kind} {out.root}": sentinel})
+            known = self.worker_check.sentinels
+            self.worker_check = WorkerCheck({**known, **places, f"the {out.kind} {out.root}": sentinel})
             with self.working(), explained("Checking the workers", self.log):
                 self.worker_check.check_everywhere()
                 for host in hosts_without_gpus() if self.gpus else ():
@@ -154,6 +166,7 @@ class Cluster:
                         f"Ray lists GPUs on {host}, where PyTorch finds none, so their work runs slowly on its CPUs. "
                         "Check that NVIDIA's driver is on that node's library path, or set ray.gpus=0.",
                     )
+            self._reached |= wanted
             if (present := int(self._resources().get("GPU", 0))) < self.gpus:
                 progress.say(f"The cluster has {present} of the {self.gpus} GPUs in ray.gpus. Ray is asked for more.")
             elif not self.gpus:

@@ -1,7 +1,6 @@
 """The encoder, loaded only when an embedding is not in a cache."""
 
 from functools import cache, cached_property
-from pathlib import Path
 
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.digest import digest
@@ -14,6 +13,7 @@ from ladder_ray.models.encoder import Encoder, EncoderSource
 from ladder_ray.models.hub import content_hash, repository_of
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device, has_bfloat16
+from ladder_ray.models.stored import folder_of
 from ladder_ray.run.encoders import record_of_encoder
 from ladder_ray.run.texts import CachedTexts
 
@@ -58,7 +58,7 @@ class LazyEncoder:
     @cached_property
     def identity(self) -> str:
         """Names the weights on any machine: by the hub's commit, or by the content of a folder."""
-        if not (folder := Path(self.source.name)).is_dir():
+        if not (folder := folder_of(self.source.name)):
             return self.source.name
         weights = sorted((*folder.glob("*.safetensors"), *folder.glob("*.bin")))
         return f"in a folder, whose weights have the hash {digest(*map(content_hash, weights))}"

@@ -11,7 +11,6 @@ from ladder_ray.core.arrays import Ints
 from ladder_ray.core.concepts import contrasts, measure_concepts
 from ladder_ray.core.devices import keeping_to
 from ladder_ray.core.errors import InputError
-from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import ProcessGroup, serial_map
 from ladder_ray.core.settings import EncoderSettings, Settings
@@ -24,6 +23,7 @@ from ladder_ray.engine.encoder import encoder_source
 from ladder_ray.engine.hardware import usable_memory
 from ladder_ray.engine.network_jobs import ImageFiles
 from ladder_ray.engine.runtime import Runtime
+from ladder_ray.engine.worker_check import model_places
 from ladder_ray.models.descent import Checkpoints
 from ladder_ray.models.encoder import Encoder, EncoderSource, OpenClipEncoder
 from ladder_ray.models.joined_encoder import JoinedSource
@@ -85,10 +85,7 @@ def train_encoder(
             return done.model_copy(update={"path": done.path and str(out.root)})
         if out.finished:
             raise InputError(f"{out.root} holds an encoder trained on other data or settings. Give --out a new folder.")
-        folders = {
-            f"the model {one}": Location.of(one) for one in (model, recipe.text_model) if one and Path(one).is_dir()
-        }
-        runtime.cluster.require(out, {**table.sample_file, **folders}, progress)
+        runtime.cluster.require(out, {**table.sample_file, **model_places(model, recipe.text_model)}, progress)
         images = ImageFiles(table.root, table.paths[:], encoder.preprocessing, table.decoding)
         with progress.stage("check", "Checking the images"):
             unreadable = runtime.unreadable(images, table, settings.data.max_unreadable)

@@ -1,17 +1,14 @@
-"""Run models over images into Parquet shards, with a Ray Data actor pool or, for a short pass, in the driver.
-
-To Ray Data a whole block of images is one row, so that it neither splits nor joins them: a block is what a shard holds.
-"""
+"""Run models over images into Parquet shards, with a Ray Data actor pool or, for a short pass, in the driver."""
 
 import gc
 import math
 import time
-import traceback
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import joblib
@@ -22,26 +19,24 @@ from pydantic import TypeAdapter
 
 from ladder_ray.core.arrays import Bools, Ints, chunks
 from ladder_ray.core.decoding import USUAL_DECODING, Decoding
-from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import RaySettings
 from ladder_ray.data.strings import Strings
 from ladder_ray.engine.allocator import memory_retained
 from ladder_ray.engine.blocks import Embed, ExtractionOptions, Job
-from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster
+from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.decoding import Block, Decode, Fetch
-from ladder_ray.engine.failures import explained, is_a_death
+from ladder_ray.engine.failures import explained
 from ladder_ray.engine.hardware import usable_gpus
+from ladder_ray.engine.pools import Row, on_actors, until_done
 from ladder_ray.engine.worker_check import WorkerCheck
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.run.shards import Shard
 
 _BLOCK_BYTES = 64 * 2**20  # of pixels, which keeps a block within Ray Data's own target size
 _FILES_IN_A_BLOCK = 64  # where they travel whole, since Arrow holds at most 2 GB of them
-_MOST_FAILED_POOLS = 3  # in a row that finish no block, after which the fault is taken to be the work's own
 # Actors take some 20 seconds to start, and gain on the driver's threads only with many cores.
 _SHORT_PASS, _SHORT_PASS_ON_ONE_CORE = 30, 300  # seconds
-Row = dict[str, Any]  # the number of a block, in "block", and a list or an array for each of its columns
 
 
 @dataclass(frozen=True)
@@ -106,12 +101,8 @@ def seconds_in_driver(cluster: Cluster, settings: RaySettings) -> float:
 def extract(
     cluster: Cluster, jobs: Sequence[Job], images: Images, wanted: Sequence[Bools], options: ExtractionOptions
 ) -> Generator[Finished, None, None]:
-    """Decode each image once for all the jobs that want it, and yield each block as its shards are written.
-
-    When a worker or a node dies, a new pool takes the blocks that are left. Ray's own restarts would wait for ever for
-    a lost node's resources, and would never give up on a block that kills every worker.
-    """
-    left, failures = dict(enumerate(_blocks(images, wanted, [job.preprocessing for job in jobs], options))), 0
+    """Decode each image once for all the jobs that want it, and yield each block as its shards are written."""
+    left = dict(enumerate(_blocks(images, wanted, [job.preprocessing for job in jobs], options)))
     if options.in_driver_under:
         # A store may fail for a moment. Actors, where they are allowed, will try again.
         passing = () if math.isinf(options.in_driver_under) else (OSError,)
@@ -121,28 +112,8 @@ def extract(
                 yield finished
             gc.collect()  # a network's hooks hold it in a cycle
         torch.cuda.empty_cache()
-    if not left:
-        return
-    with cluster.working(), explained("Extraction", cluster.log):
-        from ray.exceptions import RayError
-
-        while left:
-            before, why = len(left), "Blocks went missing."
-            try:
-                for finished in _run_pool(cluster, jobs, images, list(left.values()), options):
-                    if left.pop(finished.block, None) is not None:
-                        yield finished
-            except RayError as error:
-                if not is_a_death(error):
-                    raise
-                traceback.print_exc()
-                why = first_line(error)
-            failures = failures + 1 if len(left) == before else 0
-            if failures == _MOST_FAILED_POOLS:
-                raise LadderError(
-                    f"Extraction's workers died {failures} times with nothing done. {why} If memory is short, "
-                    f"lower ray.batch_size. Ray's log is {cluster.log}."
-                )
+    if left:
+        yield from until_done(cluster, "Extraction", left, partial(_run_pool, cluster, jobs, images, options))
 
 
 def _blocks(
@@ -188,15 +159,12 @@ def _run_here(
 
 
 def _run_pool(
-    cluster: Cluster, jobs: Sequence[Job], images: Images, blocks: list[pa.Table], options: ExtractionOptions
-) -> Iterator[Finished]:
+    cluster: Cluster, jobs: Sequence[Job], images: Images, options: ExtractionOptions, blocks: list[pa.Table]
+) -> Iterator[tuple[int, Finished]]:
     import ray.data
 
     pool, decode = cluster.pool(), Decode(images.root, tuple(job.preprocessing for job in jobs), images.decoding)
     dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
-    context = dataset.context
-    context.enable_progress_bars = False
-    context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
         cluster.await_gpus(1)
         first = Fetch(images.root, images.decoding) if options.gpu_decoding else decode
@@ -206,19 +174,7 @@ def _run_pool(
     expected = [count / actors for count in counts]
     # One thread keeps a GPU at work while another takes in the next block, or writes the last one's shards.
     threads = 2 if pool.gpus else 1
-    dataset = dataset.map(
-        ModelActor,
-        fn_constructor_args=(ray.put(jobs), options, expected, cluster.worker_check, None if pool.gpus else decode),
-        compute=ray.data.ActorPoolStrategy(
-            size=actors,
-            max_tasks_in_flight_per_actor=2 * threads,
-            max_concurrent_calls_per_actor=threads,
-            enable_true_multi_threading=threads > 1,
-        ),
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-        max_restarts=0,  # Ray deprecates such options, but has no named parameter for this one yet. See `extract`
-        runtime_env={"env_vars": WORKER_ENVIRONMENT},
-    )
-    for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
-        yield from map(_FINISHED.validate_json, batch["finished"])
+    arguments = (ray.put(jobs), options, expected, cluster.worker_check, None if pool.gpus else decode)
+    for row in on_actors(dataset, ModelActor, arguments, replace(pool, actors=actors), threads):
+        finished = _FINISHED.validate_json(row["finished"])
+        yield finished.block, finished

@@ -23,8 +23,10 @@ from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.extract import Images, extract, seconds_in_driver
 from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
+from ladder_ray.engine.worker_check import model_places
 from ladder_ray.models.appearance import AppearanceModel, MarkModel
 from ladder_ray.models.backbone import Backbone
+from ladder_ray.models.encoder import EncoderSource
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.surrogate import Surrogate, TransformersBackbone
 from ladder_ray.run.shards import Shard, Shards
@@ -168,6 +170,14 @@ def require_readable(model: str, paths: Strings | Texts, shards: Shards, excused
             raise LadderError(f"{model} could not take {paths[at]}, though the classifier did: {why}.")
 
 
+def _require_workers(runtime: Runtime, images: Images, sources: Sequence[ModelSource], in_driver: float) -> None:
+    """A worker that could not see the run would write its shards to its own disk."""
+    if not (runtime.cluster.is_local or np.isinf(in_driver)):
+        encoders = model_places(*(source.name for source in sources if isinstance(source, EncoderSource)))
+        data = {f"the data {images.root}": images.root / images.paths[0]}
+        runtime.cluster.require(runtime.out, data | encoders, runtime.progress)
+
+
 def _stored(folder: Location, lent: Location | None, images: Strings) -> Shards:
     """The stages that are `lent` cannot be added to, so they serve only if they hold every image."""
     if lent and not (held := Shards.found(lent / folder.name, images)).missing.any():
@@ -197,6 +207,7 @@ def _extract_missing(
     missing = {one.key: found[one.key].missing & one.wanted for one in requests}
     if unfinished := list({one.key: one for one in requests if missing[one.key].any()}.values()):
         before(np.logical_or.reduce([missing[one.key] for one in unfinished]))
+        _require_workers(runtime, images, [one.source for one in unfinished], in_driver)
         jobs = [Job(one.source, one.prepare(), found[one.key].folder, one.half_precision) for one in unfinished]
         lacking, written = [missing[one.key] for one in unfinished], [list[Shard]() for _ in jobs]
         done = int((~np.any(lacking, axis=0)).sum())

@@ -1,94 +1,24 @@
-"""Where a language model runs, and the cache of its replies. An actor holds its GPUs until it is released."""
+"""Which language model runs, and the cache of its replies."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from ladder_ray.core.digest import digest
-from ladder_ray.core.errors import InputError, LadderError, first_line
+from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.location import Location, concurrently
+from ladder_ray.core.progress import Progress
 from ladder_ray.core.protocols import LanguageModel, Prompt, Reply
 from ladder_ray.core.settings import LanguageSettings
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.failures import explained, is_a_death
-from ladder_ray.engine.worker_check import WorkerCheck
+from ladder_ray.engine.language_actors import ActorBackend
 from ladder_ray.models.language import language_model
-from ladder_ray.models.language.backend import RESUMES, Backend, TransientError, Unanswered
+from ladder_ray.models.language.backend import RESUMES, Backend, Unanswered
 from ladder_ray.models.language.recorded import RecordedBackend
-from ladder_ray.models.language.vllm import has_vllm, is_built_for_cpus, require_room
+from ladder_ray.models.language.vllm import has_vllm, is_built_for_cpus
 from ladder_ray.run.stages import Stage
 
-_SECONDS_TO_STOP = 60
 _DEFAULT_MODEL_BYTES = 12 * 10**9  # of a GPU: 4 billion weights at 16 bits, and room for a cache
 _MOST_UNANSWERED, _MOST_WITH_NO_ANSWER = 20, 5  # prompts, from which a model that mostly or always fails is given up
-
-
-class LanguageActor:
-    def __init__(self, settings: LanguageSettings, worker_check: WorkerCheck, needs: int) -> None:
-        """It `needs` so many bytes of its GPU, if that is known."""
-        worker_check.check()
-        if needs:
-            require_room(settings, needs)
-        self._backend = language_model(settings)
-
-    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> Sequence[str | Unanswered]:
-        return self._backend.generate(prompts, schema, attempt)
-
-    def release(self) -> None:
-        self._backend.release()
-
-
-class ActorBackend(Backend):
-    def __init__(self, settings: LanguageSettings, cluster: Cluster, needs: int = 0) -> None:
-        super().__init__(settings)
-        self._needs = needs
-        self._cluster, self._hosted = cluster, language_model(settings)
-        self._gpus = (settings.gpus if settings.backend == "vllm" else 1) if cluster.gpus else 0
-        self._actor: Any = None
-        self.batch_size = self._hosted.batch_size
-        cluster.at_exit(self.release)
-
-    def check(self) -> None:
-        if self.settings.backend == "vllm" and self.settings.gpus > 1 and not self._gpus:
-            raise InputError(f"{self.settings.model} is to run on {self.settings.gpus} GPUs, and there is none.")
-        if self._gpus > (most := self._cluster.gpus_on_one_node):
-            raise InputError(
-                f"{self.settings.model} is to run on {self._gpus} GPUs of one node, and none has over {most}."
-            )
-        self._hosted.check()
-
-    def key(self) -> str:
-        return self._hosted.key()
-
-    def pinned_settings(self) -> LanguageSettings:
-        return self._hosted.pinned_settings()
-
-    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> Sequence[str | Unanswered]:
-        with self._cluster.working(), explained(f"The language model {self.settings.model}", self._cluster.log):
-            import ray
-
-            if self._actor is None:
-                if self._gpus:
-                    self._cluster.await_gpus(1, self._gpus)
-                actor = ray.remote(LanguageActor).options(num_cpus=0, num_gpus=self._gpus)
-                self._actor = actor.remote(self._hosted.pinned_settings(), self._cluster.worker_check, self._needs)
-            try:
-                return list(ray.get(self._actor.generate.remote(prompts, schema, attempt)))
-            except ray.exceptions.RayError as error:
-                if not is_a_death(error):
-                    raise
-                self._actor, death = None, error
-        raise TransientError(f"its worker died ({first_line(death)})")
-
-    def release(self) -> None:
-        actor, self._actor = self._actor, None
-        if actor is not None:
-            with self._cluster.working():
-                import ray
-
-                with suppress(ray.exceptions.RayError):
-                    ray.get(actor.release.remote(), timeout=_SECONDS_TO_STOP)
-                ray.kill(actor)
 
 
 class CachedLanguageModel(LanguageModel):
@@ -99,12 +29,23 @@ class CachedLanguageModel(LanguageModel):
 
     def __init__(self, backend: Backend, stages: Location) -> None:
         backend.check()
-        self.name, self.batch_size, self.release = backend.pinned_settings().model, backend.batch_size, backend.release
+        self.name, self.release = backend.pinned_settings().model, backend.release
         self.fingerprint = self._key = backend.key()
         self.failure: str | None = None  # why the audit went on without the model
         self._backend, self._folder = backend, stages / "replies"
         self._reasons = self._folder / f"unanswered-{digest(self._key)}"  # a file for each prompt
         self._answered, self._unanswered = 0, 0
+        self._on_reply: Callable[[int], None] = lambda _: None
+
+    @contextmanager
+    def counting(self, progress: Progress, total: int, unit: str) -> Iterator[None]:
+        """Show how many of the block's `total` prompts have been put to it."""
+        before = self._answered + self._unanswered
+        self._on_reply = lambda count: progress.advance(count - before, total, unit)
+        try:
+            yield
+        finally:
+            self._on_reply = lambda _: None
 
     def ask_all(self, prompts: Sequence[Prompt], reply: type[Reply]) -> list[Reply | None]:
         key = (self._key, reply.model_json_schema())
@@ -124,6 +65,7 @@ class CachedLanguageModel(LanguageModel):
                 answers[at] = stages[at].commit(answer)
                 reasons[at].remove()
                 self._answered += 1
+            self._on_reply(self._answered + self._unanswered)
         return answers
 
     def unanswered(self) -> list[str]:
@@ -164,7 +106,10 @@ class DefaultLanguageModel(CachedLanguageModel):
 def choose_language_model(
     settings: LanguageSettings, default: str | None, cluster: Cluster, stages: Location
 ) -> CachedLanguageModel | None:
-    """`default` stands for the model "auto" where vLLM has a GPU. vLLM, and any model on a GPU, runs in an actor."""
+    """`default` stands for the model "auto" where vLLM has a GPU.
+
+    vLLM runs in actors, and so does any model on a GPU or a cluster.
+    """
     if settings.endpoint or (settings.replies and settings.named):
         return CachedLanguageModel(language_model(settings), stages)
     if not (settings.named or (settings.model and default)):
@@ -185,5 +130,5 @@ def choose_language_model(
             if settings != LanguageSettings():
                 raise
             return None
-    backend = ActorBackend(chosen, cluster) if vllm or cluster.gpus else language_model(chosen)
+    backend = ActorBackend(chosen, cluster) if vllm or cluster.gpus or not cluster.is_local else language_model(chosen)
     return CachedLanguageModel(backend, stages)

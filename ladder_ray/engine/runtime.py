@@ -19,7 +19,7 @@ from ladder_ray.data.table import Table
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.executor import RayExecutor
 from ladder_ray.engine.network_jobs import ImageFiles
-from ladder_ray.engine.train import fit, fit_network
+from ladder_ray.engine.train import fit, fit_network, fits_here
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.run.checkpoints import CheckpointFile
 from ladder_ray.run.embedding_cache import EmbeddingCache
@@ -84,8 +84,11 @@ class Runtime:
         """For a pass that only reads so many files. On one machine, workers would read them no faster."""
         return RayExecutor(self.cluster if not self.cluster.is_local and files >= MANY_FILES else None, self.progress)
 
-    def fit(self, job: Callable[[ProcessGroup], T], numbers: int) -> T:
-        return fit(self.cluster, job, numbers, self.ray, self.out.scratch)
+    def fits_here(self, numbers: int) -> bool:
+        return fits_here(self.cluster, numbers, self.ray)
+
+    def fit(self, job: Callable[[ProcessGroup], T]) -> T:
+        return fit(self.cluster, job, self.ray, self.out.scratch)
 
     def fit_network(self, job: Callable[[ProcessGroup], T], batch_size: int | None = None) -> T:
         return fit_network(self.cluster, job, self.ray, self.out.scratch, batch_size)

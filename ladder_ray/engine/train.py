@@ -32,16 +32,13 @@ class TorchProcessGroup:
         return np.asarray(summed.numpy())
 
 
-def fit(
-    cluster: Cluster, job: Callable[[ProcessGroup], T], numbers: int, settings: RaySettings, scratch: Location
-) -> T:
-    """Run `job` on every worker of a process group, and return the first worker's result.
+def fits_here(cluster: Cluster, numbers: int, settings: RaySettings) -> bool:
+    """Whether a fit to so many numbers is done in this process, since it is not worth starting workers."""
+    return settings.fit_on == "driver" or (settings.fit_on == "auto" and cluster.is_local and numbers < SMALL_FIT)
 
-    `numbers` is the size of its training set, which decides whether it is worth starting workers.
-    """
-    small_and_local = cluster.is_local and numbers < SMALL_FIT
-    if settings.fit_on == "driver" or (settings.fit_on == "auto" and small_and_local):
-        return job(SingleProcess())
+
+def fit(cluster: Cluster, job: Callable[[ProcessGroup], T], settings: RaySettings, scratch: Location) -> T:
+    """Run `job` on every worker of a process group, and return the first worker's result."""
     return _on_workers(cluster, job, settings.train_workers, False, scratch)
 
 
@@ -52,7 +49,7 @@ def fit_network(
     scratch: Location,
     batch_size: int | None = None,
 ) -> T:
-    """Like `fit`, but on workers whatever the size, and with a worker on each GPU where there are any."""
+    """Like `fit`, but with a worker on each GPU where there are any."""
     if settings.fit_on == "driver":
         with loader_errors_unwrapped():
             return job(SingleProcess())
@@ -77,7 +74,10 @@ def _on_workers(cluster: Cluster, job: Callable[[ProcessGroup], T], workers: int
             train_loop_config={"job": ray.put(job), "reach": cluster.worker_check, "threads_are_set": threads_are_set},
             torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=workers, use_gpu=gpus, resources_per_worker={"CPU": cpus}
+                num_workers=workers,
+                use_gpu=gpus,
+                resources_per_worker={"CPU": cpus},
+                placement_strategy="PACK" if gpus else "SPREAD",  # workers on one node would share its cores
             ),
             run_config=ray.train.RunConfig(name=name, storage_path=scratch.path, storage_filesystem=scratch.filesystem),
         )

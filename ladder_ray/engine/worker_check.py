@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from ladder_ray.core.errors import InputError, first_line
@@ -40,6 +41,11 @@ class WorkerCheck:
         import ray
 
         _on_nodes_with({"CPU", "GPU"}, lambda: self.check(), skip=ray.get_runtime_context().get_node_id())
+
+
+def model_places(*names: str | None) -> dict[str, Location]:
+    """Those of some models that are folders, on a disk or in a store. A worker fetches any other from the hub."""
+    return {f"the model {name}": Location.of(name) for name in names if name and ("://" in name or Path(name).is_dir())}
 
 
 def hosts_without_gpus() -> list[str]:

@@ -14,7 +14,6 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import InputError, WriteError, some
 from ladder_ray.core.hypotheses import directions
 from ladder_ray.core.location import Location
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.scorers import EmbeddingProbe
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Attribute
@@ -59,7 +58,7 @@ def by_phrase(run: FinishedRun, phrase: str, settings: Settings) -> Tested:
     rows = np.searchsorted(run.table.rows, stored.rows)
     sample = features.sample(rows, stored.embeddings, stored.weights)
     bank, examples = PhraseBank(run.classes, run.encoder.texts, vocabulary()), sample.examples
-    projection = fit_projection(examples.observed.features, sample.embeddings, examples.strata, SingleProcess())
+    projection = fit_projection(examples.observed.features, sample.embeddings, examples.strata)
     hypothesis = as_hypothesis(phrase, bank.vocabulary, bank)
     number, trial = _counted(run, phrase, StoredClasses(features, features.val, settings.seed), settings)
     sides = probe_phrase(hypothesis, ScorerFitter(sample, projection), bank, trial)

@@ -4,7 +4,6 @@ import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, chunks, unit
 from ladder_ray.core.pca import principal_axes
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.ridge import ridge_by_gcv
 from ladder_ray.run.shards import Shards
 
@@ -32,7 +31,7 @@ class FeatureIndex:
 
     def extended(self, rows: Ints, scores: Floats) -> Floats:
         """Keep the `scores` of these rows, and estimate those of the others by ridge regression. -> (all rows,)"""
-        weight = ridge_by_gcv(self._points[rows], scores[:, None], np.zeros(len(rows), int), SingleProcess())[0]
+        weight = ridge_by_gcv(self._points[rows], scores[:, None], np.zeros(len(rows), int))[0]
         found = self._along(weight[:, 0])
         found += scores.mean() - found[rows].mean()
         found[rows] = scores

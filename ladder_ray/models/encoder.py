@@ -34,6 +34,7 @@ from ladder_ray.models.processors import (
     processor_preprocessing,
 )
 from ladder_ray.models.running import ImageModel, best_device
+from ladder_ray.models.stored import folder_of
 
 OPEN_CLIP_CONFIG, _OPEN_CLIP_WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 _TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken"]
@@ -250,7 +251,7 @@ def quiet_open_clip() -> Any:
 
 def _is_tagged(name: str) -> bool:
     """Whether it is one of open_clip's own, such as `ViT-B-32:openai`."""
-    return ":" in name and not Path(name).is_dir()
+    return ":" in name and not folder_of(name)
 
 
 def _lacks_quick_gelu(name: str) -> bool:

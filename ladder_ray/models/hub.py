@@ -1,6 +1,6 @@
 """Models on the Hugging Face hub, or in a folder of its layout: which commit a name stands for, and its files.
 
-A name is a folder, `owner/name`, or `owner/name@revision`.
+A name is a folder on a disk or in a store, `owner/name`, or `owner/name@revision`.
 """
 
 import filecmp
@@ -17,6 +17,7 @@ from huggingface_hub import constants, errors
 
 from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.location import Location
+from ladder_ray.models.stored import folder_of
 
 CONFIG = "config.json"
 _COMMIT = re.compile("[0-9a-f]{40}")
@@ -40,7 +41,7 @@ def from_pretrained(kind: Any, model: str, **options: object) -> Any:
 
 def pinned(model: str, config: str = CONFIG) -> str:
     """`owner/name@commit`, which means the same weights on every node. A folder stays as it is."""
-    return model if Path(model).is_dir() else f"{model.partition('@')[0]}@{_commit(model, config)[0]}"
+    return model if folder_of(model) else f"{model.partition('@')[0]}@{_commit(model, config)[0]}"
 
 
 def hub_name(model: str) -> str | None:
@@ -63,8 +64,8 @@ def repository_of(model: str) -> str | None:
 
 def resolved(model: str, config: str = CONFIG) -> tuple[str, str | None]:
     """The repository and commit to give a library. Without a connection, it is given the cached folder instead."""
-    if Path(model).is_dir():
-        return model, None
+    if folder := folder_of(model):
+        return str(folder), None
     commit, cached = _commit(model, config)
     return (str(cached), None) if cached else (model.partition("@")[0], commit)
 
@@ -85,10 +86,18 @@ def has_file(model: str, name: str) -> bool:
         return False
 
 
+def optional_file(model: str, name: str) -> Location | None:
+    """A file beside a model's weights, if it has one. A name of any other kind, such as an architecture, has none."""
+    if repository := hub_name(model):
+        with load_errors(f"The {name} of {model} cannot be fetched"):
+            return Location.of(model_file(repository, name, name)) if has_file(repository, name) else None
+    return file if (file := Location.of(model) / name).is_file() else None
+
+
 def revision(model: str, config: str = CONFIG) -> tuple[object, ...]:
     """Changes when the weights do, and is known without loading them. A folder's copy has the same one."""
-    if Path(model).is_dir():
-        files = (file for file in _files(model) if not file.name.startswith(".") and file.suffix != ".md")
+    if folder := folder_of(model):
+        files = (file for file in _files(str(folder)) if not file.name.startswith(".") and file.suffix != ".md")
         return tuple((file.name, content_hash(file)) for file in files)
     return tuple(pinned(model, config).split("@"))
 

@@ -18,6 +18,7 @@ from ladder_ray.models.backbone import weights_of
 from ladder_ray.models.hub import at_commit, has_file, load_errors, model_file
 from ladder_ray.models.libraries import peft, python, timm, torchvision, transformers, zero_shot
 from ladder_ray.models.paths import refuse_wrong_path
+from ladder_ray.models.stored import copy_model, folder_of
 
 IN_MEMORY = "a torch.nn.Module"
 
@@ -92,7 +93,7 @@ def _layers(module: nn.Module) -> list[tuple[str, type, str]]:
 
 
 def _has_config(name: str) -> bool:
-    return Path(name).is_dir() or ("/" in name and ":" not in name)
+    return bool(folder_of(name)) or ("/" in name and ":" not in name)
 
 
 def is_transformers(name: str) -> bool:
@@ -114,12 +115,8 @@ def located(model: str) -> Iterator[tuple[str, str]]:
         yield anchored(model), anchored(model)
         return
     folder = Location.of(model)
-    if not any((folder / name).is_file() for name in ("config.json", peft.CONFIG)):
-        raise InputError(f"The model {folder} has no config.json. Give the folder that holds it and the weights.")
-    with tempfile.TemporaryDirectory(prefix="ladder-model-") as copy:
-        for entry in folder.entries():
-            if entry.is_file:
-                Path(copy, entry.base_name).write_bytes((folder / entry.base_name).read())
+    with tempfile.TemporaryDirectory(prefix="ladder-model-") as copy:  # the bundle keeps it, so the cache need not
+        copy_model(folder, Path(copy))
         yield str(folder), copy
 
 

@@ -50,12 +50,17 @@ class _ExportedHeads(nn.Module):
         self.weight, self.bias = _buffer(np.concatenate(heads.weight)), _buffer(heads.bias.ravel())
         self.router_weight, self.router_bias = _buffer(heads.router_weight), _buffer(heads.router_bias)
         self.cutoff = _buffer([0.0] * (heads.bias.shape[1] - 1) + [heads.cutoff])
+        self.soft = heads.soft
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         logits = nn.functional.linear(features, self.weight, self.bias)
         if len(self.router_bias) > 1:
-            route = nn.functional.linear(features, self.router_weight, self.router_bias).argmax(1)
-            logits = logits.unflatten(1, (len(self.router_bias), -1))[torch.arange(route.shape[0]), route]
+            scores = nn.functional.linear(features, self.router_weight, self.router_bias)
+            each = logits.unflatten(1, (len(self.router_bias), -1))
+            if self.soft:
+                logits = each[:, 0] + (scores.sigmoid()[..., None] * (each - each[:, :1])).sum(1)
+            else:
+                logits = each[torch.arange(scores.shape[0]), scores.argmax(1)]
         return logits - self.cutoff, logits.softmax(1)
 
 

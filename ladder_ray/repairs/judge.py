@@ -11,7 +11,8 @@ from ladder_ray.core.statistics import clustered_error
 from ladder_ray.core.thresholds import THRESHOLDS
 
 # What a candidate has to show. One that the user insists on shows nothing. One that the user names must not be
-# clearly worse than the best so far. One that removes a proven shortcut must be ahead, and any other clearly better.
+# clearly worse than the best so far. One that removes a proven shortcut, or adds experts to a head that was taken,
+# must be ahead, and any other clearly better.
 Burden = Literal["nothing", "not worse", "ahead", "better"]
 
 
@@ -62,6 +63,11 @@ class Judge:
         weights /= max(weights.sum(), 1e-12)
         return Gain(float(weights @ gained), clustered_error(weights * centre_within(gained, self.labels), self.groups))
 
+    def is_ahead(self, new: Floats, old: Floats) -> bool:
+        """The classes weigh alike here. A shortcut mostly hurts a rare class, whose gain would otherwise be lost."""
+        balanced = replace(self, weights=self.weights / np.bincount(self.labels, self.weights)[self.labels])
+        return balanced.gain(new, old).standard_errors > THRESHOLDS.slight_gain
+
     def objection(self, candidate: Candidate, best: Floats, original: Floats) -> str | None:
         """Why the candidate may not take the place of the `best` model so far, if there is a reason."""
         if candidate.burden == "nothing":
@@ -70,10 +76,10 @@ class Judge:
         if candidate.burden == "not worse":
             # The weights rest on few images. A loss that they leave in doubt may be plain to see without them.
             plain = replace(self, weights=np.ones(len(best))).gain(candidate.margins, best).standard_errors
-            is_worse = lead < THRESHOLDS.slight_gain and min(lead, plain) < -THRESHOLDS.clear_loss
+            is_worse = min(lead, plain) < -THRESHOLDS.clear_loss and not self.is_ahead(candidate.margins, best)
             return "did clearly worse on held-out images" if is_worse else None
         if candidate.burden == "ahead":
-            return None if lead > THRESHOLDS.slight_gain else "did hardly better on held-out images"
+            return None if self.is_ahead(candidate.margins, best) else "did hardly better on held-out images"
         if lead <= THRESHOLDS.clear_gain:
             return "did not do clearly better on held-out images"
         if self.may_move_threshold:

@@ -28,8 +28,8 @@ def class_priors(training: TrainingSet) -> Floats:
     if training.equal_priors:
         return np.zeros(len(shares))
     rows = training.rows[:: -(-len(training.rows) // _MOST_FOR_PRIORS)]
-    logits, labels = training.original.logits(training.features[rows]), training.class_indices[rows]
-    logits = logits[:, np.unique(training.labels)]
+    logits = training.apply(lambda features, _: training.original.logits(features), rows)
+    logits, labels = logits[:, np.unique(training.labels)], training.class_indices[rows]
 
     def loss(power: float) -> float:
         def at(scale: float) -> float:
@@ -66,7 +66,8 @@ def with_the_same_odds(fitted: FittedHead, training: TrainingSet) -> FittedHead:
 
 def _odds_at_the_boundary(training: TrainingSet) -> float:
     """Return the true log-odds of the second class where the classifier is undecided; 0 unless val shows otherwise."""
-    scores, positive = np.diff(training.original.logits(training.features)), training.labels == 1
+    positive = training.labels == 1
+    scores = np.where(positive, training.original_margins, -training.original_margins)[:, None]
     free, even = (LogisticRegression(fit_intercept=one).fit(scores, positive) for one in (True, False))
     gain = np.diff([log_loss(positive, one.predict_proba(scores), normalize=False) for one in (free, even)])[0]
     return float(free.intercept_[0]) if gain > _CHANCE else 0.0
@@ -76,7 +77,8 @@ def at_the_same_operating_point(fitted: FittedHead, training: TrainingSet) -> Fi
     """Recalibrate the head and set its threshold on out-of-fold scores, since training scores are too optimistic."""
     if training.original.threshold is None or fitted.method == "none":
         return fitted
-    positive, predicted = training.labels == 1, training.original.answers(training.features)[0] == 1
+    positive = training.labels == 1
+    predicted = np.where(positive, training.original_margins, -training.original_margins) > 0
     scores = np.where(positive, fitted.held_out, -fitted.held_out)
     slope, intercept = platt_scaling(scores, positive)
     scores = slope * scores + intercept

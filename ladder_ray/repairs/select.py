@@ -1,4 +1,4 @@
-"""The repairs of the head by name, and `auto`, which puts two of them before the judge."""
+"""The repairs of the head by name, and `auto`, which puts up to three of them before the judge."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,19 +6,29 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.splits import FEWEST_IN_A_CLASS
 from ladder_ray.repairs.heads.adjusted import adjusted, class_balanced, refit, refit_if_promising
-from ladder_ray.repairs.heads.balanced_sets import ensemble, one_slice, sequential
+from ladder_ray.repairs.heads.balanced_sets import one_slice, paper_ensemble, sequential
+from ladder_ray.repairs.heads.experts import specialities_of, with_experts
 from ladder_ray.repairs.heads.fitter import Fitter
-from ladder_ray.repairs.judge import Burden, Candidate, choose
+from ladder_ray.repairs.judge import Burden, Candidate, Choice, choose
 from ladder_ray.repairs.operating_point import at_the_same_operating_point
-from ladder_ray.repairs.training_set import Repair, TrainingSet, keep_original
+from ladder_ray.repairs.training_set import FittedHead, Repair, TrainingSet, keep_original
+
+_Tried = list[tuple[FittedHead, Burden]]
+
+
+def ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
+    if not specialities_of(training):
+        return keep_original(training, "no cause held up, and the method ensemble needs one")
+    return with_experts(training, _to_share(training, _single_heads(training, fitter, refit)))
+
 
 REPAIRS: Mapping[str, Repair] = {
     "adjusted": adjusted,
     "class-balanced": class_balanced,
     "ensemble": ensemble,
+    "paper-ensemble": paper_ensemble,
     "refit": refit,
     "sequential": sequential,
     "slice": one_slice,
@@ -38,32 +48,53 @@ class RepairOutcome:
 def repair(
     method: str,
     training: TrainingSet,
-    process_group: ProcessGroup,
     baseline: Repair | None = None,
     *,
     allow_worse: bool = False,
 ) -> RepairOutcome:
     """Train heads by `method`, and let the judge choose. `baseline` is a method that is not in `REPAIRS`."""
-    if method != "auto":
-        plan: dict[Repair, Burden] = {baseline or REPAIRS[method]: "nothing" if allow_worse else "not worse"}
-    elif training.forbids:
-        plan = {adjusted: "nothing"}
+    is_optional = method == "auto" and not training.forbids
+    if reason := _too_few_images(training, is_optional=is_optional):
+        tried: _Tried = [(keep_original(training, reason), "nothing")]
+    elif is_optional:
+        tried = _tried_by_auto(training)
     else:
-        plan = {refit_if_promising: "better", adjusted: "ahead"}
-    if reason := _too_few_images(training, is_optional=refit_if_promising in plan):
-        heads = [keep_original(training, reason)]
-    else:
-        fitter = Fitter(training.features, training.labels, training.original, process_group)
-        heads = [at_the_same_operating_point(fit(training, fitter), training) for fit in plan]
-    burdens = zip(heads, plan.values(), strict=False)
-    candidates = [Candidate(head.method, head.held_out, burden) for head, burden in burdens if head.method != "none"]
+        fit = adjusted if method == "auto" else baseline or REPAIRS[method]
+        burden: Burden = "nothing" if allow_worse or method == "auto" else "not worse"
+        tried = [(at_the_same_operating_point(fit(training, training.fitter()), training), burden)]
+    chosen, choice = _judged(training, tried)
+    refusal = "" if method == "auto" else choice.refusal
+    return RepairOutcome(chosen.method, chosen.heads, chosen.account, chosen.attributes, choice.accuracies, refusal)
+
+
+def _tried_by_auto(training: TrainingSet) -> _Tried:
+    """Experts are tried unless every cause is a shortcut, or there are so many classes that a fit takes minutes."""
+    fitter = training.fitter()
+    tried = _single_heads(training, fitter, refit_if_promising)
+    if not fitter.from_scratch or all(speciality.gives_class_away for speciality in specialities_of(training)):
+        return tried
+    routed = at_the_same_operating_point(with_experts(training, _to_share(training, tried)), training)
+    return [*tried, (routed, "better" if _judged(training, tried)[0].method == "none" else "ahead")]
+
+
+def _to_share(training: TrainingSet, tried: _Tried) -> FittedHead:
+    """The single head that the judge takes or, if it takes none, the last that could be fitted."""
+    fitted = [head for head, _ in tried if head.method != "none"]
+    return best if (best := _judged(training, tried)[0]).method != "none" else fitted[-1]
+
+
+def _single_heads(training: TrainingSet, fitter: Fitter, plain: Repair) -> _Tried:
+    plan: dict[Repair, Burden] = {plain: "better", adjusted: "ahead"}
+    return [(at_the_same_operating_point(fit(training, fitter), training), burden) for fit, burden in plan.items()]
+
+
+def _judged(training: TrainingSet, tried: _Tried) -> tuple[FittedHead, Choice]:
+    candidates = [Candidate(head.method, head.held_out, burden) for head, burden in tried if head.method != "none"]
     choice = choose(training.original_margins, candidates, training.judge)
     if candidates and choice.method == "none":
         reasons = (f"the head of the method {name} {objection}" for name, objection in choice.objections.items())
-        heads = [keep_original(training, ", and ".join(reasons))]
-    chosen = next(head for head in heads if head.method == choice.method)
-    refusal = "" if method == "auto" else choice.refusal
-    return RepairOutcome(chosen.method, chosen.heads, chosen.account, chosen.attributes, choice.accuracies, refusal)
+        return keep_original(training, ", and ".join(reasons)), choice
+    return next(head for head, _ in tried if head.method == choice.method), choice
 
 
 def _too_few_images(training: TrainingSet, *, is_optional: bool) -> str | None:
@@ -82,12 +113,11 @@ class Cost:
     against_the_pattern: tuple[float, float]
 
 
-def cost_of_adjusting(training: TrainingSet, process_group: ProcessGroup) -> Cost | None:
+def cost_of_adjusting(training: TrainingSet) -> Cost | None:
     """None where no image breaks the pattern, or no head can be judged."""
     breaking = (training.surprise > 0).any(axis=0)
     if not breaking.any() or _too_few_images(training, is_optional=False):
         return None
-    fitter = Fitter(training.features, training.labels, training.original, process_group)
     before = training.original_margins > 0
-    after = at_the_same_operating_point(adjusted(training, fitter), training).held_out > 0
+    after = at_the_same_operating_point(adjusted(training, training.fitter()), training).held_out > 0
     return Cost((before.mean(), after.mean()), (before[breaking].mean(), after[breaking].mean()))

@@ -1,6 +1,7 @@
 """The training set that every head repair receives, and the fitted head that it returns."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Protocol
@@ -12,9 +13,9 @@ from sklearn.model_selection import PredefinedSplit
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.heads import Heads, losses
 from ladder_ray.core.mixture import fit_two_gaussians, refine
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.ridge import ChunkedRidge
 from ladder_ray.core.settings import Held
+from ladder_ray.core.share import WHOLE, Share
 from ladder_ray.core.statistics import correlation_within
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset, Regression
@@ -38,8 +39,17 @@ class AttributeScores:
 
 
 @dataclass(frozen=True)
+class Speciality:
+    """The images that an expert of the routed ensemble is for."""
+
+    name: str
+    members: Bools  # (n,): those with a cause's attribute, whatever their class
+    gives_class_away: bool = False
+
+
+@dataclass(frozen=True)
 class TrainingSet:
-    features: Floats  # (n, features)
+    features: Floats  # (n, features), or only the rows of a worker's `share`
     labels: Ints
     groups: Ints | None
     folds: Ints
@@ -49,6 +59,25 @@ class TrainingSet:
     hold: Held = "specificity"  # the rate that a new threshold preserves
     equal_priors: bool = False  # whether the user wants the classes treated as equally common
     exceptions: tuple[Bools, ...] = ()  # for each confounder, used or not, the images that break its pattern
+    specialities: tuple[Speciality, ...] = ()
+    share: Share = WHOLE
+
+    def holding(self, share: Share, features: Floats) -> "TrainingSet":
+        """The same set with only some rows' features. It keeps what has been worked out from them all."""
+        _ = self.judge, self.offset(1), self.original_margins
+        part = copy(self)
+        vars(part).update(share=share, features=features)
+        return part
+
+    def fitter(self) -> Fitter:
+        return Fitter(self.features, self.labels, self.original, self.share)
+
+    def apply(self, work: Callable[[Floats, Ints], Floats], rows: Ints) -> Floats:
+        """Call `work` with batches of features and their rows, on whichever worker holds them. (m,) -> (m, ...)"""
+        return self.share.gather(lambda own: work(self.features[self.share.places(own)], own), rows)
+
+    def margins(self, heads: Heads, rows: Ints) -> Floats:
+        return self.apply(lambda features, own: heads.predict(features, self.labels[own]).margins, rows)
 
     @property
     def rows(self) -> Ints:
@@ -69,7 +98,7 @@ class TrainingSet:
 
     @cached_property
     def original_margins(self) -> Floats:
-        return self.original.predict(self.features, self.labels).margins
+        return self.margins(self.original, self.rows)
 
     @cached_property
     def log_prior(self) -> Floats:
@@ -108,7 +137,7 @@ class TrainingSet:
         signals = np.column_stack([scores, np.ones(count)]).astype(np.float32)
         penalty = 2 if classes == 2 else 1  # two rows share the one logit that logistic regression would penalise
         anchor = np.column_stack([np.zeros((classes, scores.shape[1])), self.log_prior])
-        regression = Regression(signals, self.class_indices, SingleProcess())
+        regression = Regression(signals, self.class_indices)
         return Offset(signals, regression.fit(self.rows, None, penalty, anchor, None))
 
     def offset(self, strength: float) -> Offset:
@@ -171,7 +200,7 @@ class TrainingSet:
         """Return each example's out-of-fold margin. `fit` trains heads on the rows that it is given. -> (n,)"""
         found = np.empty(len(self.labels))
         for inside, out in PredefinedSplit(self.folds).split():
-            found[out] = fit(inside).margins_and_errors(self.features[out], self.labels[out])[0]
+            found[out] = self.margins(fit(inside), out)
         return found
 
 
@@ -182,6 +211,8 @@ class FittedHead:
     held_out: Floats  # (n,) margins
     account: str  # what was done, for the report
     attributes: tuple[str, ...] = ()
+    strength: float = 0  # of the offset that it was fitted with
+    l2_scale: float = 1
 
 
 class Repair(Protocol):

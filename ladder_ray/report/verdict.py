@@ -179,7 +179,7 @@ def _next_step(findings: Findings) -> str:
     step = "look at the pictures with `ladder view RUN`."
     if findings.repair.withheld:
         step = f"look at the pictures. {repair_account.withheld(findings)}"
-    elif undecided and findings.repair.method in ("adjusted", "edited-lora"):
+    elif undecided and findings.repair.attributes and findings.repair.method in ("adjusted", "ensemble", "edited-lora"):
         fair = repair_account.repair_with("fair", *chosen.fair, undecided[0])
         step = f"the repaired model is blind to {listed(undecided)}. To let it use {undecided[0]} after all, {fair}."
     elif not findings.causes and (weak := [one.id for one in findings.kept if one.weak]):

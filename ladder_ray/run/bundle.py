@@ -169,6 +169,7 @@ class _Output(Record):
     output: int | None = None
     threshold: float | None = Field(None, gt=0, lt=1)
     heads: _FileName
+    routing: Literal["hard", "soft"] = "hard"
     slices: tuple[_Slice, ...]
     causes: tuple[_Cause, ...] = ()
     abstain: AbstentionRule | None = None
@@ -232,6 +233,7 @@ def _stored(task: BundledTask) -> tuple[_Output, bytes]:
         output=task.output,
         threshold=task.heads.threshold,
         heads=_name("heads", heads),
+        routing="soft" if task.heads.soft else "hard",
         slices=slices,
         causes=causes,
         abstain=task.abstain,
@@ -258,7 +260,7 @@ def read_bundle(folder: Location, code: nn.Module | str | None = None) -> Bundle
 def _read_task(stored: _Output, place: Location) -> BundledTask:
     tensors = safetensors.numpy.load(_read(place / stored.heads))
     weight, bias, router_weight, router_bias = (tensors[name] for name in _HEAD_TENSORS)
-    heads = Heads(weight, bias, router_weight, router_bias, stored.threshold)
+    heads = Heads(weight, bias, router_weight, router_bias, stored.threshold, stored.routing == "soft")
     named = {one.class_name for one in stored.slices}
     if bias.shape[1] != len(stored.classes) or named - {None, *stored.classes}:
         raise InputError(f"{place / 'bundle.json'} is damaged: its classes do not match its heads and slices.")

@@ -9,9 +9,9 @@ import numpy as np
 from ladder_ray.core.arrays import Bools
 from ladder_ray.core.concepts import Concept
 from ladder_ray.core.digest import digest
-from ladder_ray.core.location import Location
 from ladder_ray.core.user_key import VARIABLE, key_id, keyed_hashes
 from ladder_ray.data.table import Table
+from ladder_ray.models import hub
 from ladder_ray.run import migrate
 from ladder_ray.run.findings import Record
 from ladder_ray.run.folders import UNFINISHED, OwnFolder
@@ -73,8 +73,9 @@ def patient_hashes(names: Iterable[str]) -> list[str]:
 
 
 def record_of_encoder(model: str) -> EncoderRecord | None:
-    file = Location.of(model.removeprefix("local-dir:")) / RECORD if "://" not in model else None
-    return read_record(file, EncoderRecord, FORMAT, migrate.encoder_record) if file and file.is_file() else None
+    """For an encoder on a disk, in a store or on the hub. One that Ladder did not train has none."""
+    file = hub.optional_file(model.removeprefix("local-dir:"), RECORD)
+    return read_record(file, EncoderRecord, FORMAT, migrate.encoder_record) if file else None
 
 
 class EncoderFolder(OwnFolder):

@@ -61,7 +61,7 @@ def _write_model(run: RunFolder, out: Location, settings: Settings, code: nn.Mod
     if routed := [one for one in bundle.tasks if len(one.heads.bias) > 1]:
         raise InputError(
             f"The repair ({routed[0].method}) has {len(routed[0].heads.bias)} heads, and a model has room for one. "
-            f"First run: ladder repair {run.root} --method adjusted"
+            f"For one head, first run: ladder repair {run.root} --method auto --set repair.experts=0. {_OR_ONNX}"
         )
     threshold = findings.threshold.original if findings.threshold else None
     own = {one.name: one.threshold.original for one in findings.outputs if one.threshold}

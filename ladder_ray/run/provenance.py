@@ -35,6 +35,9 @@ def named_places(findings: Findings) -> dict[str, str]:
     places |= {
         f"surrogates.{at}": name for at, name in enumerate(findings.models.surrogates or settings.surrogates or ())
     }
+    models = {"llm.model": settings.llm.model, "vlm.model": settings.vlm.model}
+    models["edits.segmenter"] = settings.edits.segmenter
+    places |= {key: name for key, name in models.items() if store_options(name or "")}
     return {key: place for key, place in places.items() if place}
 
 

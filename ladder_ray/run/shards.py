@@ -22,6 +22,7 @@ from ladder_ray.core.digest import digest
 from ladder_ray.core.errors import DamagedShardError
 from ladder_ray.core.location import Location, concurrently
 from ladder_ray.core.protocols import Executor
+from ladder_ray.core.share import Share
 from ladder_ray.data.strings import STRING, Strings, as_strings
 from ladder_ray.run import migrate
 
@@ -109,6 +110,14 @@ class Places:
         """For each column, (n, width)"""
         blocks = rows_by(self.numbers) or [self.numbers]
         return _gathered(blocks, concurrently(lambda rows: self.take(rows).of_one_shard(columns), blocks))
+
+    @property
+    def stored_order(self) -> Ints:
+        return np.lexsort((self.places, self.numbers))
+
+    def vectors_of(self, share: Share) -> Floats:
+        """Read one worker's rows, and no others."""
+        return self.take(share.own(np.arange(len(self.places)))).read("vector")[0]
 
     def take(self, rows: Ints) -> "Places":
         numbers = self.numbers[rows]

@@ -28,10 +28,8 @@ def beside(file: Location) -> Location:
 
 def learnt_by_name(model: str) -> set[str]:
     """For a model as a user names it: on a disk, in a store or on the hub. One of any other kind has no record."""
-    if name := hub.hub_name(model):
-        with hub.load_errors(f"The {NAME} of {model} cannot be fetched"):
-            file = hub.model_file(name, NAME, NAME) if hub.has_file(name, NAME) else None
-        return learnt_by(Location.of(file.parent)) if file else set()
+    if hub.hub_name(model):
+        return learnt_by(file.parent) if (file := hub.optional_file(model, NAME)) else set()
     return learnt_by(Location.of(model)) if "://" in model or Path(model).expanduser().exists() else set()
 
 

@@ -130,7 +130,7 @@ def test_with_the_later_stages_gone_a_run_comes_out_the_same(audited, case, run)
     assert extractions(run) == before
 
 
-@pytest.mark.parametrize("method", ["class-balanced", "ensemble", "sequential", "slice"])
+@pytest.mark.parametrize("method", ["class-balanced", "ensemble", "paper-ensemble", "sequential", "slice"])
 def test_the_bundle_of_each_repair_predicts_what_the_run_says(audited, case, run, tmp_path, method):
     before = extractions(run)
     repaired = ladder_ray.repair(
@@ -148,7 +148,7 @@ def test_the_bundle_of_each_repair_predicts_what_the_run_says(audited, case, run
     answers = ladder_ray.predict(repaired.bundle, tmp_path / "images", progress=False)
     assert answers.label.tolist() == expected.repaired.tolist()
     np.testing.assert_allclose(answers.confidence, expected.repaired_confidence, atol=1e-4)
-    assert (answers["head"].nunique() > 1) == (method == "ensemble")
+    assert (answers["head"].nunique() > 1) == ("ensemble" in method)
     ours = answers[(expected.label == repaired.findings.slices[0].class_name).to_numpy()]
     members = repaired.members().query("slice == 's1'").id.tolist()
     flagged = {f"images/{row.id}" for row in ours.itertuples() if repaired.findings.slices[0].name in row.slices}

@@ -4,7 +4,6 @@ from scipy.optimize import brentq
 from sklearn.linear_model import Ridge
 
 from ladder_ray.core.arrays import centre_within
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.ridge import leave_one_out
 from ladder_ray.discover.projection import fit_projection
 
@@ -14,7 +13,7 @@ def fitted(request):
     rng = np.random.default_rng(0)
     labels, features = np.arange(120) % 2, rng.normal(size=(120, request.param))
     embeddings = features @ rng.normal(size=(request.param, 5)) + 4 * rng.normal(size=(120, 5))
-    projection = fit_projection(features, embeddings, labels, SingleProcess())
+    projection = fit_projection(features, embeddings, labels)
     x, y = centre_within(features, labels), centre_within(embeddings, labels)
     size = np.linalg.norm(projection.weight)
     penalty = brentq(lambda alpha: np.linalg.norm(Ridge(alpha).fit(x, y).coef_) - size, 1e-3, 1e5)
@@ -39,5 +38,5 @@ def test_an_attribute_is_not_predicted_from_the_class_that_it_goes_with():
     labels = np.arange(1000) % 2
     attribute = labels ^ (rng.random(1000) < 0.1)
     features = np.column_stack([labels, attribute + 0.3 * rng.normal(size=1000)])
-    weight = fit_projection(features, attribute[:, None] * 1.0, labels, SingleProcess()).weight[:, 0]
+    weight = fit_projection(features, attribute[:, None] * 1.0, labels).weight[:, 0]
     assert abs(weight[0]) < 1e-6 < 0.3 < weight[1]

@@ -5,23 +5,27 @@ import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from ladder_ray.auditing.repair.head import fit_from_shards as heads_from_shards
 from ladder_ray.core.errors import LadderError
 from ladder_ray.core.heads import Heads
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import LoraSettings, RaySettings
+from ladder_ray.core.share import WHOLE
 from ladder_ray.data.images import read_image
 from ladder_ray.discover.projection import fit_projection
 from ladder_ray.engine.blocks import ExtractionOptions, Job
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.extract import Images, extract, seconds_in_driver
 from ladder_ray.engine.network_jobs import Fisher, ImageFiles, Lora
+from ladder_ray.engine.projection import fit_from_shards as projection_from_shards
 from ladder_ray.engine.train import fit, fit_network
 from ladder_ray.models.classifier import load_classifier
 from ladder_ray.models.preprocessing import Preprocessing
@@ -30,7 +34,7 @@ from ladder_ray.repairs.backbone.lora import Targets
 from ladder_ray.repairs.select import repair
 from ladder_ray.repairs.training_set import AttributeScores, TrainingSet
 from ladder_ray.run.checkpoints import CheckpointFile
-from ladder_ray.run.shards import Shards
+from ladder_ray.run.shards import Places, Shards, write_shard
 
 
 def extracted(cluster, jobs, case, names, wanted=None, parts=None, in_driver_under=0):
@@ -153,31 +157,51 @@ def test_a_failure_in_an_actor_gives_one_message_and_no_shard(cluster, case, tmp
 
 def test_a_fit_that_fails_in_a_worker_gives_one_message(cluster, tmp_path):
     with pytest.raises(LadderError, match=r"Fitting failed: ZeroDivisionError: division by zero. Ray's log is"):
-        fit(Cluster(cluster.log), lambda process_group: 1 / 0, 0, RaySettings(train_workers=1), Location.of(tmp_path))
+        fit(Cluster(cluster.log), lambda process_group: 1 / 0, RaySettings(train_workers=1), Location.of(tmp_path))
 
 
-def test_ray_train_and_the_driver_fit_the_same(cluster, tmp_path):
+def stored(folder, vectors, order):
+    """In shards of 40 rows, which hold them in this order."""
+    names = np.array([f"image {row}" for row in range(len(vectors))], object)
+    for rows in np.split(order, range(40, len(order), 40)):
+        write_shard(Location.of(folder), names[rows], [""] * len(rows), {"vector": vectors[rows]})
+    return Shards.found(Location.of(folder), names).places(np.arange(len(vectors)))
+
+
+@pytest.mark.parametrize("width", [12, 400], ids=["tall", "wide"])
+def test_each_of_two_workers_reads_half_of_the_rows_and_their_fit_is_that_of_one(cluster, tmp_path, width):
     rng = np.random.default_rng(0)
-    labels = np.arange(301) % 3
-    features = rng.normal(size=(301, 12)) + 2 * np.eye(12)[labels]
-    attribute = AttributeScores("first", features[:, 0], np.eye(12)[0], adjusted=True)
-    training = TrainingSet(
-        features, labels, None, np.arange(301) % 2, Heads.single(np.eye(12)[:3], np.zeros(3)), (attribute,)
-    )
-    jobs = [
-        partial(fit_projection, features, features[:, 3:8] + rng.normal(size=(301, 5)), labels),
-        partial(repair, "adjusted", training, allow_worse=True),
-    ]
+    labels = np.arange(300) % 3
+    features = (rng.normal(size=(300, width)) + 2 * np.eye(width)[labels]).astype(np.float32)
+    embeddings = (features[:, 3:8] + rng.normal(size=(300, 5))).astype(np.float32)
+    attribute = AttributeScores("first", features[:, 0], np.eye(width)[0], adjusted=True)
+    original = Heads.single(np.eye(width)[:3], np.zeros(3))
+    training = TrainingSet(features, labels, None, np.arange(300) % 2, original, (attribute,))
+    by_class = stored(tmp_path / "features", features, np.argsort(labels))
+    shuffled = stored(tmp_path / "embeddings", embeddings, rng.permutation(300))
+    methods = [partial(repair, name, allow_worse=True) for name in ("adjusted", "ensemble", "paper-ensemble")]
+    sent = training.holding(WHOLE, features[:0])
 
-    def everything(process_group):
-        return process_group.size, *(job(process_group) for job in jobs)
+    def work(process_group):
+        read, counts = Places.of_one_shard, []
 
-    workers, projection, repaired = fit(Cluster(cluster.log), everything, 0, RaySettings(), Location.of(tmp_path))
-    _, local_projection, local_repaired = everything(SingleProcess())
-    assert repaired.method == "adjusted"
-    assert workers == 2  # however small, a fit on a Ray that Ladder joined goes to Ray Train
-    np.testing.assert_allclose(projection.weight, local_projection.weight, atol=1e-6)
-    np.testing.assert_allclose(repaired.heads.logits(features), local_repaired.heads.logits(features), atol=1e-2)
+        def counted(places, columns):
+            counts.append(len(places.places))
+            return read(places, columns)
+
+        with mock.patch.object(Places, "of_one_shard", counted):
+            projection = projection_from_shards(by_class, shuffled, labels, process_group)
+            outcomes = [heads_from_shards(method, sent, by_class, process_group) for method in methods]
+        return process_group.all_reduce(np.eye(2)[process_group.rank] * sum(counts)), projection, outcomes
+
+    read, projection, outcomes = fit(Cluster(cluster.log), work, RaySettings(), Location.of(tmp_path))
+    assert read.tolist() == [150 * (2 + len(methods))] * 2
+    alone = fit_projection(features, embeddings, labels)
+    np.testing.assert_allclose(projection.weight, alone.weight, atol=1e-5)
+    np.testing.assert_allclose(projection.leverage, alone.leverage, atol=1e-5)
+    for method, outcome in zip(methods, outcomes, strict=True):
+        assert outcome.method == method.args[0]
+        np.testing.assert_allclose(outcome.heads.logits(features), method(training).heads.logits(features), atol=1e-2)
 
 
 def test_two_workers_give_the_gradients_and_the_fisher_information_of_one(cluster, case, tmp_path):

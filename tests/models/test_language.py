@@ -27,7 +27,8 @@ from ladder_ray.core.protocols import Prompt
 from ladder_ray.core.settings import LanguageSettings
 from ladder_ray.discover.prompts import Guesses, captions, hypothesise
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.language import ActorBackend, CachedLanguageModel, DefaultLanguageModel, choose_language_model
+from ladder_ray.engine.language import CachedLanguageModel, DefaultLanguageModel, choose_language_model
+from ladder_ray.engine.language_actors import ActorBackend
 from ladder_ray.models.language import language_model
 from ladder_ray.models.language.vllm import has_vllm, is_built_for_cpus, require_room
 
@@ -301,7 +302,7 @@ def test_of_a_batch_only_the_prompts_that_failed_are_asked_again(scripted):
 def test_vllm_is_the_default_where_it_can_run(monkeypatch, tmp_path, given, vllm, gpus, expected):
     monkeypatch.setattr("ladder_ray.engine.language.has_vllm", lambda: vllm)
     monkeypatch.setattr("ladder_ray.engine.language.is_built_for_cpus", lambda: vllm == "cpu")
-    cluster = SimpleNamespace(gpus=gpus, gpus_on_one_node=gpus, at_exit=lambda _: None)
+    cluster = SimpleNamespace(gpus=gpus, gpus_on_one_node=gpus, is_local=True, at_exit=lambda _: None)
     arguments = (LanguageSettings(**given), VLM, cluster, Location.of(tmp_path))
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):

@@ -53,6 +53,15 @@ def test_an_ensemble_sends_each_image_to_its_own_head(tmp_path):
     np.testing.assert_allclose(run_onnx(file, batch())[0][1], expected, atol=1e-4)
 
 
+def test_experts_are_blended_as_the_bundle_blends_them(tmp_path):
+    classifier, rng = load(squashed(), **STATED), np.random.default_rng(0)
+    x = bundled_features(classifier, tmp_path)
+    shapes = ((3, 2, x.shape[1]), (3, 2), (3, x.shape[1]), 3)
+    heads = Heads(*(np.float32(rng.normal(size=shape) / np.linalg.norm(x[0])) for shape in shapes), soft=True)
+    write_onnx(classifier.backbone, [heads], ("ant", "bee"), file := tmp_path / "model.onnx")
+    np.testing.assert_allclose(run_onnx(file, batch())[0][1], heads.answers(x)[1], atol=1e-5)
+
+
 class Branching(nn.Linear):
     def forward(self, features):
         return super().forward(features) * float(features.detach().numpy().max() > 0)

@@ -122,3 +122,13 @@ def test_a_loss_that_the_weights_leave_in_doubt_counts_if_it_is_plain_without_th
     mended = np.flatnonzero(HALF_RIGHT < 0)[:5]
     ruined[mended], weights[mended] = 1, 500
     assert choose(HALF_RIGHT, [Candidate("new", ruined, "not worse")], judge).method == "new"
+
+
+def test_a_shortcuts_repair_is_ahead_if_a_rare_class_gains_far_more_than_a_common_one_loses():
+    labels = (np.arange(2000) < 100).astype(int)
+    old = np.where(np.arange(2000) < 40, -1.0, 1.0)
+    new = np.where((np.arange(2000) < 15) | (np.arange(2000) >= 1970), -1.0, 1.0)
+    judge = Judge(labels, None, np.ones(2000))
+    assert judge.gain(new, old).value < 0
+    methods = {burden: choose(old, [Candidate("new", new, burden)], judge).method for burden in ("ahead", "better")}
+    assert methods == {"ahead": "new", "better": "none"}

@@ -2,6 +2,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from ladder_ray.core.protocols import SingleProcess
+from ladder_ray.core.share import Share
 from ladder_ray.repairs.heads.regression import Regression
 
 
@@ -20,7 +21,7 @@ def test_a_large_fit_stops_sooner_and_predicts_as_well(monkeypatch):
     inputs, rows = np.c_[features - features.mean(axis=0), np.ones(8000)].astype(np.float32), np.arange(4000)
 
     def fitted():
-        head = Regression(inputs, labels, group := Counting()).fit(rows, None, 8, np.zeros((20, 41)), None)
+        head = Regression(inputs, labels, Share(group := Counting())).fit(rows, None, 8, np.zeros((20, 41)), None)
         return group.sums, -log_softmax(inputs[4000:] @ head.T, axis=1)[rows, labels[4000:]].mean()
 
     steps, loss = fitted()

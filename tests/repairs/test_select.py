@@ -9,7 +9,6 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.protocols import SingleProcess
 from ladder_ray.core.settings import BaselineSettings, HeadSettings, RepairName
 from ladder_ray.core.splits import folds
 from ladder_ray.repairs.baselines.head import BaselineHead
@@ -17,7 +16,7 @@ from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.heads.balanced_sets import balanced_set
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.select import REPAIRS, repair
-from ladder_ray.repairs.training_set import AttributeScores, FittedHead, TrainingSet
+from ladder_ray.repairs.training_set import AttributeScores, FittedHead, Speciality, TrainingSet
 
 
 def world(classes, agreement, seed, count=600):
@@ -38,9 +37,11 @@ def training_for(classes, agreement=0.9):
     features, labels, _ = world(classes, agreement, 1)
     place = AttributeScores("place", features[:, -1], np.eye(16)[-1], adjusted=True)
     attributes = (place, AttributeScores("its opposite", -place.scores, -place.weight))
-    return TrainingSet(
-        features, labels, None, folds(labels, None, 5, np.random.default_rng(0)), Heads.single(weight, bias), attributes
+    dealt, specialities = (
+        folds(labels, None, 5, np.random.default_rng(0)),
+        (Speciality("place", place.scores > 3, True),),
     )
+    return TrainingSet(features, labels, None, dealt, Heads.single(weight, bias), attributes, specialities=specialities)
 
 
 def worst_group(heads, classes):
@@ -51,7 +52,7 @@ def worst_group(heads, classes):
 
 def heads_by(method, training, baseline=None):
     """Whatever the judge says of them, since the original in their place would pass many a test."""
-    repaired = repair(method, training, SingleProcess(), baseline, allow_worse=True)
+    repaired = repair(method, training, baseline, allow_worse=True)
     assert repaired.method == method
     return repaired.heads
 
@@ -64,9 +65,9 @@ def test_every_head_repair_in_the_settings_exists():
 @pytest.mark.parametrize("method", sorted({"auto", *REPAIRS} - {"class-balanced", "refit"}))
 def test_a_repair_undoes_the_shortcut(method, classes):
     training = training_for(classes)
-    repaired = repair(method, training, SingleProcess())
+    repaired = repair(method, training)
     assert repaired.method == ("adjusted" if method == "auto" else method)
-    assert len(repaired.heads.bias) == (2 if method == "ensemble" else 1)
+    assert len(repaired.heads.bias) == (2 if "ensemble" in method else 1)
     assert worst_group(repaired.heads, classes) > worst_group(training.original, classes) + 0.25
     assert worst_group(repaired.heads, classes) > worst_group(heads_by("class-balanced", training), classes)
 
@@ -75,7 +76,7 @@ def test_a_noisy_score_repairs_as_well_as_the_true_attribute():
     training, noise = training_for(2, agreement=0.95), np.random.default_rng(0).normal(size=1200)
     (first, _), truth = training.attributes, world(2, 0.95, 1)[2].astype(float)
     noisy, exact = (
-        worst_group(repair("adjusted", replace(training, attributes=(one,)), SingleProcess()).heads, 2)
+        worst_group(repair("adjusted", replace(training, attributes=(one,))).heads, 2)
         for one in (replace(first, scores=first.scores + 3 * noise), replace(first, scores=truth, exact=True))
     )
     assert noisy > exact - 0.03 > 0.75
@@ -105,12 +106,12 @@ def test_two_shortcuts_get_full_strength_though_few_images_break_both(seed):
     features, labels, _ = drawn(0.95)
     found = tuple(AttributeScores(f"attribute {at}", features[:, at], None, adjusted=True) for at in (1, 2))
     training = TrainingSet(features, labels, None, np.arange(2000) % 5, original, found)
-    fitter = Fitter(features, labels, original, SingleProcess())
+    fitter = Fitter(features, labels, original)
     features, labels, attributes = drawn(0.5)
     chosen, full = (
         (heads.answers(features)[0] == labels)[(attributes != labels).all(axis=0)].mean()
         for heads in (
-            repair("adjusted", training, SingleProcess()).heads,
+            repair("adjusted", training).heads,
             fitter.heads(fitter.fit(training.rows, offset=training.offset(1))),
         )
     )
@@ -180,29 +181,29 @@ def test_with_two_shortcuts_the_judge_does_not_hang_on_the_few_images_that_break
 def test_auto_does_not_call_a_moved_threshold_a_gain():
     training = replace(training_for(2, agreement=0.5), attributes=())
     cautious = replace(training, original=replace(training.original, bias=training.original.bias + np.array([0, 4])))
-    assert repair("auto", cautious, SingleProcess()).method == "none"
-    assert repair("auto", replace(cautious, equal_priors=True), SingleProcess()).method == "refit"
+    assert repair("auto", cautious).method == "none"
+    assert repair("auto", replace(cautious, equal_priors=True)).method == "refit"
 
 
 def test_auto_keeps_a_real_sign_of_the_class_unless_it_is_forbidden():
     training = training_for(2, agreement=0.5)
     sign = AttributeScores("sign", training.features[:, 1] - training.features[:, 0], None, adjusted=True)
-    assert repair("auto", replace(training, attributes=(sign,)), SingleProcess()).method == "none"
-    obeyed = repair("auto", replace(training, attributes=(replace(sign, forbidden=True),)), SingleProcess())
+    assert repair("auto", replace(training, attributes=(sign,))).method == "none"
+    obeyed = repair("auto", replace(training, attributes=(replace(sign, forbidden=True),)))
     assert obeyed.method == "adjusted"
     assert (obeyed.heads.answers(training.features)[0] == training.labels).mean() < 0.8
 
 
 def test_auto_keeps_a_head_that_nothing_beats():
     training = replace(training_for(2, agreement=0.5), attributes=())
-    repaired = repair("auto", training, SingleProcess())
+    repaired = repair("auto", training)
     assert (repaired.method, set(repaired.considered)) == ("none", {"none", "refit"})
     assert repaired.heads is training.original
 
 
 @pytest.mark.parametrize("method", sorted(set(REPAIRS) - {"class-balanced", "refit"}))
 def test_a_method_with_no_hypothesis_keeps_the_original_and_says_why(method):
-    repaired = repair(method, replace(training_for(2), attributes=()), SingleProcess())
+    repaired = repair(method, replace(training_for(2), attributes=(), specialities=()))
     assert repaired.method == "none"
     assert "kept: no " in repaired.account
 
@@ -233,7 +234,7 @@ def test_weight_decay_draws_a_baselines_head_to_the_original_where_val_lacks_a_c
 def test_one_class_cannot_be_retrained():
     training = training_for(2)
     alone = TrainingSet(training.features[:50], training.labels[:50], None, np.arange(50) % 5, training.original, ())
-    assert repair("class-balanced", alone, SingleProcess()).method == "none"
+    assert repair("class-balanced", alone).method == "none"
 
 
 def test_the_balanced_set_is_each_classs_two_ends():
@@ -244,7 +245,7 @@ def test_the_balanced_set_is_each_classs_two_ends():
 
 def test_the_fit_is_scikit_learns_softmax_regression():
     training = training_for(4)
-    fitter = Fitter(training.features, training.labels, training.original, SingleProcess())
+    fitter = training.fitter()
     inputs = fitter.inputs[:, :-1]
     expected = LogisticRegression(C=1 / fitter.penalty, tol=1e-8).fit(inputs, training.labels).predict_proba(inputs)
     np.testing.assert_allclose(
@@ -256,9 +257,9 @@ def test_the_fit_is_scikit_learns_softmax_regression():
 def test_auto_does_not_teach_a_fair_classifier_the_confounder_of_val(agreement):
     features, labels, attribute = world(2, agreement, 1)
     fair = replace(training_for(2, 0.5), features=features, attributes=())
-    unwarned = repair("auto", fair, SingleProcess())
+    unwarned = repair("auto", fair)
     assert worst_group(unwarned.heads, 2) < worst_group(fair.original, 2) - 0.1
-    assert repair("auto", replace(fair, exceptions=(attribute != labels,)), SingleProcess()).method == "none"
+    assert repair("auto", replace(fair, exceptions=(attribute != labels,))).method == "none"
 
 
 def test_a_named_method_that_does_clearly_worse_is_refused_unless_the_user_insists():
@@ -268,7 +269,7 @@ def test_a_named_method_that_does_clearly_worse_is_refused_unless_the_user_insis
         heads = replace(training.original, weight=-training.original.weight, bias=-training.original.bias)
         return FittedHead("erm", heads, -training.original_margins, "")
 
-    refused = repair("erm", training, SingleProcess(), backwards)
+    refused = repair("erm", training, backwards)
     assert refused.heads is training.original
     assert "repair.allow_worse" in refused.refusal
     assert worst_group(heads_by("erm", training, backwards), 2) < 0.5

@@ -19,7 +19,7 @@ from ladder_ray.run.runs import RunFolder
 
 def bundle(seed):
     rng = np.random.default_rng(seed)
-    heads = Heads(*(rng.normal(size=shape) for shape in ((3, 2, 4), (3, 2), (3, 4), 3)))
+    heads = Heads(*(rng.normal(size=shape) for shape in ((3, 2, 4), (3, 2), (3, 4), 3)), soft=bool(seed))
     slices = (
         KnownSlice("s1", "white cats", 0, Linear(weights=np.eye(4)[0], bias=-0.5), (0.1, 0.9)),
         KnownSlice("s2", "dark images", None, Measure(measure="brightness", under=0.2), (0, 0.9)),

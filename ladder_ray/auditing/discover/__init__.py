@@ -32,6 +32,7 @@ from ladder_ray.engine.runtime import Runtime
 from ladder_ray.run.stages import Stage
 
 REVISION = 5  # raise it when the same inputs would give other causes
+_CAPTIONS_AT_ONCE = 8192  # the driver holds their images as small JPEGs, and a pool of actors is started for them
 
 
 def discover(
@@ -54,7 +55,7 @@ def discover(
         rng, bank, projection = random_stream(settings.seed, "confirm"), None, None
         if models.encoder:
             with progress.stage("project", "Matching the classifier's features to words"):
-                projection = cached_projection(runtime, data.sample)
+                projection = cached_projection(runtime, models.encoder, features, data.halves.sampled, data.sample)
             texts = _captions(runtime, models.vlm, features, features.val, settings) if reading.can_read else []
             bank = models.phrase_bank(data.task.classes, texts)
         by_class = propose_subgroups(runtime, whole, projection, bank, data.classes, models.vlm, settings)
@@ -124,8 +125,8 @@ def _captions(
         return []
     table, rng, texts = features.table, random_stream(settings.seed, "captions"), list[str]()
     chosen = rows[uniform_sample(table.labels[rows], settings.corpus.captions, rng)]
-    with runtime.progress.stage("caption", "Captioning a sample"):
-        for at in chunks(len(chosen), vlm.batch_size):
-            runtime.progress.advance(at.start, len(chosen), "images")
+    progress = runtime.progress
+    with progress.stage("caption", "Captioning a sample"), vlm.counting(progress, len(chosen), "images"):
+        for at in chunks(len(chosen), _CAPTIONS_AT_ONCE):
             texts += captions(vlm, map(table.image, chosen[at]))
     return [text for text in texts if text]

@@ -1,6 +1,6 @@
 """A repair of the head alone, on the stored features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
@@ -10,15 +10,17 @@ from ladder_ray.auditing.repair.groups import Source, group_attributes
 from ladder_ray.auditing.repair.problem import Problem
 from ladder_ray.core.protocols import ProcessGroup
 from ladder_ray.core.settings import BaselineName
-from ladder_ray.engine.runtime import Runtime
+from ladder_ray.core.share import WHOLE, Share
+from ladder_ray.discover.cause import Cause
 from ladder_ray.repairs.baselines.head import BaselineHead
 from ladder_ray.repairs.baselines.methods import BASELINES
 from ladder_ray.repairs.select import Cost, RepairOutcome, cost_of_adjusting, repair
 from ladder_ray.repairs.training_set import TrainingSet
 from ladder_ray.run.findings import Withheld
+from ladder_ray.run.shards import Places
 from ladder_ray.run.stages import Stage
 
-REVISION = 1  # raise it when the same causes would give another head
+REVISION = 2  # raise it when the same causes would give another head
 
 T = TypeVar("T")
 
@@ -33,9 +35,11 @@ def repair_head(problem: Problem) -> RepairedModel:
     job = partial(repair, method, baseline=baseline, allow_worse=settings.repair.allow_worse)
     stage = _stage(problem, "repair", RepairOutcome, baseline and [*vars(baseline).values()])
     with problem.runtime.progress.stage("repair", "Repairing"):
-        outcome = stage.load_or(lambda: _fit(problem.runtime, job, problem.training_set()))
+        # A baseline draws its batches from all the rows, so it is fitted in one process.
+        outcome = stage.load_or(lambda: job(problem.training_set()) if baseline else _fit(problem, job))
     learnt_from = () if outcome.method == "none" else features.table.fingerprints.take(features.val)
-    removed = frozenset(cause.id for cause in problem.to_remove if outcome.method == "adjusted")
+    is_adjusted = outcome.method in ("adjusted", "ensemble") and outcome.attributes
+    removed = frozenset(cause.id for cause in problem.to_remove if is_adjusted)
     return RepairedModel(outcome, problem.classifier.backbone, features.shards, learnt_from, removed=removed)
 
 
@@ -46,7 +50,7 @@ def with_what_was_withheld(problem: Problem, repaired: RepairedModel) -> Repaire
         return repaired
     stage = _stage(problem, "cost", tuple[Cost | None], [cause.key for cause in causes])
     with problem.runtime.progress.stage("repair", "Repairing"):
-        (cost,) = stage.load_or(lambda: (_fit(problem.runtime, cost_of_adjusting, problem.training_set(causes)),))
+        (cost,) = stage.load_or(lambda: (_fit(problem, cost_of_adjusting, causes),))
     return replace(repaired, withheld=Withheld(causes=[cause.id for cause in causes], **vars(cost)) if cost else None)
 
 
@@ -63,6 +67,14 @@ def _stage(problem: Problem, name: str, kind: type[T], *inputs: object) -> Stage
     )
 
 
-def _fit(runtime: Runtime, job: Callable[[TrainingSet, ProcessGroup], T], training: TrainingSet) -> T:
-    _ = training.surprise, training.offset(1)  # here, or workers that rounded differently might disagree
-    return runtime.fit(partial(job, training), training.features.size)
+def _fit(problem: Problem, job: Callable[[TrainingSet], T], forbidding: Sequence[Cause] = ()) -> T:
+    training = problem.training_set(forbidding)
+    if problem.runtime.fits_here(training.features.size):
+        return job(training)
+    training = training.holding(WHOLE, training.features[:0].copy())
+    return problem.runtime.fit(partial(fit_from_shards, job, training, problem.features.shards.places(problem.rows)))
+
+
+def fit_from_shards(job: Callable[[TrainingSet], T], training: TrainingSet, stored: Places, group: ProcessGroup) -> T:
+    share = Share.of(stored.stored_order, group)
+    return job(training.holding(share, stored.vectors_of(share)))

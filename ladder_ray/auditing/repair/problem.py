@@ -10,7 +10,7 @@ import pandas as pd
 import scipy
 
 from ladder_ray.auditing.records import AuxiliaryModels, Discovery, TaskData
-from ladder_ray.core.arrays import Floats, Ints
+from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.examples import Examples
 from ladder_ray.core.hypotheses import EmbeddedHypothesis, Hypothesis, directions, plain_sentence
 from ladder_ray.core.protocols import TextEmbedder
@@ -25,7 +25,7 @@ from ladder_ray.engine.feature_set import FeatureSet
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.models.classifier import Classifier
 from ladder_ray.monitoring.label_quality import SecondOpinion
-from ladder_ray.repairs.training_set import AttributeScores, TrainingSet
+from ladder_ray.repairs.training_set import AttributeScores, Speciality, TrainingSet
 
 # Each fold is one more fit. From `_LARGE_FIT` rows x classes x features on, a fit takes minutes, so there are fewer.
 _FOLDS, _FEW_FOLDS, _LARGE_FIT = 5, 2, 10**10
@@ -60,10 +60,10 @@ class Problem:
     def to_remove(self) -> list[Cause]:
         """The causes that the adjusted head is to gain nothing from. A user who names a method wants all that mislead.
 
-        `auto` removes only what is forbidden, or what the features or the encoder show that the class can be told
-        without. Edits alone show no such thing of a head, which has only these features.
+        `auto` and the ensemble remove only what is forbidden, or what the features or the encoder show that the class
+        can be told without. Edits alone show no such thing of a head, which has only these features.
         """
-        is_named = self.settings.repair.method != "auto"
+        is_named = self.settings.repair.method not in ("auto", "ensemble")
         return [
             cause
             for cause in self.causes
@@ -91,7 +91,7 @@ class Problem:
         """
         rows, examples, by_name = self.task.halves.sampled, self.task.sample.examples, self.discovery.by_name
         witnesses = {cause.evidence for cause in self.to_remove}
-        if self.settings.repair.method not in ("auto", "adjusted") or witnesses != {"encoder"} or by_name is None:
+        if not self.settings.repair.may_adjust or witnesses != {"encoder"} or by_name is None:
             return rows[:0]
         classes, labels = np.unique(examples.labels, return_inverse=True)
         fold = folds(labels, examples.groups, _FOLDS, random_stream(self.settings.seed, "labels"))
@@ -112,7 +112,7 @@ class Problem:
             replace(self._scores(cause, examples), adjusted=cause.key in removed, forbidden=cause.key in forbidden)
             for cause in causes
         ]
-        if wishes.method in ("ensemble", "sequential"):  # LADDER has a hypothesis for each side of a shortcut
+        if wishes.method in ("paper-ensemble", "sequential"):  # LADDER has a hypothesis for each side of a shortcut
             attributes += [_opposite(found) for found in attributes if found.adjusted and found.weight is not None]
         if wishes.method == "slice":
             attributes.insert(0, self._for_phrase(str(wishes.phrase).strip(), causes, examples))
@@ -128,9 +128,13 @@ class Problem:
             n=wishes.n,
             hold=wishes.hold,
             # The published methods balance the classes, so they are judged that way too.
-            equal_priors=wishes.priors == "equal" or wishes.method not in ("auto", "adjusted", "refit"),
+            equal_priors=wishes.priors == "equal" or not (wishes.may_adjust or wishes.method == "refit"),
             exceptions=tuple(
                 found.scorer.holds(examples.observed) != np.isin(examples.labels, found.labels) for found in confounders
+            ),
+            specialities=tuple(
+                Speciality(cause.name(self.task.classes), _having(cause, examples), cause.misleads)
+                for cause in self.causes[: wishes.experts]
             ),
         )
 
@@ -145,14 +149,13 @@ class Problem:
         if isinstance(scorer, Linear | Measure) and not cause.attribute.is_of_one_class:
             weight = scorer.weights if isinstance(scorer, Linear) and scorer.needs_the_classifier else None
             scores = scorer(examples.observed) if weight is None else examples.observed.features @ weight
-            if not (cause.confounder and self.settings.repair.method in ("auto", "adjusted")):
+            if not (cause.confounder and self.settings.repair.may_adjust):
                 return AttributeScores(name, scores, weight, known=self._known(cause))
             witness = cause.confounder.scorer(examples.observed)
             if cause.confounder.is_clear:
                 return AttributeScores(name, 1.0 * (witness > 0), None, exact=True)
             return AttributeScores(name, scores, weight, witness=witness * np.sign(np.corrcoef(scores, witness)[0, 1]))
-        having = np.any([part.attribute.scorer.holds(examples.observed) for part in cause.having], axis=0)
-        return AttributeScores(name, having.astype(float), None, exact=True)
+        return AttributeScores(name, _having(cause, examples).astype(float), None, exact=True)
 
     def _known(self, cause: Cause) -> Floats | None:
         if (log_odds := cause.attribute.log_odds) is None:
@@ -172,6 +175,11 @@ class Problem:
         own = Hypothesis(phrase, phrase, phrase, (phrase,), (plain_sentence(None),))
         weight = self.discovery.projection.fold(directions([own], texts)[0])
         return AttributeScores(f'"{phrase}"', examples.observed.features @ weight, weight)
+
+
+def _having(cause: Cause, examples: Examples) -> Bools:
+    """The images of any class that have its attribute."""
+    return np.asarray(np.any([part.attribute.scorer.holds(examples.observed) for part in cause.having], axis=0))
 
 
 def _opposite(attribute: AttributeScores) -> AttributeScores:

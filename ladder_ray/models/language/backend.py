@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,6 +15,7 @@ from ladder_ray.core.errors import InputError, LadderError
 from ladder_ray.core.protocols import LanguageModel, Prompt, Reply
 from ladder_ray.core.settings import LanguageSettings
 from ladder_ray.models.hub import from_pretrained, load_errors, pinned, quiet_transformers, revision
+from ladder_ray.models.stored import folder_of
 
 RETRY_TEMPERATURE = 0.7  # a greedy retry would only repeat the bad answer
 RESUMES = "Finished stages are kept, so the same command carries on from here."
@@ -38,6 +38,7 @@ class Backend(LanguageModel, ABC):
 
     def __init__(self, settings: LanguageSettings) -> None:
         self.settings = settings
+        self.failures = list[str]()  # why each attempt that was made again had failed
 
     def ask_all(self, prompts: Sequence[Prompt], reply: type[Reply]) -> list[Reply]:
         replies = {}
@@ -58,6 +59,7 @@ class Backend(LanguageModel, ABC):
                     texts = self.generate(list(waiting.values()), schema, attempt)
                 except TransientError as error:
                     if not is_last:
+                        self.failures.append(str(error))
                         continue
                     failure = f"The language model {self.settings.model} failed {attempts} times; last, {error}."
                     raise LadderError(f"{failure} {RESUMES}") from error
@@ -105,7 +107,7 @@ class WeightsBackend(Backend):
         name = str(self.settings.model)
         with self._load_errors():
             from_pretrained(quiet_transformers().AutoConfig, name)
-            if Path(name).is_dir() and not any(Path(name).glob("*.safetensors")):
+            if (folder := folder_of(name)) and not any(folder.glob("*.safetensors")):
                 raise ValueError("the folder has no safetensors weights")
 
     def key(self) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any
+from typing import IO, Any
 
 import torch
 from PIL import Image
@@ -18,7 +18,7 @@ from ladder_ray.core.errors import InputError, first_line
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.core.settings import LanguageSettings
 from ladder_ray.models.hub import resolved
-from ladder_ray.models.language.backend import RETRY_TEMPERATURE, WeightsBackend
+from ladder_ray.models.language.backend import RETRY_TEMPERATURE, TransientError, Unanswered, WeightsBackend
 from ladder_ray.models.running import best_device
 
 # Or vLLM reports its usage, and finds its own address by way of a public DNS server.
@@ -55,10 +55,11 @@ def require_room(settings: LanguageSettings, needs: int) -> None:
 class VllmBackend(WeightsBackend):
     batch_size = 64
 
-    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> list[str]:
+    def generate(self, prompts: Sequence[Prompt], schema: dict[str, Any], attempt: int) -> Sequence[str | Unanswered]:
         chats, engine = [[{"role": "user", "content": self._content(prompt)}] for prompt in prompts], self._engine
         from vllm.exceptions import VLLMValidationError
         from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+        from vllm.v1.engine.exceptions import EngineDeadError
 
         sampling = SamplingParams(
             temperature=RETRY_TEMPERATURE if attempt else 0.0,
@@ -68,7 +69,15 @@ class VllmBackend(WeightsBackend):
         )
         try:
             outputs = engine.chat(chats, sampling, use_tqdm=False, chat_template_kwargs={"enable_thinking": False})
+        except EngineDeadError as error:
+            cause = _last_error(self._log) or "it gave no reason, as when the system ends it for lack of memory"
+            self.release()
+            raise TransientError(f"its engine died ({cause})") from error
         except VLLMValidationError as error:
+            if len(prompts) > 1:  # it refuses a whole batch for one prompt
+                return [answer for prompt in prompts for answer in self.generate([prompt], schema, attempt)]
+            if prompts[0].images:
+                return [Unanswered(f"vLLM refused it: {first_line(error).rstrip('.')}")]
             raise InputError(
                 f"vLLM refused a prompt for {self.settings.model}: {first_line(error)} "
                 "If it is too long, lower discover.sentences."
@@ -78,12 +87,21 @@ class VllmBackend(WeightsBackend):
     def release(self) -> None:
         if engine := vars(self).pop("_engine", None):
             engine.llm_engine.engine_core.shutdown()  # its own processes hold the GPUs
+        if log := vars(self).pop("_log", None):
+            with log:
+                log.seek(0)
+                sys.stderr.write(log.read())
 
     def _content(self, prompt: Prompt) -> object:
         if not self._takes_images(prompt):
             return prompt.text
         pictures = [{"type": "image_pil", "image_pil": Image.open(io.BytesIO(image))} for image in prompt.images]
         return [*pictures, {"type": "text", "text": prompt.text}]
+
+    @cached_property
+    def _log(self) -> IO[str]:
+        """What the engine's processes print. They keep the descriptors that they were started with."""
+        return tempfile.TemporaryFile("a+", errors="replace")
 
     @cached_property
     def _engine(self) -> Any:
@@ -93,7 +111,7 @@ class VllmBackend(WeightsBackend):
 
             place, commit = resolved(str(self.settings.model))
             options = {"gpu_memory_utilization": self.settings.gpu_memory} if best_device().type == "cuda" else _ON_CPUS
-            with _root_cause():
+            with _root_cause(self._log):
                 return LLM(
                     model=place,
                     revision=commit,
@@ -110,23 +128,23 @@ class VllmBackend(WeightsBackend):
 
 
 @contextmanager
-def _root_cause() -> Iterator[None]:
+def _root_cause(log: IO[str]) -> Iterator[None]:
     """vLLM starts its engine in other processes. They print why they fail, and it raises "See root cause above"."""
-    with tempfile.TemporaryFile("a+", errors="replace") as log:
-        saved = {output: os.dup(output) for output in _OUTPUTS}
-        try:
-            for output in _OUTPUTS:
-                os.dup2(log.fileno(), output)
-            yield
-        except Exception as error:
-            log.seek(0)
-            causes = [line for line in _RAISED.findall(log.read()) if "root cause" not in line]
-            if causes and "root cause" in str(error):
-                raise RuntimeError(causes[-1]) from error
-            raise
-        finally:
-            for output, copy in saved.items():
-                os.dup2(copy, output)
-                os.close(copy)
-            log.seek(0)
-            sys.stderr.write(log.read())
+    saved = {output: os.dup(output) for output in _OUTPUTS}
+    try:
+        for output in _OUTPUTS:
+            os.dup2(log.fileno(), output)
+        yield
+    except Exception as error:
+        if (cause := _last_error(log)) and "root cause" in str(error):
+            raise RuntimeError(cause) from error
+        raise
+    finally:
+        for output, copy in saved.items():
+            os.dup2(copy, output)
+            os.close(copy)
+
+
+def _last_error(log: IO[str]) -> str | None:
+    log.seek(0)
+    return next((line for line in reversed(_RAISED.findall(log.read())) if "root cause" not in line), None)

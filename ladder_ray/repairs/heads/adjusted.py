@@ -4,14 +4,15 @@ The head has no reason to learn what the offset already explains. An offset of l
 retraining (Menon et al., 2021), and one of log p(class | attributes) gives a head that ignores the attributes.
 """
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.model_selection import PredefinedSplit
 
-from ladder_ray.core.arrays import Floats
+from ladder_ray.core.arrays import Floats, Ints
 from ladder_ray.core.heads import Heads, losses, margins
 from ladder_ray.repairs.heads.fitter import Fitter
 from ladder_ray.repairs.heads.regression import Offset
@@ -34,15 +35,17 @@ class _HeldOut(NamedTuple):
 
 
 def class_balanced(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    heads, held_out = _CrossValidation(training, fitter).final(training.offset(0), try_light=True)
     account = "The head was retrained on val, with every class weighing alike."
-    return FittedHead("class-balanced", heads, held_out, account)
+    return CrossValidation(training, fitter).final("class-balanced", account, 0, _penalties(fitter))
 
 
 def refit(training: TrainingSet, fitter: Fitter) -> FittedHead:
-    folds = _CrossValidation(training, fitter, class_priors(training))
-    heads, held_out = folds.final(training.offset(0), try_light=True)
-    return with_the_same_odds(FittedHead("refit", heads, held_out, "The head was retrained on val."), training)
+    folds = CrossValidation(training, fitter, class_priors(training))
+    return with_the_same_odds(folds.final("refit", "The head was retrained on val.", 0, _penalties(fitter)), training)
+
+
+def _penalties(fitter: Fitter) -> tuple[float, ...]:
+    return (1, _LIGHT_L2) if fitter.from_scratch else (1,)
 
 
 def refit_if_promising(training: TrainingSet, fitter: Fitter) -> FittedHead:
@@ -51,7 +54,7 @@ def refit_if_promising(training: TrainingSet, fitter: Fitter) -> FittedHead:
         return refit(training, fitter)
     inside, out = next(PredefinedSplit(training.folds).split())
     heads = _with_priors(fitter, fitter.trial(inside, training.offset(0)), class_priors(training))
-    found = heads.predict(training.features[out], training.labels[out]).margins
+    found = training.margins(heads, out)
     if training.judge.take(out).gain(found, training.original_margins[out]).value > 0:
         return refit(training, fitter)
     return keep_original(training, "the head of the method refit did no better on held-out images")
@@ -60,13 +63,12 @@ def refit_if_promising(training: TrainingSet, fitter: Fitter) -> FittedHead:
 def adjusted(training: TrainingSet, fitter: Fitter) -> FittedHead:
     if not training.adjusted_for:
         return keep_original(training, "no cause both gives a class away and misleads, and repair.forbid names none")
-    folds = _CrossValidation(training, fitter, class_priors(training))
+    folds = CrossValidation(training, fitter, class_priors(training))
     strength = _best_strength(training, cache(lambda strength: folds.held_out(training.offset(strength))))
-    heads, held_out = folds.final(training.offset(strength), try_light=False)
     gains = "nothing" if strength >= 1 else "less"
     account = f"The head was retrained on val to gain {gains} from the attributes below (strength {strength:g})."
-    fitted = FittedHead("adjusted", heads, held_out, account, tuple(one.name for one in training.adjusted_for))
-    return with_the_same_odds(fitted, training)
+    names = tuple(attribute.name for attribute in training.adjusted_for)
+    return with_the_same_odds(replace(folds.final("adjusted", account, strength, (1,)), attributes=names), training)
 
 
 def _best_strength(training: TrainingSet, held_out: Callable[[float], _HeldOut]) -> float:
@@ -84,7 +86,7 @@ def _best_strength(training: TrainingSet, held_out: Callable[[float], _HeldOut])
     return strength
 
 
-class _CrossValidation:
+class CrossValidation:
     """Keeps a head for each fold. Each warm-starts only from itself, so it never learns from its held-out rows."""
 
     def __init__(self, training: TrainingSet, fitter: Fitter, priors: Floats | float = 0.0) -> None:
@@ -93,22 +95,25 @@ class _CrossValidation:
 
     def held_out(self, offset: Offset, l2_scale: float = 1) -> _HeldOut:
         training, fitter = self._training, self._fitter
-        found = _HeldOut(*np.empty((3, len(training.labels))))
+        found = np.empty((len(training.labels), 3))
         for fold, (inside, out) in enumerate(PredefinedSplit(training.folds).split()):
             self._heads[fold] = fitter.fit(inside, offset=offset, start=self._heads.get(fold), l2_scale=l2_scale)
             heads = _with_priors(fitter, self._heads[fold], self._priors)
-            for rows in (out[at] for at in heads.batches(len(out))):
-                logits, labels = heads.logits(training.features[rows]), training.labels[rows]
-                plain, own = logits[:, fitter.classes] - self._priors, fitter.labels[rows]
-                found.margins[rows], found.losses[rows] = margins(logits, labels), losses(plain, own)
-                found.offset_losses[rows] = losses(plain + offset.of(rows), own)
-        return found
+            found[out] = training.apply(partial(self._scores, heads, offset), out)
+        return _HeldOut(*found.T)
 
-    def final(self, offset: Offset, *, try_light: bool) -> tuple[Heads, Floats]:
-        """Return the head fitted to all rows and its out-of-fold margins, with a lighter penalty if it is better."""
-        usual = self.held_out(offset)
-        light = self.held_out(offset, _LIGHT_L2) if try_light and self._fitter.from_scratch else usual
-        l2_scale, best = (_LIGHT_L2, light) if light.offset_losses.sum() < usual.offset_losses.sum() else (1, usual)
+    def _scores(self, heads: Heads, offset: Offset, features: Floats, rows: Ints) -> Floats:
+        logits, labels = heads.logits(features), self._fitter.labels[rows]
+        plain = logits[:, self._fitter.classes] - self._priors
+        margin = margins(logits, self._training.labels[rows])
+        return np.column_stack([margin, losses(plain, labels), losses(plain + offset.of(rows), labels)])
+
+    def final(self, method: str, account: str, strength: float, l2_scales: Sequence[float]) -> FittedHead:
+        """Fit a head to all rows, with the penalty that does best out of fold."""
+        offset = self._training.offset(strength)
+        tried = {scale: self.held_out(offset, scale) for scale in l2_scales}
+        l2_scale = min(tried, key=lambda scale: tried[scale].offset_losses.sum())
         start = np.mean(list(self._heads.values()), axis=0)
         head = self._fitter.fit(self._training.rows, offset=offset, start=start, l2_scale=l2_scale)
-        return _with_priors(self._fitter, head, self._priors), best.margins
+        heads = _with_priors(self._fitter, head, self._priors)
+        return FittedHead(method, heads, tried[l2_scale].margins, account, strength=strength, l2_scale=l2_scale)

@@ -36,7 +36,7 @@ def sequential(training: TrainingSet, fitter: Fitter) -> FittedHead:
     return _with_best_n("sequential", "The head was tuned for each hypothesis in turn,", training, fit, _MAX_HYPOTHESES)
 
 
-def ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
+def paper_ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
     """DFR with an ensemble (LADDER, section 2.3, scenario 2.2): a head for each hypothesis, routed by z-scored s_H."""
 
     def fit(attributes: Sequence[AttributeScores], n: int, rows: Ints) -> Heads:
@@ -47,7 +47,7 @@ def ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
         router = np.stack([np.asarray(one.weight) for one in attributes]) / spread[:, None]
         return Heads(weight, bias, router, -scores.mean(axis=1) / spread)
 
-    return _with_best_n("ensemble", "A head was trained for each hypothesis,", training, fit, _MAX_HYPOTHESES)
+    return _with_best_n("paper-ensemble", "A head was trained for each hypothesis,", training, fit, _MAX_HYPOTHESES)
 
 
 def _tune(training: TrainingSet, fitter: Fitter, attributes: Sequence[AttributeScores], n: int, rows: Ints) -> Heads:

@@ -1,10 +1,12 @@
 """Fitting new heads to the classifier's stored features."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.heads import Heads
-from ladder_ray.core.protocols import ProcessGroup
+from ladder_ray.core.share import WHOLE, Share
 from ladder_ray.repairs.heads.regression import Offset, Regression
 
 _PRIOR_VARIANCE = 5.0  # of a logit. It sets the L2 penalty alike for features of any width and scale
@@ -19,14 +21,15 @@ class Fitter:
     It does the same when there are very many classes.
     """
 
-    def __init__(self, features: Floats, labels: Ints, original: Heads, process_group: ProcessGroup) -> None:
+    def __init__(self, features: Floats, labels: Ints, original: Heads, share: Share = WHOLE) -> None:
+        """`features` are those of the `share`'s rows."""
         self.classes, self.labels = np.unique(labels, return_inverse=True)
-        self._original, self._mean = original, features.mean(axis=0, dtype=np.float64)
-        self.inputs, squares = np.ones((len(labels), features.shape[1] + 1), np.float32), np.zeros(features.shape[1])
-        for at in chunks(len(labels), 4096):
+        self._original, self._mean = original, share.sum(features.sum(axis=0, dtype=np.float64)) / len(labels)
+        self.inputs, squares = np.ones((len(features), features.shape[1] + 1), np.float32), np.zeros(features.shape[1])
+        for at in chunks(len(features), 4096):
             self.inputs[at, :-1] = centred = features[at] - self._mean
             squares += (centred**2).sum(axis=0)
-        self._scale = float(np.sqrt(squares / len(labels)).mean()) or 1.0
+        self._scale = float(np.sqrt(share.sum(squares) / len(labels)).mean()) or 1.0
         self.inputs[:, :-1] /= self._scale
         weight, bias = original.weight[0, self.classes], original.bias[0, self.classes]
         head = np.column_stack([weight * self._scale, bias + weight @ self._mean])
@@ -34,7 +37,11 @@ class Fitter:
         self.penalty = features.shape[1] / _PRIOR_VARIANCE
         self.from_scratch = original.bias.shape[1] == len(self.classes) <= _MAX_CLASSES_FROM_SCRATCH
         self.centre = (head - self._shared) * (not self.from_scratch)
-        self._regression = Regression(self.inputs, self.labels, process_group)
+        self._share = share
+
+    @cached_property
+    def _regression(self) -> Regression:
+        return Regression(self.inputs, self.labels, self._share)
 
     def fit(
         self,
@@ -56,6 +63,10 @@ class Fitter:
     def heads(self, head: Floats) -> Heads:
         """Convert a fitted head to one over the classifier's own features and all of its classes."""
         weight, bias = self._original.weight[0].copy(), self._original.bias[0].copy()
-        scaled = (head + self._shared)[:, :-1] / self._scale
-        weight[self.classes], bias[self.classes] = scaled, (head + self._shared)[:, -1] - scaled @ self._mean
+        weight[self.classes], bias[self.classes] = self._on_features(head + self._shared)
         return Heads.single(weight, bias)
+
+    def _on_features(self, linear: Floats) -> tuple[Floats, Floats]:
+        """The weight and the bias that do to the features what these do to the inputs. (k, features + 1)"""
+        weight = linear[:, :-1] / self._scale
+        return weight, linear[:, -1] - weight @ self._mean

@@ -9,7 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
 from ladder_ray.core.arrays import Floats, Ints, chunks
-from ladder_ray.core.protocols import ProcessGroup
+from ladder_ray.core.share import WHOLE, Share
 
 # These bound the time and memory of a fit.
 _MIN_STEPS, _MAX_STEPS, _MAX_WORK = 15, 300, 2e12  # the work is steps x rows x classes x features
@@ -39,16 +39,13 @@ class Offset:
 class Regression:
     """Minimises sum_i -log softmax(head x_i + offset_i)[y_i] + penalty / 2 * |head - anchor|^2.
 
-    `inputs` is (n, width). Its columns are centred, except for the last: a 1 for the bias, which is hardly penalised.
+    `inputs` is (own rows, width). Its columns are centred, except for the last: a 1 for the bias, which is hardly
+    penalised.
     """
 
-    def __init__(self, inputs: Floats, labels: Ints, process_group: ProcessGroup) -> None:
-        self._inputs, self._labels, self._group = inputs, labels, process_group
-        some = inputs[:: -(-len(inputs) // _ROWS_FOR_AXES), :-1]
-        _, values, axes = randomized_svd(some, min(_AXES, *some.shape), n_iter=2, random_state=0)
-        # All take worker 0's axes. If they rounded differently, they would take different numbers of steps and hang.
-        axes, values = (self._group.all_reduce(one.astype(float) * (self._group.rank == 0)) for one in (axes, values))
-        self._axes, self._variances = np.pad(axes, ((0, 0), (0, 1))), values**2 / len(some)
+    def __init__(self, inputs: Floats, labels: Ints, share: Share = WHOLE) -> None:
+        self._inputs, self._labels, self._share = inputs, labels, share
+        self._axes, self._variances = principal_axes(inputs, len(labels), share)
 
     def fit(
         self,
@@ -61,23 +58,24 @@ class Regression:
         trial: bool = False,
     ) -> Floats:
         """Fit a (classes, width) head to `rows`. A large fit stops early, so `start` must not have seen other rows."""
-        local, start = rows[self._group.rank :: self._group.size], anchor if start is None else start
+        local, start = self._share.own(rows), anchor if start is None else start
         parts = [local[at] for at in chunks(len(local), max(1, _LOGITS_AT_ONCE // len(anchor)))]
         penalties = np.append(np.full(anchor.shape[1] - 1, penalty), 1e-3)
         steps = int(np.clip(_MAX_WORK / (len(rows) * anchor.size), _MIN_STEPS, _MAX_STEPS))
         steps = _TRIAL_STEPS if trial else steps
         is_large = steps < _MAX_STEPS  # its rows are gathered at each step, which saves a copy and costs it little
-        blocks = [] if is_large else [self._inputs[part] for part in parts]
+        places = list(map(self._share.places, parts))
+        blocks = [] if is_large else [self._inputs[at] for at in places]
 
         def objective(flat: Floats) -> tuple[float, Floats]:
             head = start + self._precondition(flat.reshape(anchor.shape), penalty / len(rows))
             loss, gradient, single = 0.0, np.zeros(anchor.shape), head.astype(np.float32)
-            for part, inputs in zip(parts, blocks or (self._inputs[part] for part in parts), strict=True):
+            for part, inputs in zip(parts, blocks or (self._inputs[at] for at in places), strict=True):
                 logits = inputs @ single.T
                 own, residual = cross_entropy(logits + offset.of(part) if offset else logits, self._labels[part])
                 loss += own
                 gradient += residual.T @ inputs
-            sums, decay = self._group.all_reduce(np.append(gradient, loss)), penalties * (head - anchor)
+            sums, decay = self._share.sum(np.append(gradient, loss)), penalties * (head - anchor)
             slope = self._precondition(sums[:-1].reshape(anchor.shape) + decay, penalty / len(rows))
             return (sums[-1] + (decay * (head - anchor)).sum() / 2) / len(rows), slope.ravel() / len(rows)
 
@@ -95,6 +93,15 @@ class Regression:
         scaled = head * scales[-1] + (head @ self._axes.T * (scales - scales[-1])) @ self._axes
         scaled[:, -1] = head[:, -1] * curvature**-0.5
         return np.asarray(scaled)
+
+
+def principal_axes(inputs: Floats, count: int, share: Share) -> tuple[Floats, Floats]:
+    """Estimate the first axes of all `count` rows, without the bias, and their variances. -> (k, width), (k,)"""
+    drawn = np.arange(0, count, -(-count // _ROWS_FOR_AXES))
+    some = inputs[share.places(share.own(drawn)), :-1]
+    covariance = share.sum(some.T @ some) / len(drawn)
+    _, variances, axes = randomized_svd(covariance, min(_AXES, len(drawn), some.shape[1]), n_iter=1, random_state=0)
+    return np.pad(share.agreed(axes).astype(float), ((0, 0), (0, 1))), share.agreed(variances).astype(float)
 
 
 def cross_entropy(logits: Floats, labels: Ints) -> tuple[float, Floats]:

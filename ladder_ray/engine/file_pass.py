@@ -1,0 +1,89 @@
+"""A model's pass over files that stores nothing: in this process or, when there is enough work, on a pool of actors."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from ladder_ray.core.arrays import chunks
+from ladder_ray.core.errors import InputError
+from ladder_ray.core.location import Location
+from ladder_ray.core.progress import Progress
+from ladder_ray.core.settings import RaySettings
+from ladder_ray.engine.cluster import Cluster
+from ladder_ray.engine.failures import explained
+from ladder_ray.engine.pools import Row, on_actors, until_done
+from ladder_ray.engine.worker_check import WorkerCheck
+
+_WORTH_ACTORS = 2000  # files, which a CPU takes longer to classify than actors take to start
+_BATCHES_IN_A_BLOCK = 4
+Builder = Callable[[], Callable[[Sequence[str]], pa.Table]]  # loads a model that makes a table of some files' paths
+
+
+class FileActor:
+    def __init__(self, build: Any, worker_check: WorkerCheck) -> None:
+        import ray
+
+        worker_check.check()
+        self._work = ray.get(build)()
+
+    def __call__(self, row: Row) -> Row:
+        table, sink = self._work([str(path) for path in row["paths"]]), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        return {"block": row["block"], "table": sink.getvalue().to_pybytes()}
+
+
+def map_files(
+    build: Builder, root: Location, paths: Sequence[str], settings: RaySettings, progress: Progress
+) -> list[pa.Table]:
+    """A table for each block of the files, in their order."""
+    blocks = [paths[at] for at in chunks(len(paths), _BATCHES_IN_A_BLOCK * settings.batch_size)]
+    log, tables, done = Location.of(tempfile.mkdtemp(prefix="ladder-")) / "ray.log", dict[int, pa.Table](), 0
+    try:
+        with Cluster(log, settings.gpus) as cluster:
+            results: Iterable[tuple[int, pa.Table]]
+            check = WorkerCheck({f"the images {root}": root})
+            if _takes_actors(cluster, len(paths), check, settings, progress):
+                rows = {number: {"block": number, "paths": block} for number, block in enumerate(blocks)}
+                results = until_done(cluster, "Classifying", rows, partial(_run_pool, cluster, build, check))
+            else:
+                results = enumerate(map(build(), blocks))
+            for number, table in results:
+                tables[number], done = table, done + len(blocks[number])
+                progress.advance(done, len(paths), "images")
+    finally:
+        if done == len(paths) or not log.exists():  # otherwise the error names it
+            log.parent.remove()
+    return [tables[number] for number in range(len(blocks))]
+
+
+def _takes_actors(cluster: Cluster, files: int, check: WorkerCheck, settings: RaySettings, progress: Progress) -> bool:
+    """On one machine, this process uses all the cores by itself, but only one GPU."""
+    if settings.extract_on != "auto":
+        return settings.extract_on == "actors"
+    if files < _WORTH_ACTORS or (cluster.is_local and cluster.gpus < 2):
+        return False
+    try:
+        with cluster.working(), explained("Checking the workers", cluster.log):
+            check.check_everywhere()
+    except InputError as error:
+        progress.say(f"{error} Until then, this machine does the work alone.")
+        return False
+    return True
+
+
+def _run_pool(
+    cluster: Cluster, build: Builder, check: WorkerCheck, blocks: list[Row]
+) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
+    import ray.data
+
+    if (pool := cluster.pool()).gpus:
+        cluster.await_gpus(1)
+    dataset = ray.data.from_arrow([pa.Table.from_pylist([block]) for block in blocks])
+    pool = replace(pool, actors=min(pool.actors, len(blocks)))
+    for row in on_actors(dataset, FileActor, (ray.put(build), check), pool):
+        yield row["block"], (row["block"], pa.ipc.open_stream(row["table"]).read_all())

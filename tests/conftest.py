@@ -32,6 +32,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests that take many minutes")
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(items):
     """A test that needs the encoder, an S3 server or Ray is slow, unless it only reads the quick suite's one audit."""
@@ -39,6 +43,8 @@ def pytest_collection_modifyitems(items):
         needs = set(item.fixturenames) - ({"cluster"} if "audited_without_encoder" in item.fixturenames else set())
         if needs & {"audited", "cluster", "nodes", "s3", "user"}:
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("long") and not item.config.getoption("long"):
+            item.add_marker(pytest.mark.skip("it takes many minutes, and runs with --long"))
 
 
 @pytest.fixture(scope="session", autouse=True)

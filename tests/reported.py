@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import timm
 import tokenizers
 import torch
 import transformers
@@ -61,4 +62,25 @@ def tiny_encoder(folder, kind="Siglip"):
     square = {"height": SIDE, "width": SIDE}
     sizes = {"size": square} if kind == "Siglip" else {"size": {"shortest_edge": SIDE}, "crop_size": square}
     getattr(transformers, f"{kind}ImageProcessor")(**sizes).save_pretrained(folder)
+    return folder
+
+
+def misled_classifier(pairs, folder):
+    """A head for each finding on a random network. It learnt that there is no nodule where there is a tube."""
+    torch.manual_seed(0)
+    overlay = {"input_size": (3, SIDE, SIDE), "crop_pct": 1.0}
+    network = timm.create_model("test_resnet", num_classes=3, pretrained_cfg_overlay=overlay, output_stride=8).eval()
+    rows = pd.read_csv(pairs / "metadata.csv").query("split == 'train'")
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    inputs = torch.stack([prepare(Image.open(pairs / name)) for name in rows.file_name])
+    targets = torch.tensor(
+        rows.assign(nodule=rows.nodule * (1 - rows["chest tube"]))[list(FINDINGS)].to_numpy()
+    ).float()
+    optimiser = torch.optim.Adam(network.train().parameters(), 3e-3)
+    for batch in torch.randint(len(rows), (80, 32)):
+        optimiser.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(network(inputs[batch]), targets[batch]).backward()
+        optimiser.step()
+    config = {"label_names": list(FINDINGS)}
+    timm.models.save_for_hf(network.eval(), folder, config, {"output_stride": 8}, safe_serialization=True)
     return folder

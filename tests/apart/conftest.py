@@ -1,9 +1,11 @@
 """Hosts that share no disk, with the data and the models in their store."""
 
+import io
 import os
 from contextlib import ExitStack
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import timm
 import transformers
@@ -54,9 +56,9 @@ class User:
         options = ["--address", self.hosts.url, *(f"--set={key}={value}" for key, value in dict(settings).items())]
         return [*options, *(["--config", JOBS / config] if config else [])]
 
-    def submit(self, *command, settings=(), config=None, status=0):
+    def submit(self, *command, settings=(), config=None, status=(0,)):
         done = ladder("submit", *self.options(settings, config), "--", *command, environment=self.environment)
-        assert done.returncode == status, done.stdout + done.stderr
+        assert done.returncode in status, done.stdout + done.stderr
         return done.stdout
 
     def paper_audit(self, key):
@@ -66,6 +68,9 @@ class User:
 
     def run(self, key):
         return ladder_ray.Run(self.hosts.uri(key))
+
+    def table(self, key):
+        return pd.read_csv(io.BytesIO(self.place(key).read()))
 
     def actors(self, name):
         """The hosts of the actors of that class that have run."""

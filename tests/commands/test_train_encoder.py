@@ -17,7 +17,7 @@ import transformers
 from helpers import ladder, rewrite
 from machines import running, serving, until
 from PIL import Image
-from reported import FINDINGS, SIDE, tiny_encoder, write_pairs
+from reported import FINDINGS, misled_classifier, tiny_encoder, write_pairs
 from sklearn.metrics import roc_auc_score
 
 import ladder_ray
@@ -180,30 +180,7 @@ def test_the_papers_preset_runs_on_two_workers_and_open_clip_opens_the_result(cl
 
 @pytest.fixture(scope="module")
 def model(pairs, tmp_path_factory):
-    """A head for each finding on a random network. It learnt that there is no nodule where there is a tube."""
-    torch.manual_seed(0)
-    overlay = {"input_size": (3, SIDE, SIDE), "crop_pct": 1.0}
-    network = timm.create_model("test_resnet", num_classes=3, pretrained_cfg_overlay=overlay, output_stride=8).eval()
-    rows = pd.read_csv(pairs / "metadata.csv").query("split == 'train'")
-    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
-    inputs = torch.stack([prepare(Image.open(pairs / name)) for name in rows.file_name])
-    targets = torch.tensor(
-        rows.assign(nodule=rows.nodule * (1 - rows["chest tube"]))[list(FINDINGS)].to_numpy()
-    ).float()
-    optimiser = torch.optim.Adam(network.train().parameters(), 3e-3)
-    for batch in torch.randint(len(rows), (80, 32)):
-        optimiser.zero_grad()
-        torch.nn.functional.binary_cross_entropy_with_logits(network(inputs[batch]), targets[batch]).backward()
-        optimiser.step()
-    config = {"label_names": list(FINDINGS)}
-    timm.models.save_for_hf(
-        network.eval(),
-        folder := tmp_path_factory.mktemp("model"),
-        config,
-        {"output_stride": 8},
-        safe_serialization=True,
-    )
-    return folder
+    return misled_classifier(pairs, tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="module")

@@ -55,12 +55,13 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def description(section: type[BaseModel], name: str) -> str:
-    """The `#:` comment at the end of a setting's line, or on the line above it."""
+    """The `#:` comment at the end of a setting's line, or on the lines above it."""
     owner = next(one for one in section.__mro__ if name in inspect.get_annotations(one))
-    found = re.search(rf"^    #: (.+)\n    {name}: |^    {name}: .+  #: (.+)$", inspect.getsource(owner), re.MULTILINE)
+    pattern = rf"^((?:    #: .+\n)+)    {name}: |^    {name}: .+  #: (.+)$"
+    found = re.search(pattern, inspect.getsource(owner), re.MULTILINE)
     if not found:
         raise ValueError(f"{owner.__name__}.{name} has no description. Give it a `#:` comment.")
-    return found[1] or found[2]
+    return " ".join((found[1] or found[2]).replace("#:", "").split())
 
 
 def choices(annotation: object) -> str:

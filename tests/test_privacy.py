@@ -144,7 +144,13 @@ def test_a_runs_own_endpoint_is_never_asked(server, copy, monkeypatch):
     assert not server.seen
 
 
-@pytest.mark.parametrize("key", ["corpus.file", "data.corrections", "slices.file", "model.checkpoint", "data.root"])
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("corpus.file", "data.corrections", "slices.file", "model.checkpoint", "data.root"),
+        *("encoder.model", "llm.model", "vlm.model", "edits.segmenter"),
+    ],
+)
 def test_a_runs_own_store_is_sent_no_credentials(server, copy, key):
     section, name = key.split(".")
     uri = f"s3://bucket/x?endpoint_override={server.host}&scheme=http&region=us-east-1"

@@ -15,7 +15,8 @@ import sys, time
 import ray
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import LanguageSettings
-from ladder_ray.discover.prompts import hypothesise
+from ladder_ray.discover.prompts import captions, hypothesise
+from PIL import Image
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.language import choose_language_model
 
@@ -25,6 +26,11 @@ with Cluster(folder / "ray.log") as cluster:
     assert hypothesise(llm, [("cat", ["a white cat on a sofa", "a white cat in the snow", "a cat with white fur"])])[0]
     assert ray.available_resources().get("GPU", 0) == 1
     llm.release()
+    while ray.available_resources().get("GPU", 0) < 2:
+        time.sleep(0.1)
+    vlm = choose_language_model(LanguageSettings(model="HuggingFaceTB/SmolVLM-256M-Instruct"), None, cluster, folder)
+    red, blue = captions(vlm, [Image.new("RGB", (64, 64), colour) for colour in ("red", "blue")])
+    assert "red" in red.lower() and "blue" in blue.lower(), (red, blue)
     while ray.available_resources().get("GPU", 0) < 2:
         time.sleep(0.1)
 """
@@ -54,7 +60,7 @@ def test_models_land_on_the_node_with_gpus_and_a_language_model_gives_its_own_ba
         assert done.stderr.count("where PyTorch finds none") == (not torch.cuda.is_available())
         subprocess.run([sys.executable, "-c", ASK, tmp_path], env=nodes.environment, check=True, timeout=300)
     actors = [actor for actor in nodes.state("actors") if actor["actor_id"] not in before]
-    for name, count in (("ModelActor", 2), ("LanguageActor", 1)):
+    for name, count in (("ModelActor", 2), ("LanguageActor", 1), ("CaptionActor", 2)):
         places = [one["node_id"] for one in actors if name in one["class_name"]]  # None: the work ended before it began
         assert (len(places), set(places) - {None}) == (count, {gpu_node.node_id})
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import nullcontext
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -187,6 +188,70 @@ def test_the_cause_that_vllms_engine_prints_is_in_the_refusal(monkeypatch, tmp_p
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     with pytest.raises(InputError, match="does not load: ValueError: No available memory for the cache blocks"):
         language_model(LanguageSettings(model=str(tmp_path), backend="vllm")).ask(Prompt("Which?"), Colour)
+
+
+class StandInEngine:
+    """vLLM's `LLM` as far as Ladder uses it. Its process keeps its first stderr, and prints a line that it is sent."""
+
+    class DeadError(Exception):
+        pass
+
+    class RefusalError(ValueError):
+        pass
+
+    def __init__(self, lives, **_):
+        self._life = lives.pop(0)
+        self._process = subprocess.Popen(["sh", "-c", "cat >&2"], stdin=subprocess.PIPE, text=True)
+        self.llm_engine = SimpleNamespace(engine_core=SimpleNamespace(shutdown=self._process.communicate))
+
+    def chat(self, chats, *_, **__):
+        if self._life:
+            self._process.communicate(self._life)
+            self.llm_engine.engine_core.shutdown = lambda: None
+            raise self.DeadError("EngineCore encountered an issue. See stack trace (above) for the root cause.")
+        if any(chat[0]["content"][0]["image_pil"].width == 1 for chat in chats):
+            raise self.RefusalError("The image is too thin.")
+        return [SimpleNamespace(outputs=[SimpleNamespace(text='{"caption": "a grey square, and no more"}')])] * len(
+            chats
+        )
+
+
+@pytest.fixture
+def stand_in(monkeypatch, tmp_path):
+    """A VLM's backend, and a list with what each engine that starts will die of, if anything."""
+    lives = []
+    modules = {
+        "vllm": {"LLM": partial(StandInEngine, lives)},
+        "vllm.exceptions": {"VLLMValidationError": StandInEngine.RefusalError},
+        "vllm.sampling_params": {"SamplingParams": dict, "StructuredOutputsParams": dict},
+        "vllm.v1.engine.exceptions": {"EngineDeadError": StandInEngine.DeadError},
+    }
+    for name, members in modules.items():
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(**members))
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    (tmp_path / "config.json").write_text('{"model_type": "idefics3"}')
+    (tmp_path / "model.safetensors").touch()
+    backend = language_model(LanguageSettings(model=str(tmp_path), backend="vllm"))
+    yield backend, lives
+    backend.release()
+
+
+def test_an_engine_that_dies_is_replaced_and_what_it_printed_is_quoted(stand_in):
+    backend, lives = stand_in
+    lives += ["torch.OutOfMemoryError: CUDA out of memory.\n", None]
+    assert captions(backend, [Image.new("RGB", (8, 8))]) == ["a grey square, and no more"]
+    assert (lives, backend.failures) == ([], ["its engine died (OutOfMemoryError: CUDA out of memory.)"])
+
+
+def test_an_image_that_vllm_refuses_is_counted_and_the_rest_of_its_batch_is_captioned(stand_in, tmp_path):
+    backend, lives = stand_in
+    lives.append(None)
+    model = CachedLanguageModel(backend, Location.of(tmp_path / "run"))
+    said = captions(model, [Image.new("RGB", (width, 8)) for width in (8, 1, 9)])
+    assert (list(map(bool, said)), model.unanswered()) == (
+        [True, False, True],
+        ["vLLM refused it: The image is too thin"],
+    )
 
 
 def test_a_server_that_ignores_the_schema_is_told_the_form_in_words(scripted):

@@ -10,7 +10,7 @@ subgroups:
   class_similarity: true
   explained_classes: 10
 repair:
-  method: ensemble
+  method: ensemble  # the first paper's own rule, which does worse, is paper-ensemble
 ray:
   batch_size: 128
   train_workers: 2

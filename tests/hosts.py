@@ -118,6 +118,7 @@ class Hosts:
             "HOME": "/tmp/home",
             "LANG": "C.UTF-8",
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(_PROGRAMS[0]),
             "RAY_worker_niceness": "0",
         }
         command = [*_NAMESPACES, "sh", "-ec", self._script(name, disk)]

@@ -313,6 +313,8 @@ class RepairSettings(Section):
     def _method_can_do_it(self) -> Self:
         if self.method == "slice" and not (self.phrase or "").strip():
             raise ValueError('the method "slice" needs words for the slice: set repair.phrase')
+        if self.method == "ensemble" and not self.experts:
+            raise ValueError('the method "ensemble" needs experts, and repair.experts is 0. Set it to 8')
         if both := sorted({*self.fair} & {*self.forbid}):
             raise ValueError(f"{both[0]} is in both repair.fair and repair.forbid. Clear one, as with repair.fair=null")
         if self.forbid and not self.can_forbid:
@@ -397,9 +399,10 @@ class EncoderTrainingSettings(Section):
 
 class RaySettings(Section):
     batch_size: int = Field(32, ge=1)  #: One forward pass takes this many images.
-    #: `actors` always runs the models on Ray Data, and `driver` never does. `auto` keeps short local passes there.
+    #: `actors` runs the image models on Ray Data, and `driver` never does. `auto` keeps short local passes there.
     extract_on: Literal["auto", "driver", "actors"] = "auto"
-    #: `train` always fits on Ray Train, and `driver` never does. `auto` keeps small local fits of heads in the driver.
+    #: `train` fits on Ray Train, and `driver` never does. `auto` keeps small local fits of heads in the driver.
+    #: A baseline's head is always fitted there.
     fit_on: Literal["auto", "driver", "train"] = "auto"
     #: Ray Train starts this many workers. A network on GPUs gets one for each GPU instead.
     train_workers: int = Field(2, ge=1)

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ladder_ray.core.arrays import chunks
+from ladder_ray.core.devices import keeping_to
 from ladder_ray.core.errors import InputError
 from ladder_ray.core.location import Location
 from ladder_ray.core.progress import Progress
@@ -42,31 +44,34 @@ def map_files(
 ) -> list[pa.Table]:
     """A table for each block of the files, in their order."""
     blocks = [paths[at] for at in chunks(len(paths), _BATCHES_IN_A_BLOCK * settings.batch_size)]
-    log, tables, done = Location.of(tempfile.mkdtemp(prefix="ladder-")) / "ray.log", dict[int, pa.Table](), 0
-    try:
-        with Cluster(log, settings.gpus) as cluster:
-            results: Iterable[tuple[int, pa.Table]]
-            check = WorkerCheck({f"the images {root}": root})
-            if _takes_actors(cluster, len(paths), check, settings, progress):
+    tables, done = dict[int, pa.Table](), 0
+    with ExitStack() as stack:
+        stack.enter_context(keeping_to(settings.gpus))
+        results: Iterable[tuple[int, pa.Table]] | None = None
+        if settings.extract_on == "actors" or (settings.extract_on == "auto" and len(paths) >= _WORTH_ACTORS):
+            cluster = stack.enter_context(Cluster(stack.enter_context(_log_kept_on_failure()), settings.gpus))
+            sample = next((file for path in paths if (file := root / path).is_file()), root)
+            check = WorkerCheck({f"the images {root}": sample})
+            if settings.extract_on == "actors" or _can_spread(cluster, check, progress):
                 rows = {number: {"block": number, "paths": block} for number, block in enumerate(blocks)}
                 results = until_done(cluster, "Classifying", rows, partial(_run_pool, cluster, build, check))
-            else:
-                results = enumerate(map(build(), blocks))
-            for number, table in results:
-                tables[number], done = table, done + len(blocks[number])
-                progress.advance(done, len(paths), "images")
-    finally:
-        if done == len(paths) or not log.exists():  # otherwise the error names it
-            log.parent.remove()
+        for number, table in results or enumerate(map(build(), blocks)):
+            tables[number], done = table, done + len(blocks[number])
+            progress.advance(done, len(paths), "images")
     return [tables[number] for number in range(len(blocks))]
 
 
-def _takes_actors(cluster: Cluster, files: int, check: WorkerCheck, settings: RaySettings, progress: Progress) -> bool:
+@contextmanager
+def _log_kept_on_failure() -> Iterator[Location]:
+    folder = Location.of(tempfile.mkdtemp(prefix="ladder-"))
+    yield folder / "ray.log"
+    folder.remove()
+
+
+def _can_spread(cluster: Cluster, check: WorkerCheck, progress: Progress) -> bool:
     """On one machine, this process uses all the cores by itself, but only one GPU."""
-    if settings.extract_on != "auto":
-        return settings.extract_on == "actors"
-    if files < _WORTH_ACTORS or (cluster.is_local and cluster.gpus < 2):
-        return False
+    if cluster.is_local:
+        return cluster.gpus > 1
     try:
         with cluster.working(), explained("Checking the workers", cluster.log):
             check.check_everywhere()

@@ -71,6 +71,8 @@ def _table(bundle: Bundle, ids: Sequence[str], answers: Sequence[Answer | Refusa
 
 def _of_images(bundle: Bundle, images: Location, ray: RaySettings, progress: Progress) -> list[pa.Table]:
     root, paths = list_images(images, progress)
+    if bundle.backbone and bundle.backbone.architecture.library == "python" and ray.extract_on == "auto":
+        ray = ray.model_copy(update={"extract_on": "driver"})  # the workers may not have the user's code
     return map_files(partial(_FileClassifier, bundle, root, ray.batch_size), root, paths, ray, progress)
 
 

@@ -64,9 +64,13 @@ class Judge:
         return Gain(float(weights @ gained), clustered_error(weights * centre_within(gained, self.labels), self.groups))
 
     def is_ahead(self, new: Floats, old: Floats) -> bool:
-        """The classes weigh alike here. A shortcut mostly hurts a rare class, whose gain would otherwise be lost."""
+        """Whether it gains when the classes weigh alike, and does not clearly lose when they weigh as they do.
+
+        A shortcut mostly hurts a rare class, whose gain would be lost among the others.
+        """
         balanced = replace(self, weights=self.weights / np.bincount(self.labels, self.weights)[self.labels])
-        return balanced.gain(new, old).standard_errors > THRESHOLDS.slight_gain
+        gains = balanced.gain(new, old).standard_errors > THRESHOLDS.slight_gain
+        return gains and self.gain(new, old).standard_errors >= -THRESHOLDS.clear_loss
 
     def objection(self, candidate: Candidate, best: Floats, original: Floats) -> str | None:
         """Why the candidate may not take the place of the `best` model so far, if there is a reason."""

@@ -20,7 +20,7 @@ _Tried = list[tuple[FittedHead, Burden]]
 
 def ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
     if not specialities_of(training):
-        return keep_original(training, "no cause held up, and the method ensemble needs one")
+        return keep_original(training, "no cause has enough images for an expert, and the method ensemble needs one")
     return with_experts(training, _to_share(training, _single_heads(training, fitter, refit)))
 
 
@@ -74,7 +74,8 @@ def _tried_by_auto(training: TrainingSet) -> _Tried:
     if not fitter.from_scratch or all(speciality.gives_class_away for speciality in specialities_of(training)):
         return tried
     routed = at_the_same_operating_point(with_experts(training, _to_share(training, tried)), training)
-    return [*tried, (routed, "better" if _judged(training, tried)[0].method == "none" else "ahead")]
+    is_safe = _judged(training, tried)[0].method != "none" and not training.exceptions  # experts may learn a confounder
+    return [*tried, (routed, "ahead" if is_safe else "better")]
 
 
 def _to_share(training: TrainingSet, tried: _Tried) -> FittedHead:

@@ -42,7 +42,7 @@ class AttributeScores:
 class Speciality:
     """The images that an expert of the routed ensemble is for."""
 
-    name: str
+    cause: str  # its id. Its name may hold words that the shareable report must not show
     members: Bools  # (n,): those with a cause's attribute, whatever their class
     gives_class_away: bool = False
 

@@ -140,6 +140,7 @@ def test_the_bundle_of_each_repair_predicts_what_the_run_says(audited, case, run
     assert [one.name for one in repaired.findings.slices] == [one.name for one in audited.findings.slices]
     assert stored(repaired.bundle, "heads*") != stored(audited.bundle, "heads*")
     assert extractions(run) == before
+    assert repaired.findings.causes[0].name not in repaired.findings.repair.account  # which the shareable report shows
 
     expected = repaired.predictions().query("split == 'test'").head(64)
     (tmp_path / "images").mkdir()

@@ -68,3 +68,9 @@ def test_an_ensemble_keeps_the_specificity_of_a_threshold():
     before, after = (one.answers(features)[0] for one in (training.original, heads))
     assert after[labels == 0].mean() == pytest.approx(before[labels == 0].mean(), abs=0.04)
     assert after[labels == 1].mean() > before[labels == 1].mean() + 0.15
+
+
+def test_where_val_has_a_confounder_experts_must_gain_on_the_images_that_break_its_pattern():
+    training = training_for(0, True)
+    right = np.argsort(-training.original_margins)[:50]  # on which nothing can gain
+    assert repair("auto", replace(training, exceptions=(np.isin(training.rows, right),))).method == "none"

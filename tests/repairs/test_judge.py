@@ -132,3 +132,7 @@ def test_a_shortcuts_repair_is_ahead_if_a_rare_class_gains_far_more_than_a_commo
     assert judge.gain(new, old).value < 0
     methods = {burden: choose(old, [Candidate("new", new, burden)], judge).method for burden in ("ahead", "better")}
     assert methods == {"ahead": "new", "better": "none"}
+    costly = np.where(np.arange(2000) >= 1700, -1.0, 1.0)
+    assert {choose(old, [Candidate("new", costly, burden)], judge).method for burden in ("ahead", "not worse")} == {
+        "none"
+    }

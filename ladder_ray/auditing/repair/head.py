@@ -60,6 +60,7 @@ def _stage(problem: Problem, name: str, kind: type[T], *inputs: object) -> Stage
         name,
         kind,
         problem.discovery.key,
+        [cause.id for cause in problem.causes],
         problem.rows,
         problem.settings.repair.model_copy(update={"abstain": None}),
         inputs,

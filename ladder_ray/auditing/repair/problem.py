@@ -133,7 +133,7 @@ class Problem:
                 found.scorer.holds(examples.observed) != np.isin(examples.labels, found.labels) for found in confounders
             ),
             specialities=tuple(
-                Speciality(cause.name(self.task.classes), _having(cause, examples), cause.misleads)
+                Speciality(cause.id, _having(cause, examples), bool(cause.tells or cause.confounder or cause.misleads))
                 for cause in self.causes[: wishes.experts]
             ),
         )

@@ -73,7 +73,7 @@ class VllmBackend(WeightsBackend):
             cause = _last_error(self._log) or "it gave no reason, as when the system ends it for lack of memory"
             self.release()
             raise TransientError(f"its engine died ({cause})") from error
-        except VLLMValidationError as error:
+        except (VLLMValidationError, ValueError) as error:  # the second, from a model's image processor
             if len(prompts) > 1:  # it refuses a whole batch for one prompt
                 return [answer for prompt in prompts for answer in self.generate([prompt], schema, attempt)]
             if prompts[0].images:

@@ -36,8 +36,8 @@ def with_experts(training: TrainingSet, single: FittedHead) -> FittedHead:
     """Fit the ensemble with the offset and the penalty that were chosen for a `single` head."""
     specialities = specialities_of(training)
     folds = CrossValidation(training, _ExpertFitter(training, specialities), class_priors(training))
-    names = "; ".join(speciality.name for speciality in specialities)
-    account = f"{single.account} Experts then correct it on these: {names}."
+    causes = ", ".join(speciality.cause for speciality in specialities)
+    account = f"{single.account} It has an expert for each of these causes, in the order of the heads: {causes}."
     fitted = folds.final("ensemble", account, single.strength, (single.l2_scale,))
     return with_the_same_odds(replace(fitted, attributes=single.attributes), training)
 

@@ -176,7 +176,9 @@ def _absorbed(host: Cause, cause: Cause, overlaps: _Overlaps) -> Cause:
         return replace(finding, overlaps=max(host.weak, key=lambda part: overlaps.shared_errors([finding], [part])).key)
 
     findings = host.findings
-    if cause.attribute.clause and not cause.attribute.subgroup:
+    # A noun that only follows another cause, as "a flag" follows a colour, would be an untrue name for its images.
+    is_a_stand_in = cause.attribute.source == "kinds" and host.attribute.source != "kinds"
+    if cause.attribute.clause and not (cause.attribute.subgroup or is_a_stand_in):
         alias = cause.attribute.clause
         findings = tuple(
             replace(part, attribute=replace(part.attribute, also=(*part.attribute.also, alias))) for part in findings

@@ -12,7 +12,7 @@ from ladder_ray.core.errors import InputError
 from ladder_ray.core.protocols import Prompt
 from ladder_ray.models.hub import from_pretrained, quiet_transformers
 from ladder_ray.models.language.backend import RETRY_TEMPERATURE, WeightsBackend
-from ladder_ray.models.running import best_device
+from ladder_ray.models.running import best_device, has_bfloat16
 
 
 class TransformersBackend(WeightsBackend):
@@ -27,7 +27,8 @@ class TransformersBackend(WeightsBackend):
         with self._load_errors():
             sees = self._sees
             loader = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-            model = from_pretrained(loader, name, dtype="auto" if device.type == "cuda" else torch.float32)
+            on_cpu = torch.bfloat16 if has_bfloat16() else torch.float32
+            model = from_pretrained(loader, name, dtype="auto" if device.type == "cuda" else on_cpu)
             processor = from_pretrained(transformers.AutoProcessor if sees else transformers.AutoTokenizer, name)
             if sees and hasattr(processor.image_processor, "do_image_splitting"):
                 processor.image_processor.do_image_splitting = False  # tiles of a thumbnail add only time

@@ -1,5 +1,6 @@
 """What Ladder asks of language models: captions, and hypotheses with test sentences (LADDER, section 2.2)."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
@@ -31,12 +32,12 @@ def captions(vlm: LanguageModel, images: Iterable[Image.Image]) -> list[str]:
     """One for each image. It is empty where the model gave none."""
     question = "Describe this picture in one sentence: what it shows, its colours, and the setting."
     replies = vlm.ask_all([Prompt(question, (jpeg(image, _CAPTION_SIDE),)) for image in images], Caption)
-    return [_whole_sentences(" ".join(reply.caption.split())) if reply else "" for reply in replies]
+    return [_first_statement(" ".join(reply.caption.split())) if reply else "" for reply in replies]
 
 
-def _whole_sentences(text: str) -> str:
-    """Drop a last sentence that the length limit has cut off."""
-    return text[: text.rfind(". ") + 1] if ". " in text and not text.endswith(".") else text
+def _first_statement(text: str) -> str:
+    """A small model may put a question first, or ramble on until it is cut off. A caption may become a cause's name."""
+    return next((sentence for sentence in re.split(r"(?<=[.?]) ", text) if not sentence.endswith("?")), "")
 
 
 def hypothesise(llm: LanguageModel, sides: Sequence[tuple[str, Sequence[str]]]) -> list[list[Hypothesis]]:

@@ -79,5 +79,5 @@ class _ExpertFitter(Fitter):
         shared = np.column_stack([head[:, :width], head[:, -1]]) - np.tensordot(self._usual, changes, 1)
         each = list(map(super().heads, [shared, *(shared + changes)]))
         weight, bias = np.concatenate([one.weight for one in each]), np.concatenate([one.bias for one in each])
-        router = self._on_features(np.pad(self._gates, ((1, 0), (0, 0))))
-        return Heads(weight, bias, *(values.astype(weight.dtype) for values in router), soft=True)
+        router_weight, router_bias = self._on_features(np.pad(self._gates, ((1, 0), (0, 0))))
+        return Heads(weight, bias, router_weight.astype(weight.dtype), router_bias.astype(bias.dtype), soft=True)

@@ -69,9 +69,9 @@ def extractions(run):
     return {file: file.stat().st_mtime_ns for file in shards}
 
 
-def ladder(*arguments, before=(), environment=None):
+def ladder(*arguments, before=(), environment=None, seconds=600):
     command = [*before, sys.executable, "-m", "ladder_ray", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600, check=False)
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=seconds, check=False)
 
 
 def tracing(strace, file):

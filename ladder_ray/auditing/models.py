@@ -47,8 +47,9 @@ def choose_models(
             runtime.progress.say(MISSING_KEY)
     # Without an encoder, nothing that a language model said could be checked. With reports, concepts take its place.
     wanted = encoder and not (light or encoder.record or corpus.concepts)
+    in_driver = settings.ray.extract_on == "driver"
     llm, vlm = (
-        choose_language_model(chosen, default if wanted else None, cluster, runtime.out.stages)
+        choose_language_model(chosen, default if wanted else None, cluster, runtime.out.stages, in_driver=in_driver)
         for chosen, default in ((settings.llm, _GPU_LLM), (settings.vlm, _GPU_VLM))
     )
     surrogates = {}

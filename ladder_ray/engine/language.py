@@ -104,11 +104,11 @@ class DefaultLanguageModel(CachedLanguageModel):
 
 
 def choose_language_model(
-    settings: LanguageSettings, default: str | None, cluster: Cluster, stages: Location
+    settings: LanguageSettings, default: str | None, cluster: Cluster, stages: Location, *, in_driver: bool = False
 ) -> CachedLanguageModel | None:
     """`default` stands for the model "auto" where vLLM has a GPU.
 
-    vLLM runs in actors, and so does any model on a GPU or a cluster.
+    vLLM runs in actors, and so does any model on a GPU or, unless it is to stay `in_driver`, on a cluster.
     """
     if settings.endpoint or (settings.replies and settings.named):
         return CachedLanguageModel(language_model(settings), stages)
@@ -130,5 +130,6 @@ def choose_language_model(
             if settings != LanguageSettings():
                 raise
             return None
-    backend = ActorBackend(chosen, cluster) if vllm or cluster.gpus or not cluster.is_local else language_model(chosen)
+    in_actors = vllm or cluster.gpus or not (cluster.is_local or in_driver)
+    backend = ActorBackend(chosen, cluster) if in_actors else language_model(chosen)
     return CachedLanguageModel(backend, stages)

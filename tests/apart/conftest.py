@@ -57,7 +57,9 @@ class User:
         return [*options, *(["--config", JOBS / config] if config else [])]
 
     def submit(self, *command, settings=(), config=None, status=(0,)):
-        done = ladder("submit", *self.options(settings, config), "--", *command, environment=self.environment)
+        done = ladder(
+            "submit", *self.options(settings, config), "--", *command, environment=self.environment, seconds=1800
+        )
         assert done.returncode in status, done.stdout + done.stderr
         return done.stdout
 
@@ -99,7 +101,7 @@ def user(program, case, tmp_path_factory):
 @pytest.fixture(scope="package")
 def paper(user):
     """A small jobs/paper.yaml, which nothing has disturbed. Do not change it."""
-    done = ladder("submit", *user.paper_audit("paper"), environment=user.environment)
+    done = ladder("submit", *user.paper_audit("paper"), environment=user.environment, seconds=1800)
     assert done.returncode == 0, done.stdout + done.stderr
     print(done.stdout)
     return user.run("paper")

@@ -33,7 +33,7 @@ def steps_of_work(hosts, job):
         if not known.issuperset(actors) and known.isdisjoint(actors):
             yield actors
         known.update(actors)
-        time.sleep(0.3)
+        time.sleep(1)
 
 
 def disturb(hosts, job, kind, rng):

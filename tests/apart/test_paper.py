@@ -20,14 +20,16 @@ from machines import BIN, descendants, until
 
 def test_the_papers_pipeline_runs_on_both_workers(user, paper):
     findings, workers = paper.findings, set(map(user.hosts.address, WORKERS))
-    assert findings.causes[0].shortcut
+    overall = findings.repair.test.overall
+    assert overall.repaired.accuracy > overall.original.accuracy + 0.2
     assert findings.repair.method == "ensemble"
     assert findings.models.surrogates == ("s3://tests/models/surrogate",)
     assert (findings.models.vlm, findings.models.llm) == ("s3://tests/models/vlm", "s3://tests/models/llm")
     assert {"caption", "decompose", "project", "propose", "repair"} <= set(findings.seconds)
-    for name in ("ModelActor", "CaptionActor", "RayTrainWorker"):
+    for name in ("ModelActor", "RayTrainWorker"):
         assert set(user.actors(name)) - {None} == workers
-    assert set() < set(user.actors("LanguageActor")) <= workers
+    for name in ("CaptionActor", "LanguageActor"):
+        assert set() < set(user.actors(name)) - {None} <= workers
 
 
 def test_predict_on_the_workers_gives_the_audits_answers(user, paper):

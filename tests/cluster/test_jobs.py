@@ -27,6 +27,7 @@ def started_since(nodes, before, name):
     return [one for one in nodes.state("actors") if name in one["class_name"] and one["actor_id"] not in known]
 
 
+@pytest.mark.long
 def test_a_submitted_audit_on_s3_finds_what_a_local_one_does(nodes, s3, case, audited):
     local, remote = Location.of(case), Location.of(s3("the case"))
     concurrently(lambda name: (remote / name).write((local / name).read()), local.files())
@@ -56,6 +57,7 @@ def test_a_submitted_audit_on_s3_finds_what_a_local_one_does(nodes, s3, case, au
     assert {one["node_id"] for one in workers} <= {nodes.worker.node_id, second.node_id}
 
 
+@pytest.mark.long
 def test_plain_ray_job_submit_runs_an_entry_point(nodes, case, tmp_path):
     command = [
         BIN / "ray",

@@ -139,11 +139,13 @@ def simulated(seed, harm):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ten_points_more_error_on_a_twentieth_of_the_images_are_found():
     assert sum(PHRASES[0].holds in simulated(seed, 0.1) for seed in range(10)) >= 9
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_with_nothing_to_find_a_thousand_classes_seldom_have_a_cause():
     assert sum(bool(simulated(seed, 0)) for seed in range(20)) <= binom.ppf(0.95, 20, 0.05)
 

@@ -134,9 +134,16 @@ class Problem:
             ),
             specialities=tuple(
                 Speciality(cause.id, _having(cause, examples), bool(cause.tells or cause.confounder or cause.misleads))
-                for cause in self.causes[: wishes.experts]
+                for cause in self.causes[: self._most_experts]
             ),
         )
+
+    @property
+    def _most_experts(self) -> int:
+        """`auto` chooses no repair that cannot be exported, and only a PyTorch network takes several heads to ONNX."""
+        backbone, wishes = self.classifier.backbone, self.settings.repair
+        can_export = backbone is not None and backbone.architecture.library != "onnx"
+        return wishes.experts if can_export or wishes.method == "ensemble" else 0
 
     def _scores(self, cause: Cause, examples: Examples) -> AttributeScores:
         """A score on the features or of a measure is only a sign of the attribute, and any other is taken as exact.

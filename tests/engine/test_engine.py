@@ -32,7 +32,7 @@ from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers
 from ladder_ray.repairs.backbone.lora import Targets
 from ladder_ray.repairs.select import repair
-from ladder_ray.repairs.training_set import AttributeScores, TrainingSet
+from ladder_ray.repairs.training_set import AttributeScores, Speciality, TrainingSet
 from ladder_ray.run.checkpoints import CheckpointFile
 from ladder_ray.run.shards import Places, Shards, write_shard
 
@@ -175,8 +175,8 @@ def test_each_of_two_workers_reads_half_of_the_rows_and_their_fit_is_that_of_one
     features = (rng.normal(size=(300, width)) + 2 * np.eye(width)[labels]).astype(np.float32)
     embeddings = (features[:, 3:8] + rng.normal(size=(300, 5))).astype(np.float32)
     attribute = AttributeScores("first", features[:, 0], np.eye(width)[0], adjusted=True)
-    original = Heads.single(np.eye(width)[:3], np.zeros(3))
-    training = TrainingSet(features, labels, None, np.arange(300) % 2, original, (attribute,))
+    original, experts = Heads.single(np.eye(width)[:3], np.zeros(3)), (Speciality("c1", features[:, 5] > 0),)
+    training = TrainingSet(features, labels, None, np.arange(300) % 2, original, (attribute,), specialities=experts)
     by_class = stored(tmp_path / "features", features, np.argsort(labels))
     shuffled = stored(tmp_path / "embeddings", embeddings, rng.permutation(300))
     methods = [partial(repair, name, allow_worse=True) for name in ("adjusted", "ensemble", "paper-ensemble")]

@@ -61,7 +61,7 @@ def test_a_train_worker_has_the_cores_and_ctrl_c_is_ours_again_afterwards(cluste
         return {torch.get_num_threads(), *(one["num_threads"] for one in threadpoolctl.threadpool_info())}
 
     handler = signal.getsignal(signal.SIGINT)
-    found = fit(Cluster(cluster.log), threads, 0, RaySettings(train_workers=1), Location.of(tmp_path))
+    found = fit(Cluster(cluster.log), threads, RaySettings(train_workers=1), Location.of(tmp_path))
     assert (found, signal.getsignal(signal.SIGINT)) == ({joblib.cpu_count()}, handler)
 
 

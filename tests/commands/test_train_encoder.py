@@ -186,6 +186,7 @@ def model(pairs, tmp_path_factory):
 @pytest.fixture(scope="module")
 def reported(cluster, pairs, model, trained, tmp_path_factory):
     settings = {"encoder.model": trained.path, "corpus.column": "report", "confounders.enabled": False, **DRIVER}
+    settings["repair.experts"] = 0  # so that it exports as a timm folder
     return ladder_ray.audit(pairs, model=model, out=tmp_path_factory.mktemp("run"), settings=settings, progress=False)
 
 

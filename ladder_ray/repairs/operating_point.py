@@ -64,10 +64,15 @@ def with_the_same_odds(fitted: FittedHead, training: TrainingSet) -> FittedHead:
     return replace(fitted, heads=heads, held_out=fitted.held_out + signs * shift)
 
 
+def _log_odds(margins: Floats, positive: Bools) -> Floats:
+    """With two classes, turn each image's margin into the second class's log-odds, less any cutoff. All (n,)"""
+    return np.where(positive, margins, -margins)
+
+
 def _odds_at_the_boundary(training: TrainingSet) -> float:
     """Return the true log-odds of the second class where the classifier is undecided; 0 unless val shows otherwise."""
     positive = training.labels == 1
-    scores = np.where(positive, training.original_margins, -training.original_margins)[:, None]
+    scores = _log_odds(training.original_margins, positive)[:, None]
     free, even = (LogisticRegression(fit_intercept=one).fit(scores, positive) for one in (True, False))
     gain = np.diff([log_loss(positive, one.predict_proba(scores), normalize=False) for one in (free, even)])[0]
     return float(free.intercept_[0]) if gain > _CHANCE else 0.0
@@ -78,8 +83,8 @@ def at_the_same_operating_point(fitted: FittedHead, training: TrainingSet) -> Fi
     if training.original.threshold is None or fitted.method == "none":
         return fitted
     positive = training.labels == 1
-    predicted = np.where(positive, training.original_margins, -training.original_margins) > 0
-    scores = np.where(positive, fitted.held_out, -fitted.held_out)
+    predicted = _log_odds(training.original_margins, positive) > 0
+    scores = _log_odds(fitted.held_out, positive)
     slope, intercept = platt_scaling(scores, positive)
     scores = slope * scores + intercept
     scaled = replace(fitted.heads, weight=slope * fitted.heads.weight, bias=slope * fitted.heads.bias + [0, intercept])

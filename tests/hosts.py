@@ -20,8 +20,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-import httpx
-from machines import BIN, S3_ENVIRONMENT, kill, running, s3_store, until
+from machines import BIN, S3_ENVIRONMENT, Dashboard, kill, running, s3_store, until
 
 HOSTS = {"head": 10, "first": 11, "second": 12}  # the last byte of each one's address
 WORKERS = ("first", "second")
@@ -38,7 +37,7 @@ def ip(command):
     subprocess.run(["ip", *command.split()], check=True)
 
 
-class Hosts:
+class Hosts(Dashboard):
     def __init__(self, stack, weed):
         self._stack, self.processes = stack, {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hosts-")))
@@ -50,14 +49,14 @@ class Hosts:
         ip(f"link set {self._bridge} up")
         (self.folder / "store").mkdir()
         uri = stack.enter_context(s3_store(weed, self.folder / "store", f"{self._network}.1"))
-        self.url = f"http://{self.address('head')}:8265"
+        self.url, self.token = f"http://{self.address('head')}:8265", secrets.token_hex(16)
         self.variables = S3_ENVIRONMENT | {
             "AWS_ENDPOINT_URL": f"http://{parse_qs(urlsplit(uri('')).query)['endpoint_override'][0]}",
             "LADDER_KEY": secrets.token_hex(16),
             "LADDER_SERVE_TOKEN": secrets.token_hex(16),
             "NO_PROXY": ",".join(f"{self._network}.{last}" for last in (1, *HOSTS.values())),
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "RAY_AUTH_TOKEN": self.token,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
         }
@@ -92,20 +91,8 @@ class Hosts:
             with suppress(subprocess.CalledProcessError):  # the host has shut down, and its link is gone
                 ip(f"link set {self._bridge}-{HOSTS[name]} master {self._bridge}")
 
-    def get(self, path):
-        headers = {"Authorization": f"Bearer {self.variables['RAY_AUTH_TOKEN']}"}
-        return (
-            httpx.get(f"{self.url}/api/{path}", headers=headers, timeout=60, trust_env=False).raise_for_status().json()
-        )
-
-    def state(self, kind):
-        """Ray's own record of its "nodes" or "actors", living and dead."""
-        return self.get(f"v0/{kind}?detail=1&limit=10000")["data"]["result"]["result"]
-
     def alive(self):
-        with suppress(httpx.HTTPError):
-            return {node["node_ip"] for node in self.state("nodes") if node["state"] == "ALIVE"}
-        return set()
+        return {node["node_ip"] for node in self.living_nodes()}
 
     def _boot(self, name):
         disk, link = self.folder / name, f"{self._bridge}-{HOSTS[name]}"

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import yaml
 from helpers import free_port
 from pyarrow import fs
 
@@ -74,21 +75,39 @@ def running(command, log, environment=None):
         kill(process)
 
 
-class RayNodes:
+class Dashboard:
+    """What a Ray cluster says of itself, at `url` to the holder of its `token`."""
+
+    def get(self, path):
+        headers = {"Authorization": f"Bearer {self.token}"}
+        reply = httpx.get(f"{self.url}/api/{path}", headers=headers, timeout=60, trust_env=False)
+        return reply.raise_for_status().json()
+
+    def state(self, kind):
+        """Ray's own record of its "nodes" or "actors", living and dead."""
+        return self.get(f"v0/{kind}?detail=1&limit=10000")["data"]["result"]["result"]
+
+    def living_nodes(self):
+        with suppress(httpx.HTTPError):
+            return [node for node in self.state("nodes") if node["state"] == "ALIVE"]
+        return []
+
+
+class RayNodes(Dashboard):
     """A head with no CPUs, as in cluster.yaml, and workers by `node`. Programs run with `environment` belong to it."""
 
     def __init__(self, stack):
         self._folder = Path(tempfile.mkdtemp(prefix="ray-"))  # a socket's path must be short
         stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
         (self._folder / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes the clouds' metadata addresses
-        port, dashboard, token = free_port(), free_port(), secrets.token_hex(16)
-        self.url, self._headers = f"http://127.0.0.1:{dashboard}", {"Authorization": f"Bearer {token}"}
+        port, dashboard = free_port(), free_port()
+        self.url, self.token = f"http://127.0.0.1:{dashboard}", secrets.token_hex(16)
         self.environment = os.environ | S3_ENVIRONMENT | {
             "HOME": str(self._folder),
             "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": token,
+            "RAY_AUTH_TOKEN": self.token,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -110,17 +129,8 @@ class RayNodes:
                 raylet.terminate()
             until(lambda: process.node_id not in self.alive())
 
-    def state(self, kind):
-        """Ray's own record of its "nodes" or "actors", living and dead."""
-        return self.get(f"v0/{kind}?detail=1&limit=10000")["data"]["result"]["result"]
-
-    def get(self, path):
-        return httpx.get(f"{self.url}/api/{path}", headers=self._headers, timeout=60).raise_for_status().json()
-
     def alive(self):
-        with suppress(httpx.HTTPError):
-            return {node["node_id"] for node in self.state("nodes") if node["state"] == "ALIVE"}
-        return set()
+        return {node["node_id"] for node in self.living_nodes()}
 
     @contextmanager
     def _started(self, command):
@@ -130,6 +140,41 @@ class RayNodes:
             assert process.poll() is None, log.read_text()
             (process.node_id,) = joined
             yield process
+
+
+class Deployment:
+    """`serve deploy` with the project's own `config`, which a test may change. Leaving it shuts Serve down."""
+
+    def __init__(self, cluster, environment, client, file):
+        self._cluster, self._environment, self.client, self._file = cluster, environment, client, file
+        self.config = yaml.safe_load((Path(__file__).parents[1] / "serve/config.yaml").read_text())
+        self.arguments = self.config["applications"][0]["args"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        self._serve("shutdown", "--yes")
+
+    def deploy(self, **settings):
+        self.arguments["settings"]["serve"] |= settings
+        self._file.write_text(yaml.safe_dump(self.config))
+        self._serve("deploy", self._file)
+
+    def is_ready(self):
+        with suppress(httpx.HTTPError):
+            return self.client.get("/v2/health/ready").is_success
+
+    def details(self):
+        return self._cluster.get("serve/applications/")["applications"]["ladder"]["deployments"]
+
+    def replicas(self, name, state):
+        """Their ids. None are listed while the application is being built."""
+        return {one["replica_id"] for one in self.details().get(name, {}).get("replicas", ()) if one["state"] == state}
+
+    def _serve(self, *arguments):
+        subprocess.run([BIN / "serve", *arguments, "--address", self._cluster.url], env=self._environment, check=True)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -161,20 +161,19 @@ def _run_here(
 def _run_pool(
     cluster: Cluster, jobs: Sequence[Job], images: Images, options: ExtractionOptions, blocks: list[pa.Table]
 ) -> Iterator[tuple[int, Finished]]:
-    import ray.data
+    import ray
 
     pool, decode = cluster.pool(), Decode(images.root, tuple(job.preprocessing for job in jobs), images.decoding)
-    dataset: ray.data.Dataset = ray.data.from_arrow(blocks)
+    first = None
     if pool.gpus:  # decoding spreads over the cluster's CPUs; an actor on a CPU decodes for itself
         cluster.await_gpus(1)
-        first = Fetch(images.root, images.decoding) if options.gpu_decoding else decode
-        dataset = dataset.map(lambda row: _decoded(row, first), num_cpus=1)
-    actors = min(pool.actors, len(blocks))
+        stage = Fetch(images.root, images.decoding) if options.gpu_decoding else decode
+        first = partial(_decoded, decode=stage)
     counts = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
-    expected = [count / actors for count in counts]
+    expected = [count / min(pool.actors, len(blocks)) for count in counts]
     # One thread keeps a GPU at work while another takes in the next block, or writes the last one's shards.
     threads = 2 if pool.gpus else 1
     arguments = (ray.put(jobs), options, expected, cluster.worker_check, None if pool.gpus else decode)
-    for row in on_actors(dataset, ModelActor, arguments, replace(pool, actors=actors), threads):
+    for row in on_actors(blocks, ModelActor, arguments, pool, threads, first):
         finished = _FINISHED.validate_json(row["finished"])
         yield finished.block, finished

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -53,7 +52,7 @@ def map_files(
             sample = next((file for path in paths if (file := root / path).is_file()), root)
             check = WorkerCheck({f"the images {root}": sample})
             if settings.extract_on == "actors" or _can_spread(cluster, check, progress):
-                rows = {number: {"block": number, "paths": block} for number, block in enumerate(blocks)}
+                rows = {at: pa.Table.from_pylist([{"block": at, "paths": block}]) for at, block in enumerate(blocks)}
                 results = until_done(cluster, "Classifying", rows, partial(_run_pool, cluster, build, check))
         for number, table in results or enumerate(map(build(), blocks)):
             tables[number], done = table, done + len(blocks[number])
@@ -82,13 +81,11 @@ def _can_spread(cluster: Cluster, check: WorkerCheck, progress: Progress) -> boo
 
 
 def _run_pool(
-    cluster: Cluster, build: Builder, check: WorkerCheck, blocks: list[Row]
+    cluster: Cluster, build: Builder, check: WorkerCheck, blocks: list[pa.Table]
 ) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
-    import ray.data
+    import ray
 
     if (pool := cluster.pool()).gpus:
         cluster.await_gpus(1)
-    dataset = ray.data.from_arrow([pa.Table.from_pylist([block]) for block in blocks])
-    pool = replace(pool, actors=min(pool.actors, len(blocks)))
-    for row in on_actors(dataset, FileActor, (ray.put(build), check), pool):
+    for row in on_actors(blocks, FileActor, (ray.put(build), check), pool):
         yield row["block"], (row["block"], pa.ipc.open_stream(row["table"]).read_all())

@@ -115,15 +115,12 @@ class ActorBackend(Backend):
                 yield at, answer if isinstance(answer, Unanswered) else reply.model_validate_json(answer)
 
     def _run_pool(
-        self, reply: type[Reply], blocks: list[Row]
+        self, reply: type[Reply], blocks: list[pa.Table]
     ) -> Iterator[tuple[int, list[tuple[int, str | Unanswered]]]]:
         """It has an actor for each share of the GPUs that the model needs or, with none, for each node."""
-        import ray.data
-
         room = self._cluster.gpus // self._gpus if self._gpus else self._cluster.nodes_with_cpus
-        pool = Pool(max(1, min(room, len(blocks))), self._cpus, self._gpus)
-        dataset = ray.data.from_arrow([pa.Table.from_pylist([block]) for block in blocks])
-        for row in on_actors(dataset, CaptionActor, (reply, *self._arguments()), pool):
+        pool = Pool(max(1, room), self._cpus, self._gpus)
+        for row in on_actors(blocks, CaptionActor, (reply, *self._arguments()), pool):
             batch = _ANSWERED.validate_json(row["answered"])
             for failure in batch.failures:
                 print(f"{self._title} was asked again: {failure}")
@@ -173,5 +170,6 @@ class ActorBackend(Backend):
         return self.pinned_settings(), self._cluster.worker_check, self._needs
 
 
-def _row(first: int, prompts: Sequence[Prompt]) -> Row:
-    return {"first": first, "texts": [one.text for one in prompts], "images": [one.images[0] for one in prompts]}
+def _row(first: int, prompts: Sequence[Prompt]) -> pa.Table:
+    texts, images = [one.text for one in prompts], [one.images[0] for one in prompts]
+    return pa.Table.from_pylist([{"first": first, "texts": texts, "images": images}])

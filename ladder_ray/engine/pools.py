@@ -4,6 +4,8 @@ import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from ladder_ray.core.errors import LadderError, first_line
 from ladder_ray.engine.cluster import WORKER_ENVIRONMENT, Cluster, Pool
 from ladder_ray.engine.failures import explained, is_a_death
@@ -45,10 +47,23 @@ def until_done(
                 )
 
 
-def on_actors(dataset: Any, actor: type, arguments: Sequence[object], pool: Pool, threads: int = 1) -> Iterable[Row]:
-    """The rows that a pool makes of those of a Ray dataset. Each actor is built from the `arguments`."""
+def on_actors(
+    blocks: Sequence[pa.Table],
+    actor: type,
+    arguments: Sequence[object],
+    pool: Pool,
+    threads: int = 1,
+    first: Callable[[Row], Row] | None = None,
+) -> Iterable[Row]:
+    """The rows that a pool makes of one-row tables. Each actor is built from the `arguments`.
+
+    A step that comes `first` runs as tasks, on any of the cluster's CPUs.
+    """
     import ray.data
 
+    dataset: Any = ray.data.from_arrow(list(blocks))
+    if first:
+        dataset = dataset.map(first, num_cpus=1)
     context = dataset.context
     context.enable_progress_bars = False
     context.retried_map_errors, context.max_map_retries = list(context.retried_io_errors), 5
@@ -56,7 +71,7 @@ def on_actors(dataset: Any, actor: type, arguments: Sequence[object], pool: Pool
         actor,
         fn_constructor_args=tuple(arguments),
         compute=ray.data.ActorPoolStrategy(
-            size=pool.actors,
+            size=min(pool.actors, len(blocks)),
             max_tasks_in_flight_per_actor=2 * threads,
             max_concurrent_calls_per_actor=threads,
             enable_true_multi_threading=threads > 1,

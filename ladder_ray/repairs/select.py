@@ -21,7 +21,8 @@ _Tried = list[tuple[FittedHead, Burden]]
 def ensemble(training: TrainingSet, fitter: Fitter) -> FittedHead:
     if not specialities_of(training):
         return keep_original(training, "no cause has enough images for an expert, and the method ensemble needs one")
-    return with_experts(training, _to_share(training, _single_heads(training, fitter, refit)))
+    tried = _single_heads(training, fitter, refit)
+    return with_experts(training, _to_share(_judged(training, tried)[0], tried))
 
 
 REPAIRS: Mapping[str, Repair] = {
@@ -73,15 +74,15 @@ def _tried_by_auto(training: TrainingSet) -> _Tried:
     tried = _single_heads(training, fitter, refit_if_promising)
     if not fitter.from_scratch or all(speciality.gives_class_away for speciality in specialities_of(training)):
         return tried
-    routed = at_the_same_operating_point(with_experts(training, _to_share(training, tried)), training)
-    is_safe = _judged(training, tried)[0].method != "none" and not training.exceptions  # experts may learn a confounder
+    best = _judged(training, tried)[0]
+    routed = at_the_same_operating_point(with_experts(training, _to_share(best, tried)), training)
+    is_safe = best.method != "none" and not training.exceptions  # experts may learn a confounder
     return [*tried, (routed, "ahead" if is_safe else "better")]
 
 
-def _to_share(training: TrainingSet, tried: _Tried) -> FittedHead:
+def _to_share(best: FittedHead, tried: _Tried) -> FittedHead:
     """The single head that the judge takes or, if it takes none, the last that could be fitted."""
-    fitted = [head for head, _ in tried if head.method != "none"]
-    return best if (best := _judged(training, tried)[0]).method != "none" else fitted[-1]
+    return best if best.method != "none" else [head for head, _ in tried if head.method != "none"][-1]
 
 
 def _single_heads(training: TrainingSet, fitter: Fitter, plain: Repair) -> _Tried:

@@ -23,24 +23,31 @@ def _lost_hosts_boot_again(user):
     user.hosts.start(*(name for name in WORKERS if user.hosts.address(name) not in user.hosts.alive()))
 
 
-def steps_of_work(hosts, job):
-    """Yield the actors at work, whenever some new ones have started."""
+def actors_on(hosts, starting):
+    """Those that are still loading their models, or those that have. Ray writes what each runs in its title."""
+    found = []
+    for process in (one for host in WORKERS for one in descendants(hosts.processes[host], "ray::")):
+        with suppress(psutil.NoSuchProcess):
+            title = " ".join(process.cmdline())
+            found += [process] * (any(name in title for name in ACTORS) and ("__init__" in title) == starting)
+    return found
+
+
+def steps_of_work(hosts, job, starting):
+    """Yield the actors, whenever there are new ones."""
     known = set()
     while job.poll() is None:
-        actors = [
-            one for host in WORKERS for name in ACTORS for one in descendants(hosts.processes[host], f"ray::{name}")
-        ]
-        if not known.issuperset(actors) and known.isdisjoint(actors):
+        actors = actors_on(hosts, starting)
+        if actors and known.isdisjoint(actors):
             yield actors
         known.update(actors)
-        time.sleep(1)
+        time.sleep(0.4)
 
 
 def disturb(hosts, job, kind, rng):
-    """Wait for a random one of the audit's first steps on actors, and a little into it. Return what was done."""
-    step = rng.randrange(7)
-    for number, actors in enumerate(steps_of_work(hosts, job)):
-        time.sleep(rng.uniform(0, 3) if number >= step else 0)
+    """Wait for a random one of the audit's first steps on actors, mostly until they work. Return what was done."""
+    step, starting = rng.randrange(6), rng.random() < 0.25
+    for number, actors in enumerate(steps_of_work(hosts, job, starting)):
         actor = rng.choice(actors)
         host = next((name for name in WORKERS if actor in descendants(hosts.processes[name])), None)
         if number < step or host is None:

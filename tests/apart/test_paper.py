@@ -1,21 +1,17 @@
 """From images to an endpoint, by `ladder submit` and `serve deploy`."""
 
-import subprocess
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-import yaml
 from hosts import WORKERS
-from machines import BIN, descendants, until
+from machines import Deployment, descendants, until
 
 
 def test_the_papers_pipeline_runs_on_both_workers(user, paper):
@@ -56,66 +52,37 @@ def test_a_run_on_the_heads_own_disk_is_refused(user):
     assert "cannot reach the run /tmp/run" in said
 
 
-class Endpoint:
-    def __init__(self, user, file):
-        self._user, self._file = user, file
-        self.config = yaml.safe_load((Path(__file__).parents[2] / "serve/config.yaml").read_text())
-        self.config["http_options"]["host"] = "0.0.0.0"
-        self.config["applications"][0]["args"] = {
-            "bundle": "s3://tests/paper/model",
-            "settings": {"serve": {"min_replicas": 2, "max_replicas": 2, "max_queue": 64}},
-        }
-        headers = {"Authorization": f"Bearer {user.environment['LADDER_SERVE_TOKEN']}"}
-        url, limits = f"http://{user.hosts.address('head')}:8000", httpx.Limits(max_connections=None)
-        self.client = httpx.Client(base_url=url, headers=headers, timeout=250, limits=limits, trust_env=False)
-
-    def serve(self, *arguments):
-        command = [BIN / "serve", *arguments, "--address", self._user.hosts.url]
-        subprocess.run(command, env=self._user.environment, check=True)
-
-    def deploy(self):
-        self._file.write_text(yaml.safe_dump(self.config))
-        self.serve("deploy", self._file)
-        until(lambda: len(self.replicas()) == 2 and self.is_ready(), 400, 0.5)
-
-    def is_ready(self):
-        with suppress(httpx.HTTPError):
-            return self.client.get("/v2/health/ready").is_success
-
-    def replicas(self):
-        """The ids of the model's that are running."""
-        deployments = self._user.hosts.get("serve/applications/")["applications"]["ladder"]["deployments"]
-        listed = deployments.get("Model", {}).get("replicas", ())
-        return {replica["replica_id"] for replica in listed if replica["state"] == "RUNNING"}
-
-    def processes(self, title):
-        return [process for host in self._user.hosts.processes.values() for process in descendants(host, title)]
-
-    def under_load(self, clients, request, meanwhile):
-        """Count the statuses that so many clients get, until `meanwhile` returns."""
-        ended = threading.Event()
-
-        def client(_):
-            return Counter(request().status_code for _ in iter(ended.is_set, True))
-
-        with ThreadPoolExecutor(clients) as threads:
-            counts = threads.map(client, range(clients))
-            try:
-                meanwhile()
-            finally:
-                ended.set()
-            return sum(counts, Counter())
-
-
 @pytest.fixture(scope="module")
 def endpoint(user, paper, tmp_path_factory):
-    served = Endpoint(user, tmp_path_factory.mktemp("serve") / "config.yaml")
-    try:
-        served.deploy()
+    headers = {"Authorization": f"Bearer {user.environment['LADDER_SERVE_TOKEN']}"}
+    url, limits = f"http://{user.hosts.address('head')}:8000", httpx.Limits(max_connections=None)
+    client = httpx.Client(base_url=url, headers=headers, timeout=250, limits=limits, trust_env=False)
+    with Deployment(user.hosts, user.environment, client, tmp_path_factory.mktemp("serve") / "config.yaml") as served:
+        served.config["http_options"]["host"] = "0.0.0.0"
+        served.arguments.update(bundle="s3://tests/paper/model", settings={"serve": {}})
+        served.deploy(min_replicas=2, max_replicas=2, max_queue=64)
+        until(lambda: len(served.replicas("Model", "RUNNING")) == 2 and served.is_ready(), 400, 0.5)
         yield served
-    finally:
-        served.client.close()
-        served.serve("shutdown", "--yes")
+
+
+def processes(user, title):
+    return [process for host in user.hosts.processes.values() for process in descendants(host, title)]
+
+
+def under_load(clients, request, meanwhile):
+    """Count the statuses that so many clients get, until `meanwhile` returns."""
+    ended = threading.Event()
+
+    def client(_):
+        return Counter(request().status_code for _ in iter(ended.is_set, True))
+
+    with ThreadPoolExecutor(clients) as threads:
+        counts = threads.map(client, range(clients))
+        try:
+            meanwhile()
+        finally:
+            ended.set()
+        return sum(counts, Counter())
 
 
 def test_several_heads_answer_and_each_answer_is_the_audits(endpoint, paper, case):
@@ -132,39 +99,38 @@ def test_several_heads_answer_and_each_answer_is_the_audits(endpoint, paper, cas
 
 @pytest.mark.long
 @pytest.mark.parametrize("how", ["killed", "redeployed"])
-def test_a_replica_that_stops_and_starts_under_load_loses_no_request(endpoint, case, how):
-    image, before = (case / "images/0000.png").read_bytes(), endpoint.replicas()
+def test_a_replica_that_stops_and_starts_under_load_loses_no_request(user, endpoint, case, how):
+    image, before = (case / "images/0000.png").read_bytes(), endpoint.replicas("Model", "RUNNING")
+
+    def is_replaced():
+        now = endpoint.replicas("Model", "RUNNING")
+        return len(now) == 2 and now != before and (how == "killed" or not now & before)
 
     def replace_one():
         time.sleep(3)
         if how == "killed":
-            endpoint.processes("ServeReplica:ladder:Model")[0].kill()
+            processes(user, "ServeReplica:ladder:Model")[0].kill()
         else:
-            endpoint.config["applications"][0]["args"]["settings"]["serve"]["batch_size"] = 8
-            endpoint.deploy()
-        until(
-            lambda: len(now := endpoint.replicas()) == 2 and now != before and (how == "killed" or not now & before),
-            400,
-            1,
-        )
+            endpoint.deploy(batch_size=8)
+        until(is_replaced, 400, 1)
         time.sleep(3)
 
-    statuses = endpoint.under_load(8, lambda: endpoint.client.post("/predict", content=image), replace_one)
+    statuses = under_load(8, lambda: endpoint.client.post("/predict", content=image), replace_one)
     print(statuses)
     assert set(statuses) == {200}
 
 
 @pytest.mark.long
-def test_ten_minutes_of_overload_do_not_make_the_memory_keep_growing(endpoint, case):
+def test_ten_minutes_of_overload_do_not_make_the_memory_keep_growing(user, endpoint, case):
     files, megabytes = [("images", (case / "images/0000.png").read_bytes())] * 16, []
 
     def measure():
         for _ in range(10):
             time.sleep(60)
-            servers = endpoint.processes("ServeReplica") + endpoint.processes("ProxyActor")
+            servers = processes(user, "ServeReplica") + processes(user, "ProxyActor")
             megabytes.append(sum(psutil.Process(server.pid).memory_info().rss for server in servers) / 1e6)
 
-    statuses = endpoint.under_load(32, lambda: endpoint.client.post("/predict", files=files), measure)
+    statuses = under_load(32, lambda: endpoint.client.post("/predict", files=files), measure)
     print(statuses, np.round(megabytes))
     assert statuses[200] > 1000 < statuses.total() - statuses[200]
     assert set(statuses) <= {200, 503}

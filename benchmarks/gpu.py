@@ -13,8 +13,11 @@ downloaded. Without a GPU it runs on the CPU, which only shows that it works.
 import argparse
 import os
 import tempfile
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -26,8 +29,10 @@ import timm
 import torch
 from photos import write_photos
 from PIL import Image
+from torch.utils.data import DataLoader
 
-from ladder_ray.engine.decoding import Block, Decode, Fetch, decoded_on
+from ladder_ray.engine.decoding import GPU_THREADS, Block, Decode, Fetch
+from ladder_ray.engine.gpu_decoding import GpuDecode
 from ladder_ray.models.architecture import Architecture
 from ladder_ray.models.network import Network
 from ladder_ray.models.preprocessing import Preprocessing
@@ -48,14 +53,36 @@ class Folder:
 
 
 def rate(work: Callable[[Block], object], blocks: Iterable[Block], skipped: int) -> float:
-    """Images a second, after the first blocks, which workers begin together."""
-    done = []
-    for block in blocks:
+    """Images a second, after the first blocks, which workers begin together. Threads take turns, as an actor's do."""
+    pending, done = deque(), []
+
+    def timed(block: Block) -> None:
         work(block)
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
         done.append((time.monotonic(), len(block["path"])))
+
+    with ThreadPoolExecutor(GPU_THREADS) as threads:
+        for block in blocks:
+            pending.append(threads.submit(timed, block))
+            if len(pending) > GPU_THREADS:
+                pending.popleft().result()
     return sum(count for _, count in done[skipped:]) / (done[-1][0] - done[skipped - 1][0])
+
+
+def rates(network: Network, blocks: DataLoader, batch: int, skipped: int) -> tuple[float, float, float]:
+    """Of the model alone, of decoding alone, and of both."""
+    lock, on_device = threading.Lock(), GpuDecode(network.device, [network.preprocessing], batch)
+
+    def pixels(block: Block) -> object:
+        return on_device(block)["pixels0"] if "file" in block else block["pixels0"].numpy()
+
+    def embed(some: object) -> None:
+        with lock:
+            network.embed_images(some, batch)
+
+    paths = blocks.dataset[0]
+    noise = torch.from_numpy(network.preprocessing.noise(len(paths))).to(network.device)
+    alone = rate(lambda _: embed(noise), [{"path": paths}] * 4 * skipped, skipped)
+    return alone, rate(pixels, blocks, skipped), rate(lambda block: embed(pixels(block)), blocks, skipped)
 
 
 def _first_stage(stage: Callable[[Block], Block], paths: np.ndarray) -> Block:
@@ -123,24 +150,8 @@ def main() -> None:
             if half:
                 network.lower_precision()
             stage = Fetch(Folder(Path(scratch))) if on_device else Decode(Folder(Path(scratch)), (preprocessing,))
-            blocks = torch.utils.data.DataLoader(
-                paths, None, num_workers=arguments.workers, collate_fn=partial(_first_stage, stage)
-            )
-
-            def pixels(block: Block) -> object:
-                return (
-                    decoded_on(device, block, [preprocessing], arguments.batch)[0]
-                    if "file" in block
-                    else block["pixels0"].numpy()
-                )
-
-            embed = partial(network.embed_images, batch_size=arguments.batch)
-            ready = [
-                {"path": paths[0], "pixels": torch.from_numpy(preprocessing.noise(len(paths[0]))).to(device)}
-            ] * len(paths)
-            model_only = rate(lambda block, embed=embed: embed(block["pixels"]), ready, skipped)
-            decoding_only = rate(pixels, blocks, skipped)
-            together = rate(lambda block, embed=embed: embed(pixels(block)), blocks, skipped)
+            blocks = DataLoader(paths, None, num_workers=arguments.workers, collate_fn=partial(_first_stage, stage))
+            model_only, decoding_only, together = rates(network, blocks, arguments.batch, skipped)
             print(
                 f"| {'half' if half else 'fp32'} | {'GPU' if on_device else 'CPUs'} | {model_only:.0f} "
                 f"| {decoding_only:.0f} | {together:.0f} | {together / min(model_only, decoding_only):.0%} |",

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _SUBFILE, _BITS, _PHOTOMETRIC, ORIENTATION, _PLANAR = 254, 258, 262, 274, 284  # the numbers of these TIFF and EXIF tags
 _STRAY = 0.002  # the share of an image's pixels that may lie past the data's depth, as hot pixels do
+_JPEG_END = b"\xff\xd9"
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".dic", ".ima")
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _SUFFIXES = (
@@ -239,22 +240,35 @@ def _uint16_pixels(image: Image.Image, content: bytes, decoding: Decoding) -> ND
 
 def reduced(content: bytes, side: int, decoding: Decoding) -> Image.Image:
     """Decode to at most `side` pixels each way, which is quick for a JPEG."""
-    image, size = (decoding.channels == 3 and preview(content, 2 * side)) or (decode(content, decoding=decoding), None)
+    image, size = (decoding.channels == 3 and _preview(content, 2 * side)) or (decode(content, decoding=decoding), None)
     width, height = size or image.size
     scale = 2 ** round(math.log2(width / image.width))  # a preview's last pixels reach past the image's edge
     box = (0, 0, width / scale, height / scale)
     return image.resize((min(width, side), min(height, side)), Image.Resampling.LANCZOS, box, reducing_gap=3)
 
 
-def preview(content: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
-    """Decode an upright RGB or grey JPEG quickly, at no less than `side` pixels. Return it and its full size."""
+def _preview(content: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
+    """Decode a plain JPEG quickly, at no less than `side` pixels. Return it and its full size."""
     with suppress(Exception):  # `decode` will say what is wrong with it
-        image = Image.open(io.BytesIO(content), formats=["JPEG"])
-        _check_size(MAX_PIXELS, *(size := image.size))
-        if image.mode in ("RGB", "L") and image.getexif().get(ORIENTATION, 1) == 1:
+        if image := _plain_jpeg(content):
+            size = image.size
             image.draft(None, (side, side))
             return image.convert("RGB"), size
     return None
+
+
+def is_plain_jpeg(content: bytes) -> bool:
+    """Whether any decoder would show it as Pillow does. Some make up the rest of a file that is cut short."""
+    with suppress(Exception):  # `decode` will say what is wrong with it
+        return content.endswith(_JPEG_END) and _plain_jpeg(content) is not None
+    return False
+
+
+def _plain_jpeg(content: bytes) -> Image.Image | None:
+    """Its header, if it is upright and RGB or grey."""
+    image = Image.open(io.BytesIO(content), formats=["JPEG"])
+    _check_size(MAX_PIXELS, *image.size)
+    return image if image.mode in ("RGB", "L") and image.getexif().get(ORIENTATION, 1) == 1 else None
 
 
 def _check_size(max_pixels: int, width: int, height: int) -> None:

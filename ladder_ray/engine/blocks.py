@@ -11,7 +11,8 @@ import torch
 
 from ladder_ray.core.arrays import Floats
 from ladder_ray.core.location import Location
-from ladder_ray.engine.decoding import Block, decoded_on
+from ladder_ray.engine.decoding import Block
+from ladder_ray.engine.gpu_decoding import GpuDecode
 from ladder_ray.models.preprocessing import Pixels, Preprocessing
 from ladder_ray.models.running import ImageModel
 from ladder_ray.run.shards import Shard, open_shard, shard_name, write_shard
@@ -54,12 +55,13 @@ class Embed:
         self._jobs, self._options, self._lock = jobs, options, threading.Lock()
         self._models, self._expected = [job.source.build() for job in jobs], dict(enumerate(expected))
         self._warm = set[int]()
+        self._decode = GpuDecode(self._models[0].device, [job.preprocessing for job in jobs], options.batch_size)
         for job, model in zip(jobs, self._models, strict=True):
             if job.half_precision:
                 model.lower_precision()
 
     def __call__(self, block: Block) -> dict[int, Shard]:
-        shards, pixels = dict[int, Shard](), list[Pixels | torch.Tensor]()
+        shards = dict[int, Shard]()
         for number, job in enumerate(self._jobs):
             wanted = block[f"wanted{number}"]
             if not wanted.any():
@@ -67,21 +69,16 @@ class Embed:
             images = block["image"][wanted].astype(object)
             shard = open_shard(job.folder, shard_name(images))  # a worker may have died between writing and saying so
             if shard is None:
+                block = block if "pixels0" in block else self._decode(block)
                 with self._lock:
-                    pixels = pixels or self._pixels(block)
-                    vectors = self._embed(number, pixels[number] if wanted.all() else pixels[number][wanted.copy()])
+                    pixels = block[f"pixels{number}"]
+                    vectors = self._embed(number, pixels if wanted.all() else pixels[wanted.copy()])
                 problems = block["problem"][wanted]
                 problems = np.where(np.isfinite(vectors).all(axis=1) | (problems != ""), problems, NOT_FINITE)
                 columns = {"vector": vectors, **{name: block[name][wanted] for name in ("properties", "header")}}
                 shard = write_shard(job.folder, images, problems, columns)
             shards[number] = shard
         return shards
-
-    def _pixels(self, block: Block) -> list[Pixels | torch.Tensor]:
-        if "file" not in block:
-            return [block[f"pixels{number}"] for number in range(len(self._jobs))]
-        preprocessings = [job.preprocessing for job in self._jobs]
-        return list(decoded_on(self._models[0].device, block, preprocessings, self._options.batch_size))
 
     def _embed(self, number: int, pixels: Pixels | torch.Tensor) -> Floats:
         """Also decides whether to compile the model, by the time of its second block, since the first warms it up."""

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
+from PIL import Image
 
-from ladder_ray.core.arrays import chunks
 from ladder_ray.core.decoding import USUAL_DECODING, Decoding
-from ladder_ray.core.properties import MEASURES, SIDE, measure
+from ladder_ray.core.properties import MEASURES, Reduced, measure_all
 from ladder_ray.data.headers import FIELDS, header_codes
-from ladder_ray.data.images import UnreadableImageError, decode, fetch, preview, read_image
+from ladder_ray.data.images import UnreadableImageError, fetch, is_plain_jpeg, read_image
 from ladder_ray.models.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from ladder_ray.core.location import Location
 
-Block = dict[str, NDArray[Any]]  # a column for each name, with a row for each image
+GPU_THREADS = 3  # one keeps the GPU at work while others take in the next block, and write the last one's shards
+Block = dict[str, Any]  # an array for each name, with a row for each image
 
 
 @dataclass(frozen=True)
@@ -39,26 +37,21 @@ class Decode:
     def __call__(self, block: Block) -> Block:
         count, crops = len(block["path"]), {one: one.cropper() for one in self.preprocessings}
         cropped = {one: np.zeros((count, *one.input_size), np.uint8) for one in crops}
-        properties, headers, problems = _blank_columns(count)
+        examined = _Examined(count)
         for at, path in enumerate(block["path"]):
             content = fetch(self.root / path)
-            try:
-                image = read_image(self.root / path, content, self.decoding)
-            except UnreadableImageError as error:
-                problems[at] = str(error)
-                continue
-            properties[at], headers[at] = measure(image), header_codes(content)
-            for one, crop in crops.items():
-                cropped[one][at] = crop(image)
+            if (image := examined.decode(at, self.root / path, content, self.decoding)) is not None:
+                for one, crop in crops.items():
+                    cropped[one][at] = crop(image)
         pixels = {f"pixels{at}": cropped[one] for at, one in enumerate(self.preprocessings)}
-        return {**block, **pixels, "properties": properties, "header": headers, "problem": problems}
+        return block | pixels | examined.columns()
 
 
 @dataclass(frozen=True)
 class Fetch:
     """Stands in for `Decode` where the GPU decodes. It adds each `file`'s bytes in place of the pixels.
 
-    A `plain` JPEG is one that the GPU can decode. It is checked and measured here at a fraction of its size.
+    A `plain` JPEG is left for the GPU to decode and to measure. Any other file is checked and measured here.
     """
 
     root: Location
@@ -66,48 +59,34 @@ class Fetch:
 
     def __call__(self, block: Block) -> Block:
         count = len(block["path"])
-        files, plain = np.full(count, b"", dtype=object), np.zeros(count, bool)
-        properties, headers, problems = _blank_columns(count)
+        files, plain, examined = np.full(count, b"", dtype=object), np.zeros(count, bool), _Examined(count)
         for at, path in enumerate(block["path"]):
             content = fetch(self.root / path)
-            try:
-                small = preview(content, SIDE) if self.decoding.channels == 3 else None
-                properties[at] = measure(*small or (read_image(self.root / path, content, self.decoding), None))
-                files[at], plain[at], headers[at] = content, small is not None, header_codes(content)
-            except UnreadableImageError as error:
-                problems[at] = str(error)
+            if self.decoding.channels == 3 and is_plain_jpeg(content):
+                files[at], plain[at], examined.headers[at] = content, True, header_codes(content)
+            elif examined.decode(at, self.root / path, content, self.decoding) is not None:
+                files[at] = content
         fetched = {"file": files, "plain": plain, "decoding": np.full(count, json.dumps(astuple(self.decoding)))}
-        return {**block, **fetched, "properties": properties, "header": headers, "problem": problems}
+        return block | fetched | examined.columns()
 
 
-def _blank_columns(count: int) -> tuple[NDArray[Any], ...]:
-    numbers = (np.zeros((count, width), np.float32) for width in (MEASURES, len(FIELDS)))
-    return *numbers, np.full(count, "", dtype=object)
+class _Examined:
+    """What is known of a block's images, apart from their pixels."""
 
+    def __init__(self, count: int) -> None:
+        self.headers = np.zeros((count, len(FIELDS)), np.float32)
+        self._problems, self._reduced = np.full(count, "", dtype=object), dict[int, Reduced]()
 
-def decoded_on(
-    device: torch.device, block: Block, preprocessings: Sequence[Preprocessing], batch_size: int
-) -> list[torch.Tensor]:
-    """A fetched block -> each preprocessing's (n, channels, height, width) bytes, zero for an unreadable image."""
-    files, good = block["file"], np.flatnonzero(block["problem"] == "")
-    found = [torch.zeros((len(files), *one.input_size), dtype=torch.uint8, device=device) for one in preprocessings]
-    stated = block["decoding"]
-    for rows in (good[at].tolist() for at in chunks(len(good), batch_size)):
-        images = _jpegs(device, {row: files[row] for row in rows if block["plain"][row]})
-        for row in rows:
-            image = images[row] if row in images else decode(files[row], decoding=Decoding(*json.loads(stated[row])))
-            for pixels, preprocessing in zip(found, preprocessings, strict=True):
-                pixels[row] = preprocessing.crop(image)
-    return found
+    def decode(self, at: int, file: Location, content: bytes, decoding: Decoding) -> Image.Image | None:
+        try:
+            image = read_image(file, content, decoding)
+        except UnreadableImageError as error:
+            self._problems[at] = str(error)
+            return None
+        self._reduced[at], self.headers[at] = Reduced.of(image), header_codes(content)
+        return image
 
-
-def _jpegs(device: torch.device, files: dict[int, bytes]) -> dict[int, torch.Tensor]:
-    """Each file's (3, height, width) bytes; or nothing, if the device's decoder refuses a file that Pillow took."""
-    from torchcodec.decoders import decode_jpeg
-
-    try:
-        return dict(zip(files, decode_jpeg([*files.values()], device=device), strict=True)) if files else {}
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError:
-        return {}
+    def columns(self) -> Block:
+        properties = np.zeros((len(self.headers), MEASURES), np.float32)
+        properties[list(self._reduced)] = measure_all(list(self._reduced.values()))
+        return {"properties": properties, "header": self.headers, "problem": self._problems}

@@ -25,7 +25,7 @@ from ladder_ray.data.strings import Strings
 from ladder_ray.engine.allocator import memory_retained
 from ladder_ray.engine.blocks import Embed, ExtractionOptions, Job
 from ladder_ray.engine.cluster import Cluster
-from ladder_ray.engine.decoding import Block, Decode, Fetch
+from ladder_ray.engine.decoding import GPU_THREADS, Block, Decode, Fetch
 from ladder_ray.engine.failures import explained
 from ladder_ray.engine.hardware import usable_gpus
 from ladder_ray.engine.pools import Row, on_actors, until_done
@@ -171,8 +171,7 @@ def _run_pool(
         first = partial(_decoded, decode=stage)
     counts = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
     expected = [count / min(pool.actors, len(blocks)) for count in counts]
-    # One thread keeps a GPU at work while another takes in the next block, or writes the last one's shards.
-    threads = 2 if pool.gpus else 1
+    threads = GPU_THREADS if pool.gpus else 1
     arguments = (ray.put(jobs), options, expected, cluster.worker_check, None if pool.gpus else decode)
     for row in on_actors(blocks, ModelActor, arguments, pool, threads, first):
         finished = _FINISHED.validate_json(row["finished"])

@@ -46,7 +46,10 @@ class Preprocessing:
         return config
 
     def crop(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
-        """A decoded image, as Pillow's or as RGB bytes on any device -> its (channels, height, width) bytes"""
+        """A decoded image -> its (channels, height, width) bytes
+
+        It is Pillow's, or a tensor of RGB levels on any device. The result of floats may be left to `as_bytes`.
+        """
         if isinstance(image, Image.Image) and self.input_size[0] == 4:
             fourth = image.getchannel(3) if image.mode == "RGBX" else image.convert("RGBA").getchannel(3)
             colour, other = _of_bands(self, (0, 1, 2)), _of_bands(self, (3, 3, 3))
@@ -54,7 +57,7 @@ class Preprocessing:
         if isinstance(image, Image.Image) and image.mode == "RGBX":
             image = image.convert("RGB")
         if isinstance(image, torch.Tensor) and not _crops_tensors(self):
-            image = to_pil_image(image.cpu())
+            image = to_pil_image(as_bytes(image).cpu())
         return _transform(self)(rgb_to_grayscale(image) if self.input_size[0] == 1 else image)
 
     def cropper(self) -> Callable[[Image.Image], Pixels]:
@@ -99,6 +102,10 @@ class Preprocessing:
         return f"{height} x {width} {kind}, {how}, mean {mean}, std {std}"
 
 
+def as_bytes(levels: torch.Tensor) -> torch.Tensor:
+    return levels.round().clamp_(0, 255).byte() if levels.is_floating_point() else levels
+
+
 def _of_bands(preprocessing: Preprocessing, bands: tuple[int, int, int]) -> Preprocessing:
     """The same geometry for three of four bands, since the libraries' transforms take RGB."""
     mean, std = (tuple(values[band] for band in bands) for values in (preprocessing.mean, preprocessing.std))
@@ -130,7 +137,7 @@ def _crops_tensors(preprocessing: Preprocessing) -> bool:
 def _transform(preprocessing: Preprocessing) -> Callable[[Image.Image | torch.Tensor], torch.Tensor]:
     if preprocessing.processor:
         processor, plain = image_processor(preprocessing.processor), {"do_rescale": False, "do_normalize": False}
-        return lambda image: torch.as_tensor(processor(image, **plain).pixel_values[0]).to(torch.uint8)
+        return lambda image: as_bytes(torch.as_tensor(processor(image, **plain).pixel_values[0]))
     if preprocessing.resize:
         mode, size = transforms.InterpolationMode(preprocessing.interpolation), preprocessing.input_size[1:]
         steps = [transforms.Resize(list(preprocessing.resize), mode), transforms.CenterCrop(size)]

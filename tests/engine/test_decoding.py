@@ -11,7 +11,8 @@ from sklearn.datasets import load_sample_image
 
 from ladder_ray.core.location import Location
 from ladder_ray.core.properties import COLUMNS
-from ladder_ray.engine.decoding import Decode, Fetch, decoded_on
+from ladder_ray.engine.decoding import Decode, Fetch
+from ladder_ray.engine.gpu_decoding import GpuDecode
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.models.running import best_device
 
@@ -40,26 +41,33 @@ def blocks(tmp_path_factory):
     photo.convert("CMYK").save(folder / "d.jpg")
     photo.save(folder / "e.png")
     (folder / "f.jpg").write_bytes((folder / "a.jpg").read_bytes()[:9000])
+    photo.resize((50, 20)).save(folder / "g.jpg")
+    photo.resize((300, 257)).save(folder / "h.jpg")
+    (folder / "i.jpg").write_bytes(
+        (folder / "a.jpg").read_bytes().replace(b"\xff\xc4\x00\x1f\x00", b"\xff\xc4\x00\x1f\x0f")
+    )
     block, root = {"path": np.array(sorted(file.name for file in folder.iterdir()))}, Location.of(folder)
-    return Decode(root, VIEWS)(block), Fetch(root)(block)
+    return Decode(root, VIEWS)(block), GpuDecode(best_device(), VIEWS, 7)(Fetch(root)(block))
 
 
 def test_only_plain_jpegs_go_to_the_device_and_the_same_files_are_refused(blocks):
-    decoded, fetched = blocks
-    assert fetched["plain"].tolist() == [True, True, False, False, False, False]
-    assert fetched["problem"].tolist() == decoded["problem"].tolist()
-    assert "truncated" in fetched["problem"][-1]
+    decoded, on_device = blocks
+    assert np.flatnonzero(on_device["plain"]).tolist() == [0, 1, 6, 7, 8]
+    assert on_device["problem"].tolist() == decoded["problem"].tolist()
+    assert np.flatnonzero(on_device["problem"]).tolist() == [5, 8]
+    np.testing.assert_array_equal(on_device["header"], decoded["header"])
+
+
+def test_the_device_gives_nearly_the_same_pixels_and_measures(blocks):
+    decoded, on_device = blocks
+    for name in (f"pixels{at}" for at in range(len(VIEWS))):
+        difference = np.abs(on_device[name].cpu().numpy().astype(int) - decoded[name]).mean(axis=(1, 2, 3))
+        assert difference.max() < 2.5
+        assert not difference[~on_device["plain"]].any()
     is_angle = np.array(COLUMNS) == "tilt"
-    np.testing.assert_allclose(fetched["properties"][:, ~is_angle], decoded["properties"][:, ~is_angle], rtol=0.1)
-    np.testing.assert_allclose(fetched["properties"][:, is_angle], decoded["properties"][:, is_angle], atol=3)
-
-
-def test_the_device_gives_nearly_the_same_pixels(blocks):
-    decoded, fetched = blocks
-    for at, pixels in enumerate(decoded_on(best_device(), fetched, VIEWS, 4)):
-        difference = np.abs(pixels.cpu().numpy().astype(int) - decoded[f"pixels{at}"]).mean(axis=(1, 2, 3))
-        assert difference[:2].max() < 1.5
-        assert not difference[2:].any()
+    found, expected = on_device["properties"], decoded["properties"]
+    np.testing.assert_allclose(found[:, ~is_angle], expected[:, ~is_angle], rtol=0.05, atol=0.01)
+    np.testing.assert_allclose(found[:, is_angle], expected[:, is_angle], atol=0.5)
 
 
 @pytest.mark.slow

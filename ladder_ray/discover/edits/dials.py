@@ -69,7 +69,7 @@ def _zoomed(pixels: Tensor, amount: float, rng: Rng) -> Tensor:
 
 def _rotated(pixels: Tensor, amount: float, rng: Rng) -> Tensor:
     """Each image is turned further the way that it leans or, under 0, back until it is level."""
-    leaning = np.array([tilt(image.mean(0).numpy()) for image in pixels])
+    leaning = tilt(pixels.mean(1).numpy())
     angles = torch.tensor(np.radians(np.copysign(1, leaning) * np.maximum(amount, -np.abs(leaning)))).float()
     ratio = pixels.shape[2] / pixels.shape[3]
     matrices = torch.stack([angles.cos(), angles.sin() * ratio, -angles.sin() / ratio, angles.cos()], 1)

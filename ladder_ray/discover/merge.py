@@ -66,7 +66,13 @@ def _were_both_selected(cause: Cause, host: Cause) -> bool:
 
 
 def _likeness_of_names(cause: Cause, host: Cause) -> float:
-    """For two kinds of one class, the cosine between their names. "A fox" and "a red fox" may share few images."""
+    """1 if the host says the same of the cause's class. For two kinds of one class, the cosine between their names.
+
+    Two scorers for "a man", or for "a fox" and "a red fox", may share few images.
+    """
+    said = {part.attribute.clause for part in host.weak if part.label in (None, cause.label)}
+    if cause.attribute.clause and cause.attribute.clause in said:
+        return 1.0
     first, second = cause.attribute.description, host.attribute.description
     are_kinds = cause.attribute.source == host.attribute.source == "kinds" and cause.label == host.label
     return float(first.direction @ second.direction) if are_kinds and first and second else 0.0

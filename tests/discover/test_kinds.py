@@ -16,9 +16,11 @@ from ladder_ray.core.scorers import Linear
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Attribute, Slice
 from ladder_ray.core.thresholds import THRESHOLDS
+from ladder_ray.discover.merge import merged
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.discover.sampling import enriched_sample, sampling_weights, thinned
+from ladder_ray.discover.slice_test import Memberships
 from ladder_ray.discover.sources import casts
 from ladder_ray.discover.sources.clusters import two_kinds_in
 from ladder_ray.discover.sources.kinds import propose_kinds
@@ -64,6 +66,17 @@ def test_two_kinds_that_earn_one_name_are_one_cause():
     found = with_kinds(np.random.default_rng(0), 3, twins=True)[0]
     assert names(found) == [f"gull images showing {FACETS[1][2]}"]
     assert len(found.causes[0].findings) == 2
+
+
+@pytest.mark.parametrize(("label", "count"), [(0, 1), (1, 2)])
+def test_a_kind_joins_another_sources_cause_that_has_its_name_in_its_class(label, count):
+    found, examples, _ = with_kinds(np.random.default_rng(0), 1.5)
+    kind = found.causes[0]
+    elsewhere = Linear(weights=np.eye(examples.observed.features.shape[1], dtype=np.float32)[-1], bias=-1)
+    said = {"attribute": Attribute("clusters", "other", elsewhere, kind.attribute.clause), "label": label}
+    cluster = replace(kind, findings=(replace(kind.weak[0], **said),), opposed=True, **said)
+    memberships = Memberships.of([*kind.findings, *cluster.findings], ArrayClasses(examples))
+    assert len(merged([kind, cluster], memberships, examples)) == count
 
 
 def test_a_blind_encoder_names_no_kind():

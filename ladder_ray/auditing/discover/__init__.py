@@ -31,7 +31,7 @@ from ladder_ray.engine.projection import cached_projection
 from ladder_ray.engine.runtime import Runtime
 from ladder_ray.run.stages import Stage
 
-REVISION = 6  # raise it when the same inputs would give other causes
+REVISION = 7  # raise it when the same inputs would give other causes
 _CAPTIONS_AT_ONCE = 8192  # the driver holds their images as small JPEGs, and a pool of actors is started for them
 
 

@@ -1,9 +1,11 @@
 """Audits during which a random worker, actor or link fails."""
 
 import random
+import re
 import sys
 import time
 from contextlib import suppress
+from itertools import islice
 
 import pandas as pd
 import psutil
@@ -14,7 +16,8 @@ from machines import descendants, running
 
 pytestmark = pytest.mark.long
 
-ACTORS = ("MapWorker", "RayTrainWorker", "LanguageActor")
+STARTING = r"(MapWorker|RayTrainWorker|LanguageActor).*\.(__init__|init_train_context)"
+WORKING = r"MapWorker.*\.submit|RayTrainWorker(\.run_train_fn|\s*$)|LanguageActor\.generate"
 
 
 @pytest.fixture(autouse=True)
@@ -23,35 +26,23 @@ def _lost_hosts_boot_again(user):
     user.hosts.start(*(name for name in WORKERS if user.hosts.address(name) not in user.hosts.alive()))
 
 
-def actors_on(hosts, starting):
-    """Those that are still loading their models, or those that have. Ray writes what each runs in its title."""
-    found = []
-    for process in (one for host in WORKERS for one in descendants(hosts.processes[host], "ray::")):
-        with suppress(psutil.NoSuchProcess):
-            title = " ".join(process.cmdline())
-            found += [process] * (any(name in title for name in ACTORS) and ("__init__" in title) == starting)
-    return found
-
-
-def steps_of_work(hosts, job, starting):
-    """Yield the actors, whenever there are new ones."""
+def new_actors(hosts, job, titles):
+    """Yield each actor with its host, when it is first seen doing so. Ray writes what it runs in its title."""
     known = set()
     while job.poll() is None:
-        actors = actors_on(hosts, starting)
-        if actors and known.isdisjoint(actors):
-            yield actors
-        known.update(actors)
-        time.sleep(0.4)
+        for host in WORKERS:
+            for actor in set(descendants(hosts.processes[host], "ray::")) - known:
+                with suppress(psutil.NoSuchProcess):
+                    if re.search(titles, " ".join(actor.cmdline())):
+                        known.add(actor)
+                        yield host, actor
+        time.sleep(0.3)
 
 
 def disturb(hosts, job, kind, rng):
-    """Wait for a random one of the audit's first steps on actors, mostly until they work. Return what was done."""
-    step, starting = rng.randrange(6), rng.random() < 0.25
-    for number, actors in enumerate(steps_of_work(hosts, job, starting)):
-        actor = rng.choice(actors)
-        host = next((name for name in WORKERS if actor in descendants(hosts.processes[name])), None)
-        if number < step or host is None:
-            continue
+    """Wait for a random one of the audit's first actors to start or, more often, to work. Return what was done."""
+    skipped, titles = rng.randrange(11), STARTING if rng.random() < 0.25 else WORKING
+    for host, actor in islice(new_actors(hosts, job, titles), skipped, None):
         with suppress(psutil.NoSuchProcess):
             seconds, title = rng.uniform(5, 30), actor.cmdline()[0]
             if kind == "actor":

@@ -78,7 +78,7 @@ def _assumptions(
     ):
         yield (
             f"Some labels conflict: {count:,} of the images {'has' if count == 1 else 'have'} a copy with another "
-            "label, so one label of each pair is wrong. The lists of repeated and left-out images start with these."
+            "label. The report lists those first."
         )
     if data.groups_by_header:
         yield (

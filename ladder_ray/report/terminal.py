@@ -47,11 +47,12 @@ def print_findings(findings: Findings, run: str, report: str, *, details: bool =
         console.print(plain(placed(warning, run), "yellow"))
     for skipped in findings.skipped if details else ():
         console.print(plain(f"Skipped: {skipped.what}. {skipped.why}", "dim"))
-    lists = {"Unreadable": findings.unreadable, "Left out": findings.left_out, "Repeated": findings.duplicates}
+    lists = {"Unreadable": findings.unreadable}
+    if details:  # a warning has counted these
+        lists |= {"Left out": findings.left_out, "Repeated": findings.duplicates}
     for title, images in lists.items():
         if images:
-            # A warning has said why images were left out.
-            named = [image.what if images is findings.left_out else f"{image.what}: {image.why}" for image in images]
+            named = [f"{image.what}: {image.why}" for image in images]
             console.print(plain(f"{title}: {some(named, 2)}.", "dim"))
     if not details:
         unsaid = f", and what was skipped ({len(findings.skipped)})" if findings.skipped else ""

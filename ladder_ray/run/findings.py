@@ -1,4 +1,4 @@
-"""`findings.json`: all that a run found. Rates are fractions. docs/formats.md describes each field."""
+"""`findings.json`: all that a run found. Rates are fractions. docs/formats.md gives an overview."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -22,7 +22,7 @@ _AXES = 128  # principal components of the features that are modelled, which bou
 _ROUNDS, _TOLERANCE = 100, 1e-3  # when EM stops, as in scikit-learn's `GaussianMixture`
 _IMAGES_EACH = 10  # at most one component for this many images, so that its slice holds on new images
 _PRIOR = 5  # images' worth of the class's own variance in each component's, or a small one would take no new image
-# Each method's number of components and weight on the outputs. docs/baselines.md says where they leave the papers.
+# Each method's number of components and weight on the outputs. docs/auditing.md says where they leave the papers.
 _DOMINO_COMPONENTS, _DOMINO_FEWEST, _DOMINO_WEIGHT = 25, 8, 40.0
 _FACTS_COMPONENTS, _FACTS_WEIGHT, _FACTS_DECAY = 36, 25.0, 1.0
 

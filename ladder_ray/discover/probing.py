@@ -14,7 +14,7 @@ from ladder_ray.core.slices import Attribute, Finding, Slice, Status
 from ladder_ray.core.splits import FEW_CLASSES
 from ladder_ray.core.statistics import association_p
 from ladder_ray.discover.max_t import residuals_within
-from ladder_ray.discover.naming.meaningless import meaningless_phrases, stands_out
+from ladder_ray.discover.naming.meaningless import meaningless_phrases, standing_out
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.naming.verification import Readings
 from ladder_ray.discover.projection import ScorerFitter
@@ -106,7 +106,8 @@ def _sides(hunch: _Hunch, examples: Examples, weights: Floats, covariates: Float
     x, shown = residuals[:, 0], as_scored(members, scores, examples.labels)
     candidates, tests = list[Slice](), list[tuple[float, bool, bool, Floats]]()
     scopes = list(_scopes(examples.labels, settings.discover.min_images))
-    for label, rows in scopes:
+    beyond = standing_out(np.stack([y[rows] @ residuals[rows, 1:] for _, rows in scopes])) if words and scopes else ()
+    for at, (label, rows) in enumerate(scopes):
         sign = 1 if x[rows] @ y[rows] > 0 else -1
         # Half of the chance of a false finding goes to all classes together, and each test has two sides.
         tried = 2 * (1 if len(scopes) == 1 else 2 if label is None else 2 * (len(scopes) - 1))
@@ -118,8 +119,7 @@ def _sides(hunch: _Hunch, examples: Examples, weights: Floats, covariates: Float
         if p <= level or label is None or (len(scopes) <= FEW_CLASSES and (words or members[rows].any())):
             candidates.append(Slice(attribute if sign > 0 else attribute.opposite(), label))
             typical = np.where(rows & (shown == (sign > 0)), sign * scores, -np.inf)
-            covariances = sign * y[rows] @ residuals[rows, 1:]
-            describes = words is None or (words.fit and (p > level or stands_out(covariances[0], covariances[1:])))
+            describes = words is None or (words.fit and (p > level or bool(beyond[at] == sign)))
             tests.append((min(p, 1), gap >= settings.confirm.min_gap, describes, typical))
     memberships, sides = Memberships.of(candidates, val), []
     for candidate, (p, errs_more, describes, typical) in zip(candidates, tests, strict=True):

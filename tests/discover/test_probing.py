@@ -12,6 +12,7 @@ from ladder_ray.core.scorers import Column
 from ladder_ray.core.settings import Settings
 from ladder_ray.core.slices import Attribute
 from ladder_ray.discover.exemplars import likeness, typicality
+from ladder_ray.discover.naming.meaningless import standing_out
 from ladder_ray.discover.naming.phrases import PhraseBank
 from ladder_ray.discover.probing import Trial, probe_level, probe_measure, probe_phrase
 from ladder_ray.discover.projection import ScorerFitter
@@ -76,8 +77,13 @@ def test_nonsense_that_goes_with_a_weak_domain_is_not_a_name_for_it_and_the_true
     assert len(nonsense) > 20
     assert not any(nonsense)
     assert any(weak_sides("forest"))
-    monkeypatch.setattr("ladder_ray.discover.probing.stands_out", lambda *_: True)
+    monkeypatch.setattr("ladder_ray.discover.probing.standing_out", lambda covariances: np.sign(covariances[:, 0]))
     assert any(verified for number in range(20) for verified in weak_sides(f"zq{number} brop"))
+
+
+def test_one_more_meaningless_phrase_seldom_stands_out_however_heavy_the_tails():
+    draws = np.random.default_rng(0).standard_t(3, size=(2000, 10, 100))
+    assert np.mean([standing_out(covariances).any() for covariances in draws]) == pytest.approx(1 / 100, abs=0.006)
 
 
 def by_examples(embeddings, examples, chosen):

@@ -7,12 +7,10 @@ some direction to any string. So a phrase is compared with strings of random let
 import string
 
 import numpy as np
-import scipy
 
 from ladder_ray.core.arrays import Floats
 
-_COUNT = 40  # strings, which are embedded once for each encoder
-_LEVEL = 0.001  # low, since a meaningless phrase gets a try in each class, and at both of its ends
+_COUNT = 300  # strings, which are embedded once for each encoder
 
 
 def meaningless_phrases() -> list[str]:
@@ -27,8 +25,12 @@ def meaningless_phrases() -> list[str]:
     return [phrase() for _ in range(_COUNT)]
 
 
-def stands_out(own: float, meaningless: Floats) -> bool:
-    """Whether a phrase's statistic lies above the prediction interval of the meaningless phrases' (k,) statistics."""
-    count = len(meaningless)
-    reach = scipy.stats.t.isf(_LEVEL, count - 1) * meaningless.std(ddof=1) * np.sqrt(1 + 1 / count)
-    return bool(own > meaningless.mean() + reach)
+def standing_out(covariances: Floats) -> Floats:
+    """In each test, 1 or -1 if the phrase lies further that way than any meaningless one does in any test, and else 0.
+
+    It is the first of the (tests, 1 + k) statistics, so one more meaningless phrase stands out once in 1 + k times.
+    No normal tail would do, since an encoder takes a few strings for such things as product codes. -> (tests,)
+    """
+    centred = covariances - covariances.mean(axis=1, keepdims=True)
+    z = centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-12)
+    return np.where(np.abs(z[:, 0]) > np.abs(z[:, 1:]).max(), np.sign(z[:, 0]), 0)

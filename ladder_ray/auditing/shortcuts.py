@@ -67,7 +67,8 @@ class _Witnesses:
         scorer = cause.attribute.scorer
         is_mark = bool(cause.trial and cause.used and cause.trial.edit.is_at_the_edge)
         is_clear = bool(cause.confounder and cause.confounder.is_clear)
-        is_exact = is_mark or is_clear or isinstance(scorer, Column) or pattern.has_two_kinds()
+        is_distinct = pattern.has_two_kinds() and (cause.is_confounder or not pattern.may_entail_a_class())
+        is_exact = is_mark or is_clear or isinstance(scorer, Column) or is_distinct
         if self.by_name is not None:
             sampled, scores = Pattern.of(scorer, label, self.sampled), _for(label, self.by_name)
             if told_against_the_pattern(sampled, scores) or (is_exact and told_within_sides(sampled, scores)):

@@ -61,6 +61,10 @@ class Pattern:
         sides = (self.having, ~self.having)
         return [side for side in sides if np.bincount(self.in_class[side], minlength=2).min() >= THRESHOLDS.min_members]
 
+    def may_entail_a_class(self) -> bool:
+        """Whether one side has hardly any exceptions. All white fur is light, though light fur need not be white."""
+        return len(self.sides()) < 2
+
     def beyond(self, values: Floats) -> Floats:
         """What the attribute's side and amount leave unexplained of (n,) or (n, k) values."""
         sides = np.column_stack([self.having, ~self.having])

@@ -44,3 +44,12 @@ def test_a_few_images_that_break_the_pattern_are_no_evidence():
     pattern = Pattern(1.0 * having, having, in_class, None)
     assert not told_against_the_pattern(pattern, 1.0 * in_class)
     assert not told_within_sides(pattern, 1.0 * in_class)
+
+
+def test_a_distinct_part_of_a_class_may_entail_it_though_the_rest_is_told_without_it():
+    rng = np.random.default_rng(0)
+    pattern, shown = shortcut(rng)
+    white = pattern.in_class & (rng.random(COUNT) < 0.4)
+    part = Pattern(2 * white - 1 + 0.2 * rng.normal(size=COUNT), white, pattern.in_class, None)
+    assert (part.has_two_kinds(), told_within_sides(part, shown)) == (True, True)
+    assert (part.may_entail_a_class(), pattern.may_entail_a_class()) == (True, False)

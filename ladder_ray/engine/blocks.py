@@ -55,7 +55,9 @@ class Embed:
         self._jobs, self._options, self._lock = jobs, options, threading.Lock()
         self._models, self._expected = [job.source.build() for job in jobs], dict(enumerate(expected))
         self._warm = set[int]()
-        self._decode = GpuDecode(self._models[0].device, [job.preprocessing for job in jobs], options.batch_size)
+        self._decode = None
+        if options.gpu_decoding:
+            self._decode = GpuDecode(self._models[0].device, [job.preprocessing for job in jobs], options.batch_size)
         for job, model in zip(jobs, self._models, strict=True):
             if job.half_precision:
                 model.lower_precision()
@@ -69,7 +71,8 @@ class Embed:
             images = block["image"][wanted].astype(object)
             shard = open_shard(job.folder, shard_name(images))  # a worker may have died between writing and saying so
             if shard is None:
-                block = block if "pixels0" in block else self._decode(block)
+                if self._decode and "pixels0" not in block:
+                    block = self._decode(block)
                 with self._lock:
                     pixels = block[f"pixels{number}"]
                     vectors = self._embed(number, pixels if wanted.all() else pixels[wanted.copy()])

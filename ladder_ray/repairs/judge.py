@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit
 
 from ladder_ray.core.arrays import Bools, Floats, Ints, centre_within
 from ladder_ray.core.statistics import clustered_error
 from ladder_ray.core.thresholds import THRESHOLDS
 
 # What a candidate has to show. One that the user insists on shows nothing. One that the user names must not be
-# clearly worse than the best so far. One that removes a proven shortcut, or adds experts to a head that was taken,
-# must be ahead, and any other clearly better.
-Burden = Literal["nothing", "not worse", "ahead", "better"]
+# clearly worse than the best so far. One that removes a proven shortcut must be ahead or surer. One that adds experts
+# to a head that was taken must be ahead, and any other clearly better.
+Burden = Literal["nothing", "not worse", "ahead or surer", "ahead", "better"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Candidate:
 
 
 class Gain(NamedTuple):
-    """A paired difference in accuracy."""
+    """A paired difference, in accuracy unless it is said to be in the Brier score."""
 
     value: float
     error: float  # standard, with a group counting as one
@@ -59,17 +61,31 @@ class Judge:
         return float(np.average(margins > 0, weights=self.weights))
 
     def gain(self, new: Floats, old: Floats, images: Bools | bool = True) -> Gain:
-        gained, weights = (new > 0).astype(float) - (old > 0), self.weights * images
+        return self._mean((new > 0).astype(float) - (old > 0), images)
+
+    def brier_gain(self, new: Floats, old: Floats) -> Gain:
+        """The fall in the Brier score. Each model gets its best temperature, so that mere caution gains nothing."""
+
+        def scores(margins: Floats) -> Floats:
+            best = minimize_scalar(lambda at: self.weights @ np.logaddexp(0, -np.exp(at) * margins), bounds=(-5, 3))
+            return np.asarray(expit(-np.exp(best.x) * margins) ** 2)
+
+        return self._mean(scores(old) - scores(new))
+
+    def _mean(self, gained: Floats, images: Bools | bool = True) -> Gain:
+        weights = self.weights * images
         weights /= max(weights.sum(), 1e-12)
         return Gain(float(weights @ gained), clustered_error(weights * centre_within(gained, self.labels), self.groups))
 
-    def is_ahead(self, new: Floats, old: Floats) -> bool:
+    def is_ahead(self, new: Floats, old: Floats, *, or_surer: bool = False) -> bool:
         """Whether it gains when the classes weigh alike, and does not clearly lose when they weigh as they do.
 
-        A shortcut mostly hurts a rare class, whose gain would be lost among the others.
+        A shortcut mostly hurts a rare class, whose gain would be lost among the others. Few images break its
+        pattern, and their margins say more than their answers do, so it may be enough to be surer.
         """
         balanced = replace(self, weights=self.weights / np.bincount(self.labels, self.weights)[self.labels])
-        gains = balanced.gain(new, old).standard_errors > THRESHOLDS.slight_gain
+        measures = (balanced.gain, balanced.brier_gain) if or_surer else (balanced.gain,)
+        gains = any(measure(new, old).standard_errors > THRESHOLDS.slight_gain for measure in measures)
         return gains and self.gain(new, old).standard_errors >= -THRESHOLDS.clear_loss
 
     def objection(self, candidate: Candidate, best: Floats, original: Floats) -> str | None:
@@ -82,8 +98,9 @@ class Judge:
             plain = replace(self, weights=np.ones(len(best))).gain(candidate.margins, best).standard_errors
             is_worse = min(lead, plain) < -THRESHOLDS.clear_loss and not self.is_ahead(candidate.margins, best)
             return "did clearly worse on held-out images" if is_worse else None
-        if candidate.burden == "ahead":
-            return None if self.is_ahead(candidate.margins, best) else "did hardly better on held-out images"
+        if candidate.burden in ("ahead", "ahead or surer"):
+            is_ahead = self.is_ahead(candidate.margins, best, or_surer=candidate.burden == "ahead or surer")
+            return None if is_ahead else "did hardly better on held-out images"
         if lead <= THRESHOLDS.clear_gain:
             return "did not do clearly better on held-out images"
         if self.may_move_threshold:

@@ -86,7 +86,7 @@ def _to_share(best: FittedHead, tried: _Tried) -> FittedHead:
 
 
 def _single_heads(training: TrainingSet, fitter: Fitter, plain: Repair) -> _Tried:
-    plan: dict[Repair, Burden] = {plain: "better", adjusted: "ahead"}
+    plan: dict[Repair, Burden] = {plain: "better", adjusted: "ahead or surer"}
     return [(at_the_same_operating_point(fit(training, fitter), training), burden) for fit, burden in plan.items()]
 
 

@@ -32,8 +32,8 @@ def test_a_gain_has_the_paired_standard_error_and_a_patient_counts_once():
 @pytest.mark.parametrize(
     ("fixed", "broken", "accepted"),
     [
-        (30, 10, {"nothing", "not worse", "ahead", "better"}),  # 3.2 standard errors
-        (29, 11, {"nothing", "not worse", "ahead"}),  # 2.9
+        (30, 10, {"nothing", "not worse", "ahead or surer", "ahead", "better"}),  # 3.2 standard errors
+        (29, 11, {"nothing", "not worse", "ahead or surer", "ahead"}),  # 2.9
         (0, 0, {"nothing", "not worse"}),
         (14, 26, {"nothing", "not worse"}),  # -1.9
         (13, 27, {"nothing"}),
@@ -45,6 +45,18 @@ def test_each_burden_has_its_bar(fixed, broken, accepted):
         assert choice.method == ("new" if burden in accepted else "none")
         assert ("repair.allow_worse" in choice.refusal) == (burden not in accepted)
         assert choice.accuracies == pytest.approx({"none": 0.5, "new": 0.5 + (fixed - broken) / 400})
+
+
+def test_a_shortcuts_repair_may_be_only_surer_but_a_change_of_temperature_is_not():
+    old = np.random.default_rng(0).normal(2, 2, 400)
+    less_wrong = np.where(old < 0, old / 10, old)
+    for new, burden, method in (
+        (less_wrong, "ahead or surer", "new"),
+        (less_wrong, "ahead", "none"),
+        (old / 3, "ahead or surer", "none"),
+        (old * 3, "ahead or surer", "none"),
+    ):
+        assert choose(old, [Candidate("new", new, burden)], PLAIN).method == method
 
 
 def test_a_candidate_is_held_to_the_best_so_far():

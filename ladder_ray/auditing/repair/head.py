@@ -20,7 +20,7 @@ from ladder_ray.run.findings import Withheld
 from ladder_ray.run.shards import Places
 from ladder_ray.run.stages import Stage
 
-REVISION = 2  # raise it when the same causes would give another head
+REVISION = 3  # raise it when the same causes would give another head
 
 T = TypeVar("T")
 

@@ -12,7 +12,6 @@ import typer.main
 from ladder_ray.cli import app
 from ladder_ray.core.config import check_keys
 from ladder_ray.core.settings import Settings
-from ladder_ray.run.findings import RepairResult
 
 ROOT = Path(__file__).parents[1]
 PAGES = {file: file.read_text(encoding="utf-8") for file in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -57,7 +56,7 @@ def test_every_setting_that_is_mentioned_exists():
     sections = "|".join(name for name, field in Settings.model_fields.items() if inspect.isclass(field.annotation))
     keys = set(re.findall(rf"(?:`|--set '?)((?:{sections})\.[a-z_]+)[`=]", TEXT))
     keys -= {"model.onnx", "model.safetensors", "ray.init", "ray.log", "slices.yaml", "train.csv"}  # not settings
-    keys -= {f"repair.{field}" for field in RepairResult.model_fields}  # of findings.json
+    keys -= {f"repair.{field}" for field in ("abstention", "flags", "offer", "test", "withheld")}  # of findings.json
     assert "data.group_column" in keys
     assert keys - set(check_keys(Settings().model_dump())) == set()
 

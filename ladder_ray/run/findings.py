@@ -1,4 +1,4 @@
-"""`findings.json`: all that a run found. Rates are fractions. docs/formats.md gives an overview."""
+"""`findings.json`: all that a run found. Rates are fractions. docs/formats.md describes each field."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -62,7 +62,8 @@ def test_the_device_gives_nearly_the_same_pixels_and_measures(blocks):
     decoded, on_device = blocks
     for name in (f"pixels{at}" for at in range(len(VIEWS))):
         difference = np.abs(on_device[name].cpu().numpy().astype(int) - decoded[name]).mean(axis=(1, 2, 3))
-        assert difference.max() < 2.5
+        assert difference[:2].max() < 1.5
+        assert difference[2:].max() < 2.5  # the smaller photos
         assert not difference[~on_device["plain"]].any()
     is_angle = np.array(COLUMNS) == "tilt"
     found, expected = on_device["properties"], decoded["properties"]

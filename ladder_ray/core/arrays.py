@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 
 class _Stored:
@@ -63,9 +63,9 @@ def unit(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12))
 
 
-def centre_within(values: NDArray[Any], labels: Ints, dtype: DTypeLike = np.float64) -> Floats:
+def centre_within(values: NDArray[Any], labels: Ints) -> Floats:
     """Subtract from each row the mean of the rows that share its label."""
-    centred = values.astype(dtype)
+    centred = values.astype(np.float64)
     if centred.ndim == 1:  # tests ask for this thousands of times, and a loop over many labels is slow
         places = np.unique(labels, return_inverse=True)[1]
         centred -= (np.bincount(places, centred) / np.bincount(places))[places]

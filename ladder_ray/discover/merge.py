@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -158,14 +157,13 @@ class _Overlaps:
         """1 for the images that lie over half as far as the subgroup does from their own class, in its direction."""
         key = f"{subgroup.key} in any class"
         if key not in self._scores:
-            members = self._members(subgroup)
-            direction = self._centred[members].sum(axis=0) / max(members.sum(), 1)
-            self._scores[key] = np.asarray(self._centred @ direction > direction @ direction / 2, np.float32)
+            members, features, labels = self._members(subgroup), self._pooled.observed.features, self._pooled.labels
+            # The small side of each product is centred, which spares a copy of the features.
+            weights = centre_within(members, labels) / max(members.sum(), 1)
+            direction = weights.astype(features.dtype) @ features
+            along = centre_within(features @ direction, labels)
+            self._scores[key] = np.asarray(along > direction @ direction / 2, np.float32)
         return self._scores[key]
-
-    @cached_property
-    def _centred(self) -> Floats:
-        return centre_within(self._pooled.observed.features, self._pooled.labels, np.float32)
 
 
 def _absorbed(host: Cause, cause: Cause, overlaps: _Overlaps) -> Cause:

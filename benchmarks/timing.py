@@ -1,114 +1,164 @@
-"""Wall-clock time of the command, as a user meets it. Run it with nothing else running and the models downloaded.
+"""The seconds that each command takes, as a user meets it. Run it alone, with the models downloaded.
 
-    python benchmarks/timing.py CASE [--against CHECKOUT]
+    python benchmarks/timing.py CASE [--against CHECKOUT] [--only COMMAND...]
 
-CASE is a folder with `metadata.csv` and a timm `model/`. It is audited with nothing cached, and again with only the
-phrases cached. With `--against`, another checkout of Ladder then does the same. Otherwise the audits are set beside
-two plain loops in fp32, which are timed without imports or loading. The second covers train too, as LADDER's code
-does, and is scaled from its steady rate on a twentieth.
+CASE is a folder with `metadata.csv`, `truth.csv` and a timm `model/`. It is audited with nothing cached, and then with
+only the phrases cached. Every other command starts from a fresh copy of that run and its cache, and those that take new
+images get 500 of train. From Python, the libraries have been imported already.
+
+The least work is that of a plain loop over the images that a command has to decode, classify or embed. CHECKOUT is the
+folder that holds another version's `ladder_ray`, whose command line is timed too. `viewer.py` and `serving.py` time
+the servers.
 """
 
 import argparse
-import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import plain
 import timm
 import torch
 
+import ladder_ray
+import ladder_ray.auditing.audit
 from ladder_ray.core.settings import EncoderSettings
 from ladder_ray.engine.embedded import environment
 from ladder_ray.models.encoder import EncoderSource
 
-
-def command(status: int, *arguments: object) -> float:
-    start = time.monotonic()
-    done = subprocess.run([sys.executable, "-m", "ladder_ray", *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode != status:
-        sys.exit(f"{arguments} ended with {done.returncode}: {done.stderr}")
-    return time.monotonic() - start
+NEW_IMAGES, SAMPLED = 500, 1000  # the second is about how many an audit embeds on a CPU
 
 
-def short_commands(case: Path, table: pd.DataFrame, scratch: Path) -> None:
-    """The slowest of three."""
-    table.assign(label="?").to_csv(scratch / "labels.csv", index=False)
-    audit, model = ("audit", "--out", scratch / "refused"), ("--model", case / "model")
-    for title, status, arguments in (
-        ("`ladder --help`", 0, ["--help"]),
-        ("A refusal: an unknown setting", 2, [*audit, case, *model, "--set", "sed=1"]),
-        ("A refusal: missing images", 2, [*audit, scratch / "labels.csv", *model]),
-        ("A refusal: a missing model", 2, [*audit, case, "--model", scratch / "absent"]),
-        ("A refusal: an unknown label", 2, [*audit, scratch / "labels.csv", *model, "--set", f"data.root={case}"]),
-    ):
-        print(f"| {title} | {max(command(status, *arguments) for _ in range(3)):.1f} | |", flush=True)
+class Costs(NamedTuple):
+    """Seconds for one image. The last two include its decoding."""
+
+    decode: float
+    classify: float
+    embed: float
 
 
-def audits(case: Path, scratch: Path, title: str) -> dict[str, float]:
-    """Seconds, by what was cached. The last run stays in `scratch`."""
-    found, run, cache = {}, scratch / "run", scratch / title
-    for cached in ("nothing", "the phrases"):
-        for folder in (run, *(one for one in cache.glob("*") if one.name != "texts")):
-            shutil.rmtree(folder, ignore_errors=True)
-        with environment({"LADDER_CACHE": str(cache)}):
-            found[cached] = command(0, "audit", case, "--model", case / "model", "--out", run)
-        stages = json.loads((run / "findings.json").read_text())["seconds"]
-        notes = ", ".join(f"{name} {seconds:.0f}" for name, seconds in stages.items() if seconds >= 1)
-        print(f"| {title}, with {cached} cached | {found[cached]:.0f} | {notes} |", flush=True)
-    return found
+@dataclass(frozen=True)
+class Job:
+    command: str
+    arguments: tuple[object, ...]
+    options: Mapping[str, object] = field(default_factory=dict)
+    least: float = 0  # seconds
+    cached: str = "all"  # or "nothing", or "the phrases"
+
+    @property
+    def title(self) -> str:
+        return f"`{self.command}`" if self.cached == "all" else f"`{self.command}`, with {self.cached} cached"
+
+    def by_command_line(self) -> float | None:
+        """None if this version of Ladder lacks the command or refuses it."""
+        options = (f"--{name.replace('_', '-')}={value}" for name, value in self.options.items())
+        line = [sys.executable, "-P", "-m", "ladder_ray", self.command, *map(str, self.arguments), *options]
+        start = time.monotonic()
+        done = subprocess.run(line, capture_output=True, text=True)
+        if done.returncode:
+            print(done.stderr, file=sys.stderr)
+            return None
+        return time.monotonic() - start
+
+    def by_python(self) -> float:
+        start = time.monotonic()
+        getattr(ladder_ray, self.command)(*self.arguments, **self.options)
+        return time.monotonic() - start
 
 
-def plain_loops(case: Path, table: pd.DataFrame) -> tuple[float, float]:
-    """Seconds for the classifier over val and test, and for it and the encoder over all images."""
+def plain_costs(case: Path, names: pd.Series) -> Costs:
     model = timm.create_model(f"local-dir:{case / 'model'}", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    audited = [case / name for name in table.file_name[table.split != "train"]]
-    workers = plain.best_workers(plain.Files(audited[: 15 * plain.BATCH], transform), model)
-    one_pass = plain.loop(plain.Files(audited, transform), model, workers)[-1]
     encoder = EncoderSource(EncoderSettings(), light=True).build()
-    crop, normalise = encoder.preprocessing.crop, encoder.preprocessing.normalise
+    encoder.lower_precision()
+    paths = [case / name for name in names[: 10 * plain.BATCH]]
 
-    def both(batch: list[torch.Tensor]) -> object:
-        return model(batch[0]), encoder.vectors(normalise(batch[1], encoder.device))
+    def cost(files: plain.Files, network: object) -> float:
+        done = plain.loop(files, network, plain.best_workers(files, network))
+        return (done[-1] - done[0]) / (len(files) - plain.BATCH)
 
-    some = plain.Files([case / name for name in table.file_name[::20]], lambda one: (transform(one), crop(one)))
-    done = plain.loop(some, both, workers)
-    return one_pass, (done[-1] - done[0]) * len(table) / (len(some) - plain.BATCH)
+    return Costs(
+        cost(plain.Files(paths, lambda image: torch.zeros(1)), len),
+        cost(plain.Files(paths, transform), model),
+        cost(plain.Files(paths[: 4 * plain.BATCH], encoder.preprocessing.crop), encoder.embed_images),
+    )
+
+
+def jobs(case: Path, table: pd.DataFrame, costs: Costs, work: Path, images: Path) -> Iterator[Job]:
+    run, audited = work / "run", int((table.split != "train").sum())
+    sampled = min(SAMPLED, int((table.split == "val").sum()))
+    for cached in ("nothing", "the phrases"):
+        least = audited * costs.classify + sampled * costs.embed
+        yield Job("audit", (case,), {"model": case / "model", "out": run}, least, cached)
+    yield Job("repair", (run,), {"method": "refit"})
+    yield Job("probe", (run, "a photo taken at night"))
+    yield Job("errors", (run,), {"out": work / "errors.csv"})
+    yield Job("evaluate", (run,), {"truth": case / "truth.csv"})
+    yield Job("check", (run,), {"min_slice_accuracy": 0})
+    yield Job("keep", (run, "c1"), {"out": work / "kept.yaml"})
+    yield Job("compare", (run, work / "other"))
+    yield Job("find", (run, images), {"like": "c1", "out": work / "found.csv"}, NEW_IMAGES * costs.classify)
+    yield Job("watch", (run, images), {}, NEW_IMAGES * costs.classify)
+    yield Job("stress", (run,))
+    yield Job("labels", (run,), {"out": work / "labels.csv"}, (audited - sampled) * costs.embed)
+    yield Job("copies", (run,), {"out": work / "copies.csv"}, len(table) * costs.decode)
+    yield Job("export", (run,), {"out": work / "model.onnx"})
+    yield Job("predict", (run, images), {"out": work / "answers.csv"}, NEW_IMAGES * costs.classify)
+
+
+@contextmanager
+def starting_from(audited: Path, work: Path, job: Job) -> Iterator[None]:
+    """`audited` holds one version's run and cache. An audit leaves its own there."""
+    shutil.rmtree(work, ignore_errors=True)
+    wanted = {"nothing": [], "the phrases": ["cache/texts"], "all": ["cache", "run"]}[job.cached]
+    for name in wanted:
+        shutil.copytree(audited / name, work / name)
+    if job.command == "compare":
+        shutil.copytree(audited / "run", work / "other")
+    with environment({"LADDER_CACHE": str(work / "cache")}):
+        yield
+    if job.cached == "nothing" and not audited.exists():
+        work.rename(audited)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", type=Path)
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--only", nargs="+", metavar="COMMAND")
     arguments = parser.parse_args()
     case = arguments.case.resolve()
-    print("| What | Seconds | Notes |\n|---|---|---|")
+    table = pd.read_csv(case / "metadata.csv")
+    costs = plain_costs(case, table.file_name)
+    print(f"A plain pass of the classifier takes {(table.split != 'train').sum() * costs.classify:.1f} seconds.\n")
+    titles = ["Command", "Command line", "Python", "Least work", *(["The other version"] if arguments.against else [])]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     with tempfile.TemporaryDirectory() as folder:
-        scratch, table = Path(folder), pd.read_csv(case / "metadata.csv")
-        own = audits(case, scratch, "The audit")
-
-        def ratios(seconds: float) -> str:
-            return " and ".join(f"{one / seconds:.2f}" for one in own.values())
-
-        if arguments.against:
-            with environment({"PYTHONPATH": os.fspath(arguments.against.resolve())}):
-                other = audits(case, scratch, "The other checkout")
-            print("It takes", " and ".join(f"{other[key] / own[key]:.2f}" for key in own), "times as long.")
-            return
-        with environment({"LADDER_CACHE": str(scratch / "The audit")}):
-            again = command(0, "audit", case, "--model", case / "model", "--out", scratch / "run")
-            print(f"| The audit again | {again:.0f} | |")
-            print(f"| `ladder probe` | {command(0, 'probe', scratch / 'run', 'a photo taken at night'):.0f} | |")
-        short_commands(case, table, scratch)
-        titles = ("The classifier over val and test", "It and the encoder over all images")
-        for title, seconds in zip(titles, plain_loops(case, table), strict=True):
-            print(f"| {title} | {seconds:.0f} | The audits take {ratios(seconds)} times this |")
+        scratch, work = Path(folder), Path(folder, "work")
+        (images := scratch / "images").mkdir()
+        for place, name in enumerate(table.file_name[table.split == "train"].sample(NEW_IMAGES, random_state=0)):
+            shutil.copy(case / name, images / f"{place}{Path(name).suffix}")
+        for job in jobs(case, table, costs, work, images):
+            if arguments.only and job.command not in arguments.only and job.cached != "nothing":
+                continue
+            with starting_from(scratch / "ours", work, job):
+                seconds = [job.by_command_line()]
+            with starting_from(scratch / "ours", work, job):
+                seconds += [job.by_python(), job.least]
+            if arguments.against:
+                other = {"PYTHONPATH": os.fspath(arguments.against.resolve())}
+                with environment(other), starting_from(scratch / "theirs", work, job):
+                    seconds.append(job.by_command_line())
+            print(f"| {job.title} | {' | '.join(f'{taken:.1f}' if taken else '' for taken in seconds)} |", flush=True)
 
 
 if __name__ == "__main__":

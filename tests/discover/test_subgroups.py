@@ -1,5 +1,7 @@
 """Decomposition of planted clusters."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from helpers import ArrayClasses, examples_of
@@ -9,7 +11,11 @@ from sklearn.metrics import adjusted_rand_score
 
 from ladder_ray.core.heads import Heads, margins
 from ladder_ray.core.pca import axes_of, principal_axes, principal_components
+from ladder_ray.core.scorers import Linear
 from ladder_ray.core.settings import SubgroupSettings
+from ladder_ray.core.slices import Attribute, Slice
+from ladder_ray.discover.cause import Cause
+from ladder_ray.discover.merge import merged
 from ladder_ray.discover.slice_test import Memberships
 from ladder_ray.discover.sources.subgroups.decomposition import ClassSubgroups, decompose, dynamic_svd, find_subgroups
 from ladder_ray.discover.sources.subgroups.separated_clusters import separated_clusters
@@ -177,3 +183,26 @@ def test_the_low_margin_end_of_a_curved_class_is_not():
     weak, *rest = findings_of(examples_of(np.zeros(600, int), margins, features=features), np.outer(margins, [1, 0]))
     assert weak.inside.value < weak.outside.value - 0.2
     assert {one.status for one in (weak, *rest)} == {"rejected"}
+
+
+def test_alike_subgroups_of_several_classes_become_one_cause_with_no_copy_of_the_features():
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(3), 2000)
+    features = rng.standard_normal((len(labels), 512), np.float32)
+    features[:, 2] += 40 * labels  # a subgroup's direction is from its own class
+    axes, inside = np.array([0, 0, 1]), rng.random(len(labels)) < 0.1
+    features[np.flatnonzero(inside), axes[labels[inside]]] += 20
+    examples = examples_of(labels, np.where(inside, -1.0, 1.0), features=features)
+    scorers = [Linear(weights=np.eye(512, dtype=np.float32)[axis], bias=-10) for axis in axes]
+    slices = [
+        Slice(Attribute("planted", str(label), scorer, subgroup=1), label) for label, scorer in enumerate(scorers)
+    ]
+    memberships = Memberships.of(slices, ArrayClasses(examples))
+    causes = [Cause(part.attribute, part.label, (memberships.finding(part, "confirmed", 0),), 0, 0) for part in slices]
+    tracemalloc.start()
+    try:
+        found = merged(causes, memberships, examples)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert sorted(sorted(part.label for part in cause.weak) for cause in found) == [[0, 1], [2]]
+    assert peak < features.nbytes / 2

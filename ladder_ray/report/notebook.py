@@ -13,6 +13,8 @@ _PICTURED_SIDES = 3
 
 
 def framed(page: str, height: int = 800) -> str:
+    """Without the base, a link to a place in the page would load the notebook's own address into the frame."""
+    page = page.replace("<head>", '<head><base href="about:srcdoc">', 1)
     return f'<iframe sandbox srcdoc="{html.escape(page)}" style="width: 100%; height: {height}px; border: 0"></iframe>'
 
 

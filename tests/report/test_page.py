@@ -128,3 +128,11 @@ def test_users_text_stays_text(browser, audited, tmp_path):
     page = opened(browser, tmp_path / "report.html")
     assert page.locator("#planted").count() == 0
     assert text in page.locator("#verdict").inner_text()
+
+
+def test_in_a_notebooks_frame_a_causes_link_leads_to_its_card(browser, audited, tmp_path):
+    (notebook := tmp_path / "notebook.html").write_text(audited._repr_html_(), encoding="utf-8")
+    frame = opened(browser, notebook).frames[1]
+    frame.locator("#verdict a").first.click()
+    frame.locator("#c1:target").wait_for(timeout=5000)
+    assert 0 <= frame.locator("#c1").bounding_box()["y"] < 400

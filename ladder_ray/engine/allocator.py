@@ -5,6 +5,7 @@ network's time.
 """
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,3 +32,17 @@ def memory_retained() -> Iterator[None]:
     finally:
         for parameter in _AFTER.items():
             libc.mallopt(*parameter)
+
+
+@contextmanager
+def collected_after() -> Iterator[None]:
+    """Free the networks that were built inside, which their hooks hold in cycles.
+
+    Older objects are left out of the search, since the libraries alone have so many that it would take long.
+    """
+    gc.freeze()
+    try:
+        yield
+        gc.collect()
+    finally:
+        gc.unfreeze()

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -33,6 +33,15 @@ class Job:
     preprocessing: Preprocessing
     folder: Location  # for its shards
     half_precision: bool = False  # whether it may run at half precision
+    loaded: Callable[[], ImageModel] | None = None  # the same model, if the driver keeps one at that precision
+
+    def model(self) -> ImageModel:
+        if self.loaded:
+            return self.loaded()
+        model = self.source.build()
+        if self.half_precision:
+            model.lower_precision()
+        return model
 
 
 @dataclass(frozen=True)
@@ -53,14 +62,11 @@ class Embed:
     def __init__(self, jobs: Sequence[Job], options: ExtractionOptions, expected: Sequence[float]) -> None:
         """`expected` is about how many images each model will be given."""
         self._jobs, self._options, self._lock = jobs, options, threading.Lock()
-        self._models, self._expected = [job.source.build() for job in jobs], dict(enumerate(expected))
+        self._models, self._expected = [job.model() for job in jobs], dict(enumerate(expected))
         self._warm = set[int]()
         self._decode = None
         if options.gpu_decoding:
             self._decode = GpuDecode(self._models[0].device, [job.preprocessing for job in jobs], options.batch_size)
-        for job, model in zip(jobs, self._models, strict=True):
-            if job.half_precision:
-                model.lower_precision()
 
     def __call__(self, block: Block) -> dict[int, Shard]:
         shards = dict[int, Shard]()

@@ -1,13 +1,12 @@
 """Run models over images into Parquet shards, with a Ray Data actor pool or, for a short pass, in the driver."""
 
-import gc
 import math
 import time
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +21,7 @@ from ladder_ray.core.decoding import USUAL_DECODING, Decoding
 from ladder_ray.core.location import Location
 from ladder_ray.core.settings import RaySettings
 from ladder_ray.data.strings import Strings
-from ladder_ray.engine.allocator import memory_retained
+from ladder_ray.engine.allocator import collected_after, memory_retained
 from ladder_ray.engine.blocks import Embed, ExtractionOptions, Job
 from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.decoding import GPU_THREADS, Block, Decode, Fetch
@@ -106,11 +105,16 @@ def extract(
     if options.in_driver_under:
         # A store may fail for a moment. Actors, where they are allowed, will try again.
         passing = () if math.isinf(options.in_driver_under) else (OSError,)
-        with cluster.logged(), explained("Extraction", cluster.log), memory_retained(), suppress(*passing):
+        with (
+            cluster.logged(),
+            explained("Extraction", cluster.log),
+            memory_retained(),
+            collected_after(),
+            suppress(*passing),
+        ):
             for finished in _run_here(jobs, images, list(left.values()), options, bool(cluster.gpus)):
                 del left[finished.block]
                 yield finished
-            gc.collect()  # a network's hooks hold it in a cycle
         torch.cuda.empty_cache()
     if left:
         yield from until_done(cluster, "Extraction", left, partial(_run_pool, cluster, jobs, images, options))
@@ -172,7 +176,8 @@ def _run_pool(
     counts = (sum(sum(block[f"wanted{at}"][0].as_py()) for block in blocks) for at in range(len(jobs)))
     expected = [count / min(pool.actors, len(blocks)) for count in counts]
     threads = GPU_THREADS if pool.gpus else 1
-    arguments = (ray.put(jobs), options, expected, cluster.worker_check, None if pool.gpus else decode)
+    sent = ray.put([replace(job, loaded=None) for job in jobs])
+    arguments = (sent, options, expected, cluster.worker_check, None if pool.gpus else decode)
     for row in on_actors(blocks, ModelActor, arguments, pool, threads, first):
         finished = _FINISHED.validate_json(row["finished"])
         yield finished.block, finished

@@ -28,6 +28,7 @@ from ladder_ray.models.appearance import AppearanceModel, MarkModel
 from ladder_ray.models.backbone import Backbone
 from ladder_ray.models.encoder import EncoderSource
 from ladder_ray.models.preprocessing import Preprocessing
+from ladder_ray.models.running import ImageModel
 from ladder_ray.models.surrogate import Surrogate, TransformersBackbone
 from ladder_ray.run.shards import Shard, Shards
 from ladder_ray.run.stages import stage_folder
@@ -42,6 +43,7 @@ class _Request:
     wanted: Bools | bool = True  # which of the images
     cache: str | None = None  # if its folder is not named as those of the others
     shared: bool = False  # whether other runs may reuse its vectors
+    loaded: Callable[[], ImageModel] | None = None  # as in `Job`
 
 
 def extract_features(
@@ -126,7 +128,9 @@ def embedding_shards(
     source = encoder.source
     size = (source.settings.resolution, source.light, source.layout)
     key = (encoder.fingerprint, *size, runtime.speed.gpu_decoding, table.decoding.key)
-    request = _Request(key, source, lambda: encoder.preprocessing, True, cache="embeddings", shared=True)
+    request = _Request(
+        key, source, lambda: encoder.preprocessing, True, cache="embeddings", shared=True, loaded=encoder.load
+    )
     return _of_rows(runtime, request, table, rows, before)
 
 
@@ -208,7 +212,9 @@ def _extract_missing(
     if unfinished := list({one.key: one for one in requests if missing[one.key].any()}.values()):
         before(np.logical_or.reduce([missing[one.key] for one in unfinished]))
         _require_workers(runtime, images, [one.source for one in unfinished], in_driver)
-        jobs = [Job(one.source, one.prepare(), found[one.key].folder, one.half_precision) for one in unfinished]
+        jobs = [
+            Job(one.source, one.prepare(), found[one.key].folder, one.half_precision, one.loaded) for one in unfinished
+        ]
         lacking, written = [missing[one.key] for one in unfinished], [list[Shard]() for _ in jobs]
         done = int((~np.any(lacking, axis=0)).sum())
         runtime.progress.advance(done, len(images.paths), "images")

@@ -1,7 +1,10 @@
+import gc
 import io
 import math
 import os
+import threading
 import warnings
+import weakref
 from dataclasses import dataclass, replace
 from functools import partial
 from types import SimpleNamespace
@@ -74,6 +77,32 @@ def test_the_driver_hands_a_long_pass_to_actors_after_two_blocks(cluster, case, 
     job = Job(ProcessId(), load_classifier(str(case / "model")).backbone.preprocessing, Location.of(tmp_path))
     (shards,) = extracted(cluster, [job], case, [f"{at:04}" for at in range(40)], in_driver_under=seconds)
     assert (shards.read("vector", np.arange(40))[:, 0] == os.getpid()).tolist() == [at < in_driver for at in range(40)]
+
+
+def test_the_driver_uses_a_model_that_it_has_loaded_and_actors_build_their_own(cluster, case, tmp_path):
+    def giving(value, **more):
+        return SimpleNamespace(embed_images=lambda pixels, _: np.full((len(pixels), 1), value), **more)
+
+    source, loaded = SimpleNamespace(build=lambda: giving(0)), giving(1, unsendable=threading.Lock())
+    preprocessing = load_classifier(str(case / "model")).backbone.preprocessing
+    job = Job(source, preprocessing, Location.of(tmp_path), loaded=lambda: loaded)
+    (shards,) = extracted(cluster, [job], case, [f"{at:04}" for at in range(40)], in_driver_under=1e-9)
+    assert shards.read("vector", np.arange(40))[:, 0].tolist() == [1] * 16 + [0] * 24
+
+
+def test_a_network_that_holds_itself_is_freed_after_a_pass_in_the_driver(cluster, case, tmp_path):
+    class Network:
+        def __init__(self):
+            self.hook = self.embed_images
+            alive.add(self)
+
+        def embed_images(self, pixels, _):
+            return np.full((len(pixels), 1), len(alive))
+
+    alive, preprocessing = weakref.WeakSet(), load_classifier(str(case / "model")).backbone.preprocessing
+    job = Job(SimpleNamespace(build=Network), preprocessing, Location.of(tmp_path))
+    (shards,) = extracted(cluster, [job], case, ["0000"], in_driver_under=math.inf)
+    assert (shards.read("vector", np.arange(1)).item(), len(alive), gc.get_freeze_count()) == (1, 0, 0)
 
 
 def test_a_store_that_fails_the_driver_is_left_to_the_actors(cluster, case, tmp_path):

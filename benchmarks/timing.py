@@ -103,7 +103,7 @@ def jobs(case: Path, table: pd.DataFrame, costs: Costs, work: Path, images: Path
     yield Job("probe", (run, "a photo taken at night"))
     yield Job("errors", (run,), {"out": work / "errors.csv"})
     yield Job("evaluate", (run,), {"truth": case / "truth.csv"})
-    yield Job("check", (run,), {"min_slice_accuracy": 0})
+    yield Job("check", (run,), {"min_slice_accuracy": 0.001})
     yield Job("keep", (run, "c1"), {"out": work / "kept.yaml"})
     yield Job("compare", (run, work / "other"))
     yield Job("find", (run, images), {"like": "c1", "out": work / "found.csv"}, NEW_IMAGES * costs.classify)

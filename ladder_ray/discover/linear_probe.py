@@ -8,6 +8,7 @@ from sklearn.metrics import jaccard_score
 
 from ladder_ray.core.arrays import Bools, Floats, Ints
 from ladder_ray.core.splits import folds
+from ladder_ray.core.threads import blas_threads_for
 from ladder_ray.core.thresholds import THRESHOLDS
 
 MIN_AGREEMENT = 1 / 3  # the Jaccard index of two sets of one size that share half of their images
@@ -40,9 +41,10 @@ def fit_linear_probe(
     mean = x.mean(axis=0)
     scale = _SPREAD / max(float(np.linalg.norm(x - mean)) / np.sqrt(len(x)), 1e-12)
     scaled, scores, fits = (x - mean) * scale, np.empty(len(x)), []
-    for out in (fold == at for at in np.unique(fold)):
-        fits.append(LogisticRegression(max_iter=300).fit(scaled[~out], members[~out], balance[~out]))
-        scores[out] = fits[-1].decision_function(scaled[out])
+    with blas_threads_for(x.size):
+        for out in (fold == at for at in np.unique(fold)):
+            fits.append(LogisticRegression(max_iter=300).fit(scaled[~out], members[~out], balance[~out]))
+            scores[out] = fits[-1].decision_function(scaled[out])
     rare = members == (np.average(members, weights=weights) <= 1 / 2)
     cuts = np.quantile(scores, np.linspace(0, 1, 201)[1:-1])
     hits = (scores[:, None] > cuts) == members[:, None]

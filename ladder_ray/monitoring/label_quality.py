@@ -18,6 +18,7 @@ import scipy
 from sklearn.linear_model import LogisticRegression
 
 from ladder_ray.core.arrays import Floats, Ints, chunks, rows_by
+from ladder_ray.core.threads import blas_threads_for
 
 _PENALTIES = (0.3, 1, 3, 10, 30)  # in units of the covariance's mean eigenvalue
 _PRIOR_VARIANCE = 6  # of a logit, for the softmax regression; by trial
@@ -138,8 +139,9 @@ def _ridge_by_fold(
                 )
         return error
 
-    best = min(_PENALTIES, key=squared_error)
-    weights, biases = zip(*(fit(best) for fit in fits), strict=True)
+    with blas_threads_for(x.size * shape[1]):
+        best = min(_PENALTIES, key=squared_error)
+        weights, biases = zip(*(fit(best) for fit in fits), strict=True)
     return np.stack(weights), np.stack(biases)
 
 
@@ -152,7 +154,7 @@ def _softmax_by_fold(
     for at in range(shape[0]):
         if len(seen := np.unique(labels[taught := fold != at])) > 1:
             # It warns of a fit that is unfinished or has tiny classes, which the calibration allows for.
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
+            with warnings.catch_warnings(action="ignore", category=UserWarning), blas_threads_for(x.size * shape[1]):
                 model.fit(x[taught] - centre, labels[taught], shares[taught] / shares[taught].mean())
             sides = np.array([-0.5, 0.5]) if len(seen) == 2 else 1  # two classes share one logit
             weights[at][:, seen] = model.coef_.T * sides

@@ -6,15 +6,14 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.utils.extmath import randomized_svd
-from threadpoolctl import threadpool_limits
 
 from ladder_ray.core.arrays import Floats, Ints, chunks
 from ladder_ray.core.share import WHOLE, Share
+from ladder_ray.core.threads import blas_threads_for
 
 # These bound the time and memory of a fit.
 _MIN_STEPS, _MAX_STEPS, _MAX_WORK = 15, 300, 2e12  # the work is steps x rows x classes x features
 _TRIAL_STEPS = 3  # which show whether there is anything to gain, since the first steps gain most
-_WORTH_THREADS = 10**9  # rows x classes x features from which BLAS gets more than one thread
 _LOGITS_AT_ONCE = 2**20
 _AXES, _ROWS_FOR_AXES = 128, 4096  # the preconditioner's principal axes, and the rows that they are estimated from
 _CURVATURE = 0.3  # a typical 1 - sum(p^2), for the preconditioner. It only affects how fast a fit converges
@@ -81,8 +80,7 @@ class Regression:
 
         # A large fit ends once a step gains about one nat over all its rows, which is less than they can resolve.
         options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1 / len(rows) if is_large else 1e-7}
-        # NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's. That outweighs a small sum.
-        with threadpool_limits(1 if len(local) * anchor.size < _WORTH_THREADS else None, "blas"):
+        with blas_threads_for(len(local) * anchor.size):
             found = minimize(objective, np.zeros(anchor.size), jac=True, method="L-BFGS-B", options=options)
         return start + self._precondition(found.x.reshape(anchor.shape), penalty / len(rows))
 

@@ -1,10 +1,12 @@
 """The net: audit every case again from its cached features, and print one table of what was found and repaired.
 
     python -m benchmarks.net FOLDER [CASE...] [--builder ../shared/cases/build.py] [--set KEY=VALUE] [--stored]
+                             [--brief]
 
 A case is a folder in FOLDER/cases with `metadata.csv`, `model/` and `truth.csv`, and its run is in FOLDER/runs. With
 `--builder`, the cases of that script that are missing are built first. A case's first audit runs the networks, and
-later ones only search and repair again. With `--stored`, the runs are scored as they are.
+later ones only search and repair again. With `--stored`, the runs are scored as they are. With `--brief`,
+a case has one row.
 
 A cause's match is the true attribute that correlates most with it, within the classes that it hurts. A worst group is
 a class with every true attribute. All figures but the match are percentages on test.
@@ -23,6 +25,8 @@ import pandas as pd
 
 import ladder_ray
 from ladder_ray.core.config import parse_overrides
+from ladder_ray.report.formatting import capital
+from ladder_ray.report.verdict import verdict
 
 # The stages whose keys hold no code. They are dropped, so that a change of method shows.
 COMPUTED = ("confounders", "decompositions", "projection", "causes", "repair", "cost")
@@ -88,6 +92,12 @@ def case_rows(case: Path, run: ladder_ray.Run) -> list[dict[str, str]]:
     return [{"Case": case.name, **first, **repair_row(run, truth)}, *others]
 
 
+def brief_row(case: Path, run: ladder_ray.Run) -> dict[str, str]:
+    told = verdict(run.findings).rows
+    first = {"Causes": str(len(run.findings.causes)), "The verdict's first row": capital(told[0].name) if told else ""}
+    return case_rows(case, run)[0] | first | {"Case": f"`{case.name.removesuffix('-0')}`"}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -95,18 +105,22 @@ def main() -> None:
     parser.add_argument("--builder", type=Path)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--stored", action="store_true")
+    parser.add_argument("--brief", action="store_true")
     arguments = parser.parse_intermixed_args()
     cases, runs = arguments.folder / "cases", arguments.folder / "runs"
     if arguments.builder:
         build_missing(arguments.builder, cases)
-    titles = ["Case", "Cause", "Match", "Wrong inside", "Outside", "Repair", "Accuracy", "Worst group", "By class"]
+    of_causes = ["Cause", "Match", "Wrong inside", "Outside"]
+    if arguments.brief:
+        of_causes = ["Causes", "The verdict's first row"]
+    titles = ["Case", *of_causes, "Repair", "Accuracy", "Worst group", "By class"]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for name in arguments.cases or sorted(truth.parent.name for truth in cases.glob("*/truth.csv")):
         if arguments.stored:
             run = ladder_ray.Run(runs / name)
         else:
             run = audit_again(cases / name, runs / name, parse_overrides(arguments.set))
-        for row in case_rows(cases / name, run):
+        for row in [brief_row(cases / name, run)] if arguments.brief else case_rows(cases / name, run):
             print(f"| {' | '.join(row.get(title, '') for title in titles)} |", flush=True)
 
 

@@ -1,13 +1,14 @@
-"""`ladder copies`' search beside imagededup and cleanvision, on a Parquet file's images with copies planted in them.
+"""`ladder copies`' search beside imagededup and cleanvision, on Parquet files' images with copies planted in them.
 
-    python benchmarks/planted_copies.py IMAGES.parquet FOLDER [--images N] [--seed N] [--peers]
+    python benchmarks/planted_copies.py FOLDER IMAGES.parquet... [--images N] [--seed N] [--peers]
 
-A copy is found if it is listed with its original. The last column counts the listed pairs that were not planted. Some
-of those may be copies that the data had, so FOLDER/others.png shows Ladder's.
+A cell has the percentage of each kind of copy that is listed with its original, the number of listed pairs that were
+not planted, and the seconds. Those pairs may be copies that the data had, so others.png in FOLDER shows Ladder's.
 """
 
 import argparse
 import itertools
+import shutil
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
+from quality.tables import markdown
 
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import serial_map
@@ -25,6 +27,7 @@ from ladder_ray.run.copies import KnownWithCrops
 from ladder_ray.run.fingerprints import with_fingerprints
 
 Rng = np.random.Generator
+Tool = Callable[[Path], Iterable[Iterable[str]]]  # from a folder to the sets of copies in it
 PLANTED = 60  # in each way
 
 
@@ -96,25 +99,34 @@ def show(pairs: list[frozenset[str]], images: Path) -> None:
     sheet.save(images.parent / "others.png")
 
 
+def cell(tool: Tool, images: Path, planted: dict[str, set[frozenset[str]]]) -> str:
+    start = time.monotonic()
+    listed = {frozenset(pair) for names in tool(images) for pair in itertools.combinations(names, 2)}
+    seconds, others = time.monotonic() - start, listed.difference(*planted.values())
+    if tool is by_ladder:
+        show(sorted(others, key=sorted)[:48], images)
+    shares = ", ".join(f"{100 * len(listed & pairs) / len(pairs):.0f}" for pairs in planted.values())
+    return f"{shares}; {len(others):,}; {seconds:.0f} s"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("source", type=Path)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("sources", type=Path, nargs="+")
     parser.add_argument("--images", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", action="store_true")
-    given = parser.parse_args()
-    images = given.folder / "images"
-    planted = plant(given.source, images, given.images, np.random.default_rng(given.seed))
-    print(f"| {given.source.stem} | Seconds | {' | '.join(WAYS)} | Other pairs |")
-    for tool in (by_ladder, by_cleanvision, by_imagededup) if given.peers else (by_ladder,):
-        start = time.monotonic()
-        listed = {frozenset(pair) for names in tool(images) for pair in itertools.combinations(names, 2)}
-        shares = " | ".join(f"{len(listed & pairs) / len(pairs):.0%}" for pairs in planted.values())
-        others = listed.difference(*planted.values())
-        print(f"| {tool.__name__.removeprefix('by_')} | {time.monotonic() - start:.1f} | {shares} | {len(others)} |")
-        if tool is by_ladder:
-            show(sorted(others, key=sorted)[:48], images)
+    given, rows = parser.parse_args(), []
+    tools = {"Ladder": by_ladder} | (
+        {"imagededup": by_imagededup, "cleanvision": by_cleanvision} if given.peers else {}
+    )
+    for source in given.sources:
+        images = given.folder / source.stem / "images"
+        shutil.rmtree(images, ignore_errors=True)
+        planted = plant(source, images, given.images, np.random.default_rng(given.seed))
+        cells = {name: cell(tool, images, planted) for name, tool in tools.items()}
+        rows.append({"Images of": f"`{source.stem}`", **cells})
+    print(markdown(pd.DataFrame(rows)))
 
 
 if __name__ == "__main__":

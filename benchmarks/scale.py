@@ -30,6 +30,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors.numpy
+from quality.tables import markdown
 
 FACTORS, ROWS_IN_A_FILE = 16, 16_384
 FIGURES = ("RssAnon", "rchar")
@@ -175,7 +176,7 @@ def main() -> None:
         shutil.rmtree(case / "ours", ignore_errors=True)
         (case / "run").rename(case / "ours")
         columns["The other checkout"] = audit(case, arguments.against) | score(case)
-    print(pd.DataFrame(columns).to_csv(sep="|"))
+    print(markdown(pd.DataFrame(columns).fillna("").reset_index(names="")))
 
 
 if __name__ == "__main__":

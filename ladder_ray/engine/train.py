@@ -3,12 +3,14 @@
 import os
 import uuid
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 
 from ladder_ray.core.arrays import Floats
+from ladder_ray.core.errors import LadderError
 from ladder_ray.core.location import Location
 from ladder_ray.core.protocols import ProcessGroup, SingleProcess
 from ladder_ray.core.settings import RaySettings
@@ -18,6 +20,9 @@ from ladder_ray.engine.hardware import THREADS_VARIABLE, share_cores
 from ladder_ray.engine.signals import handlers_protected
 
 SMALL_FIT = 100_000_000  # numbers in the training set; below it, starting Ray Train takes longer than it saves
+# If the network drops Ray Train's call that starts a worker, Ray takes that worker to have finished, with no result.
+_NOT_STARTED = "A Ray Train worker did not start its work, perhaps because the network failed. Run the command again."
+_TO_START = timedelta(minutes=2)
 T = TypeVar("T")
 
 
@@ -88,13 +93,24 @@ def _on_workers(cluster: Cluster, job: Callable[[ProcessGroup], T], workers: int
             if error.code:
                 raise
             raise KeyboardInterrupt from None
-    return cast(T, result.return_value)
+    if result.return_value is None:
+        raise LadderError(_NOT_STARTED)
+    return cast(T, result.return_value[0])
 
 
-def _work(config: dict[str, Any]) -> Any:
+def await_workers(limit: timedelta) -> None:
+    """Fail unless every worker calls this. A plain sum would wait half an hour for one that never does."""
+    try:
+        torch.distributed.all_reduce(torch.zeros(1), async_op=True).wait(limit)
+    except RuntimeError as error:
+        raise LadderError(_NOT_STARTED) from error
+
+
+def _work(config: dict[str, Any]) -> tuple[Any]:
     import ray.train
 
+    await_workers(_TO_START)
     config["reach"].check()
     if not config["threads_are_set"]:
         share_cores(ray.train.get_context().get_local_world_size())
-    return ray.get(config["job"])(TorchProcessGroup())
+    return (ray.get(config["job"])(TorchProcessGroup()),)

@@ -6,6 +6,7 @@ import threading
 import warnings
 import weakref
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from types import SimpleNamespace
 from unittest import mock
@@ -29,7 +30,7 @@ from ladder_ray.engine.cluster import Cluster
 from ladder_ray.engine.extract import Images, extract, seconds_in_driver
 from ladder_ray.engine.network_jobs import Fisher, ImageFiles, Lora
 from ladder_ray.engine.projection import fit_from_shards as projection_from_shards
-from ladder_ray.engine.train import fit, fit_network
+from ladder_ray.engine.train import await_workers, fit, fit_network
 from ladder_ray.models.classifier import load_classifier
 from ladder_ray.models.preprocessing import Preprocessing
 from ladder_ray.repairs.backbone.fisher import Layer, adaptable_layers
@@ -182,6 +183,14 @@ def test_a_failure_in_an_actor_gives_one_message_and_no_shard(cluster, case, tmp
     with pytest.raises(LadderError, match=message):
         extracted(cluster, [job], case, [name])
     assert not list(tmp_path.iterdir())
+
+
+def test_a_fit_that_one_worker_never_joins_ends_with_a_message(cluster, tmp_path):
+    def job(group):
+        return await_workers(timedelta(seconds=1)) if group.rank == 0 else None
+
+    with pytest.raises(LadderError, match=r"^A Ray Train worker did not start"):
+        fit(cluster, job, RaySettings(train_workers=2), Location.of(tmp_path))
 
 
 def test_a_fit_that_fails_in_a_worker_gives_one_message(cluster, tmp_path):

@@ -19,21 +19,16 @@ CASES = (
     *("pets", "pets-balanced", "pets-fair", "shoes", "shoes-two", "shoes-two-tuned", "actions", "cifar", "cifar-even"),
     *("office", "skin", "fundus", "celeba", "trash", "tiny"),
 )
-BESIDE_PEERS = ("pets", "shoes-two", "office", "trash")
 WITH_COPIES = ("trash", "pets", "fundus", "skin", "office", "cifar100", "shoes")
 
 
 def commands(folder: Path, data: Path, against: Path) -> dict[str, list[object]]:
     """Python's arguments for each table."""
-    cases = folder / "cases"
-    quality = ["-m", "benchmarks.quality", folder / "quality", *(f"{name}={cases / name}-0" for name in BESIDE_PEERS)]
     sources = (data / f"{name}.parquet" for name in WITH_COPIES)
     return {
         "net": ["-m", "benchmarks.net", folder, *(f"{name}-0" for name in CASES), "--brief"],
-        "repairs": [*quality, "--parts", "repairs"],
-        "finders": [*quality, "--parts", "finders"],
         "copies": ["benchmarks/planted_copies.py", folder / "copies", *sources, "--peers"],
-        "timing": ["benchmarks/timing.py", cases / "trash-0", "--against", against],
+        "timing": ["benchmarks/timing.py", folder / "cases/pets-0", "--against", against],
         "scale": ["benchmarks/scale.py", folder / "scale", "--resume"],
     }
 

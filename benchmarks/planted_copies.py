@@ -2,8 +2,8 @@
 
     python benchmarks/planted_copies.py FOLDER IMAGES.parquet... [--images N] [--seed N] [--peers]
 
-A cell has the percentage of each kind of copy that is listed with its original, the number of listed pairs that were
-not planted, and the seconds. Those pairs may be copies that the data had, so others.png in FOLDER shows Ladder's.
+A cell has the percentage of each kind of copy that is listed with its original, and the number of listed pairs that
+were not planted. Those pairs may be copies that the data had, so others.png in FOLDER shows Ladder's.
 """
 
 import argparse
@@ -106,7 +106,8 @@ def cell(tool: Tool, images: Path, planted: dict[str, set[frozenset[str]]]) -> s
     if tool is by_ladder:
         show(sorted(others, key=sorted)[:48], images)
     shares = ", ".join(f"{100 * len(listed & pairs) / len(pairs):.0f}" for pairs in planted.values())
-    return f"{shares}; {len(others):,}; {seconds:.0f} s"
+    print(f"{images.parent.name}, {tool.__name__}: {seconds:.0f} s")
+    return f"{shares}; {len(others):,}"
 
 
 def main() -> None:

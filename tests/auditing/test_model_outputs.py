@@ -125,4 +125,5 @@ def test_a_column_of_lists_is_read_in_time_that_grows_as_its_size(audit, tmp_pat
             audit(4.0 * labels - 2, settings, label=cells)
         return time.process_time() - start
 
-    assert seconds(200) < 25 * seconds(20)
+    many, few = (min(seconds(outputs) for _ in range(3)) for outputs in (200, 20))  # one may hold a garbage collection
+    assert many < 25 * few

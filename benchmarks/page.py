@@ -1,10 +1,9 @@
 """Measure the tables of docs/benchmarks.md again, and write them into that page. Run it alone.
 
-    python -m benchmarks.page FOLDER [TABLE...] --data DATA --against CHECKOUT
+    python -m benchmarks.page FOLDER [TABLE...] --data DATA
 
-FOLDER is that of `benchmarks.net`, with its cases built. DATA has the Parquet files of the cases' images, and CHECKOUT
-holds the last release's `ladder_ray`. A table stands after a comment such as `<!-- table: net -->`. The peers must be
-installed for `copies`.
+FOLDER is that of `benchmarks.net`, with its cases built. DATA has the Parquet files of the cases' images. A table
+stands after a comment such as `<!-- table: net -->`. The peers must be installed for `copies`.
 """
 
 import argparse
@@ -22,13 +21,13 @@ CASES = (
 WITH_COPIES = ("trash", "pets", "fundus", "skin", "office", "cifar100", "shoes")
 
 
-def commands(folder: Path, data: Path, against: Path) -> dict[str, list[object]]:
+def commands(folder: Path, data: Path) -> dict[str, list[object]]:
     """Python's arguments for each table."""
     sources = (data / f"{name}.parquet" for name in WITH_COPIES)
     return {
         "net": ["-m", "benchmarks.net", folder, *(f"{name}-0" for name in CASES), "--brief"],
         "copies": ["benchmarks/planted_copies.py", folder / "copies", *sources, "--peers"],
-        "timing": ["benchmarks/timing.py", folder / "cases/pets-0", "--against", against],
+        "timing": ["benchmarks/timing.py", folder / "cases/pets-0"],
         "scale": ["benchmarks/scale.py", folder / "scale", "--resume"],
     }
 
@@ -41,10 +40,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("tables", nargs="*")
-    for option in ("--data", "--against"):
-        parser.add_argument(option, type=Path, required=True)
+    parser.add_argument("--data", type=Path, required=True)
     arguments = parser.parse_intermixed_args()
-    known = commands(arguments.folder.resolve(), arguments.data.resolve(), arguments.against.resolve())
+    known = commands(arguments.folder.resolve(), arguments.data.resolve())
     if unknown := set(arguments.tables) - known.keys():
         parser.error(f"there is no table {min(unknown)}. Choose from {', '.join(known)}.")
     for name in arguments.tables or known:

@@ -6,7 +6,7 @@ CASE is a folder with `metadata.csv`, `truth.csv` and a timm `model/`. It is aud
 only the phrases cached. Every other command starts from a fresh copy of that run and its cache, and those that take new
 images get 500 of train. From Python, the libraries have been imported already.
 
-The least work is that of a plain loop over the images that a command has to decode, classify or embed. CHECKOUT is the
+The plain loop does nothing but decode, classify or embed the images that the command has to. CHECKOUT is the
 folder that holds another version's `ladder_ray`, whose command line is timed too. `viewer.py` and `serving.py` time
 the servers.
 """
@@ -140,7 +140,7 @@ def main() -> None:
     table = pd.read_csv(case / "metadata.csv")
     costs = plain_costs(case, table.file_name)
     print(f"A plain pass of the classifier takes {(table.split != 'train').sum() * costs.classify:.1f} seconds.\n")
-    titles = ["Command", "Command line", "Python", "Least work", *(["The other version"] if arguments.against else [])]
+    titles = ["Command", "Command line", "Python", "A plain loop", *(["The other version"] if arguments.against else [])]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     with tempfile.TemporaryDirectory() as folder:
         scratch, work = Path(folder), Path(folder, "work")

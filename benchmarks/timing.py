@@ -140,7 +140,9 @@ def main() -> None:
     table = pd.read_csv(case / "metadata.csv")
     costs = plain_costs(case, table.file_name)
     print(f"A plain pass of the classifier takes {(table.split != 'train').sum() * costs.classify:.1f} seconds.\n")
-    titles = ["Command", "Command line", "Python", "A plain loop", *(["The other version"] if arguments.against else [])]
+    titles = ["Command", "Command line", "Python", "A plain loop"]
+    if arguments.against:
+        titles.append("The other version")
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     with tempfile.TemporaryDirectory() as folder:
         scratch, work = Path(folder), Path(folder, "work")

@@ -106,7 +106,8 @@ def await_workers(limit: timedelta) -> None:
         raise LadderError(_NOT_STARTED) from error
 
 
-def _work(config: dict[str, Any]) -> tuple[Any]:
+def _work(config: dict[str, Any]) -> Any:
+    """The result is in a tuple, which tells it from the None of a worker that never started."""
     import ray.train
 
     await_workers(_TO_START)
